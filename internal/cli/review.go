@@ -94,7 +94,14 @@ func heldCommand(cmd *cobra.Command, act func(selection) error) *cobra.Command {
 		if err != nil {
 			return err
 		}
-		return act(selection{set, p, changes, len(args) > 0})
+		if err := act(selection{set, p, changes, len(args) > 0}); err != nil {
+			return err
+		}
+		names, _ := held.List(p.State())
+		if slices.ContainsFunc(names, func(n held.Name) bool { return n != name }) {
+			fmt.Fprintln(cmd.ErrOrStderr(), "postern: other changes or earlier versions are held too; to list them: postern diff --list")
+		}
+		return nil
 	}
 	return cmd
 }
@@ -128,7 +135,9 @@ Files that can run later come first.`,
 		} else {
 			err = s.patch().Unified(out, term.IsTerminal(int(os.Stdout.Fd())))
 		}
-		err = errors.Join(err, out.Flush())
+		if err = errors.Join(err, out.Flush()); err == nil {
+			_ = s.MarkSeen(s.changes) // on a full disk, discard then needs the paths
+		}
 		if conflicts := s.Conflicts(s.WithParents(s.changes)); conflicts != nil {
 			fmt.Fprintf(cmd.ErrOrStderr(), "postern: %s\n", describeConflicts(s.Set, conflicts))
 		}
@@ -222,6 +231,10 @@ func discardCommand() *cobra.Command {
 		Long:  "Throw away the held changes, or those at and below the paths. The workspace is not touched.",
 	}
 	return heldCommand(cmd, func(s selection) error {
+		if i := slices.IndexFunc(s.changes, s.Unseen); i >= 0 && !s.byPath {
+			return fmt.Errorf("nothing was discarded: %s may be your own work, and you have not seen it\n  to see it: postern diff; then discard again, or name the path",
+				patch.Quote(s.Show(s.changes[i].Place)))
+		}
 		count := len(s.patch().Items)
 		if err := s.Discard(s.changes); err != nil {
 			return err

@@ -179,7 +179,7 @@ func TestProtectionWhileTheRunGoesOn(t *testing.T) {
 		r.do(`echo two >.envrc`).succeeds()
 		w.eventually("the file is back again", func() bool { return w.read(".envrc") == "mine\n" })
 		w.eventually("diff gets the set", func() bool { return w.postern("diff").status == 0 })
-		w.postern("diff").says("+two", "earlier versions are in")
+		w.postern("diff").says("+two", "earlier versions are held")
 		w.eventually("apply gets the set", func() bool { return w.postern("apply", ".envrc").status == 0 })
 		w.eventually("discard gets the set", func() bool { return w.postern("discard").status == 0 })
 		r.do(`ln -s x .zed; rm -r .claude`).succeeds()

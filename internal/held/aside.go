@@ -4,15 +4,21 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 )
 
-// maxEarlier bounds the replaced versions that a set keeps, as a loop can make them without end.
-const maxEarlier = 200
+const (
+	// rollingMark is a file in the one set that collects a workspace's changes to protected files from run to run.
+	rollingMark = "rolling"
+	// runMark, with a run's id after it, is a file in a set that the run has added to.
+	runMark = "run-"
+)
 
 // A Version is a file's content, a link's target, or nothing.
 type Version struct {
@@ -29,64 +35,168 @@ func (v Version) Entry() Entry {
 	return Entry{v.Type, v.Mode, fmt.Sprintf("%x", sha256.Sum256(v.Data))}
 }
 
-// Put holds a version that restored will replace on the host, once the set is
-// saved. One that it held for that place before moves to the set's "earlier" directory.
-func (s *Set) Put(p Place, aside, restored Version) error {
-	c, path := Change{Place: p, Old: restored.Entry(), New: aside.Entry()}, s.newPath(p)
-	if slices.Contains(s.Changes, c) {
+// Rolling opens the set that has the newest held version of each protected file, or makes it.
+// The caller must Save it after a change, and Close it.
+func Rolling(state, run string, roots []string) (*Set, error) {
+	names, err := List(state)
+	if err != nil {
+		return nil, err
+	}
+	for _, name := range names {
+		if !name.has(rollingMark) {
+			continue
+		}
+		s, err := name.Open()
+		if errors.Is(err, ErrBusy) || errors.Is(err, ErrLater) {
+			return nil, err
+		} else if err == nil && slices.Equal(s.Roots, roots) {
+			s.adding = run
+			return s, nil
+		} else if err == nil {
+			s.Close()
+		}
+		// It is damaged, or is for another git directory. It stays as an ordinary set.
+		os.Remove(filepath.Join(name.dir, rollingMark))
+	}
+	s, err := New(state, run, Aside, roots)
+	if err != nil {
+		return nil, err
+	}
+	if err := os.WriteFile(filepath.Join(s.dir, rollingMark), nil, 0o600); err != nil {
+		return nil, errors.Join(err, s.Remove())
+	}
+	return s, nil
+}
+
+func (n Name) has(mark string) bool {
+	_, err := os.Lstat(filepath.Join(n.dir, mark))
+	return err == nil
+}
+
+// hasRun reports whether a run whose id starts with prefix made the set or added to it.
+func (n Name) hasRun(prefix string) bool {
+	entries, _ := os.ReadDir(n.dir)
+	return strings.HasPrefix(n.Run, prefix) || slices.ContainsFunc(entries, func(e fs.DirEntry) bool { return strings.HasPrefix(e.Name(), runMark+prefix) })
+}
+
+// At returns the change that is held for a place.
+func (s *Set) At(p Place) (Change, bool) {
+	if i := slices.IndexFunc(s.Changes, func(c Change) bool { return c.Place == p }); i >= 0 {
+		return s.Changes[i], true
+	}
+	return Change{}, false
+}
+
+// Put holds a change, whose content is a file's bytes or a link's target. What the set
+// holds in its way moves to a set of its own, unless that is Live, so that no version is lost.
+func (s *Set) Put(c Change, content io.Reader) error {
+	if had, ok := s.At(c.Place); ok && had.New == c.New {
+		had.Old, had.Live = c.Old, had.Live && c.Live
+		s.Changes = append(slices.DeleteFunc(s.Changes, func(o Change) bool { return o.Place == c.Place }), had)
 		return nil
 	}
 	// A file or a link may be where a directory is needed now, and the other way round.
-	inTheWay := p
-	for dir := p.up(); dir.Path != "."; dir = dir.up() {
-		if slices.ContainsFunc(s.Changes, func(o Change) bool { return o.Place == dir }) {
-			inTheWay = dir
+	isInTheWay := func(o Change) bool {
+		a, b := string(o.Path)+"/", string(c.Path)+"/"
+		return o.Root == c.Root && (a == b || o.New.Type != "" && c.New.Type != "" && (strings.HasPrefix(a, b) || strings.HasPrefix(b, a)))
+	}
+	for _, o := range s.Changes {
+		if isInTheWay(o) && !o.Live && o.New.Type != "" {
+			if err := s.keepEarlier(o); err != nil {
+				return err
+			}
 		}
 	}
-	if err := s.keepEarlier(inTheWay); err != nil {
+	s.Changes = slices.DeleteFunc(s.Changes, isInTheWay)
+	if err := s.store(c, content); err != nil {
 		return err
 	}
-	err := os.MkdirAll(filepath.Dir(path), 0o700)
-	switch aside.Type {
-	case Link:
-		err = errors.Join(err, os.Symlink(string(aside.Data), path))
-	case File:
-		err = errors.Join(err, os.WriteFile(path, aside.Data, 0o600))
-	default:
-	}
-	if err != nil {
-		return err
-	}
-	s.Changes = append(s.Changes, c)
+	s.Changes, s.grown = append(s.Changes, c), true
 	return nil
 }
 
-// Save records what Put has added.
+func (s *Set) store(c Change, content io.Reader) error {
+	if c.New.Type == "" {
+		return nil
+	}
+	// Changes that are no longer held may have left files on the way.
+	for dir := c.up(); dir.Path != "."; dir = dir.up() {
+		if info, err := os.Lstat(s.newPath(dir)); err == nil && !info.IsDir() {
+			os.Remove(s.newPath(dir))
+		}
+	}
+	path := s.newPath(c.Place)
+	if err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o700), os.RemoveAll(path)); err != nil {
+		return err
+	}
+	if c.New.Type == File {
+		return writeNew(path, content, 0o600)
+	}
+	target, err := io.ReadAll(content)
+	if err != nil {
+		return err
+	}
+	return os.Symlink(string(target), path)
+}
+
+func (s *Set) keepEarlier(c Change) error {
+	content, err := s.OpenNew(c)
+	if err != nil {
+		return err
+	}
+	defer content.Close()
+	earlier, err := New(s.state(), s.Run, Aside, s.Roots)
+	if err != nil {
+		return err
+	}
+	defer earlier.Close()
+	return errors.Join(earlier.Put(c, content), earlier.Save())
+}
+
+// Drop lets go of a Live change that the sandbox has taken back.
+func (s *Set) Drop(p Place) {
+	s.Changes = slices.DeleteFunc(s.Changes, func(c Change) bool { return c.Place == p && c.Live })
+}
+
+// Save records what Put and Drop have done. A set that has grown becomes the latest, and an empty one is removed.
 func (s *Set) Save() error {
+	if len(s.Changes) == 0 {
+		return s.Remove()
+	}
+	if s.grown && s.adding != "" {
+		dir := filepath.Join(filepath.Dir(s.dir), time.Now().UTC().Format(stampLayout)+s.adding)
+		if os.WriteFile(filepath.Join(s.dir, runMark+s.Run), nil, 0o600) == nil && os.Rename(s.dir, dir) == nil {
+			s.dir, s.Run = dir, s.adding
+		}
+	}
 	sortChanges(s.Changes)
 	return s.save()
 }
 
-func (s *Set) keepEarlier(p Place) error {
-	below := string(p.Path) + "/"
-	s.Changes = slices.DeleteFunc(s.Changes, func(c Change) bool {
-		return c.Place == p || c.Root == p.Root && strings.HasPrefix(string(c.Path), below)
-	})
-	if _, err := os.Lstat(s.newPath(p)); err != nil {
-		return nil //nolint:nilerr // nothing is there
+// Unseen reports whether a change may be the user's own work that diff has never shown.
+func (s *Set) Unseen(c Change) bool { return s.Origin == Aside && !c.Live && !c.Seen }
+
+// MarkSeen records that the user has been shown these changes.
+func (s *Set) MarkSeen(changes []Change) error {
+	if !slices.ContainsFunc(changes, s.Unseen) {
+		return nil
 	}
-	dir := filepath.Join(s.dir, "earlier")
-	kept, _ := os.ReadDir(dir)
-	if len(kept) >= maxEarlier {
-		return os.RemoveAll(s.newPath(p))
+	shown := byPlace(changes)
+	for i, c := range s.Changes {
+		if _, ok := shown[c.Place]; ok {
+			s.Changes[i].Seen = true
+		}
 	}
-	name := fmt.Sprintf("%03d-%.100s", len(kept)+1, filepath.Base(string(p.Path)))
-	return errors.Join(os.MkdirAll(dir, 0o700), os.Rename(s.newPath(p), filepath.Join(dir, name)))
+	return s.save()
 }
 
-// Earlier returns the directory of replaced versions, if there is one.
+func (s *Set) state() string { return filepath.Dir(filepath.Dir(s.dir)) }
+
+// Earlier returns a directory of replaced versions, if the set's run left one. Some sets of
+// format 1 have it within them; it is moved out, so that it outlasts the set.
 func (s *Set) Earlier() (string, bool) {
-	dir := filepath.Join(s.dir, "earlier")
+	dir := filepath.Join(s.state(), "earlier-"+s.Run)
+	_ = os.Rename(filepath.Join(s.dir, "earlier"), dir)
 	_, err := os.Lstat(dir)
 	return dir, err == nil
 }

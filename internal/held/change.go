@@ -82,6 +82,10 @@ type Change struct {
 	New Entry `json:"new"`
 	// Raced says that the host changed the name during the run, so the run may not have seen Old.
 	Raced bool `json:"raced,omitempty"`
+	// Live says that New is the sandbox's private copy of a protected file, which it may change again.
+	Live bool `json:"live,omitempty"`
+	// Seen says that diff has shown it.
+	Seen bool `json:"seen,omitempty"`
 }
 
 // Abs returns where a place is on the host.

@@ -52,6 +52,8 @@ type Set struct {
 	hosts []*os.Root // for Roots, once opened
 	// firstIndex is git's index as the run found it: git replaces the file and never writes to it.
 	firstIndex *os.File
+	adding     string // the run that has opened the rolling set
+	grown      bool   // since it was opened
 }
 
 type manifest struct {
@@ -96,7 +98,7 @@ func List(state string) ([]Name, error) {
 // Find returns the set of the one run whose id starts with prefix, or with none the latest.
 func Find(state, prefix string) (Name, error) {
 	names, err := List(state)
-	names = slices.DeleteFunc(names, func(n Name) bool { return !strings.HasPrefix(n.Run, prefix) })
+	names = slices.DeleteFunc(names, func(n Name) bool { return prefix != "" && !n.hasRun(prefix) })
 	switch {
 	case err != nil:
 		return Name{}, err
@@ -104,7 +106,7 @@ func Find(state, prefix string) (Name, error) {
 		return Name{}, errors.New("no changes are held for this workspace")
 	case len(names) == 0:
 		return Name{}, fmt.Errorf("no changes of a run %q are held for this workspace\n  to list them: postern diff --list", prefix)
-	case prefix != "" && names[0].Run != names[len(names)-1].Run:
+	case prefix != "" && slices.ContainsFunc(names, func(n Name) bool { return !names[len(names)-1].hasRun(n.Run) && strings.HasPrefix(n.Run, prefix) }):
 		return Name{}, fmt.Errorf("more than one run starts with %q", prefix)
 	}
 	return names[len(names)-1], nil
@@ -129,7 +131,7 @@ func (n Name) Open() (*Set, error) {
 
 // Remove deletes a set, even one that can't be opened.
 func (n Name) Remove() error {
-	s := &Set{dir: n.dir}
+	s := &Set{manifest: manifest{Run: n.Run}, dir: n.dir}
 	if err := s.takeLock(); err != nil {
 		s.Close()
 		return fmt.Errorf("the changes of run %s: %w", n.Run, err)
@@ -259,6 +261,7 @@ func (s *Set) Work(root int) string { return filepath.Join(s.dir, strconv.Itoa(r
 // Remove deletes the set, and closes it.
 func (s *Set) Remove() error {
 	defer s.Close()
+	s.Earlier() // moves those versions out
 	if err := os.Remove(filepath.Join(s.dir, manifestName)); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}

@@ -123,11 +123,7 @@ func (g *Guard) hold(moves []move) error {
 	if len(moves) == 0 {
 		return nil
 	}
-	var set *held.Set
-	name, err := held.Find(g.State, g.Run)
-	if err == nil {
-		set, err = name.Open()
-	}
+	set, err := held.Rolling(g.State, g.Run, g.Roots)
 	if err != nil {
 		if set, err = held.New(g.State, g.Run, held.Aside, g.Roots); err != nil {
 			return err
@@ -135,7 +131,7 @@ func (g *Guard) hold(moves []move) error {
 	}
 	defer set.Close()
 	for _, m := range moves {
-		err = errors.Join(err, set.Put(m.now.Place, m.now.Version, m.restored))
+		err = errors.Join(err, set.Put(held.Change{Place: m.now.Place, Old: m.restored.Entry(), New: m.now.Entry()}, bytes.NewReader(m.now.Data)))
 	}
 	return errors.Join(err, set.Save())
 }
