@@ -115,6 +115,7 @@ func TestALapsedBundleKeepsOnlyItsRestrictions(t *testing.T) {
 				read  = [%q, "/not/on/this/machine"]
 				write = [%[1]q]
 				hide  = [".env"]
+				unprotect = [".envrc"]
 			}
 			environment { pass = ["CI"] }
 			dns { forward = ["TXT"] }
@@ -127,8 +128,8 @@ func TestALapsedBundleKeepsOnlyItsRestrictions(t *testing.T) {
 		grant, other, warning string
 		others                int
 	}{
-		{-time.Hour, "allow rule", "monitor", "", 4},
-		{time.Minute, "allow rule", "monitor", "will lapse", 4},
+		{-time.Hour, "allow rule", "monitor", "", 5},
+		{time.Minute, "allow rule", "monitor", "will lapse", 5},
 		{2 * time.Hour, "deny expired", "deny no-rule", "have lapsed", 0},
 	} {
 		s.expires = time.Now().Add(-c.ago)
@@ -137,7 +138,7 @@ func TestALapsedBundleKeepsOnlyItsRestrictions(t *testing.T) {
 			"other.example": c.other, "both.builtin.example": "allow", "bad.example": "deny rule", "deploy.example": "ask", "other.test": "deny limit",
 		})
 		files, env := p.Filesystem(), p.Environment()
-		if others := len(files.Read) + len(files.Write) + len(env.Pass) + len(p.DNS().Forward); others != c.others || len(files.Hide) != 1 || len(env.Secret) != 1 {
+		if others := len(files.Read) + len(files.Write) + len(files.Unprotect) + len(env.Pass) + len(p.DNS().Forward); others != c.others || len(files.Hide) != 1 || len(env.Secret) != 1 {
 			t.Errorf("%v ago: %+v, %+v, %+v", c.ago, files, env, p.DNS())
 		}
 		if got := p.DecideCommand("git status"); (got.Verdict == policy.Allow) != (c.others > 0) || p.DecideCommand("ls").Verdict == policy.Allow {

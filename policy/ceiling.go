@@ -41,7 +41,7 @@ type Limit struct {
 	capsHosts, capsAddress  bool
 	noRules                 bool
 	modes, postures, stores []string // nil caps nothing
-	sockets                 []string
+	sockets, unprotect      []string
 }
 
 // Limits returns the admin's limit blocks.

@@ -74,6 +74,10 @@ func (f *fileLoader) readLimitBlock(b *hclfile.Block) *Limit {
 		}
 		say("sockets", l.sockets)
 	}
+	if v := b.Get("unprotect"); v.Present() {
+		l.unprotect = f.readUnprotectLimit(v)
+		say("unprotect", l.unprotect)
+	}
 	if patterns := f.readPatterns(b.Get("hide")); len(patterns) > 0 {
 		f.policy.filesystem.Hide = append(f.policy.filesystem.Hide, patterns)
 		if outside := f.onMachine(patterns); outside != nil {

@@ -20,6 +20,7 @@ type settings struct {
 	retention Retention
 	servers   []netip.AddrPort
 	sockets   []string
+	unprotect [][]string
 	set       map[string]string
 	ephemeral bool
 }
@@ -28,6 +29,7 @@ func (p *Policy) settings() *settings {
 	return &settings{
 		mode: cmp.Or(p.mode, EnforceMode), modeAt: p.modeAt, upstream: p.upstream, approver: p.approver, retention: p.retention,
 		servers: p.dns.Servers, sockets: p.filesystem.Sockets, set: maps.Clone(p.environment.Set), ephemeral: p.filesystem.EphemeralHome,
+		unprotect: p.filesystem.Unprotect,
 	}
 }
 
@@ -48,6 +50,7 @@ func (l *loader) applyLimit() {
 	p.capExports()
 	p.capDatabase()
 	p.capSockets()
+	p.capUnprotect()
 	p.capSingleValues()
 }
 

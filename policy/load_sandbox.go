@@ -25,6 +25,9 @@ func (f *fileLoader) readFilesystem(b *hclfile.Block) {
 	if patterns := f.readPatterns(b.Get("protect")); len(patterns) > 0 {
 		fs.Protect = append(fs.Protect, patterns)
 	}
+	if patterns := f.readUnprotect(b.Get("unprotect")); len(patterns) > 0 {
+		fs.Unprotect = append(fs.Unprotect, patterns)
+	}
 	if home := b.Get("home").Choice("private", "ephemeral"); home != "" {
 		fs.EphemeralHome = home == "ephemeral"
 	}

@@ -69,6 +69,9 @@ type Filesystem struct {
 	// that one block's "!" can't undo another's pattern. A pattern that starts
 	// with "~/" or "../" is outside the workspace.
 	Hide, Protect [][]string
+	// Unprotect has the same form, and lifts the built-in protection from what it
+	// matches in the workspace. It never lifts it from a match of Protect or from a policy file.
+	Unprotect     [][]string
 	EphemeralHome bool
 	// ReadOnly says that the workspace can't be written to.
 	ReadOnly bool
@@ -121,7 +124,7 @@ func (p *Policy) credentials(test func(*Rule) bool) []*Credential {
 func (p *Policy) Filesystem() Filesystem {
 	f := p.filesystem
 	f.Read, f.Write, f.Sockets = slices.Clone(f.Read), slices.Clone(f.Write), slices.Clone(f.Sockets)
-	f.Hide, f.Protect = cloneLists(f.Hide), cloneLists(f.Protect)
+	f.Hide, f.Protect, f.Unprotect = cloneLists(f.Hide), cloneLists(f.Protect), cloneLists(f.Unprotect)
 	return f
 }
 

@@ -148,7 +148,7 @@ filesystem {
 			fileCall("Read", "~/.config/postern/policy.hcl"): "deny", fileCall("Read", "/etc/passwd"): "",
 			fileCall("Read", "deploy/prod.yml"): "", fileCall("Edit", "deploy/new.yml"): "deny",
 			fileCall("Write", "src/new.go"): "", fileCall("Write", "~/lib/b"): "", fileCall("Write", "system/x"): "deny",
-			fileCall("Write", "src/../.mcp.json"): "deny", fileCall("Write", "tools/pre-commit"): "deny", fileCall("Write", "postern.hcl"): "deny",
+			fileCall("Write", "src/../deploy/prod.yml"): "deny", fileCall("Write", "tools/pre-commit"): "deny",
 			fileCall("Write", "~/.claude/settings.json"): "deny", toolCall("Grep", jsonObject{"pattern": "x"}): "",
 			patch("*** Move to: .envrc"): "deny", patch("*** Add File: b.go"): "",
 			toolCall("Bash", jsonObject{"command": "apply_patch <<'E'\n*** Delete File: deploy/prod.yml\nE"}): "deny",

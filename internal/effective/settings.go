@@ -36,6 +36,7 @@ func (l *listing) filesystem() {
 	l.addList("filesystem", "sockets", "connects to the host's sockets", fs.Sockets, l.show)
 	l.addList("filesystem", "hide", "hides", slices.Concat(fs.Hide...), asIs)
 	l.addList("filesystem", "protect", "protects", slices.Concat(fs.Protect...), asIs)
+	l.addList("filesystem", "unprotect", "lets the sandbox change, though the host may run them", slices.Concat(fs.Unprotect...), asIs)
 	if fs.ReadOnly {
 		l.addSetting("filesystem", "can't write to the workspace", l.sources.last("filesystem.workspace"))
 	}

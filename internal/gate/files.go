@@ -11,6 +11,7 @@ import (
 	"github.com/postern/postern/internal/effective"
 	"github.com/postern/postern/internal/fspath"
 	"github.com/postern/postern/internal/ignore"
+	"github.com/postern/postern/internal/project"
 	"github.com/postern/postern/internal/protect"
 	"github.com/postern/postern/internal/toolcall"
 	"github.com/postern/postern/policy"
@@ -114,7 +115,7 @@ func (f Files) Write(p toolcall.Path) audit.Event {
 		return f.event(p, audit.Deny, audit.Protected, "it is protected, as it is postern's policy")
 	case rule != "":
 		return f.citing(f.event(p, audit.Deny, audit.Protected, "it is protected"), rule, at)
-	case what != "" && (!f.Held || !inWorkspace):
+	case what != "" && (!inWorkspace || !f.holds(p)):
 		return f.event(p, audit.Deny, audit.Protected, "it is protected, as it is "+what)
 	case writable > 0 && writable >= readable:
 		return f.event(p, audit.Allow, audit.ByRule, "it is in the workspace or a write grant")
@@ -159,7 +160,9 @@ func (f Files) citing(e audit.Event, rule string, at policy.Position) audit.Even
 func (f Files) protectedByDefault(p toolcall.Path) (what string) {
 	p.AnyName(func(name string) bool {
 		if rel, ok := fspath.Below(name, f.Project.Root); ok {
-			what = protect.ByDefault(rel)
+			if !f.unprotected(rel, p.IsDir) {
+				what = protect.ByDefault(rel)
+			}
 		} else if fspath.WithinAny(name, f.Project.GitDirs) {
 			what = protect.ByDefault(".git" + filepath.ToSlash(name[len(filepath.VolumeName(name)):]))
 		} else if rel, ok := fspath.Below(name, f.home); ok && strings.HasPrefix(rel, ".") && strings.Count(rel, "/") == 1 {
@@ -168,6 +171,18 @@ func (f Files) protectedByDefault(p toolcall.Path) (what string) {
 		return what != ""
 	})
 	return what
+}
+
+// unprotected reports whether the policy lifts the built-in protection from a path of the workspace.
+func (f Files) unprotected(rel string, isDir bool) bool {
+	return !strings.EqualFold(filepath.Base(rel), project.PolicyName) && slices.ContainsFunc(f.fs.Unprotect, func(patterns []string) bool {
+		return ignore.NewMatcher(patterns, f.Project.Root, f.home).Matches(rel, isDir)
+	})
+}
+
+// holds reports whether the sandbox can write to a file that is protected by default, and has the change held.
+func (f Files) holds(p toolcall.Path) bool {
+	return f.Review || f.Held && !fspath.Within(p.Real, filepath.Join(f.Project.Git.Common, "hooks"))
 }
 
 func (f Files) event(p toolcall.Path, decision audit.Decision, reason audit.Reason, message string) audit.Event {

@@ -24,8 +24,10 @@ type Gate struct {
 	Project *project.Project
 	// Sandboxed says that the calls come from a sandbox, whose home and /tmp are its own.
 	Sandboxed bool
-	// Held says that changes to the workspace wait for a review.
+	// Held says that changes to the files that are protected by default wait for postern apply.
 	Held bool
+	// Review says that all changes to the workspace wait, so that git's hooks need not be read-only.
+	Review bool
 	// Scratch are the directories that an agent outside a sandbox keeps its own notes in.
 	Scratch []string
 }

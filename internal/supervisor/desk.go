@@ -29,7 +29,7 @@ func (s *session) judge(call toolcall.Call) (desk.Ruling, error) {
 	if s.box == nil {
 		call.Read, call.Write = nil, nil // a client of serve has files of its own
 	}
-	answer, e := gate.Gate{Policy: pol, Project: s.project, Sandboxed: true, Held: s.Review.On}.Judge(call)
+	answer, e := gate.Gate{Policy: pol, Project: s.project, Sandboxed: true, Held: s.Posture == Full, Review: s.Review.On}.Judge(call)
 	ruling := desk.Ruling{Answer: answer}
 	for _, doc := range pol.Documents() {
 		ruling.Loaded = ruling.Loaded || doc.Path == call.Policy
