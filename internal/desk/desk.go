@@ -12,6 +12,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"path"
 	"strings"
 
 	"github.com/postern/postern/internal/toolcall"
@@ -41,6 +42,9 @@ type Desk struct {
 	Request func(ctx context.Context, hosts []string, reason string) error
 	// Judge is nil where there is no workspace to judge by.
 	Judge func(toolcall.Call) (Ruling, error)
+	// Remove deletes a file that git has deleted inside, where it is a mount point. The path is absolute
+	// and clean, but it is the sandbox's word. Remove is nil where there are no such files.
+	Remove func(path string) error
 	// Attach is nil in a run.
 	Attach *Attaching
 }
@@ -68,10 +72,24 @@ func (d Desk) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		} else {
 			d.serveCall(w, r)
 		}
+	case "POST /remove":
+		d.serveRemove(w, r)
 	case "GET " + KitPath, "POST " + DNSPath:
 		d.Attach.serve(w, r)
 	default:
 		http.Error(w, "there is GET /why, POST /request and POST /hook; a sandbox can ask, and can't answer", http.StatusNotFound)
+	}
+}
+
+func (d Desk) serveRemove(w http.ResponseWriter, r *http.Request) {
+	body, err := io.ReadAll(io.LimitReader(r.Body, maxPath+1))
+	name := string(body)
+	if d.Remove == nil {
+		http.Error(w, "postern removes no files here", http.StatusNotFound)
+	} else if err != nil || len(name) > maxPath || !path.IsAbs(name) || path.Clean(name) != name {
+		http.Error(w, "send a clean absolute path", http.StatusBadRequest)
+	} else if err := d.Remove(name); err != nil {
+		http.Error(w, err.Error(), http.StatusForbidden)
 	}
 }
 
@@ -102,6 +120,12 @@ func (s Socket) Judge(call toolcall.Call) (Ruling, error) {
 		err = json.Unmarshal([]byte(text), &ruling)
 	}
 	return ruling, err
+}
+
+// Remove asks for the removal of the file at an absolute path.
+func (s Socket) Remove(path string) error {
+	_, err := s.call(http.MethodPost, "/remove", []byte(path))
+	return err
 }
 
 func (s Socket) call(method, path string, body []byte) (string, error) {
