@@ -6,7 +6,9 @@ import (
 	"os"
 
 	"github.com/postern/postern/internal/cli"
-	_ "github.com/postern/postern/internal/headstart" // starts a run's sandbox
+	_ "github.com/postern/postern/internal/gitshim"        // stands in for git inside a sandbox
+	_ "github.com/postern/postern/internal/gitshim/tracer" // traces that git
+	_ "github.com/postern/postern/internal/headstart"      // starts a run's sandbox
 )
 
 func main() { os.Exit(cli.Main(os.Args[1:])) }

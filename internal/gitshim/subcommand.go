@@ -1,0 +1,23 @@
+package gitshim
+
+// mayWrite reports whether git, given args, may replace, delete or rename a file
+// of the work tree. An alias or an unknown subcommand may.
+func mayWrite(args []string) bool {
+	for i := 0; i < len(args); i++ {
+		switch arg := args[i]; arg {
+		case "-C", "-c", "--git-dir", "--work-tree", "--namespace", "--config-env", "--super-prefix", "--attr-source", "--shallow-file":
+			i++ // The next argument is the option's value.
+		case "add", "blame", "branch", "cat-file", "check-attr", "check-ignore", "clone", "commit", "config",
+			"describe", "diff", "diff-files", "diff-index", "diff-tree", "fetch", "for-each-ref", "format-patch",
+			"fsck", "gc", "grep", "hash-object", "help", "init", "log", "ls-files", "ls-remote", "ls-tree",
+			"merge-base", "name-rev", "push", "reflog", "remote", "rev-list", "rev-parse", "shortlog", "show",
+			"show-ref", "status", "symbolic-ref", "tag", "update-index", "update-ref", "var", "version", "write-tree":
+			return false
+		default:
+			if arg == "" || arg[0] != '-' {
+				return true
+			}
+		}
+	}
+	return false
+}
