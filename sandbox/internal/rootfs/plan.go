@@ -37,7 +37,7 @@ type Wishes struct {
 	Hide, Protect   []string
 	Files           map[string][]byte
 	Late            [][]string // the paths of each content that Fill will get
-	Programs        map[string]string
+	Programs, Links map[string]string
 	Terminal        string  // the device behind the standard streams, if any
 	Superuser       *Survey // nil unless the command runs as user 0
 }
@@ -111,6 +111,9 @@ func NewPlan(w Wishes) (Plan, error) {
 		return Plan{}, err
 	}
 	p.addPrograms()
+	for path, target := range p.Links {
+		p.add(Step{Kind: symlink, Path: path, Source: target})
+	}
 	p.addFiles()
 	p.addCovers()
 	p.settleLate()
