@@ -15,10 +15,10 @@ import (
 	"golang.org/x/term"
 
 	"github.com/postern/postern/internal/held"
+	"github.com/postern/postern/internal/heldrepo"
 	"github.com/postern/postern/internal/patch"
 	"github.com/postern/postern/internal/project"
 	"github.com/postern/postern/internal/protect"
-	"github.com/postern/postern/internal/report"
 	"github.com/postern/postern/internal/supervisor"
 )
 
@@ -53,13 +53,18 @@ func reviewCommands() []*cobra.Command {
 // A selection is some of the changes that a set holds.
 type selection struct {
 	*held.Set
-	project *project.Project
-	changes []held.Change
-	byPath  bool
+	project   *project.Project
+	workspace patch.Workspace
+	changes   []held.Change
+	paths     []string // that were named
 }
 
-func (s selection) patch() *patch.Patch {
-	return patch.New(s.Set, s.changes, supervisor.FileKinds(s.project), s.byPath)
+// patch sums up all that it can, as Count needs.
+func (s selection) patch() *patch.Patch { return patch.New(s.Set, s.changes, s.workspace, nil) }
+
+// plan adds the directories that the changes need.
+func (s selection) plan() *heldrepo.Plan {
+	return s.workspace.Repo.Plan(s.Set, s.WithParents(s.changes))
 }
 
 // heldCommand gives cmd the run's flag and paths as arguments.
@@ -94,7 +99,7 @@ func heldCommand(cmd *cobra.Command, act func(selection) error) *cobra.Command {
 		if err != nil {
 			return err
 		}
-		if err := act(selection{set, p, changes, len(args) > 0}); err != nil {
+		if err := act(selection{set, p, supervisor.DescribeWorkspace(p, set), changes, args}); err != nil {
 			return err
 		}
 		names, _ := held.List(p.State())
@@ -125,20 +130,21 @@ func diffCommand() *cobra.Command {
 		Use:   "diff [flags] [PATH]...",
 		Short: "Show the changes that are held back from this workspace",
 		Long: `Show the changes of the latest run with --review, or those that were moved aside from protected files.
-Files that can run later come first.`,
+Files that can run later come first. Files that git ignores are summed up, unless you name them.`,
 	}
 	heldCommand(cmd, func(s selection) error {
 		out := bufio.NewWriter(cmd.OutOrStdout())
+		shown := patch.New(s.Set, s.changes, s.workspace, s.paths)
 		var err error
 		if stat {
-			err = s.patch().Stat(out)
+			err = shown.Stat(out)
 		} else {
-			err = s.patch().Unified(out, term.IsTerminal(int(os.Stdout.Fd())))
+			err = shown.Unified(out, term.IsTerminal(int(os.Stdout.Fd())))
 		}
 		if err = errors.Join(err, out.Flush()); err == nil {
 			_ = s.MarkSeen(s.changes) // on a full disk, discard then needs the paths
 		}
-		if conflicts := s.Conflicts(s.WithParents(s.changes)); conflicts != nil {
+		if conflicts := s.Conflicts(s.plan().Files); conflicts != nil {
 			fmt.Fprintf(cmd.ErrOrStderr(), "postern: %s\n", describeConflicts(s.Set, conflicts))
 		}
 		if dir, ok := s.Earlier(); ok {
@@ -167,7 +173,7 @@ func listHeld(w io.Writer, p *project.Project) error {
 	for _, name := range names {
 		what := "running"
 		if set, err := name.Open(); err == nil {
-			what = fmt.Sprintf("%s, held for %s", report.Count(len(set.Changes), "change"), set.Origin)
+			what = fmt.Sprintf("%s, held for %s", supervisor.CountHeld(p, set), set.Origin)
 			set.Close()
 		} else if !errors.Is(err, held.ErrBusy) {
 			what = err.Error()
@@ -194,31 +200,31 @@ func applyCommand() *cobra.Command {
 		Use:   "apply [flags] [PATH]...",
 		Short: "Make held changes in the workspace",
 		Long: `Make the held changes, or those at and below the paths, in the workspace.
-If the host has changed one of those files meanwhile, nothing is applied. After a crash, run it again.`,
+If the host has changed one of those files meanwhile, nothing is applied. Commits are merged with the host's.
+After a crash, run it again.`,
 	}
 	cmd.Flags().BoolVar(&force, "force", false, "overwrite the host's changes to the files that are named")
 	return heldCommand(cmd, func(s selection) error {
 		if force && cmd.Flags().NArg() == 0 {
 			return usageError(cmd, errors.New("--force needs the paths to overwrite"))
 		}
-		named := s.changes
-		s.changes = s.WithParents(s.changes)
-		if conflicts := slices.DeleteFunc(s.Conflicts(s.changes), func(c held.Change) bool { return force && slices.Contains(named, c) }); len(conflicts) > 0 {
+		plan := s.plan()
+		if conflicts := slices.DeleteFunc(s.Conflicts(plan.Files), func(c held.Change) bool { return force && slices.Contains(s.changes, c) }); len(conflicts) > 0 {
 			return fmt.Errorf("nothing was applied, as these were %s\n  to keep the host's: postern discard PATH; to overwrite it: postern apply --force PATH",
 				describeConflicts(s.Set, conflicts))
 		}
 		shown := s.patch()
-		if err := protect.Approve(s.project.State(), s.Set, s.changes); err != nil {
+		if err := protect.Approve(s.project.State(), s.Set, plan.Files); err != nil {
 			return err
 		}
-		if err := s.Apply(s.changes); err != nil {
+		notes, err := plan.Apply()
+		if err != nil {
 			return fmt.Errorf("%w\n  the changes are still held; mend the cause, and apply again", err)
 		}
-		fmt.Fprintf(cmd.OutOrStdout(), "applied %s of run %s\n", report.Count(len(shown.Items), "change"), s.Run)
-		for _, item := range shown.Items {
-			if item.Runs != "" && item.New.Type != "" {
-				fmt.Fprintf(cmd.OutOrStdout(), "  can run later: %s (%s)\n", patch.Quote(item.Name), item.Runs)
-			}
+		fmt.Fprintf(cmd.OutOrStdout(), "applied %s of run %s\n", shown.Count(), s.Run)
+		shown.Applied(cmd.OutOrStdout())
+		for _, note := range notes {
+			fmt.Fprintln(cmd.OutOrStdout(), note)
 		}
 		return nil
 	})
@@ -231,15 +237,15 @@ func discardCommand() *cobra.Command {
 		Long:  "Throw away the held changes, or those at and below the paths. The workspace is not touched.",
 	}
 	return heldCommand(cmd, func(s selection) error {
-		if i := slices.IndexFunc(s.changes, s.Unseen); i >= 0 && !s.byPath {
+		if i := slices.IndexFunc(s.changes, s.Unseen); i >= 0 && len(s.paths) == 0 {
 			return fmt.Errorf("nothing was discarded: %s may be your own work, and you have not seen it\n  to see it: postern diff; then discard again, or name the path",
 				patch.Quote(s.Show(s.changes[i].Place)))
 		}
-		count := len(s.patch().Items)
+		count := s.patch().Count()
 		if err := s.Discard(s.changes); err != nil {
 			return err
 		}
-		fmt.Fprintf(cmd.OutOrStdout(), "discarded %s of run %s\n", report.Count(count, "change"), s.Run)
+		fmt.Fprintf(cmd.OutOrStdout(), "discarded %s of run %s\n", count, s.Run)
 		return nil
 	})
 }

@@ -95,7 +95,7 @@ func TestReviewStory(t *testing.T) {
 
 		w.inside(trapPrelude+`sed -i s/5/five/ long; git mv old 'new name'; rm gone; chmod +x file; ln -s long link; printf '\0\377' >blob
 			printf 'a\033[2Kb\n' >Makefile; mkdir -p .github/workflows; echo on >.github/workflows/ci.yml; git add -A; git commit -qm three
-			trap_ .git/hooks/pre-commit`, "--review").succeeds().says("changes to 9 files are held for review")
+			trap_ .git/hooks/pre-commit`, "--review").succeeds().says("held for review: 9 changes and 1 commit")
 		w.outside(`git status -s; git log -1 --format=%s; ls`).prints("?? .env\ntwo\nfile\ngone\nlong\nold")
 		stat := w.postern("diff", "--stat").succeeds()
 		stat.says("of git's own, with refs/heads/main").check(strings.HasPrefix(stat.stdout, `created   +2 -0       .git/hooks/pre-commit  (can run later: a git hook)
@@ -173,20 +173,6 @@ func TestApplyRefusesWhatTheHostChanged(t *testing.T) {
 			}
 		}
 	})
-}
-
-func TestHostsGitStatusIsNoConflictButItsAddIs(t *testing.T) {
-	t.Parallel()
-	for host, status := range map[string]int{"touch -d 2001-01-01 other; git status": 0, "echo x >other; git add other": 1} {
-		w := newWorld(t, false)
-		w.write("~/.keep", "")
-		w.outside(newRepository + `touch other; git add other; git commit -qm two`).succeeds()
-		r := w.liveRun("--review")
-		r.do(`echo two >file; git commit -qam three`).succeeds()
-		w.outside(host).succeeds()
-		r.wait().succeeds()
-		w.postern("apply").exits(status)
-	}
 }
 
 func TestApplyGoesOnAfterACrash(t *testing.T) {

@@ -78,6 +78,14 @@ type applier struct {
 
 // Apply makes changes on the host, and then no longer holds them. It does not look for conflicts.
 func (s *Set) Apply(changes []Change) error {
+	if err := s.Write(changes); err != nil {
+		return err
+	}
+	return s.Release(changes)
+}
+
+// Write makes changes on the host, durably, and goes on holding them.
+func (s *Set) Write(changes []Change) error {
 	a := &applier{s, map[Place]fs.FileMode{}, map[Place]bool{}}
 	planned := byPlace(changes)
 	isInTheWay := func(p Place) bool {
@@ -112,14 +120,18 @@ func (s *Set) Apply(changes []Change) error {
 	if err != nil {
 		return err
 	}
-	// The held copies are about to go.
+	s.Sync() // the held copies may go next
+	return nil
+}
+
+// Sync returns once what was written to the roots is on the disk.
+func (s *Set) Sync() {
 	for _, root := range s.Roots {
 		if f, err := os.Open(root); err == nil {
 			_ = syncAll(f)
 			f.Close()
 		}
 	}
-	return s.Discard(changes)
 }
 
 // clear removes what a rename could not replace.
@@ -205,22 +217,4 @@ func (a *applier) write(c Change, to string) error {
 	}
 	_, err = io.Copy(out, content)
 	return errors.Join(err, out.Chmod(c.New.Mode), out.Close())
-}
-
-// Discard lets go of changes, and removes the set with the last that is pending.
-func (s *Set) Discard(changes []Change) error {
-	gone, all, v := byPlace(changes), byPlace(s.Changes), s.view()
-	for _, c := range changes {
-		// A file that stays needs its directory.
-		for dir := c.up(); dir.Path != "." && all[dir].Old.Type == Dir && all[dir].New.Type != Dir; dir = dir.up() {
-			if now, _ := v.entry(c.Place); now.Type != "" {
-				gone[dir] = all[dir]
-			}
-		}
-	}
-	s.Changes = slices.DeleteFunc(s.Changes, func(c Change) bool { _, ok := gone[c.Place]; return ok })
-	if left, _ := s.Pending(nil); len(left) == 0 {
-		return s.Remove()
-	}
-	return s.save()
 }

@@ -199,11 +199,16 @@ func (v hostView) entry(p Place) (Entry, error) {
 // host doesn't have. With no path it returns all.
 func (s *Set) Pending(paths []string) ([]Change, error) {
 	chosen, err := s.choose(paths)
+	return s.StillPending(chosen), err
+}
+
+// StillPending returns those of the changes that the host doesn't have.
+func (s *Set) StillPending(changes []Change) []Change {
 	v := s.view()
-	return slices.DeleteFunc(chosen, func(c Change) bool {
-		now, readErr := v.entry(c.Place)
-		return readErr == nil && now == c.New
-	}), err
+	return slices.DeleteFunc(slices.Clone(changes), func(c Change) bool {
+		now, err := v.entry(c.Place)
+		return err == nil && now == c.New
+	})
 }
 
 func (s *Set) choose(paths []string) ([]Change, error) {

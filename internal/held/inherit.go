@@ -45,7 +45,7 @@ func (s *Set) Inherit(from *Set) error {
 			return err
 		}
 	}
-	s.Changes = changes
+	s.Changes, s.inherits = changes, true
 	return nil
 }
 

@@ -7,16 +7,7 @@ import (
 	"os"
 	"slices"
 	"sync"
-	"syscall"
-
-	"github.com/postern/postern/internal/platform"
 )
-
-// WatchIndex keeps hold of git's index as it is now, so that Seal can tell a
-// host that has only looked at its status from one that has staged something.
-func (s *Set) WatchIndex(path string) {
-	s.firstIndex, _ = platform.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK|platform.NoFollow, 0)
-}
 
 // A sealer compares one root's upper tree with the host's.
 type sealer struct {
@@ -29,6 +20,7 @@ type sealer struct {
 }
 
 // Seal works out the changes from what the overlays have written. Nothing may write there any more.
+// If the disk has no room to record the result, the set can be used all the same, and Open seals it again.
 func (s *Set) Seal() error {
 	var all []Change
 	for i := range s.Roots {
@@ -47,10 +39,14 @@ func (s *Set) Seal() error {
 		all = append(all, x.found...)
 	}
 	sortChanges(all)
-	if s.Changes, s.Sealed = all, true; all == nil {
+	s.Changes, s.Sealed = all, true
+	if s.dropGone(); all == nil {
 		return nil // there is nothing to lose, and sealing again is quick
 	}
-	return s.save()
+	if err := s.save(); !IsDiskFull(err) {
+		return err
+	}
+	return nil
 }
 
 // compareDir's onHost says that the host has a directory there, and opaque that the run saw none of its files.
@@ -114,7 +110,7 @@ func findWhiteout(upper fs.FS) (found bool) {
 	return found
 }
 
-// describeNew gives the owner its rights back for good: the manifest has the mode.
+// describeNew gives the owner its rights back: the manifest will have the mode.
 // A whiteout is a device, and reads as nothing, as a pipe or socket does.
 func (x *sealer) describeNew(p Place) (Entry, error) {
 	info, err := x.upper.Lstat(string(p.Path))
@@ -126,6 +122,7 @@ func (x *sealer) describeNew(p Place) (Entry, error) {
 		if err := x.upper.Chmod(string(p.Path), info.Mode().Perm()|needed); err != nil {
 			return Entry{}, err
 		}
+		x.opened = append(x.opened, Change{Place: p, New: Entry{Mode: info.Mode().Perm()}})
 	}
 	e, _, err := describe(x.upper, p)
 	if e.Type == Other {
@@ -168,10 +165,6 @@ func (x *sealer) add(c Change, host fs.FileInfo) {
 	// The earlier run deleted the directory without having seen this.
 	if above, ok := x.inherited[c.up()]; ok && above.Old.Type == Dir && above.New.Type != Dir && c.Old.Type != "" {
 		c.Raced = true
-	}
-	if x.firstIndex != nil && x.firstIndex.Name() == x.Abs(c.Place) {
-		c.Old.Sum, _ = sum(x.firstIndex, c.Place)
-		c.Raced = false
 	}
 	if earlier, ok := x.inherited[c.Place]; ok {
 		c.Old, c.Raced = earlier.Old, earlier.Raced

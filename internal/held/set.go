@@ -50,10 +50,11 @@ type Set struct {
 	dir   string
 	lock  *os.File
 	hosts []*os.Root // for Roots, once opened
-	// firstIndex is git's index as the run found it: git replaces the file and never writes to it.
-	firstIndex *os.File
-	adding     string // the run that has opened the rolling set
-	grown      bool   // since it was opened
+	// opened are the held files that Seal has made readable, with their modes, until a manifest has those.
+	opened   []Change
+	inherits bool   // it began with another set's changes
+	adding   string // the run that has opened the rolling set
+	grown    bool   // since it was opened
 }
 
 type manifest struct {
@@ -121,12 +122,26 @@ func (n Name) Open() (*Set, error) {
 	}
 	if err == nil && !s.Sealed {
 		err = s.Seal()
+	} else if err == nil {
+		s.dropGone()
 	}
 	if err != nil {
 		s.Close()
 		return nil, fmt.Errorf("the changes of run %s: %w", n.Run, err)
 	}
 	return s, nil
+}
+
+// AwaitsReview reports whether a set is that of a run under review that has ended. It does not wait for a lock.
+func (n Name) AwaitsReview() bool {
+	dir, err := os.Open(n.dir)
+	if err != nil {
+		return false
+	}
+	defer dir.Close()
+	var m struct{ Origin Origin }
+	text, _ := os.ReadFile(filepath.Join(n.dir, manifestName))
+	return json.Unmarshal(text, &m) == nil && m.Origin == Review && platform.TryLock(dir) == nil
 }
 
 // Remove deletes a set, even one that can't be opened.
@@ -232,7 +247,7 @@ func (s *Set) create() error {
 
 // Begin makes a new set known, just before something is written to it.
 func (s *Set) Begin() error {
-	if s.Changes != nil {
+	if s.inherits {
 		// The set that these came from may be removed next.
 		return errors.Join(syncAll(s.lock), s.save())
 	}
@@ -249,8 +264,18 @@ func (s *Set) save() error {
 	if err != nil {
 		return err
 	}
-	return atomicfile.WriteDurably(filepath.Join(s.dir, manifestName), text, 0o600)
+	if err := atomicfile.WriteDurably(filepath.Join(s.dir, manifestName), text, 0o600); err != nil {
+		return err
+	}
+	s.opened = nil
+	for name := range s.goneMarks() {
+		os.Remove(filepath.Join(s.dir, name))
+	}
+	return nil
 }
+
+// Dir is the set's directory. What a caller keeps there is removed with the set.
+func (s *Set) Dir() string { return s.dir }
 
 // Upper is the tree of new files for a root, which an overlay writes to.
 func (s *Set) Upper(root int) string { return filepath.Join(s.dir, strconv.Itoa(root), "upper") }
@@ -282,6 +307,9 @@ func (s *Set) Close() {
 	for _, root := range s.hosts {
 		root.Close()
 	}
-	s.firstIndex.Close()
+	for _, c := range slices.Backward(s.opened) {
+		_ = os.Chmod(s.newPath(c.Place), c.New.Mode)
+	}
+	s.opened = nil
 	s.lock.Close()
 }

@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"fmt"
 	"io"
+	"path/filepath"
 	"slices"
 	"strings"
 	"unicode"
@@ -13,9 +14,11 @@ import (
 
 	udiff "github.com/aymanbagabas/go-udiff"
 
+	"github.com/postern/postern/internal/fspath"
 	"github.com/postern/postern/internal/held"
+	"github.com/postern/postern/internal/heldrepo"
+	"github.com/postern/postern/internal/ignore"
 	"github.com/postern/postern/internal/protect"
-	"github.com/postern/postern/internal/report"
 )
 
 // maxShown is the size of the largest file whose lines are compared.
@@ -34,8 +37,20 @@ type Patch struct {
 	set   *held.Set
 	kinds Kinds
 	Items []Item
-	// Internal are the files of git's own bookkeeping, which are only summed up.
-	Internal []Item
+	// These are only summed up: the files of git's own bookkeeping, and those that git ignores.
+	internal []Item
+	ignored  []group
+
+	history    heldrepo.History
+	historyErr error
+}
+
+// A Workspace is what a patch needs to know besides the changes.
+type Workspace struct {
+	Kinds
+	Repo *heldrepo.Repo // may be nil
+	// Excludes are the user's ignore rules for every repository.
+	Excludes ignore.Rules
 }
 
 // Kinds is what a workspace's settings say about a file, by its absolute path.
@@ -60,34 +75,63 @@ func isBookkeeping(c held.Change, rest string) bool {
 		strings.Trim(last, "ABCDEFGHIJKLMNOPQRSTUVWXYZ_") == "" || strings.HasSuffix(last, ".sample")
 }
 
-// New sorts changes. With whole, it sums nothing up.
-func New(set *held.Set, changes []held.Change, kinds Kinds, whole bool) *Patch {
-	p := &Patch{set: set, kinds: kinds}
+// New sorts changes. It does not sum up a directory if one of the named paths, which are absolute,
+// is at or below it, nor single ignored files if any path is named.
+func New(set *held.Set, changes []held.Change, ws Workspace, named []string) *Patch {
+	p := &Patch{set: set, kinds: ws.Kinds}
+	p.history, p.historyErr = ws.Repo.History(changes)
+	ignores := &ignorer{set: set, global: ws.Excludes, committed: p.history.Files, dirs: map[string]*directory{}}
+	isNamed := func(dir string) bool {
+		return slices.ContainsFunc(named, func(path string) bool { return fspath.Within(path, dir) })
+	}
+	groups := map[reason]int{}
 	for i, c := range changes {
 		// A directory shows through the files in it.
 		if next := changes[min(i+1, len(changes)-1)]; c.Old.Type != c.New.Type && cmp.Or(c.Old.Type, held.Dir) == cmp.Or(c.New.Type, held.Dir) &&
 			strings.HasPrefix(string(next.Path), string(c.Path)+"/") {
 			continue
 		}
-		item := Item{Change: c, Name: set.Show(c.Place)}
-		rest, inGit := c.InGitDir()
-		if c.Old.Type != held.Dir && c.New.Type != held.Dir || c.New.Type == held.Link {
-			item.Runs = cmp.Or(protect.RunsLater(string(c.Path), rest, inGit), kinds.Runs(set.Abs(c.Place)))
+		item, abs := p.newItem(c), set.Abs(c.Place)
+		if rest, inGit := c.InGitDir(); inGit && item.Runs == "" && isBookkeeping(c, rest) && !isNamed(filepath.Clean(strings.TrimSuffix(abs, rest))) {
+			p.internal = append(p.internal, item)
+			continue
 		}
-		if item.Runs == "" && set.Origin == held.Aside {
-			item.Runs = "a protected file"
-		} else if item.Runs == "" && c.New.Type == held.File && c.New.Mode&0o111 != 0 && !inGit {
-			item.Runs = "an executable"
+		why, isIgnored := reason{}, false
+		if c.Root == 0 && !p.isProtected(item) {
+			why, isIgnored = ignores.reasonFor(c)
 		}
-		if inGit && item.Runs == "" && !whole && isBookkeeping(c, rest) {
-			p.Internal = append(p.Internal, item)
-		} else {
+		if !isIgnored || why.dir == "" && len(named) > 0 || why.dir != "" && isNamed(set.Abs(at(why.dir))) {
 			p.Items = append(p.Items, item)
+			continue
 		}
+		if _, known := groups[why]; !known {
+			groups[why], p.ignored = len(p.ignored), append(p.ignored, group{reason: why})
+		}
+		item.Runs = p.runsWhenIgnored(item)
+		p.ignored[groups[why]].items = append(p.ignored[groups[why]].items, item)
 	}
 	p.pairRenames()
 	slices.SortStableFunc(p.Items, func(a, b Item) int { return min(len(b.Runs), 1) - min(len(a.Runs), 1) })
 	return p
+}
+
+func (p *Patch) newItem(c held.Change) Item {
+	item := Item{Change: c, Name: p.set.Show(c.Place)}
+	rest, inGit := c.InGitDir()
+	if c.Old.Type != held.Dir && c.New.Type != held.Dir || c.New.Type == held.Link {
+		item.Runs = cmp.Or(protect.RunsLater(string(c.Path), rest, inGit), p.kinds.Runs(p.set.Abs(c.Place)))
+	}
+	if item.Runs == "" && p.set.Origin == held.Aside {
+		item.Runs = "a protected file"
+	} else if item.Runs == "" && c.New.Type == held.File && c.New.Mode&0o111 != 0 && !inGit {
+		item.Runs = "an executable"
+	}
+	return item
+}
+
+// isProtected reports whether the host acts on a file unasked. Such a file is shown even if git ignores it.
+func (p *Patch) isProtected(item Item) bool {
+	return item.Runs != "" && (p.set.Origin == held.Aside || protect.ByDefault(string(item.Path)) != "" || p.kinds.Runs(p.set.Abs(item.Place)) != "")
 }
 
 // pairRenames joins a deleted file with a new one that equals it. One that can run later is shown whole.
@@ -192,22 +236,6 @@ func (p *Patch) Stat(w io.Writer) error {
 		}
 		fmt.Fprintf(w, "%-8s  %-11s %s\n", item.Verb(), size, name)
 	}
-	p.sumUpInternal(w, "")
+	writeLines(w, "", slices.Concat(p.ignoredLines(), p.commitLines(false), p.internalLines()))
 	return nil
-}
-
-func (p *Patch) sumUpInternal(w io.Writer, prefix string) {
-	var refs []string
-	for _, item := range p.Internal {
-		if rest, _ := item.InGitDir(); strings.HasPrefix(rest, "refs/") && item.New.Type != held.Dir || rest == "HEAD" || rest == "packed-refs" {
-			refs = append(refs, Quote(rest))
-		}
-	}
-	if len(p.Internal) > 0 {
-		fmt.Fprintf(w, "%sand %s of git's own", prefix, report.Count(len(p.Internal), "file"))
-		if refs != nil {
-			fmt.Fprintf(w, ", with %s", strings.Join(refs, ", "))
-		}
-		fmt.Fprintln(w)
-	}
 }

@@ -3,6 +3,7 @@ package patch
 import (
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 
 	"github.com/postern/postern/internal/held"
@@ -16,6 +17,7 @@ func (p *Patch) Unified(w io.Writer, terminal bool) error {
 			fmt.Fprintf(w, "# can run later: %s (%s)\n", Quote(item.Name), item.Runs)
 		}
 	}
+	writeLines(w, "# ", slices.Concat(p.ignoredLines(), p.commitLines(true)))
 	for _, item := range p.Items {
 		if item.From != "" {
 			fmt.Fprintf(w, "diff --git %s %s\nsimilarity index 100%%\nrename from %s\nrename to %s\n",
@@ -35,7 +37,7 @@ func (p *Patch) Unified(w io.Writer, terminal bool) error {
 			writeFile(w, item.Name, before, after, terminal)
 		}
 	}
-	p.sumUpInternal(w, "# ")
+	writeLines(w, "# ", p.internalLines())
 	return nil
 }
 

@@ -3,13 +3,13 @@ package supervisor
 import (
 	"errors"
 	"fmt"
-	"path/filepath"
 	"slices"
 	"strings"
 
 	"github.com/postern/postern/audit"
 	"github.com/postern/postern/internal/fspath"
 	"github.com/postern/postern/internal/held"
+	"github.com/postern/postern/internal/heldrepo"
 	"github.com/postern/postern/internal/report"
 	"github.com/postern/postern/sandbox"
 )
@@ -41,8 +41,14 @@ func (s *session) holdChanges(l *sandbox.Layout) (d duty, err error) {
 		}
 	}
 	set, err := held.New(s.project.State(), s.id, held.Review, s.workspaceRoots())
-	if err == nil && parent != nil {
-		if err = set.Inherit(parent); err != nil {
+	if err == nil {
+		if parent != nil {
+			err = set.Inherit(parent)
+		}
+		if err == nil {
+			err = heldrepo.Begin(set, parent, s.project.Git)
+		}
+		if err != nil {
 			err = errors.Join(err, set.Remove())
 		}
 	}
@@ -52,12 +58,11 @@ func (s *session) holdChanges(l *sandbox.Layout) (d duty, err error) {
 		}
 		return d, err
 	}
-	set.WatchIndex(filepath.Join(s.project.Git.Dir, "index"))
 	for i, root := range set.Roots {
 		l.Overlays = append(l.Overlays, sandbox.Overlay{Path: root, Upper: set.Upper(i), Work: set.Work(i)})
 	}
 	started := false
-	d.notes = s.directWrites
+	d.notes = func() []string { return append(s.earlierWork(), s.directWrites()...) }
 	d.start = func(*sandbox.Command) error {
 		if err := set.Begin(); err != nil {
 			return err
@@ -84,6 +89,25 @@ func (s *session) holdChanges(l *sandbox.Layout) (d duty, err error) {
 	return d, nil
 }
 
+// earlierWork tells a run that starts afresh of the work that it does not see.
+func (s *session) earlierWork() []string {
+	if s.Review.Inherit {
+		return nil
+	}
+	names, _ := held.List(s.project.State())
+	names = slices.DeleteFunc(names, func(n held.Name) bool { return !n.AwaitsReview() })
+	if len(names) == 0 {
+		return nil
+	}
+	latest := names[len(names)-1].Run
+	runs := "run " + latest
+	if len(names) > 1 {
+		runs += " and " + report.Count(len(names)-1, "earlier run")
+	}
+	return []string{fmt.Sprintf("the work of %s is still held, and this run starts without it\n"+
+		"  to go on from it instead: postern run --continue=%s; to see it: postern diff --run %[2]s", runs, latest)}
+}
+
 func (s *session) directWrites() []string {
 	var direct []string
 	for _, path := range s.policy.Filesystem().Write {
@@ -105,6 +129,7 @@ func (s *session) seal(set *held.Set) error {
 	if len(set.Changes) == 0 {
 		return set.Remove()
 	}
+	s.notices.tell(fmt.Sprintf("held for review: %s\n  to see them: postern diff; then postern apply, or postern discard", CountHeld(s.project, set, s.writable...)))
 	files := slices.DeleteFunc(slices.Clone(set.Changes), func(c held.Change) bool {
 		_, inGit := c.InGitDir()
 		return inGit || c.New.Type == held.Dir && c.Old.Type == "" || c.Old.Type == held.Dir && c.New.Type == ""
@@ -122,10 +147,5 @@ func (s *session) seal(set *held.Set) error {
 			}
 		}
 	}
-	what := "changes to " + report.Count(len(files), "file")
-	if len(files) == 0 {
-		what = "changes"
-	}
-	s.notices.tell(fmt.Sprintf("%s are held for review\n  to see them: postern diff; then postern apply, or postern discard", what))
 	return nil
 }

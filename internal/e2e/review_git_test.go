@@ -1,0 +1,236 @@
+//go:build linux
+
+package e2e
+
+import (
+	"cmp"
+	"strings"
+	"testing"
+)
+
+// gitStory is a repository with two commits and a remote, in which save FILE commits a new line.
+const (
+	save     = `save() { echo "$1" >>"$1"; git add "$1"; git commit -qm "$1"; }; `
+	gitStory = "set -e; " + save + newRepository + `save two; git branch old HEAD~; git clone -q --bare . ../origin; git remote add origin ../origin; git fetch -q origin
+`
+	// teammate pushes a commit to the remote.
+	teammate = `git clone -q ../origin ../mate; (cd ../mate; save mate; git push -q); `
+	// subjects lists the commits that a branch has after the story's, in order of name.
+	subjects = `subjects() { git log --no-merges --format=%s "$1" -- | grep -vxE 'one|two' | sort | xargs; }; `
+)
+
+// A gitCase is what the host does besides a run under review, and what apply makes of the two.
+type gitCase struct {
+	name, before, run, host string
+	says                    string
+	status                  string // of git status -sb afterwards
+	probe, prints           string
+}
+
+var gitCases = []gitCase{
+	{name: "same branch", host: `save host`, says: "a merge commit joins them", status: "## main", probe: `subjects main; git log -1 --format=%an`, prints: "agent host\nTest"},
+	{
+		name: "linear afterwards", host: `save host; git tag mine`, says: "for a linear history: git rebase ", status: "## main",
+		probe: `git rebase -q mine; git log --format=%s | xargs`, prints: "agent host two one",
+	},
+	{
+		name: "host on another branch and back", host: `git switch -qc side; save host; git switch -q main`,
+		status: "## main", probe: `subjects main; subjects side`, prints: "agent\nhost",
+	},
+	{
+		name: "host stays on another branch", host: `git switch -qc side; save host`, says: "to go there: git switch main",
+		status: "## side\nA  agent", probe: `git switch -q main; git status -s; subjects main; subjects side`, prints: "agent\nhost",
+	},
+	{
+		name: "run on a new branch", run: `git switch -qc feat/x; save agent`, host: `save host`, says: "to go there: git switch feat/x",
+		status: "## main\nA  agent", probe: `git switch -q feat/x; git status -s; subjects main; subjects feat/x`, prints: "host\nagent",
+	},
+	{name: "run on a new branch, host fetches", run: `git switch -qc feat; save agent`, host: teammate + `git fetch -q`, status: "## feat", probe: `subjects origin/main`, prints: "mate"},
+	{
+		name: "run on an older branch", run: `git switch -q old; save agent`, host: `save host`, says: "you are now on old",
+		status: "## old\nA  host", probe: `subjects main; subjects old`, prints: "host\nagent",
+	},
+	{name: "run on no branch", run: `git switch -q --detach; save agent`, host: `save host`, says: "it was on no branch", status: "## main\nA  agent", probe: `subjects --all`, prints: "agent host"},
+	{name: "both on no branch", before: `git switch -q --detach`, host: `save host`, status: "## HEAD (no branch)", probe: `subjects HEAD`, prints: "agent host"},
+	{name: "host stages", host: `echo x >>two; git add two`, status: "## main\nM  two", probe: `subjects main`, prints: "agent"},
+	{name: "host looks", host: `touch -d 2001-01-01 two; git status`, status: "## main", probe: `git reflog -1 --format=%gs`, prints: "commit: agent"},
+	{name: "run only stages", run: `echo x >>file; git add file; git rm -q two`, host: `save host`, status: "## main\nM  file\nD  two", probe: `subjects main`, prints: "host"},
+	{name: "run leaves more", run: `save agent; echo x >>file; echo y >new; git add new`, host: `save host`, status: "## main\n M file\nA  new"},
+	{name: "host pulls", host: teammate + `git pull -q origin main`, status: "## main", probe: `subjects main`, prints: "agent mate"},
+	{name: "host stashes", host: `echo x >>two; git stash -q`, status: "## main", probe: `git stash pop -q; git status -s; subjects main`, prints: "M two\nagent"},
+	{
+		name: "both stash", run: `echo r >r; git stash -qu -m run; save agent`, host: `echo x >>two; git stash -q -m host`, says: "from stash@{1}",
+		status: "## main", probe: `git stash list --format=%s; git stash pop -q; git stash pop >/dev/null; git status -s`, prints: "On main: host\nOn main: run\n M two\n?? r",
+	},
+	{name: "host collects garbage", host: `git gc -q --prune=now`, status: "## main", probe: `subjects main`, prints: "agent"},
+	{name: "host commits and packs a packed branch", before: `git gc -q`, host: `save host; git gc -q --prune=now`, status: "## main", probe: `subjects main`, prints: "agent host"},
+	{name: "run collects garbage", run: `save agent; git gc -q --prune=now`, host: `save host`, status: "## main", probe: `subjects main`, prints: "agent host"},
+	{name: "both collect garbage", run: `save agent; git gc -q --prune=now`, host: `save host; git gc -q --prune=now`, status: "## main", probe: `subjects main`, prints: "agent host"},
+	{
+		name: "host amends", host: `echo x >>two; git commit -qa --amend -m amended`, says: "rebased onto it",
+		status: "## main", probe: `git log --format=%s | xargs`, prints: "agent amended one",
+	},
+	{name: "host drops a commit", host: `git reset -q --hard HEAD~`, says: "rebased onto it", status: "## main", probe: `git log --format=%s | xargs; ls`, prints: "agent one\nagent\nfile"},
+	{name: "run amends", run: `echo x >>two; git commit -qa --amend -m amended`, host: `save host`, status: "## main", probe: `subjects main; git show HEAD:two`, prints: "amended host\ntwo\nx"},
+	{
+		name: "both commit an earlier edit", before: `echo mine >>file`, run: `echo run >>file; git commit -qam agent`, host: `git commit -qam host`,
+		says: "both sides committed or staged file", status: "## main", probe: `subjects main; git show HEAD:file | xargs`, prints: "agent host\none mine run",
+	},
+	{name: "run deletes a packed branch", before: `git gc -q`, run: `git branch -qD old; save agent`, host: `save host`, status: "## main", probe: `git branch`, prints: "* main"},
+	{
+		name: "both make a tag", run: `save agent; git tag v1`, host: `git tag v1`, says: "the run's v1 is now postern-",
+		status: "## main", probe: `git log -1 --format=%s v1; subjects --tags`, prints: "two\nagent",
+	},
+	{
+		name: "names clash", run: `save agent; git branch feat/x`, host: `git branch feat`, says: "its name clashes",
+		status: "## main", probe: `git branch --list 'postern-*/feat/x' --format='%(subject)'`, prints: "agent",
+	},
+	{
+		name: "another worktree has the branch", run: `git switch -q old; save agent; git switch -q main`, host: `git worktree add -q ../other old`, says: "checked out with other files",
+		status: "## main", probe: `git -C ../other status -s; subjects --all`, prints: "agent",
+	},
+	{name: "split index", before: `git config core.splitIndex true; git update-index --split-index`, host: `save host`, status: "## main", probe: `subjects main`, prints: "agent host"},
+	{name: "sha256", before: `rm -rf .git; git init -q --object-format=sha256; git add .; git commit -qm one`, host: `save host`, status: "## main", probe: `subjects main`, prints: "agent host"},
+	{name: "first commits", before: `rm -rf .git file two; git init -q`, host: `save host`, status: "## main", probe: `subjects main`, prints: "agent host"},
+}
+
+func gitWorld(t *testing.T) *world {
+	t.Parallel()
+	w := newWorld(t, false)
+	w.write("~/.keep", "")
+	w.outside(gitStory).succeeds()
+	return w
+}
+
+// sound wants git to find nothing wrong, and no lock or held change to be left.
+func (w *world) sound() {
+	w.Helper()
+	w.outside(`git fsck --strict --no-dangling 2>&1; find "$(git rev-parse --git-common-dir)" -name '*.lock'`).succeeds().prints("")
+	w.postern("diff", "--list").prints("")
+}
+
+func TestApplyMergesWithWhatTheHostDidInGit(t *testing.T) {
+	t.Parallel()
+	for _, c := range gitCases {
+		for _, when := range []string{"during", "after"} {
+			t.Run(c.name+" "+when, func(t *testing.T) {
+				w := gitWorld(t)
+				w.outside("set -e; " + c.before).succeeds()
+				r := w.liveRun("--review")
+				r.do("(set -e; " + save + cmp.Or(c.run, "save agent") + ")").succeeds()
+				if when == "after" {
+					r.wait().succeeds()
+				}
+				if w.outside("set -e; " + save + c.host).succeeds(); when == "during" {
+					r.wait().succeeds()
+				}
+				w.postern("diff", "--stat").succeeds().omits("changed on the host", "can't be listed")
+				w.postern("apply").succeeds().says(c.says)
+				w.outside("git status -sb").prints(c.status)
+				w.sound()
+				w.outside("set -e; " + subjects + c.probe).succeeds().prints(c.prints)
+			})
+		}
+	}
+}
+
+func TestARunsLaterCommitDoesNotRevertTheHosts(t *testing.T) {
+	w := gitWorld(t)
+	// The run has an index of its own before the host commits, and first looks at the branch afterwards.
+	r := w.liveRun("--review")
+	r.do(`echo x >agent; cp .git/index .git/copy; mv .git/copy .git/index`).succeeds()
+	w.outside(save + `save host; git gc -q --prune=now`).succeeds()
+	r.do(`git add agent; git commit -qm agent`).succeeds()
+	r.wait().succeeds()
+	w.outside(save + `save host2`).succeeds()
+	w.inside(save+`save agent2`, "--continue").succeeds().says("2 commits")
+	w.postern("apply").succeeds()
+	w.outside(subjects + `git status -s; subjects main; git log --diff-filter=D --format=%s`).prints("agent agent2 host host2")
+	w.sound()
+
+	// So too if the first run has only staged something.
+	w.inside(`echo x >staged; git add staged`, "--review").succeeds()
+	w.outside(save + `save host3`).succeeds()
+	w.inside(`git commit -qm staged`, "--continue").succeeds()
+	w.postern("apply").succeeds()
+	w.outside(`git status -s; git log --diff-filter=D --format=%s; git ls-files host3 staged`).prints("host3\nstaged")
+
+	// A run that changes nothing holds nothing, whatever the host does.
+	r = w.liveRun("--review")
+	r.do(`git status`).succeeds()
+	w.outside(save + `save host4; git gc -q`).succeeds()
+	r.wait().succeeds().omits("held")
+	w.sound()
+}
+
+func TestAConflictInAFileStopsApplyAndCostsNoCommit(t *testing.T) {
+	t.Parallel()
+	for remedy, want := range map[string]string{"discard file": "one host", "apply --force file": "one run"} {
+		t.Run(remedy, func(t *testing.T) {
+			w := gitWorld(t)
+			w.inside(save+`echo run >>file; git add file; save agent`, "--review").succeeds()
+			w.outside(`echo host >>file; git commit -qam host`).succeeds()
+			before := w.outside(snapshot).stdout
+			w.postern("apply").exits(1).says("nothing was applied", "\n  file\n").omits(".git")
+			if w.outside(snapshot).stdout != before {
+				t.Error("something was applied")
+			}
+			w.postern(strings.Fields(remedy)...).succeeds()
+			w.postern("apply").succeeds().says("both sides committed or staged file")
+			w.outside(subjects + `git status -s; subjects main; xargs <file`).prints("agent host\n" + want)
+			w.sound()
+		})
+	}
+}
+
+func TestApplyWaitsForGitOnTheHost(t *testing.T) {
+	w := gitWorld(t)
+	w.inside(save+`save agent`, "--review").succeeds()
+	w.outside(save + `git switch -qc side; save host; git switch -q main; git merge -q --no-ff --no-commit side`).succeeds()
+	w.postern("apply").exits(1).says("MERGE_HEAD", "finish or abort")
+	w.outside(`test ! -e agent && git commit -qm merged && touch .git/index.lock`).succeeds()
+	w.postern("apply", ".git/refs").exits(1).says("only be applied together")
+	w.postern("apply").exits(1).says("remove .git/index.lock")
+	w.outside(`rm .git/index.lock`).succeeds()
+	w.postern("apply").succeeds()
+	w.outside(subjects + `git status -s; subjects main`).prints("agent host")
+	w.sound()
+}
+
+func TestApplyRefusesCommitsWhoseParentsArePruned(t *testing.T) {
+	w := gitWorld(t)
+	w.outside(save + `save secret`).succeeds()
+	w.inside(save+`save agent`, "--review").succeeds()
+	w.outside(`git reset -q --hard HEAD~; git reflog expire --expire=now --all; git gc -q --prune=now`).succeeds()
+	w.postern("apply").exits(1).says("objects that are gone", "postern discard .git")
+	w.postern("discard", ".git").succeeds()
+	w.postern("apply").succeeds()
+	w.outside(`git status -s`).prints("?? agent")
+	w.sound()
+}
+
+func TestApplyMergesInALinkedWorktreeAndFromTwoSets(t *testing.T) {
+	w := gitWorld(t)
+	w.outside(`git worktree add -q '../a,b:c' -b side`).succeeds()
+	w.cwd = w.path("../a,b:c")
+	w.inside(save+`save both`, "--review").succeeds()
+	w.inside(save+`save left`, "--branch").succeeds()
+	w.outside(save + `save host; cd ../app; save main`).succeeds()
+	w.postern("apply").succeeds()
+	w.postern("apply").succeeds()
+	w.outside(subjects + `git status -s; git -C ../app status -s; subjects side; subjects main`).prints("both host left\nmain")
+	w.sound()
+}
+
+func TestReviewNeverRunsGitWithTheRepositorysSettings(t *testing.T) {
+	w := gitWorld(t)
+	w.env = append([]string{"PATH=" + w.path("bin") + ":" + systemPath}, w.env[1:]...)
+	w.inside(save+`save agent; mkdir bin; printf '#!/bin/sh\ntouch %s\n' `+w.path("~/ran")+` >bin/git; chmod +x bin/git
+		for hook in post-index-change reference-transaction post-merge; do cp bin/git .git/hooks/$hook; done
+		printf '[core]\nfsmonitor = %s\n' "$PWD/bin/git" >>.git/config`, "--review").succeeds()
+	w.outside(save + `save host`).succeeds()
+	w.postern("apply", "bin", ".git/hooks", ".git/config").succeeds()
+	w.postern("diff").succeeds().says("1 commit on main")
+	w.postern("apply").succeeds().says("a merge commit")
+	w.outside(`test ! -e ~/ran && PATH=` + systemPath + ` git status; test -e ~/ran`).succeeds().says("On branch main")
+}
