@@ -155,8 +155,16 @@ func openFile(root *os.Root, p Path) (*os.File, error) {
 func sum(f *os.File, p Place) (string, error) {
 	h := sha256.New()
 	if p.isIndex() {
-		data, _ := io.ReadAll(io.NewSectionReader(f, 0, maxIndex))
-		shared, err := gitdir.ReadIndex(data, sha1.Size, func(path string, mode, object []byte) { fmt.Fprintf(h, "%s%s%s\x00", mode, object, path) })
+		info, err := f.Stat()
+		if err != nil {
+			return "", err
+		}
+		data, entry := make([]byte, min(info.Size(), maxIndex)), []byte(nil)
+		n, _ := f.ReadAt(data, 0)
+		shared, err := gitdir.ReadIndex(data[:n], sha1.Size, func(path string, mode, object []byte) {
+			entry = append(append(append(append(entry[:0], mode...), object...), path...), 0)
+			h.Write(entry)
+		})
 		if err == nil && shared == "" {
 			return fmt.Sprintf("staged %x", h.Sum(nil)), nil
 		}
