@@ -14,6 +14,13 @@ const tempPrefix = ".new-"
 
 // Write makes path's directory too, for its owner alone, if that is missing.
 func Write(path string, data []byte, mode fs.FileMode) error {
+	return WriteAfter(path, data, mode, func() error { return nil })
+}
+
+// WriteAfter is Write for one of two files that must change together. It calls
+// first when data is on the disk and only the rename is left, and leaves path
+// as it was if first fails.
+func WriteAfter(path string, data []byte, mode fs.FileMode, first func() error) error {
 	dir := filepath.Dir(path)
 	if err := platform.MkdirPrivate(dir); err != nil {
 		return err
@@ -28,6 +35,9 @@ func Write(path string, data []byte, mode fs.FileMode) error {
 		_, err = f.Write(data)
 	}
 	if err := errors.Join(err, f.Sync(), f.Close()); err != nil {
+		return err
+	}
+	if err := first(); err != nil {
 		return err
 	}
 	return platform.Rename(f.Name(), path)

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -144,12 +145,10 @@ func (p *Project) FreeLabel(path string, r draft.Rule) string {
 	return label
 }
 
-// store writes text once it is known to load.
+// store writes text once it is known to load. If it fails, the file is as it was, and as trusted as it was.
 func (p *Project) store(path, text string, trusted map[string]string) error {
-	contents := trusted
-	if contents == nil {
-		contents = map[string]string{}
-	}
+	contents := map[string]string{}
+	maps.Copy(contents, trusted)
 	contents[path] = text
 	pol, err := p.loadAlone(path, contents)
 	if err != nil {
@@ -170,10 +169,33 @@ func (p *Project) store(path, text string, trusted map[string]string) error {
 	} else if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	if err := atomicfile.Write(target, []byte(text), mode); err != nil || trusted == nil {
+	_, existed := trusted[path]
+	written := false
+	write := func() error {
+		err := atomicfile.Write(target, []byte(text), mode)
+		written = err == nil
 		return err
 	}
-	return p.Trust.Approve(TrustKey(path), pol.Documents()[0].Digest)
+	if trusted == nil {
+		return write()
+	}
+	err = p.Trust.ApproveEdit(TrustKey(path), pol.Documents()[0].Digest, write)
+	if err == nil {
+		return nil
+	} else if written {
+		if undoErr := restore(target, trusted[path], mode, existed); undoErr != nil {
+			return fmt.Errorf("%s was changed, but is no longer trusted: %w\n  to review it and go on: postern trust", p.Show(path), errors.Join(err, undoErr))
+		}
+	}
+	return fmt.Errorf("%s was not changed: %w", p.Show(path), err)
+}
+
+// restore takes back an edit whose trust record could not be put in place.
+func restore(path, text string, mode fs.FileMode, existed bool) error {
+	if !existed {
+		return os.Remove(path)
+	}
+	return atomicfile.Write(path, []byte(text), mode)
 }
 
 // blockLike matches r as AddRule writes it. A block with a comment in it or above it is not that.

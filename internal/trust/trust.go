@@ -57,11 +57,17 @@ func (s Store) Digest(path string) (string, error) {
 
 // Approve records that path may be used while its content has this digest.
 func (s Store) Approve(path, digest string) error {
+	return s.ApproveEdit(path, digest, func() error { return nil })
+}
+
+// ApproveEdit is Approve for content that edit puts in place. It does not call
+// edit unless there is room for the record, and keeps the old record if edit fails.
+func (s Store) ApproveEdit(path, digest string, edit func() error) error {
 	data, err := json.Marshal(record{formatVersion, path, digest, time.Now().UTC().Truncate(time.Second)})
 	if err != nil {
 		return err
 	}
-	return atomicfile.Write(s.file(path), append(data, '\n'), 0o600)
+	return atomicfile.WriteAfter(s.file(path), append(data, '\n'), 0o600, edit)
 }
 
 // Revoke forgets path.
