@@ -51,6 +51,7 @@ func (s *Sandbox) Build(l Layout) (*Inside, error) {
 		Read:     l.Read, Write: l.Write, Sockets: l.Sockets, Home: l.Home, HomeStore: l.HomeStore, Hide: l.Hide, Protect: l.Protect,
 		Files: files, Late: late, Programs: l.Programs, Terminal: s.terminal(), Superuser: <-s.survey,
 		Links: l.Links,
+		Fence: rootfs.Fence(l.Fence),
 	})
 	if err != nil {
 		return nil, err

@@ -30,6 +30,8 @@ type Layout struct {
 	// Home is where the private home appears. It is kept in the host's
 	// directory HomeStore, or in memory if that is empty.
 	Home, HomeStore string
+	// Fence keeps writes beside a grant out of the private home and /tmp.
+	Fence Fence
 	// Hide takes paths out of view. Within Write they read as empty.
 	Hide []string
 	// Protect makes paths within Write read-only.
@@ -60,6 +62,15 @@ type SlowFile struct {
 	Paths []string
 	// Content is called at most once, during Build. If it is empty, the paths are left as they are.
 	Content func() []byte
+}
+
+// A Fence makes Dir read-only, with only the way to the grants in it, unless Dir is
+// empty or is itself within a grant. Note is shown at NotePath if that is in a read-only
+// directory that the sandbox has made up. The paths are free of links. Without
+// mounts a Fence has no effect, and the host's own directory is closed.
+type Fence struct {
+	Dir, NotePath string
+	Note          []byte
 }
 
 // Inside holds the sockets that the sandbox can reach. The caller must serve

@@ -36,7 +36,7 @@ func TestTheHostsSecretsAreOutOfReach(t *testing.T) {
 			"cat /proc/self/root/../..$HOME/.ssh/id_ed25519",
 		} {
 			w.outside(probe).says(private)
-			w.inside(probe).omits(private, "postern:")
+			w.inside(probe, "--quiet").omits(private, "postern:")
 		}
 		w.outside(fmt.Sprint("kill -0 ", pid)).succeeds()
 		w.inside(fmt.Sprint("kill -0 ", pid)).fails()
@@ -117,10 +117,10 @@ func TestWritesLandOnlyInTheWorkspace(t *testing.T) {
 			w.Errorf("an idle run changed the files: %q, then %q", before, during)
 		}
 
-		for _, path := range []string{"~/notes/a", "~/notes/new", "/usr/e2e-new", "/etc/e2e-new", "/e2e-new", "deploy/run.sh", "deploy/new", ".env"} {
+		for _, path := range []string{"~/notes/a", "~/notes/new", "/usr/e2e-new", "/etc/e2e-new", "/e2e-new", "../new", "deploy/run.sh", "deploy/new", ".env"} {
 			w.inside("echo changed >" + path).fails()
 		}
-		w.inside("set -e; for f in ~/.bashrc ../new " + w.dir + "/new /var/tmp/x /dev/shm/x made ../lib/made; do echo changed >$f; done; mv made moved").succeeds()
+		w.inside("set -e; for f in ~/.bashrc ~/new " + w.dir + "/new /var/tmp/x /dev/shm/x made ../lib/made; do echo changed >$f; done; mv made moved").succeeds()
 		want := slices.Concat(before, []string{w.path("moved"), w.path("../lib/made")})
 		if got := files(); !slices.Equal(slices.Sorted(slices.Values(got)), slices.Sorted(slices.Values(want))) {
 			w.Errorf("got %q, want %q", got, want)
@@ -273,7 +273,7 @@ func TestTheSandboxCannotMoveItsWorkspace(t *testing.T) {
 		w.inside("cat ../outer-file").fails()
 
 		w.cwd = w.path("sub")
-		w.inside("ls ..").prints("sub") // a root that was is no root now
+		w.inside("ls ..").prints("READ-ONLY.txt\nsub") // a root that was is no root now
 
 		const deny, probe = `deny "all" { hosts = ["*"] }`, "curl -sS https://docs.test/"
 		w.cwd = w.work
@@ -318,9 +318,10 @@ func TestTheSandboxCannotChangeItsPolicy(t *testing.T) {
 
 func TestARunCannotSpoilTheNext(t *testing.T) {
 	eachUser(t, func(w *world) {
-		w.policy(`filesystem { hide = [".env*"] }`)
+		w.policy(`filesystem { hide = [".env*"] }` + "\n" + `filesystem { read = ["~/lib/docs"] }`)
 		w.write("config/keys", "made-up")
-		for _, mischief := range []string{"chmod 0 ~/code", "chmod 0 ~", "ln -s . .env.a", "ln -s /usr .env.b", "ln -s / .env.c", "ln -s config/keys .env.d"} {
+		w.write("~/lib/docs/a", "")
+		for _, mischief := range []string{"chmod 0 ~/lib", "chmod 0 ~", "ln -s . .env.a", "ln -s /usr .env.b", "ln -s / .env.c", "ln -s config/keys .env.d"} {
 			w.inside(mischief).succeeds()
 			w.inside("ls").succeeds().says("config")
 		}

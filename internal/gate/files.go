@@ -119,10 +119,15 @@ func (f Files) Write(p toolcall.Path) audit.Event {
 		return f.event(p, audit.Deny, audit.Protected, "it is protected, as it is "+what)
 	case writable > 0 && writable >= readable:
 		return f.event(p, audit.Allow, audit.ByRule, "it is in the workspace or a write grant")
-	case f.Sandboxed && readable == 0 && fspath.WithinAny(p.Real, []string{f.home, "/tmp", "/var/tmp", "/dev"}):
+	case f.Sandboxed && readable == 0 && f.isSandboxOwn(p.Real):
 		return f.event(p, audit.Allow, audit.ByRule, "it is the sandbox's own")
 	}
 	return f.event(p, audit.Deny, audit.NoRule, "no grant lets it be changed")
+}
+
+// isSandboxOwn leaves out a document beside the workspace, as a write to that would only seem to work.
+func (f Files) isSandboxOwn(path string) bool {
+	return f.Project.IsSandboxOwn(path) && !f.Project.IsBesideInHome(path) || filepath.Dir(path) == "/dev"
 }
 
 // depth is the length of the longest of dirs that holds path, or 0.

@@ -14,6 +14,8 @@ type duty struct {
 	notes func() []string
 	// start is called with the log open, just before the command starts.
 	start func(*sandbox.Command) error
+	// exited is called with the command's status, if it ran, before end.
+	exited func(status int)
 	// end is called once no process is left inside, with the log still open, even if a start failed.
 	end func() error
 	// close is called last, however far the run got.
@@ -26,7 +28,7 @@ type duties []duty
 // prepareDuties adds to l. Even with an error, what it returns must be closed.
 func (s *session) prepareDuties(l *sandbox.Layout) (duties, error) {
 	var all duties
-	for _, prepare := range []func(*sandbox.Layout) (duty, error){s.holdChanges, s.watchWorkspace, s.watchPrograms, s.limitResources} {
+	for _, prepare := range []func(*sandbox.Layout) (duty, error){s.holdChanges, s.watchWorkspace, s.watchPrograms, s.limitResources, s.fenceWorkspace, s.nameStrays} {
 		d, err := prepare(l)
 		if err != nil {
 			return all, err
@@ -55,6 +57,14 @@ func (all duties) start(c *sandbox.Command) error {
 		}
 	}
 	return nil
+}
+
+func (all duties) exited(status int) {
+	for _, d := range all {
+		if d.exited != nil {
+			d.exited(status)
+		}
+	}
 }
 
 func (all duties) end() (err error) {

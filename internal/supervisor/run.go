@@ -121,6 +121,8 @@ func Run(o Options, args []string) (int, error) {
 	} else if err != nil {
 		status = Failed
 		err = errors.Join(err, box.Close())
+	} else {
+		duties.exited(status)
 	}
 	s.stopOrders()
 	if endErr := duties.end(); endErr != nil {

@@ -36,6 +36,7 @@ type Wishes struct {
 	Home, HomeStore string
 	Hide, Protect   []string
 	Files           map[string][]byte
+	Fence           Fence
 	Late            [][]string // the paths of each content that Fill will get
 	Programs, Links map[string]string
 	Terminal        string  // the device behind the standard streams, if any
@@ -103,6 +104,7 @@ func NewPlan(w Wishes) (Plan, error) {
 	if err := p.addRestrictions(); err != nil {
 		return Plan{}, err
 	}
+	p.addFence()
 	p.settleMounts()
 	if err := p.addOverlays(); err != nil {
 		return Plan{}, err
@@ -115,6 +117,7 @@ func NewPlan(w Wishes) (Plan, error) {
 		p.add(Step{Kind: symlink, Path: path, Source: target})
 	}
 	p.addFiles()
+	p.addFenceNote()
 	p.addCovers()
 	p.settleLate()
 	return p.plan, nil
