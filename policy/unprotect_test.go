@@ -46,3 +46,15 @@ func TestUnprotectMistakes(t *testing.T) {
 		}
 	}
 }
+
+func TestUnprotectWaitsForTheNextRun(t *testing.T) {
+	c := layered("", `filesystem { unprotect = [".envrc"] }`)
+	c.Running = under(t, "", "")
+	p, err := policy.Load(c)
+	if err != nil {
+		t.Fatal(err)
+	}
+	if got := p.Filesystem().Unprotect; got != nil || fmt.Sprint(p.Postponed()) != "[filesystem]" {
+		t.Errorf("got %q, and postponed %q", got, p.Postponed())
+	}
+}
