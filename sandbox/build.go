@@ -46,9 +46,13 @@ func (s *Sandbox) Build(l Layout) (*Inside, error) {
 	for _, o := range l.Overlays {
 		overlays = append(overlays, rootfs.Overlay(o))
 	}
+	var binds []rootfs.Bind
+	for _, b := range l.Binds {
+		binds = append(binds, rootfs.Bind(b))
+	}
 	plan, err := rootfs.NewPlan(rootfs.Wishes{
-		Overlays: overlays,
-		Read:     l.Read, Write: l.Write, Sockets: l.Sockets, Home: l.Home, HomeStore: l.HomeStore, Hide: l.Hide, Protect: l.Protect,
+		Overlays: overlays, Binds: binds, ShadowStore: l.ShadowStore, ShadowRoots: l.ShadowRoots,
+		Read: l.Read, Write: l.Write, Sockets: l.Sockets, Home: l.Home, HomeStore: l.HomeStore, Hide: l.Hide, Protect: l.Protect,
 		Files: files, Late: late, Programs: l.Programs, Terminal: s.terminal(), Superuser: <-s.survey,
 		Links: l.Links,
 		Fence: rootfs.Fence(l.Fence),
@@ -75,13 +79,19 @@ func (s *Sandbox) Build(l Layout) (*Inside, error) {
 		if err != nil {
 			return nil, err
 		}
-		if role == dialer {
+		switch role {
+		case dialer:
 			desk := &portDesk{conn: wire.New[portOrder, portReport](f)}
 			inside.dial, inside.listen = desk.dial, desk.listen
-			go func() { <-s.closed; f.Close() }()
-		} else if err := errors.Join(inside.adopt(role, f), f.Close()); err != nil {
-			return nil, err
+		case shadower:
+			s.shadows.conn = wire.New[[]rootfs.Shadow, step.Flat](f)
+		default:
+			if err := errors.Join(inside.adopt(role, f), f.Close()); err != nil {
+				return nil, err
+			}
+			continue
 		}
+		go func() { <-s.closed; f.Close() }()
 	}
 	return inside, nil
 }
@@ -105,7 +115,7 @@ func (in *Inside) adopt(r role, f *os.File) (err error) {
 		in.Local = append(in.Local, l)
 	case dnsStream:
 		in.DNSStream = l
-	case dnsPackets, dialer:
+	case dnsPackets, dialer, shadower:
 	}
 	return err
 }

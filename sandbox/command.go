@@ -12,7 +12,13 @@ type Command struct {
 	Dir  string
 
 	Limits Limits
+	// Heartbeat has its modification time set every HeartbeatInterval while anything can run
+	// inside. After a crash, that tells when the sandbox ended. It may be nil.
+	Heartbeat *os.File
 }
+
+// HeartbeatInterval is the time between two changes of Command.Heartbeat.
+const HeartbeatInterval = 200 * time.Millisecond
 
 // A StartError says that the command could not be executed.
 type StartError struct {

@@ -77,12 +77,11 @@ func (d *portDesk) order(o portOrder, adopt func(*os.File) error) error {
 // startDialer serves Inside.Dial and Inside.Listen. A socket stays in the
 // network where it was made, so only init can make one for them.
 func (n *network) startDialer() error {
-	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+	f, err := n.pair(dialer)
 	if err != nil {
-		return os.NewSyscallError("socketpair", err)
+		return err
 	}
-	n.roles, n.fds = append(n.roles, dialer), append(n.fds, pair[0])
-	conn := wire.New[portReport, portOrder](os.NewFile(uintptr(pair[1]), "dialer"))
+	conn := wire.New[portReport, portOrder](f)
 	go func() {
 		defer conn.Close()
 		for {

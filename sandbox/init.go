@@ -110,6 +110,13 @@ func (p *initProcess) run() (report, error) {
 }
 
 func (p *initProcess) runCommand(confined confinedThread, l *launch, signals <-chan os.Signal, coverLost <-chan error) (report, error) {
+	if l.Heartbeat {
+		f, err := p.conn.ReceiveFD()
+		if err != nil {
+			return report{}, err
+		}
+		go beat(f)
+	}
 	pid, err := p.spawn(confined, l)
 	if e, ok := errors.AsType[*StartError](err); ok {
 		return report{Kind: notStarted, Status: e.Status, Failure: step.Flatten(e)}, nil
@@ -118,6 +125,13 @@ func (p *initProcess) runCommand(confined confinedThread, l *launch, signals <-c
 	}
 	time.AfterFunc(time.Second/2, unmap.Program) // from here on it needs little of its code
 	return p.supervise(pid, l.Time, signals, coverLost)
+}
+
+// beat sets a file's times to the present for as long as init lives.
+func beat(f *os.File) {
+	for tick := time.Tick(HeartbeatInterval); ; <-tick {
+		_ = unix.UtimesNanoAt(int(f.Fd()), "", nil, unix.AT_EMPTY_PATH)
+	}
 }
 
 func (p *initProcess) build(plan rootfs.Plan, wantsAgent bool, networked <-chan error) (coverLost <-chan error, err error) {
@@ -137,14 +151,18 @@ func (p *initProcess) build(plan rootfs.Plan, wantsAgent bool, networked <-chan 
 	if err != nil {
 		return nil, step.Network.Failed(fmt.Errorf("can't set the sandbox's network up: %w", err))
 	}
-	if coverLost, err = root.Seal(); err != nil {
+	keeper, err := root.Seal()
+	if err == nil && plan.ShadowRoots != nil {
+		err = p.serveShadows(keeper)
+	}
+	if err != nil {
 		return nil, step.Mounts.Failed(fmt.Errorf("can't build the sandbox's root: %w", err))
 	}
 	err = p.conn.Send(report{Kind: built, Sockets: p.network.roles})
 	for _, fd := range p.network.fds {
 		err = errors.Join(err, p.conn.SendFD(fd), unix.Close(fd))
 	}
-	return coverLost, err
+	return keeper.Lost, err
 }
 
 // echoWindow is how long init waits for its own copy of a forwarded signal.

@@ -35,7 +35,7 @@ type bare struct {
 // alone confine the tree, and the caller's process makes each connection for it.
 // That is weaker, as docs/postures.md sets out, and it changes these things:
 //
-//   - Build fails for Overlays, and for Hide or Protect within Write.
+//   - Build fails for Overlays, Binds and a ShadowStore, and for Hide or Protect within Write.
 //   - OwnDir is a temporary directory, whose path takes its place in Files and in the Command's Env.
 //     Files that would replace the host's are left out.
 //   - Run sets HOME to the private home's own path, and TMPDIR to a new directory.
@@ -71,8 +71,8 @@ func checkBareABI(abi int) error {
 
 func (s *Sandbox) buildBare(l Layout) (*Inside, error) {
 	b := s.bare
-	if len(l.Overlays) > 0 {
-		return nil, errors.New("an overlay needs a mount namespace")
+	if len(l.Overlays) > 0 || len(l.Binds) > 0 || l.ShadowStore != "" {
+		return nil, errors.New("an overlay, a bind or a shadow needs a mount namespace")
 	}
 	view, err := rootfs.NewView(rootfs.Wishes{
 		Read: l.Read, Write: l.Write, Sockets: l.Sockets, Home: l.Home, Hide: l.Hide, Protect: l.Protect,

@@ -2,6 +2,7 @@ package sandbox
 
 import (
 	"fmt"
+	"io/fs"
 	"net"
 )
 
@@ -25,6 +26,12 @@ type Layout struct {
 	Read, Write []string
 	// Overlays keep the changes to directories of Write from the host.
 	Overlays []Overlay
+	// Binds show directories of the host in OwnDir.
+	Binds []Bind
+	// ShadowRoots are the directories of Write in which SetShadows may mount, free of links.
+	// ShadowStore is the host's directory that has the sources. Both are set, or neither.
+	ShadowRoots []string
+	ShadowStore string
 	// Sockets are Unix sockets of the host that may be connected to.
 	Sockets []string
 	// Home is where the private home appears. It is kept in the host's
@@ -56,6 +63,26 @@ type Layout struct {
 // Linux's overlayfs with user.* attributes. Work is an empty directory on the
 // same file system as Upper.
 type Overlay struct{ Path, Upper, Work string }
+
+// A Bind shows the host's Source at Path.
+type Bind struct {
+	Source, Path string
+	Writable     bool
+}
+
+// A Shadow keeps the sandbox from changing a file or directory of the host, and may give it a copy instead.
+type Shadow struct {
+	Root string // one of Layout.ShadowRoots
+	Path string // from Root
+	// Parent is the inode of the directory that has the name, and Type what the name is.
+	// If either changes, the shadow is not mounted again.
+	Parent uint64
+	Type   fs.FileMode
+	// Source is the copy's path from Layout.ShadowStore. With none, the host's own is shown read-only.
+	Source string
+	// Except are directories below Path, and below Source, where the host's own stay writable.
+	Except []string
+}
 
 // A SlowFile is one content at several paths.
 type SlowFile struct {

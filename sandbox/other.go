@@ -26,6 +26,12 @@ func (*Sandbox) Build(Layout) (*Inside, error) { return nil, errNotLinux }
 // WatchPrograms fails as New does.
 func (*Sandbox) WatchPrograms(func(Exec) bool) error { return errNotLinux }
 
+// SetShadows fails as New does.
+func (*Sandbox) SetShadows([]Shadow) error { return errNotLinux }
+
+// MayHold can't tell.
+func (*Sandbox) MayHold(map[uint64]bool) bool { return true }
+
 // Run fails as New does.
 func (*Sandbox) Run(Command) (int, error) { return 0, errNotLinux }
 

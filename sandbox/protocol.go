@@ -31,7 +31,8 @@ type launch struct {
 	Dir       string
 	Data      int64
 	Tasks     int
-	Cgroup    bool // its descriptor follows
+	Heartbeat bool // its descriptor follows
+	Cgroup    bool // and then this one's
 	Time      time.Duration
 }
 
@@ -70,6 +71,7 @@ const (
 	dnsPackets
 	dialer
 	sshAgent
+	shadower
 )
 
 // signalQueue is how many signals may wait to be passed on.

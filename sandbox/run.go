@@ -25,7 +25,7 @@ func (s *Sandbox) Run(c Command) (int, error) {
 	if len(c.Args) == 0 {
 		return 0, errors.New("there is no command to run")
 	}
-	l := launch{Args: c.Args, Env: c.Env, Dir: c.Dir, Data: c.Limits.Data, Tasks: c.Limits.Tasks, Cgroup: c.Limits.Cgroup != nil, Time: c.Limits.Time}
+	l := launch{Args: c.Args, Env: c.Env, Dir: c.Dir, Heartbeat: c.Heartbeat != nil, Data: c.Limits.Data, Tasks: c.Limits.Tasks, Cgroup: c.Limits.Cgroup != nil, Time: c.Limits.Time}
 	if l.held() {
 		if err := checkHolding(); err != nil {
 			return 0, err
@@ -45,8 +45,11 @@ func (s *Sandbox) Run(c Command) (int, error) {
 	defer tty.reclaim()
 
 	// As in Build, receive tells why an order can't be sent.
-	if _ = s.conn.Send(order{Command: l}); l.Cgroup {
-		_ = s.conn.SendFD(int(c.Limits.Cgroup.Fd()))
+	_ = s.conn.Send(order{Command: l})
+	for _, f := range []*os.File{c.Heartbeat, c.Limits.Cgroup} {
+		if f != nil {
+			_ = s.conn.SendFD(int(f.Fd()))
+		}
 	}
 	go func() {
 		for {

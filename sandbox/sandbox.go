@@ -30,6 +30,7 @@ type Sandbox struct {
 	init    *initproc.Process
 	survey  chan *rootfs.Survey
 	signals chan os.Signal
+	shadows shadowClient
 	bare    *bare // nil if there are namespaces
 
 	owners     owner.Finder

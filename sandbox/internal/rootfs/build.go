@@ -49,10 +49,9 @@ func Build(plan Plan) (*Root, error) {
 	return r, nil
 }
 
-// Seal lays the covers and makes the root's frame read-only. If a cover is
-// ever lost for good, the channel says why.
-func (r *Root) Seal() (<-chan error, error) {
-	k, err := newKeeper(r.plan.Covers)
+// Seal lays the covers and makes the root's frame read-only.
+func (r *Root) Seal() (*Keeper, error) {
+	k, err := newKeeper(r.plan.Covers, r.plan.ShadowRoots)
 	if err != nil {
 		return nil, err
 	}
@@ -65,11 +64,10 @@ func (r *Root) Seal() (<-chan error, error) {
 	if err := k.coverAll(); err != nil {
 		return nil, err
 	}
-	lost := make(chan error, 1)
 	if k.inotify >= 0 {
-		go func() { lost <- k.keep() }()
+		go func() { k.Lost <- k.keep() }()
 	}
-	return lost, nil
+	return k, nil
 }
 
 func (r *Root) take(s Step) error {

@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 
 	"golang.org/x/sys/unix"
 )
@@ -42,19 +43,27 @@ type Cover struct {
 	Source string
 }
 
-// A keeper lays covers, and lays them again when they fall off: the kernel
-// drops a mount when the host replaces the file under it.
-type keeper struct {
+// A Keeper lays covers and shadows, and lays them again when they fall off: the
+// kernel drops a mount when the host replaces the file under it.
+type Keeper struct {
+	// Lost says why, if one is ever lost for good.
+	Lost    chan error
 	covers  []Cover
 	handles map[string]int // for Roots and sources; the sandbox can rename their parents
-	names   map[string]bool
 	inotify int
+
+	mu      sync.Mutex
+	shadows []Shadow
+	names   map[string]bool
 	pinned  map[int]bool // by watch descriptor, which is one for each directory
 }
 
-func newKeeper(covers []Cover) (*keeper, error) {
-	k := &keeper{covers: covers, handles: map[string]int{}, names: map[string]bool{}, pinned: map[int]bool{}}
+func newKeeper(covers []Cover, shadowRoots []string) (*Keeper, error) {
+	k := &Keeper{Lost: make(chan error, 1), covers: covers, handles: map[string]int{}, names: map[string]bool{}, pinned: map[int]bool{}}
 	paths := []string{emptyFile, emptyDir, pinDir}
+	if shadowRoots != nil {
+		paths = append(append(paths, shadowDir), shadowRoots...)
+	}
 	for _, c := range covers {
 		paths = append(paths, c.Root, c.Source)
 		for name := range strings.SplitSeq(c.Path[len(c.Root):], "/") {
@@ -77,26 +86,39 @@ func newKeeper(covers []Cover) (*keeper, error) {
 	return k, os.Chmod(privateDir, 0)
 }
 
-func (k *keeper) coverAll() error {
-	for _, c := range k.covers {
-		// A mount fails on a file that was deleted a moment before.
-		err := k.cover(c)
-		for try := 0; try < 8 && errors.Is(err, unix.ENOENT); try++ {
-			err = k.cover(c)
+// coverAll lays the shadows first, as a hidden file may be within one.
+func (k *Keeper) coverAll() error {
+	for _, s := range k.shadows {
+		if err := retry(func() error { return k.shadow(s) }); err != nil {
+			return fmt.Errorf("cover %s: %w", filepath.Join(s.Root, s.Path), err)
 		}
-		if err != nil && c.Kind != replace && !errors.Is(err, errAbsent) {
+	}
+	for _, c := range k.covers {
+		if err := retry(func() error { return k.cover(c) }); err != nil && c.Kind != replace {
 			return fmt.Errorf("cover %s: %w", c.Path, err)
 		}
 	}
 	return nil
 }
 
+// retry is for a mount, which fails on a file that was deleted a moment before.
+func retry(mount func() error) error {
+	err := mount()
+	for try := 0; try < 32 && errors.Is(err, unix.ENOENT); try++ {
+		err = mount()
+	}
+	if errors.Is(err, errAbsent) {
+		return nil
+	}
+	return err
+}
+
 // errAbsent says that there is nothing to cover yet. The watches tell when there is.
 var errAbsent = errors.New("absent")
 
-func (k *keeper) open(c Cover, rel string, wantDir bool) (int, error) {
+func (k *Keeper) open(c Cover, rel string, wantDir bool) (int, error) {
 	fd, err := openPath(k.handles[c.Root], rel)
-	if errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ENOTDIR) {
+	if errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ENOTDIR) || errors.Is(err, unix.ELOOP) {
 		return -1, errAbsent
 	} else if err != nil {
 		return -1, err
@@ -108,7 +130,7 @@ func (k *keeper) open(c Cover, rel string, wantDir bool) (int, error) {
 	return fd, nil
 }
 
-func (k *keeper) cover(c Cover) error {
+func (k *Keeper) cover(c Cover) error {
 	if c.Path == c.Root {
 		return unix.MountSetattr(k.handles[c.Root], "", unix.AT_EMPTY_PATH|unix.AT_RECURSIVE, &unix.MountAttr{Attr_set: readOnly})
 	}
@@ -150,17 +172,17 @@ func (k *keeper) cover(c Cover) error {
 
 // hold watches a directory on the way to a cover. It also keeps the sandbox
 // from renaming it, or the next run would not know what to cover.
-func (k *keeper) hold(c Cover, rel string) error {
+func (k *Keeper) hold(c Cover, rel string) error {
 	dir, err := k.open(c, rel, true)
 	if err != nil {
 		return err
 	}
 	defer unix.Close(dir)
-	watch, err := unix.InotifyAddWatch(k.inotify, fmt.Sprintf("/proc/self/fd/%d", dir), unix.IN_CREATE|unix.IN_MOVED_TO|unix.IN_ONLYDIR)
+	watch, err := k.watch(dir)
 	if c.Kind == replace {
 		return nil
 	} else if err != nil {
-		return os.NewSyscallError("inotify_add_watch", err)
+		return err
 	}
 	if rel == "." || k.pinned[watch] {
 		return nil
@@ -178,6 +200,11 @@ func (k *keeper) hold(c Cover, rel string) error {
 	return err
 }
 
+func (k *Keeper) watch(dir int) (int, error) {
+	wd, err := unix.InotifyAddWatch(k.inotify, fmt.Sprintf("/proc/self/fd/%d", dir), unix.IN_CREATE|unix.IN_MOVED_TO|unix.IN_ONLYDIR)
+	return wd, os.NewSyscallError("inotify_add_watch", err)
+}
+
 func sameFile(a, b int) bool {
 	var x, y unix.Stat_t
 	return unix.Fstat(a, &x) == nil && unix.Fstat(b, &y) == nil && x.Dev == y.Dev && x.Ino == y.Ino
@@ -189,7 +216,7 @@ func isReadOnly(fd int) bool {
 }
 
 // keep returns only when it can't go on.
-func (k *keeper) keep() error {
+func (k *Keeper) keep() error {
 	buf := make([]byte, 16<<10)
 	for {
 		n, err := unix.Read(k.inotify, buf)
@@ -198,17 +225,17 @@ func (k *keeper) keep() error {
 		} else if err != nil {
 			return os.NewSyscallError("read inotify", err)
 		}
-		if !k.concerns(buf[:n]) {
-			continue
+		if k.mu.Lock(); k.concerns(buf[:n]) {
+			err = k.coverAll()
 		}
-		if err := k.coverAll(); err != nil {
+		if k.mu.Unlock(); err != nil {
 			return err
 		}
 	}
 }
 
 // concerns reports whether the events could mean a lost cover.
-func (k *keeper) concerns(events []byte) bool {
+func (k *Keeper) concerns(events []byte) bool {
 	for len(events) >= unix.SizeofInotifyEvent {
 		end := unix.SizeofInotifyEvent + int(binary.NativeEndian.Uint32(events[12:]))
 		// An overflow of the queue has no name.

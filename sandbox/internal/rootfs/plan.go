@@ -32,6 +32,9 @@ const BinDir = OwnDir + "/bin"
 type Wishes struct {
 	Read, Write     []string
 	Overlays        []Overlay
+	Binds           []Bind
+	ShadowStore     string
+	ShadowRoots     []string
 	Sockets         []string
 	Home, HomeStore string
 	Hide, Protect   []string
@@ -73,10 +76,11 @@ func (s Step) showsHost() bool { return s.Kind == bind && s.Source == s.Path }
 
 // A Plan is all that Build needs.
 type Plan struct {
-	Covers []Cover
-	Grants []lockdown.Grant
-	Steps  []Step
-	Late   []LateFile
+	Covers      []Cover
+	Grants      []lockdown.Grant
+	Steps       []Step
+	Late        []LateFile
+	ShadowRoots []string
 }
 
 type planner struct {
@@ -110,6 +114,9 @@ func NewPlan(w Wishes) (Plan, error) {
 		return Plan{}, err
 	}
 	if err := p.emit(); err != nil {
+		return Plan{}, err
+	}
+	if err := p.addBinds(); err != nil {
 		return Plan{}, err
 	}
 	p.addPrograms()

@@ -1,0 +1,146 @@
+//go:build linux
+
+package rootfs
+
+import (
+	"errors"
+	"fmt"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/postern/postern/internal/fspath"
+	"github.com/postern/postern/sandbox/internal/lockdown"
+)
+
+// shadowDir is where init finds the sources of shadows.
+const shadowDir = privateDir + "/shadows"
+
+// A Bind is a sandbox.Bind.
+type Bind struct {
+	Source, Path string
+	Writable     bool
+}
+
+// A Shadow is a sandbox.Shadow.
+type Shadow struct {
+	Root, Path string
+	Parent     uint64
+	Type       uint32
+	Source     string
+	Except     []string
+}
+
+// addBinds also mounts the store of shadows, which Landlock need not grant: only init goes there.
+func (p *planner) addBinds() error {
+	for _, b := range append(slices.Clone(p.Binds), Bind{p.ShadowStore, shadowDir, true}) {
+		if b.Source == "" {
+			continue
+		}
+		route, err := fspath.Resolve(b.Source)
+		if err != nil {
+			return err
+		}
+		step := Step{Kind: bind, Path: b.Path, Source: route.Real, Writable: b.Writable}
+		if p.add(step); b.Path != shadowDir {
+			p.plan.Grants = append(p.plan.Grants, lockdown.Grant{Path: b.Path, Access: accessTo(step)})
+		}
+	}
+	p.plan.ShadowRoots = p.ShadowRoots
+	return nil
+}
+
+// SetShadows mounts these, and from then on mounts them again when the host replaces what they lie on.
+func (k *Keeper) SetShadows(shadows []Shadow) error {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if k.inotify < 0 && len(shadows) > 0 {
+		return errors.New("can't watch the protected files; raise fs.inotify.max_user_instances")
+	}
+	for _, s := range shadows {
+		for name := range strings.SplitSeq(s.Path, "/") {
+			k.names[name] = true
+		}
+	}
+	before := k.shadows
+	k.shadows = shadows
+	err := k.coverAll()
+	if err != nil {
+		k.shadows = before
+	}
+	return err
+}
+
+// shadow does not keep the directories on the way from being renamed, as cover does. The
+// mount moves with them, and what then takes their place is told apart by its inode.
+func (k *Keeper) shadow(s Shadow) error {
+	at, dir := Cover{Root: s.Root}, "."
+	var parent unix.Stat_t
+	for name := range strings.SplitSeq(s.Path, "/") {
+		fd, err := k.open(at, dir, true)
+		if err != nil {
+			return err
+		}
+		_, err = k.watch(fd)
+		if err = errors.Join(err, unix.Fstat(fd, &parent), unix.Close(fd)); err != nil {
+			return err
+		}
+		dir = filepath.Join(dir, name)
+	}
+	target, err := k.open(at, s.Path, false)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(target)
+	source, attributes := target, uint64(noSpecials|readOnly)
+	if s.Source != "" {
+		if source, err = openPath(k.handles[shadowDir], s.Source); err != nil {
+			return fmt.Errorf("its copy: %w", err)
+		}
+		defer unix.Close(source)
+		attributes = noSpecials
+	}
+	switch fileType, mounted, err := inspect(target); {
+	case err != nil:
+		return err
+	case mounted && sameFile(source, target) && (s.Source != "" || isReadOnly(target)):
+		return nil
+	case parent.Ino != s.Parent || fileType != s.Type && !mounted:
+		return errAbsent
+	}
+	tree, err := cloneTree(source, attributes)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(tree)
+	if err := attach(tree, target); err != nil {
+		return err
+	}
+	for _, rel := range s.Except {
+		// If the sandbox has taken the mount point away, it only does not see that directory.
+		_ = bindAt(target, tree, rel)
+	}
+	return nil
+}
+
+// bindAt shows what is at rel below from at the same path below to.
+func bindAt(from, to int, rel string) error {
+	source, err := openPath(from, rel)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(source)
+	target, err := openPath(to, rel)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(target)
+	tree, err := cloneTree(source, noSpecials)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(tree)
+	return attach(tree, target)
+}
