@@ -40,16 +40,20 @@ func Last(settings []Setting, key string) (value string, ok bool) {
 
 // Format writes settings as git reads them.
 func Format(settings []Setting) []byte {
-	escape := strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", `\n`).Replace
 	var text []byte
 	for _, s := range settings {
-		header := s.Section
-		if s.Subsection != "" {
-			header += ` "` + escape(s.Subsection) + `"`
-		}
-		text = fmt.Appendf(text, "[%s]\n\t%s = \"%s\"\n", header, s.Name, escape(s.Value))
+		text = fmt.Appendf(text, "%s\t%s = \"%s\"\n", s.header(), s.Name, escape(s.Value))
 	}
 	return text
+}
+
+var escape = strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", `\n`).Replace
+
+func (s Setting) header() string {
+	if s.Subsection != "" {
+		return "[" + s.Section + ` "` + escape(s.Subsection) + "\"]\n"
+	}
+	return "[" + s.Section + "]\n"
 }
 
 // ReadFile returns a file's own settings, and follows no include. With an
@@ -64,8 +68,8 @@ func ReadFile(path string) ([]Setting, error) {
 
 // Parse is ReadFile for a file's content.
 func Parse(path string, data []byte) ([]Setting, error) {
-	text := strings.ReplaceAll(strings.TrimPrefix(string(data), "\ufeff"), "\r\n", "\n")
-	p := parser{rest: text}
+	text := normalize(data)
+	p := parser{rest: text, size: len(text)}
 	if !p.parse() {
 		// The line is not quoted, as it may hold a secret.
 		done := strings.TrimSuffix(text[:len(text)-len(p.rest)], "\n")
@@ -74,10 +78,16 @@ func Parse(path string, data []byte) ([]Setting, error) {
 	return p.settings, nil
 }
 
+func normalize(data []byte) string {
+	return strings.ReplaceAll(strings.TrimPrefix(string(data), "\ufeff"), "\r\n", "\n")
+}
+
 type parser struct {
+	size     int // of the whole text
 	rest     string
 	current  Setting // its Section and Subsection
 	settings []Setting
+	spans    []span // one for each setting
 }
 
 // next takes one byte. The end of the text reads as the end of a line.
@@ -106,12 +116,16 @@ func (p *parser) word(also string) string {
 func isLetter(r rune) bool { return r >= 'a' && r <= 'z' || r >= 'A' && r <= 'Z' }
 
 func (p *parser) parse() bool {
+	var at span
 	for p.skip(" \t\r\n"); p.rest != ""; p.skip(" \t\r\n") {
-		switch c := p.rest[0]; {
+		switch c, start := p.rest[0], p.size-len(p.rest); {
 		case c == '#' || c == ';':
 			p.skipLine()
 		case c == '[' && p.header():
+			at.headerStart, at.headerEnd = start, p.size-len(p.rest)
 		case isLetter(rune(c)) && p.setting():
+			at.start, at.end = start, p.size-len(p.rest)
+			p.spans = append(p.spans, at)
 		default:
 			return false
 		}
