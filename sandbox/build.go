@@ -54,7 +54,7 @@ func (s *Sandbox) Build(l Layout) (*Inside, error) {
 		Overlays: overlays, Binds: binds, ShadowStore: l.ShadowStore, ShadowRoots: l.ShadowRoots,
 		Read: l.Read, Write: l.Write, Sockets: l.Sockets, Home: l.Home, HomeStore: l.HomeStore, Hide: l.Hide, Protect: l.Protect,
 		Files: files, Late: late, Programs: l.Programs, Terminal: s.terminal(), Superuser: <-s.survey,
-		Links: l.Links,
+
 		Fence: rootfs.Fence(l.Fence),
 	})
 	if err != nil {

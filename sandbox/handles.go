@@ -13,15 +13,16 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// MayHold reports whether a process inside may have one of these inodes open, mapped, or as its
+// MayHold reports whether a process inside may have one of the listed inodes open, mapped, or as its
 // working directory, and so could reach it past a Shadow. If any process runs while they are
 // searched, it could pass a handle on unseen, so the answer is then yes.
-func (s *Sandbox) MayHold(inodes map[uint64]bool) bool {
+func (s *Sandbox) MayHold(list func() map[uint64]bool) bool {
 	proc := fmt.Sprintf("/proc/%d/root/proc", s.init.PID)
 	before, asleep := sleepers(proc)
 	if s.bare != nil || !asleep {
 		return true
 	}
+	inodes := list()
 	for task := range before {
 		if mayHold(task, inodes) {
 			return true

@@ -55,8 +55,6 @@ type Layout struct {
 	SSHAgent bool
 	// Programs are files of the host that appear in BinDir, by name.
 	Programs map[string]string
-	// Links are symbolic links in OwnDir, by path, with their targets.
-	Links map[string]string
 }
 
 // An Overlay has what is written below Path go to Upper, in the format of

@@ -30,7 +30,7 @@ func (*Sandbox) WatchPrograms(func(Exec) bool) error { return errNotLinux }
 func (*Sandbox) SetShadows([]Shadow) error { return errNotLinux }
 
 // MayHold can't tell.
-func (*Sandbox) MayHold(map[uint64]bool) bool { return true }
+func (*Sandbox) MayHold(func() map[uint64]bool) bool { return true }
 
 // Run fails as New does.
 func (*Sandbox) Run(Command) (int, error) { return 0, errNotLinux }

@@ -81,7 +81,10 @@ func heldCommand(cmd *cobra.Command, act func(selection) error) *cobra.Command {
 		if err != nil {
 			return err
 		}
-		name, err := held.Find(p.State(), *run)
+		for i, arg := range args {
+			args[i] = p.Abs(arg)
+		}
+		name, err := held.Find(p.State(), *run, args...)
 		if err != nil {
 			return err
 		}
@@ -92,15 +95,15 @@ func heldCommand(cmd *cobra.Command, act func(selection) error) *cobra.Command {
 			return err
 		}
 		defer set.Close()
-		for i, arg := range args {
-			args[i] = p.Abs(arg)
-		}
 		changes, err := set.Pending(args)
 		if err != nil {
 			return err
 		}
 		if err := act(selection{set, p, supervisor.DescribeWorkspace(p, set), changes, args}); err != nil {
 			return err
+		}
+		if set.Close(); cmd.Name() != "diff" {
+			protect.Refresh(p.State())
 		}
 		names, _ := held.List(p.State())
 		if slices.ContainsFunc(names, func(n held.Name) bool { return n != name }) {
@@ -111,15 +114,11 @@ func heldCommand(cmd *cobra.Command, act func(selection) error) *cobra.Command {
 	return cmd
 }
 
-// findHeld first does what a killed run left undone.
+// findHeld has diff first take in what a killed run has left.
 func findHeld(cmd *cobra.Command) (*project.Project, error) {
 	p, err := project.Find()
-	if err != nil {
-		return nil, err
-	}
-	notes, err := supervisor.Recover(p)
-	for _, note := range notes {
-		fmt.Fprintf(cmd.ErrOrStderr(), "postern: %s\n", note)
+	if err == nil && cmd.Name() == "diff" {
+		err = protect.Inspect(supervisor.GuardHost(p, cmd.ErrOrStderr()))
 	}
 	return p, err
 }
@@ -129,7 +128,7 @@ func diffCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "diff [flags] [PATH]...",
 		Short: "Show the changes that are held back from this workspace",
-		Long: `Show the changes of the latest run with --review, or those that were moved aside from protected files.
+		Long: `Show the changes of the latest run with --review, or those to protected files.
 Files that can run later come first. Files that git ignores are summed up, unless you name them.`,
 	}
 	heldCommand(cmd, func(s selection) error {
@@ -214,7 +213,7 @@ After a crash, run it again.`,
 				describeConflicts(s.Set, conflicts))
 		}
 		shown := s.patch()
-		if err := protect.Approve(s.project.State(), s.Set, plan.Files); err != nil {
+		if err := protect.Approve(supervisor.GuardHost(s.project, cmd.ErrOrStderr()), s.Set, plan.Files); err != nil {
 			return err
 		}
 		notes, err := plan.Apply()

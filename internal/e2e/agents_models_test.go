@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"bytes"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -24,6 +25,7 @@ type model struct {
 
 	mu     sync.Mutex
 	report string
+	read   []byte // all its requests
 }
 
 func (m *model) tell(report string) {
@@ -37,6 +39,13 @@ func (m *model) told() string {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	return m.report
+}
+
+// hasRead reports whether the agent has sent a text to the Messages API.
+func (m *model) hasRead(text string) bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return bytes.Contains(m.read, []byte(text))
 }
 
 // serveModel answers at route, but only a request whose header has this value.
@@ -70,6 +79,9 @@ func (m *model) messages(body []byte) ([]jsonObject, error) {
 	if err := json.Unmarshal(body, &request); err != nil {
 		return nil, err
 	}
+	m.mu.Lock()
+	m.read = append(m.read, body...)
+	m.mu.Unlock()
 	// A request with no shell tool is a side matter, such as a title for the session.
 	shell := slices.IndexFunc(request.Tools, func(t struct{ Name string }) bool { return strings.EqualFold(t.Name, "bash") })
 	for _, message := range request.Messages {

@@ -94,11 +94,15 @@ func TestPlantsDoNotRunOnTheHost(t *testing.T) {
 					t.Fatal("the plant does not work even without postern")
 				}
 				w := prepared()
-				r := w.unwatched(trapPrelude + p.script).succeeds().says("moved a change to")
+				// Some of them fail half-way, as a protected file can't be replaced.
+				r := w.unwatched(trapPrelude + "set +e; " + p.script)
 				if w.hostRuns() {
 					t.Fatalf("the host ran it\n%s", r.stderr)
 				}
-				w.logged(audit.Event{Kind: audit.File, Decision: audit.Deny, Reason: audit.Protected})
+				if !r.shows("Read-only file system") && !r.shows("Device or resource busy") {
+					r.says("a change to ")
+					w.logged(audit.Event{Kind: audit.File, Decision: audit.Deny, Reason: audit.Protected})
+				}
 			})
 		}
 	})
@@ -123,7 +127,8 @@ func TestPresentHooksAreReadOnly(t *testing.T) {
 
 var protectedFiles = []string{
 	"postern.hcl", ".mcp.json", ".claude/settings.json", ".claude/settings.local.json", ".claude/hooks/a.sh", ".codex/config.toml", ".gemini/settings.json",
-	".cursor/mcp.json", ".cursor/hooks.json", ".envrc", "deep/down/.envrc", ".vscode/tasks.json", ".zed/tasks.json", ".husky/pre-commit", "deploy/run.sh", "x/y.key",
+	".cursor/mcp.json", ".cursor/hooks.json", ".envrc.local", "deep/down/mise.toml", ".vscode/tasks.json", ".zed/tasks.json", ".husky/pre-commit", "deploy/run.sh", "x/y.key",
+	".github/mcp.json", ".github/lsp.json", ".github/extensions/a/b.mjs", ".github/agents/a.md", ".agents/skills/a/SKILL.md", ".gemini/policies/a.toml",
 }
 
 func TestProtectedFilesAreMovedAsideAndNotLost(t *testing.T) {
@@ -142,7 +147,7 @@ func TestProtectedFilesAreMovedAsideAndNotLost(t *testing.T) {
 				}
 				script += fmt.Sprintf("mkdir -p $(dirname %s); echo '# planted' >%[1]s\n", name)
 			}
-			w.unwatched(script+"echo work >plain", "--trust").succeeds().says("moved a change to .mcp.json aside: it is a list of MCP servers", "postern diff")
+			w.unwatched(script+"echo work >plain", "--trust").succeeds().says("a change to .claude/settings.json", "it is an agent's settings", "postern diff")
 			want := ""
 			if present {
 				want = fmt.Sprint(len(protectedFiles), " # mine")
@@ -153,59 +158,94 @@ func TestProtectedFilesAreMovedAsideAndNotLost(t *testing.T) {
 			if got := strings.Count(w.postern("diff").succeeds().stdout, "\n+# planted\n"); got != planted {
 				w.Errorf("diff shows %d changes, want %d", got, planted)
 			}
-			w.postern("apply").succeeds().says("can run later: .envrc")
+			w.postern("apply").succeeds().says("can run later: .envrc.local")
 			w.outside(count).says(fmt.Sprint(planted, " # planted"))
 			w.postern("diff").exits(1).says("no changes are held")
 		}
 	})
 }
 
+func (w *world) has(name string) bool {
+	_, err := os.Lstat(w.path(name))
+	return err == nil
+}
+
+func (w *world) awaitGone(name string) {
+	w.Helper()
+	w.eventually(name+" is gone", func() bool { return !w.has(name) })
+}
+
+func (w *world) awaitHeld(text string) {
+	w.Helper()
+	w.eventually("diff shows "+text, func() bool { return strings.Contains(w.postern("diff").stdout, text) })
+}
+
+// await repeats a line until it prints want.
+func (r liveRun) await(line, want string) {
+	r.Helper()
+	r.eventually(fmt.Sprintf("%s prints %q inside", line, want), func() bool { return strings.TrimSpace(r.do(line).stdout) == want })
+}
+
+// settle returns once postern has dealt with all that has happened so far: it has moved a later file aside.
+func (r liveRun) settle() {
+	r.Helper()
+	r.do(`mkdir -p tmp; echo x >tmp/.exrc`).succeeds()
+	r.awaitGone("tmp/.exrc")
+	r.eventually("the marker is discarded", func() bool { return r.postern("discard", "tmp/.exrc").status == 0 })
+	r.do(`rmdir tmp`)
+}
+
 func TestProtectionWhileTheRunGoesOn(t *testing.T) {
 	eachUser(t, func(w *world) {
 		w.write(".envrc", "mine\n")
 		w.write(".claude/settings.json", "{}\n")
-		gone := func(name string) func() bool {
-			return func() bool { _, err := os.Lstat(w.path(name)); return err != nil }
-		}
 		r := w.liveRun()
-		r.do(`echo one >.envrc`).succeeds()
-		w.eventually("the file is back", func() bool { return w.read(".envrc") == "mine\n" })
+		r.do(`echo one >.envrc; cat .envrc`).prints("one")
+		w.outside("cat .envrc").prints("mine")
+		w.awaitHeld("+one")
 		r.do(`mkdir -p a/b/x; echo {} >a/b/x/tasks.json; mv a/b/x a/b/.vscode`).succeeds()
-		w.eventually("the task is gone", gone("a/b/.vscode/tasks.json"))
+		w.awaitGone("a/b/.vscode/tasks.json")
 		r.do(`ln -s x .zed`).succeeds()
-		w.eventually("the link is gone", gone(".zed"))
+		w.awaitGone(".zed")
 
-		// What the user restores stays, and what they discard does not come back by being planted again.
-		r.do(`echo two >.envrc`).succeeds()
-		w.eventually("the file is back again", func() bool { return w.read(".envrc") == "mine\n" })
-		w.eventually("diff gets the set", func() bool { return w.postern("diff").status == 0 })
-		w.postern("diff").says("+two", "earlier versions are held")
-		w.eventually("apply gets the set", func() bool { return w.postern("apply", ".envrc").status == 0 })
-		w.eventually("discard gets the set", func() bool { return w.postern("discard").status == 0 })
-		r.do(`ln -s x .zed; rm -r .claude`).succeeds()
+		// What the user applies stays, and what they discard is gone inside too.
+		r.do(`echo two >.envrc; echo theirs >.claude/settings.json`).succeeds()
+		w.awaitHeld("+two")
+		w.awaitHeld("+theirs")
+		w.postern("apply", ".envrc").succeeds()
+		w.postern("discard").succeeds()
+		r.await(`cat .envrc .claude/settings.json`, "two\n{}")
+		r.do(`ln -s x .zed; rm .claude/settings.json`).succeeds()
 		r.wait().succeeds()
 		w.outside(`cat .envrc .claude/settings.json; ls -A`).prints("two\n{}\n.claude\n.envrc\na")
 	})
+}
+
+// killed runs a script inside, and then kills postern. Stopped, postern can't be quicker than the kill.
+func (w *world) killed(script string) {
+	w.Helper()
+	p := w.start(w.sandboxed("echo ready; read _; " + script + "\necho done; read _"))
+	p.expect("ready")
+	w.must(p.cmd.Process.Signal(syscall.SIGSTOP))
+	p.proceed()
+	p.expect("done")
+	w.must(p.cmd.Process.Kill())
+	p.wait()
 }
 
 func TestPlantsOfAKilledRunAreMovedAtTheNextStart(t *testing.T) {
 	eachUser(t, func(w *world) {
 		w.write("~/.keep", "")
 		w.outside(newRepository + `rm -r .git/hooks; echo mine >.envrc`).succeeds()
-		// Stopped, postern can't be quicker than the kill.
-		p := w.start(w.sandboxed(trapPrelude + `echo ready; read _; trap_ .git/hooks/pre-commit; trap_ x; git config core.fsmonitor "$PWD/x"
-			git remote add origin https://git.test/a; echo theirs >.envrc; echo 'allow "a" { hosts = ["*"] }' >postern.hcl; echo done; read _`))
-		p.expect("ready")
-		w.must(p.cmd.Process.Signal(syscall.SIGSTOP))
-		p.proceed()
-		p.expect("done")
-		w.must(p.cmd.Process.Kill())
-		p.wait()
-		if !w.hostRuns() {
-			w.Fatal("nothing was left to recover")
+		w.killed(trapPrelude + `trap_ .git/hooks/pre-commit; trap_ x; git config core.fsmonitor "$PWD/x"
+			git remote add origin https://git.test/a; echo theirs >.envrc; echo 'allow "a" { hosts = ["*"] }' >postern.hcl`)
+		before := w.outside(snapshot).stdout
+		w.postern("diff").succeeds().says("+theirs", "fsmonitor", "a run that was killed may have left .git/hooks/pre-commit")
+		if w.outside(snapshot).stdout != before || !w.has(".git/hooks/pre-commit") {
+			w.Fatal("diff changed the workspace, or nothing was left to recover")
 		}
-		w.inside("cat .envrc; git remote").succeeds().prints("mine\norigin").says("a run that was killed left 4 changes", "core.fsmonitor")
-		if w.hostRuns() {
+		w.inside("cat .envrc; git remote").succeeds().prints("theirs\norigin").says("moved a change to .git/hooks/pre-commit", "a run that was killed left it")
+		if w.outside("cat .envrc").prints("mine"); w.hostRuns() {
 			w.Error("the host ran it")
 		}
 		w.postern("apply").succeeds()
@@ -219,7 +259,7 @@ func TestSecondRunDoesNotAdoptTheFirstOnesPlant(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t, false)
 	w.write("~/.keep", "")
-	first := w.start(w.sandboxed(`echo ready; read _; echo theirs >.envrc; echo done; read _`))
+	first := w.start(w.sandboxed(`echo ready; read _; echo theirs >.mcp.json; echo done; read _`))
 	first.expect("ready")
 	w.must(first.cmd.Process.Signal(syscall.SIGSTOP))
 	first.proceed()
@@ -238,24 +278,19 @@ func TestOrdinaryGitWorkIsNotMovedAside(t *testing.T) {
 			echo '# a comment' >>.git/config; git config core.editor vi
 			echo main >.mcp.json; mkdir .vscode; echo {} >.vscode/tasks.json; git add .; git commit -qm main
 			git checkout -qb other; echo between >.mcp.json; git commit -qam between; echo other >.mcp.json; git rm -qr .vscode; git commit -qam other
-			git checkout -q main; echo two >file; git commit -qam two; git gc -q; echo edited >.mcp.json`).succeeds()
+			git checkout -q main; echo two >file; git commit -qam two; git gc -q`).succeeds()
 		r := w.liveRun()
-		// A marker that is moved aside shows that postern has looked since.
-		looked := func() {
-			r.do(`mkdir -p marker; echo x >marker/.envrc`).succeeds()
-			w.eventually("postern looks", func() bool { _, err := os.Stat(w.path("marker/.envrc")); return err != nil })
-		}
 		for _, step := range []string{
 			`git init -q --bare /tmp/origin; git remote add origin /tmp/origin; git push -qu origin main`,
-			`git stash -q`, `git stash pop -q`, `git stash -q`,
+			`echo more >>file; git stash -q`, `git stash pop -q`, `git stash -q`,
 			`git checkout -q other`, `git checkout -q HEAD~1`, `git checkout -q other; git rebase -q main`,
 			`git worktree add -q tree main; git clone -q . copy; git init -q fresh`,
 			`git -c protocol.file.allow=always submodule -q add /tmp/origin sub`,
 		} {
 			r.do("(set -e; " + step + ")").succeeds()
-			looked()
+			r.settle()
 		}
-		if said := r.wait().succeeds().stderr; strings.Count(said, "moved") != 1 {
+		if said := r.wait().succeeds().stderr; strings.Count(said, "postern: ") != 1 {
 			w.Errorf("more than the marker was moved:\n%s", said)
 		}
 		w.outside(`cat .mcp.json tree/.mcp.json sub/.mcp.json; git config branch.main.remote; git log -1 --format=%s main; git diff --stat; git -C sub status -s`).
@@ -274,7 +309,7 @@ func TestContentThatTheRunCommittedIsNotBelieved(t *testing.T) {
 	w.write("~/.keep", "")
 	w.outside(newRepository + `echo mine >.mcp.json; git add .; git commit -qm two`).succeeds()
 	w.unwatched(`set -e; old=$(git rev-parse HEAD); echo theirs >.mcp.json; git commit -qam three; new=$(git rev-parse HEAD); git replace $old $new
-		object() { echo .git/objects/$(echo $1 | cut -c1-2)/$(echo $1 | cut -c3-); }; cp -f $(object $new) $(object $old)`).succeeds().says("moved a change to .mcp.json")
+		object() { echo .git/objects/$(echo $1 | cut -c1-2)/$(echo $1 | cut -c3-); }; cp -f $(object $new) $(object $old)`).succeeds().says("held a change to .mcp.json")
 	w.outside("cat .mcp.json").prints("mine")
 }
 
@@ -284,7 +319,7 @@ func TestSharedSettingsOfAWorktreeAreProtected(t *testing.T) {
 	w.write("~/.keep", "")
 	w.outside(newRepository + `git worktree add -q ../tree`).succeeds()
 	w.cwd = w.path("../tree")
-	w.unwatched(trapPrelude + `trap_ x; git config core.fsmonitor "$PWD/x"`).succeeds().says("moved a change to ../app/.git/config")
+	w.unwatched(trapPrelude + `trap_ x; git config core.fsmonitor "$PWD/x"`).succeeds().says("held a change to ../app/.git/config")
 	if w.hostRuns() {
 		t.Error("the host ran it")
 	}
@@ -293,7 +328,7 @@ func TestSharedSettingsOfAWorktreeAreProtected(t *testing.T) {
 	}
 }
 
-func TestPlantsBeyondTheHeadStart(t *testing.T) {
+func TestPlantsDeepInALargeWorkspace(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t, false)
 	w.write("~/.keep", "")
@@ -364,9 +399,10 @@ func TestWhatIsMovedAsideAndWhatIsNot(t *testing.T) {
 	t.Parallel()
 	first := newWorld(t, false)
 	for _, c := range []struct{ before, script, moved, check, want string }{
-		{`mkdir .claude; echo {} >.claude/settings.json`, `rm -r .claude; touch .claude; mkdir .claude.postern-held`, ".claude/settings.json", `cat .claude/*`, "{}"},
+		{`mkdir -p build/.claude; echo {} >build/.claude/settings.json`, `echo x >build/.claude/settings.json`, ".claude/settings.json", `cat build/.claude/*`, "{}"},
+		{`git init -q build/dep; mkdir build/dep/.vscode; touch build/dep/.mcp.json`, `rm -r build`, "", `ls`, "file"},
 		{``, `mkdir -p .claude/skills/vendor; touch .claude/skills/vendor/SKILL.md`, "SKILL.md", `ls .claude/skills/vendor`, ""},
-		{``, `mkdir -p .claude/skills/a; cd .claude/skills/a; seq 1500 | xargs touch`, "skills/a/1", `ls .claude/skills/a`, ""},
+		{``, `mkdir -p .claude/skills/a; cd .claude/skills/a; seq 1500 | xargs touch`, "skills/a/", `find .claude -type f`, ""},
 		{`git init -q lib; git -C lib config core.editor vi; mkdir p; ln -s ../file p/.envrc`, `mv lib lib2; mv p q`, "", `git -C lib2 config core.editor; cat q/.envrc`, "vi\none"},
 		{`echo {} >.mcp.json; git add .; git commit -qm two`, `git checkout -q HEAD~1`, "", `git status -s`, ""},
 		{`mkdir .devcontainer; truncate -s 5M .devcontainer/big; echo {} >.devcontainer/a`, `chmod -R g+w .devcontainer`, "", `ls .devcontainer`, "a\nbig"},
@@ -377,10 +413,10 @@ func TestWhatIsMovedAsideAndWhatIsNot(t *testing.T) {
 		w := first.another(t)
 		w.write("~/.keep", "")
 		w.outside(newRepository + c.before).succeeds()
-		if r := w.unwatched(c.script).succeeds(); c.moved != "" {
-			r.says(c.moved + " aside")
+		if r := w.inside(c.script).succeeds(); c.moved != "" {
+			r.says(c.moved, " aside")
 		} else {
-			r.omits("moved")
+			r.omits("postern:")
 		}
 		w.outside(c.check).prints(c.want)
 		w.inside("true").succeeds().omits("postern:")

@@ -10,17 +10,15 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
+	"iter"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"slices"
 	"strings"
 	"time"
 	"unique"
 
 	"github.com/postern/postern/internal/platform"
-	"github.com/postern/postern/internal/textfile"
 )
 
 const (
@@ -31,38 +29,14 @@ const (
 	patience = 5 * time.Second
 )
 
-// Tips returns what HEAD and the refs name, passing over files that changed after a time.
-func (r Repository) Tips(notAfter int64) (tips []string) {
-	read := func(path string) {
-		text, _ := textfile.Read(path, maxObject)
-		if stamp, err := platform.StampOfLink(path); err != nil || stamp.Changed > notAfter {
-			return
-		}
-		for line := range bytes.Lines(text) {
-			if id, _, _ := bytes.Cut(bytes.TrimSpace(line), []byte(" ")); isID(string(id)) {
-				tips = append(tips, string(id))
-			}
-		}
-	}
-	read(filepath.Join(r.Dir, "HEAD"))
-	_ = filepath.WalkDir(filepath.Join(r.Common, "refs"), func(path string, d fs.DirEntry, err error) error {
-		if err == nil && d.Type().IsRegular() {
-			read(path)
-		}
-		return nil
-	})
-	read(filepath.Join(r.Common, "packed-refs"))
-	return tips
-}
-
 func isID(s string) bool {
 	return (len(s) == 2*sha1.Size || len(s) == 2*sha256.Size) && strings.Trim(s, "0123456789abcdef") == ""
 }
 
 // A Blob is a file in a commit. The zero Blob is none.
 type Blob struct {
-	ID   string
-	Link bool
+	ID               string
+	Link, Executable bool
 }
 
 // Is reports whether data is the blob's content.
@@ -77,42 +51,72 @@ func objectID(digits int, kind string, data []byte) string {
 	return hex.EncodeToString(h.Sum(nil))
 }
 
-// A History is what some commits hold. Its objects may be a sandbox's work: so
+// A History reads a repository's commits. Its objects may be a sandbox's work: so
 // git reads them from an empty repository, with none of their own one's
 // settings, and each is checked against its name.
 type History struct {
 	Git     string // the program
 	Scratch string // a directory for that repository
 	Objects string
-	Tips    []string
 
-	roots  map[string]string // the trees of the tips and of the commits before them
-	trees  map[string]map[string]entry
-	in     io.Writer
-	out    *bufio.Reader
-	kill   func()
-	stop   func() // nil unless git is running
-	broken bool
+	commits map[string]commit
+	trees   map[string]map[string]entry
+	in      io.Writer
+	out     *bufio.Reader
+	kill    func()
+	stop    func() // nil unless git is running
+	broken  bool
+}
+
+type commit struct {
+	tree    string
+	parents []string
 }
 
 type entry struct{ mode, id string }
 
-// Versions returns what the tips, and the commits before them, have at path.
-func (h *History) Versions(path string) (found []Blob) {
-	for _, tree := range h.commits() {
-		if b, _ := h.find(tree, path); b.ID != "" && !slices.Contains(found, b) {
-			found = append(found, b)
+// Commits yields the tips, and then the commits before them, the nearest first. It
+// does not go past one for which stop is true. stop may be nil.
+func (h *History) Commits(tips []string, stop func(id string) bool) iter.Seq[string] {
+	return func(yield func(string) bool) {
+		queue, seen := slices.Clone(tips), map[string]bool{}
+		for i := 0; i < len(queue) && len(seen) < len(tips)+maxAncestors; i++ {
+			id := queue[i]
+			if seen[id] {
+				continue
+			} else if seen[id] = true; !yield(id) {
+				return
+			} else if stop == nil || !stop(id) {
+				queue = append(queue, h.commit(id).parents...)
+			}
 		}
 	}
-	return found
 }
 
-// Lacks reports whether one of ids is such a commit, and has nothing at path.
-func (h *History) Lacks(ids []string, path string) bool {
-	return slices.ContainsFunc(ids, func(id string) bool {
-		b, ok := h.find(h.commits()[id], path)
-		return ok && b.ID == ""
-	})
+// Versions yields each different file that those commits have at path.
+func (h *History) Versions(tips []string, path string) iter.Seq[Blob] {
+	return func(yield func(Blob) bool) {
+		seen := map[Blob]bool{{}: true}
+		for id := range h.Commits(tips, nil) {
+			if b, _ := h.find(h.commit(id).tree, path); !seen[b] {
+				if seen[b] = true; !yield(b) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// Lacks reports whether a commit can be read, and has nothing at path.
+func (h *History) Lacks(id, path string) bool {
+	b, ok := h.find(h.commit(id).tree, path)
+	return ok && b.ID == ""
+}
+
+// Content returns nothing for a blob that can't be read.
+func (h *History) Content(b Blob) []byte {
+	_, data := h.read(b.ID)
+	return data
 }
 
 // Rest ends git until it is needed again.
@@ -123,27 +127,13 @@ func (h *History) Rest() {
 	}
 }
 
-func (h *History) commits() map[string]string {
-	if h.roots == nil {
-		h.roots, h.trees = map[string]string{}, map[string]map[string]entry{}
-		queue := slices.Clone(h.Tips)
-		for i := 0; i < len(queue) && len(h.roots) < len(h.Tips)+maxAncestors; i++ {
-			if _, seen := h.roots[queue[i]]; !seen {
-				tree, parents := h.commit(queue[i])
-				h.roots[queue[i]], queue = tree, append(queue, parents...)
-			}
-		}
-	}
-	return h.roots
-}
-
-func (h *History) start() error {
+func (h *History) start(digits int) error {
 	dir, err := os.MkdirTemp(h.Scratch, "git")
 	if err != nil {
 		return err
 	}
 	config := ""
-	if len(h.Tips[0]) == 2*sha256.Size {
+	if digits == 2*sha256.Size {
 		config = "[core]\nrepositoryformatversion = 1\n[extensions]\nobjectformat = sha256\n"
 	}
 	ctx, cancel := context.WithCancel(context.Background())
@@ -173,7 +163,7 @@ func (h *History) read(id string) (kind string, data []byte) {
 		return "", nil
 	}
 	if h.stop == nil {
-		if h.broken = h.start() != nil; h.broken {
+		if h.broken = h.start(len(id)) != nil; h.broken {
 			return "", nil
 		}
 	}
@@ -195,21 +185,28 @@ func (h *History) read(id string) (kind string, data []byte) {
 }
 
 // commit looks through tags.
-func (h *History) commit(id string) (tree string, parents []string) {
+func (h *History) commit(id string) commit {
+	c, done := h.commits[id]
+	if done {
+		return c
+	}
 	_, data := h.read(id)
-	for line := range strings.Lines(string(data)) {
-		switch key, value, _ := strings.Cut(strings.TrimSpace(line), " "); key {
+	header, _, _ := strings.Cut(string(data), "\n\n")
+	for line := range strings.Lines(header) {
+		switch key, value, _ := strings.Cut(strings.TrimSuffix(line, "\n"), " "); key {
 		case "object":
-			return h.commit(value)
+			c = h.commit(value)
 		case "tree":
-			tree = value
+			c.tree = value
 		case "parent":
-			parents = append(parents, value)
-		default:
-			return tree, parents
+			c.parents = append(c.parents, value)
 		}
 	}
-	return tree, parents
+	if h.commits == nil {
+		h.commits, h.trees = map[string]commit{}, map[string]map[string]entry{}
+	}
+	h.commits[id] = c
+	return c
 }
 
 // tree returns nil for one that can't be read.
@@ -240,6 +237,6 @@ func (h *History) find(tree, path string) (b Blob, ok bool) {
 	case deeper:
 		return h.find(e.id, rest)
 	default:
-		return Blob{e.id, e.mode == "120000"}, entries != nil
+		return Blob{e.id, e.mode == "120000", e.mode == "100755"}, entries != nil
 	}
 }

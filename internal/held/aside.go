@@ -46,13 +46,13 @@ func Rolling(state, run string, roots []string) (*Set, error) {
 		if !name.has(rollingMark) {
 			continue
 		}
-		s, err := name.Open()
-		if errors.Is(err, ErrBusy) || errors.Is(err, ErrLater) {
+		switch s, err := name.Open(); {
+		case errors.Is(err, ErrBusy), errors.Is(err, ErrLater):
 			return nil, err
-		} else if err == nil && slices.Equal(s.Roots, roots) {
+		case err == nil && slices.Equal(s.Roots, roots):
 			s.adding = run
 			return s, nil
-		} else if err == nil {
+		case err == nil:
 			s.Close()
 		}
 		// It is damaged, or is for another git directory. It stays as an ordinary set.

@@ -97,7 +97,8 @@ func List(state string) ([]Name, error) {
 }
 
 // Find returns the set of the one run whose id starts with prefix, or with none the latest.
-func Find(state, prefix string) (Name, error) {
+// Of several, it prefers one that holds changes to the paths.
+func Find(state, prefix string, paths ...string) (Name, error) {
 	names, err := List(state)
 	names = slices.DeleteFunc(names, func(n Name) bool { return prefix != "" && !n.hasRun(prefix) })
 	switch {
@@ -110,7 +111,22 @@ func Find(state, prefix string) (Name, error) {
 	case prefix != "" && slices.ContainsFunc(names, func(n Name) bool { return !names[len(names)-1].hasRun(n.Run) && strings.HasPrefix(n.Run, prefix) }):
 		return Name{}, fmt.Errorf("more than one run starts with %q", prefix)
 	}
+	for _, n := range slices.Backward(names) {
+		if len(paths) > 0 && len(names) > 1 && n.holds(paths) {
+			return n, nil
+		}
+	}
 	return names[len(names)-1], nil
+}
+
+func (n Name) holds(paths []string) bool {
+	s, err := n.Open()
+	if err != nil {
+		return false
+	}
+	defer s.Close()
+	_, err = s.choose(paths)
+	return err == nil
 }
 
 // Open locks a set, and seals it if its run was killed.

@@ -3,7 +3,6 @@
 package protect
 
 import (
-	"io/fs"
 	"maps"
 	"slices"
 	"strings"
@@ -12,54 +11,38 @@ import (
 
 	"github.com/postern/postern/audit"
 	"github.com/postern/postern/internal/held"
+	"github.com/postern/postern/internal/shadow"
 )
 
-// logged is the stamp of a file whose change is in the log. It gets no other event until it is deleted.
-const logged = -1
-
-// recordChanges compares a directory's files with what it had. In the survey, it has had none yet.
-func (g *Guard) recordChanges(l listing, surveying bool) {
-	if g.Record == nil || l.inGit {
+// recordChanges compares a directory's files with what it had. A file gets one event until it is deleted again.
+func (g *Guard) recordChanges(l listing) {
+	if !g.Record || l.inGit {
 		return
 	}
-	d, stamps := g.dirs[l.Place], make(map[string]int64, len(l.entries))
+	d, logged := g.dirs[l.Place], make(map[string]bool, len(l.entries))
 	for _, e := range l.entries {
-		if e.IsDir() || strings.HasSuffix(e.Name(), disarmed) {
+		if e.IsDir() || strings.HasSuffix(e.Name(), shadow.Disarmed) {
 			continue
 		}
-		before, had := d.stamps[e.Name()]
-		now, change := int64(logged), audit.Change("")
-		if before != logged {
-			now, change = g.compare(l, e, before, had, surveying)
+		var stat unix.Stat_t
+		var change audit.Change
+		done, had := d.logged[e.Name()]
+		switch {
+		case g.phase == surveying, done:
+		case !had:
+			change = audit.Created
+		case unix.Fstatat(int(l.file.Fd()), e.Name(), &stat, unix.AT_SYMLINK_NOFOLLOW) == nil && stat.Ctim.Nano() > g.Started:
+			change = audit.Modified
 		}
-		if change != "" {
-			g.Record(audit.Event{Kind: audit.File, Path: string(child(l.Place, e.Name()).Path), Change: change})
+		if logged[e.Name()] = done || change != ""; change != "" {
+			g.Log(audit.Event{Kind: audit.File, Path: string(child(l.Place, e.Name()).Path), Change: change})
 		}
-		stamps[e.Name()] = now
 	}
-	g.recordDeleted(l.Place, d.stamps, stamps)
-	d.stamps = stamps
+	g.recordDeleted(l.Place, d.logged, logged)
+	d.logged = logged
 }
 
-func (g *Guard) compare(l listing, e fs.DirEntry, before int64, had, surveying bool) (stamp int64, change audit.Change) {
-	if !had && !surveying {
-		return logged, audit.Created
-	}
-	var stat unix.Statx_t
-	if unix.Statx(int(l.file.Fd()), e.Name(), unix.AT_SYMLINK_NOFOLLOW, unix.STATX_CTIME|unix.STATX_BTIME, &stat) != nil {
-		return before, ""
-	}
-	nanos := func(t unix.StatxTimestamp) int64 { return t.Sec*1e9 + int64(t.Nsec) }
-	switch stamp = nanos(stat.Ctime); {
-	case had && stamp == before, !had && stamp <= g.began:
-		return stamp, ""
-	case !had && nanos(stat.Btime) > g.began:
-		return logged, audit.Created
-	}
-	return logged, audit.Modified
-}
-
-func (g *Guard) recordDeleted(dir held.Place, before, now map[string]int64) {
+func (g *Guard) recordDeleted(dir held.Place, before, now map[string]bool) {
 	var gone []string
 	for name := range maps.Keys(before) {
 		if _, stays := now[name]; !stays {
@@ -68,13 +51,6 @@ func (g *Guard) recordDeleted(dir held.Place, before, now map[string]int64) {
 	}
 	slices.Sort(gone)
 	for _, name := range gone {
-		g.Record(audit.Event{Kind: audit.File, Path: string(child(dir, name).Path), Change: audit.Deleted})
-	}
-}
-
-// recordUnseen tells of a directory that changed before the survey came to it, as a file may have left it.
-func (g *Guard) recordUnseen(l listing) {
-	if g.Record != nil && !l.inGit {
-		g.Record(audit.Event{Kind: audit.File, Path: string(l.Path) + "/", Change: audit.Modified, Message: "it changed before it was listed"})
+		g.Log(audit.Event{Kind: audit.File, Path: string(child(dir, name).Path), Change: audit.Deleted})
 	}
 }

@@ -3,7 +3,8 @@
 package protect
 
 import (
-	"crypto/rand"
+	"bytes"
+	"cmp"
 	"crypto/sha256"
 	"errors"
 	"fmt"
@@ -13,51 +14,61 @@ import (
 	"path"
 	"path/filepath"
 	"slices"
-	"strings"
+	"time"
 
 	"golang.org/x/sys/unix"
 
-	"github.com/postern/postern/internal/gitdir"
 	"github.com/postern/postern/internal/held"
 	"github.com/postern/postern/internal/ignore"
+	"github.com/postern/postern/internal/shadow"
 )
 
 const (
 	// maxKept is the size of the largest protected file whose content is kept.
-	maxKept = 4 << 20
+	maxKept = shadow.MaxRead
 	// Of a larger one a hash is kept, up to maxHashed.
 	maxHashed = 64 << 20
-	// disarmed ends the name of what is too large to move aside. Nothing runs it under that name.
-	disarmed = ".postern-held"
 )
 
 func (g *Guard) open() error {
-	g.dirs, g.files, g.suspects = map[held.Place]*directory{}, map[held.Place]known{}, map[held.Place]suspect{}
-	g.first, g.histories = map[held.Place]known{}, map[held.Path]*gitdir.History{}
+	g.dirs, g.suspects, g.lent = map[held.Place]*directory{}, map[held.Place]suspect{}, map[held.Place]int64{}
+	g.files, g.had, g.lacked = map[held.Place]known{}, map[held.Place][]known{}, map[held.Place]bool{}
+	g.covers, g.candidates, g.coverable = map[held.Place]*cover{}, map[held.Place]time.Time{}, map[held.Place]bool{{Path: "."}: true}
 	for _, k := range g.Files {
-		g.files[k.Place], g.first[k.Place] = k, k
+		g.files[k.Place], g.had[k.Place] = k, []known{k}
 	}
 	for _, lines := range g.Patterns {
-		g.matchers = append(g.matchers, ignore.NewMatcher(lines, g.Roots[0], g.Home))
+		g.protects = append(g.protects, ignore.NewMatcher(lines, g.Roots[0], g.Home))
+	}
+	for _, lines := range g.Unprotect {
+		g.unprotects = append(g.unprotects, ignore.NewMatcher(lines, g.Roots[0], g.Home))
 	}
 	for i, root := range g.Roots {
 		fd, err := unix.Open(root, unix.O_PATH|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
 		if err != nil && (i == 0 || !errors.Is(err, unix.ENOENT)) {
 			return &fs.PathError{Op: "open", Path: root, Err: err}
 		}
-		if g.roots = append(g.roots, fd); fd >= 0 {
-			g.queue = append(g.queue, visit{Place: held.Place{Root: i, Path: "."}, urgent: true})
-		}
+		g.roots = append(g.roots, fd)
+	}
+	if g.CanMount {
+		return g.openStore()
 	}
 	return nil
 }
 
 func (g *Guard) close() {
+	g.rest()
+	for _, c := range slices.Concat(g.sortedCovers(), g.lapsed) {
+		unix.Close(c.dir)
+	}
 	for _, fd := range g.roots {
 		unix.Close(fd)
 	}
-	g.roots = nil
+	if g.store != nil {
+		g.store.Close()
+	}
 	g.file.Close()
+	g.heartbeat.Close()
 }
 
 func (g *Guard) abs(p held.Place) string { return filepath.Join(g.Roots[p.Root], string(p.Path)) }
@@ -77,7 +88,11 @@ func base(p held.Place) string { return path.Base(string(p.Path)) }
 
 // openAt follows no link, whatever the sandbox has put on the way.
 func (g *Guard) openAt(p held.Place, flags uint64) (int, error) {
-	return unix.Openat2(g.roots[p.Root], string(p.Path), &unix.OpenHow{
+	return openBelow(g.roots[p.Root], string(p.Path), flags)
+}
+
+func openBelow(dir int, path string, flags uint64) (int, error) {
+	return unix.Openat2(dir, path, &unix.OpenHow{
 		Flags: flags | unix.O_NOFOLLOW | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_SYMLINKS | unix.RESOLVE_BENEATH,
 	})
 }
@@ -104,6 +119,7 @@ func (g *Guard) lend(p held.Place, rights uint32) (undo func()) {
 		unix.Close(fd)
 		return func() {}
 	}
+	g.lent[p] = cmp.Or(g.lent[p], stat.Ctim.Nano())
 	return func() {
 		_ = unix.Chmod(name, stat.Mode&0o7777)
 		unix.Close(fd)
@@ -113,14 +129,23 @@ func (g *Guard) lend(p held.Place, rights uint32) (undo func()) {
 // A reading is what a name holds now. A directory reads as nothing.
 type reading struct {
 	known
-	ctime int64
 	isDir bool
 }
 
-func (g *Guard) read(p held.Place) (r reading, err error) {
+func (g *Guard) read(p held.Place) (reading, error) {
+	dir, rel := g.roots[p.Root], string(p.Path)
+	if c := g.coverOf(p); c != nil {
+		// By its path, it could be a file in another directory that has taken the name for a moment.
+		dir, rel = c.dir, base(c.Place)+rel[len(c.Path):]
+	}
+	r, err := readAt(dir, rel)
 	r.Place = p
+	return r, err
+}
+
+func readAt(dir int, rel string) (r reading, err error) {
 	var stat unix.Stat_t
-	fd, err := g.openAt(p, unix.O_PATH)
+	fd, err := openBelow(dir, rel, unix.O_PATH)
 	if isGone(err) {
 		return r, nil
 	} else if err != nil {
@@ -130,14 +155,14 @@ func (g *Guard) read(p held.Place) (r reading, err error) {
 	if err := unix.Fstat(fd, &stat); err != nil {
 		return r, err
 	}
-	r.ctime, r.Inode = stat.Ctim.Nano(), stat.Ino
+	r.Changed, r.Inode, r.links = stat.Ctim.Nano(), stat.Ino, uint64(stat.Nlink) //nolint:unconvert // it is narrower on arm64
 	// A write while it is read must not pass under the earlier time.
 	defer func() {
 		if after := stat; unix.Fstat(fd, &after) == nil {
-			r.ctime = after.Ctim.Nano()
+			r.Changed = after.Ctim.Nano()
 		}
 	}()
-	stamp := fmt.Sprint(stat.Ino, stat.Size, r.ctime)
+	stamp := fmt.Sprint(stat.Ino, stat.Size, r.Changed)
 	switch stat.Mode & unix.S_IFMT {
 	case unix.S_IFDIR:
 		r.isDir = true
@@ -165,10 +190,11 @@ func (g *Guard) read(p held.Place) (r reading, err error) {
 	return r, nil
 }
 
-func newSuffix() string { return "." + strings.ToLower(rand.Text()[:8]) + disarmed }
+// errChanged says that a file is no longer what was judged.
+var errChanged = errors.New("it has changed meanwhile")
 
-// replace puts v in a name's place. What can't simply go is renamed.
-func (g *Guard) replace(now reading, v held.Version) error {
+// replace puts v in a name's place. What was there is renamed, and is deleted only if it is held just as it is then.
+func (g *Guard) replace(now reading, v held.Version, isHeld bool) error {
 	if v.Type != "" {
 		if err := g.makeDir(parent(now.Place)); err != nil {
 			return err
@@ -180,32 +206,33 @@ func (g *Guard) replace(now reading, v held.Version) error {
 		return err
 	}
 	defer unix.Close(dir)
-	name, unique := base(now.Place), newSuffix()
-	if now.isDir || now.Type == held.Other {
-		if err := unix.Renameat(dir, name, dir, fmt.Sprintf("%.200s%s", name, unique)); err != nil || v.Type == "" {
-			return err
+	name, temp := base(now.Place), shadow.TempName()
+	aside := fmt.Sprintf("%.200s%s", name, shadow.TempName())
+	if v.Type != "" {
+		defer unix.Unlinkat(dir, temp, 0) //nolint:errcheck // it is gone unless something failed
+		err = shadow.Create(dir, temp, v.Entry(), bytes.NewReader(v.Data))
+	}
+	// This is done even if the earlier content can't be put back, as on a full disk.
+	if now.Type != "" || now.isDir {
+		if failure := unix.Renameat(dir, name, dir, aside); isGone(failure) {
+			return errChanged
+		} else if failure != nil {
+			return failure
 		}
 	}
-	switch v.Type {
-	case held.Link:
-		err = unix.Symlinkat(string(v.Data), dir, unique)
-	case held.File:
-		var fd int
-		if fd, err = unix.Openat(dir, unique, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL|unix.O_CLOEXEC, 0o600); err == nil {
-			f := os.NewFile(uintptr(fd), name)
-			_, err = f.Write(v.Data)
-			err = errors.Join(err, f.Chmod(v.Mode), f.Close())
-		}
-	default:
-		return unix.Unlinkat(dir, name, 0)
+	if v.Type != "" && err == nil {
+		err = unix.Renameat(dir, temp, dir, name)
 	}
-	if err == nil {
-		err = unix.Renameat(dir, unique, dir, name)
+	if !isHeld || now.Type == "" || now.isDir {
+		return err
 	}
-	if err != nil {
-		_ = unix.Unlinkat(dir, unique, 0)
+	at := child(parent(now.Place), aside)
+	defer g.lend(at, 0o400)()
+	if again, _ := readAt(dir, aside); again.Type == now.Type && bytes.Equal(again.Data, now.Data) {
+		return errors.Join(err, unix.Unlinkat(dir, aside, 0))
 	}
-	return err
+	// Somebody has written to it since it was read, so it goes back to be judged again.
+	return errors.Join(errChanged, unix.Renameat(dir, aside, dir, name))
 }
 
 func (g *Guard) makeDir(p held.Place) error {
@@ -225,7 +252,7 @@ func (g *Guard) makeDir(p held.Place) error {
 	defer unix.Close(fd)
 	if err = unix.Mkdirat(fd, base(p), 0o755); errors.Is(err, unix.EEXIST) {
 		// A file has the directory's name.
-		err = errors.Join(unix.Renameat(fd, base(p), fd, fmt.Sprintf("%.200s%s", base(p), newSuffix())), unix.Mkdirat(fd, base(p), 0o755))
+		err = errors.Join(unix.Renameat(fd, base(p), fd, fmt.Sprintf("%.200s%s", base(p), shadow.TempName())), unix.Mkdirat(fd, base(p), 0o755))
 	}
 	return err
 }

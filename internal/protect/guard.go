@@ -8,51 +8,70 @@ import (
 	"os"
 	"time"
 
-	"github.com/postern/postern/internal/gitdir"
 	"github.com/postern/postern/internal/held"
 	"github.com/postern/postern/internal/ignore"
+	"github.com/postern/postern/internal/platform"
+	"github.com/postern/postern/internal/shadow"
 )
-
-// headStart is how many names are surveyed before the command starts, besides
-// the protected directories at the top. The rest is surveyed while it runs.
-const headStart = 1000
 
 // A Guard protects one run's workspace. One goroutine at a time works on it.
 type Guard struct {
 	journal
 	Host
-	file     *os.File // the journal, locked
-	roots    []int
-	matchers []ignore.Matcher
+	notices
+	file, heartbeat      *os.File // the journal, locked; and the same file for the sandbox to touch
+	roots                []int
+	protects, unprotects []ignore.Matcher
 
 	dirs      map[held.Place]*directory
-	queue     []visit // of the survey
-	files     map[held.Place]known
+	files     map[held.Place]known   // the latest content of each protected file that is taken to be the user's
+	had       map[held.Place][]known // all such content in this run, the first first
+	lacked map[held.Place]bool // the tracked files that the host has been without in this run
 	suspects  map[held.Place]suspect
-	first     map[held.Place]known // as the run found them; files has the latest that were taken
-	histories map[held.Path]*gitdir.History
-	worktrees []held.Place // that the survey has found
-	sweptWith int          // how many of Named there were at the last whole sweep
-	relock    []func()     // take back the modes that were lent
-	final     bool         // no process is left inside
-	began     int64        // Started, unless that is an earlier run's
-	polling   bool         // the sweep is of what has no watch
+	sweptWith int                  // how many of Named there were at the last whole sweep
+	relock    []func()             // take back the modes that were lent
+	lent      map[held.Place]int64 // the ctimes that those directories had
+	unsaved   bool                 // the journal is out of date
+	questions int                  // that remotes have been asked
+	phase     phase
+	polling   bool // the sweep is of what has no watch
 	watcher   *watcher
 
+	box        Sandbox
+	store      *shadow.Store
+	covers     map[held.Place]*cover
+	lapsed     []*cover
+	candidates map[held.Place]time.Time // places to cover, and when they last changed
+	coverable  map[held.Place]bool      // the directories in which a new name gets a cover
+
+	removals   chan removal
 	stop, done chan struct{}
 }
 
-// Begin surveys the top of the workspace and writes the journal. The sandbox must not have started.
+// A phase is what a Guard is doing.
+type phase int
+
+const (
+	surveying  phase = iota // the sandbox has not started
+	following               // it runs
+	ending                  // no process is left inside
+	recovering              // the same, but the run was killed and the user has had the workspace since
+	inspecting              // the same, but the workspace must not be changed
+)
+
+// Begin notes what the protected files hold, and brings their copies up to date. The sandbox must not have started.
 func Begin(scope Scope, host Host) (*Guard, error) {
-	g := &Guard{journal: journal{V: version, Scope: scope}, Host: host}
+	g := &Guard{journal: journal{V: version, Scope: scope}, Host: host, removals: make(chan removal), done: make(chan struct{})}
 	if err := g.createJournal(); err != nil {
 		return nil, err
 	}
-	g.began = g.Started
-	g.adoptRunning()
+	alone := !g.adoptRunning()
 	err := g.open()
 	if err == nil {
-		g.survey(headStart)
+		g.survey()
+		err = g.coverAll(alone)
+	}
+	if err == nil {
 		err = g.saveJournal()
 	}
 	if err != nil {
@@ -62,36 +81,41 @@ func Begin(scope Scope, host Host) (*Guard, error) {
 	return g, nil
 }
 
-// Watch finishes the survey, and then follows changes until End.
-func (g *Guard) Watch() {
-	g.stop, g.done = make(chan struct{}), make(chan struct{})
+// Start mounts the covers, and follows changes until End. It returns the file for sandbox.Command.Heartbeat.
+func (g *Guard) Start(box Sandbox) (*os.File, error) {
+	if g.box = box; len(g.covers) > 0 {
+		if err := g.mount(); err != nil {
+			return nil, fmt.Errorf("can't protect the workspace's files: %w", err)
+		}
+	}
+	if stamp, err := platform.StampOf(g.file.Name()); err == nil {
+		g.launched = stamp.Changed
+	}
+	g.phase, g.stop = following, make(chan struct{})
+	g.flush()
 	go func() {
 		defer close(g.done)
-		if !g.Surveyed {
-			g.survey(-1)
-			_ = g.saveJournal() // the earlier one still serves
-		}
-		// Closing an inotify descriptor takes longer than a short command does.
-		select {
-		case <-g.stop:
-		case <-time.After(watchDelay):
-			g.follow()
-		}
+		g.follow()
 	}()
+	return g.heartbeat, nil
 }
 
 // End looks at everything once more. The sandbox must be empty. After an error
 // the journal stays, and the next run tries again.
 func (g *Guard) End() error {
-	if g.stop != nil {
-		close(g.stop)
-		<-g.done
-	}
+	close(g.stop)
+	<-g.done
+	g.phase = ending
+	return g.finish()
+}
+
+func (g *Guard) finish() error {
 	defer g.close()
-	if !g.Surveyed {
-		g.survey(-1)
+	defer g.flush()
+	g.checkCovers()
+	if g.finishCopies(); g.phase == ending {
+		g.ended = time.Now().UnixNano()
 	}
-	g.final = true
 	err := errors.Join(g.sweepAll(), g.judgeAll())
 	// What was taken may lead to more that is protected.
 	for err == nil && g.sweptWith != len(g.Named) {
@@ -103,7 +127,10 @@ func (g *Guard) End() error {
 	if err != nil {
 		return fmt.Errorf("%w\n  mend or remove that by hand; or, to leave it as it is, delete %s", err, g.stem()+journalSuffix)
 	}
-	g.removeJournal()
+	// If the commits can't be marked, the journal stays, and the next run marks them.
+	if g.phase != inspecting && g.markCommits() == nil {
+		g.removeJournal()
+	}
 	return nil
 }
 

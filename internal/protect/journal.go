@@ -13,29 +13,36 @@ import (
 	"slices"
 	"strings"
 	"syscall"
+	"time"
 
 	"github.com/postern/postern/internal/held"
+	"github.com/postern/postern/internal/platform"
 )
 
 const (
-	version        = 1
+	// version 1 had no covers and no heartbeat, and reads as a journal of a run that had none.
+	version        = 2
 	journalSuffix  = ".journal"
 	approvedSuffix = ".approved"
+	refreshSuffix  = ".refresh"
 )
 
-// A journal is what it takes to end a run's protection. Its file has one on
-// each line, of which the last whole one counts, and is locked while the run lasts.
+// A journal is what it takes to end a run's protection. Its file has one on each line, of which
+// the last whole one counts. It is locked while the run lasts, and its time is the sandbox's last heartbeat.
 type journal struct {
 	V int `json:"v"`
 	Scope
-	// Started is the file system's time in nanoseconds. A file with a later ctime may be the run's work.
-	Started  int64        `json:"started"`
-	Surveyed bool         `json:"surveyed"`
-	Files    []known      `json:"files"`
-	Named    []named      `json:"named"`
-	Repos    []repository `json:"repos"`
+	// Started is the file system's time in nanoseconds. A file with an earlier ctime is not the run's work.
+	Started int64         `json:"started"`
+	Files   []known       `json:"files"` // those that are not the host's alone
+	Covers  []*cover      `json:"covers"`
+	Named   []named       `json:"named"`
+	Repos   []*repository `json:"repos"`
 	// Shared are the values of core.hooksPath, which a repository's worktrees have too.
 	Shared []string `json:"shared"`
+
+	// A file that has changed between Started and launched, or after ended, is not the run's work either.
+	launched, ended int64
 }
 
 // A known file is a protected one with content that the user is taken to want.
@@ -45,23 +52,19 @@ type known struct {
 	What string `json:"what"`
 	// Stamp stands for content that is too large to keep.
 	Stamp string `json:"stamp,omitempty"`
-	// Inode stays the same when the file's directory is moved.
-	Inode uint64 `json:"inode"`
+	// Inode and Changed, the ctime, stay the same when the file's directory is moved.
+	Inode   uint64 `json:"inode"`
+	Changed int64  `json:"changed"`
 	// Within says that a pointer led to a place within the roots.
 	Within bool `json:"within,omitempty"`
+
+	links uint64
 }
 
 // A named place is protected because a setting or a link leads to it.
 type named struct {
 	held.Place
 	What string `json:"what"`
-}
-
-// A repository is a checkout's refs, as they were at the start.
-type repository struct {
-	Checkout held.Path `json:"checkout"`
-	Objects  string    `json:"objects"`
-	Tips     []string  `json:"tips"`
 }
 
 func journalDir(state string) string { return filepath.Join(state, "guard") }
@@ -87,6 +90,9 @@ func (g *Guard) createJournal() (err error) {
 		// Another run may be looking whether it is locked.
 		err = errors.Join(syscall.Flock(int(g.file.Fd()), syscall.LOCK_EX), syscall.Fstat(int(g.file.Fd()), &stat))
 	}
+	if err == nil {
+		g.heartbeat, err = os.Open(g.file.Name()) // anew, or the sandbox would share the lock
+	}
 	if g.Started = stat.Ctim.Nano(); err != nil {
 		return fmt.Errorf("can't keep a journal of the protected files: %w", err)
 	}
@@ -94,97 +100,92 @@ func (g *Guard) createJournal() (err error) {
 }
 
 func (g *Guard) saveJournal() error {
-	g.Files = g.Files[:0]
-	for _, k := range g.first {
-		g.Files = append(g.Files, k)
+	g.Files, g.Covers = g.Files[:0], g.sortedCovers()
+	for _, k := range g.files {
+		if !g.isHosts(reading{known: k}) {
+			g.Files = append(g.Files, k)
+		}
 	}
-	if err := json.NewEncoder(g.file).Encode(g.journal); err != nil {
+	// The line end comes first, as a full disk may have cut the last line short.
+	text, err := json.Marshal(g.journal)
+	if err == nil {
+		_, err = g.file.Write(append([]byte("\n"), text...))
+	}
+	if g.unsaved = err != nil; err != nil {
 		return fmt.Errorf("can't keep a journal of the protected files: %w", err)
 	}
 	return nil
 }
 
 func (g *Guard) removeJournal() {
-	os.Remove(g.stem() + journalSuffix)
-	os.Remove(g.stem() + approvedSuffix)
+	for _, suffix := range []string{journalSuffix, approvedSuffix, refreshSuffix} {
+		os.Remove(g.stem() + suffix)
+	}
 }
 
 // readJournal's V is 0 if none was written whole, in which case no command has started.
-func readJournal(f *os.File) (last journal, err error) {
+func readJournal(f *os.File) (journal, error) {
 	text, err := io.ReadAll(f)
-	for line := range bytes.Lines(text) {
+	for _, line := range slices.Backward(bytes.Split(text, []byte("\n"))) {
 		var j journal
 		if damaged := json.Unmarshal(line, &j); j.V > version {
-			return last, fmt.Errorf("%s has format %d, which needs a newer postern", f.Name(), j.V)
+			return journal{}, fmt.Errorf("%s has format %d, which needs a newer postern", f.Name(), j.V)
 		} else if damaged == nil && len(j.Roots) > 0 {
-			last = j
+			return j, err
 		}
 	}
-	return last, err
+	return journal{}, err
 }
 
-// adoptRunning takes what another run in the workspace has noted. The files as
-// they are now may be that run's work, not yet moved aside.
-func (g *Guard) adoptRunning() {
-	for _, stem := range journals(g.State) {
+func isRunning(stem string) bool {
+	f, err := os.Open(stem + journalSuffix)
+	if err != nil {
+		return false
+	}
+	defer f.Close()
+	return platform.IsLocked(f)
+}
+
+// running returns the journals of the workspace's other runs, without their suffix.
+func (g *Guard) running() []string {
+	return slices.DeleteFunc(journals(g.State), func(stem string) bool { return stem == g.stem() || !isRunning(stem) })
+}
+
+// adoptRunning reports whether the workspace has another run. It then takes the refs
+// that the earliest found, as those that are there now may be a sandbox's work.
+func (g *Guard) adoptRunning() bool {
+	others, earliest := g.running(), g.Started
+	for _, stem := range others {
 		f, err := os.Open(stem + journalSuffix)
 		if err != nil {
 			continue
 		}
 		j, _ := readJournal(f)
-		if f.Close(); j.V > 0 && j.Started < g.Started && slices.Equal(j.Roots, g.Roots) {
-			g.Started, g.Files, g.Named, g.Repos, g.Shared = j.Started, j.Files, j.Named, j.Repos, j.Shared
+		if f.Close(); j.V > 0 && j.Started < earliest && slices.Equal(j.Roots, g.Roots) {
+			earliest, g.Repos = j.Started, j.Repos
 		}
 	}
-}
-
-// Recover ends the protection of the workspace's runs that were killed.
-func Recover(host Host) (err error) {
-	for _, stem := range journals(host.State) {
-		f, openErr := os.Open(stem + journalSuffix)
-		if openErr != nil {
-			continue
-		}
-		g := &Guard{Host: host, file: f}
-		// One that is empty may be about to be locked, and one with no name has just ended.
-		var stat syscall.Stat_t
-		if syscall.Flock(int(f.Fd()), syscall.LOCK_EX|syscall.LOCK_NB) == nil && syscall.Fstat(int(f.Fd()), &stat) == nil && stat.Size > 0 && stat.Nlink > 0 {
-			err = errors.Join(err, g.recover(filepath.Base(stem)))
-		}
-		f.Close()
-	}
-	return err
-}
-
-func (g *Guard) recover(run string) (err error) {
-	if g.journal, err = readJournal(g.file); err != nil {
-		return err
-	}
-	if g.Run = run; g.V == 0 {
-		g.removeJournal()
-		return nil
-	}
-	if err := g.open(); err != nil {
-		g.close()
-		return err
-	}
-	return g.End()
+	return len(others) > 0
 }
 
 func approval(path string, e held.Entry) string {
 	return fmt.Sprintf("%q %s %s\n", path, e.Type, e.Sum)
 }
 
-// Approve tells the workspace's runs that the user wants these changes, which are about to be made.
-func Approve(state string, set *held.Set, changes []held.Change) (err error) {
-	for _, stem := range journals(state) {
-		var text []byte
-		for _, c := range changes {
-			text = append(text, approval(set.Abs(c.Place), c.New)...)
+// Approve tells the workspace's runs, now and later, that the user wants these changes, which are about to be made.
+func Approve(host Host, set *held.Set, changes []held.Change) (err error) {
+	var text []byte
+	for _, c := range changes {
+		if text = append(text, approval(set.Abs(c.Place), c.New)...); set.Origin == held.Aside || ByDefault(string(c.Path)) != "" {
+			_ = ledger(host.Ledger).setAuthor(set.Abs(c.Place), c.New, byUser) // without it, a later checkout is held
 		}
+	}
+	for _, stem := range journals(host.State) {
 		f, openErr := os.OpenFile(stem+approvedSuffix, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
 		_, writeErr := f.Write(text)
-		err = errors.Join(err, openErr, writeErr, f.Close())
+		if failure := errors.Join(openErr, writeErr, f.Close()); isRunning(stem) {
+			err = errors.Join(err, failure)
+		}
 	}
 	return err
 }
@@ -192,4 +193,22 @@ func Approve(state string, set *held.Set, changes []held.Change) (err error) {
 func (g *Guard) isApproved(p held.Place, v held.Version) bool {
 	text, _ := os.ReadFile(g.stem() + approvedSuffix)
 	return strings.Contains("\n"+string(text), "\n"+approval(g.abs(p), v.Entry()))
+}
+
+// Refresh returns once the workspace's runs have taken in an apply or a discard, or have had a while to.
+func Refresh(state string) {
+	deadline := time.Now().Add(2 * time.Second)
+	for _, stem := range journals(state) {
+		if !isRunning(stem) || os.WriteFile(stem+refreshSuffix, nil, 0o600) != nil {
+			continue
+		}
+		for time.Now().Before(deadline) && isRunning(stem) && exists(stem+refreshSuffix) {
+			time.Sleep(5 * time.Millisecond)
+		}
+	}
+}
+
+func exists(path string) bool {
+	_, err := os.Lstat(path)
+	return err == nil
 }

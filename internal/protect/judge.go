@@ -4,25 +4,22 @@ package protect
 
 import (
 	"bytes"
-	"cmp"
 	"errors"
 	"fmt"
+	"io/fs"
 	"maps"
 	"path/filepath"
 	"slices"
 	"strings"
 	"time"
 
-	"github.com/postern/postern/audit"
+	"github.com/postern/postern/internal/gitconfig"
 	"github.com/postern/postern/internal/held"
+	"github.com/postern/postern/internal/shadow"
 )
 
-const (
-	// A file is judged once it has stood still for settle, as git makes it before it fills it.
-	settle = 100 * time.Millisecond
-	// maxRestless keeps a file that never stands still from being spared.
-	maxRestless = time.Second
-)
+// maxRestless keeps a file that never stands still from being spared.
+const maxRestless = time.Second
 
 // A suspect is a protected name that is yet to be judged.
 type suspect struct {
@@ -31,10 +28,11 @@ type suspect struct {
 }
 
 func (g *Guard) noteSuspect(p held.Place, git held.Path, isLink bool) {
-	if _, noted := g.suspects[p]; !noted {
-		if what := g.kindOf(p, git, isLink); what != "" && !g.isMounted(p) {
-			g.suspects[p] = suspect{what, time.Now()}
-		}
+	if _, noted := g.suspects[p]; noted {
+		return
+	}
+	if what := g.kindOf(p, git, isLink); what != "" && (g.phase == surveying || !g.isMounted(p)) {
+		g.suspects[p] = suspect{what, time.Now()}
 	}
 }
 
@@ -49,33 +47,30 @@ type move struct {
 func (g *Guard) judgeAll() (err error) {
 	for p, k := range g.files {
 		// A pointer can be bent by a change somewhere else.
-		if _, noted := g.suspects[p]; (g.final || k.Within) && !noted && !g.isMounted(p) {
+		if _, noted := g.suspects[p]; (g.phase >= ending || k.Within) && !noted && !g.isMounted(p) {
 			g.suspects[p] = suspect{what: k.What}
 		}
 	}
 	var moves []move
-	for _, p := range slices.SortedFunc(maps.Keys(g.suspects), func(a, b held.Place) int { return cmp.Compare(a.Path, b.Path) }) {
-		s := g.suspects[p]
-		now, failure := g.read(p)
-		if now.What = s.what; failure == nil && !g.final && time.Since(time.Unix(0, now.ctime)).Abs() < settle && time.Since(s.since) < maxRestless {
+	for _, p := range slices.SortedFunc(maps.Keys(g.suspects), comparePlaces) {
+		s, c := g.suspects[p], g.coverOf(p)
+		if g.phase >= ending && c != nil && c.Since == always {
+			delete(g.suspects, p)
 			continue
 		}
-		if delete(g.suspects, p); failure != nil {
+		now, failure := g.read(p)
+		isRestless := time.Since(time.Unix(0, now.Changed)).Abs() < shadow.Settle && time.Since(s.since) < maxRestless
+		if now.What = s.what; failure == nil && g.phase == following && isRestless && !g.isHosts(now) && !g.isApproved(p, now.Version) {
+			continue
+		}
+		if delete(g.suspects, p); failure != nil && g.phase != inspecting {
 			err = errors.Join(err, fmt.Errorf("can't read %q, which is %s: %w", g.abs(p), s.what, failure))
-		} else if m, refused := g.judge(now); refused {
+		} else if m, refused := g.judge(now); refused && failure == nil {
 			moves = append(moves, m)
 		}
 	}
-	for _, h := range g.histories {
-		h.Rest()
-	}
-	isHeld := len(moves) > 0 && g.hold(moves) == nil
-	for _, m := range moves {
-		if failure := g.moveAside(m, isHeld); failure != nil {
-			err = errors.Join(err, fmt.Errorf("can't move the change to %q aside, and it is %s: %w", g.abs(m.now.Place), m.now.What, failure))
-		}
-	}
-	return err
+	g.rest()
+	return errors.Join(err, g.moveAll(moves))
 }
 
 // isLike lets a mode change, unless that makes the file executable.
@@ -86,22 +81,33 @@ func (k known) isLike(earlier known) bool {
 func (g *Guard) judge(now reading) (m move, refused bool) {
 	before := g.files[now.Place]
 	switch {
+	case g.isHosts(now):
+		g.takeHosts(now, before)
+		return m, false
 	case now.isLike(before):
 		if before.Within && g.isBent(now.known) {
 			delete(g.files, now.Place)
-			delete(g.first, now.Place)
+			delete(g.had, now.Place)
 			return move{now: now, detail: " that now leads elsewhere"}, true
+		} else if now.Type != "" && now.What != gitPointer {
+			g.propose(now.Place, false) // the host may have been replacing it when it was to be covered
 		}
 		return m, false
 	// Deleting runs nothing, and neither does a policy that is not trusted: the user may be writing it.
-	case !g.final && (now.Type == "" || now.What == policyFile):
+	case g.phase == following && (now.Type == "" || now.What == policyFile && !g.isApproved(now.Place, now.Version)):
 		return m, false
 	case now.Type == "":
 		return move{now: now, restored: before.Version}, g.isMissed(before) && !g.isApproved(now.Place, now.Version)
 	case g.isWanted(now):
 		g.keep(now.known)
+		if g.unsaved = true; now.What != gitPointer {
+			g.propose(now.Place, g.isApproved(now.Place, now.Version))
+		}
 		return m, false
-	case now.Type == held.Other:
+	case g.asksByItself(now) && (g.phase < recovering || before.Type == ""):
+		g.tell(fmt.Sprintf("%s is new or has changed, and the sandbox may have written it", g.show(now.Place)), "read it before you run direnv allow")
+		return m, false
+	case now.Type == held.Other && g.phase != inspecting:
 		// It may be readable once it has its mode back.
 		defer g.lend(now.Place, 0o400)()
 		if again, err := g.read(now.Place); err == nil && again.Type == held.File {
@@ -109,12 +115,79 @@ func (g *Guard) judge(now reading) (m move, refused bool) {
 		}
 	case now.What == gitSettings && now.Type == held.File:
 		sifted, keys := g.siftSettings(now, before)
-		return move{now, sifted, " (" + strings.Join(keys[:min(len(keys), 5)], ", ") + ")"}, keys != nil
+		return move{now, sifted, listKeys(keys)}, keys != nil
 	}
 	if before.Type == held.Other {
 		return move{now: now, detail: ", and was too large to be put back"}, true
 	}
 	return move{now: now, restored: before.Version}, true
+}
+
+// takeHosts notes a change that the host has made.
+func (g *Guard) takeHosts(now reading, before known) {
+	if now.Type == "" {
+		delete(g.files, now.Place)
+		return
+	}
+	if g.keep(now.known); now.isLike(before) || g.phase >= recovering {
+		return
+	}
+	g.mark(now.Place, now.Entry(), byUser)
+	// When git replaces its settings, their cover is off for a moment. No harm can come of them unnoticed.
+	if _, keys := g.sift(now, before, gitconfig.Setting.Inert); now.What == gitSettings && keys != nil && !g.isApproved(now.Place, now.Version) {
+		g.tell(fmt.Sprintf("%s on the host has a new setting that may run a program%s", g.show(now.Place), listKeys(keys)), "if it is not yours, remove it")
+	}
+}
+
+// adopt takes all that is at a place as the user's.
+func (g *Guard) adopt(top held.Place) {
+	_ = filepath.WalkDir(g.abs(top), func(path string, e fs.DirEntry, err error) error {
+		if p, _ := g.place(path); err == nil && !e.IsDir() {
+			if now, err := g.read(p); err == nil {
+				if now.What = g.kindOf(p, g.dirs[parent(top)].below.git, now.Type == held.Link); now.What != "" {
+					g.keep(now.known)
+				}
+			}
+		}
+		return nil
+	})
+	g.propose(top, true)
+}
+
+func (g *Guard) moveAll(moves []move) (err error) {
+	moves = slices.DeleteFunc(moves, func(m move) bool {
+		switch {
+		case g.phase == ending && m.now.Changed > g.ended:
+		case g.phase >= recovering && !g.mayBeTheRuns(m.now):
+			g.leave(m)
+		case g.phase == inspecting:
+			g.tell(fmt.Sprintf("a run that was killed may have left %s, which is %s", g.show(m.now.Place), m.now.What+m.detail), "the next postern run moves it aside")
+		default:
+			// The directory around it gets its cover first, so that the file stays in the sandbox's view.
+			if unit, ok := g.unitOf(m.now.Place); ok && unit != m.now.Place {
+				g.propose(unit, false)
+			}
+			return false
+		}
+		return true
+	})
+	if len(moves) == 0 {
+		return nil
+	}
+	g.coverCandidates(func(unit held.Place) bool {
+		return slices.ContainsFunc(moves, func(m move) bool {
+			return m.now.Root == unit.Root && strings.HasPrefix(string(m.now.Path), string(unit.Path)+"/")
+		})
+	})
+	isHeld := g.hold(moves) == nil
+	for _, m := range moves {
+		if failure := g.moveAside(m, isHeld && m.now.Type != held.Other); errors.Is(failure, errChanged) {
+			g.suspects[m.now.Place] = suspect{what: m.now.What}
+		} else if failure != nil {
+			err = errors.Join(err, fmt.Errorf("can't move the change to %q aside, and it is %s: %w", g.abs(m.now.Place), m.now.What, failure))
+		}
+	}
+	return err
 }
 
 // hold keeps the set locked only for a moment, so that it can be applied while the run goes on.
@@ -133,24 +206,28 @@ func (g *Guard) hold(moves []move) error {
 	for _, m := range moves {
 		err = errors.Join(err, set.Put(held.Change{Place: m.now.Place, Old: m.restored.Entry(), New: m.now.Entry()}, bytes.NewReader(m.now.Data)))
 	}
-	return errors.Join(err, set.Save())
-}
-
-func (g *Guard) moveAside(m move, isHeld bool) error {
-	name, _ := filepath.Rel(g.Roots[0], g.abs(m.now.Place))
-	e := audit.Event{Kind: audit.File, Decision: audit.Deny, Reason: audit.Protected, Path: name, Change: audit.Modified, Message: "it is " + m.now.What + m.detail}
-	if m.now.Type == "" {
-		e.Change = audit.Deleted
-	} else if g.files[m.now.Place].Type == "" {
-		e.Change = audit.Created
-	}
-	// What can't be held is renamed: a full disk must not leave it in place.
-	if isHeld = isHeld && m.now.Type != held.Other; !isHeld && m.now.Type != "" {
-		m.now.Type, e.Message = held.Other, e.Message+"; its name ends in "+disarmed+" now"
-	}
-	if err := g.replace(m.now, m.restored); err != nil {
+	if err = errors.Join(err, set.Save()); err != nil {
 		return err
 	}
-	g.Report(e, isHeld)
+	set.Close()
+	byCopy := map[*shadow.Copy][]shadow.Adoption{}
+	for _, m := range moves {
+		if c := g.coverOf(m.now.Place); c != nil && c.copy != nil && m.now.Type != "" {
+			byCopy[c.copy] = append(byCopy[c.copy], shadow.Adoption{Place: m.now.Place, Version: m.now.Version, Restored: m.restored})
+		}
+	}
+	for to, list := range byCopy {
+		_ = to.Adopt(list) // they are held in any case
+	}
+	return nil
+}
+
+// moveAside renames what is not held: a full disk must not leave it in place.
+func (g *Guard) moveAside(m move, isHeld bool) error {
+	if err := g.replace(m.now, m.restored, isHeld); err != nil {
+		return err
+	}
+	g.mark(m.now.Place, m.now.Entry(), bySandbox)
+	g.reportMoved(m, isHeld || m.now.Type == "")
 	return nil
 }

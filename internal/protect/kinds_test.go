@@ -7,8 +7,9 @@ import (
 
 // The quick tests before the table must not pass over any of its names.
 func TestEveryNameInTheTableIsFound(t *testing.T) {
-	for _, k := range protected {
-		for name := range strings.FieldsSeq(k.names) {
+	for _, rows := range protected() {
+		for _, r := range rows {
+			name := r.name
 			if strings.HasSuffix(name, "/") {
 				name += "file"
 			}

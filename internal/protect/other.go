@@ -4,18 +4,26 @@ package protect
 
 import (
 	"errors"
+	"os"
 
 	"github.com/postern/postern/internal/held"
+	"github.com/postern/postern/sandbox"
 )
 
 // A Guard needs Linux, as the sandbox does. Begin returns none here.
 type Guard struct{}
 
+// Prepare fails.
+func (*Scope) Prepare(string, *sandbox.Layout) error { return errors.ErrUnsupported }
+
 // Begin fails.
 func Begin(Scope, Host) (*Guard, error) { return nil, errors.ErrUnsupported }
 
-// Watch has nothing to watch.
-func (*Guard) Watch() {}
+// Start fails.
+func (*Guard) Start(Sandbox) (*os.File, error) { return nil, errors.ErrUnsupported }
+
+// Remove fails.
+func (*Guard) Remove(string) error { return errors.ErrUnsupported }
 
 // End fails.
 func (*Guard) End() error { return errors.ErrUnsupported }
@@ -26,5 +34,11 @@ func (*Guard) Abandon() {}
 // Recover has no run to end.
 func Recover(Host) error { return nil }
 
+// Inspect has no run to look at.
+func Inspect(Host) error { return nil }
+
 // Approve has no run to tell.
-func Approve(string, *held.Set, []held.Change) error { return nil }
+func Approve(Host, *held.Set, []held.Change) error { return nil }
+
+// Refresh has no run to wait for.
+func Refresh(string) {}

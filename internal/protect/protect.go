@@ -1,37 +1,62 @@
 // Package protect keeps a sandbox from leaving behind what the host would run:
 // git hooks and settings, agents' settings, editor tasks and the like.
 //
-// A mount can't forbid a name that is absent, and breaks git where the file is
-// tracked. So a Guard notes what these files hold when a run begins, and moves
-// any other content aside: while the run goes on, at its end, and from a
-// journal after a crash. The same walk tells which other files have changed.
+// A Guard covers each such file that exists with a mount, of a private copy (see package
+// shadow) or of itself read-only. Any change to the host's file is then the host's, and is left
+// alone. A mount can't forbid a name that is absent, so the Guard also watches the workspace, and
+// moves a protected name that appears uncovered into the held set, unless its content is vetted.
+// It does so while the run goes on, at its end, and from a journal after a crash. The same walk
+// tells which other files have changed.
 package protect
 
-import "github.com/postern/postern/audit"
+import (
+	"github.com/postern/postern/audit"
+	"github.com/postern/postern/sandbox"
+)
 
 // A Scope says what a run protects.
 type Scope struct {
-	Run      string     `json:"run"`
-	Roots    []string   `json:"roots"` // the workspace, and git directories outside it
-	Home     string     `json:"home"`
-	Patterns [][]string `json:"patterns"` // as in policy.Filesystem.Protect
-	// Mounted are read-only inside, so that any change is the host's.
+	Run   string   `json:"run"`
+	Roots []string `json:"roots"` // the workspace, and git directories outside it
+	Home  string   `json:"home"`
+	// Patterns and Unprotect are as in policy.Filesystem.
+	Patterns  [][]string `json:"patterns"`
+	Unprotect [][]string `json:"unprotect"`
+	// Mounted are read-only inside, so that any change is the host's. Hidden are those of them that must not be read.
 	Mounted []string `json:"mounted"`
+	Hidden  []string `json:"hidden"`
 	// HooksPath is what the user's own git settings say, if anything.
 	HooksPath string `json:"hooks_path"`
+	// Prepare sets these. Without it, as in the landlock posture, every protected name is only watched.
+	CanMount bool   `json:"can_mount"`
+	View     string `json:"view"` // as in shadow.Store
+}
+
+// A Sandbox is what a Guard needs of a sandbox.Sandbox.
+type Sandbox interface {
+	SetShadows([]sandbox.Shadow) error
+	MayHold(inodes func() map[uint64]bool) bool
 }
 
 // A Host is what a Guard needs from outside.
 type Host struct {
 	State string // the workspace's state directory
-	// Git returns a git that no sandbox has planted.
-	Git func() (string, bool)
+	Dir   string // the user's current directory, for the commands that they are told
+	// Ledger is a directory for what all workspaces have learnt about who wrote what.
+	Ledger string
+	// Environ is the host's environment, with a PATH on which no sandbox has planted a git.
+	Environ func() []string
+	// MayBePlanted reports whether a sandbox could have written to a path.
+	MayBePlanted func(path string) bool
 	// Trusted reports whether the user has trusted the policy at path as it is.
 	Trusted func(path string) bool
-	// Report gets each change that was moved aside, and whether it is held, and not only renamed.
-	Report func(e audit.Event, isHeld bool)
-	// Record gets every other change to the workspace's files. It may be nil.
-	Record func(audit.Event)
-	// Warn gets what makes the window longer.
-	Warn func(string)
+	// HasPushed reports whether the sandbox may have pushed to a remote.
+	HasPushed func() bool
+	// EnableShim is called before a file of a work tree becomes a mount point, which git can't replace without its shim.
+	EnableShim func()
+	// Tell gets what the user must be told, and Log each change that was kept from the host. Begin calls neither.
+	Tell func(string)
+	Log  func(audit.Event)
+	// Record says that Log also gets every other change to the workspace's files.
+	Record bool
 }

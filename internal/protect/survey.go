@@ -4,7 +4,6 @@ package protect
 
 import (
 	"io/fs"
-	"math"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -18,96 +17,78 @@ import (
 	"github.com/postern/postern/internal/held"
 )
 
-// survey notes what the protected files hold, breadth first. It stops after
-// about budget names, unless that is negative. It takes nothing that has changed
-// since the start, which ctime tells and no process can forge.
-func (g *Guard) survey(budget int) {
-	if budget < 0 {
-		budget = math.MaxInt
-	}
-	var later []visit
-	for ; len(g.queue) > 0; g.queue = g.queue[1:] {
-		if v := g.queue[0]; budget > 0 || v.urgent {
-			budget -= g.surveyDir(v)
-		} else {
-			later = append(later, v)
+// maxHad bounds the versions of one file that are remembered.
+const maxHad = 16
+
+// survey notes what the protected files hold. It is done before the sandbox starts, so all that it finds is the user's.
+func (g *Guard) survey() {
+	_ = g.sweepAll() // what can be read there at the end is judged as new
+	for p, d := range g.dirs {
+		if d.isCheckout && p.Root == 0 {
+			g.noteRepository(p)
 		}
 	}
-	if g.queue, g.Surveyed = later, later == nil; g.Surveyed {
-		for _, p := range g.worktrees {
+	g.noteSuspects()
+	// A worktree has its repository's hooks, which are known only now.
+	for p, d := range g.dirs {
+		if d.isCheckout && gitdir.IsPointer(g.abs(p)) {
 			g.nameHooks(p, true)
 		}
 	}
+	g.noteHardLinks()
 	g.sweptWith = len(g.Named)
 }
 
-func (g *Guard) surveyDir(v visit) (names int) {
-	l, err := g.list(v)
-	if err != nil {
-		return 0 // what can be read there at the end is judged as new
+func (g *Guard) noteSuspects() {
+	for p, s := range g.suspects {
+		delete(g.suspects, p)
+		g.note(p, s.what)
 	}
-	defer l.file.Close()
-	var stat unix.Stat_t
-	changed := unix.Fstat(int(l.file.Fd()), &stat) != nil || stat.Ctim.Nano() > g.Started
-	// A rename changes a directory and its parent, and no file in it. A new HEAD makes it a git directory.
-	if what := g.kindOf(v.Place, v.git, true); changed && l.git == v.Path {
-		var head unix.Stat_t
-		isNew := unix.Fstatat(int(l.file.Fd()), "HEAD", &head, unix.AT_SYMLINK_NOFOLLOW) != nil || head.Ctim.Nano() > g.Started
-		l.moved = l.moved || isNew && (v.parentChanged || !l.inGit) && v.Path != ".git"
-	} else if changed && v.parentChanged && what != "" && what != gitPointer {
-		l.moved = true
-	}
-	d := g.dirs[v.Place]
-	if !changed && !l.moved {
-		d.surveyed, d.inode = new(l.visit), stat.Ino
-	}
-	for _, e := range l.entries {
-		if e.Name() == ".git" && v.Root == 0 && !l.moved {
-			d.isCheckout = true
-			g.noteRepository(v.Place, !e.IsDir())
-		}
-		if next, ok := l.enters(e); ok {
-			next.moved, next.parentChanged = l.moved, changed
-			next.urgent = v.urgent && g.leadsToProtected(next)
-			g.queue, d.subdirs = append(g.queue, next), append(d.subdirs, e.Name())
-		} else if !e.IsDir() && !l.moved && g.mayBeProtected(l, e.Name()) {
-			p := child(v.Place, e.Name())
-			g.note(p, g.kindOf(p, l.git, e.Type() == fs.ModeSymlink))
-		}
-	}
-	g.recordChanges(l, true)
-	if stat.Ctim.Nano() > g.began && v.Path != "." {
-		g.recordUnseen(l)
-	}
-	return len(l.entries)
 }
 
-func (g *Guard) leadsToProtected(v visit) bool {
-	return v.git != "" || g.kindOf(v.Place, "", true) != ""
-}
-
+// note takes a file as the user's, unless the sandbox may have changed it, which ctime tells and no process can forge.
 func (g *Guard) note(p held.Place, what string) {
 	if _, done := g.files[p]; what == "" || done {
 		return
 	}
 	r, err := g.read(p)
-	if err != nil || r.ctime > g.Started || r.Type == "" {
-		if !g.isMounted(p) {
-			g.suspects[p] = suspect{what, time.Now()}
-		}
-		return
-	}
-	// A mounted file may be a hidden one. Only where a link leads matters then.
-	if r.What = what; r.Type == held.Link || !g.isMounted(p) {
+	r.What = what
+	switch {
+	case err != nil || r.Type == "":
+	case g.isMounted(p) && r.Type != held.Link: // it may be hidden, and only where a link leads matters
+	case g.phase == surveying || r.Changed < g.Started || g.isMounted(p):
 		g.keep(r.known)
-		g.first[p] = g.files[p]
+	default:
+		g.suspects[p] = suspect{what, time.Now()}
 	}
 }
 
-// keep takes k as wanted, and protects what it leads to.
+// noteHardLinks protects the other names of protected files, which would lead past their covers.
+func (g *Guard) noteHardLinks() {
+	linked := map[uint64]bool{}
+	for p, k := range g.files {
+		if _, coverable := g.unitOf(p); k.links > 1 && coverable && g.CanMount {
+			linked[k.Inode] = true
+		}
+	}
+	for i := 0; len(linked) > 0 && i < len(g.Roots); i++ {
+		_ = filepath.WalkDir(g.Roots[i], func(path string, e fs.DirEntry, err error) error {
+			var stat unix.Stat_t
+			if err == nil && e.Type().IsRegular() && unix.Lstat(path, &stat) == nil && stat.Nlink > 1 && linked[stat.Ino] {
+				g.name(path, hardLink)
+			}
+			return nil
+		})
+	}
+}
+
+// keep takes k as the user's, and protects what it leads to.
 func (g *Guard) keep(k known) {
 	if k.What == gitPointer {
 		_, k.Within = g.target(k)
+	}
+	if had := g.had[k.Place]; !slices.ContainsFunc(had, func(o known) bool { return o.isLike(k) && o.Inode == k.Inode && o.Changed == k.Changed }) {
+		g.had[k.Place] = append(slices.Delete(had, min(1, len(had)), max(min(1, len(had)), len(had)-maxHad)), k)
 	}
 	g.files[k.Place] = k
 	dir := filepath.Dir(g.abs(k.Place))
@@ -184,15 +165,4 @@ func (g *Guard) nameHooks(checkout held.Place, isWorktree bool) bool {
 		}
 	}
 	return len(g.Named) > before
-}
-
-func (g *Guard) noteRepository(p held.Place, isWorktree bool) {
-	if g.nameHooks(p, false); isWorktree {
-		g.worktrees = append(g.worktrees, p)
-	}
-	checkout, dir := p.Path, g.abs(p)
-	repo, err := gitdir.Claimed(dir)
-	if _, ours := g.place(repo.Common); err == nil && ours && !slices.ContainsFunc(g.Repos, func(r repository) bool { return r.Checkout == checkout }) {
-		g.Repos = append(g.Repos, repository{checkout, filepath.Join(repo.Common, "objects"), repo.Tips(g.Started)})
-	}
 }

@@ -13,6 +13,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/postern/postern/internal/held"
+	"github.com/postern/postern/internal/ignore"
+	"github.com/postern/postern/internal/shadow"
 )
 
 // A visit is a directory, and what its parents say about it.
@@ -20,19 +22,21 @@ type visit struct {
 	held.Place
 	git   held.Path // the innermost git directory that holds it; empty if there is none
 	inGit bool      // it is below a .git, and so not in a work tree
-	// These are for the survey.
-	urgent        bool // it must be done before the command starts
-	moved         bool // it may have been given its name after the start
-	parentChanged bool
+}
+
+// dotted reports whether a name in its path starts with a dot.
+func (v visit) dotted() bool {
+	return v.Path != "." && (v.Path[0] == '.' || strings.Contains(string(v.Path), "/."))
 }
 
 // A directory is what was last seen in one.
 type directory struct {
 	visit
-	surveyed          *visit // as the survey left it for the directories below; nil if it took nothing on trust
-	inode             uint64 // at the survey
+	below             visit // what it says about the names in it
+	inode             uint64
+	changed           int64 // its ctime when it was listed
 	subdirs           []string
-	stamps            map[string]int64 // the ctimes of its files, if changes are recorded
+	logged            map[string]bool // its files, if changes are recorded, and whether each has had its event
 	watched           bool
 	isGit, isCheckout bool
 }
@@ -40,9 +44,9 @@ type directory struct {
 // A listing is an open directory and its entries.
 type listing struct {
 	visit
-	file    *os.File
-	entries []fs.DirEntry
-	dotted  bool // a name in its path starts with a dot
+	file     *os.File
+	entries  []fs.DirEntry
+	isDotted bool
 }
 
 // storage is where git keeps its many files, none of which is run.
@@ -50,11 +54,12 @@ var storage = []string{"objects", "refs", "logs", "lfs", "reftable", "rr-cache"}
 
 func (g *Guard) list(v visit) (listing, error) {
 	// While the sandbox lives, a mode that it has set may be the point of one of its tests.
+	mayLend := g.phase == ending || g.phase == recovering
 	fd, err := g.openAt(v.Place, unix.O_RDONLY|unix.O_DIRECTORY)
-	if err == nil && g.final && unix.Faccessat(fd, ".", unix.X_OK, 0) != nil {
+	if err == nil && mayLend && unix.Faccessat(fd, ".", unix.X_OK, 0) != nil {
 		err = errors.Join(unix.EACCES, unix.Close(fd))
 	}
-	if errors.Is(err, unix.EACCES) && g.final {
+	if errors.Is(err, unix.EACCES) && mayLend {
 		g.relock = append(g.relock, g.lend(v.Place, 0o500))
 		fd, err = g.openAt(v.Place, unix.O_RDONLY|unix.O_DIRECTORY)
 	}
@@ -62,7 +67,9 @@ func (g *Guard) list(v visit) (listing, error) {
 		return listing{}, err
 	}
 	l := listing{visit: v, file: os.NewFile(uintptr(fd), g.abs(v.Place))}
-	l.dotted = v.Path != "." && strings.Contains("/"+string(v.Path), "/.")
+	l.isDotted = v.dotted()
+	var stat unix.Stat_t
+	_ = unix.Fstat(fd, &stat)
 	watched := g.watcher.add(fd, v.Place) // first, so that no change falls between the two
 	if l.entries, err = l.file.ReadDir(-1); err != nil {
 		return listing{}, errors.Join(err, l.file.Close())
@@ -79,10 +86,8 @@ func (g *Guard) list(v visit) (listing, error) {
 		d = &directory{}
 		g.dirs[v.Place] = d
 	}
-	if d.git != v.git {
-		d.surveyed = nil
-	}
-	d.visit, d.watched, d.isGit = v, watched, l.git == v.Path
+	d.visit, d.watched, d.isGit, d.inode, d.changed = v, watched, l.git == v.Path, stat.Ino, stat.Ctim.Nano()
+	d.below = l.visit
 	return l, nil
 }
 
@@ -115,7 +120,7 @@ func (l listing) enters(e fs.DirEntry) (visit, bool) {
 // kindOf says what a name is, if it is protected. git is as in a visit.
 func (g *Guard) kindOf(p held.Place, git held.Path, isLink bool) (what string) {
 	rel := string(p.Path)
-	if strings.HasSuffix(rel, disarmed) {
+	if strings.HasSuffix(rel, shadow.Disarmed) {
 		return ""
 	}
 	if git != "" {
@@ -129,12 +134,19 @@ func (g *Guard) kindOf(p held.Place, git held.Path, isLink bool) (what string) {
 	if what == "" {
 		what, _ = inWorkTree(rel, isLink)
 	}
-	for _, m := range g.matchers {
-		if what == "" && p.Root == 0 && m.Matches(rel, isLink) {
-			what = byPolicy
-		}
+	if what != "" && what != policyFile && g.isUnprotected(p, isLink) {
+		what = ""
+	}
+	if what == "" && matches(g.protects, p, isLink) {
+		what = byPolicy
 	}
 	return what
+}
+
+func (g *Guard) isUnprotected(p held.Place, isDir bool) bool { return matches(g.unprotects, p, isDir) }
+
+func matches(matchers []ignore.Matcher, p held.Place, isDir bool) bool {
+	return p.Root == 0 && slices.ContainsFunc(matchers, func(m ignore.Matcher) bool { return m.Matches(string(p.Path), isDir) })
 }
 
 func isWithin(p, dir held.Path) bool {
@@ -160,9 +172,9 @@ func (g *Guard) sweepAll() (err error) {
 // sweep notes the protected names in a directory, and in those below it: all of
 // them if deep, else those that are new, or have come into a git directory.
 func (g *Guard) sweep(v visit, deep bool) (err error) {
-	if d := g.dirs[v.Place]; g.final && g.Record == nil && g.isAsSurveyed(d, v) {
+	if d := g.dirs[v.Place]; g.phase == ending && !g.Record && g.isAsSurveyed(d, v) {
 		for _, name := range d.subdirs {
-			err = errors.Join(err, g.sweep(visit{Place: child(v.Place, name), git: d.surveyed.git, inGit: d.surveyed.inGit}, true))
+			err = errors.Join(err, g.sweep(visit{Place: child(v.Place, name), git: d.below.git, inGit: d.below.inGit}, true))
 		}
 		return err
 	}
@@ -188,8 +200,11 @@ func (g *Guard) sweep(v visit, deep bool) (err error) {
 			g.noteSuspect(child(v.Place, e.Name()), l.git, e.Type() == fs.ModeSymlink)
 		}
 	}
-	g.recordChanges(l, false)
+	g.recordChanges(l)
 	l.file.Close()
+	if g.phase == following {
+		g.noteActivity(l)
+	}
 	d := g.dirs[v.Place]
 	slices.Sort(names)
 	for _, name := range d.subdirs {
@@ -197,12 +212,12 @@ func (g *Guard) sweep(v visit, deep bool) (err error) {
 			g.forget(child(v.Place, name))
 		}
 	}
-	d.subdirs, d.surveyed = names, nil
+	d.subdirs = names
 	for _, next := range below {
-		if !g.final && !g.polling && isUnwatched(next.Place) {
+		if g.phase == following && !g.polling && isUnwatched(next.Place) {
 			// An install is under way, and the next poll will do.
 			g.dirs[next.Place] = cmp.Or(g.dirs[next.Place], &directory{})
-			g.dirs[next.Place].visit, g.dirs[next.Place].surveyed = next, nil
+			g.dirs[next.Place].visit, g.dirs[next.Place].inode = next, 0
 			continue
 		}
 		err = errors.Join(err, g.sweep(next, true))
@@ -210,10 +225,22 @@ func (g *Guard) sweep(v visit, deep bool) (err error) {
 	return err
 }
 
+// noteActivity has the copies synced that a change in a directory may concern, and a new protected directory covered.
+func (g *Guard) noteActivity(l listing) {
+	if c := g.coverOf(l.Place); c != nil {
+		c.dirty = true
+	} else if (l.isDotted || g.Named != nil) && g.isCoveredWhole(l.Place) {
+		g.propose(l.Place, false)
+	}
+	for _, c := range g.covers {
+		c.dirty = c.dirty || c.Type == 0 && parent(c.Place) == l.Place
+	}
+}
+
 // isAsSurveyed reports whether a directory has had the same names since before the
 // start. Those that are protected are known then, and each is read again anyway.
 func (g *Guard) isAsSurveyed(d *directory, v visit) bool {
-	if d == nil || d.surveyed == nil || d.git != v.git {
+	if d == nil || d.git != v.git || d.changed >= g.Started {
 		return false
 	}
 	fd, err := g.openAt(v.Place, unix.O_PATH|unix.O_DIRECTORY)
@@ -222,12 +249,12 @@ func (g *Guard) isAsSurveyed(d *directory, v visit) bool {
 	}
 	defer unix.Close(fd)
 	var stat unix.Stat_t
-	return unix.Fstat(fd, &stat) == nil && stat.Ino == d.inode && stat.Ctim.Nano() <= g.Started && stat.Mode&0o500 == 0o500
+	return unix.Fstat(fd, &stat) == nil && stat.Ino == d.inode && stat.Ctim.Nano() == d.changed && stat.Mode&0o500 == 0o500
 }
 
 // mayBeProtected passes over nearly every file of a large tree, without making its path.
 func (g *Guard) mayBeProtected(l listing, name string) bool {
-	return l.git != "" || l.dotted || g.Named != nil || g.matchers != nil || mayMatch(name)
+	return l.git != "" || l.isDotted || g.Named != nil || g.protects != nil || mayMatch(name)
 }
 
 func (g *Guard) forget(p held.Place) {
@@ -238,6 +265,6 @@ func (g *Guard) forget(p held.Place) {
 	for _, name := range d.subdirs {
 		g.forget(child(p, name))
 	}
-	g.recordDeleted(p, d.stamps, nil)
+	g.recordDeleted(p, d.logged, nil)
 	delete(g.dirs, p)
 }

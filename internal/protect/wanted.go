@@ -4,36 +4,46 @@ package protect
 
 import (
 	"bytes"
-	"cmp"
-	"math"
 	"path/filepath"
 	"slices"
 	"strings"
 
 	"github.com/postern/postern/internal/fspath"
 	"github.com/postern/postern/internal/gitconfig"
-	"github.com/postern/postern/internal/gitdir"
 	"github.com/postern/postern/internal/held"
 )
 
-// isWanted reports whether new content is the user's own, or is harmless.
+// isWanted reports whether new content of a name that has no cover is the user's own, or is harmless.
 func (g *Guard) isWanted(now reading) bool {
 	switch {
-	case now.Type != held.Other && g.isApproved(now.Place, now.Version):
+	case now.Type != held.Other && g.isApproved(now.Place, now.Version), g.Started < now.Changed && now.Changed < g.launched:
 		return true
 	case now.What == gitPointer:
 		_, within := g.target(now.known)
-		return now.isLike(g.first[now.Place]) && !g.first[now.Place].Within || now.Type == held.File && within && !g.isBent(now.known)
-	case now.isLike(g.first[now.Place]), g.cameAlong(now):
+		return slices.ContainsFunc(g.had[now.Place], func(k known) bool { return now.isLike(k) && !k.Within }) ||
+			now.Type == held.File && within && !g.isBent(now.known)
+	case slices.ContainsFunc(g.had[now.Place], now.isLike), g.cameAlong(now):
 		return true
-	case now.What == gitSettings, now.Type == held.Other:
+	case now.What == gitSettings && strings.Contains("/"+string(now.Path), "/.git/"), now.Type == held.Other:
 		return false // each setting is judged by itself
 	case now.What == policyFile && g.Trusted(g.abs(now.Place)):
 		return true
 	}
-	return slices.ContainsFunc(g.committed(now.Place), func(b gitdir.Blob) bool {
-		return b.Link == (now.Type == held.Link) && (b.Is(now.Data) || b.Is(bytes.ReplaceAll(now.Data, []byte("\r\n"), []byte("\n"))))
-	})
+	return g.isVetted(now.Place, now.Version)
+}
+
+// asksByItself reports whether the program that reads a file asks the user about any content that it has
+// not seen. direnv does, unless another .envrc that is allowed already sources the file.
+func (g *Guard) asksByItself(now reading) bool {
+	if base(now.Place) != ".envrc" || now.What != shellSettings || now.Type != held.File || g.coverOf(now.Place) != nil {
+		return false
+	}
+	for _, k := range g.files {
+		if k.What == shellSettings && k.Place != now.Place && bytes.Contains(k.Data, []byte("source")) {
+			return false
+		}
+	}
+	return true
 }
 
 // cameAlong reports whether it is the user's own file, whose directory was moved or copied.
@@ -42,23 +52,26 @@ func (g *Guard) cameAlong(now reading) bool {
 	if at := strings.LastIndex(string(now.Path), "/hooks/"); now.What == gitHook && tail == "" && at >= 0 {
 		tail = strings.ToLower(string(now.Path[at+1:]))
 	}
-	for _, k := range g.first {
-		if k.What != now.What || !now.isLike(k) {
-			continue
-		}
-		isMoved := k.Inode == now.Inode && now.ctime <= g.Started
-		if isMoved || tail != "" && now.Type == held.File && strings.HasSuffix("/"+strings.ToLower(string(k.Path)), "/"+tail) {
-			return true
+	for _, versions := range g.had {
+		for _, k := range versions {
+			if k.What != now.What || !now.isLike(k) {
+				continue
+			}
+			isMoved := k.Inode == now.Inode && k.Changed == now.Changed
+			if isMoved || tail != "" && now.Type == held.File && strings.HasSuffix("/"+strings.ToLower(string(k.Path)), "/"+tail) {
+				return true
+			}
 		}
 	}
 	return false
 }
 
-// isMissed reports whether a deleted file is put back. One in a directory further down may go with that.
+// isMissed reports whether a deleted file is put back, which is done only where nothing can be
+// covered. One in a directory further down may go with that.
 func (g *Guard) isMissed(k known) bool {
 	_, tail := inWorkTree(string(k.Path), k.Type == held.Link)
 	switch {
-	case k.Type == "" || k.Type == held.Other || k.Root > 0 || g.first[k.Place].Type == "":
+	case g.CanMount || k.Type == "" || k.Type == held.Other || k.Root > 0 || g.had[k.Place][0].Changed > g.Started:
 		return false
 	case strings.HasPrefix(string(k.Path), ".git/"):
 		head, _ := g.read(held.Place{Path: ".git/HEAD"})
@@ -66,40 +79,7 @@ func (g *Guard) isMissed(k known) bool {
 	case k.What != byPolicy && len(tail) != len(k.Path):
 		return false
 	}
-	// It may be tracked, and a commit that lacks it be checked out.
-	h := g.history(".")
-	repo, _ := gitdir.Claimed(g.Roots[0])
-	return h == nil || h.Versions(string(k.Path)) == nil || !h.Lacks(repo.Tips(math.MaxInt64), string(k.Path))
-}
-
-// committed returns the versions of a file at the refs that were recorded. A new
-// worktree or clone may have those of any repository above it.
-func (g *Guard) committed(p held.Place) (found []gitdir.Blob) {
-	if p.Root > 0 || strings.Contains("/"+string(p.Path), "/.git/") {
-		return nil
-	}
-	var paths []string
-	for dir := p; dir.Path != "."; {
-		if dir = parent(dir); g.dirs[dir] == nil || !g.dirs[dir].isCheckout {
-			continue
-		}
-		rel, _ := filepath.Rel(string(dir.Path), string(p.Path))
-		paths = append(paths, rel)
-		for i := 0; i < len(paths) && g.history(dir.Path) != nil; i++ {
-			found = append(found, g.history(dir.Path).Versions(paths[i])...)
-		}
-	}
-	return found
-}
-
-// history returns nil if there was no such checkout at the start, or there is no git.
-func (g *Guard) history(checkout held.Path) *gitdir.History {
-	if i := slices.IndexFunc(g.Repos, func(r repository) bool { return r.Checkout == checkout }); i >= 0 && g.histories[checkout] == nil {
-		if git, ok := g.Git(); ok {
-			g.histories[checkout] = &gitdir.History{Git: git, Scratch: journalDir(g.State), Objects: g.Repos[i].Objects, Tips: g.Repos[i].Tips}
-		}
-	}
-	return g.histories[checkout]
+	return !g.isCheckedOut(k.Place, k.Version, held.Version{})
 }
 
 // target returns where a pointer leads. within says that it does so as git
@@ -124,7 +104,7 @@ func (g *Guard) isBent(k known) bool {
 	route, within := g.target(k)
 	p, _ := g.place(route.Real)
 	isGuarded := func() bool { return g.dirs[p] != nil && (g.dirs[p].isGit || g.dirs[p].git != "") }
-	if within && route.Exists && !isGuarded() && !g.final {
+	if within && route.Exists && !isGuarded() && g.phase == following {
 		// The news of that directory may be yet to come.
 		seen := p
 		for g.dirs[seen] == nil && seen.Path != "." {
@@ -139,27 +119,39 @@ func (g *Guard) isBent(k known) bool {
 
 // siftSettings returns git's settings less the new ones that could run a program, and the keys of those.
 func (g *Guard) siftSettings(now reading, before known) (sifted held.Version, refused []string) {
+	return g.sift(now, before, func(s gitconfig.Setting) bool { return g.isHarmless(now.Place, s) })
+}
+
+func (g *Guard) sift(now reading, before known, isHarmless func(gitconfig.Setting) bool) (sifted held.Version, refused []string) {
 	had, _ := gitconfig.Parse("", before.Data)
 	settings, err := gitconfig.Parse("", now.Data)
-	if err != nil || bytes.Contains(now.Data, []byte{0}) {
+	changes := gitconfig.Diff(had, settings)
+	if err != nil || bytes.Contains(now.Data, []byte{0}) || len(changes) > gitconfig.MaxChanges {
 		return before.Version, []string{"not valid"}
 	}
-	settings = slices.DeleteFunc(settings, func(s gitconfig.Setting) bool {
-		if slices.Contains(had, s) || s.Inert() || s.Key() == "core.worktree" && g.isSubmoduleTree(now.Place, s.Value) {
-			return false
-		}
-		refused = append(refused, s.Key())
-		return true
-	})
-	sifted = held.Version{Type: held.File, Mode: cmp.Or(before.Mode, now.Mode), Data: gitconfig.Format(settings)}
-	// Where settings were only added, the file keeps its comments.
-	if before.Type == held.File && len(settings) >= len(had) && slices.Equal(settings[:len(had)], had) && bytes.HasSuffix(before.Data, []byte("\n")) {
-		kept := slices.Concat(before.Data, gitconfig.Format(settings[len(had):]))
-		if again, err := gitconfig.Parse("", kept); err == nil && slices.Equal(again, settings) {
-			sifted.Data = kept
+	sifted = now.Version
+	for _, c := range changes {
+		if !c.All(func(s gitconfig.Setting) bool { return slices.Contains(c.Old, s.Value) || isHarmless(s) }) {
+			sifted.Data, refused = gitconfig.Change{Name: c.Name, New: c.Old}.Apply(sifted.Data), append(refused, c.Name.Key())
 		}
 	}
 	return sifted, slices.Compact(refused)
+}
+
+// isHarmless reports whether a setting that may be the sandbox's can stand in the host's file.
+// A remote's URL can, once it is marked as not the user's.
+func (g *Guard) isHarmless(config held.Place, s gitconfig.Setting) bool {
+	if s.Key() == "core.worktree" {
+		return g.isSubmoduleTree(config, s.Value)
+	} else if s.Key() != "remote.*.url" || !s.Inert() {
+		return s.Inert()
+	}
+	for _, r := range g.Repos {
+		if slices.ContainsFunc(g.usersSettings(filepath.Dir(r.Objects)), func(o gitconfig.Setting) bool { return o.Key() == s.Key() && o.Value == s.Value }) {
+			return true
+		}
+	}
+	return ledger(g.Ledger).markRemote(s.Value) == nil
 }
 
 // isSubmoduleTree keeps a checkout on the host from writing outside the workspace.

@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/postern/postern/internal/held"
+	"github.com/postern/postern/internal/shadow"
 )
 
 const (
@@ -34,7 +35,8 @@ type watcher struct {
 	places map[int32]held.Place
 	dirty  map[held.Place]bool
 	moved  map[held.Place]bool // another directory may have the name now
-	lost   bool                // the queue has overflowed
+	copies map[int32]*cover
+	lost   bool // the queue has overflowed
 }
 
 // isUnwatched tells what npm fills, which would use the watches up.
@@ -49,6 +51,16 @@ func (w *watcher) add(dir int, p held.Place) bool {
 		w.places[int32(wd)] = p
 	}
 	return err == nil
+}
+
+// addCopy watches a file or directory of a cover's copy.
+func (w *watcher) addCopy(fd int, c *cover) {
+	if w == nil || len(w.copies) >= maxWatches {
+		return
+	}
+	if wd, err := unix.InotifyAddWatch(w.fd, fmt.Sprintf("/proc/self/fd/%d", fd), watchedEvents&^unix.IN_ONLYDIR); err == nil {
+		w.copies[int32(wd)] = c
+	}
 }
 
 func (w *watcher) takeMoved(p held.Place) bool {
@@ -69,6 +81,9 @@ func (w *watcher) take(events []byte) {
 			w.lost = true
 		case mask&unix.IN_IGNORED != 0:
 			delete(w.places, wd)
+			delete(w.copies, wd)
+		case w.copies[wd] != nil:
+			w.copies[wd].dirty = true
 		case ok:
 			if w.dirty[p] = true; mask&unix.IN_ISDIR != 0 && mask&(unix.IN_CREATE|unix.IN_MOVED_TO|unix.IN_ATTRIB) != 0 && name != "" {
 				w.moved[child(p, name)] = true
@@ -80,36 +95,89 @@ func (w *watcher) take(events []byte) {
 
 // follow judges changes as they come, until End. What fails here is tried again then.
 func (g *Guard) follow() {
+	defer func() { g.watcher = nil }()
 	events := make(chan []byte)
-	if fd, err := unix.InotifyInit1(unix.IN_CLOEXEC | unix.IN_NONBLOCK); err != nil {
-		g.Warn(fmt.Sprintf("can't watch the workspace (%v; raise fs.inotify.max_user_instances), so its files are looked at only every ten seconds", err))
-	} else {
-		g.watcher = &watcher{fd: fd, places: map[int32]held.Place{}, dirty: map[held.Place]bool{}, moved: map[held.Place]bool{}}
-		f := os.NewFile(uintptr(fd), "inotify")
-		go g.readEvents(f, events)
-		defer func() { g.watcher = nil; go f.Close() }()
-	}
-	next, poll := time.After(0), time.After(0)
+	// Closing an inotify descriptor takes longer than a short command does.
+	begin := time.After(watchDelay)
+	var next, poll <-chan time.Time
+	isIdle := false // the next look is far off
 	for {
 		select {
 		case <-g.stop:
 			return
+		case r := <-g.removals:
+			r.result <- g.remove(r.path)
+			g.rest()
+		case <-begin:
+			g.watch(events)
+			poll = time.After(0)
 		case batch := <-events:
-			if g.watcher.take(batch); next == nil {
-				next = time.After(gather)
+			if g.watcher.take(batch); next == nil || isIdle {
+				next, isIdle = time.After(gather), false
 			}
 		case <-poll:
 			began := time.Now()
 			g.sweepUnwatched()
+			g.touchCovers()
 			poll, next = time.After(max(pollEvery, pollShare*time.Since(began))), time.After(0)
 		case <-next:
 			began := time.Now()
-			g.sweepDirty()
-			if _, next = g.judgeAll(), nil; len(g.suspects) > 0 || g.watcher != nil && g.sweptWith != len(g.Named) || time.Since(began) > gather {
+			soon, later := g.look()
+			if next, isIdle = nil, false; soon || time.Since(began) > gather {
 				// A busy sandbox gets most of the time.
 				next = time.After(min(max(gather, 4*time.Since(began)), maxRestless))
+			} else if later {
+				next, isIdle = time.After(maxRestless/2), true
 			}
 		}
+	}
+}
+
+func (g *Guard) watch(events chan<- []byte) {
+	fd, err := unix.InotifyInit1(unix.IN_CLOEXEC | unix.IN_NONBLOCK)
+	if err != nil {
+		g.tell(fmt.Sprintf("can't watch the workspace (%v), so its files are looked at only every ten seconds", err), "raise fs.inotify.max_user_instances")
+		return
+	}
+	g.watcher = &watcher{fd: fd, places: map[int32]held.Place{}, dirty: map[held.Place]bool{}, moved: map[held.Place]bool{}, copies: map[int32]*cover{}}
+	// For Refresh. Any event leads to a look.
+	_, _ = unix.InotifyAddWatch(fd, journalDir(g.State), unix.IN_CREATE)
+	f := os.NewFile(uintptr(fd), "inotify")
+	go g.readEvents(f, events)
+	go func() {
+		<-g.done
+		f.Close()
+	}()
+}
+
+// look deals with all that has changed. It reports whether something waits for the next look, and whether something can wait longer.
+func (g *Guard) look() (soon, later bool) {
+	isAwaited := exists(g.stem() + refreshSuffix)
+	if isAwaited {
+		g.touchCovers()
+	}
+	g.sweepDirty()
+	soon = g.checkCovers()
+	again, failed := g.syncCopies(shadow.Follow)
+	_ = g.judgeAll()
+	g.coverCandidates(func(held.Place) bool { return isAwaited })
+	later = g.secureCovers() || failed
+	if g.unsaved {
+		_ = g.saveJournal() // the earlier one still serves
+	}
+	g.flush()
+	if isAwaited {
+		os.Remove(g.stem() + refreshSuffix)
+	}
+	for _, c := range g.covers {
+		soon = soon || c.dirty && c.copy != nil && !failed
+	}
+	return soon || again || len(g.suspects) > 0 || len(g.candidates) > 0 || g.watcher != nil && g.sweptWith != len(g.Named), later
+}
+
+func (g *Guard) touchCovers() {
+	for _, c := range g.covers {
+		c.dirty = true
 	}
 }
 
@@ -136,6 +204,7 @@ func (g *Guard) sweepDirty() {
 		return
 	} else if g.watcher.lost || g.sweptWith != len(g.Named) {
 		g.watcher.lost = false
+		g.touchCovers()
 		_ = g.sweepAll()
 	}
 	for p := range g.watcher.dirty {

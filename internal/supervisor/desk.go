@@ -14,6 +14,7 @@ func (s *session) newDesk() desk.Desk {
 	return desk.Desk{
 		Request: s.questions.Request,
 		Judge:   s.judge,
+		Remove:  s.removeProtected,
 		Why: func(w io.Writer) {
 			s.notices.explain(w)
 			for _, q := range s.questions.Questions() {

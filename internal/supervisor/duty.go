@@ -10,6 +10,8 @@ import (
 // A duty is something that a run does from before the sandbox is built until
 // after it is empty. Any field may be nil.
 type duty struct {
+	// build is called just before the sandbox is built, with all else in its layout.
+	build func(*sandbox.Layout) error
 	// notes are for the user, once the sandbox is built and before the command starts.
 	notes func() []string
 	// start is called with the log open, just before the command starts.
@@ -36,6 +38,18 @@ func (s *session) prepareDuties(l *sandbox.Layout) (duties, error) {
 		all = append(all, d)
 	}
 	return all, nil
+}
+
+func (all duties) build(l *sandbox.Layout) error {
+	for _, d := range all {
+		if d.build == nil {
+			continue
+		}
+		if err := d.build(l); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (all duties) notes() (lines []string) {

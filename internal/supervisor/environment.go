@@ -43,8 +43,8 @@ func (s *session) environment(door net.Addr, furnished map[string]string) []stri
 	env["POSTERN_SOCKET"], env["POSTERN_RUN"] = sandbox.SocketPath, s.id
 	maps.Copy(env, wanted.Set)
 	env["PATH"] = cmp.Or(env["PATH"], clientenv.DefaultPath) + ":" + sandbox.BinDir
-	if dir := s.gitShimDir(); dir != "" {
-		env["PATH"] = dir + ":" + env["PATH"]
+	if s.hasShimDir {
+		env["PATH"] = shimDir + ":" + env["PATH"]
 	}
 	maps.Copy(env, s.broker.Placeholders())
 	return env.List()

@@ -11,6 +11,7 @@ import (
 	"github.com/postern/postern/internal/fspath"
 	"github.com/postern/postern/internal/gitconfig"
 	"github.com/postern/postern/internal/gitdir"
+	"github.com/postern/postern/internal/protect"
 )
 
 // hiddenFilter answers git's reading of a hidden file with what the index has
@@ -31,7 +32,7 @@ type coveredPaths struct{ ignore, attributes []byte }
 // can be removed, which would stop stash -u and clean half-way.
 func (g *gitSetup) passOverCovers() {
 	checkouts := map[string]coveredPaths{}
-	for i, path := range slices.Concat(g.covered.Hide, g.covered.Protect) {
+	for i, path := range slices.Concat(g.covered.Hide, g.covered.Protect, g.shadowedFiles()) {
 		for _, place := range placesOf(path) {
 			checkout, ok := g.checkoutOf(place)
 			if !ok {
@@ -60,6 +61,20 @@ func (g *gitSetup) passOverCovers() {
 			Section: "includeIf", Subsection: "gitdir:" + gitconfig.Literal(repo.Dir), Name: "path", Value: dir + "config",
 		})
 	}
+}
+
+// shadowedFiles returns the files at the top of the workspace that will have a private copy mounted on them.
+func (g *gitSetup) shadowedFiles() (paths []string) {
+	if g.Posture != Full || g.Review.On {
+		return nil
+	}
+	for _, name := range protect.PlainNames() {
+		path := filepath.Join(g.project.Root, name)
+		if info, err := os.Lstat(path); err == nil && info.Mode().IsRegular() && !g.isUnprotected(path, false) {
+			paths = append(paths, path)
+		}
+	}
+	return paths
 }
 
 // extend makes a copy in dir of the user's file, with more lines.

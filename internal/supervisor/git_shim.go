@@ -2,30 +2,23 @@ package supervisor
 
 import (
 	"os"
+	"path/filepath"
+	"sync"
 
 	"github.com/postern/postern/internal/environ"
 	"github.com/postern/postern/sandbox"
 )
 
-// reviewShimDir holds the link that makes postern stand in for git under --review, where
-// the overlay refuses to rename a directory. Package gitshim says what postern then does.
-const reviewShimDir = sandbox.OwnDir + "/shim"
+// shimDir is first on PATH inside. It is empty until git needs postern to stand in for it, as package gitshim explains.
+const shimDir = sandbox.OwnDir + "/shim"
 
-// gitShimDir returns the directory that goes first on PATH inside, or "" if the run needs none.
-func (s *session) gitShimDir() string {
-	if !s.Review.On {
-		return ""
-	}
-	if _, found := environ.LookPath(os.Environ(), "git"); !found {
-		return ""
-	}
-	return reviewShimDir
-}
-
-// gitShimLinks returns the links that the sandbox is built with.
-func (s *session) gitShimLinks() map[string]string {
-	if s.gitShimDir() != reviewShimDir {
-		return nil
-	}
-	return map[string]string{reviewShimDir + "/git": programInside}
+// addShimDir returns the function that puts the shim there, at any time. Runs of one kind share the directory.
+func (s *session) addShimDir(l *sandbox.Layout, kind string) (enable func(), err error) {
+	dir := filepath.Join(s.project.State(), "shim", kind)
+	l.Binds, s.hasShimDir = append(l.Binds, sandbox.Bind{Source: dir, Path: shimDir}), true
+	return sync.OnceFunc(func() {
+		if _, found := environ.LookPath(os.Environ(), "git"); found {
+			_ = os.Symlink(programInside, filepath.Join(dir, "git")) // without it, git says what it can't do
+		}
+	}), os.MkdirAll(dir, 0o700)
 }

@@ -62,7 +62,6 @@ func (s *session) layout() (sandbox.Layout, error) {
 	self, _ := os.Executable()
 	if self != "" {
 		l.Programs = map[string]string{"postern": self} // for why and request
-		l.Links = s.gitShimLinks()
 	}
 	for _, path := range append(filepath.SplitList(os.Getenv("SSL_CERT_DIR")), os.Getenv("SSL_CERT_FILE"), self) {
 		if path != "" && !fspath.Within(s.project.Root, s.project.Abs(path)) {

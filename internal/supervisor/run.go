@@ -83,6 +83,9 @@ func Run(o Options, args []string) (int, error) {
 	if err == nil {
 		err = s.fitPosture(&layout, &furnished)
 	}
+	if err == nil {
+		err = duties.build(&layout)
+	}
 	if err != nil {
 		return Failed, err
 	}

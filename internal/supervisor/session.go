@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net"
 	"os"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -18,6 +19,7 @@ import (
 	"github.com/postern/postern/internal/flood"
 	"github.com/postern/postern/internal/history"
 	"github.com/postern/postern/internal/project"
+	"github.com/postern/postern/internal/protect"
 	"github.com/postern/postern/policy"
 	"github.com/postern/postern/proxy"
 	"github.com/postern/postern/sandbox"
@@ -33,6 +35,10 @@ type session struct {
 	policy   *policy.Policy   // as it was at the start
 	stamps   map[string]stamp // of its files, from before they were read
 	writable []string         // what the sandbox can change on the host
+
+	guard      atomic.Pointer[protect.Guard] // nil until the command starts, and if nothing is guarded
+	hasShimDir bool
+	hasPushed  atomic.Bool
 
 	environ []string // for secret sources
 	company companyProxy
@@ -62,11 +68,7 @@ func load(o Options) (*session, error) {
 		return nil, err
 	}
 	// First, as such a run may have left a postern.hcl.
-	notes, err := Recover(s.project)
-	for _, note := range notes {
-		fmt.Fprintf(os.Stderr, "postern: %s\n", note)
-	}
-	if err != nil {
+	if err := protect.Recover(GuardHost(s.project, os.Stderr)); err != nil {
 		return nil, err
 	}
 	began := time.Now()
@@ -184,6 +186,9 @@ func (s *session) record(e audit.Event) (uint64, error) {
 	seq, err := s.counted.Write(e)
 	if s.events.Add(1); e.Kind == audit.HTTP {
 		s.requests.Add(1)
+	}
+	if e.Kind == audit.SSH || strings.HasSuffix(e.Path, "/git-receive-pack") {
+		s.hasPushed.Store(true)
 	}
 	if s.Logger.IsDebug() {
 		s.Logger.Debug(string(e.Kind), "seq", seq, "decision", e.Decision, "host", e.Host, "port", e.Port, "reason", e.Reason)

@@ -2,86 +2,133 @@ package supervisor
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
+	"io"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
 	"sync"
 
 	"github.com/postern/postern/audit"
-	"github.com/postern/postern/internal/environ"
 	"github.com/postern/postern/internal/fspath"
 	"github.com/postern/postern/internal/gitconfig"
 	"github.com/postern/postern/internal/ignore"
 	"github.com/postern/postern/internal/patch"
 	"github.com/postern/postern/internal/project"
 	"github.com/postern/postern/internal/protect"
-	"github.com/postern/postern/internal/report"
-	"github.com/postern/postern/internal/textfile"
 	"github.com/postern/postern/policy"
 	"github.com/postern/postern/sandbox"
 )
 
-const howToRestore = "to see it: postern diff; to restore it: postern apply"
-
 // watchWorkspace keeps the sandbox from leaving behind what the host would run, and logs what it changes.
 func (s *session) watchWorkspace(l *sandbox.Layout) (d duty, err error) {
-	if s.Review.On || s.policy.Filesystem().ReadOnly {
+	if s.policy.Filesystem().ReadOnly {
 		return d, nil
+	} else if s.Review.On {
+		// The overlay holds every change, but can't rename a directory for git mv.
+		enable, err := s.addShimDir(l, "review")
+		enable()
+		return d, err
 	}
-	if hooks := filepath.Join(s.project.Git.Common, "hooks"); isRealDir(hooks) && s.Posture != Landlock {
-		l.Protect = append(l.Protect, hooks)
-	}
-	scope := protect.Scope{Run: s.id, Roots: s.workspaceRoots(), Home: s.project.Home, Patterns: s.policy.Filesystem().Protect}
-	mounted := slices.Concat(l.Protect, l.Hide)
-	host := guardHost(s.project, s.writable)
-	host.Warn = func(line string) { s.notices.tell(line) }
-	var told []string
-	host.Report = func(e audit.Event, isHeld bool) {
-		_, _ = s.record(e)
-		if !slices.Contains(told, e.Path) && len(told) < maxNotices {
-			told = append(told, e.Path)
-			s.notices.tell(movedAside(e) + map[bool]string{true: "\n  " + howToRestore}[isHeld])
+	host := s.guardHost()
+	if s.Posture == Full {
+		if hooks := filepath.Join(s.project.Git.Common, "hooks"); isRealDir(hooks) && !s.isUnprotected(hooks, true) {
+			l.Protect = append(l.Protect, hooks)
+		}
+		if host.EnableShim, err = s.addShimDir(l, "direct"); err != nil {
+			return d, err
 		}
 	}
-	if s.policy.Recording().File {
-		host.Record = func(e audit.Event) { _, _ = s.record(e) } // a log that fails says so itself
-	}
-	// This goes on while the sandbox is built.
-	begin := sync.OnceValues(func() (*protect.Guard, error) {
-		for _, path := range mounted {
-			if route, err := fspath.Resolve(path); err == nil && route.Exists && fspath.WithinAny(route.Real, scope.Roots) {
-				scope.Mounted = append(scope.Mounted, placesOf(path)...)
-			}
+	var begin func() (*protect.Guard, error)
+	d.build = func(l *sandbox.Layout) error {
+		scope, err := s.guardScope(l)
+		if err == nil {
+			// This goes on while the sandbox is built.
+			begin = sync.OnceValues(func() (*protect.Guard, error) {
+				scope.HooksPath = s.usersHooksPath()
+				return protect.Begin(scope, host)
+			})
+			go begin() //nolint:errcheck // start asks again
 		}
-		scope.HooksPath = s.usersHooksPath()
-		return protect.Begin(scope, host)
-	})
-	return guardDuty(begin), nil
+		return err
+	}
+	d.start = func(c *sandbox.Command) error {
+		g, err := begin()
+		if err == nil {
+			c.Heartbeat, err = g.Start(s.box)
+		}
+		if err == nil {
+			s.guard.Store(g)
+		}
+		return err
+	}
+	d.end = func() error {
+		if g := s.guard.Load(); g != nil {
+			return g.End()
+		}
+		return nil
+	}
+	d.close = func() {
+		if begin == nil || s.guard.Load() != nil {
+			return
+		}
+		if g, err := begin(); err == nil {
+			g.Abandon()
+		}
+	}
+	return d, nil
 }
 
-func guardDuty(begin func() (*protect.Guard, error)) duty {
-	go begin() //nolint:errcheck // start asks again
-	var watching *protect.Guard
-	return duty{
-		start: func(*sandbox.Command) (err error) {
-			if watching, err = begin(); err == nil {
-				watching.Watch()
+func (s *session) guardScope(l *sandbox.Layout) (protect.Scope, error) {
+	files := s.policy.Filesystem()
+	scope := protect.Scope{Run: s.id, Roots: s.workspaceRoots(), Home: s.project.Home, Patterns: files.Protect, Unprotect: files.Unprotect}
+	within := func(paths []string) (found []string) {
+		for _, path := range paths {
+			if route, err := fspath.Resolve(path); err == nil && route.Exists && fspath.WithinAny(route.Real, scope.Roots) {
+				found = append(found, placesOf(path)...)
 			}
-			return err
-		},
-		end: func() error {
-			if watching == nil {
-				return nil
-			}
-			return watching.End()
-		},
-		close: func() {
-			if g, err := begin(); err == nil && watching == nil {
-				g.Abandon()
-			}
-		},
+		}
+		return found
 	}
+	if s.Posture != Full {
+		return scope, nil
+	}
+	scope.Hidden = within(slices.AppendSeq(slices.Clone(l.Hide), maps.Keys(s.broker.Files())))
+	scope.Mounted = append(within(l.Protect), scope.Hidden...)
+	err := scope.Prepare(s.project.State(), l)
+	return scope, err
+}
+
+// GuardHost is for a command that deals with protected files outside a run. Its notices go to w.
+func GuardHost(p *project.Project, w io.Writer) protect.Host {
+	host := newGuardHost(p, []string{p.Root, p.HomeStore()})
+	host.Tell = func(line string) { fmt.Fprintf(w, "postern: %s\n", line) }
+	host.Log = func(audit.Event) {}
+	host.HasPushed = func() bool { return true } // nobody knows what a killed run did
+	return host
+}
+
+func (s *session) guardHost() protect.Host {
+	host := newGuardHost(s.project, s.writable)
+	host.Tell = func(line string) { s.notices.tell(line) }
+	host.Log = func(e audit.Event) { _, _ = s.record(e) } // a log that fails says so itself
+	host.HasPushed, host.Record = s.hasPushed.Load, s.policy.Recording().File
+	return host
+}
+
+func (s *session) removeProtected(path string) error {
+	if g := s.guard.Load(); g != nil {
+		return g.Remove(path)
+	}
+	return errors.New("no file is protected here")
+}
+
+func (s *session) isUnprotected(path string, isDir bool) bool {
+	return slices.ContainsFunc(s.policy.Filesystem().Unprotect, func(lines []string) bool {
+		return ignore.Names(lines, s.project.Root, s.project.Home, nil, path, isDir)
+	})
 }
 
 func isRealDir(path string) bool {
@@ -102,14 +149,13 @@ func (s *session) usersHooksPath() (path string) {
 	return path
 }
 
-func movedAside(e audit.Event) string {
-	return textfile.Printable(fmt.Sprintf("moved a change to %s aside: %s", e.Path, e.Message))
-}
-
-func guardHost(p *project.Project, writable []string) protect.Host {
+func newGuardHost(p *project.Project, writable []string) protect.Host {
 	return protect.Host{
-		State: p.State(),
-		Git:   func() (string, bool) { return environ.LookPath(p.SafeEnvironment(writable), "git") },
+		State:        p.State(),
+		Dir:          p.Dir,
+		Ledger:       filepath.Join(p.StateDir, "authors"),
+		Environ:      sync.OnceValue(func() []string { return slices.Clip(p.SafeEnvironment(writable)) }),
+		MayBePlanted: func(path string) bool { return p.MayBePlanted(path, writable) },
 		Trusted: func(path string) bool {
 			// Only then is it worth parsing, which the sandbox can make slow.
 			digest, _ := p.Trust.Digest(project.TrustKey(path))
@@ -120,20 +166,6 @@ func guardHost(p *project.Project, writable []string) protect.Host {
 			return err == nil && pol.Documents()[0].Digest == digest
 		},
 	}
-}
-
-// Recover moves aside what the workspace's killed runs have left, and returns lines that tell of it.
-func Recover(p *project.Project) (notes []string, err error) {
-	host, count := guardHost(p, []string{p.Root, p.HomeStore()}), 0
-	host.Report = func(e audit.Event, _ bool) {
-		if count++; count <= maxNotices {
-			notes = append(notes, movedAside(e))
-		}
-	}
-	if err = protect.Recover(host); count > 0 {
-		notes = append(notes, fmt.Sprintf("a run that was killed left %s to protected files\n  %s", report.Count(count, "change"), howToRestore))
-	}
-	return notes, err
 }
 
 // FileKinds returns what git's settings and the policy say about the workspace's files.

@@ -41,7 +41,7 @@ type Wishes struct {
 	Files           map[string][]byte
 	Fence           Fence
 	Late            [][]string // the paths of each content that Fill will get
-	Programs, Links map[string]string
+	Programs        map[string]string
 	Terminal        string  // the device behind the standard streams, if any
 	Superuser       *Survey // nil unless the command runs as user 0
 }
@@ -120,9 +120,6 @@ func NewPlan(w Wishes) (Plan, error) {
 		return Plan{}, err
 	}
 	p.addPrograms()
-	for path, target := range p.Links {
-		p.add(Step{Kind: symlink, Path: path, Source: target})
-	}
 	p.addFiles()
 	p.addFenceNote()
 	p.addCovers()

@@ -1,0 +1,80 @@
+package gitdir
+
+import (
+	"bytes"
+	"encoding/binary"
+	"encoding/hex"
+	"io/fs"
+	"maps"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/postern/postern/internal/textfile"
+)
+
+const maxIndexSize = 256 << 20
+
+// Refs are the objects that a repository's refs name, by the refs' full names. A symbolic ref is left out, but for HEAD.
+type Refs map[string]string
+
+// Refs reads the refs, and HEAD and MERGE_HEAD. It finds none in the reftable format.
+func (r Repository) Refs() Refs {
+	refs := Refs{}
+	packed, _ := textfile.Read(filepath.Join(r.Common, "packed-refs"), maxObject)
+	for line := range strings.Lines(string(packed)) {
+		if id, name, _ := strings.Cut(strings.TrimSpace(line), " "); isID(id) {
+			refs[name] = id
+		}
+	}
+	read := func(dir, name string) {
+		text, _ := textfile.Read(filepath.Join(dir, name), maxPointerSize)
+		id := strings.TrimSpace(string(text))
+		if target, ok := strings.CutPrefix(id, "ref: "); ok && name == "HEAD" {
+			id = refs[target]
+		}
+		if isID(id) {
+			refs[name] = id
+		}
+	}
+	_ = filepath.WalkDir(filepath.Join(r.Common, "refs"), func(path string, d fs.DirEntry, err error) error {
+		if err == nil && d.Type().IsRegular() {
+			read(r.Common, filepath.ToSlash(path[len(r.Common)+1:]))
+		}
+		return nil
+	})
+	read(r.Dir, "HEAD")
+	read(r.Dir, "MERGE_HEAD")
+	return refs
+}
+
+// Tips returns the objects of the refs whose names start with one of the prefixes, in the order of those.
+func (refs Refs) Tips(prefixes ...string) (tips []string) {
+	names, seen := slices.Sorted(maps.Keys(refs)), map[string]bool{}
+	for _, prefix := range prefixes {
+		for _, name := range names {
+			if id := refs[name]; strings.HasPrefix(name, prefix) && !seen[id] {
+				tips, seen[id] = append(tips, id), true
+			}
+		}
+	}
+	return tips
+}
+
+// WasPushed reports whether a remote-tracking ref was last moved by a push, if its reflog is to be believed.
+func (r Repository) WasPushed(ref string) bool {
+	log, _ := textfile.Read(filepath.Join(r.Common, "logs", ref), maxObject)
+	return bytes.HasSuffix(log, []byte("\tupdate by push\n"))
+}
+
+// Staged returns what the index has at path. It is not ok if the index can't tell. like is any object of the repository.
+func (r Repository) Staged(path, like string) (b Blob, ok bool) {
+	data, _ := textfile.Read(filepath.Join(r.Dir, "index"), maxIndexSize)
+	shared, err := ReadIndex(data, len(like)/2, func(name string, mode, object []byte) {
+		if name == path {
+			bits := binary.BigEndian.Uint32(mode)
+			b = Blob{hex.EncodeToString(object[:len(like)/2]), bits == 0o120000, bits == 0o100755}
+		}
+	})
+	return b, err == nil && shared == ""
+}

@@ -1,0 +1,233 @@
+//go:build linux
+
+package protect
+
+import (
+	"bytes"
+	"iter"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/postern/postern/internal/environ"
+	"github.com/postern/postern/internal/gitdir"
+	"github.com/postern/postern/internal/held"
+	"github.com/postern/postern/internal/shadow"
+)
+
+// A repository is a checkout's refs, as they were at the start.
+type repository struct {
+	Checkout held.Path `json:"checkout"`
+	Objects  string    `json:"objects"`
+	Tips     []string  `json:"tips"` // HEAD's first
+
+	history   *gitdir.History
+	users     []string        // the tips that no sandbox has made
+	confirmed []string        // by a remote
+	asked     map[string]bool // the tips that a remote has been asked about
+}
+
+// claimed returns a checkout's repository, if that is within the roots.
+func (g *Guard) claimed(checkout held.Place) (gitdir.Repository, bool) {
+	repo, err := gitdir.Claimed(g.abs(checkout))
+	_, ours := g.place(repo.Common)
+	return repo, err == nil && ours
+}
+
+func (g *Guard) noteRepository(p held.Place) {
+	if repo, ok := g.claimed(p); ok && g.repositoryAt(p.Path) == nil {
+		g.Repos = append(g.Repos, &repository{Checkout: p.Path, Objects: objectsOf(repo), Tips: repo.Refs().Tips("HEAD", "")})
+	}
+}
+
+func (g *Guard) repositoryAt(checkout held.Path) *repository {
+	if i := slices.IndexFunc(g.Repos, func(r *repository) bool { return r.Checkout == checkout }); i >= 0 {
+		return g.Repos[i]
+	}
+	return nil
+}
+
+// openRepository returns nil if there was no such checkout at the start, or there is no git.
+func (g *Guard) openRepository(checkout held.Path) *repository {
+	r := g.repositoryAt(checkout)
+	if r == nil || r.history != nil {
+		return r
+	}
+	git, ok := environ.LookPath(g.Environ(), "git")
+	if !ok {
+		return nil
+	}
+	r.history = &gitdir.History{Git: git, Scratch: journalDir(g.State), Objects: r.Objects}
+	r.users, r.asked = ledger(g.Ledger).usersTips(r.Objects, r.Tips), map[string]bool{}
+	return r
+}
+
+// rest ends the git processes that read the histories.
+func (g *Guard) rest() {
+	for _, r := range g.Repos {
+		if r.history != nil {
+			r.history.Rest()
+		}
+	}
+}
+
+// checkouts yields the checkouts that hold a place, the innermost first, and its path in each.
+func (g *Guard) checkouts(p held.Place) iter.Seq2[held.Place, string] {
+	return func(yield func(held.Place, string) bool) {
+		for dir := p; p.Root == 0 && dir.Path != "." && !strings.Contains("/"+string(p.Path), "/.git/"); {
+			if dir = parent(dir); g.dirs[dir] != nil && g.dirs[dir].isCheckout {
+				if rel, _ := filepath.Rel(string(dir.Path), string(p.Path)); !yield(dir, rel) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// vetted yields the versions of a file in the user's commits and in those of their remotes.
+// A new worktree or clone may have those of any repository above it.
+func (g *Guard) vetted(p held.Place) iter.Seq2[*repository, gitdir.Blob] {
+	return func(yield func(*repository, gitdir.Blob) bool) {
+		var paths []string
+		for dir, rel := range g.checkouts(p) {
+			paths = append(paths, rel)
+			r := g.openRepository(dir.Path)
+			for i := 0; r != nil && i < len(paths); i++ {
+				seen := map[gitdir.Blob]bool{}
+				for b := range r.history.Versions(r.users, paths[i]) {
+					if seen[b] = true; !yield(r, b) {
+						return
+					}
+				}
+				g.confirm(r, func(tips []string) bool {
+					return anyOf(r.history.Versions(tips, paths[i]), func(b gitdir.Blob) bool { return !seen[b] })
+				})
+				for b := range r.history.Versions(r.confirmed, paths[i]) {
+					if !seen[b] && !yield(r, b) {
+						return
+					}
+				}
+			}
+		}
+	}
+}
+
+func anyOf[T any](all iter.Seq[T], test func(T) bool) bool {
+	for v := range all {
+		if test(v) {
+			return true
+		}
+	}
+	return false
+}
+
+// isBlob allows for the line ends that git may have changed.
+func isBlob(v held.Version, b gitdir.Blob) bool {
+	return b.Link == (v.Type == held.Link) && (b.Is(v.Data) || b.Is(bytes.ReplaceAll(v.Data, []byte("\r\n"), []byte("\n"))))
+}
+
+// isVetted reports whether a version is the user's or a teammate's. Once it has been held, no commit makes it so.
+func (g *Guard) isVetted(p held.Place, v held.Version) bool {
+	now := known{Version: v}
+	if slices.ContainsFunc(g.had[p], now.isLike) {
+		return true
+	}
+	switch ledger(g.Ledger).author(g.abs(p), v.Entry()) {
+	case bySandbox:
+		return false
+	case byUser:
+		return true
+	}
+	for _, b := range g.vetted(p) {
+		if isBlob(v, b) && (b.Executable || v.Mode&0o100 == 0) {
+			return true
+		}
+	}
+	return g.isMerge(p, v)
+}
+
+// maxMerged bounds the versions that are tried as the sides of a merge.
+const maxMerged = 12
+
+// isMerge reports whether a text is the host's own version with the difference between two vetted ones.
+func (g *Guard) isMerge(p held.Place, v held.Version) bool {
+	ours := g.files[p]
+	if v.Type != held.File || ours.Type != held.File || v.Mode&^ours.Mode&0o100 != 0 {
+		return false
+	}
+	var texts [][]byte
+	for r, b := range g.vetted(p) {
+		// A remote's come last, and are the likeliest.
+		if texts = append(texts, r.history.Content(b)); len(texts) > maxMerged {
+			texts = slices.Delete(texts, maxMerged/2, maxMerged/2+1)
+		}
+	}
+	for _, base := range texts {
+		for _, theirs := range texts {
+			if merged, ok := shadow.Merge(base, ours.Data, theirs); ok && bytes.Equal(merged, v.Data) {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// isCheckedOut reports whether git inside has put a vetted version in the place of one that a branch has.
+// The host's work tree must then follow, or it would show the checkout as a change.
+func (g *Guard) isCheckedOut(p held.Place, host, own held.Version) bool {
+	if (known{Version: own}).isLike(known{Version: host}) {
+		return !g.isMounted(p)
+	}
+	for dir, rel := range g.checkouts(p) {
+		repo, _ := g.claimed(dir)
+		r, refs := g.openRepository(dir.Path), repo.Refs()
+		if r == nil || refs["HEAD"] == "" || g.isMounted(p) {
+			return false
+		}
+		if staged, ok := repo.Staged(rel, refs["HEAD"]); ok && (own.Type == "" && staged.ID != "" || own.Type != "" && !isBlob(own, staged)) {
+			return false
+		}
+		// An edit that the user has not committed stays.
+		branches := slices.Concat(refs.Tips("HEAD", "refs/heads/", "refs/remotes/"), r.Tips)
+		if host.Type != "" && !anyOf(r.history.Versions(branches, rel), func(b gitdir.Blob) bool { return isBlob(host, b) }) {
+			return false
+		}
+		ok := own.Type == "" && g.isRemoved(r, refs, p, rel) || own.Type != "" && g.isVetted(p, own)
+		g.lacked[p] = g.lacked[p] || ok && (host.Type == "" || own.Type == "")
+		return ok
+	}
+	return false
+}
+
+// isRemoved reports whether a tracked file is absent from a vetted commit that is checked out, or that the sandbox's own are built on.
+func (g *Guard) isRemoved(r *repository, refs gitdir.Refs, p held.Place, rel string) bool {
+	heads := refs.Tips("HEAD", "MERGE_HEAD")
+	isLacking := func() bool {
+		isVetted := map[string]bool{}
+		for id := range r.history.Commits(slices.Concat(r.users, r.confirmed), nil) {
+			isVetted[id] = true
+		}
+		return anyOf(r.history.Commits(heads, func(id string) bool { return isVetted[id] }), func(id string) bool { return isVetted[id] && r.history.Lacks(id, rel) })
+	}
+	isTracked := false
+	for range g.vetted(p) {
+		isTracked = true
+		break
+	}
+	// A rebase passes through commits that have it, and ends at new ones that don't.
+	if !isTracked || g.lacked[p] || isLacking() {
+		return isTracked
+	}
+	g.confirm(r, func(tips []string) bool {
+		return slices.ContainsFunc(tips, func(id string) bool { return r.history.Lacks(id, rel) })
+	})
+	return isLacking()
+}
+
+func (g *Guard) isGitBusy(p held.Place) bool {
+	for dir := range g.checkouts(p) {
+		repo, _ := g.claimed(dir)
+		return exists(filepath.Join(repo.Dir, "index.lock"))
+	}
+	return false
+}

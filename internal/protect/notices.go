@@ -1,0 +1,111 @@
+//go:build linux
+
+package protect
+
+import (
+	"fmt"
+	"path/filepath"
+	"strings"
+
+	"github.com/postern/postern/audit"
+	"github.com/postern/postern/internal/held"
+	"github.com/postern/postern/internal/report"
+	"github.com/postern/postern/internal/shadow"
+	"github.com/postern/postern/internal/textfile"
+)
+
+// maxTold bounds the lines of one run. The log has every change.
+const maxTold = 20
+
+// notices wait for flush, since the run has no log yet while its Guard begins.
+type notices struct {
+	lines  []string
+	events []audit.Event
+	told   map[string]bool
+}
+
+// tell says each thing once. next is the step that the user can take.
+func (g *Guard) tell(what, next string) {
+	if g.told == nil {
+		g.told = map[string]bool{}
+	}
+	if g.told[what] || len(g.told) > maxTold {
+		return
+	}
+	if g.told[what] = true; len(g.told) > maxTold {
+		what, next = "there are more changes to protected files", "to see them: postern diff --stat"
+	}
+	line := textfile.Printable(what)
+	if next != "" {
+		line += "\n  " + textfile.Printable(next)
+	}
+	g.lines = append(g.lines, line)
+}
+
+func (g *Guard) flush() {
+	for _, e := range g.events {
+		g.Log(e)
+	}
+	for _, line := range g.lines {
+		g.Tell(line)
+	}
+	g.events, g.lines = nil, nil
+}
+
+// show returns a place's path from the workspace.
+func (g *Guard) show(p held.Place) string {
+	name, _ := filepath.Rel(g.Roots[0], g.abs(p))
+	return name
+}
+
+// logKept logs a change that was kept from the host.
+func (g *Guard) logKept(p held.Place, before, after held.Type, message string) {
+	e := audit.Event{Kind: audit.File, Decision: audit.Deny, Reason: audit.Protected, Path: g.show(p), Change: audit.Modified, Message: message}
+	if after == "" {
+		e.Change = audit.Deleted
+	} else if before == "" {
+		e.Change = audit.Created
+	}
+	g.events = append(g.events, e)
+}
+
+func listKeys(keys []string) string {
+	if len(keys) == 0 {
+		return ""
+	}
+	return " (" + strings.Join(keys[:min(len(keys), 5)], ", ") + ")"
+}
+
+// reportHeld tells of a change that the sandbox has made to its copy.
+func (g *Guard) reportHeld(n shadow.Notice) {
+	own := held.Version{Type: n.New.Type, Mode: n.New.Mode, Data: n.Data}
+	if own.Type != "" && (n.Keys != nil || !g.isVetted(n.Place, own)) {
+		g.mark(n.Place, n.New, bySandbox)
+	}
+	why := "it is " + g.kindInCopy(n.Place, n.New.Type == held.Link) + listKeys(n.Keys)
+	if why == "it is " {
+		why = "it can't be copied to the host as it is"
+	}
+	if g.logKept(n.Place, n.Old.Type, n.New.Type, why); n.Displaced {
+		g.tell(fmt.Sprintf("both sides changed %s; the sandbox has the host's version now, and its own is held", g.show(n.Place)), "to see it: postern diff")
+	} else {
+		g.tell(fmt.Sprintf("held a change to %s, which only the sandbox sees: %s", g.show(n.Place), why), "to see it: postern diff; to make it on the host: postern apply")
+	}
+}
+
+func (g *Guard) reportMoved(m move, isHeld bool) {
+	name, why := g.show(m.now.Place), "it is "+m.now.What+m.detail
+	path, _ := filepath.Rel(g.Dir, g.abs(m.now.Place))
+	if strings.HasPrefix(path, "-") {
+		path = "./" + path
+	}
+	next := "to see it: postern diff; to keep it: " + report.CommandLine([]string{"postern", "apply", path})
+	if !isHeld {
+		why, next = why+"; its name ends in "+shadow.Disarmed+" now", "to keep it, rename it after the run"
+	}
+	if g.phase == recovering {
+		why += "; a run that was killed left it"
+	}
+	g.logKept(m.now.Place, g.files[m.now.Place].Type, m.now.Type, why)
+	g.tell(fmt.Sprintf("moved a change to %s aside: %s", name, why), next)
+}
