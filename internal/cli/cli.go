@@ -47,7 +47,7 @@ func Root() *cobra.Command {
 	root.AddCommand(approvalsCommand(), answerCommand("approve", audit.Allow), answerCommand("reject", audit.Deny), whyCommand(), requestCommand())
 	logs := logCommand()
 	logs.AddCommand(exportCommand())
-	root.AddCommand(logs, runsCommand(), suggestCommand(), uiCommand())
+	root.AddCommand(logs, runsCommand(), undoCommand(), suggestCommand(), uiCommand())
 	root.AddCommand(secretCommand(), loginCommand(), logoutCommand())
 	root.AddCommand(slices.Concat(reviewCommands(), hookCommands(), bundleCommands(), importCommands(), gatewayCommands())...)
 	return root

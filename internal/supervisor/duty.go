@@ -30,7 +30,7 @@ type duties []duty
 // prepareDuties adds to l. Even with an error, what it returns must be closed.
 func (s *session) prepareDuties(l *sandbox.Layout) (duties, error) {
 	var all duties
-	for _, prepare := range []func(*sandbox.Layout) (duty, error){s.holdChanges, s.watchWorkspace, s.watchPrograms, s.limitResources, s.fenceWorkspace, s.nameStrays} {
+	for _, prepare := range []func(*sandbox.Layout) (duty, error){s.snapshotHistory, s.holdChanges, s.watchWorkspace, s.watchPrograms, s.limitResources, s.fenceWorkspace, s.nameStrays} {
 		d, err := prepare(l)
 		if err != nil {
 			return all, err

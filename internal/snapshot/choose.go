@@ -1,0 +1,134 @@
+package snapshot
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+)
+
+// A Plan is what it takes to restore the history that a run found. It must be closed.
+type Plan struct {
+	Run Run
+
+	store   Store
+	repairs []*repair
+}
+
+// Plan changes nothing. It is for the run whose ID begins with prefix. With no prefix, it is for the
+// latest run whose commits are lost, or else the latest since which anything has moved.
+func (s Store) Plan(ctx context.Context, prefix string) (*Plan, error) {
+	runs, err := s.runs()
+	if err != nil {
+		return nil, err
+	}
+	runs = slices.DeleteFunc(runs, func(r Run) bool { return !strings.HasPrefix(r.ID, prefix) })
+	var p *Plan
+	switch {
+	case len(runs) == 0 && prefix == "":
+		return nil, ErrNoSnapshot
+	case len(runs) == 0:
+		return nil, fmt.Errorf("%w of a run %q", ErrNoSnapshot, prefix)
+	case prefix == "":
+		p, err = s.choose(ctx, runs)
+	case slices.ContainsFunc(runs, func(r Run) bool { return r.ID != runs[0].ID }):
+		return nil, fmt.Errorf("more than one run starts with %q", prefix)
+	default:
+		p, err = s.compare(ctx, runs[0])
+	}
+	if err != nil {
+		return nil, err
+	}
+	// The record of an undo has the time of the undo.
+	for _, r := range runs {
+		if r.ID == p.Run.ID {
+			p.Run = r
+		}
+	}
+	saved := savedRefs + time.Now().Format("20060102-150405")
+	for _, r := range p.repairs {
+		if err := r.plan(p.Run.ID, saved); err != nil {
+			p.Close()
+			return nil, err
+		}
+	}
+	return p, nil
+}
+
+// ErrNoSnapshot is what Plan returns if the store has no snapshot that fits.
+var ErrNoSnapshot = errors.New("there is no snapshot")
+
+// choose returns an empty plan if no run has anything to undo.
+func (s Store) choose(ctx context.Context, runs []Run) (*Plan, error) {
+	// What an older, harmless run found may have been rewritten since by the user, who wants no undo of that.
+	suspects := runs[:1:1]
+	for _, r := range runs[1:] {
+		if r.Outcome == Lost || r.Outcome == Deleted || r.Outcome == Unknown {
+			suspects = append(suspects, r)
+		}
+	}
+	if p, err := s.first(ctx, suspects, (*repair).hasLoss); p != nil || err != nil {
+		return p, err
+	}
+	// Going past an undo would undo the undo.
+	if i := slices.IndexFunc(runs, func(r Run) bool { return r.Outcome == undone }); i >= 0 {
+		runs = runs[:i]
+	}
+	if p, err := s.first(ctx, runs, (*repair).hasChange); p != nil || err != nil {
+		return p, err
+	}
+	return &Plan{}, nil
+}
+
+// first returns the plan for the first run in which a repository passes the test, or nil.
+func (s Store) first(ctx context.Context, runs []Run, test func(*repair) bool) (*Plan, error) {
+	tried := map[string]bool{}
+	for _, r := range runs {
+		if tried[r.snapshot] {
+			continue
+		}
+		tried[r.snapshot] = true
+		p, err := s.compare(ctx, r)
+		if err != nil || slices.ContainsFunc(p.repairs, test) {
+			return p, err
+		}
+		p.Close()
+	}
+	return nil, nil
+}
+
+func (s Store) compare(ctx context.Context, run Run) (*Plan, error) {
+	snap, err := s.loadSnapshot(run.snapshot)
+	if err != nil {
+		return nil, err
+	}
+	p := &Plan{Run: run, store: s}
+	for _, then := range snap {
+		r := &repair{store: s, then: then}
+		p.repairs = append(p.repairs, r)
+		if err := r.compare(ctx); err != nil {
+			p.Close()
+			return nil, err
+		}
+	}
+	return p, nil
+}
+
+// IsEmpty reports whether Apply has nothing to do.
+func (p *Plan) IsEmpty() bool { return !slices.ContainsFunc(p.repairs, (*repair).hasSteps) }
+
+// IsComplete reports whether everything that the run found can be restored.
+func (p *Plan) IsComplete() bool {
+	return !slices.ContainsFunc(p.repairs, func(r *repair) bool { return r.unrestorable != nil })
+}
+
+// Close removes the plan's temporary files.
+func (p *Plan) Close() {
+	for _, r := range p.repairs {
+		for _, g := range r.scratches {
+			g.remove()
+		}
+	}
+}

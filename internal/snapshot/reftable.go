@@ -1,0 +1,174 @@
+package snapshot
+
+import (
+	"bytes"
+	"compress/zlib"
+	"crypto/sha1"
+	"crypto/sha256"
+	"encoding/binary"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+)
+
+const tablesList = "reftable/tables.list"
+
+var errReftable = errors.New("it is not a valid reftable")
+
+// A stack is the merged content of a repository's reftables, whose format git describes in
+// Documentation/technical/reftable. git itself would leave out the refs whose objects are gone.
+type stack struct {
+	refs map[string]string
+	// stashLog has the keys of the format, which sort the newest entry first.
+	stashLog map[string]stashEntry
+	inflated int
+}
+
+func (s *scanner) readReftable(d dir) *stack {
+	s.stamp(d, tablesList)
+	st := &stack{refs: map[string]string{}, stashLog: map[string]stashEntry{}}
+	for name := range strings.FieldsSeq(s.read(d, tablesList, maxConfig)) {
+		if strings.Contains(name, "/") || st.add([]byte(s.read(d, "reftable/"+name, maxScanBytes))) != nil {
+			s.ok(d.failure("reftable/"+name, errReftable))
+			break
+		}
+	}
+	return st
+}
+
+func (st *stack) stash() (entries []stashEntry) {
+	for _, key := range slices.Backward(sortedKeys(st.stashLog)) {
+		entries = append(entries, st.stashLog[key])
+	}
+	return entries
+}
+
+// add lays a table over the earlier ones.
+func (st *stack) add(table []byte) error {
+	// The footer repeats the header, and adds five offsets and a checksum.
+	const footerExtra = 5*8 + 4
+	header, idSize := 24, sha1.Size
+	if len(table) < 2*header+footerExtra || string(table[:4]) != "REFT" {
+		return errReftable
+	} else if table[4] == 2 {
+		if header += 4; string(table[24:28]) == "s256" {
+			idSize = sha256.Size
+		}
+	}
+	table = table[:len(table)-header-footerExtra]
+	// The length of the first block includes the file's header.
+	for start, at := 0, header; at+4 <= len(table); start = at {
+		kind, size := table[at], int(binary.BigEndian.Uint32(table[at:])&0xffffff)-(at+4-start)
+		rest := bytes.NewReader(table[at+4:])
+		if st.inflated += size; size < 2 || st.inflated > maxScanBytes {
+			return errReftable
+		}
+		block := make([]byte, size)
+		if err := readBlock(rest, block, kind == 'g'); err != nil {
+			return err
+		}
+		if (kind == 'r' || kind == 'g') && !st.addRecords(block, kind, idSize) {
+			return errReftable
+		}
+		at = len(table) - len(bytes.TrimLeft(table[len(table)-rest.Len():], "\x00"))
+	}
+	return nil
+}
+
+// readBlock fills block, and leaves r just behind it.
+func readBlock(r io.Reader, block []byte, compressed bool) (err error) {
+	if compressed {
+		if r, err = zlib.NewReader(r); err != nil {
+			return err
+		}
+	}
+	if _, err = io.ReadFull(r, block); err == nil && compressed {
+		if n, end := r.Read(make([]byte, 1)); n > 0 || !errors.Is(end, io.EOF) {
+			return errReftable
+		}
+	}
+	return err
+}
+
+// addRecords reads a block of refs or of reflog entries, and reports whether it is well formed.
+func (st *stack) addRecords(block []byte, kind byte, idSize int) bool {
+	restarts := int(binary.BigEndian.Uint16(block[len(block)-2:]))
+	c := &cursor{data: block[:max(0, len(block)-2-3*restarts)]}
+	for key := ""; len(c.data) > 0; {
+		shared, sizeAndType := c.varint(), c.varint()
+		if shared > uint64(len(key)) || shared+sizeAndType>>3 > maxSmallFile {
+			return false
+		}
+		key = key[:shared] + string(c.take(sizeAndType>>3))
+		if st.inflated += len(key); st.inflated > maxScanBytes {
+			return false
+		}
+		if kind == 'r' {
+			st.addRef(c, key, sizeAndType&7, uint64(idSize))
+		} else {
+			st.addLog(c, key, sizeAndType&7, uint64(idSize))
+		}
+	}
+	return !c.overrun
+}
+
+func (st *stack) addRef(c *cursor, name string, valueType, idSize uint64) {
+	const deletion, peeledTag, symref = 0, 2, 3
+	c.varint() // the update index
+	switch valueType {
+	case deletion:
+		delete(st.refs, name)
+	case symref:
+		st.refs[name] = symbolic + c.text()
+	default:
+		if st.refs[name] = hex.EncodeToString(c.take(idSize)); valueType == peeledTag {
+			c.take(idSize)
+		}
+	}
+}
+
+func (st *stack) addLog(c *cursor, key string, logType, idSize uint64) {
+	const deletion = 0
+	if logType == deletion {
+		delete(st.stashLog, key)
+		return
+	}
+	c.take(idSize) // the previous value
+	id, name, email, seconds, zone, message := hex.EncodeToString(c.take(idSize)), c.text(), c.text(), c.varint(), c.take(2), c.text()
+	// An entry with a zero ID only marks an empty reflog.
+	if !c.overrun && strings.HasPrefix(key, stashRef+"\x00") && strings.Trim(id, "0") != "" {
+		author := fmt.Sprintf("%s <%s> %d %+05d", name, email, seconds, int16(binary.BigEndian.Uint16(zone)))
+		st.stashLog[key] = stashEntry{id, author, strings.TrimSpace(message)}
+	}
+}
+
+// A cursor reads the fields of records. Past the end it returns zero values and sets overrun.
+type cursor struct {
+	data    []byte
+	overrun bool
+}
+
+func (c *cursor) take(n uint64) (field []byte) {
+	if n > uint64(len(c.data)) {
+		c.data, c.overrun = nil, true
+		return nil
+	}
+	field, c.data = c.data[:n], c.data[n:]
+	return field
+}
+
+// varint reads git's encoding, in which each further byte also adds one.
+func (c *cursor) varint() (n uint64) {
+	for b := c.take(1); len(b) > 0; b = c.take(1) {
+		if n |= uint64(b[0] & 0x7f); b[0] < 0x80 {
+			break
+		}
+		n = (n + 1) << 7
+	}
+	return n
+}
+
+func (c *cursor) text() string { return string(c.take(c.varint())) }
