@@ -35,7 +35,8 @@ func (g *Guard) isWanted(now reading) bool {
 // asksByItself reports whether the program that reads a file asks the user about any content that it has
 // not seen. direnv does, unless another .envrc that is allowed already sources the file.
 func (g *Guard) asksByItself(now reading) bool {
-	if base(now.Place) != ".envrc" || now.What != shellSettings || now.Type != held.File || g.coverOf(now.Place) != nil {
+	if base(now.Place) != ".envrc" || now.What != shellSettings || now.Type != held.File || g.coverOf(now.Place) != nil ||
+		matches(g.protects, now.Place, false) {
 		return false
 	}
 	for _, k := range g.files {
