@@ -6,8 +6,8 @@ import (
 	"os"
 
 	"github.com/postern/postern/internal/cli"
-	_ "github.com/postern/postern/internal/gitshim"        // stands in for git inside a sandbox
-	_ "github.com/postern/postern/internal/gitshim/tracer" // traces that git
+	_ "github.com/postern/postern/internal/shim"        // stands in for git inside a sandbox
+	_ "github.com/postern/postern/internal/shim/tracer" // traces that git
 	_ "github.com/postern/postern/internal/headstart"      // starts a run's sandbox
 )
 

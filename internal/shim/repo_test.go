@@ -1,6 +1,6 @@
 //go:build linux && (amd64 || arm64)
 
-package gitshim_test
+package shim_test
 
 import (
 	"context"
@@ -17,7 +17,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/postern/postern/internal/desk"
-	_ "github.com/postern/postern/internal/gitshim/tracer"
+	_ "github.com/postern/postern/internal/shim/tracer"
 	"github.com/postern/postern/internal/testnet"
 )
 

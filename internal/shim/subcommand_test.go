@@ -1,4 +1,4 @@
-package gitshim
+package shim
 
 import (
 	"strings"

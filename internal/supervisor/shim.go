@@ -9,7 +9,7 @@ import (
 	"github.com/postern/postern/sandbox"
 )
 
-// shimDir is first on PATH inside. It is empty until git needs postern to stand in for it, as package gitshim explains.
+// shimDir is first on PATH inside. It is empty until git needs postern to stand in for it, as package shim explains.
 const shimDir = sandbox.OwnDir + "/shim"
 
 // addShimDir returns the function that puts the shim there, at any time. Runs of one kind share the directory.

@@ -1,6 +1,6 @@
 //go:build linux && (amd64 || arm64)
 
-package gitshim_test
+package shim_test
 
 import (
 	"bufio"

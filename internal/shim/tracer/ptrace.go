@@ -11,7 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/postern/postern/internal/gitshim"
+	"github.com/postern/postern/internal/shim"
 )
 
 // A tracer holds the state of one git command.
@@ -32,7 +32,7 @@ type syscallInfo struct {
 
 // During init this goroutine is locked to its thread, as ptrace requires.
 func init() {
-	if len(os.Args) != 1 || os.Args[0] != gitshim.TracerName {
+	if len(os.Args) != 1 || os.Args[0] != shim.TracerName {
 		return
 	}
 	closeInherited()

@@ -1,4 +1,4 @@
-package gitshim
+package shim
 
 // mayWrite reports whether git, given args, may replace, delete or rename a file
 // of the work tree. An alias or an unknown subcommand may.

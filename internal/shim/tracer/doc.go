@@ -1,4 +1,4 @@
-// Package tracer takes over the process that package gitshim starts. It traces
+// Package tracer takes over the process that package shim starts. It traces
 // git and git's descendants, and completes the calls that fail because of a mount:
 //
 //   - Unlinking a file that is a mount point succeeds, and the file then seems
