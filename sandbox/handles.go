@@ -4,9 +4,9 @@ package sandbox
 
 import (
 	"fmt"
-	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -17,41 +17,53 @@ import (
 // working directory, and so could reach it past a Shadow. If any process runs while they are
 // searched, it could pass a handle on unseen, so the answer is then yes.
 func (s *Sandbox) MayHold(list func() map[uint64]bool) bool {
-	proc := fmt.Sprintf("/proc/%d/root/proc", s.init.PID)
-	before, asleep := sleepers(proc)
-	if s.bare != nil || !asleep {
+	before, tasks := s.sleepers()
+	if tasks == nil {
 		return true
 	}
 	inodes := list()
-	for task := range before {
-		if mayHold(task, inodes) {
-			return true
-		}
+	if slices.ContainsFunc(tasks, func(task string) bool { return mayHold(task, inodes) }) {
+		return true
 	}
-	after, asleep := sleepers(proc)
-	return !asleep || !maps.Equal(before, after)
+	after, _ := s.sleepers()
+	return before != after
 }
 
-// sleepers returns the directory of each thread but init's, and how often it has been scheduled.
-// It is not ok if one is running.
-func sleepers(proc string) (switches map[string]string, ok bool) {
-	tasks, _ := filepath.Glob(proc + "/[0-9]*/task/[0-9]*")
-	switches = map[string]string{}
+// Activity reports whether every process inside is asleep. If two calls find
+// that, and return the same text, then none has run in between.
+func (s *Sandbox) Activity() (text string, asleep bool) {
+	text, tasks := s.sleepers()
+	return text, tasks != nil
+}
+
+// maxSleepers bounds the threads that are looked at. A sandbox with more counts as awake.
+const maxSleepers = 500
+
+// sleepers returns how often each thread but init's has been scheduled, and the directories
+// in /proc of those that live. It returns nothing if one is running.
+func (s *Sandbox) sleepers() (switches string, living []string) {
+	var tasks []string
+	if s.bare != nil {
+		tasks = s.bare.errands.Tree.Tasks()
+	} else {
+		proc := fmt.Sprintf("/proc/%d/root/proc", s.init.PID)
+		tasks, _ = filepath.Glob(proc + "/[0-9]*/task/[0-9]*")
+		tasks = slices.DeleteFunc(tasks, func(task string) bool { return strings.HasPrefix(task, proc+"/1/") })
+	}
+	var all strings.Builder
 	for _, task := range tasks {
-		if strings.HasPrefix(task, proc+"/1/") {
-			continue
-		}
 		// A thread chooses its name, but a line end in that is escaped.
 		status, err := os.ReadFile(task + "/status")
 		_, state, _ := strings.Cut(string(status), "\nState:\t")
 		_, counts, found := strings.Cut(state, "\nvoluntary_ctxt_switches:")
-		if err != nil || !found || state[0] == 'R' {
-			return nil, false
+		if err != nil || !found || state[0] == 'R' || len(tasks) > maxSleepers {
+			return "", nil
 		} else if state[0] != 'Z' {
-			switches[task] = counts
+			living = append(living, task)
 		}
+		all.WriteString(task + counts)
 	}
-	return switches, len(tasks) > 0
+	return all.String(), living
 }
 
 func mayHold(task string, inodes map[uint64]bool) bool {

@@ -29,6 +29,9 @@ func (*Sandbox) WatchPrograms(func(Exec) bool) error { return errNotLinux }
 // SetShadows fails as New does.
 func (*Sandbox) SetShadows([]Shadow) error { return errNotLinux }
 
+// Activity can't tell.
+func (*Sandbox) Activity() (string, bool) { return "", false }
+
 // MayHold can't tell.
 func (*Sandbox) MayHold(func() map[uint64]bool) bool { return true }
 

@@ -21,7 +21,7 @@ type shadowClient struct {
 	conn *wire.Conn[[]rootfs.Shadow, step.Flat]
 }
 
-// SetShadows mounts the shadows, and keeps them mounted until a later call leaves them out. Their
+// SetShadows mounts the shadows, and keeps them mounted until a later call leaves them out, which unmounts them. Their
 // parents must come first. It may be called at any time after Build, if the Layout had a ShadowStore.
 func (s *Sandbox) SetShadows(shadows []Shadow) error {
 	if s.shadows.conn == nil {

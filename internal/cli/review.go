@@ -114,11 +114,17 @@ func heldCommand(cmd *cobra.Command, act func(selection) error) *cobra.Command {
 	return cmd
 }
 
-// findHeld has diff first take in what a killed run has left.
+// findHeld first brings the held changes to protected files up to date. Only diff takes in any that are new.
 func findHeld(cmd *cobra.Command) (*project.Project, error) {
 	p, err := project.Find()
-	if err == nil && cmd.Name() == "diff" {
-		err = protect.Inspect(supervisor.GuardHost(p, cmd.ErrOrStderr()))
+	if err != nil {
+		return nil, err
+	}
+	switch host := supervisor.GuardHost(p, cmd.ErrOrStderr()); cmd.Name() {
+	case "diff":
+		err = protect.Inspect(host)
+	case "apply":
+		protect.Update(host)
 	}
 	return p, err
 }
@@ -173,6 +179,9 @@ func listHeld(w io.Writer, p *project.Project) error {
 		what := "running"
 		if set, err := name.Open(); err == nil {
 			what = fmt.Sprintf("%s, held for %s", supervisor.CountHeld(p, set), set.Origin)
+			if set.Origin == held.Aside && len(set.Changes) == 1 {
+				what += ": " + patch.Quote(set.Show(set.Changes[0].Place))
+			}
 			set.Close()
 		} else if !errors.Is(err, held.ErrBusy) {
 			what = err.Error()

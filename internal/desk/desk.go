@@ -45,6 +45,8 @@ type Desk struct {
 	// Remove deletes a file that git has deleted inside, where it is a mount point. The path is absolute
 	// and clean, but it is the sandbox's word. Remove is nil where there are no such files.
 	Remove func(path string) error
+	// Uncover takes the mounts off below a directory that is about to be deleted. The same holds for it.
+	Uncover func(dir string) error
 	// Attach is nil in a run.
 	Attach *Attaching
 }
@@ -73,7 +75,9 @@ func (d Desk) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 			d.serveCall(w, r)
 		}
 	case "POST /remove":
-		d.serveRemove(w, r)
+		servePath(w, r, d.Remove)
+	case "POST /uncover":
+		servePath(w, r, d.Uncover)
 	case "GET " + KitPath, "POST " + DNSPath:
 		d.Attach.serve(w, r)
 	default:
@@ -81,14 +85,14 @@ func (d Desk) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
-func (d Desk) serveRemove(w http.ResponseWriter, r *http.Request) {
+func servePath(w http.ResponseWriter, r *http.Request, act func(path string) error) {
 	body, err := io.ReadAll(io.LimitReader(r.Body, maxPath+1))
 	name := string(body)
-	if d.Remove == nil {
+	if act == nil {
 		http.Error(w, "postern removes no files here", http.StatusNotFound)
 	} else if err != nil || len(name) > maxPath || !path.IsAbs(name) || path.Clean(name) != name {
 		http.Error(w, "send a clean absolute path", http.StatusBadRequest)
-	} else if err := d.Remove(name); err != nil {
+	} else if err := act(name); err != nil {
 		http.Error(w, err.Error(), http.StatusForbidden)
 	}
 }
@@ -125,6 +129,12 @@ func (s Socket) Judge(call toolcall.Call) (Ruling, error) {
 // Remove asks for the removal of the file at an absolute path.
 func (s Socket) Remove(path string) error {
 	_, err := s.call(http.MethodPost, "/remove", []byte(path))
+	return err
+}
+
+// Uncover asks for the mounts below a directory to be taken off.
+func (s Socket) Uncover(dir string) error {
+	_, err := s.call(http.MethodPost, "/uncover", []byte(dir))
 	return err
 }
 

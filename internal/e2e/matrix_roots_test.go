@@ -148,7 +148,9 @@ func TestKeyStoresInThePrivateHomeStopNoLaterRun(t *testing.T) {
 		w.allow("docs.test", true)
 		w.write("empty.jks", "\xfe\xed\xfe\xed\x00\x00\x00\x02"+strings.Repeat("\x00", 24))
 		w.write("file", "the workspace's")
-		w.inside(`set -e; cp empty.jks ~; cd; mv .pki old-pki; mv code old-code
+		// Inside, the workspace covers one of these paths, so this is done where the private home is kept.
+		w.inside(`cp empty.jks ~`).succeeds()
+		w.outside(`set -e; cd ~/.local/state/postern/workspaces/*/home; mv .pki old-pki; mv code old-code
 			for path in .pki/nssdb/cert9.db/x code/app/file; do
 				install -D empty.jks $path; dir=.jdks/${path##*/}/lib/security; mkdir -p $dir; ln -s ../../../../$path $dir/cacerts
 			done

@@ -3,12 +3,14 @@
 package e2e
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
 	"time"
 
+	"github.com/postern/postern/internal/shadow"
 	"github.com/postern/postern/sandbox"
 )
 
@@ -57,11 +59,7 @@ func TestAFileThatTheHostDeletedIsNotTheSandboxsToBringBack(t *testing.T) {
 	w := newProjectWorld(t)
 	r := w.liveRun()
 	w.outside(`rm -r .mcp.json .vscode`).succeeds()
-	w.eventually("the covers are dropped", func() bool {
-		journals, _ := filepath.Glob(w.path("~/.local/state/postern/workspaces/*/guard/*.journal"))
-		text := w.read(journals[0])
-		return !strings.Contains(text[strings.LastIndex(text, "\n"):], `.mcp.json`)
-	})
+	w.eventually("the covers are dropped", func() bool { return !strings.Contains(w.lastJournalLine(), `.mcp.json`) })
 	r.do(`echo theirs >.mcp.json; mkdir .vscode; echo theirs >.vscode/tasks.json`).succeeds()
 	r.wait().succeeds()
 	w.outside(`grep -r theirs . --exclude-dir=.git`).prints("")
@@ -158,9 +156,91 @@ func TestNoRemoteIsAskedThatTheSandboxNamed(t *testing.T) {
 	}
 }
 
+// keepAwake keeps postern from telling by the sandbox's sleep who has made a file.
+func (r liveRun) keepAwake() {
+	r.do(`python3 -c "import time; [time.sleep(0.005) for _ in range(12000)]" & awake=$!`)
+}
+
+// lastJournalLine is what the workspace's only run would leave for a recovery.
+func (w *world) lastJournalLine() string {
+	journals, _ := filepath.Glob(w.path("~/.local/state/postern/workspaces/*/guard/*.journal"))
+	text := w.read(journals[0])
+	return text[strings.LastIndex(text, "\n"):]
+}
+
+func TestWhatTheHostMakesWhileTheSandboxSleepsStays(t *testing.T) {
+	t.Parallel()
+	for _, posture := range []string{"full", "landlock"} {
+		t.Run(posture, func(t *testing.T) {
+			w := newProjectWorld(t)
+			r := w.liveRun("--posture", posture)
+			// postern has no sign for having seen the sandbox asleep, so files are made until one stays.
+			for n := 0; ; n++ {
+				name := fmt.Sprintf("pkg/%d/.exrc", n)
+				w.write(name, name)
+				w.eventually("postern has judged it", func() bool { return !w.has(name) || strings.Contains(w.lastJournalLine(), name) })
+				if w.has(name) {
+					break
+				} else if n == 100 {
+					t.Fatal("no file stays")
+				}
+			}
+			time.Sleep(2 * shadow.Settle) // an edit in place counts only once the sandbox's own would have been seen
+			w.outside(`set -e; mkdir .cursor; echo mine >.cursor/mcp.json; echo edited >>.vscode/settings.json; git config core.editor vim
+				git init -q other; git -C other config core.pager mine`).succeeds()
+			w.eventually("postern has judged them", func() bool { return strings.Contains(w.lastJournalLine(), "other/.git/config") })
+			r.wait().succeeds().omits("core.editor")
+			w.outside(`cat .cursor/mcp.json .vscode/settings.json; git config core.editor; git -C other config core.pager`).prints("mine\nmine\nedited\nvim\nmine")
+		})
+	}
+}
+
+func TestAHeldSettingFollowsTheHostsAfterTheRun(t *testing.T) {
+	w := newProjectWorld(t)
+	w.inside(`git config core.hooksPath own`).succeeds()
+	w.outside(`git config branch.main.remote origin`).succeeds()
+	w.postern("apply").succeeds()
+	w.outside(`git config core.hooksPath; git config branch.main.remote`).prints("own\norigin")
+}
+
+func TestTheUsersGitSettingsAreNotTheSandboxsToRemove(t *testing.T) {
+	w := newProjectWorld(t)
+	w.outside(`git remote add origin https://git.test/a; git config user.email mine@example.test; git config branch.main.remote origin`).succeeds()
+	before := w.read(".git/config")
+	for _, script := range []string{`: >.git/config`, `git remote set-url origin https://git.test/b; git config user.email other@example.test`} {
+		if w.inside(script).succeeds().says("held a change to .git/config"); w.read(".git/config") != before {
+			t.Errorf("after %s the host has\n%s", script, w.read(".git/config"))
+		}
+		w.postern("discard").succeeds()
+	}
+	// What the sandbox has added it may take back.
+	w.inside(`git remote add own https://git.test/b; git branch -q --unset-upstream || git config --unset branch.main.remote`).succeeds()
+	w.inside(`git remote remove own`).succeeds().omits("postern:")
+	w.outside(`git remote; git config branch.main.remote`).prints("origin")
+}
+
+func TestASandboxThatWritesWhileTheHostSavesGetsNothingOut(t *testing.T) {
+	w := newProjectWorld(t)
+	w.write("writer.py", `
+for _ in range(2000000):
+    for name, line in (".mcp.json", "theirs\n"), (".git/config", "[core]\nfsmonitor = theirs\n"):
+        try:
+            with open(name, "r+") as f:
+                if "theirs" not in f.read(): f.write(line)
+        except OSError: pass`)
+	r := w.liveRun()
+	r.do(`python3 writer.py & until grep -q theirs .git/config; do :; done`)
+	for n := range 10 {
+		w.outside(fmt.Sprintf(`sed -i '1i host%d' .mcp.json; git config user.name host%[1]d`, n)).succeeds()
+	}
+	r.wait().succeeds()
+	w.outside(`grep -c theirs .mcp.json .git/config; grep -c host .mcp.json; git config user.name`).prints(".mcp.json:0\n.git/config:0\n10\nhost9")
+}
+
 func TestEachVersionThatIsSetAsideIsKept(t *testing.T) {
 	w := newProjectWorld(t)
 	r := w.liveRun()
+	r.keepAwake()
 	for _, line := range []string{"first", "second"} {
 		w.outside(`echo ` + line + ` >>.envrc; echo ` + line + ` >>.exrc`).succeeds()
 		w.awaitGone(".exrc")
@@ -173,11 +253,8 @@ func TestEachVersionThatIsSetAsideIsKept(t *testing.T) {
 
 	// One apply keeps it for good: in this run, in a second one, and when the user edits it again.
 	w.inside("true").succeeds().omits("postern:")
-	w.eventually("the cover is secure", func() bool {
-		journals, _ := filepath.Glob(w.path("~/.local/state/postern/workspaces/*/guard/*.journal"))
-		text := w.read(journals[0])
-		return !strings.Contains(text[strings.LastIndex(text, "\n"):], `"since":0`)
-	})
+	r.do(`kill $awake`)
+	w.eventually("the cover is secure", func() bool { return !strings.Contains(w.lastJournalLine(), `"since":0`) })
 	w.outside(`echo third >>.exrc`).succeeds()
 	r.await(`cat .exrc`, "second\nthird")
 	r.do(`echo theirs >.exrc`).succeeds()
@@ -221,7 +298,7 @@ func TestAJournalOfFormat1IsRead(t *testing.T) {
 	w.must(os.Chtimes(state[0]+"/guard/killed.journal", time.Time{}, time.Now().Add(-time.Hour)))
 	w.write(".envrc", "changed\n")
 	w.inside("true").succeeds().says(".envrc changed after a run was killed, and is left as it is")
-	w.outside(`cat .envrc ` + state[0] + `/earlier-killed/0/.envrc; ls ` + state[0] + `/guard`).prints("changed\nas the run found it")
+	w.outside(`cat .envrc ` + state[0] + `/earlier-killed/0/.envrc; ls ` + state[0] + `/guard`).prints("changed\nas the run found it\nlast")
 }
 
 func TestARunStartsWhileTheHostWrites(t *testing.T) {

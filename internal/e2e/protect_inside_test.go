@@ -89,6 +89,29 @@ func TestGitInsideWorksOnTheSandboxsOwnVersions(t *testing.T) {
 	}
 }
 
+func TestADirectoryWithProtectedFilesCanBeDeleted(t *testing.T) {
+	w := newProjectWorld(t)
+	w.outside(`set -e; git clone -q . build/clone; git worktree add -q trees/a; mkdir -p .github/hooks ci/hooks; touch .github/hooks/a ci/hooks/a
+		git config core.hooksPath ci/hooks`).succeeds()
+	// The control: without the shim, the mounts are in the way.
+	w.inside(`/bin/rm -r pkg`).fails().says("Device or resource busy")
+	w.inside(`set -e; rm -rf pkg build; git worktree remove trees/a; ls`).succeeds().prints("ci\nfile\ntrees").omits("postern:")
+	w.outside(`ls trees; git checkout -q pkg`).prints("")
+
+	// That gives the sandbox nothing else: not what is protected for the whole workspace, and no write.
+	w.inside(`rm -rf .github ci .vscode .git/hooks; rm pkg; echo theirs >pkg/mise.toml`).says("moved a change to pkg/mise.toml aside")
+	w.outside(`cat .vscode/tasks.json pkg/mise.toml; ls .github/hooks ci/hooks | grep -c '^a'`).prints("mine\nmine\n2")
+}
+
+func TestApplyFinishesWhatTheSandboxHasCommitted(t *testing.T) {
+	w := newProjectWorld(t)
+	w.inside(`git rm -q .mcp.json; echo own >.vscode/tasks.json; git commit -qam own`).succeeds().
+		says("its removal is held", "git commit -a would revert it", "postern apply .vscode/tasks.json")
+	w.outside(`git status -s`).prints("M .vscode/tasks.json\n?? .mcp.json")
+	w.postern("apply").succeeds()
+	w.outside(`git status -s`).prints("")
+}
+
 func TestHiddenFilesAreNotCopied(t *testing.T) {
 	w := newProjectWorld(t)
 	w.write(".gemini/.env", private)

@@ -399,8 +399,8 @@ func TestWhatIsMovedAsideAndWhatIsNot(t *testing.T) {
 	t.Parallel()
 	first := newWorld(t, false)
 	for _, c := range []struct{ before, script, moved, check, want string }{
-		{`mkdir -p build/.claude; echo {} >build/.claude/settings.json`, `echo x >build/.claude/settings.json`, ".claude/settings.json", `cat build/.claude/*`, "{}"},
-		{`git init -q build/dep; mkdir build/dep/.vscode; touch build/dep/.mcp.json`, `rm -r build`, "", `ls`, "file"},
+		{`mkdir -p _deps/.claude; echo {} >_deps/.claude/settings.json`, `echo x >_deps/.claude/settings.json`, ".claude/settings.json", `cat _deps/.claude/*`, "{}"},
+		{`git init -q _deps/a; mkdir _deps/a/.vscode; touch _deps/a/.mcp.json`, `/bin/rm -r _deps`, "", `ls`, "file"},
 		{``, `mkdir -p .claude/skills/vendor; touch .claude/skills/vendor/SKILL.md`, "SKILL.md", `ls .claude/skills/vendor`, ""},
 		{``, `mkdir -p .claude/skills/a; cd .claude/skills/a; seq 1500 | xargs touch`, "skills/a/", `find .claude -type f`, ""},
 		{`git init -q lib; git -C lib config core.editor vi; mkdir p; ln -s ../file p/.envrc`, `mv lib lib2; mv p q`, "", `git -C lib2 config core.editor; cat q/.envrc`, "vi\none"},

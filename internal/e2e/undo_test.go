@@ -51,7 +51,7 @@ func TestUndoAfterHistoryIsDroppedAndCollected(t *testing.T) {
 	eachCheckout(t, func(w *world) {
 		w.sh("git switch -qc work\n" + unpushedWork)
 		before, unpushed := w.sh(listHistory), w.sh("git rev-parse topic")
-		r := w.inside(dropHistory).succeeds().says("commits from before this run are no longer on any branch")
+		r := w.inside(dropHistory).succeeds().says("commits from before this run have been deleted")
 		w.outside("git cat-file -e " + unpushed).fails()
 		w.inside("git commit -q --allow-empty -m later").succeeds().omits("undo")
 		later := w.sh("git rev-parse HEAD")
@@ -88,7 +88,8 @@ func TestOrdinaryGitWorkGetsNoUndoNotice(t *testing.T) {
 	w.withUnpushedWork()
 	w.postern("undo").exits(1).says("there is no snapshot")
 	w.inside(`git commit -q --allow-empty -m a; git commit -q --allow-empty --amend -m b; git switch -q topic; git gc -q`).succeeds().omits("postern:")
-	w.inside(`git commit -q --allow-empty --amend -m rewritten`).succeeds().says("postern undo")
+	w.inside(`git commit -q --allow-empty --amend -m rewritten; git stash drop -q`).succeeds().omits("postern:")
+	w.postern("undo").says("move branch topic back", "restore the stash entry")
 }
 
 func TestUndoAsksAtATerminalAndEscapesTheSandboxsText(t *testing.T) {
@@ -117,7 +118,7 @@ func TestUndoRunsNoProgramOfTheWorkspace(t *testing.T) {
 	w.sh(`mkdir bin; printf '#!/bin/sh\ntouch ~/ran\n' >bin/git; chmod +x bin/git; cp bin/git .git/hooks/reference-transaction
 		git config core.fsmonitor "$PWD/bin/git"`)
 	w.env = append(w.env, "PATH="+w.path("bin")+":"+systemPath)
-	w.inside("rm -r .git/refs/heads/topic .git/index").succeeds().says("postern undo")
+	w.inside("rm -r .git/refs/heads/topic .git/index").succeeds()
 	w.postern("undo", "--yes").succeeds().says("restore branch topic", "rebuild index")
 	w.outside("test -e ~/ran").fails()
 	w.outside("PATH=" + systemPath + " git branch control; test -e ~/ran").succeeds()

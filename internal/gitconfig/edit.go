@@ -51,6 +51,9 @@ func Diff(before, after []Setting) (changes []Change) {
 	return changes
 }
 
+// Concerns reports whether two changes are to one name.
+func (c Change) Concerns(o Change) bool { return c.Name == o.Name }
+
 // All reports whether each value that the change adds or removes passes a test.
 func (c Change) All(test func(Setting) bool) bool {
 	return !slices.ContainsFunc(slices.Concat(c.Old, c.New), func(value string) bool {

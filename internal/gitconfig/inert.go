@@ -28,6 +28,12 @@ func (s Setting) Inert() bool {
 	return s.Section != "alias" && s.Harmless() || slices.Contains(strings.Fields(bookkeeping), s.Key())
 }
 
+// IsBookkeeping reports whether git changes or removes a setting in the course of ordinary work, as when a branch is deleted.
+func (s Setting) IsBookkeeping() bool {
+	return s.Subsection != "" && (s.Section == "branch" || s.Section == "submodule") || slices.Contains([]string{"extensions", "index", "lfs"}, s.Section) ||
+		s.Section == "core" && (s.Name == "repositoryformatversion" || s.Name == "worktree" || strings.HasPrefix(s.Name, "sparsecheckout"))
+}
+
 // isPlainRemote refuses an option, and the forms that choose a helper program.
 func isPlainRemote(url string) bool {
 	scheme, _, hasScheme := strings.Cut(url, "://")

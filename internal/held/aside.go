@@ -173,6 +173,9 @@ func (s *Set) Save() error {
 	return s.save()
 }
 
+// KeepDate has Save leave the set in its place among the others.
+func (s *Set) KeepDate() { s.adding = "" }
+
 // Unseen reports whether a change may be the user's own work that diff has never shown.
 func (s *Set) Unseen(c Change) bool { return s.Origin == Aside && !c.Live && !c.Seen }
 

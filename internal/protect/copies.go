@@ -5,7 +5,6 @@ package protect
 import (
 	"cmp"
 	"crypto/sha256"
-	"errors"
 	"fmt"
 	"os"
 	"path"
@@ -13,8 +12,6 @@ import (
 	"slices"
 	"strings"
 	"time"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/postern/postern/internal/fspath"
 	"github.com/postern/postern/internal/held"
@@ -39,7 +36,7 @@ func (s *Scope) Prepare(state string, l *sandbox.Layout) error {
 }
 
 func (g *Guard) openStore() error {
-	g.store = &shadow.Store{State: g.State, Run: g.Run, Roots: g.Roots, View: g.View, Rules: shadow.Rules{
+	g.store = &shadow.Store{State: g.State, Run: g.Run, Roots: g.Roots, View: g.View, Passive: g.phase == inspecting, Rules: shadow.Rules{
 		IsHidden: func(p held.Place) bool { return fspath.WithinAny(g.abs(p), g.Hidden) },
 		IsBulky:  isBulky,
 		IsProtected: func(p held.Place, isLink bool) bool {
@@ -124,40 +121,4 @@ func (g *Guard) finishCopies() {
 			_, _ = c.copy.Sync(shadow.Hold) // the copy is kept in any case
 		}
 	}
-}
-
-// A removal is a request of the git shim.
-type removal struct {
-	path   string
-	result chan error
-}
-
-// Remove deletes a covered file that git inside could not, if the commit that is checked out is known to lack it.
-// It is safe for concurrent use.
-func (g *Guard) Remove(path string) error {
-	r := removal{path, make(chan error, 1)}
-	select {
-	case g.removals <- r:
-		return <-r.result
-	case <-g.done:
-		return errors.New("the run has ended")
-	}
-}
-
-func (g *Guard) remove(path string) error {
-	g.checkCovers()
-	p, _ := g.place(path)
-	c := g.covers[p]
-	if c == nil || c.Kind != shadow.File {
-		return fmt.Errorf("%s is read-only inside the sandbox", path)
-	}
-	now, err := g.read(p)
-	if err != nil || !g.isCheckedOut(p, now.Version, held.Version{}) {
-		return fmt.Errorf("%s is protected, and can be deleted only outside the sandbox", g.show(p))
-	}
-	// First, or the sandbox's next file of that name would pass for the host's.
-	if g.dropCover(c); g.mount() != nil {
-		return errors.New("the sandbox has ended")
-	}
-	return os.NewSyscallError("unlink", unix.Unlinkat(c.dir, base(p), 0))
 }

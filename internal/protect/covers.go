@@ -43,8 +43,8 @@ const replacing = 300 * time.Millisecond
 // always is the Since of a cover that was there before the sandbox.
 const always = 1
 
-// generated are directories that tools fill and delete. A mount in one would make rm -r fail, so their files are only watched.
-var generated = slices.Concat(dependencies, strings.Fields("build .build _build _deps dist out target tmp .tmp .cache .terraform .tox .venv venv"))
+// generated are directories that only tools fill and delete. A mount in one would stop them, so their files are only watched.
+var generated = strings.Fields("node_modules site-packages .build _deps .cache .terraform .tox .venv")
 
 // mixed are directories that have protected names, but mostly ordinary work or a database. They are not copied whole.
 var mixed = []string{".github", ".crush"}
@@ -180,8 +180,13 @@ func (g *Guard) mount() error {
 		if c.copy != nil {
 			s.Source, s.Except = c.copy.Source(), c.copy.Except
 		}
-		if shadows = append(shadows, s); c.Kind == shadow.File && len(g.Repos) > 0 {
-			g.EnableShim()
+		shadows = append(shadows, s)
+		isNested := c.Root == 0 && parent(c.Place).Path != "." && parent(c.Place).Path != ".git"
+		if isNested {
+			g.EnableShim("rm")
+		}
+		if len(g.Repos) > 0 && (isNested || c.Kind == shadow.File) {
+			g.EnableShim("git")
 		}
 	}
 	return g.box.SetShadows(shadows)
@@ -207,6 +212,7 @@ func (g *Guard) checkCovers() (waiting bool) {
 			// It is the host's, but needs another kind of cover.
 			g.dropCover(c)
 			g.adopt(c.Place)
+			g.propose(c.Place, true)
 		case g.phase == following && (c.missing.IsZero() || time.Since(c.missing) < replacing):
 			c.missing, waiting = cmp.Or(c.missing, time.Now()), true
 		default:
@@ -219,10 +225,18 @@ func (g *Guard) checkCovers() (waiting bool) {
 	return waiting
 }
 
+// lapse keeps the latest cover that a place has lost. The sandbox may still write to its copy.
+func (g *Guard) lapse(c *cover) {
+	if earlier := g.lapsed[c.Place]; earlier != nil {
+		unix.Close(earlier.dir)
+	}
+	g.lapsed[c.Place], g.unsaved = c, true
+}
+
 // dropCover leaves the files below a cover to be judged as new.
 func (g *Guard) dropCover(c *cover) {
 	delete(g.covers, c.Place)
-	g.lapsed, g.unsaved = append(g.lapsed, c), true
+	g.lapse(c)
 	for p, k := range g.files {
 		if p.Root == c.Root && isWithin(p.Path, c.Path) {
 			delete(g.files, p)
@@ -231,28 +245,41 @@ func (g *Guard) dropCover(c *cover) {
 	}
 }
 
-// propose has a place covered that has come to be protected during the run, or a directory around it. That is not done
-// in a directory that the run has made, such as a clone, which the sandbox must be able to delete.
-func (g *Guard) propose(p held.Place, evenIfNew bool) {
+// newDirWait is how long a directory that the run has made must last before files in it are covered. A test's is gone by then.
+const newDirWait = 2 * time.Second
+
+// propose has a place covered that has come to be protected during the run, or a directory around it.
+// A repository that the run has made is left without covers unless the place is known to be the user's.
+func (g *Guard) propose(p held.Place, isUsers bool) {
 	if !g.CanMount || g.phase == surveying || g.phase == inspecting {
 		return
 	}
-	if unit, ok := g.unitOf(p); ok && (evenIfNew || g.coverable[parent(unit)] || g.wasMoved(parent(unit))) {
-		g.candidates[unit] = time.Now()
+	unit, ok := g.unitOf(p)
+	due := time.Now().Add(shadow.Settle)
+	switch {
+	case !ok:
+		return
+	case isUsers, g.coverable[parent(unit)], g.wasMoved(parent(unit)):
+	case g.dirs[parent(unit)].below.git != "":
+		return
+	default:
+		due = due.Add(newDirWait)
+	}
+	if due.After(g.candidates[unit]) {
+		g.candidates[unit] = due
 	}
 }
 
 // wasMoved reports whether a directory had a cover under another name.
 func (g *Guard) wasMoved(dir held.Place) bool {
-	d := g.dirs[dir]
-	return slices.ContainsFunc(g.lapsed, func(c *cover) bool { return c.Parent == d.inode })
+	return anyOf(maps.Values(g.lapsed), func(c *cover) bool { return c.Parent == g.dirs[dir].inode })
 }
 
-// coverCandidates covers those that have stood still, or for which isUrgent is true.
+// coverCandidates covers those that are due, or for which isUrgent is true.
 func (g *Guard) coverCandidates(isUrgent func(held.Place) bool) {
 	var added []held.Place
 	for _, p := range slices.SortedFunc(maps.Keys(g.candidates), comparePlaces) {
-		if !isUrgent(p) && (g.phase != following || time.Since(g.candidates[p]) < shadow.Settle) {
+		if !isUrgent(p) && (g.phase != following || time.Now().Before(g.candidates[p])) {
 			continue
 		}
 		delete(g.candidates, p)
@@ -262,7 +289,7 @@ func (g *Guard) coverCandidates(isUrgent func(held.Place) bool) {
 	}
 	if added != nil && g.phase == following && g.mount() != nil {
 		for _, p := range added {
-			g.lapsed = append(g.lapsed, g.covers[p])
+			g.lapse(g.covers[p])
 			delete(g.covers, p) // its files are still watched
 		}
 	}

@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"maps"
 	"os"
 	"path"
 	"path/filepath"
@@ -33,6 +34,7 @@ const (
 func (g *Guard) open() error {
 	g.dirs, g.suspects, g.lent = map[held.Place]*directory{}, map[held.Place]suspect{}, map[held.Place]int64{}
 	g.files, g.had, g.lacked = map[held.Place]known{}, map[held.Place][]known{}, map[held.Place]bool{}
+	g.lapsed = map[held.Place]*cover{}
 	g.covers, g.candidates, g.coverable = map[held.Place]*cover{}, map[held.Place]time.Time{}, map[held.Place]bool{{Path: "."}: true}
 	for _, k := range g.Files {
 		g.files[k.Place], g.had[k.Place] = k, []known{k}
@@ -58,7 +60,7 @@ func (g *Guard) open() error {
 
 func (g *Guard) close() {
 	g.rest()
-	for _, c := range slices.Concat(g.sortedCovers(), g.lapsed) {
+	for _, c := range slices.AppendSeq(g.sortedCovers(), maps.Values(g.lapsed)) {
 		unix.Close(c.dir)
 	}
 	for _, fd := range g.roots {

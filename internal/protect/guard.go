@@ -26,7 +26,7 @@ type Guard struct {
 	dirs      map[held.Place]*directory
 	files     map[held.Place]known   // the latest content of each protected file that is taken to be the user's
 	had       map[held.Place][]known // all such content in this run, the first first
-	lacked map[held.Place]bool // the tracked files that the host has been without in this run
+	lacked    map[held.Place]bool    // the tracked files that the host has been without in this run
 	suspects  map[held.Place]suspect
 	sweptWith int                  // how many of Named there were at the last whole sweep
 	relock    []func()             // take back the modes that were lent
@@ -40,11 +40,12 @@ type Guard struct {
 	box        Sandbox
 	store      *shadow.Store
 	covers     map[held.Place]*cover
-	lapsed     []*cover
-	candidates map[held.Place]time.Time // places to cover, and when they last changed
+	lapsed     map[held.Place]*cover
+	candidates map[held.Place]time.Time // places to cover, and when
 	coverable  map[held.Place]bool      // the directories in which a new name gets a cover
 
-	removals   chan removal
+	sleep      sleep
+	requests   chan func()
 	stop, done chan struct{}
 }
 
@@ -61,7 +62,7 @@ const (
 
 // Begin notes what the protected files hold, and brings their copies up to date. The sandbox must not have started.
 func Begin(scope Scope, host Host) (*Guard, error) {
-	g := &Guard{journal: journal{V: version, Scope: scope}, Host: host, removals: make(chan removal), done: make(chan struct{})}
+	g := &Guard{journal: journal{V: version, Scope: scope}, Host: host, requests: make(chan func()), done: make(chan struct{})}
 	if err := g.createJournal(); err != nil {
 		return nil, err
 	}
@@ -121,6 +122,7 @@ func (g *Guard) finish() error {
 	for err == nil && g.sweptWith != len(g.Named) {
 		err = errors.Join(g.sweepAll(), g.judgeAll())
 	}
+	g.tellCommitted()
 	for i := range g.relock {
 		g.relock[len(g.relock)-1-i]()
 	}
@@ -129,6 +131,7 @@ func (g *Guard) finish() error {
 	}
 	// If the commits can't be marked, the journal stays, and the next run marks them.
 	if g.phase != inspecting && g.markCommits() == nil {
+		_ = os.Rename(g.stem()+journalSuffix, lastJournal(g.State))
 		g.removeJournal()
 	}
 	return nil

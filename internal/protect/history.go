@@ -4,6 +4,7 @@ package protect
 
 import (
 	"bytes"
+	"fmt"
 	"iter"
 	"path/filepath"
 	"slices"
@@ -209,19 +210,39 @@ func (g *Guard) isRemoved(r *repository, refs gitdir.Refs, p held.Place, rel str
 		}
 		return anyOf(r.history.Commits(heads, func(id string) bool { return isVetted[id] }), func(id string) bool { return isVetted[id] && r.history.Lacks(id, rel) })
 	}
-	isTracked := false
-	for range g.vetted(p) {
-		isTracked = true
-		break
-	}
 	// A rebase passes through commits that have it, and ends at new ones that don't.
-	if !isTracked || g.lacked[p] || isLacking() {
+	if isTracked := g.isTracked(p); !isTracked || g.lacked[p] || isLacking() {
 		return isTracked
 	}
 	g.confirm(r, func(tips []string) bool {
 		return slices.ContainsFunc(tips, func(id string) bool { return r.history.Lacks(id, rel) })
 	})
 	return isLacking()
+}
+
+// isTracked reports whether any vetted commit has the file.
+func (g *Guard) isTracked(p held.Place) bool {
+	for range g.vetted(p) {
+		return true
+	}
+	return false
+}
+
+// tellCommitted warns of held changes that the sandbox has committed, since the host's git takes their absence for an edit.
+func (g *Guard) tellCommitted() {
+	for p, own := range g.heldNow {
+		for dir, rel := range g.checkouts(p) {
+			repo, _ := g.claimed(dir)
+			if head := repo.Refs()["HEAD"]; head != "" {
+				staged, _ := repo.Staged(rel, head)
+				if now, _ := g.read(p); isBlob(own, staged) && !isBlob(now.Version, staged) {
+					g.tell(fmt.Sprintf("git has the sandbox's version of %s and your work tree doesn't, so git commit -a would revert it", g.show(p)),
+						"to see it: postern diff; to take it: "+g.applyCommand(p))
+				}
+			}
+			break
+		}
+	}
 }
 
 func (g *Guard) isGitBusy(p held.Place) bool {

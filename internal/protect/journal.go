@@ -69,6 +69,9 @@ type named struct {
 
 func journalDir(state string) string { return filepath.Join(state, "guard") }
 
+// lastJournal is that of the run that ended last. It says which copies there are.
+func lastJournal(state string) string { return filepath.Join(journalDir(state), "last") }
+
 func journals(state string) (stems []string) {
 	entries, _ := os.ReadDir(journalDir(state))
 	for _, e := range entries {

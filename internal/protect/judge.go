@@ -51,6 +51,9 @@ func (g *Guard) judgeAll() (err error) {
 			g.suspects[p] = suspect{what: k.What}
 		}
 	}
+	if g.phase == following && len(g.suspects) > 0 {
+		g.sample()
+	}
 	var moves []move
 	for _, p := range slices.SortedFunc(maps.Keys(g.suspects), comparePlaces) {
 		s, c := g.suspects[p], g.coverOf(p)
@@ -59,8 +62,14 @@ func (g *Guard) judgeAll() (err error) {
 			continue
 		}
 		now, failure := g.read(p)
+		now.What = s.what
+		if failure == nil && !g.isHosts(now) && !now.isLike(g.files[p]) && g.isFromSleep(now, s.since) {
+			delete(g.suspects, p)
+			g.take(now, true)
+			continue
+		}
 		isRestless := time.Since(time.Unix(0, now.Changed)).Abs() < shadow.Settle && time.Since(s.since) < maxRestless
-		if now.What = s.what; failure == nil && g.phase == following && isRestless && !g.isHosts(now) && !g.isApproved(p, now.Version) {
+		if failure == nil && g.phase == following && isRestless && !g.isHosts(now) && !g.isApproved(p, now.Version) {
 			continue
 		}
 		if delete(g.suspects, p); failure != nil && g.phase != inspecting {
@@ -99,10 +108,7 @@ func (g *Guard) judge(now reading) (m move, refused bool) {
 	case now.Type == "":
 		return move{now: now, restored: before.Version}, g.isMissed(before) && !g.isApproved(now.Place, now.Version)
 	case g.isWanted(now):
-		g.keep(now.known)
-		if g.unsaved = true; now.What != gitPointer {
-			g.propose(now.Place, g.isApproved(now.Place, now.Version))
-		}
+		g.take(now, g.isApproved(now.Place, now.Version))
 		return m, false
 	case g.asksByItself(now) && (g.phase < recovering || before.Type == ""):
 		g.tell(fmt.Sprintf("%s is new or has changed, and the sandbox may have written it", g.show(now.Place)), "read it before you run direnv allow")
@@ -123,6 +129,14 @@ func (g *Guard) judge(now reading) (m move, refused bool) {
 	return move{now: now, restored: before.Version}, true
 }
 
+// take accepts the content of a name that has no cover, and has it covered.
+func (g *Guard) take(now reading, isUsers bool) {
+	g.keep(now.known)
+	if g.unsaved = true; now.What != gitPointer {
+		g.propose(now.Place, isUsers)
+	}
+}
+
 // takeHosts notes a change that the host has made.
 func (g *Guard) takeHosts(now reading, before known) {
 	if now.Type == "" {
@@ -132,9 +146,15 @@ func (g *Guard) takeHosts(now reading, before known) {
 	if g.keep(now.known); now.isLike(before) || g.phase >= recovering {
 		return
 	}
-	g.mark(now.Place, now.Entry(), byUser)
-	// When git replaces its settings, their cover is off for a moment. No harm can come of them unnoticed.
-	if _, keys := g.sift(now, before, gitconfig.Setting.Inert); now.What == gitSettings && keys != nil && !g.isApproved(now.Place, now.Version) {
+	// Another run's sandbox may have no cover there.
+	if len(g.running()) == 0 {
+		g.mark(now.Place, now.Entry(), byUser)
+	}
+	if now.What != gitSettings || g.sleep.from < now.Changed && now.Changed < g.sleep.to || g.isApproved(now.Place, now.Version) {
+		return
+	}
+	// When git replaces its settings, their cover is off for a moment. No harm must come of that unnoticed.
+	if _, keys := g.sift(now, before, gitconfig.Setting.Inert); keys != nil {
 		g.tell(fmt.Sprintf("%s on the host has a new setting that may run a program%s", g.show(now.Place), listKeys(keys)), "if it is not yours, remove it")
 	}
 }
@@ -143,7 +163,7 @@ func (g *Guard) takeHosts(now reading, before known) {
 func (g *Guard) adopt(top held.Place) {
 	_ = filepath.WalkDir(g.abs(top), func(path string, e fs.DirEntry, err error) error {
 		if p, _ := g.place(path); err == nil && !e.IsDir() {
-			if now, err := g.read(p); err == nil {
+			if now, err := g.read(p); err == nil && (g.coverOf(top) == nil || g.isHosts(now)) {
 				if now.What = g.kindOf(p, g.dirs[parent(top)].below.git, now.Type == held.Link); now.What != "" {
 					g.keep(now.known)
 				}
@@ -151,7 +171,6 @@ func (g *Guard) adopt(top held.Place) {
 		}
 		return nil
 	})
-	g.propose(top, true)
 }
 
 func (g *Guard) moveAll(moves []move) (err error) {
@@ -176,7 +195,7 @@ func (g *Guard) moveAll(moves []move) (err error) {
 	}
 	g.coverCandidates(func(unit held.Place) bool {
 		return slices.ContainsFunc(moves, func(m move) bool {
-			return m.now.Root == unit.Root && strings.HasPrefix(string(m.now.Path), string(unit.Path)+"/")
+			return g.coverable[parent(unit)] && m.now.Root == unit.Root && strings.HasPrefix(string(m.now.Path), string(unit.Path)+"/")
 		})
 	})
 	isHeld := g.hold(moves) == nil

@@ -22,6 +22,8 @@ type notices struct {
 	lines  []string
 	events []audit.Event
 	told   map[string]bool
+	// heldNow has the first few versions that this run has held.
+	heldNow map[held.Place]held.Version
 }
 
 // tell says each thing once. next is the step that the user can take.
@@ -86,20 +88,38 @@ func (g *Guard) reportHeld(n shadow.Notice) {
 	if why == "it is " {
 		why = "it can't be copied to the host as it is"
 	}
-	if g.logKept(n.Place, n.Old.Type, n.New.Type, why); n.Displaced {
+	g.noteHeld(n.Place, own)
+	switch g.logKept(n.Place, n.Old.Type, n.New.Type, why); {
+	case n.Leaked:
+		g.tell(fmt.Sprintf("the sandbox wrote to %s just as the host replaced it; its lines were taken out again", g.show(n.Place)), "check the file; to see what was taken out: postern diff")
+	case n.Displaced:
 		g.tell(fmt.Sprintf("both sides changed %s; the sandbox has the host's version now, and its own is held", g.show(n.Place)), "to see it: postern diff")
-	} else {
+	default:
 		g.tell(fmt.Sprintf("held a change to %s, which only the sandbox sees: %s", g.show(n.Place), why), "to see it: postern diff; to make it on the host: postern apply")
 	}
 }
 
-func (g *Guard) reportMoved(m move, isHeld bool) {
-	name, why := g.show(m.now.Place), "it is "+m.now.What+m.detail
-	path, _ := filepath.Rel(g.Dir, g.abs(m.now.Place))
+func (g *Guard) noteHeld(p held.Place, v held.Version) {
+	if g.heldNow == nil {
+		g.heldNow = map[held.Place]held.Version{}
+	}
+	if _, noted := g.heldNow[p]; noted || len(g.heldNow) < maxTold {
+		g.heldNow[p] = v
+	}
+}
+
+func (g *Guard) applyCommand(p held.Place) string {
+	path, _ := filepath.Rel(g.Dir, g.abs(p))
 	if strings.HasPrefix(path, "-") {
 		path = "./" + path
 	}
-	next := "to see it: postern diff; to keep it: " + report.CommandLine([]string{"postern", "apply", path})
+	return report.CommandLine([]string{"postern", "apply", path})
+}
+
+func (g *Guard) reportMoved(m move, isHeld bool) {
+	name, why := g.show(m.now.Place), "it is "+m.now.What+m.detail
+	next := "to see it: postern diff; to keep it: " + g.applyCommand(m.now.Place)
+	g.noteHeld(m.now.Place, m.now.Version)
 	if !isHeld {
 		why, next = why+"; its name ends in "+shadow.Disarmed+" now", "to keep it, rename it after the run"
 	}

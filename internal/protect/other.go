@@ -25,6 +25,9 @@ func (*Guard) Start(Sandbox) (*os.File, error) { return nil, errors.ErrUnsupport
 // Remove fails.
 func (*Guard) Remove(string) error { return errors.ErrUnsupported }
 
+// Uncover fails.
+func (*Guard) Uncover(string) error { return errors.ErrUnsupported }
+
 // End fails.
 func (*Guard) End() error { return errors.ErrUnsupported }
 
@@ -36,6 +39,9 @@ func Recover(Host) error { return nil }
 
 // Inspect has no run to look at.
 func Inspect(Host) error { return nil }
+
+// Update has nothing to merge.
+func Update(Host) {}
 
 // Approve has no run to tell.
 func Approve(Host, *held.Set, []held.Change) error { return nil }

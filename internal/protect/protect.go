@@ -35,6 +35,7 @@ type Scope struct {
 // A Sandbox is what a Guard needs of a sandbox.Sandbox.
 type Sandbox interface {
 	SetShadows([]sandbox.Shadow) error
+	Activity() (text string, asleep bool)
 	MayHold(inodes func() map[uint64]bool) bool
 }
 
@@ -52,8 +53,8 @@ type Host struct {
 	Trusted func(path string) bool
 	// HasPushed reports whether the sandbox may have pushed to a remote.
 	HasPushed func() bool
-	// EnableShim is called before a file of a work tree becomes a mount point, which git can't replace without its shim.
-	EnableShim func()
+	// EnableShim is called before a mount is made that would stop git or rm, with that program's name.
+	EnableShim func(program string)
 	// Tell gets what the user must be told, and Log each change that was kept from the host. Begin calls neither.
 	Tell func(string)
 	Log  func(audit.Event)

@@ -15,6 +15,7 @@ import (
 
 	"github.com/postern/postern/internal/atomicfile"
 	"github.com/postern/postern/internal/held"
+	"github.com/postern/postern/internal/shadow"
 	"github.com/postern/postern/sandbox"
 )
 
@@ -22,7 +23,42 @@ import (
 func Recover(host Host) error { return eachKilled(host, recovering) }
 
 // Inspect holds what killed runs have left in their copies, and tells what Recover would move. It changes nothing in the workspace.
-func Inspect(host Host) error { return eachKilled(host, inspecting) }
+func Inspect(host Host) error {
+	updateHeld(host, shadow.Hold)
+	return eachKilled(host, inspecting)
+}
+
+// Update merges what the host has changed since the last run into the changes that are held. It changes nothing in the workspace.
+func Update(host Host) { updateHeld(host, shadow.Leave) }
+
+// updateHeld leaves the copies to a run that has a journal.
+func updateHeld(host Host, mode shadow.Mode) {
+	f, err := os.Open(lastJournal(host.State))
+	if err != nil {
+		return
+	}
+	g := &Guard{Host: host, file: f, phase: inspecting}
+	defer g.close()
+	if g.journal, err = readJournal(f); err == nil && g.V > 0 && journals(host.State) == nil && g.reopen() == nil {
+		g.syncCopies(mode)
+		g.flush()
+	}
+}
+
+// reopen takes up the covers of a journal.
+func (g *Guard) reopen() error {
+	if err := g.open(); err != nil {
+		return err
+	}
+	for _, c := range g.Covers {
+		var err error
+		if c.dir, err = g.openAt(parent(c.Place), unix.O_PATH|unix.O_DIRECTORY); err == nil {
+			g.covers[c.Place] = c
+			g.openCopy(c)
+		}
+	}
+	return nil
+}
 
 func eachKilled(host Host, phase phase) (err error) {
 	for _, stem := range journals(host.State) {
@@ -51,16 +87,9 @@ func (g *Guard) recover(run string, lastBeat int64) (err error) {
 	}
 	// The next beat may have been a little late.
 	g.ended = lastBeat + int64(sandbox.HeartbeatInterval+50*time.Millisecond)
-	if err := g.open(); err != nil {
+	if err := g.reopen(); err != nil {
 		g.close()
 		return err
-	}
-	for _, c := range g.Covers {
-		var err error
-		if c.dir, err = g.openAt(parent(c.Place), unix.O_PATH|unix.O_DIRECTORY); err == nil {
-			g.covers[c.Place] = c
-			g.openCopy(c)
-		}
 	}
 	return g.finish()
 }

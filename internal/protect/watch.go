@@ -99,18 +99,22 @@ func (g *Guard) follow() {
 	events := make(chan []byte)
 	// Closing an inotify descriptor takes longer than a short command does.
 	begin := time.After(watchDelay)
-	var next, poll <-chan time.Time
+	var next, poll, sample <-chan time.Time
 	isIdle := false // the next look is far off
 	for {
 		select {
 		case <-g.stop:
 			return
-		case r := <-g.removals:
-			r.result <- g.remove(r.path)
+		case request := <-g.requests:
+			request()
 			g.rest()
+			next = time.After(gather)
+		case <-sample:
+			g.sample()
 		case <-begin:
 			g.watch(events)
-			poll = time.After(0)
+			g.sample()
+			poll, sample = time.After(0), time.Tick(sampleEvery)
 		case batch := <-events:
 			if g.watcher.take(batch); next == nil || isIdle {
 				next, isIdle = time.After(gather), false
@@ -161,7 +165,7 @@ func (g *Guard) look() (soon, later bool) {
 	again, failed := g.syncCopies(shadow.Follow)
 	_ = g.judgeAll()
 	g.coverCandidates(func(held.Place) bool { return isAwaited })
-	later = g.secureCovers() || failed
+	later = g.secureCovers() || failed || len(g.candidates) > 0
 	if g.unsaved {
 		_ = g.saveJournal() // the earlier one still serves
 	}
@@ -172,7 +176,10 @@ func (g *Guard) look() (soon, later bool) {
 	for _, c := range g.covers {
 		soon = soon || c.dirty && c.copy != nil && !failed
 	}
-	return soon || again || len(g.suspects) > 0 || len(g.candidates) > 0 || g.watcher != nil && g.sweptWith != len(g.Named), later
+	for _, due := range g.candidates {
+		soon = soon || time.Until(due) < maxRestless/2
+	}
+	return soon || again || len(g.suspects) > 0 || g.watcher != nil && g.sweptWith != len(g.Named), later
 }
 
 func (g *Guard) touchCovers() {

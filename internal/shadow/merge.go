@@ -45,6 +45,7 @@ func (p *pass) merge(name string, f *file) error {
 
 // rebase gives the copy a version that is made of the host's and of changes that are not yet there.
 func (p *pass) rebase(name string, f *file, own held.Version, n Notice) error {
+	n.isMerge = f.Held != nil && *f.Held == f.Own.Entry
 	if own.Entry() != f.Own.Entry {
 		if err := p.writeOwn(name, f, own.Entry(), bytes.NewReader(own.Data)); err != nil {
 			return err
@@ -72,6 +73,13 @@ func Merge(base, a, b []byte) ([]byte, bool) {
 	return merged, ok && err == nil && !bytes.Contains(merged, []byte{0})
 }
 
+// mayReplace reports whether a change leaves the user's own settings in place. It
+// may add to them, and may change what git keeps by itself and what the sandbox has set.
+func (f *file) mayReplace(c gitconfig.Change) bool {
+	return c.Name.IsBookkeeping() || len(c.New) >= len(c.Old) && slices.Equal(c.New[:len(c.Old)], c.Old) ||
+		slices.ContainsFunc(f.Given, func(given gitconfig.Change) bool { return given.Concerns(c) && slices.Equal(given.New, c.Old) })
+}
+
 // mergeConfig copies the harmless settings out, and holds the others. It is not done if a file is not valid.
 func (p *pass) mergeConfig(f *file, base []byte, host, own held.Version) (done bool, err error) {
 	const name = "."
@@ -82,14 +90,21 @@ func (p *pass) mergeConfig(f *file, base []byte, host, own held.Version) (done b
 	if baseErr != nil || hostErr != nil || ownErr != nil || bytes.Contains(own.Data, []byte{0}) || len(changes) > gitconfig.MaxChanges {
 		return false, nil //nolint:nilerr // the caller holds the whole file
 	}
+	// git never takes out the settings that it began the file with.
+	isCore := func(s gitconfig.Setting) bool { return s.Section == "core" }
+	isWiped := slices.ContainsFunc(had, isCore) && !slices.ContainsFunc(owns, isCore) || len(owns) == 0
 	var kept []gitconfig.Change
 	var n Notice
 	for _, c := range changes {
 		switch now := gitconfig.Values(hosts, c.Name); {
 		case slices.Equal(now, c.New):
-		case slices.Equal(now, c.Old) && (p.mode == Follow || p.mode == Finish) &&
+		case slices.Equal(now, c.Old) && p.mayWriteHost() && !isWiped && f.mayReplace(c) &&
 			c.All(func(s gitconfig.Setting) bool { return p.store.IsHarmless(p.Place, s) }):
 			host.Data = c.Apply(host.Data)
+			isOwn := len(c.Old) == 0 || slices.ContainsFunc(f.Given, c.Concerns)
+			if f.Given = slices.DeleteFunc(f.Given, c.Concerns); isOwn && c.New != nil && !c.Name.IsBookkeeping() {
+				f.Given = append(f.Given, c)
+			}
 		default:
 			kept, n.Keys = append(kept, c), append(n.Keys, c.Name.Key())
 		}

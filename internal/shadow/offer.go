@@ -15,7 +15,7 @@ import (
 // offer deals with a name that only the sandbox has changed.
 func (p *pass) offer(name string, f *file) error {
 	at := p.place(name)
-	mayLeave := (p.mode == Follow || p.mode == Finish) && !p.store.IsHidden(at)
+	mayLeave := p.mayWriteHost() && !p.store.IsHidden(at)
 	isProtected := p.store.IsProtected(at, f.Own.Type == held.Link || f.Host.Type == held.Link)
 	if mayLeave && f.Own.Sum == f.Host.Sum && f.Own.Type == held.File && f.Host.Type == held.File &&
 		p.store.IsVetted(at, held.Version{Type: held.File, Mode: f.Host.Mode}, held.Version{Type: held.File, Mode: f.Own.Mode}) {
@@ -80,7 +80,10 @@ func (p *pass) hold(name string, f *file, n Notice) error {
 	if err := set.Put(n.Change, content); err != nil {
 		return err
 	}
-	if p.unsaved, p.notices = true, append(p.notices, n); n.Displaced {
+	if p.unsaved = true; !n.isMerge {
+		p.notices = append(p.notices, n)
+	}
+	if n.Displaced {
 		return set.Save() // the copy is about to lose it
 	}
 	f.Held = new(f.Own.Entry)

@@ -15,6 +15,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/postern/postern/internal/gitconfig"
 	"github.com/postern/postern/internal/held"
 )
 
@@ -37,8 +38,10 @@ type file struct {
 	Text []byte `json:"text,omitempty"`
 	// Held is the sandbox's version that is in the rolling set.
 	Held *held.Entry `json:"held,omitempty"`
-	Host state       `json:"host"`
-	Own  state       `json:"own"`
+	// Given are the settings of git that the sandbox has added to the host's.
+	Given []gitconfig.Change `json:"given,omitempty"`
+	Host  state              `json:"host"`
+	Own   state              `json:"own"`
 }
 
 // errBusy says that another run has the copy, and has perhaps been suspended.

@@ -61,6 +61,10 @@ type Notice struct {
 	Keys []string // of git's settings that were held
 	// Displaced says that the host changed the file too, and that the copy has the host's version now.
 	Displaced bool
+	// Leaked says that the sandbox wrote to the host's file while that was being replaced, and that this was taken back.
+	Leaked bool
+
+	isMerge bool // of what was held already with the host's changes, which is no news
 }
 
 // A Store has a workspace's copies, for one run. One goroutine at a time may use it.
@@ -69,6 +73,8 @@ type Store struct {
 	State string // the workspace's state directory
 	Run   string
 	Roots []string // that places are relative to
+	// Passive keeps the rolling set from becoming the latest, as diff must not change what apply then takes.
+	Passive bool
 	// View names the set of repositories that the run can see. It sees all the copies
 	// of git's settings that have the same view, and no others.
 	View string

@@ -93,12 +93,21 @@ func (c *Copy) Sync(mode Mode) (again bool, err error) {
 	for _, n := range p.notices {
 		c.store.Report(n)
 	}
-	return again || len(p.unsettled) > 0, errors.Join(err, r.save())
+	// A record that is out of date does no harm unless something has been held.
+	if failure := r.save(); r.saved == nil || p.unsaved {
+		err = errors.Join(err, failure)
+	}
+	return again || len(p.unsettled) > 0, err
 }
+
+func (p *pass) mayWriteHost() bool { return p.mode == Follow || p.mode == Finish }
 
 func (p *pass) rolling() (*held.Set, error) {
 	if p.set == nil && p.setErr == nil {
 		p.set, p.setErr = held.Rolling(p.store.State, p.store.Run, p.store.Roots)
+		if p.setErr == nil && p.store.Passive {
+			p.set.KeepDate()
+		}
 	}
 	return p.set, p.setErr
 }
@@ -124,7 +133,10 @@ func (p *pass) sync(name string) error {
 			f.Held = nil
 		}
 	}
-	switch {
+	if err := p.takeBackLeak(name, f); err != nil {
+		return err
+	}
+	switch host = f.Host; {
 	case own.Entry == host.Entry:
 		return p.agree(name, f)
 	case own.Entry == f.Base:
@@ -155,7 +167,7 @@ func (p *pass) hasSettled(name string, f *file) bool {
 	if !seen || o.host != f.Host.Entry || o.own != f.Own.Entry {
 		o = observation{f.Host.Entry, f.Own.Entry, time.Now()}
 	}
-	age := time.Since(o.since)
+	age := min(time.Since(o.since), time.Since(time.Unix(0, f.Own.changed)).Abs())
 	if p.mode != Follow || age > Settle && (age > maxGitWait || p.Kind == GitConfig || !p.store.IsGitBusy(p.place(name))) {
 		return true
 	}
@@ -170,7 +182,7 @@ func (p *pass) agree(name string, f *file) error {
 		p.unsaved = true
 	}
 	f.Base, f.Held = f.Host.Entry, nil
-	if p.Kind == GitConfig {
+	if p.Kind != Directory {
 		p.keepText(name, f)
 	} else {
 		f.Text = nil

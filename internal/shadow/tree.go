@@ -70,7 +70,8 @@ func (t tree) content(name string, kind held.Type) (io.ReadCloser, error) {
 // A state is what a name held when it had a stamp. Anything but a file or link counts as nothing.
 type state struct {
 	held.Entry
-	Stamp string `json:"stamp,omitempty"`
+	Stamp   string `json:"stamp,omitempty"`
+	changed int64  // its ctime
 }
 
 // look reads a name only if it has changed since last.
@@ -81,9 +82,10 @@ func (t tree) look(name string, last state) (state, error) {
 	} else if err != nil {
 		return state{}, err
 	}
-	now := state{Stamp: fmt.Sprint(stat.Ino, stat.Size, stat.Ctim.Nano())}
+	now := state{Stamp: fmt.Sprint(stat.Ino, stat.Size, stat.Ctim.Nano()), changed: stat.Ctim.Nano()}
 	switch fileType := stat.Mode & unix.S_IFMT; {
 	case now.Stamp == last.Stamp:
+		last.changed = now.changed
 		return last, nil
 	case fileType == unix.S_IFREG:
 		now.Type, now.Mode = held.File, fs.FileMode(stat.Mode).Perm()

@@ -22,19 +22,44 @@ func init() {
 	if len(os.Args) == 0 {
 		return
 	}
-	if name := "/" + os.Args[0]; len(name) < len("/git") || name[len(name)-len("/git"):] != "/git" {
+	program := ""
+	for _, name := range []string{"git", "rm"} {
+		if called := "/" + os.Args[0]; len(called) > len(name) && called[len(called)-len(name)-1:] == "/"+name {
+			program = name
+		}
+	}
+	if program == "" {
 		return
 	}
-	git, path := findGit(os.Getenv("PATH"))
-	if git == "" {
-		exit(127, "git: command not found")
+	file, path := findProgram(program, os.Getenv("PATH"))
+	if file == "" {
+		exit(127, program+": command not found")
 	}
-	if mayWrite(os.Args[1:]) {
+	uncover(mayDelete(program, os.Args[1:]))
+	if program == "git" && mayWrite(os.Args[1:]) {
 		startTracer()
 	}
 	_ = os.Setenv("PATH", path) // A value that came from the environment is valid.
-	os.Args[0] = "git"
-	exit(126, git+": "+syscall.Exec(git, os.Args, os.Environ()).Error())
+	os.Args[0] = program
+	exit(126, file+": "+syscall.Exec(file, os.Args, os.Environ()).Error())
+}
+
+// uncover has the mounts taken off below those of the paths that are directories.
+func uncover(paths []string) {
+	args := []string{UncoverName}
+	for _, path := range paths {
+		if info, err := os.Lstat(path); err == nil && info.IsDir() {
+			args = append(args, path)
+		}
+	}
+	if len(args) == 1 {
+		return
+	}
+	if pid, err := syscall.ForkExec(self, args, &syscall.ProcAttr{Env: os.Environ()}); err == nil {
+		for _, err = syscall.Wait4(pid, nil, 0, nil); err == syscall.EINTR; { //nolint:errorlint // package errors is not imported
+			_, err = syscall.Wait4(pid, nil, 0, nil)
+		}
+	}
 }
 
 func exit(status int, message string) {
@@ -42,9 +67,9 @@ func exit(status int, message string) {
 	os.Exit(status)
 }
 
-// findGit returns the first git that follows this program on path, or else the first one before it.
-// It also returns path without this program's directory, so that a git which is itself a wrapper can't loop back.
-func findGit(path string) (git, rest string) {
+// findProgram returns the first file of that name that follows postern on path, or else the first one before it.
+// It also returns path without the shim's directory, so that a program which is itself a wrapper can't loop back.
+func findProgram(program, path string) (file, rest string) {
 	me, _ := os.Stat(self)
 	var before string
 	passed := false
@@ -54,26 +79,26 @@ func findGit(path string) (git, rest string) {
 		}
 		dir := path[start:end]
 		start = end + 1
-		name := dir + "/git"
+		name := dir + "/" + program
 		if dir == "" {
-			name = "./git"
+			name = "./" + program
 		}
 		info, err := os.Stat(name)
 		if err == nil && os.SameFile(info, me) {
 			if !passed {
-				before, git, passed = git, "", true
+				before, file, passed = file, "", true
 			}
 			continue
 		}
-		if git == "" && err == nil && info.Mode().IsRegular() && info.Mode()&0o111 != 0 {
-			git = name
+		if file == "" && err == nil && info.Mode().IsRegular() && info.Mode()&0o111 != 0 {
+			file = name
 		}
 		rest += ":" + dir
 	}
-	if git == "" {
-		git = before
+	if file == "" {
+		file = before
 	}
-	return git, rest[min(1, len(rest)):]
+	return file, rest[min(1, len(rest)):]
 }
 
 // startTracer starts the tracer, and installs the seccomp filter that the tracer sends once it

@@ -65,7 +65,7 @@ func (s Store) choose(ctx context.Context, runs []Run) (*Plan, error) {
 	// What an older, harmless run found may have been rewritten since by the user, who wants no undo of that.
 	suspects := runs[:1:1]
 	for _, r := range runs[1:] {
-		if r.Outcome == Lost || r.Outcome == Deleted || r.Outcome == Unknown {
+		if r.Outcome == Rewritten || r.Outcome == Lost || r.Outcome == Deleted || r.Outcome == Unknown {
 			suspects = append(suspects, r)
 		}
 	}

@@ -67,7 +67,7 @@ func (s Store) fit(runs []Run, spare int64) (snapshots, files map[string]bool) {
 			return 0
 		case r.Outcome == Lost || r.Outcome == Deleted:
 			return 1
-		case r.Outcome == Unknown:
+		case r.Outcome == Unknown || r.Outcome == Rewritten:
 			return 2
 		}
 		return 3

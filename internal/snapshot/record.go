@@ -101,7 +101,7 @@ func (r *Recording) End() Outcome {
 func (s Store) outcomeSince(snap snapshot) Outcome {
 	ctx, cancel := context.WithTimeout(context.Background(), endTimeout)
 	defer cancel()
-	severity := []Outcome{Unchanged, Changed, Unknown, Lost, Deleted}
+	severity := []Outcome{Unchanged, Changed, Unknown, Rewritten, Lost, Deleted}
 	worst := 0
 	for i, then := range snap {
 		outcome := s.outcomeOf(ctx, then)
@@ -130,9 +130,12 @@ func (s Store) outcomeOf(ctx context.Context, then *repository) Outcome {
 	}
 	defer git.remove()
 	git.objects = filepath.Join(then.Dir, "objects")
+	work := sortedKeys(then.tips(isWork))
 	switch lost := git.loses(then, now); {
 	case ctx.Err() != nil:
 		return Unknown
+	case lost && git.reaches(work, work):
+		return Rewritten
 	case lost:
 		return Lost
 	case maps.Equal(then.Refs, now.Refs) && slices.Equal(then.Stash, now.Stash):

@@ -67,9 +67,10 @@ type Outcome string
 const (
 	Unknown   Outcome = "unknown" // the run is going on, was killed, or could not be checked
 	Unchanged Outcome = "unchanged"
-	Changed   Outcome = "changed" // every commit is still reachable
-	Lost      Outcome = "lost"    // some commits are missing or unreachable
-	Deleted   Outcome = "deleted" // the repository is gone
+	Changed   Outcome = "changed"   // every commit is still reachable
+	Rewritten Outcome = "rewritten" // some commits are unreachable, as after a rebase, but git still has them
+	Lost      Outcome = "lost"      // some commits are missing
+	Deleted   Outcome = "deleted"   // the repository is gone
 	// undone marks the record that Apply adds, with its own time and the ID of the run that it undid.
 	undone Outcome = "undone"
 )

@@ -80,7 +80,7 @@ func TestALinkedPackSurvivesDeletionAndItsDamageIsReported(t *testing.T) {
 		t.Skip("this file system has reflinks, so no hard link is made")
 	}
 	f.recovers("rm -rf .git", Deleted)
-	f.run("chmod u+w .git/objects/pack/*.pack; echo damage | dd of=$(ls .git/objects/pack/*.pack) bs=1 seek=5000 conv=notrunc; git branch -qD large topic", Lost)
+	f.run("chmod u+w .git/objects/pack/*.pack; echo damage | dd of=$(ls .git/objects/pack/*.pack) bs=1 seek=5000 conv=notrunc; git branch -qD large topic", Rewritten)
 	if f.undo("can't restore branch large", "restore branch topic").IsComplete() {
 		t.Error("the plan is said to be complete")
 	}
@@ -119,7 +119,7 @@ func TestTheStoreIsBounded(t *testing.T) {
 	}
 	const grow = "head -c 300000 /dev/urandom >big; git add big; git commit -qm big; git repack -qad"
 	f.sh(grow)
-	lost := f.run("git branch -qD topic", Lost)
+	lost := f.run("git branch -qD topic", Rewritten)
 	for range maxRuns + 3 {
 		f.run("git commit -q --allow-empty -m more; git repack -qad", Changed)
 	}

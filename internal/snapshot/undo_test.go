@@ -38,7 +38,7 @@ func TestUndoRestoresWhatWasDestroyed(t *testing.T) {
 func TestUndoLosesNothing(t *testing.T) {
 	eachFormat(t, func(f *fixture) {
 		f.run(`git stash clear; git reset -q --hard HEAD~; git commit -q --allow-empty -m agent
-			git branch -qD topic; git branch topic/new; echo c >>one; git stash -qm third`, Lost)
+			git branch -qD topic; git branch topic/new; echo c >>one; git stash -qm third`, Rewritten)
 		f.sh("git commit -q --allow-empty -m user; echo staged >new; git add new; echo edited >>two")
 		const files = "cat one two new; ls; git ls-files -s"
 		before := f.sh(files)
@@ -101,7 +101,7 @@ func TestSubmodulesAndLinkedWorktrees(t *testing.T) {
 			git worktree add -q --detach ../gone; rm -rf ../gone`)
 		f.recovers("rm -rf .git", Deleted)
 		f.prints("for d in deps/lib ../linked; do git -C $d log -1 --format=%s; git -C $d status --porcelain; done; ls .git/worktrees", "inner\nlinked\nlinked")
-		f.run("git -C deps/lib reset -q --hard HEAD~", Lost)
+		f.run("git -C deps/lib reset -q --hard HEAD~", Rewritten)
 		f.undo("in lib:")
 		f.prints("git -C deps/lib log -1 --format=%s", "inner")
 	})
@@ -121,7 +121,7 @@ func TestBorrowedObjectsAreNotBorrowedAgainUnasked(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t, "")
 	f.sh(`mv "$PWD" ../origin; cd ..; git clone -q --shared origin work; git -C work commit -q --allow-empty -m local`)
-	f.recovers("git reset -q --hard HEAD~", Lost)
+	f.recovers("git reset -q --hard HEAD~", Rewritten)
 	f.run("rm -rf .git", Deleted)
 	f.undo("can't restore branch main", "objects were borrowed from")
 	f.sh(`test ! -e .git/objects/info/alternates; mkdir .git/objects/info; echo "$PWD/../origin/.git/objects" >.git/objects/info/alternates`)
@@ -155,7 +155,7 @@ func TestTheRunThatIsChosen(t *testing.T) {
 	f.run("true", Unchanged)
 	chooses(committed)
 
-	first := f.run("git branch -qD topic", Lost)
+	first := f.run("git branch -qD topic", Rewritten)
 	killed := f.begin()
 	f.sh("git stash clear")
 	for range maxRuns + 1 {

@@ -7,6 +7,7 @@ import (
 	"github.com/postern/postern/audit"
 	"github.com/postern/postern/internal/desk"
 	"github.com/postern/postern/internal/gate"
+	"github.com/postern/postern/internal/protect"
 	"github.com/postern/postern/internal/toolcall"
 )
 
@@ -14,7 +15,8 @@ func (s *session) newDesk() desk.Desk {
 	return desk.Desk{
 		Request: s.questions.Request,
 		Judge:   s.judge,
-		Remove:  s.removeProtected,
+		Remove:  s.askGuard((*protect.Guard).Remove),
+		Uncover: s.askGuard((*protect.Guard).Uncover),
 		Why: func(w io.Writer) {
 			s.notices.explain(w)
 			for _, q := range s.questions.Questions() {

@@ -27,7 +27,7 @@ const (
 )
 
 const landlockNote = "landlock posture: the command can see other processes' command lines and which files exist, " +
-	"and can't listen on a port or use /tmp"
+	"and can't listen on a port or use /tmp; your own edits of protected files are held too, unless it is idle"
 
 // newSandbox refuses the flags that the posture can't honour.
 func (o Options) newSandbox() (*sandbox.Sandbox, error) {

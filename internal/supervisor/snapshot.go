@@ -62,7 +62,7 @@ func (s *session) snapshotHistory(*sandbox.Layout) (d duty, err error) {
 		case snapshot.Deleted:
 			s.notices.tell("the git repository was deleted during this run" + advice + s.id)
 		case snapshot.Lost:
-			s.notices.tell("commits from before this run are no longer on any branch, tag or stash" + advice + s.id)
+			s.notices.tell("commits from before this run have been deleted" + advice + s.id)
 		default:
 		}
 		return nil

@@ -29,7 +29,7 @@ func (s *session) watchWorkspace(l *sandbox.Layout) (d duty, err error) {
 	} else if s.Review.On {
 		// The overlay holds every change, but can't rename a directory for git mv.
 		enable, err := s.addShimDir(l, "review")
-		enable()
+		enable("git")
 		return d, err
 	}
 	host := s.guardHost()
@@ -118,11 +118,13 @@ func (s *session) guardHost() protect.Host {
 	return host
 }
 
-func (s *session) removeProtected(path string) error {
-	if g := s.guard.Load(); g != nil {
-		return g.Remove(path)
+func (s *session) askGuard(request func(*protect.Guard, string) error) func(path string) error {
+	return func(path string) error {
+		if g := s.guard.Load(); g != nil {
+			return request(g, path)
+		}
+		return errors.New("no file is protected here")
 	}
-	return errors.New("no file is protected here")
 }
 
 func (s *session) isUnprotected(path string, isDir bool) bool {

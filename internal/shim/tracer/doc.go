@@ -6,4 +6,6 @@
 //     not, the supervisor is asked to remove it just before git exits.
 //   - Removing an empty directory that is a mount point succeeds, and leaves it there.
 //   - Renaming across mounts, or a directory of an overlay, copies and deletes.
+//
+// It also makes the shim's requests to the supervisor, for which that has too few imports.
 package tracer

@@ -66,11 +66,26 @@ func (k *Keeper) SetShadows(shadows []Shadow) error {
 	}
 	before := k.shadows
 	k.shadows = shadows
+	for _, s := range slices.Backward(before) {
+		if !slices.ContainsFunc(shadows, func(o Shadow) bool { return o.Root == s.Root && o.Path == s.Path }) {
+			k.unmount(s)
+		}
+	}
 	err := k.coverAll()
 	if err != nil {
 		k.shadows = before
 	}
 	return err
+}
+
+// unmount leaves a shadow that has moved with its directory where it is.
+func (k *Keeper) unmount(s Shadow) {
+	if target, err := k.open(Cover{Root: s.Root}, s.Path, false); err == nil {
+		if _, mounted, _ := inspect(target); mounted {
+			_ = unix.Unmount(fmt.Sprintf("/proc/self/fd/%d", target), unix.MNT_DETACH) // if it stays, it can't be deleted
+		}
+		unix.Close(target)
+	}
 }
 
 // shadow does not keep the directories on the way from being renamed, as cover does. The

@@ -80,6 +80,22 @@ func (r Root) Signal(sig unix.Signal, chosen func(pid int) bool) (found bool) {
 	return found
 }
 
+// Tasks returns the directory in /proc of each thread of the tree, or nothing if the tree is changing.
+func (r Root) Tasks() (dirs []string) {
+	children := childLists()
+	for queue := children(int(r)); len(queue) > 0; queue = queue[1:] {
+		tasks := "/proc/" + strconv.Itoa(queue[0]) + "/task/"
+		threads := names(tasks)
+		if queue = append(queue, children(queue[0])...); threads == nil {
+			return nil // it has just ended, and may have left a child that is not listed
+		}
+		for _, thread := range threads {
+			dirs = append(dirs, tasks+thread)
+		}
+	}
+	return dirs
+}
+
 // End kills and collects the caller's whole tree.
 func End() {
 	for {

@@ -1,0 +1,26 @@
+//go:build linux && (amd64 || arm64)
+
+package tracer
+
+import (
+	"os"
+	"path/filepath"
+
+	"github.com/postern/postern/internal/desk"
+	"github.com/postern/postern/internal/shim"
+)
+
+// A process of this name has the mounts taken off below the directories that are its arguments.
+func init() {
+	if len(os.Args) == 0 || os.Args[0] != shim.UncoverName {
+		return
+	}
+	for _, dir := range os.Args[1:] {
+		if dir, err := filepath.Abs(dir); err == nil {
+			if dir, err = filepath.EvalSymlinks(dir); err == nil {
+				_ = desk.Socket(os.Getenv("POSTERN_SOCKET")).Uncover(dir) // the program then says what it can't delete
+			}
+		}
+	}
+	os.Exit(0)
+}
