@@ -5,9 +5,7 @@ import (
 	"encoding/binary"
 	"encoding/hex"
 	"io/fs"
-	"maps"
 	"path/filepath"
-	"slices"
 	"strings"
 
 	"github.com/postern/postern/internal/textfile"
@@ -20,8 +18,8 @@ type Refs map[string]string
 
 // Refs reads the refs, and HEAD and MERGE_HEAD. It finds none in the reftable format.
 func (r Repository) Refs() Refs {
-	refs := Refs{}
 	packed, _ := textfile.Read(filepath.Join(r.Common, "packed-refs"), maxObject)
+	refs := make(Refs, bytes.Count(packed, []byte("\n")))
 	for line := range strings.Lines(string(packed)) {
 		if id, name, _ := strings.Cut(strings.TrimSpace(line), " "); isID(id) {
 			refs[name] = id
@@ -50,10 +48,10 @@ func (r Repository) Refs() Refs {
 
 // Tips returns the objects of the refs whose names start with one of the prefixes, in the order of those.
 func (refs Refs) Tips(prefixes ...string) (tips []string) {
-	names, seen := slices.Sorted(maps.Keys(refs)), map[string]bool{}
+	seen := make(map[string]bool, len(refs))
 	for _, prefix := range prefixes {
-		for _, name := range names {
-			if id := refs[name]; strings.HasPrefix(name, prefix) && !seen[id] {
+		for name, id := range refs {
+			if strings.HasPrefix(name, prefix) && !seen[id] {
 				tips, seen[id] = append(tips, id), true
 			}
 		}

@@ -77,8 +77,12 @@ func (g *Guard) markCommits() error {
 			before = r.Tips
 		}
 		now := repo.Refs().Tips("")
+		added := without(now, before)
+		if len(added) == 0 {
+			continue
+		}
 		replaced, first := slices.Concat(before[:min(len(before), 1)], without(before, now)), ""
-		for _, id := range without(now, before) {
+		for _, id := range added {
 			path := l.path("commit", objectsOf(repo), id)
 			// One file serves them all, as a fetch can bring thousands.
 			if err := os.Link(first, path); err == nil || errors.Is(err, fs.ErrExist) || exists(path) {
@@ -96,11 +100,11 @@ func (g *Guard) markCommits() error {
 func objectsOf(repo gitdir.Repository) string { return filepath.Join(repo.Common, "objects") }
 
 func without(all, others []string) []string {
-	others = slices.Sorted(slices.Values(others))
-	return slices.DeleteFunc(slices.Clone(all), func(id string) bool {
-		_, found := slices.BinarySearch(others, id)
-		return found
-	})
+	isOther := make(map[string]bool, len(others))
+	for _, id := range others {
+		isOther[id] = true
+	}
+	return slices.DeleteFunc(slices.Clone(all), func(id string) bool { return isOther[id] })
 }
 
 // usersTips replaces each tip that appeared during a run with those from before that run.

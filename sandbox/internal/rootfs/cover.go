@@ -225,25 +225,33 @@ func (k *Keeper) keep() error {
 		} else if err != nil {
 			return os.NewSyscallError("read inotify", err)
 		}
-		if k.mu.Lock(); k.concerns(buf[:n]) {
-			err = k.coverAll()
-		}
-		if k.mu.Unlock(); err != nil {
+		if err := k.mend(buf[:n]); err != nil {
 			return err
 		}
 	}
 }
 
-// concerns reports whether the events could mean a lost cover.
-func (k *Keeper) concerns(events []byte) bool {
+// mend lays everything again if the events could mean that something has fallen off. A shadow
+// of a name that they tell of comes first, as the host's file is open to the sandbox until then.
+func (k *Keeper) mend(events []byte) error {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	concerned := map[string]bool{}
 	for len(events) >= unix.SizeofInotifyEvent {
 		end := unix.SizeofInotifyEvent + int(binary.NativeEndian.Uint32(events[12:]))
 		// An overflow of the queue has no name.
-		name := bytes.TrimRight(events[unix.SizeofInotifyEvent:end], "\x00")
-		if len(name) == 0 || k.names[string(name)] {
-			return true
+		if name := string(bytes.TrimRight(events[unix.SizeofInotifyEvent:end], "\x00")); name == "" || k.names[name] {
+			concerned[name] = true
 		}
 		events = events[end:]
 	}
-	return false
+	if len(concerned) == 0 {
+		return nil
+	}
+	for _, s := range k.shadows {
+		if concerned[filepath.Base(s.Path)] {
+			_ = k.shadow(s) // coverAll tries again
+		}
+	}
+	return k.coverAll()
 }
