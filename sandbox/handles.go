@@ -14,56 +14,58 @@ import (
 )
 
 // MayHold reports whether a process inside may have one of the listed inodes open, mapped, or as its
-// working directory, and so could reach it past a Shadow. If any process runs while they are
-// searched, it could pass a handle on unseen, so the answer is then yes.
-func (s *Sandbox) MayHold(list func() map[uint64]bool) bool {
-	before, tasks := s.sleepers()
-	if tasks == nil {
-		return true
-	}
+// working directory, and so could reach it past a Shadow. A no is sure only if no process
+// ran while they were searched, as that could have passed a handle on unseen.
+func (s *Sandbox) MayHold(list func() map[uint64]bool) (holds, sure bool) {
+	before, asleep := s.Activity()
 	inodes := list()
-	if slices.ContainsFunc(tasks, func(task string) bool { return mayHold(task, inodes) }) {
-		return true
-	}
-	after, _ := s.sleepers()
-	return before != after
+	holds = slices.ContainsFunc(s.tasks(), func(task string) bool { return mayHold(task, inodes) && isAlive(task) })
+	after, _ := s.Activity()
+	return holds, asleep && before == after
 }
 
 // Activity reports whether every process inside is asleep. If two calls find
 // that, and return the same text, then none has run in between.
 func (s *Sandbox) Activity() (text string, asleep bool) {
-	text, tasks := s.sleepers()
-	return text, tasks != nil
+	var all strings.Builder
+	tasks := s.tasks()
+	for _, task := range tasks {
+		state, switches := statusOf(task)
+		if state == 0 || state == 'R' || len(tasks) > maxSleepers {
+			return "", false
+		}
+		all.WriteString(task + switches)
+	}
+	return all.String(), len(tasks) > 0
 }
 
 // maxSleepers bounds the threads that are looked at. A sandbox with more counts as awake.
 const maxSleepers = 500
 
-// sleepers returns how often each thread but init's has been scheduled, and the directories
-// in /proc of those that live. It returns nothing if one is running.
-func (s *Sandbox) sleepers() (switches string, living []string) {
-	var tasks []string
+// tasks returns the directory in /proc of each thread but init's.
+func (s *Sandbox) tasks() []string {
 	if s.bare != nil {
-		tasks = s.bare.errands.Tree.Tasks()
-	} else {
-		proc := fmt.Sprintf("/proc/%d/root/proc", s.init.PID)
-		tasks, _ = filepath.Glob(proc + "/[0-9]*/task/[0-9]*")
-		tasks = slices.DeleteFunc(tasks, func(task string) bool { return strings.HasPrefix(task, proc+"/1/") })
+		return s.bare.errands.Tree.Tasks()
 	}
-	var all strings.Builder
-	for _, task := range tasks {
-		// A thread chooses its name, but a line end in that is escaped.
-		status, err := os.ReadFile(task + "/status")
-		_, state, _ := strings.Cut(string(status), "\nState:\t")
-		_, counts, found := strings.Cut(state, "\nvoluntary_ctxt_switches:")
-		if err != nil || !found || state[0] == 'R' || len(tasks) > maxSleepers {
-			return "", nil
-		} else if state[0] != 'Z' {
-			living = append(living, task)
-		}
-		all.WriteString(task + counts)
+	proc := fmt.Sprintf("/proc/%d/root/proc", s.init.PID)
+	tasks, _ := filepath.Glob(proc + "/[0-9]*/task/[0-9]*")
+	return slices.DeleteFunc(tasks, func(task string) bool { return strings.HasPrefix(task, proc+"/1/") })
+}
+
+// statusOf returns a thread's state, which is 0 if it is gone, and how often it has been scheduled.
+func statusOf(task string) (state byte, switches string) {
+	// A thread chooses its name, but a line end in that is escaped.
+	status, _ := os.ReadFile(task + "/status")
+	_, rest, _ := strings.Cut(string(status), "\nState:\t")
+	if _, switches, found := strings.Cut(rest, "\nvoluntary_ctxt_switches:"); found {
+		return rest[0], switches
 	}
-	return all.String(), living
+	return 0, ""
+}
+
+func isAlive(task string) bool {
+	state, _ := statusOf(task)
+	return state != 0 && state != 'Z'
 }
 
 func mayHold(task string, inodes map[uint64]bool) bool {

@@ -33,7 +33,7 @@ func (*Sandbox) SetShadows([]Shadow) error { return errNotLinux }
 func (*Sandbox) Activity() (string, bool) { return "", false }
 
 // MayHold can't tell.
-func (*Sandbox) MayHold(func() map[uint64]bool) bool { return true }
+func (*Sandbox) MayHold(func() map[uint64]bool) (holds, sure bool) { return true, false }
 
 // Run fails as New does.
 func (*Sandbox) Run(Command) (int, error) { return 0, errNotLinux }

@@ -84,12 +84,14 @@ func heldCommand(cmd *cobra.Command, act func(selection) error) *cobra.Command {
 		for i, arg := range args {
 			args[i] = p.Abs(arg)
 		}
+		unlock, _ := held.LockAll(p.State()) // without the lock, a set that is renamed just now is not found
+		defer unlock()
 		name, err := held.Find(p.State(), *run, args...)
 		if err != nil {
 			return err
 		}
 		set, err := name.Open()
-		if err != nil && cmd.Name() == "discard" && len(args) == 0 && !errors.Is(err, held.ErrLater) {
+		if unlock(); err != nil && cmd.Name() == "discard" && len(args) == 0 && !errors.Is(err, held.ErrLater) {
 			return name.Remove()
 		} else if err != nil {
 			return err
@@ -174,6 +176,8 @@ Files that can run later come first. Files that git ignores are summed up, unles
 }
 
 func listHeld(w io.Writer, p *project.Project) error {
+	unlock, _ := held.LockAll(p.State())
+	defer unlock()
 	names, err := held.List(p.State())
 	for _, name := range names {
 		what := "running"

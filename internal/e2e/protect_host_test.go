@@ -158,7 +158,7 @@ func TestNoRemoteIsAskedThatTheSandboxNamed(t *testing.T) {
 
 // keepAwake keeps postern from telling by the sandbox's sleep who has made a file.
 func (r liveRun) keepAwake() {
-	r.do(`python3 -c "import time; [time.sleep(0.005) for _ in range(12000)]" & awake=$!`)
+	r.do(`timeout 60 nice -n 19 sh -c 'while :; do :; done' &`)
 }
 
 // lastJournalLine is what the workspace's only run would leave for a recovery.
@@ -253,13 +253,32 @@ func TestEachVersionThatIsSetAsideIsKept(t *testing.T) {
 
 	// One apply keeps it for good: in this run, in a second one, and when the user edits it again.
 	w.inside("true").succeeds().omits("postern:")
-	r.do(`kill $awake`)
 	w.eventually("the cover is secure", func() bool { return !strings.Contains(w.lastJournalLine(), `"since":0`) })
 	w.outside(`echo third >>.exrc`).succeeds()
 	r.await(`cat .exrc`, "second\nthird")
 	r.do(`echo theirs >.exrc`).succeeds()
 	r.wait().succeeds()
 	w.outside(`cat .exrc`).prints("second\nthird")
+}
+
+func TestAFileThatIsStillBeingWrittenIsNotLost(t *testing.T) {
+	w := newProjectWorld(t)
+	r := w.liveRun()
+	r.keepAwake()
+	writer := w.start(w.command("sh", "-c", `{ echo first; echo ready >&3; read _; echo second; } 3>&1 >.exrc`))
+	writer.expect("ready")
+	w.awaitGone(".exrc")
+	r.settle()
+	writer.wait()
+	r.wait().says("its name ends in .postern-held")
+	w.outside(`cat .exrc.*`).prints("first\nsecond")
+}
+
+func TestTheUsersCommitDoesNotVouchForThoseBelowIt(t *testing.T) {
+	w := newProjectWorld(t)
+	w.inside(`set -e; git update-index --add --cacheinfo 100644,$(echo theirs | git hash-object -w --stdin),.exrc; git commit -qm a; git rm -q --cached .exrc; git commit -qm b`).succeeds()
+	w.outside(`git commit -q --allow-empty -m mine`).succeeds()
+	w.inside(`echo theirs >.exrc`).says("moved a change to .exrc")
 }
 
 func TestANewEnvrcIsLeftToDirenv(t *testing.T) {

@@ -112,12 +112,26 @@ func TestApplyFinishesWhatTheSandboxHasCommitted(t *testing.T) {
 	w.outside(`git status -s`).prints("")
 }
 
+func TestOtherWaysOutOfACopy(t *testing.T) {
+	w := newProjectWorld(t)
+	w.outside(`set -e; chmod +x .husky/pre-commit; git commit -qam mode; mkdir testdata; echo fixture >testdata/.exrc`).succeeds()
+	before := w.outside(`stat -c %a .husky/pre-commit .mcp.json`).stdout
+	// A file that would take hours to read holds nothing else up.
+	w.inside(`truncate -s 500G .claude/large; chmod -x .husky/pre-commit; chmod 666 .mcp.json; cp testdata/.exrc .`).succeeds().
+		says("held a change to .husky/pre-commit", "held a change to .mcp.json", "moved a change to .exrc", ".claude/large")
+	w.outside(`stat -c %a .husky/pre-commit .mcp.json; ls .exrc .claude/large`).prints(strings.TrimSpace(before))
+}
+
 func TestHiddenFilesAreNotCopied(t *testing.T) {
 	w := newProjectWorld(t)
 	w.write(".gemini/.env", private)
 	w.write(".claude/keys/a", private)
 	w.outside(`git init -q lib; git -C lib config http.extraheader ` + private).succeeds()
 	const search = `grep -rl ` + private + ` . /run/postern/git-config | wc -l`
+	w.inside(search).prints("3")
+	w.outside(`mv lib ..`).succeeds()
+	w.inside(search).prints("2")
+	w.outside(`mv ../lib .`).succeeds()
 	w.inside(search).prints("3")
 	w.policy(`filesystem { hide = [".env", "keys/", "lib/"] }`)
 	r := w.liveRun()

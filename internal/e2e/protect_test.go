@@ -405,7 +405,7 @@ func TestWhatIsMovedAsideAndWhatIsNot(t *testing.T) {
 		{``, `mkdir -p .claude/skills/a; cd .claude/skills/a; seq 1500 | xargs touch`, "skills/a/", `find .claude -type f`, ""},
 		{`git init -q lib; git -C lib config core.editor vi; mkdir p; ln -s ../file p/.envrc`, `mv lib lib2; mv p q`, "", `git -C lib2 config core.editor; cat q/.envrc`, "vi\none"},
 		{`echo {} >.mcp.json; git add .; git commit -qm two`, `git checkout -q HEAD~1`, "", `git status -s`, ""},
-		{`mkdir .devcontainer; truncate -s 5M .devcontainer/big; echo {} >.devcontainer/a`, `chmod -R g+w .devcontainer`, "", `ls .devcontainer`, "a\nbig"},
+		{`mkdir .devcontainer; truncate -s 5M .devcontainer/big; echo {} >.devcontainer/a`, `touch .devcontainer/*`, "", `ls .devcontainer`, "a\nbig"},
 		{``, `git clone -q --bare . b.git; git -C b.git worktree add -q ../t`, "", `git -C t log --format=%s`, "one"},
 		{`mkdir -p src/Head src/objects src/hooks`, `touch src/hooks/useX.js`, "", `ls src/hooks`, "useX.js"},
 		{``, `mkdir -p node_modules/a/.vscode; touch node_modules/a/.vscode/tasks.json`, "", `ls node_modules/a/.vscode`, "tasks.json"},

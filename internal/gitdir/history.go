@@ -75,9 +75,9 @@ type commit struct {
 
 type entry struct{ mode, id string }
 
-// Commits yields the tips, and then the commits before them, the nearest first. It
-// does not go past one for which stop is true. stop may be nil.
-func (h *History) Commits(tips []string, stop func(id string) bool) iter.Seq[string] {
+// Commits yields the tips, and then the commits before them, the nearest first. If
+// follow is not nil, it says where to go on from a commit, in place of its parents.
+func (h *History) Commits(tips []string, follow func(id string, parents []string) []string) iter.Seq[string] {
 	return func(yield func(string) bool) {
 		queue, seen := slices.Clone(tips), map[string]bool{}
 		for i := 0; i < len(queue) && len(seen) < len(tips)+maxAncestors; i++ {
@@ -86,25 +86,34 @@ func (h *History) Commits(tips []string, stop func(id string) bool) iter.Seq[str
 				continue
 			} else if seen[id] = true; !yield(id) {
 				return
-			} else if stop == nil || !stop(id) {
-				queue = append(queue, h.commit(id).parents...)
 			}
+			next := h.commit(id).parents
+			if follow != nil {
+				next = follow(id, next)
+			}
+			queue = append(queue, next...)
 		}
 	}
 }
 
-// Versions yields each different file that those commits have at path.
-func (h *History) Versions(tips []string, path string) iter.Seq[Blob] {
+// Versions yields each different file that the commits have at path.
+func (h *History) Versions(commits iter.Seq[string], path string) iter.Seq[Blob] {
 	return func(yield func(Blob) bool) {
 		seen := map[Blob]bool{{}: true}
-		for id := range h.Commits(tips, nil) {
-			if b, _ := h.find(h.commit(id).tree, path); !seen[b] {
+		for id := range commits {
+			if b := h.At(id, path); !seen[b] {
 				if seen[b] = true; !yield(b) {
 					return
 				}
 			}
 		}
 	}
+}
+
+// At returns what a commit has at path.
+func (h *History) At(id, path string) Blob {
+	b, _ := h.find(h.commit(id).tree, path)
+	return b
 }
 
 // Lacks reports whether a commit can be read, and has nothing at path.
@@ -174,7 +183,8 @@ func (h *History) read(id string) (kind string, data []byte) {
 	var size int
 	if _, err := fmt.Sscan(header, new(string), &kind, &size); err != nil || size < 0 {
 		return "", nil
-	} else if h.broken = size > maxObject; h.broken {
+	} else if size > maxObject {
+		h.Rest() // the rest of its answer is not read
 		return "", nil
 	}
 	data = make([]byte, size+1)

@@ -65,14 +65,16 @@ func (r Repository) WasPushed(ref string) bool {
 	return bytes.HasSuffix(log, []byte("\tupdate by push\n"))
 }
 
-// Staged returns what the index has at path. It is not ok if the index can't tell. like is any object of the repository.
-func (r Repository) Staged(path, like string) (b Blob, ok bool) {
+// Staged returns the files of the index, or nil if it can't tell. like is any object of the repository.
+func (r Repository) Staged(like string) map[string]Blob {
 	data, _ := textfile.Read(filepath.Join(r.Dir, "index"), maxIndexSize)
+	staged := map[string]Blob{}
 	shared, err := ReadIndex(data, len(like)/2, func(name string, mode, object []byte) {
-		if name == path {
-			bits := binary.BigEndian.Uint32(mode)
-			b = Blob{hex.EncodeToString(object[:len(like)/2]), bits == 0o120000, bits == 0o100755}
-		}
+		bits := binary.BigEndian.Uint32(mode)
+		staged[name] = Blob{hex.EncodeToString(object[:len(like)/2]), bits == 0o120000, bits == 0o100755}
 	})
-	return b, err == nil && shared == ""
+	if err != nil || shared != "" {
+		return nil
+	}
+	return staged
 }

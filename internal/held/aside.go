@@ -35,9 +35,32 @@ func (v Version) Entry() Entry {
 	return Entry{v.Type, v.Mode, fmt.Sprintf("%x", sha256.Sum256(v.Data))}
 }
 
+// LockAll keeps the rolling set from being renamed or made until unlock is called. If that takes too long,
+// it returns ErrBusy. unlock is never nil.
+func LockAll(state string) (unlock func(), err error) {
+	all := &Set{dir: filepath.Join(state, "held")}
+	return all.Close, all.takeLock()
+}
+
 // Rolling opens the set that has the newest held version of each protected file, or makes it.
 // The caller must Save it after a change, and Close it.
-func Rolling(state, run string, roots []string) (*Set, error) {
+func Rolling(state, run string, roots []string) (s *Set, err error) {
+	if err := os.MkdirAll(filepath.Join(state, "held"), 0o700); err != nil {
+		return nil, err
+	}
+	unlock, err := LockAll(state)
+	if err == nil {
+		s, err = findRolling(state, run, roots)
+	}
+	if err != nil {
+		unlock()
+		return nil, err
+	}
+	s.unlockAll = unlock
+	return s, nil
+}
+
+func findRolling(state, run string, roots []string) (*Set, error) {
 	names, err := List(state)
 	if err != nil {
 		return nil, err
@@ -81,10 +104,25 @@ func (n Name) hasRun(prefix string) bool {
 
 // At returns the change that is held for a place.
 func (s *Set) At(p Place) (Change, bool) {
-	if i := slices.IndexFunc(s.Changes, func(c Change) bool { return c.Place == p }); i >= 0 {
-		return s.Changes[i], true
+	if s.index == nil {
+		s.index = make(map[Place]int, len(s.Changes))
+		for i, c := range s.Changes {
+			s.index[c.Place] = i
+		}
 	}
-	return Change{}, false
+	i, ok := s.index[p]
+	if !ok {
+		return Change{}, false
+	}
+	return s.Changes[i], true
+}
+
+// unlist needs the index, and leaves the changes out of order until Save.
+func (s *Set) unlist(p Place) {
+	i, last := s.index[p], len(s.Changes)-1
+	s.Changes[i], s.index[s.Changes[last].Place] = s.Changes[last], i
+	s.Changes = s.Changes[:last]
+	delete(s.index, p)
 }
 
 // Put holds a change, whose content is a file's bytes or a link's target. What the set
@@ -92,27 +130,40 @@ func (s *Set) At(p Place) (Change, bool) {
 func (s *Set) Put(c Change, content io.Reader) error {
 	if had, ok := s.At(c.Place); ok && had.New == c.New {
 		had.Old, had.Live = c.Old, had.Live && c.Live
-		s.Changes = append(slices.DeleteFunc(s.Changes, func(o Change) bool { return o.Place == c.Place }), had)
+		s.Changes[s.index[c.Place]] = had
 		return nil
 	}
-	// A file or a link may be where a directory is needed now, and the other way round.
-	isInTheWay := func(o Change) bool {
-		a, b := string(o.Path)+"/", string(c.Path)+"/"
-		return o.Root == c.Root && (a == b || o.New.Type != "" && c.New.Type != "" && (strings.HasPrefix(a, b) || strings.HasPrefix(b, a)))
-	}
-	for _, o := range s.Changes {
-		if isInTheWay(o) && !o.Live && o.New.Type != "" {
+	for _, o := range s.inTheWay(c) {
+		if !o.Live && o.New.Type != "" {
 			if err := s.keepEarlier(o); err != nil {
 				return err
 			}
 		}
+		s.unlist(o.Place)
 	}
-	s.Changes = slices.DeleteFunc(s.Changes, isInTheWay)
 	if err := s.store(c, content); err != nil {
 		return err
 	}
-	s.Changes, s.grown = append(s.Changes, c), true
+	s.index[c.Place], s.Changes, s.grown = len(s.Changes), append(s.Changes, c), true
 	return nil
+}
+
+// inTheWay returns what is held at a change's place, and the files that stand where it needs a directory, or the other way round.
+func (s *Set) inTheWay(c Change) (found []Change) {
+	for p := c.Place; p.Path != "."; p = p.up() {
+		if o, ok := s.At(p); ok && (p == c.Place || o.New.Type != "" && c.New.Type != "") {
+			found = append(found, o)
+		}
+	}
+	if info, err := os.Lstat(s.newPath(c.Place)); err != nil || !info.IsDir() || c.New.Type == "" {
+		return found
+	}
+	for _, o := range s.Changes {
+		if o.Root == c.Root && o.New.Type != "" && strings.HasPrefix(string(o.Path), string(c.Path)+"/") {
+			found = append(found, o)
+		}
+	}
+	return found
 }
 
 func (s *Set) store(c Change, content io.Reader) error {
@@ -155,7 +206,9 @@ func (s *Set) keepEarlier(c Change) error {
 
 // Drop lets go of a Live change that the sandbox has taken back.
 func (s *Set) Drop(p Place) {
-	s.Changes = slices.DeleteFunc(s.Changes, func(c Change) bool { return c.Place == p && c.Live })
+	if c, _ := s.At(p); c.Live {
+		s.unlist(p)
+	}
 }
 
 // Save records what Put and Drop have done. A set that has grown becomes the latest, and an empty one is removed.
@@ -170,6 +223,7 @@ func (s *Set) Save() error {
 		}
 	}
 	sortChanges(s.Changes)
+	s.index = nil
 	return s.save()
 }
 

@@ -51,10 +51,12 @@ type Set struct {
 	lock  *os.File
 	hosts []*os.Root // for Roots, once opened
 	// opened are the held files that Seal has made readable, with their modes, until a manifest has those.
-	opened   []Change
-	inherits bool   // it began with another set's changes
-	adding   string // the run that has opened the rolling set
-	grown    bool   // since it was opened
+	opened    []Change
+	inherits  bool          // it began with another set's changes
+	index     map[Place]int // of Changes, for the rolling set
+	unlockAll func()
+	adding    string // the run that has opened the rolling set
+	grown     bool   // since it was opened
 }
 
 type manifest struct {
@@ -327,5 +329,7 @@ func (s *Set) Close() {
 		_ = os.Chmod(s.newPath(c.Place), c.New.Mode)
 	}
 	s.opened = nil
-	s.lock.Close()
+	if s.lock.Close(); s.unlockAll != nil {
+		s.unlockAll()
+	}
 }

@@ -54,11 +54,7 @@ func isBulky(p held.Place) bool {
 
 // kindInCopy is kindOf for a name that the host may not have yet. No part of a git directory may leave a copy.
 func (g *Guard) kindInCopy(p held.Place, isLink bool) string {
-	var git held.Path
-	if d := g.dirs[parent(p)]; d != nil {
-		git = d.below.git
-	}
-	if what := g.kindOf(p, git, isLink); what != "" || g.isUnprotected(p, isLink) {
+	if what := g.kindOf(p, g.gitOf(p), isLink); what != "" || g.isUnprotected(p, isLink) {
 		return what
 	}
 	switch c := g.coverOf(p); {

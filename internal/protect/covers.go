@@ -101,6 +101,10 @@ func (g *Guard) coverAll(alone bool) error {
 	if !g.CanMount {
 		return nil
 	}
+	mode := shadow.Leave
+	if alone {
+		mode = shadow.Hold
+	}
 	var places []held.Place
 	for p, d := range g.dirs {
 		if g.coverable[p] = true; (d.dotted() || d.git != "" || g.Named != nil) && g.isCoveredWhole(p) {
@@ -115,10 +119,13 @@ func (g *Guard) coverAll(alone bool) error {
 	slices.SortFunc(places, comparePlaces)
 	for _, p := range places {
 		if unit, ok := g.unitOf(p); ok {
-			if err := g.addCover(unit, always, map[bool]shadow.Mode{true: shadow.Hold, false: shadow.Leave}[alone]); err != nil {
+			if err := g.addCover(unit, always, mode); err != nil {
 				return fmt.Errorf("can't make the sandbox's copy of %s: %w", g.show(unit), err)
 			}
 		}
+	}
+	if alone {
+		g.store.PruneConfigs()
 	}
 	return nil
 }
@@ -140,7 +147,7 @@ func (g *Guard) addCover(p held.Place, since int64, mode shadow.Mode) error {
 		return unix.Close(c.dir)
 	}
 	switch inGit := g.dirs[parent(p)].below.inGit; {
-	case c.Type == 0 && inGit && g.files[p].What == gitSettings:
+	case c.Type == 0 && inGit && inGitDir(base(p), false) == gitSettings:
 		c.Kind = shadow.GitConfig
 	case inGit, c.Type == fs.ModeSymlink, g.files[p].What == hardLink, unix.Faccessat(c.dir, base(p), unix.R_OK, 0) != nil:
 	case c.Type == 0:
@@ -153,7 +160,8 @@ func (g *Guard) addCover(p held.Place, since int64, mode shadow.Mode) error {
 		if errors.Is(err, shadow.ErrTooLarge) {
 			g.tell(fmt.Sprintf("%s is read-only inside: %v", g.show(p), err), "to lift its protection, add it to unprotect in the policy's filesystem block")
 			c.Kind, c.copy = "", nil
-		} else if err != nil && !c.copy.CanBeMounted() {
+		} else if !c.copy.CanBeMounted() {
+			// With no error, the host is replacing the file just now. It is watched until it can be covered.
 			return errors.Join(err, unix.Close(c.dir))
 		}
 	}
@@ -211,7 +219,7 @@ func (g *Guard) checkCovers() (waiting bool) {
 		case err == nil && g.phase < recovering:
 			// It is the host's, but needs another kind of cover.
 			g.dropCover(c)
-			g.adopt(c.Place)
+			g.acceptAll(c.Place)
 			g.propose(c.Place, true)
 		case g.phase == following && (c.missing.IsZero() || time.Since(c.missing) < replacing):
 			c.missing, waiting = cmp.Or(c.missing, time.Now()), true
@@ -231,6 +239,7 @@ func (g *Guard) lapse(c *cover) {
 		unix.Close(earlier.dir)
 	}
 	g.lapsed[c.Place], g.unsaved = c, true
+	delete(g.wanted, c.Place)
 }
 
 // dropCover leaves the files below a cover to be judged as new.
@@ -255,12 +264,16 @@ func (g *Guard) propose(p held.Place, isUsers bool) {
 		return
 	}
 	unit, ok := g.unitOf(p)
+	if c := g.coverOf(p); c != nil {
+		unit = c.Place
+	}
+	g.wanted[unit] = g.wanted[unit] || isUsers
 	due := time.Now().Add(shadow.Settle)
 	switch {
 	case !ok:
 		return
 	case isUsers, g.coverable[parent(unit)], g.wasMoved(parent(unit)):
-	case g.dirs[parent(unit)].below.git != "":
+	case g.gitOf(unit) != "":
 		return
 	default:
 		due = due.Add(newDirWait)
@@ -302,10 +315,12 @@ func (g *Guard) secureCovers() (waiting bool) {
 			continue
 		}
 		hasAlias := false
-		if !g.box.MayHold(func() (inodes map[uint64]bool) {
+		holds, sure := g.box.MayHold(func() (inodes map[uint64]bool) {
 			inodes, hasAlias = inodesBelow(g.abs(c.Place))
 			return inodes
-		}) && !hasAlias {
+		})
+		// A busy sandbox must not keep the user from editing what they have just applied.
+		if !holds && !hasAlias && (sure || g.wanted[c.Place]) {
 			c.Since, g.unsaved = time.Now().UnixNano(), true
 		}
 		waiting = waiting || c.Since == 0

@@ -19,6 +19,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/postern/postern/internal/fspath"
 	"github.com/postern/postern/internal/held"
 	"github.com/postern/postern/internal/ignore"
 	"github.com/postern/postern/internal/shadow"
@@ -34,7 +35,8 @@ const (
 func (g *Guard) open() error {
 	g.dirs, g.suspects, g.lent = map[held.Place]*directory{}, map[held.Place]suspect{}, map[held.Place]int64{}
 	g.files, g.had, g.lacked = map[held.Place]known{}, map[held.Place][]known{}, map[held.Place]bool{}
-	g.lapsed = map[held.Place]*cover{}
+	g.statuses = map[held.Place]status{}
+	g.lapsed, g.wanted = map[held.Place]*cover{}, map[held.Place]bool{}
 	g.covers, g.candidates, g.coverable = map[held.Place]*cover{}, map[held.Place]time.Time{}, map[held.Place]bool{{Path: "."}: true}
 	for _, k := range g.Files {
 		g.files[k.Place], g.had[k.Place] = k, []known{k}
@@ -59,7 +61,7 @@ func (g *Guard) open() error {
 }
 
 func (g *Guard) close() {
-	g.rest()
+	g.stopGit()
 	for _, c := range slices.AppendSeq(g.sortedCovers(), maps.Values(g.lapsed)) {
 		unix.Close(c.dir)
 	}
@@ -89,18 +91,8 @@ func child(p held.Place, name string) held.Place {
 func base(p held.Place) string { return path.Base(string(p.Path)) }
 
 // openAt follows no link, whatever the sandbox has put on the way.
-func (g *Guard) openAt(p held.Place, flags uint64) (int, error) {
-	return openBelow(g.roots[p.Root], string(p.Path), flags)
-}
-
-func openBelow(dir int, path string, flags uint64) (int, error) {
-	return unix.Openat2(dir, path, &unix.OpenHow{
-		Flags: flags | unix.O_NOFOLLOW | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_SYMLINKS | unix.RESOLVE_BENEATH,
-	})
-}
-
-func isGone(err error) bool {
-	return errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ENOTDIR) || errors.Is(err, unix.ELOOP) || errors.Is(err, unix.ENAMETOOLONG)
+func (g *Guard) openAt(p held.Place, flags int) (int, error) {
+	return fspath.OpenBelow(g.roots[p.Root], string(p.Path), flags)
 }
 
 // lend gives the owner rights that the sandbox may have taken away, and returns how to take them back.
@@ -147,8 +139,8 @@ func (g *Guard) read(p held.Place) (reading, error) {
 
 func readAt(dir int, rel string) (r reading, err error) {
 	var stat unix.Stat_t
-	fd, err := openBelow(dir, rel, unix.O_PATH)
-	if isGone(err) {
+	fd, err := fspath.OpenBelow(dir, rel, unix.O_PATH)
+	if fspath.IsGone(err) {
 		return r, nil
 	} else if err != nil {
 		return r, err
@@ -192,10 +184,10 @@ func readAt(dir int, rel string) (r reading, err error) {
 	return r, nil
 }
 
-// errChanged says that a file is no longer what was judged.
-var errChanged = errors.New("it has changed meanwhile")
+var errRenamed = errors.New("the file is kept under another name")
 
-// replace puts v in a name's place. What was there is renamed, and is deleted only if it is held just as it is then.
+// replace puts v in a name's place. What was there is renamed, and is deleted only if it is held
+// just as it is then, and nobody is still writing to it. Otherwise replace returns errRenamed.
 func (g *Guard) replace(now reading, v held.Version, isHeld bool) error {
 	if v.Type != "" {
 		if err := g.makeDir(parent(now.Place)); err != nil {
@@ -216,17 +208,20 @@ func (g *Guard) replace(now reading, v held.Version, isHeld bool) error {
 	}
 	// This is done even if the earlier content can't be put back, as on a full disk.
 	if now.Type != "" || now.isDir {
-		if failure := unix.Renameat(dir, name, dir, aside); isGone(failure) {
-			return errChanged
+		if failure := unix.Renameat(dir, name, dir, aside); fspath.IsGone(failure) {
+			return shadow.ErrChanged
 		} else if failure != nil {
 			return failure
 		}
 	}
 	if v.Type != "" && err == nil {
-		err = unix.Renameat(dir, temp, dir, name)
+		err = renameToNew(dir, temp, name)
 	}
-	if !isHeld || now.Type == "" || now.isDir {
+	switch {
+	case now.Type == "":
 		return err
+	case !isHeld || isOpenForWriting(dir, aside):
+		return cmp.Or(err, errRenamed)
 	}
 	at := child(parent(now.Place), aside)
 	defer g.lend(at, 0o400)()
@@ -234,7 +229,27 @@ func (g *Guard) replace(now reading, v held.Version, isHeld bool) error {
 		return errors.Join(err, unix.Unlinkat(dir, aside, 0))
 	}
 	// Somebody has written to it since it was read, so it goes back to be judged again.
-	return errors.Join(errChanged, unix.Renameat(dir, aside, dir, name))
+	return errors.Join(shadow.ErrChanged, renameToNew(dir, aside, name))
+}
+
+// renameToNew fails if somebody has taken the name meanwhile, where the file system can tell.
+func renameToNew(dir int, from, to string) error {
+	err := unix.Renameat2(dir, from, dir, to, unix.RENAME_NOREPLACE)
+	if errors.Is(err, unix.EINVAL) {
+		return unix.Renameat(dir, from, dir, to)
+	}
+	return err
+}
+
+// isOpenForWriting asks for a lease, which the kernel refuses for such a file.
+func isOpenForWriting(dir int, name string) bool {
+	fd, err := fspath.OpenBelow(dir, name, unix.O_RDONLY|unix.O_NONBLOCK)
+	if err != nil {
+		return false
+	}
+	defer unix.Close(fd)
+	_, err = unix.FcntlInt(uintptr(fd), unix.F_SETLEASE, unix.F_RDLCK)
+	return errors.Is(err, unix.EAGAIN)
 }
 
 func (g *Guard) makeDir(p held.Place) error {

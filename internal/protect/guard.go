@@ -23,25 +23,27 @@ type Guard struct {
 	roots                []int
 	protects, unprotects []ignore.Matcher
 
-	dirs      map[held.Place]*directory
-	files     map[held.Place]known   // the latest content of each protected file that is taken to be the user's
-	had       map[held.Place][]known // all such content in this run, the first first
-	lacked    map[held.Place]bool    // the tracked files that the host has been without in this run
-	suspects  map[held.Place]suspect
-	sweptWith int                  // how many of Named there were at the last whole sweep
-	relock    []func()             // take back the modes that were lent
-	lent      map[held.Place]int64 // the ctimes that those directories had
-	unsaved   bool                 // the journal is out of date
-	questions int                  // that remotes have been asked
-	phase     phase
-	polling   bool // the sweep is of what has no watch
-	watcher   *watcher
+	dirs        map[held.Place]*directory
+	files       map[held.Place]known   // the latest content of each protected file that is taken to be the user's
+	had         map[held.Place][]known // all such content in this run, the first first
+	lacked      map[held.Place]bool    // the tracked files that the host has been without in this run
+	suspects    map[held.Place]suspect
+	statuses    map[held.Place]status
+	sweptWith   int                  // how many of Named there were at the last whole sweep
+	relock      []func()             // take back the modes that were lent
+	lent        map[held.Place]int64 // the ctimes that those directories had
+	unsaved     bool                 // the journal is out of date
+	remoteCalls int                  // that remotes have been asked
+	phase       phase
+	polling     bool // the sweep is of what has no watch
+	watcher     *watcher
 
 	box        Sandbox
 	store      *shadow.Store
 	covers     map[held.Place]*cover
 	lapsed     map[held.Place]*cover
 	candidates map[held.Place]time.Time // places to cover, and when
+	wanted     map[held.Place]bool      // the covers, present or to come, that have a file which is known to be the user's
 	coverable  map[held.Place]bool      // the directories in which a new name gets a cover
 
 	sleep      sleep
@@ -66,7 +68,7 @@ func Begin(scope Scope, host Host) (*Guard, error) {
 	if err := g.createJournal(); err != nil {
 		return nil, err
 	}
-	alone := !g.adoptRunning()
+	alone := !g.joinRunning()
 	err := g.open()
 	if err == nil {
 		g.survey()

@@ -23,9 +23,10 @@ type repository struct {
 	Tips     []string  `json:"tips"` // HEAD's first
 
 	history   *gitdir.History
-	users     []string        // the tips that no sandbox has made
-	confirmed []string        // by a remote
-	asked     map[string]bool // the tips that a remote has been asked about
+	users     []string            // the tips that no sandbox has made
+	confirmed []string            // by a remote
+	parents   map[string][]string // of the user's commits, less those that a sandbox may have made
+	asked     map[string]bool     // the tips that a remote has been asked about
 }
 
 // claimed returns a checkout's repository, if that is within the roots.
@@ -60,11 +61,44 @@ func (g *Guard) openRepository(checkout held.Path) *repository {
 	}
 	r.history = &gitdir.History{Git: git, Scratch: journalDir(g.State), Objects: r.Objects}
 	r.users, r.asked = ledger(g.Ledger).usersTips(r.Objects, r.Tips), map[string]bool{}
+	r.parents = map[string][]string{}
 	return r
 }
 
-// rest ends the git processes that read the histories.
-func (g *Guard) rest() {
+func (r *repository) versions(tips []string, path string) iter.Seq[gitdir.Blob] {
+	return r.history.Versions(r.history.Commits(tips, nil), path)
+}
+
+// usersCommits passes over what appeared during earlier runs, even if the user has built on it.
+func (g *Guard) usersCommits(r *repository) iter.Seq[string] {
+	return r.history.Commits(r.users, func(id string, parents []string) []string {
+		if _, known := r.parents[id]; !known {
+			r.parents[id] = ledger(g.Ledger).usersTips(r.Objects, parents)
+		}
+		return r.parents[id]
+	})
+}
+
+// A status is a checkout's refs and index. It is read once for all the files that are judged together.
+type status struct {
+	refs   gitdir.Refs
+	staged map[string]gitdir.Blob // nil if the index can't tell
+}
+
+func (g *Guard) statusOf(checkout held.Place) status {
+	s, known := g.statuses[checkout]
+	if repo, ok := g.claimed(checkout); ok && !known {
+		if s.refs = repo.Refs(); s.refs["HEAD"] != "" {
+			s.staged = repo.Staged(s.refs["HEAD"])
+		}
+		g.statuses[checkout] = s
+	}
+	return s
+}
+
+// stopGit ends the git processes that read the histories, and forgets the statuses.
+func (g *Guard) stopGit() {
+	clear(g.statuses)
 	for _, r := range g.Repos {
 		if r.history != nil {
 			r.history.Rest()
@@ -95,15 +129,15 @@ func (g *Guard) vetted(p held.Place) iter.Seq2[*repository, gitdir.Blob] {
 			r := g.openRepository(dir.Path)
 			for i := 0; r != nil && i < len(paths); i++ {
 				seen := map[gitdir.Blob]bool{}
-				for b := range r.history.Versions(r.users, paths[i]) {
+				for b := range r.history.Versions(g.usersCommits(r), paths[i]) {
 					if seen[b] = true; !yield(r, b) {
 						return
 					}
 				}
 				g.confirm(r, func(tips []string) bool {
-					return anyOf(r.history.Versions(tips, paths[i]), func(b gitdir.Blob) bool { return !seen[b] })
+					return anyOf(r.versions(tips, paths[i]), func(b gitdir.Blob) bool { return !seen[b] })
 				})
-				for b := range r.history.Versions(r.confirmed, paths[i]) {
+				for b := range r.versions(r.confirmed, paths[i]) {
 					if !seen[b] && !yield(r, b) {
 						return
 					}
@@ -176,21 +210,22 @@ func (g *Guard) isMerge(p held.Place, v held.Version) bool {
 // isCheckedOut reports whether git inside has put a vetted version in the place of one that a branch has.
 // The host's work tree must then follow, or it would show the checkout as a change.
 func (g *Guard) isCheckedOut(p held.Place, host, own held.Version) bool {
-	if (known{Version: own}).isLike(known{Version: host}) {
-		return !g.isMounted(p)
-	}
 	for dir, rel := range g.checkouts(p) {
-		repo, _ := g.claimed(dir)
-		r, refs := g.openRepository(dir.Path), repo.Refs()
+		r, now := g.openRepository(dir.Path), g.statusOf(dir)
+		refs := now.refs
 		if r == nil || refs["HEAD"] == "" || g.isMounted(p) {
 			return false
 		}
-		if staged, ok := repo.Staged(rel, refs["HEAD"]); ok && (own.Type == "" && staged.ID != "" || own.Type != "" && !isBlob(own, staged)) {
+		staged := now.staged[rel]
+		if now.staged == nil {
+			staged = r.history.At(refs["HEAD"], rel)
+		}
+		if !isCheckoutOf(staged, host, own) {
 			return false
 		}
 		// An edit that the user has not committed stays.
 		branches := slices.Concat(refs.Tips("HEAD", "refs/heads/", "refs/remotes/"), r.Tips)
-		if host.Type != "" && !anyOf(r.history.Versions(branches, rel), func(b gitdir.Blob) bool { return isBlob(host, b) }) {
+		if host.Type != "" && !anyOf(r.versions(branches, rel), func(b gitdir.Blob) bool { return isBlob(host, b) }) {
 			return false
 		}
 		ok := own.Type == "" && g.isRemoved(r, refs, p, rel) || own.Type != "" && g.isVetted(p, own)
@@ -200,15 +235,34 @@ func (g *Guard) isCheckedOut(p held.Place, host, own held.Version) bool {
 	return false
 }
 
+// isCheckoutOf reports whether git would turn host into own to check a blob out. It changes no mode but the executable bit.
+func isCheckoutOf(b gitdir.Blob, host, own held.Version) bool {
+	if own.Type == "" {
+		return b.ID == ""
+	}
+	isExecutable := func(v held.Version) bool { return v.Mode&0o100 != 0 }
+	if own.Type == host.Type && isExecutable(own) == isExecutable(host) {
+		return isBlob(own, b) && !bytes.Equal(own.Data, host.Data)
+	}
+	return isBlob(own, b) && isExecutable(own) == b.Executable
+}
+
 // isRemoved reports whether a tracked file is absent from a vetted commit that is checked out, or that the sandbox's own are built on.
 func (g *Guard) isRemoved(r *repository, refs gitdir.Refs, p held.Place, rel string) bool {
 	heads := refs.Tips("HEAD", "MERGE_HEAD")
 	isLacking := func() bool {
 		isVetted := map[string]bool{}
-		for id := range r.history.Commits(slices.Concat(r.users, r.confirmed), nil) {
-			isVetted[id] = true
+		for _, commits := range []iter.Seq[string]{g.usersCommits(r), r.history.Commits(r.confirmed, nil)} {
+			for id := range commits {
+				isVetted[id] = true
+			}
 		}
-		return anyOf(r.history.Commits(heads, func(id string) bool { return isVetted[id] }), func(id string) bool { return isVetted[id] && r.history.Lacks(id, rel) })
+		return anyOf(r.history.Commits(heads, func(id string, parents []string) []string {
+			if isVetted[id] {
+				return nil
+			}
+			return parents
+		}), func(id string) bool { return isVetted[id] && r.history.Lacks(id, rel) })
 	}
 	// A rebase passes through commits that have it, and ends at new ones that don't.
 	if isTracked := g.isTracked(p); !isTracked || g.lacked[p] || isLacking() {
@@ -232,13 +286,10 @@ func (g *Guard) isTracked(p held.Place) bool {
 func (g *Guard) tellCommitted() {
 	for p, own := range g.heldNow {
 		for dir, rel := range g.checkouts(p) {
-			repo, _ := g.claimed(dir)
-			if head := repo.Refs()["HEAD"]; head != "" {
-				staged, _ := repo.Staged(rel, head)
-				if now, _ := g.read(p); isBlob(own, staged) && !isBlob(now.Version, staged) {
-					g.tell(fmt.Sprintf("git has the sandbox's version of %s and your work tree doesn't, so git commit -a would revert it", g.show(p)),
-						"to see it: postern diff; to take it: "+g.applyCommand(p))
-				}
+			staged := g.statusOf(dir).staged[rel]
+			if now, _ := g.read(p); isBlob(own, staged) && !isBlob(now.Version, staged) {
+				g.tell(fmt.Sprintf("git has the sandbox's version of %s and your work tree doesn't, so git commit -a would revert it", g.show(p)),
+					"to see it: postern diff; to take it: "+g.applyCommand(p))
 			}
 			break
 		}

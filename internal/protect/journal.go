@@ -154,9 +154,9 @@ func (g *Guard) running() []string {
 	return slices.DeleteFunc(journals(g.State), func(stem string) bool { return stem == g.stem() || !isRunning(stem) })
 }
 
-// adoptRunning reports whether the workspace has another run. It then takes the refs
+// joinRunning reports whether the workspace has another run. It then takes the refs
 // that the earliest found, as those that are there now may be a sandbox's work.
-func (g *Guard) adoptRunning() bool {
+func (g *Guard) joinRunning() bool {
 	others, earliest := g.running(), g.Started
 	for _, stem := range others {
 		f, err := os.Open(stem + journalSuffix)

@@ -78,7 +78,7 @@ func (g *Guard) judgeAll() (err error) {
 			moves = append(moves, m)
 		}
 	}
-	g.rest()
+	g.stopGit()
 	return errors.Join(err, g.moveAll(moves))
 }
 
@@ -106,7 +106,7 @@ func (g *Guard) judge(now reading) (m move, refused bool) {
 	case g.phase == following && (now.Type == "" || now.What == policyFile && !g.isApproved(now.Place, now.Version)):
 		return m, false
 	case now.Type == "":
-		return move{now: now, restored: before.Version}, g.isMissed(before) && !g.isApproved(now.Place, now.Version)
+		return move{now: now, restored: before.Version}, g.isPutBack(before) && !g.isApproved(now.Place, now.Version)
 	case g.isWanted(now):
 		g.take(now, g.isApproved(now.Place, now.Version))
 		return m, false
@@ -159,12 +159,12 @@ func (g *Guard) takeHosts(now reading, before known) {
 	}
 }
 
-// adopt takes all that is at a place as the user's.
-func (g *Guard) adopt(top held.Place) {
+// acceptAll takes all that is at a place as the user's.
+func (g *Guard) acceptAll(top held.Place) {
 	_ = filepath.WalkDir(g.abs(top), func(path string, e fs.DirEntry, err error) error {
 		if p, _ := g.place(path); err == nil && !e.IsDir() {
 			if now, err := g.read(p); err == nil && (g.coverOf(top) == nil || g.isHosts(now)) {
-				if now.What = g.kindOf(p, g.dirs[parent(top)].below.git, now.Type == held.Link); now.What != "" {
+				if now.What = g.kindOf(p, g.gitOf(p), now.Type == held.Link); now.What != "" {
 					g.keep(now.known)
 				}
 			}
@@ -200,7 +200,7 @@ func (g *Guard) moveAll(moves []move) (err error) {
 	})
 	isHeld := g.hold(moves) == nil
 	for _, m := range moves {
-		if failure := g.moveAside(m, isHeld && m.now.Type != held.Other); errors.Is(failure, errChanged) {
+		if failure := g.moveAside(m, isHeld && m.now.Type != held.Other); errors.Is(failure, shadow.ErrChanged) {
 			g.suspects[m.now.Place] = suspect{what: m.now.What}
 		} else if failure != nil {
 			err = errors.Join(err, fmt.Errorf("can't move the change to %q aside, and it is %s: %w", g.abs(m.now.Place), m.now.What, failure))
@@ -243,10 +243,11 @@ func (g *Guard) hold(moves []move) error {
 
 // moveAside renames what is not held: a full disk must not leave it in place.
 func (g *Guard) moveAside(m move, isHeld bool) error {
-	if err := g.replace(m.now, m.restored, isHeld); err != nil {
+	err := g.replace(m.now, m.restored, isHeld)
+	if err != nil && !errors.Is(err, errRenamed) {
 		return err
 	}
 	g.mark(m.now.Place, m.now.Entry(), bySandbox)
-	g.reportMoved(m, isHeld || m.now.Type == "")
+	g.reportMoved(m, err == nil)
 	return nil
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"path/filepath"
 	"strings"
+	"time"
 
 	"github.com/postern/postern/audit"
 	"github.com/postern/postern/internal/held"
@@ -14,27 +15,35 @@ import (
 	"github.com/postern/postern/internal/textfile"
 )
 
-// maxTold bounds the lines of one run. The log has every change.
+// maxTold bounds the lines of one minute. The log has every change.
 const maxTold = 20
 
 // notices wait for flush, since the run has no log yet while its Guard begins.
 type notices struct {
 	lines  []string
 	events []audit.Event
+	minute time.Time // when count began
+	count  int
 	told   map[string]bool
 	// heldNow has the first few versions that this run has held.
 	heldNow map[held.Place]held.Version
 }
 
 // tell says each thing once. next is the step that the user can take.
-func (g *Guard) tell(what, next string) {
+func (g *Guard) tell(what, next string) { g.tellOnce(what, what, next) }
+
+func (g *Guard) tellOnce(key, what, next string) {
 	if g.told == nil {
 		g.told = map[string]bool{}
 	}
-	if g.told[what] || len(g.told) > maxTold {
+	if time.Since(g.minute) > time.Minute {
+		g.minute, g.count = time.Now(), 0
+	}
+	if g.told[key] || g.count > maxTold {
 		return
 	}
-	if g.told[what] = true; len(g.told) > maxTold {
+	g.told[key] = true
+	if g.count++; g.count > maxTold {
 		what, next = "there are more changes to protected files", "to see them: postern diff --stat"
 	}
 	line := textfile.Printable(what)
@@ -127,5 +136,5 @@ func (g *Guard) reportMoved(m move, isHeld bool) {
 		why += "; a run that was killed left it"
 	}
 	g.logKept(m.now.Place, g.files[m.now.Place].Type, m.now.Type, why)
-	g.tell(fmt.Sprintf("moved a change to %s aside: %s", name, why), next)
+	g.tellOnce(name+m.now.Entry().Sum, fmt.Sprintf("moved a change to %s aside: %s", name, why), next)
 }

@@ -36,7 +36,7 @@ type Scope struct {
 type Sandbox interface {
 	SetShadows([]sandbox.Shadow) error
 	Activity() (text string, asleep bool)
-	MayHold(inodes func() map[uint64]bool) bool
+	MayHold(inodes func() map[uint64]bool) (holds, sure bool)
 }
 
 // A Host is what a Guard needs from outside.

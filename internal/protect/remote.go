@@ -17,8 +17,8 @@ import (
 )
 
 const (
-	// maxQuestions bounds how often a run has the host contact a remote.
-	maxQuestions = 100
+	// maxRemoteCalls bounds how often a run has the host contact a remote.
+	maxRemoteCalls = 100
 	// remotePatience bounds the wait for an answer, during which nothing else is judged.
 	remotePatience = 10 * time.Second
 )
@@ -31,7 +31,7 @@ func (g *Guard) confirm(r *repository, matter func(tips []string) bool) {
 		return
 	}
 	settings := g.usersSettings(repo.Common)
-	refs := repo.Refs()
+	refs := g.statusOf(held.Place{Path: r.Checkout}).refs
 	for _, s := range settings {
 		if s.Key() != "remote.*.url" || !g.isUsersRemote(s.Value, r) {
 			continue
@@ -42,11 +42,15 @@ func (g *Guard) confirm(r *repository, matter func(tips []string) bool) {
 				moved = append(moved, id)
 			}
 		}
-		if moved = without(moved, r.users); g.questions >= maxQuestions || !matter(moved) {
+		if moved = without(moved, r.users); g.remoteCalls >= maxRemoteCalls || !matter(moved) {
 			continue
 		}
-		g.questions++
+		g.remoteCalls++
 		branches := g.listRemote(r, s.Value)
+		if len(branches) == 0 {
+			g.remoteCalls += maxRemoteCalls / 5 // it is asked again, but not often
+			continue
+		}
 		for _, id := range moved {
 			if r.asked[id] = true; branches[id] {
 				r.confirmed = append(r.confirmed, id)

@@ -87,7 +87,7 @@ func (g *Guard) uncover(dir string) error {
 			continue
 		}
 		// The host's latest changes must be known, or they would pass for the sandbox's.
-		g.adopt(c.Place)
+		g.acceptAll(c.Place)
 		delete(g.covers, c.Place)
 		g.lapse(c)
 		g.candidates[c.Place] = time.Now().Add(uncoveredFor)

@@ -88,7 +88,10 @@ func (g *Guard) keep(k known) {
 		_, k.Within = g.target(k)
 	}
 	if had := g.had[k.Place]; !slices.ContainsFunc(had, func(o known) bool { return o.isLike(k) && o.Inode == k.Inode && o.Changed == k.Changed }) {
-		g.had[k.Place] = append(slices.Delete(had, min(1, len(had)), max(min(1, len(had)), len(had)-maxHad)), k)
+		if len(had) == maxHad {
+			had = slices.Delete(had, 1, 2) // the first stays
+		}
+		g.had[k.Place] = append(had, k)
 	}
 	g.files[k.Place] = k
 	dir := filepath.Dir(g.abs(k.Place))

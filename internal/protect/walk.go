@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/postern/postern/internal/fspath"
 	"github.com/postern/postern/internal/held"
 	"github.com/postern/postern/internal/ignore"
 	"github.com/postern/postern/internal/shadow"
@@ -149,14 +150,18 @@ func matches(matchers []ignore.Matcher, p held.Place, isDir bool) bool {
 	return p.Root == 0 && slices.ContainsFunc(matchers, func(m ignore.Matcher) bool { return m.Matches(string(p.Path), isDir) })
 }
 
-func isWithin(p, dir held.Path) bool {
-	rest, ok := strings.CutPrefix(string(p), string(dir))
-	return ok && (rest == "" || rest[0] == '/')
-}
+func isWithin(p, dir held.Path) bool { return fspath.Within(string(p), string(dir)) }
 
 func (g *Guard) isMounted(p held.Place) bool {
-	path := held.Path(g.abs(p))
-	return slices.ContainsFunc(g.Mounted, func(m string) bool { return isWithin(path, held.Path(m)) })
+	return len(g.Mounted) > 0 && fspath.WithinAny(g.abs(p), g.Mounted)
+}
+
+// gitOf returns the innermost git directory that holds a name, if that is known.
+func (g *Guard) gitOf(p held.Place) held.Path {
+	if d := g.dirs[parent(p)]; d != nil {
+		return d.below.git
+	}
+	return ""
 }
 
 func (g *Guard) sweepAll() (err error) {
@@ -179,7 +184,7 @@ func (g *Guard) sweep(v visit, deep bool) (err error) {
 		return err
 	}
 	l, err := g.list(v)
-	if isGone(err) || errors.Is(err, fs.ErrPermission) { // it is another user's, or waits for the end
+	if fspath.IsGone(err) || errors.Is(err, fs.ErrPermission) { // it is another user's, or waits for the end
 		return nil
 	} else if err != nil {
 		return &fs.PathError{Op: "read", Path: g.abs(v.Place), Err: err}

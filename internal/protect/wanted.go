@@ -47,7 +47,7 @@ func (g *Guard) asksByItself(now reading) bool {
 	return true
 }
 
-// cameAlong reports whether it is the user's own file, whose directory was moved or copied.
+// cameAlong reports whether it is the user's own file, whose directory was moved, or copied to anywhere but the top.
 func (g *Guard) cameAlong(now reading) bool {
 	_, tail := inWorkTree(string(now.Path), false)
 	if at := strings.LastIndex(string(now.Path), "/hooks/"); now.What == gitHook && tail == "" && at >= 0 {
@@ -59,7 +59,7 @@ func (g *Guard) cameAlong(now reading) bool {
 				continue
 			}
 			isMoved := k.Inode == now.Inode && k.Changed == now.Changed
-			if isMoved || tail != "" && now.Type == held.File && strings.HasSuffix("/"+strings.ToLower(string(k.Path)), "/"+tail) {
+			if isMoved || tail != "" && len(tail) < len(now.Path) && now.Type == held.File && strings.HasSuffix("/"+strings.ToLower(string(k.Path)), "/"+tail) {
 				return true
 			}
 		}
@@ -67,9 +67,9 @@ func (g *Guard) cameAlong(now reading) bool {
 	return false
 }
 
-// isMissed reports whether a deleted file is put back, which is done only where nothing can be
+// isPutBack reports whether a deleted file is put back, which is done only where nothing can be
 // covered. One in a directory further down may go with that.
-func (g *Guard) isMissed(k known) bool {
+func (g *Guard) isPutBack(k known) bool {
 	_, tail := inWorkTree(string(k.Path), k.Type == held.Link)
 	switch {
 	case g.CanMount || k.Type == "" || k.Type == held.Other || k.Root > 0 || g.had[k.Place][0].Changed > g.Started:

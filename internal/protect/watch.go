@@ -107,7 +107,7 @@ func (g *Guard) follow() {
 			return
 		case request := <-g.requests:
 			request()
-			g.rest()
+			g.stopGit()
 			next = time.After(gather)
 		case <-sample:
 			g.sample()

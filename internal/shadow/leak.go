@@ -22,7 +22,7 @@ func (p *pass) takeBackLeak(name string, f *file) error {
 	host, hostOK := p.readHost(name, f)
 	own, ownOK := p.readOwn(name, f)
 	if !hostOK || !ownOK {
-		return errChanged
+		return ErrChanged
 	}
 	clean := host
 	if p.Kind == GitConfig {

@@ -80,12 +80,15 @@ func (p *pass) except(dir string) {
 	p.listOwn(dir, left)
 	isSpare := p.mode == Hold
 	for name := range left {
-		own, err := p.store.own.look(p.ownPath(name), p.file(name).Own)
+		own, err := p.store.own.look(p.ownPath(name), p.file(name).Own, &p.budget)
 		isSpare = isSpare && err == nil && own.Entry == p.file(name).Base
 	}
 	if isSpare {
 		maps.DeleteFunc(p.Files, func(name held.Path, _ *file) bool { return fspath.Within(string(name), dir) })
-		_ = p.store.own.inParent(p.ownPath(dir), func(int, string) error { return os.RemoveAll(filepath.Join(Dir(p.store.State), p.ownPath(dir))) })
+		// No sandbox is running, so a path that has no link now will have none.
+		if _, err := p.store.own.stat(p.ownPath(dir)); err == nil {
+			os.RemoveAll(filepath.Join(Dir(p.store.State), p.ownPath(dir)))
+		}
 	}
 	if (isSpare || p.mode != Hold) && p.store.own.mkdirAll(p.ownPath(dir)) == nil {
 		p.Except = append(p.Except, dir)

@@ -17,16 +17,6 @@ func (p *pass) offer(name string, f *file) error {
 	at := p.place(name)
 	mayLeave := p.mayWriteHost() && !p.store.IsHidden(at)
 	isProtected := p.store.IsProtected(at, f.Own.Type == held.Link || f.Host.Type == held.Link)
-	if mayLeave && f.Own.Sum == f.Host.Sum && f.Own.Type == held.File && f.Host.Type == held.File &&
-		p.store.IsVetted(at, held.Version{Type: held.File, Mode: f.Host.Mode}, held.Version{Type: held.File, Mode: f.Own.Mode}) {
-		// Only its mode has changed.
-		content, err := p.openHost(name, f)
-		if err != nil {
-			return errors.Join(errChanged, err)
-		}
-		defer content.Close()
-		return p.copyOut(name, f, content)
-	}
 	// The bytes that are vetted are the ones that are written, whatever the sandbox does meanwhile.
 	if own, ok := p.readOwn(name, f); mayLeave && isProtected && ok {
 		if host, ok := p.readHost(name, f); ok && p.store.IsVetted(at, host, own) {
@@ -40,7 +30,7 @@ func (p *pass) offer(name string, f *file) error {
 	}
 	content, err := p.store.own.content(p.ownPath(name), f.Own.Type)
 	if err != nil {
-		return errors.Join(errChanged, err)
+		return errors.Join(ErrChanged, err)
 	}
 	defer content.Close()
 	return p.copyOut(name, f, content)
@@ -49,7 +39,7 @@ func (p *pass) offer(name string, f *file) error {
 // copyOut holds a change that the host's file system refuses.
 func (p *pass) copyOut(name string, f *file, content io.Reader) error {
 	switch err := p.writeHost(name, f, f.Own.Entry, content); {
-	case errors.Is(err, errChanged):
+	case errors.Is(err, ErrChanged):
 		return err
 	case err != nil:
 		return p.hold(name, f, Notice{})
@@ -67,17 +57,16 @@ func (p *pass) hold(name string, f *file, n Notice) error {
 	var content io.Reader
 	if own, ok := p.readOwn(name, f); ok {
 		content, n.Data = bytes.NewReader(own.Data), own.Data
-	} else if now, _ := p.store.own.look(p.ownPath(name), state{}); now.Entry != f.Own.Entry {
-		return errChanged
 	} else {
 		large, err := p.store.own.content(p.ownPath(name), f.Own.Type)
 		if err != nil {
 			return err
 		}
 		defer large.Close()
-		content = large
+		content = verify(large, f.Own.Entry)
 	}
 	if err := set.Put(n.Change, content); err != nil {
+		p.unsaved, f.Held = true, nil // the set no longer has the earlier version
 		return err
 	}
 	if p.unsaved = true; !n.isMerge {
@@ -109,7 +98,7 @@ func (c *Copy) Adopt(list []Adoption) error {
 		name := path.Join(".", strings.TrimPrefix(string(a.Path), string(c.Path)))
 		f, e := r.file(name), a.Version.Entry()
 		var failure error
-		if f.Own, failure = c.store.own.look(c.ownPath(name), f.Own); failure == nil && f.Own.Entry == f.Base && f.Base != e {
+		if f.Own, failure = c.store.own.look(c.ownPath(name), f.Own, new(int64(MaxRead))); failure == nil && f.Own.Entry == f.Base && f.Base != e {
 			failure = p.writeOwn(name, f, e, bytes.NewReader(a.Version.Data))
 		}
 		if err = errors.Join(err, failure); failure == nil {

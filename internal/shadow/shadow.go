@@ -78,6 +78,7 @@ type Store struct {
 	// View names the set of repositories that the run can see. It sees all the copies
 	// of git's settings that have the same view, and no others.
 	View string
+	used map[string]bool // by id
 	own  tree
 }
 
@@ -95,7 +96,7 @@ func (s *Store) Open() error {
 		return err
 	}
 	fd, err := unix.Open(Dir(s.State), unix.O_PATH|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
-	s.own = tree(fd)
+	s.own, s.used = tree(fd), map[string]bool{}
 	return os.NewSyscallError("open", err)
 }
 
@@ -114,6 +115,7 @@ type Copy struct {
 	store   *Store
 	host    tree
 	id      string
+	isStale bool // its record could not be saved
 	synced  bool
 	waiting map[string]observation
 }
@@ -125,7 +127,23 @@ func (s *Store) Copy(parent int, p held.Place, kind Kind, hidden []string) *Copy
 		hidden = []string{s.View}
 	}
 	sum := sha256.Sum256(fmt.Appendf(nil, "%s %s/%s %q", kind, s.Roots[p.Root], p.Path, hidden))
-	return &Copy{Place: p, Kind: kind, store: s, host: tree(parent), id: fmt.Sprintf("%x", sum[:12])}
+	c := &Copy{Place: p, Kind: kind, store: s, host: tree(parent), id: fmt.Sprintf("%x", sum[:12])}
+	s.used[c.id] = true
+	return c
+}
+
+// PruneConfigs removes the copies of git's settings that this run has no use for, as its
+// sandbox could read them all the same. No other run may be going on.
+func (s *Store) PruneConfigs() {
+	for _, e := range readDir(s.own, configs(s.View), nil) {
+		if !s.used[e.Name()] {
+			os.RemoveAll(filepath.Join(Configs(s.State, s.View), e.Name()))
+			// The sandbox may have chosen the name.
+			if target, _ := os.Readlink(filepath.Join(Dir(s.State), e.Name(), "copy")); path.Dir(target) == path.Join(ConfigsInside, e.Name()) {
+				os.RemoveAll(filepath.Join(Dir(s.State), e.Name()))
+			}
+		}
+	}
 }
 
 // Source is what must be mounted over the place, from Dir.

@@ -7,11 +7,13 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"path"
 	"time"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/postern/postern/internal/fspath"
 	"github.com/postern/postern/internal/held"
 )
 
@@ -46,7 +48,9 @@ type pass struct {
 	mode      Mode
 	set       *held.Set // nil until it is needed
 	setErr    error
-	unsaved   bool // the set has changed
+	budget    int64 // of bytes that may still be hashed, as a sparse file costs a sandbox nothing
+	again     bool  // something has changed while it was read
+	unsaved   bool  // the set has changed
 	notices   []Notice
 	unsettled map[string]observation
 }
@@ -65,7 +69,10 @@ func (c *Copy) Sync(mode Mode) (again bool, err error) {
 		return false, err
 	}
 	defer r.dir.Close()
-	p := &pass{Copy: c, record: r, mode: mode, unsettled: map[string]observation{}}
+	p := &pass{Copy: c, record: r, mode: mode, budget: 2 * maxBytes, unsettled: map[string]observation{}}
+	if c.isStale && p.mayWriteHost() {
+		p.mode = Hold // what was copied in may look like the sandbox's work
+	}
 	if err := c.prepare(); err != nil {
 		return false, err
 	}
@@ -74,8 +81,8 @@ func (c *Copy) Sync(mode Mode) (again bool, err error) {
 		return false, err
 	}
 	for _, name := range names {
-		if failure := p.sync(name); errors.Is(failure, errChanged) {
-			again = true
+		if failure := p.sync(name); errors.Is(failure, ErrChanged) {
+			p.again = true
 		} else if failure != nil && err == nil {
 			err = fmt.Errorf("%s: %w", c.place(name).Path, failure)
 		}
@@ -93,11 +100,11 @@ func (c *Copy) Sync(mode Mode) (again bool, err error) {
 	for _, n := range p.notices {
 		c.store.Report(n)
 	}
-	// A record that is out of date does no harm unless something has been held.
-	if failure := r.save(); r.saved == nil || p.unsaved {
+	failure := r.save()
+	if c.isStale = failure != nil; r.saved == nil || p.unsaved {
 		err = errors.Join(err, failure)
 	}
-	return again || len(p.unsettled) > 0, err
+	return p.again || len(p.unsettled) > 0, err
 }
 
 func (p *pass) mayWriteHost() bool { return p.mode == Follow || p.mode == Finish }
@@ -115,8 +122,10 @@ func (p *pass) rolling() (*held.Set, error) {
 func (p *pass) sync(name string) error {
 	f := p.file(name)
 	host, hostErr := p.lookAtHost(name, f.Host)
-	own, ownErr := p.store.own.look(p.ownPath(name), f.Own)
-	if hostErr != nil || ownErr != nil || p.Kind != Directory && host.Type != held.File {
+	own, ownErr := p.store.own.look(p.ownPath(name), f.Own, &p.budget)
+	if errors.Is(ownErr, ErrTooLarge) {
+		return ownErr
+	} else if hostErr != nil || ownErr != nil || p.Kind != Directory && host.Type != held.File {
 		return nil //nolint:nilerr // what can't be read stays as it is, and so does the copy of a file that the host is replacing
 	}
 	f.Host, f.Own = host, own
@@ -154,7 +163,7 @@ func (p *pass) sync(name string) error {
 // lookAtHost takes a hidden file for an empty one.
 func (p *pass) lookAtHost(name string, last state) (state, error) {
 	if !p.store.IsHidden(p.place(name)) {
-		return p.host.look(p.hostPath(name), last)
+		return p.host.look(p.hostPath(name), last, &p.budget)
 	}
 	if stat, err := p.host.stat(p.hostPath(name)); err != nil || stat.Mode&unix.S_IFMT == unix.S_IFDIR || p.store.IsHidden(p.place(path.Dir(name))) {
 		return state{}, nil //nolint:nilerr // the copy is to have nothing there
@@ -235,25 +244,35 @@ func read(content io.ReadCloser, err error, e held.Entry) (held.Version, bool) {
 func (p *pass) copyIn(name string, f *file) error {
 	content, err := p.openHost(name, f)
 	if err != nil {
-		return errors.Join(errChanged, err)
+		return errors.Join(ErrChanged, err)
 	}
 	defer content.Close()
-	if err := p.writeOwn(name, f, f.Host.Entry, content); err != nil {
+	start, err := io.ReadAll(io.LimitReader(content, MaxRead))
+	if err != nil {
 		return err
 	}
-	// The host may have written to it while it was read. The next pass then copies it again.
-	own, err := p.store.own.look(p.ownPath(name), state{})
-	if now, _ := p.lookAtHost(name, state{}); err == nil && own.Entry != f.Host.Entry && now.Entry != f.Host.Entry {
-		f.Base = own.Entry
-		return errChanged
+	// The host may have written to it since it was looked at. What has been read is the base then, and the next pass reads it again.
+	var all io.Reader = bytes.NewReader(start)
+	if e := (held.Version{Type: f.Host.Type, Mode: f.Host.Mode, Data: start}).Entry(); len(start) == MaxRead {
+		all = io.MultiReader(all, content)
+	} else if e != f.Host.Entry {
+		f.Host, p.again = state{Entry: e}, true
+	}
+	if err := p.writeOwn(name, f, f.Host.Entry, all); err != nil {
+		return err
 	}
 	p.removeEmpty(name, p.store.own, p.ownPath, p.host, p.hostPath)
 	return p.agree(name, f)
 }
 
 func (p *pass) writeOwn(name string, f *file, e held.Entry, content io.Reader) (err error) {
-	if p.Kind == File && f.Own.Type != "" {
-		_ = p.store.own.inParent(p.ownPath(name), func(dir int, base string) error { return unix.Fchmodat(dir, base, 0o600, 0) })
+	if content = verify(content, e); p.Kind == File && f.Own.Type != "" {
+		// The sandbox may have made it read-only, or the host's may be.
+		chmod := func(mode fs.FileMode) {
+			_ = p.store.own.inParent(p.ownPath(name), func(dir int, base string) error { return unix.Fchmodat(dir, base, uint32(mode), 0) })
+		}
+		chmod(f.Own.Mode | 0o600)
+		defer func() { chmod(f.Own.Mode) }()
 		err = p.store.own.overwrite(p.ownPath(name), f.Own.Entry, e, content)
 	} else {
 		err = p.store.own.put(p.ownPath(name), f.Own.Entry, e, content)
@@ -266,7 +285,7 @@ func (p *pass) writeOwn(name string, f *file, e held.Entry, content io.Reader) (
 
 // writeHost keeps a mounted file's inode. A rename would drop the mount for a moment, at a time of the sandbox's choosing.
 func (p *pass) writeHost(name string, f *file, e held.Entry, content io.Reader) (err error) {
-	if p.Kind == Directory {
+	if content = verify(content, e); p.Kind == Directory {
 		err = p.host.put(p.hostPath(name), f.Host.Entry, e, content)
 	} else {
 		err = p.host.overwrite(p.hostPath(name), f.Host.Entry, e, content)
@@ -281,7 +300,7 @@ func (p *pass) writeHost(name string, f *file, e held.Entry, content io.Reader) 
 // removeEmpty removes the empty directories above a name that the other side doesn't have.
 func (p *pass) removeEmpty(name string, here tree, herePath func(string) string, other tree, otherPath func(string) string) {
 	for dir := path.Dir(name); dir != "."; dir = path.Dir(dir) {
-		if _, err := other.stat(otherPath(dir)); !isAbsent(err) || here.remove(herePath(dir), unix.AT_REMOVEDIR) != nil {
+		if _, err := other.stat(otherPath(dir)); !fspath.IsGone(err) || here.remove(herePath(dir), unix.AT_REMOVEDIR) != nil {
 			return
 		}
 	}

@@ -7,6 +7,7 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"hash"
 	"io"
 	"io/fs"
 	"os"
@@ -16,6 +17,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/postern/postern/internal/fspath"
 	"github.com/postern/postern/internal/held"
 )
 
@@ -23,17 +25,11 @@ import (
 type tree int
 
 func (t tree) open(name string, flags int) (*os.File, error) {
-	fd, err := unix.Openat2(int(t), name, &unix.OpenHow{
-		Flags: uint64(flags | unix.O_NOFOLLOW | unix.O_CLOEXEC), Resolve: unix.RESOLVE_NO_SYMLINKS | unix.RESOLVE_BENEATH,
-	})
+	fd, err := fspath.OpenBelow(int(t), name, flags)
 	if err != nil {
 		return nil, &fs.PathError{Op: "open", Path: name, Err: err}
 	}
 	return os.NewFile(uintptr(fd), name), nil
-}
-
-func isAbsent(err error) bool {
-	return errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ENOTDIR) || errors.Is(err, unix.ELOOP)
 }
 
 // inParent calls do with the directory that has a name.
@@ -74,10 +70,10 @@ type state struct {
 	changed int64  // its ctime
 }
 
-// look reads a name only if it has changed since last.
-func (t tree) look(name string, last state) (state, error) {
+// look reads a name only if it has changed since last. It takes the size from budget, and fails if that is too little.
+func (t tree) look(name string, last state, budget *int64) (state, error) {
 	stat, err := t.stat(name)
-	if isAbsent(err) {
+	if fspath.IsGone(err) {
 		return state{}, nil
 	} else if err != nil {
 		return state{}, err
@@ -94,6 +90,10 @@ func (t tree) look(name string, last state) (state, error) {
 	default:
 		return state{}, nil
 	}
+	if stat.Size > *budget {
+		return state{}, ErrTooLarge
+	}
+	*budget -= stat.Size
 	// Another write within the same tick of the file system's clock would leave the stamp as it is.
 	const coarsestTick = 2 * time.Second
 	if time.Since(time.Unix(stat.Ctim.Unix())) < coarsestTick {
@@ -104,9 +104,12 @@ func (t tree) look(name string, last state) (state, error) {
 		return state{}, err
 	}
 	defer content.Close()
-	hash := sha256.New()
-	_, err = io.Copy(hash, content)
-	now.Sum = fmt.Sprintf("%x", hash.Sum(nil))
+	sum := sha256.New()
+	_, err = io.CopyN(sum, content, stat.Size)
+	if errors.Is(err, io.EOF) {
+		err = nil
+	}
+	now.Sum = fmt.Sprintf("%x", sum.Sum(nil))
 	return now, err
 }
 
@@ -124,14 +127,33 @@ func (t tree) remove(name string, flags int) error {
 	return t.inParent(name, func(dir int, base string) error { return unix.Unlinkat(dir, base, flags) })
 }
 
-// errChanged says that a file is no longer what it was a moment ago.
-var errChanged = errors.New("it has changed meanwhile")
+// ErrChanged says that a file is no longer what it was a moment ago.
+var ErrChanged = errors.New("it has changed meanwhile")
+
+// verified fails at its end unless it has read what an Entry says.
+type verified struct {
+	content io.Reader
+	hash    hash.Hash
+	sum     string
+}
+
+func verify(content io.Reader, e held.Entry) io.Reader {
+	return verified{io.LimitReader(content, maxBytes), sha256.New(), e.Sum}
+}
+
+func (v verified) Read(buf []byte) (int, error) {
+	n, err := v.content.Read(buf)
+	if v.hash.Write(buf[:n]); errors.Is(err, io.EOF) && fmt.Sprintf("%x", v.hash.Sum(nil)) != v.sum {
+		err = ErrChanged
+	}
+	return n, err
+}
 
 // put gives a name new content in one step, if it still holds what was. The zero Entry removes it.
 func (t tree) put(name string, was, e held.Entry, content io.Reader) error {
 	check := func() error {
-		if now, err := t.look(name, state{}); err != nil || now.Entry != was {
-			return errors.Join(errChanged, err)
+		if now, err := t.look(name, state{}, new(int64(maxBytes))); err != nil || now.Entry != was {
+			return errors.Join(ErrChanged, err)
 		}
 		return nil
 	}
@@ -190,9 +212,9 @@ func (t tree) overwrite(name string, was, e held.Entry, content io.Reader) error
 		return err
 	}
 	defer f.Close()
-	before, err := io.ReadAll(f)
+	before, err := io.ReadAll(io.LimitReader(f, maxBytes))
 	if err != nil || (held.Version{Type: held.File, Data: before}).Entry().Sum != was.Sum {
-		return errors.Join(errChanged, err)
+		return errors.Join(ErrChanged, err)
 	}
 	// Line ends fill it up to each length first. A full disk then fails before anything is
 	// overwritten, and a reader never finds the old end after the new text.
