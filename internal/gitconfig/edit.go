@@ -71,10 +71,11 @@ func (c Change) Apply(data []byte) []byte {
 	}
 	p := parser{rest: text, size: len(text)}
 	p.parse()
-	var lines string
+	var added strings.Builder
 	for _, value := range c.New {
-		lines += "\t" + c.Name.Name + " = " + quote(value) + "\n"
+		added.WriteString("\t" + c.Name.Name + " = " + quote(value) + "\n")
 	}
+	lines := added.String()
 	// The values take the place of the name's last one, or else follow the last setting of its section.
 	at := -1
 	for i, s := range p.settings {

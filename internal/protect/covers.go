@@ -51,7 +51,7 @@ var mixed = []string{".github", ".crush"}
 
 // coverOf returns the cover that a place is in, or nil.
 func (g *Guard) coverOf(p held.Place) *cover {
-	for at := p; len(g.covers) > 0 && at.Path != "." && !(at != p && isBulky(at)); at = parent(at) {
+	for at := p; len(g.covers) > 0 && at.Path != "." && (at == p || !isBulky(at)); at = parent(at) {
 		if c := g.covers[at]; c != nil {
 			return c
 		}
