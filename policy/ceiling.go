@@ -41,7 +41,8 @@ type Limit struct {
 	capsHosts, capsAddress  bool
 	noRules                 bool
 	modes, postures, stores []string // nil caps nothing
-	sockets, unprotect      []string
+	sockets                 []string
+	unprotect, reveal       []string
 }
 
 // Limits returns the admin's limit blocks.

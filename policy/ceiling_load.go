@@ -75,8 +75,12 @@ func (f *fileLoader) readLimitBlock(b *hclfile.Block) *Limit {
 		say("sockets", l.sockets)
 	}
 	if v := b.Get("unprotect"); v.Present() {
-		l.unprotect = f.readUnprotectLimit(v)
+		l.unprotect = f.readLiftLimit("unprotect", v)
 		say("unprotect", l.unprotect)
+	}
+	if v := b.Get("reveal"); v.Present() {
+		l.reveal = f.readLiftLimit("reveal", v)
+		say("reveal", l.reveal)
 	}
 	if patterns := f.readPatterns(b.Get("hide")); len(patterns) > 0 {
 		f.policy.filesystem.Hide = append(f.policy.filesystem.Hide, patterns)

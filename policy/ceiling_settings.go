@@ -21,6 +21,7 @@ type settings struct {
 	servers   []netip.AddrPort
 	sockets   []string
 	unprotect [][]string
+	reveal    [][]string
 	set       map[string]string
 	ephemeral bool
 }
@@ -29,7 +30,7 @@ func (p *Policy) settings() *settings {
 	return &settings{
 		mode: cmp.Or(p.mode, EnforceMode), modeAt: p.modeAt, upstream: p.upstream, approver: p.approver, retention: p.retention,
 		servers: p.dns.Servers, sockets: p.filesystem.Sockets, set: maps.Clone(p.environment.Set), ephemeral: p.filesystem.EphemeralHome,
-		unprotect: p.filesystem.Unprotect,
+		unprotect: p.filesystem.Unprotect, reveal: p.filesystem.Reveal,
 	}
 }
 
@@ -50,7 +51,9 @@ func (l *loader) applyLimit() {
 	p.capExports()
 	p.capDatabase()
 	p.capSockets()
-	p.capUnprotect()
+	c, fs := &p.limits, &p.filesystem
+	fs.Unprotect = c.capLifts("unprotect", fs.Unprotect, c.admin.unprotect, func(b *Limit) []string { return b.unprotect })
+	fs.Reveal = c.capLifts("reveal", fs.Reveal, c.admin.reveal, func(b *Limit) []string { return b.reveal })
 	p.capSingleValues()
 }
 

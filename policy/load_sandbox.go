@@ -25,8 +25,11 @@ func (f *fileLoader) readFilesystem(b *hclfile.Block) {
 	if patterns := f.readPatterns(b.Get("protect")); len(patterns) > 0 {
 		fs.Protect = append(fs.Protect, patterns)
 	}
-	if patterns := f.readUnprotect(b.Get("unprotect")); len(patterns) > 0 {
+	if patterns := f.readLifts("unprotect", b.Get("unprotect")); len(patterns) > 0 {
 		fs.Unprotect = append(fs.Unprotect, patterns)
+	}
+	if patterns := f.readLifts("reveal", b.Get("reveal")); len(patterns) > 0 {
+		fs.Reveal = append(fs.Reveal, patterns)
 	}
 	if home := b.Get("home").Choice("private", "ephemeral"); home != "" {
 		fs.EphemeralHome = home == "ephemeral"

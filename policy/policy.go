@@ -71,7 +71,10 @@ type Filesystem struct {
 	Hide, Protect [][]string
 	// Unprotect has the same form, and lifts the built-in protection from what it
 	// matches in the workspace. It never lifts it from a match of Protect or from a policy file.
-	Unprotect     [][]string
+	Unprotect [][]string
+	// Reveal has the same form, and lifts the built-in cover from the secret files
+	// that it matches in the workspace. It never lifts it from a match of Hide.
+	Reveal        [][]string
 	EphemeralHome bool
 	// ReadOnly says that the workspace can't be written to.
 	ReadOnly bool
@@ -124,7 +127,8 @@ func (p *Policy) credentials(test func(*Rule) bool) []*Credential {
 func (p *Policy) Filesystem() Filesystem {
 	f := p.filesystem
 	f.Read, f.Write, f.Sockets = slices.Clone(f.Read), slices.Clone(f.Write), slices.Clone(f.Sockets)
-	f.Hide, f.Protect, f.Unprotect = cloneLists(f.Hide), cloneLists(f.Protect), cloneLists(f.Unprotect)
+	f.Hide, f.Reveal = cloneLists(f.Hide), cloneLists(f.Reveal)
+	f.Protect, f.Unprotect = cloneLists(f.Protect), cloneLists(f.Unprotect)
 	return f
 }
 

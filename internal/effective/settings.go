@@ -35,6 +35,7 @@ func (l *listing) filesystem() {
 	l.addList("filesystem", "write", "writes", fs.Write, l.show)
 	l.addList("filesystem", "sockets", "connects to the host's sockets", fs.Sockets, l.show)
 	l.addList("filesystem", "hide", "hides", slices.Concat(fs.Hide...), asIs)
+	l.addList("filesystem", "reveal", "lets the sandbox read, though they may hold secrets", slices.Concat(fs.Reveal...), asIs)
 	l.addList("filesystem", "protect", "protects", slices.Concat(fs.Protect...), asIs)
 	l.addList("filesystem", "unprotect", "lets the sandbox change, though the host may run them", slices.Concat(fs.Unprotect...), asIs)
 	if fs.ReadOnly {

@@ -8,7 +8,7 @@ import (
 	"github.com/postern/postern/policy"
 )
 
-func TestLimitCapsUnprotect(t *testing.T) {
+func TestLimitCapsUnprotectAndReveal(t *testing.T) {
 	const editor = `limit { unprotect = [".vscode/", "/.envrc"] };`
 	for _, c := range []struct {
 		admin, user, want string
@@ -30,6 +30,10 @@ func TestLimitCapsUnprotect(t *testing.T) {
 		if got := fmt.Sprint(p.Filesystem().Unprotect); got != c.want || len(p.Dropped()) != c.dropped {
 			t.Errorf("%s | %s\n got %s, without %v\nwant %s, without %d", c.admin, c.user, got, p.Dropped(), c.want, c.dropped)
 		}
+		p = under(t, strings.ReplaceAll(c.admin, "unprotect", "reveal"), "filesystem { reveal = ["+c.user+"] }")
+		if got := fmt.Sprint(p.Filesystem().Reveal); got != c.want || len(p.Dropped()) != c.dropped {
+			t.Errorf("with reveal: %s | %s\n got %s, without %v\nwant %s, without %d", c.admin, c.user, got, p.Dropped(), c.want, c.dropped)
+		}
 	}
 }
 
@@ -39,6 +43,7 @@ func TestUnprotectMistakes(t *testing.T) {
 		`filesystem { unprotect = ["../lib/.envrc"] }`: "only within the workspace",
 		`filesystem { unprotect = ["!.envrc"] }`:       "an exception to nothing",
 		`filesystem { unprotected = [".envrc"] }`:      `"unprotect"`,
+		`filesystem { reveal = ["~/.npmrc"] }`:         "reveal applies only within the workspace",
 		`limit { unprotect = [".vscode/*", "!a"] }`:    "takes no exceptions",
 	} {
 		if _, err := policy.Load(layered(text, "")); err == nil || !strings.Contains(err.Error(), want) {

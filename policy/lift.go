@@ -9,49 +9,49 @@ import (
 	"github.com/postern/postern/policy/internal/hclfile"
 )
 
-func (f *fileLoader) readUnprotect(v hclfile.Value) []string {
+// readLifts reads unprotect or reveal, whose patterns lift a built-in safeguard within the workspace.
+func (f *fileLoader) readLifts(key string, v hclfile.Value) []string {
 	for _, item := range v.List() {
 		if path := strings.TrimLeft(item.Text, "!/"); strings.HasPrefix(path, "~/") || strings.HasPrefix(path, "../") {
-			f.Fail(item.Line, "unprotect applies only within the workspace; write the path from there, or use write for a path outside it")
+			f.Fail(item.Line, key+" applies only within the workspace; write the path from there, or use read or write for a path outside it")
 		}
 	}
 	return f.readPatterns(v)
 }
 
-// readUnprotectLimit never returns nil, because an empty list allows nothing.
-func (f *fileLoader) readUnprotectLimit(v hclfile.Value) []string {
+// readLiftLimit never returns nil, because an empty list allows nothing.
+func (f *fileLoader) readLiftLimit(key string, v hclfile.Value) []string {
 	for _, item := range v.List() {
-		if strings.HasPrefix(item.Text, "!") {
-			f.Fail(item.Line, "a limit's unprotect takes no exceptions; list less, or add the exception to protect in a filesystem block")
+		if isException(item.Text) {
+			f.Fail(item.Line, "a limit's "+key+" takes no exceptions; list less, or add the exception to hide or protect in a filesystem block")
 		}
 	}
-	return append([]string{}, f.readUnprotect(v)...)
+	return append([]string{}, f.readLifts(key, v)...)
 }
 
-// capUnprotect drops the patterns of other layers that could match more than the limit lists.
-func (p *Policy) capUnprotect() {
-	c := &p.limits
-	listed := c.first(func(b *Limit) bool { return b.unprotect != nil }) != nil
+// capLifts returns lists without the patterns of other layers that could match more than the limit lists.
+func (c *ceiling) capLifts(key string, lists, admins [][]string, limit func(*Limit) []string) [][]string {
+	listed := c.first(func(b *Limit) bool { return limit(b) != nil }) != nil
 	overLimit := func(pattern string) bool {
 		b := c.first(func(b *Limit) bool {
-			return b.unprotect != nil && !includes(b.unprotect, pattern) || !listed && b.noRules
+			return limit(b) != nil && !includes(limit(b), pattern) || !listed && b.noRules
 		})
 		if b == nil || isException(pattern) {
 			return false
 		}
-		c.ignore(Position{}, fmt.Sprintf("unprotect %q", pattern), b, leavesItOut)
+		c.ignore(Position{}, fmt.Sprintf("%s %q", key, pattern), b, leavesItOut)
 		return true
 	}
 	var kept [][]string
-	for _, patterns := range p.filesystem.Unprotect {
-		if !slices.ContainsFunc(c.admin.unprotect, func(admins []string) bool { return slices.Equal(admins, patterns) }) {
+	for _, patterns := range lists {
+		if !slices.ContainsFunc(admins, func(own []string) bool { return slices.Equal(own, patterns) }) {
 			patterns = slices.DeleteFunc(slices.Clone(patterns), overLimit)
 		}
 		if slices.ContainsFunc(patterns, func(pattern string) bool { return !isException(pattern) }) {
 			kept = append(kept, patterns)
 		}
 	}
-	p.filesystem.Unprotect = kept
+	return kept
 }
 
 func isException(pattern string) bool { return strings.HasPrefix(pattern, "!") }
