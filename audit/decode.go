@@ -94,6 +94,9 @@ func (s *scanner) field(name string, e *Event) {
 	case "inspect":
 		e.Inspect = true
 		s.failed = s.failed || !s.take('t') || !s.take('r') || !s.take('u') || !s.take('e')
+	case "websocket":
+		e.WebSocket = true
+		s.failed = s.failed || !s.take('t') || !s.take('r') || !s.take('u') || !s.take('e')
 	case "program":
 		e.Program = s.text()
 	case "client":

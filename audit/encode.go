@@ -48,6 +48,9 @@ func (c *encoder) encode(e *Event, now time.Time) []byte {
 	if e.Inspect {
 		c.line = append(c.line, `,"inspect":true`...)
 	}
+	if e.WebSocket {
+		c.line = append(c.line, `,"websocket":true`...)
+	}
 	c.text("program", e.Program)
 	c.text("client", e.Client)
 	c.list("refs", e.Refs)

@@ -176,8 +176,9 @@ type Event struct {
 	Source     string   `json:"source,omitempty"`
 	Credential string   `json:"credential,omitempty"`
 	Inspect    bool     `json:"inspect,omitempty"`
-	Program    string   `json:"program,omitempty"` // the name that the client's process gives itself
-	Client     string   `json:"client,omitempty"`  // the block that a gateway's client was identified by
+	WebSocket  bool     `json:"websocket,omitempty"` // the request asks for that upgrade
+	Program    string   `json:"program,omitempty"`   // the name that the client's process gives itself
+	Client     string   `json:"client,omitempty"`    // the block that a gateway's client was identified by
 
 	Refs       []string `json:"refs,omitempty"`       // that a git push would change
 	Operations []string `json:"operations,omitempty"` // of git, GraphQL or MCP

@@ -50,7 +50,7 @@ func (f *fileLoader) readApprover(b *hclfile.Block) {
 		command.Fail(`command takes a program and its arguments, as in ["~/bin/approve", "--team", "ops"]`)
 	case command.Present():
 		call := hclfile.Call{}
-		for _, item := range command.List() {
+		for _, item := range command.RawList() {
 			call.Args = append(call.Args, item.Text)
 		}
 		a.Command, a.Dir = f.commandLine(call, command.Line, f.dir()), f.dir()

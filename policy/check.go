@@ -148,6 +148,8 @@ func (r *Rule) supersedes(other *Rule) bool {
 		return false
 	case len(r.methods) > 0 && (len(other.methods) == 0 || !containsAll(r.methods, other.methods)):
 		return false
+	case r.noWebSocket && !other.noWebSocket:
+		return false
 	case r.kind == kindDeny:
 	case r.kind != other.kind || r.kind == kindCredential:
 		return false

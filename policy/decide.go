@@ -219,7 +219,7 @@ func (p *Policy) decideRequest(q Request) Decision {
 	path := sync.OnceValue(func() urlpath.Path { return urlpath.Read(written) })
 	methods := append([]string{q.Method}, q.Overrides...)
 	restricts := func(r *Rule) bool {
-		return r.matches(q.Target) && slices.ContainsFunc(methods, r.matchesMethod) && r.matchesPath(path) && r.catches(&q)
+		return r.matches(q.Target) && r.restrictsMethod(&q) && r.matchesPath(path) && r.catches(&q)
 	}
 	if r := first(p.denies, restricts); r != nil {
 		return r.restriction(&q)
@@ -267,7 +267,7 @@ func (p *Policy) decideRequest(q Request) Decision {
 func (p *Policy) grantRequest(q Request, methods []string, path func() urlpath.Path) (grants []*Rule, credentials []*Credential, d Decision) {
 	var needsTLS *Rule
 	var refused, withheld Decision // by a block: of a rule that allows, and of a credential
-	miss, otherRepository := "", ""
+	miss, otherRepository, upgrade := "", "", ""
 	objects := func(r *Rule) bool {
 		d := r.objection(&q)
 		// A block that could read the request has more to say than one that could not.
@@ -286,6 +286,10 @@ func (p *Policy) grantRequest(q Request, methods []string, path func() urlpath.P
 		switch i := slices.IndexFunc(methods, func(m string) bool { return !r.matchesMethod(m) }); {
 		case !r.allows():
 			if i < 0 && r.reaches(&q, path) && (q.TLS || r.credential.insecure) && !objects(r) {
+				if q.WebSocket && r.noWebSocket {
+					withheld = r.withoutWebSocket()
+					continue
+				}
 				credentials = append(credentials, r.credential)
 			}
 		case i == 0:
@@ -295,6 +299,10 @@ func (p *Policy) grantRequest(q Request, methods []string, path func() urlpath.P
 		case !r.reaches(&q, path):
 			miss = "no rule allows this path"
 			otherRepository = cmp.Or(otherRepository, r.lacksRepository(&q))
+		case q.WebSocket && r.noWebSocket:
+			if upgrade = "no rule allows a WebSocket here"; r.credential != nil {
+				withheld = r.withoutWebSocket()
+			}
 		case objects(r):
 		case r.credential == nil:
 			grants = append(grants, r)
@@ -314,10 +322,15 @@ func (p *Policy) grantRequest(q Request, methods []string, path func() urlpath.P
 		d = refused
 	case needsTLS != nil:
 		d = Decision{Verdict: Deny, Reason: PlainHTTP, Message: needsTLS.id + " is not sent over plain HTTP", Rule: needsTLS}
-	case miss != "":
-		d = refuse(NoRule, cmp.Or(otherRepository, miss))
+	case miss != "" || upgrade != "":
+		d = refuse(NoRule, cmp.Or(upgrade, otherRepository, miss))
 	default:
 		d = p.noRule(q.Target)
 	}
 	return grants, credentials, d
+}
+
+// withoutWebSocket says why a credential's secret is not sent with an upgrade.
+func (r *Rule) withoutWebSocket() Decision {
+	return Decision{Rule: r, Message: fmt.Sprintf("%s at %s does not have websocket = true", r.id, r.position)}
 }

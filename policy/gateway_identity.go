@@ -14,12 +14,17 @@ import (
 )
 
 // A ClientCertificate says which certificates identify a client: those that
-// have one of the names or URIs. In each pattern * stands for any text.
+// have one of the names or URIs, and none that is excluded.
 type ClientCertificate struct {
-	Names []string // for the common name or a DNS name
-	URIs  []string
+	Names Patterns // for the common name or a DNS name
+	URIs  Patterns
 	// Roots are the issuers, as PEM. If it is empty, the gateway's own CA is.
 	Roots string
+}
+
+// Fits reports whether a certificate with these names and URIs identifies the client.
+func (c ClientCertificate) Fits(names, uris []string) bool {
+	return (c.Names.includes(names) || c.URIs.includes(uris)) && !c.Names.excludes(names) && !c.URIs.excludes(uris)
 }
 
 func (c ClientCertificate) String() string {
@@ -34,7 +39,7 @@ func (c ClientCertificate) String() string {
 // Subjects and the values of Claims, * stands for any text.
 type ClientToken struct {
 	Issuer, Audience string
-	Subjects         []string          // if there are any, one must match
+	Subjects         Patterns          // if there are any, one must match
 	Claims           map[string]string // all must match; a / in a name leads into an object
 
 	// The issuer's keys are in Keys, as a JWK set, or else at KeysURL, or else found by discovery.
@@ -85,13 +90,6 @@ func (f *fileLoader) readIdentity(c *Client, b *hclfile.Block) bool {
 	return len(peers)+len(certificates)+len(tokens) > 0
 }
 
-func patternsIn(v hclfile.Value) (patterns []string) {
-	for _, item := range v.List() {
-		patterns = append(patterns, item.Text)
-	}
-	return patterns
-}
-
 func (f *fileLoader) readCAFile(v hclfile.Value) string {
 	if path := v.Text(); path != "" {
 		return f.readRoots(hclfile.Item{Text: path, Line: v.Line})
@@ -100,7 +98,7 @@ func (f *fileLoader) readCAFile(v hclfile.Value) string {
 }
 
 func (f *fileLoader) readClientCertificate(b *hclfile.Block) ClientCertificate {
-	c := ClientCertificate{Names: patternsIn(b.Get("names")), URIs: patternsIn(b.Get("uris")), Roots: f.readCAFile(b.Get("ca_file"))}
+	c := ClientCertificate{Names: f.readIdentityPatterns(b.Get("names")), URIs: f.readIdentityPatterns(b.Get("uris")), Roots: f.readCAFile(b.Get("ca_file"))}
 	if b.Finish() && c.Names == nil && c.URIs == nil {
 		b.Fail(`certificate needs names = ["laptop-*"] or uris = ["spiffe://…"]`)
 	}
@@ -110,12 +108,14 @@ func (f *fileLoader) readClientCertificate(b *hclfile.Block) ClientCertificate {
 func (f *fileLoader) readClientToken(b *hclfile.Block) ClientToken {
 	issuer, audience, file, address, bearer := b.Get("issuer"), b.Get("audience"), b.Get("jwks_file"), b.Get("jwks_url"), b.Get("token")
 	t := ClientToken{
-		Issuer: issuer.Text(), Audience: audience.Text(), Subjects: patternsIn(b.Get("subjects")), Claims: map[string]string{},
+		Issuer: issuer.Text(), Audience: audience.Text(), Subjects: f.readIdentityPatterns(b.Get("subjects")), Claims: map[string]string{},
 		Keys: f.readKeySet(file), KeysURL: address.Text(), Roots: f.readCAFile(b.Get("ca_file")),
 	}
 	for _, pair := range b.Get("claims").Pairs() {
 		if t.Claims[pair.Key] = textfile.Trim(pair.Text); t.Claims[pair.Key] == "" {
 			f.Fail(pair.Line, fmt.Sprintf("the claim %.100q has an empty value", pair.Key))
+		} else if isException(t.Claims[pair.Key]) {
+			f.Fail(pair.Line, `claims takes no exceptions with "!"; give the value that is wanted, or exclude by subjects`)
 		}
 	}
 	if bearer.Present() {

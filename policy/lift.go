@@ -11,7 +11,7 @@ import (
 
 // readLifts reads unprotect or reveal, whose patterns lift a built-in safeguard within the workspace.
 func (f *fileLoader) readLifts(key string, v hclfile.Value) []string {
-	for _, item := range v.List() {
+	for _, item := range v.RawList() {
 		if path := strings.TrimLeft(item.Text, "!/"); strings.HasPrefix(path, "~/") || strings.HasPrefix(path, "../") {
 			f.Fail(item.Line, key+" applies only within the workspace; write the path from there, or use read or write for a path outside it")
 		}
@@ -21,7 +21,7 @@ func (f *fileLoader) readLifts(key string, v hclfile.Value) []string {
 
 // readLiftLimit never returns nil, because an empty list allows nothing.
 func (f *fileLoader) readLiftLimit(key string, v hclfile.Value) []string {
-	for _, item := range v.List() {
+	for _, item := range v.RawList() {
 		if isException(item.Text) {
 			f.Fail(item.Line, "a limit's "+key+" takes no exceptions; list less, or add the exception to hide or protect in a filesystem block")
 		}

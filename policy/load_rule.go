@@ -41,6 +41,7 @@ func (f *fileLoader) readRule(kind ruleKind, b *hclfile.Block) *Rule {
 	f.readExpiry(r, b.Get("expires"))
 	f.readTrial(r, b.Get("mode"))
 	if !kind.restricts() {
+		readWebSocket(r, b.Get("websocket"))
 		readRate(r, b.Get("rate"))
 		addresses := b.Get("addresses").List()
 		r.addresses = f.readPrefixes(addresses)
@@ -205,6 +206,24 @@ func (f *fileLoader) readMethods(r *Rule, v hclfile.Value) {
 		r.methods = append(r.methods, method)
 	}
 	r.describe("methods", items)
+}
+
+// readWebSocket reads whether a grant carries upgrades. By default one with methods
+// does not, since a WebSocket's messages can do what any method can.
+func readWebSocket(r *Rule, v hclfile.Value) {
+	switch wanted := v.Bool(); {
+	case !v.Present():
+		r.noWebSocket = len(r.methods) > 0
+	case !wanted:
+		r.noWebSocket = true
+		r.summary += "; no WebSocket"
+	case r.scope != nil:
+		v.Fail("a git, graphql or mcp block can't check a WebSocket's messages; allow the WebSocket in a rule of its own")
+	case !r.matchesMethod("GET"):
+		v.Fail(`a WebSocket begins with a GET; add "GET" to methods`)
+	default:
+		r.summary += "; WebSocket"
+	}
 }
 
 func (f *fileLoader) readPaths(r *Rule, b *hclfile.Block) {

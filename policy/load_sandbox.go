@@ -85,7 +85,7 @@ func (f *fileLoader) readGrants(v hclfile.Value) []string {
 
 func (f *fileLoader) readPatterns(v hclfile.Value) []string {
 	var patterns []string
-	for _, item := range v.List() {
+	for _, item := range v.RawList() {
 		pattern, negated := strings.CutPrefix(item.Text, "!")
 		// Nobody means the workspace's own home/me/notes by /home/me/notes.
 		if rest, ok := fspath.Below(pattern, f.workspace); ok {

@@ -20,6 +20,8 @@ type Request struct {
 	// Overrides are the methods named in headers such as
 	// X-HTTP-Method-Override, which a server may obey in place of Method.
 	Overrides []string
+	// WebSocket says that the request asks for an upgrade to WebSocket.
+	WebSocket bool
 	// Content is what package proxy has read of the query, header and body.
 	// Others leave it nil. A git, graphql or mcp block then allows nothing and
 	// adds no secret, and in a deny or ask rule it refuses.
@@ -33,7 +35,7 @@ func (q *Request) overridden() bool {
 
 // ParseRequest reads "[METHOD] URL" or "HOST[:PORT]". The second form stands
 // for a connection, by default to port 443, and leaves Method empty. Nothing is
-// known of the body of a POST.
+// known of the body of a POST. A ws:// or wss:// URL stands for a WebSocket.
 func ParseRequest(text string) (Request, error) {
 	var q Request
 	words := strings.Fields(text)
@@ -60,6 +62,7 @@ func ParseRequest(text string) (Request, error) {
 	rest, query, _ := strings.Cut(rest, "?")
 	authority, path, _ := strings.Cut(rest, "/")
 	q.TLS, q.Path = port == 443, "/"+path
+	q.WebSocket = strings.HasPrefix(strings.ToLower(scheme), "ws")
 	if q.Method == "" {
 		q.Method = "GET"
 	}

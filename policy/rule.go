@@ -66,6 +66,7 @@ type Rule struct {
 
 	hosts, except hostSet
 	methods       []string
+	noWebSocket   bool // a grant that does not carry an upgrade
 	paths         []urlpath.Pattern
 	scope         *scope // nil if it does not look at what a request says
 	addresses     []netip.Prefix
@@ -102,7 +103,9 @@ func (r *Rule) String() string {
 func (r *Rule) FollowsRedirects() bool { return r.redirects }
 
 // conditional reports whether the rule depends on more than the target.
-func (r *Rule) conditional() bool { return len(r.methods) > 0 || len(r.paths) > 0 || r.scope != nil }
+func (r *Rule) conditional() bool {
+	return len(r.methods) > 0 || len(r.paths) > 0 || r.scope != nil || r.noWebSocket
+}
 
 // allows reports whether the rule is a grant that lets anything out by itself.
 func (r *Rule) allows() bool {
@@ -160,6 +163,12 @@ func (r *Rule) matchesMethod(method string) bool {
 		method = strings.ToUpper(method)
 	}
 	return slices.Contains(r.methods, method)
+}
+
+// restrictsMethod reports whether a restriction names a method that q may act as.
+// A WebSocket begins with a GET, but it sends data as a POST does.
+func (r *Rule) restrictsMethod(q *Request) bool {
+	return r.matchesMethod(q.Method) || slices.ContainsFunc(q.Overrides, r.matchesMethod) || q.WebSocket && r.matchesMethod("POST")
 }
 
 func (r *Rule) matchesPath(path func() urlpath.Path) bool {

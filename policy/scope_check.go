@@ -48,7 +48,7 @@ func (r *Rule) mayWrite() bool {
 	case r.scope != nil && r.scope.protocol == payload.GraphQL:
 		return fitsAny(r.scope.kinds, payload.Mutation)
 	}
-	return len(r.methods) == 0 || !containsAll([]string{"GET", "HEAD", "OPTIONS"}, r.methods)
+	return len(r.methods) == 0 || !r.noWebSocket || !containsAll([]string{"GET", "HEAD", "OPTIONS"}, r.methods)
 }
 
 // sharesSite reports whether r has one of other's hosts, or one of the same owner, as api.github.com is to github.com.

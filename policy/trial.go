@@ -61,7 +61,7 @@ func (p *Policy) tryRequest(q Request, d Decision) Decision {
 		return d
 	}
 	return d.tried(p.onTrial(q.Target, func(r *Rule) bool {
-		return (r.matchesMethod(q.Method) || slices.ContainsFunc(q.Overrides, r.matchesMethod)) &&
+		return r.restrictsMethod(&q) &&
 			r.matchesPath(func() urlpath.Path { return urlpath.Read(q.Path) }) && r.catches(&q) && !r.approvedBy(d.Grants)
 	}))
 }

@@ -38,7 +38,7 @@ func (p *Proxy) decideRequest(x *exchange, s *session) audit.Event {
 		return denied(e, audit.InvalidInput, err.Error())
 	}
 	q := x.request
-	e.Host, e.Port = q.Target.Host.String(), q.Target.Port
+	e.Host, e.Port, e.WebSocket = q.Target.Host.String(), q.Target.Port, q.WebSocket
 	current := func() policy.Decision {
 		q := q
 		q.Content = x.content.Load()
@@ -69,7 +69,7 @@ func (p *Proxy) examine(x *exchange, s *session, e audit.Event) audit.Event {
 	if d.Verdict == policy.Ask && !d.Inspect && s.call != nil && s.call.event.Reason == audit.Approved {
 		e.Decision, e.Reason, e.Message, e.Question = audit.Allow, audit.Approved, "its connection was approved", s.call.event.Question
 	}
-	switch upgrade := strings.ToLower(strings.Join(r.Header["Upgrade"], ",")); {
+	switch upgrade := upgradeOf(r); {
 	case s.call != nil && !hostHeaderFits(r.Host, target):
 		return denied(e, audit.HostHeader, fmt.Sprintf("its Host header names another server, %.100q", r.Host))
 	case x.request.Content.Crowded():
@@ -103,7 +103,7 @@ func (p *Proxy) examine(x *exchange, s *session, e audit.Event) audit.Event {
 }
 
 func readRequest(r *http.Request, s *session) (policy.Request, error) {
-	q := policy.Request{Method: r.Method, Path: rawPath(r)}
+	q := policy.Request{Method: r.Method, Path: rawPath(r), WebSocket: upgradeOf(r) == "websocket"}
 	for _, name := range []string{"X-Http-Method-Override", "X-Http-Method", "X-Method-Override"} {
 		for _, value := range r.Header[name] {
 			q.Overrides = append(q.Overrides, strings.Split(strings.ReplaceAll(value, " ", ""), ",")...)
@@ -130,6 +130,11 @@ func readRequest(r *http.Request, s *session) (policy.Request, error) {
 	var err error
 	q.Target, err = policy.ParseTarget(r.Host, port)
 	return q, err
+}
+
+// upgradeOf returns the protocols that a request offers to switch to, in lower case.
+func upgradeOf(r *http.Request) string {
+	return strings.ToLower(strings.Join(r.Header["Upgrade"], ","))
 }
 
 // rawPath returns the path exactly as the client wrote it.

@@ -42,6 +42,7 @@ type Question struct {
 
 	Refs       []string `json:"refs,omitempty"`       // as in the log
 	Operations []string `json:"operations,omitempty"` // as in the log
+	WebSocket  bool     `json:"websocket,omitempty"`
 
 	Hosts   []string `json:"hosts,omitempty"`   // of a Plan
 	Purpose string   `json:"purpose,omitempty"` // of a Plan
@@ -62,7 +63,7 @@ func (q *Question) Subject() string {
 	if q.Kind == Plan {
 		return textfile.Printable(strings.Join(q.Hosts, ", "))
 	}
-	s := report.Subject(&audit.Event{Host: q.Host, Port: q.Port, Method: q.Method, Path: q.Path, Refs: q.Refs, Operations: q.Operations})
+	s := report.Subject(&audit.Event{Host: q.Host, Port: q.Port, Method: q.Method, Path: q.Path, WebSocket: q.WebSocket, Refs: q.Refs, Operations: q.Operations})
 	if q.Method != "" && s != q.FullSubject() {
 		s += "… (cut short; see postern approvals)" // the rest could be /../ and another path
 	}
@@ -78,7 +79,13 @@ func (q *Question) FullSubject() string {
 }
 
 // Contents is what the request's body asks for, to follow its path.
-func (q *Question) Contents() string { return report.Contents(q.Refs, q.Operations, maxContents) }
+func (q *Question) Contents() string {
+	contents := report.Contents(q.Refs, q.Operations, maxContents)
+	if q.WebSocket {
+		contents += " (WebSocket)"
+	}
+	return contents
+}
 
 // Summary is the Subject, its client and the credentials that would be used.
 func (q *Question) Summary() string {

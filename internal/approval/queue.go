@@ -72,7 +72,7 @@ func (q *Queue) Ask(ctx context.Context, e audit.Event, decide func() policy.Dec
 		return outcome{audit.Deny, audit.InvalidInput, "it needs approval, and its path is too long to show"}.of(e)
 	}
 	p := &pending{Question: Question{
-		Kind: e.Kind, Client: e.Client, Host: e.Host, Port: e.Port, Method: e.Method, Path: e.Path, Refs: e.Refs, Operations: e.Operations,
+		Kind: e.Kind, Client: e.Client, Host: e.Host, Port: e.Port, Method: e.Method, Path: e.Path, WebSocket: e.WebSocket, Refs: e.Refs, Operations: e.Operations,
 		Program: e.Program, Message: e.Message, Rule: e.Rule, Source: e.Source,
 	}}
 	if e.Credential != "" {
@@ -86,7 +86,7 @@ func (q *Queue) Ask(ctx context.Context, e audit.Event, decide func() policy.Dec
 		r.Approves = slices.Compact(asks)
 		p.grant = &r
 	}
-	p.key = fmt.Sprintf("%q %q %d %q %q %q %q %q %q", e.Client, e.Host, e.Port, e.Method, e.Path, e.Credential, asks, e.Refs, e.Operations)
+	p.key = fmt.Sprintf("%q %q %d %q %q %q %q %q %q %t", e.Client, e.Host, e.Port, e.Method, e.Path, e.Credential, asks, e.Refs, e.Operations, e.WebSocket)
 	p.stands = func() bool { return decide().Verdict == policy.Ask }
 	return q.wait(ctx, p, e)
 }
@@ -180,7 +180,7 @@ func (q *Queue) put(p *pending) {
 func (q *Queue) end(p *pending, a Answer, o outcome) {
 	if _, err := q.Record(audit.Event{
 		Kind: audit.Approval, Decision: a.Decision, Scope: a.Scope, By: a.By, Question: p.ID, Reason: o.reason, Client: p.Client,
-		Host: p.Host, Port: p.Port, Method: p.Method, Path: p.Path, Refs: p.Refs, Operations: p.Operations, Hosts: p.Hosts, Message: p.Purpose,
+		Host: p.Host, Port: p.Port, Method: p.Method, Path: p.Path, WebSocket: p.WebSocket, Refs: p.Refs, Operations: p.Operations, Hosts: p.Hosts, Message: p.Purpose,
 		Rule: p.Rule, Source: p.Source, Credential: strings.Join(p.Credentials, ","),
 	}); err != nil {
 		o = outcome{audit.Deny, audit.Unanswered, "postern can't write its log, and takes no answer unrecorded"}

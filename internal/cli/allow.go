@@ -66,6 +66,9 @@ Sandboxes that are running take it at once.`,
 	}
 	cmd.Flags().StringSliceVar(&r.Methods, "method", nil, kind+" only this `METHOD`; may be repeated")
 	cmd.Flags().StringArrayVar(&r.Paths, "path", nil, kind+" only this `PATTERN`; may be repeated")
+	if !r.Deny {
+		cmd.Flags().BoolVar(&r.WebSocket, "websocket", false, "with --method GET, also allow an upgrade to WebSocket")
+	}
 	cmd.Flags().StringVar(&duration, "for", "", "end the rule after `TIME`, as in 30m, 1h or 7d")
 	cmd.Flags().BoolVar(&global, "global", false, "add it to your policy for every workspace")
 	cmd.Flags().BoolVar(&inProject, "project", false, "add it to the project's postern.hcl, which stays trusted")
@@ -111,7 +114,7 @@ func warnAboutRule(w io.Writer, p *project.Project, r draft.Rule) {
 		return
 	}
 	if q.TLS = q.Target.Port != 80; len(r.Methods) > 0 && len(r.Paths) > 0 {
-		q.Method, q.Path = strings.ToUpper(r.Methods[0]), r.Paths[0]
+		q.Method, q.Path, q.WebSocket = strings.ToUpper(r.Methods[0]), r.Paths[0], r.WebSocket
 	}
 	switch d := pol.Explain(q); {
 	case d.Verdict == policy.Deny && d.Reason == policy.ByRule:

@@ -24,6 +24,7 @@ type explanation struct {
 	Port        uint16         `json:"port"`
 	Method      string         `json:"method,omitempty"`
 	Path        string         `json:"path,omitempty"`
+	WebSocket   bool           `json:"websocket,omitempty"`
 	Reason      audit.Reason   `json:"reason"`
 	Message     string         `json:"message,omitempty"`
 	Rule        string         `json:"rule,omitempty"`
@@ -108,9 +109,9 @@ The exit status is 0 for allow or monitor, 1 for deny or ask, and 2 for an error
 
 func explain(pol *policy.Policy, q policy.Request) (audit.Event, explanation) {
 	d := pol.Explain(q)
-	e := report.Decided(audit.Event{Host: q.Target.Host.String(), Port: q.Target.Port, Method: q.Method, Path: q.Path}, d)
+	e := report.Decided(audit.Event{Host: q.Target.Host.String(), Port: q.Target.Port, Method: q.Method, Path: q.Path, WebSocket: q.WebSocket}, d)
 	x := explanation{
-		Decision: e.Decision, Host: e.Host, Port: e.Port, Method: e.Method, Path: e.Path, Reason: e.Reason,
+		Decision: e.Decision, Host: e.Host, Port: e.Port, Method: e.Method, Path: e.Path, WebSocket: e.WebSocket, Reason: e.Reason,
 		Message: e.Message, Rule: e.Rule, Layer: e.Layer, Source: e.Source, Inspect: e.Inspect,
 	}
 	for _, c := range d.Credentials {

@@ -21,6 +21,7 @@ const maxPath = 200
 type Rule struct {
 	Deny                  bool
 	Hosts, Methods, Paths []string
+	WebSocket             bool
 	Approves              []string  // the ask rules that it answers
 	Expires               time.Time // zero for never
 }
@@ -30,7 +31,7 @@ type Rule struct {
 func For(e *audit.Event) (Rule, bool) {
 	host, err := policy.ParseHost(e.Host)
 	// A rule for the path would allow every ref or operation there.
-	if err != nil || strings.HasPrefix(e.Host, "-") || len(e.Operations) > 0 {
+	if err != nil || strings.HasPrefix(e.Host, "-") || len(e.Operations) > 0 || e.WebSocket && e.Method != "GET" {
 		return Rule{}, false
 	}
 	r := Rule{Hosts: []string{host.String()}}
@@ -43,7 +44,7 @@ func For(e *audit.Event) (Rule, bool) {
 			strings.Contains(e.Path, "//") || strings.Contains(e.Path+"/", "/../") || strings.Contains(e.Path+"/", "/./") {
 			return Rule{}, false
 		}
-		r.Methods, r.Paths = []string{e.Method}, []string{e.Path}
+		r.Methods, r.Paths, r.WebSocket = []string{e.Method}, []string{e.Path}, e.WebSocket
 	}
 	return r, true
 }
@@ -64,7 +65,13 @@ func (r Rule) Kind() string {
 }
 
 // Label says what the rule is about.
-func (r Rule) Label() string { return strings.Join(slices.Concat(r.Methods, r.Hosts, r.Paths), " ") }
+func (r Rule) Label() string {
+	words := slices.Concat(r.Methods, r.Hosts, r.Paths)
+	if r.WebSocket {
+		words = append(words, "WebSocket")
+	}
+	return strings.Join(words, " ")
+}
 
 // String returns the block under its own Label.
 func (r Rule) String() string { return r.Block(r.Label()) }
@@ -84,6 +91,9 @@ func (r Rule) Body() string {
 		if len(list.items) > 0 {
 			keys, values = append(keys, list.key), append(values, hcltext.List(list.items))
 		}
+	}
+	if r.WebSocket {
+		keys, values = append(keys, "websocket"), append(values, "true")
 	}
 	if !r.Expires.IsZero() {
 		keys, values = append(keys, "expires"), append(values, hcltext.Quote(r.Expires.UTC().Format(time.RFC3339)))

@@ -12,7 +12,6 @@ import (
 	"time"
 
 	"github.com/postern/postern/internal/gateway/oidc"
-	"github.com/postern/postern/internal/glob"
 	"github.com/postern/postern/policy"
 )
 
@@ -181,16 +180,12 @@ func (r *roster) byCertificate(p proof) (fitting []string, what string) {
 	}
 	for _, c := range r.clients {
 		if slices.ContainsFunc(c.Certificates, func(want policy.ClientCertificate) bool {
-			return issued[want.Roots] && (anyMatch(want.Names, names) || anyMatch(want.URIs, uris))
+			return issued[want.Roots] && want.Fits(names, uris)
 		}) {
 			fitting = append(fitting, c.Name)
 		}
 	}
 	return fitting, fmt.Sprintf("the certificate of %.150q", strings.Join(slices.Concat(names, uris), ", "))
-}
-
-func anyMatch(patterns, texts []string) bool {
-	return slices.ContainsFunc(patterns, func(pattern string) bool { return slices.ContainsFunc(texts, glob.New(pattern).Match) })
 }
 
 // byToken believes a claim only for a block whose own keys have signed it.

@@ -24,3 +24,17 @@ func (g Glob) Match(s string) bool {
 	}
 	return strings.HasSuffix(s, g[len(g)-1])
 }
+
+// Overlaps reports whether some text fits both g and other.
+func (g Glob) Overlaps(other Glob) bool {
+	switch {
+	case len(other) == 1:
+		return g.Match(other[0])
+	case len(g) == 1:
+		return other.Match(g[0])
+	}
+	// The stars of each can take in the inner parts of the other, so only the ends can differ.
+	last, otherLast := g[len(g)-1], other[len(other)-1]
+	return (strings.HasPrefix(g[0], other[0]) || strings.HasPrefix(other[0], g[0])) &&
+		(strings.HasSuffix(last, otherLast) || strings.HasSuffix(otherLast, last))
+}

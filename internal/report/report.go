@@ -58,6 +58,9 @@ func Subject(e *audit.Event) string {
 	if e.Method != "" {
 		s = fmt.Sprintf("%.32s %s%.200s", e.Method, s, e.Path) + Contents(e.Refs, e.Operations, maxContents)
 	}
+	if e.WebSocket {
+		s += " (WebSocket)"
+	}
 	return textfile.Printable(cmp.Or(s, "a request"))
 }
 
@@ -179,6 +182,9 @@ func allowLine(e *audit.Event) string {
 	line := "postern allow " + ShellQuote(r.Hosts[0])
 	if r.Methods != nil {
 		line += " --method " + r.Methods[0] + " --path " + ShellQuote(r.Paths[0])
+	}
+	if r.WebSocket {
+		line += " --websocket"
 	}
 	return line
 }

@@ -115,11 +115,14 @@ func (d *Drafter) grant(n *need, s sinks, followsRedirects bool) []block {
 		for _, method := range slices.Sorted(maps.Keys(n.routes)) {
 			paths := n.routes[method].paths(method, exact)
 			i := slices.IndexFunc(blocks, func(b block) bool { return slices.Equal(b.Paths, paths) })
-			if i < 0 {
+			if i < 0 || method == webSocketRoute {
 				i, blocks = len(blocks), append(blocks, whole)
 			}
 			b := &blocks[i]
 			b.Methods, b.Paths, b.label = append(b.Methods, method), paths, b.label+" "+method
+			if method == webSocketRoute {
+				b.Methods, b.WebSocket = []string{"GET"}, true
+			}
 			b.followsRedirects = b.followsRedirects || followsRedirects && reads(method)
 			if paths == nil {
 				b.comments = []string{"The paths were too many and too unlike to list."}

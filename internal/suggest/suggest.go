@@ -58,7 +58,7 @@ type need struct {
 	target  policy.Target
 	count   int
 	tunnels int
-	routes  map[string]*route // by method
+	routes  map[string]*route // by routeOf
 	// fits are the presets that allow all of it, as far as the log shows.
 	fits []*candidate
 
@@ -67,6 +67,17 @@ type need struct {
 	failures          int
 	sent, received    int64 // in tunnels
 	special           netip.Addr
+}
+
+// webSocketRoute keeps the paths of WebSockets apart from those of plain GETs.
+const webSocketRoute = "WebSocket"
+
+// routeOf returns a request's method, or webSocketRoute.
+func routeOf(a *traffic.Attempt) string {
+	if a.WebSocket {
+		return webSocketRoute
+	}
+	return a.Method
 }
 
 type refusal struct {
@@ -149,7 +160,7 @@ func (d *Drafter) refuse(why reason, a *traffic.Attempt) {
 		}
 	}
 	d.omitted.add(why, a, detail)
-	if k := (refusal{a.Target, a.Method, a.Path}); len(d.refusals) < maxRefusals {
+	if k := (refusal{a.Target, routeOf(a), a.Path}); len(d.refusals) < maxRefusals {
 		// A refusal outweighs a question.
 		if d.refusals[k] == nil || why != held {
 			d.refusals[k] = a
@@ -187,7 +198,7 @@ func follows(pol *policy.Policy, id string) bool {
 // addNeed reports false if there is no room for it.
 func (d *Drafter) addNeed(a *traffic.Attempt) bool {
 	n := d.needs[a.Target]
-	isNewRoute := a.Kind == audit.HTTP && (n == nil || n.routes[a.Method] == nil)
+	isNewRoute := a.Kind == audit.HTTP && (n == nil || n.routes[routeOf(a)] == nil)
 	if n == nil && len(d.needs) == maxTargets || isNewRoute && d.routes == maxRoutes {
 		return false
 	}
@@ -196,12 +207,12 @@ func (d *Drafter) addNeed(a *traffic.Attempt) bool {
 		d.needs[a.Target] = n
 	}
 	if isNewRoute {
-		n.routes[a.Method] = &route{patterns: map[string]bool{}}
+		n.routes[routeOf(a)] = &route{patterns: map[string]bool{}}
 		d.routes++
 	}
 	if a.Kind != audit.HTTP {
 		n.tunnels, n.sent, n.received = n.tunnels+1, n.sent+a.Sent, n.received+a.Received
-	} else if !n.routes[a.Method].add(a.Method, a.Path) {
+	} else if !n.routes[routeOf(a)].add(routeOf(a), a.Path) {
 		return false
 	}
 	n.count++

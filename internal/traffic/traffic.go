@@ -149,7 +149,7 @@ func read(e *audit.Event) *Attempt {
 	switch e.Kind {
 	case audit.HTTP:
 		// The log has no scheme. On a port of no fixed use, only an inspected request can have had TLS.
-		a.Method, a.Path = e.Method, e.Path
+		a.Method, a.Path, a.WebSocket = e.Method, e.Path, e.WebSocket
 		a.Content, _ = payload.Described(e.Refs, e.Operations) // nil if the log has only a part
 		a.TLS = e.Port == 443 || e.Port != 80 && e.Inspect && e.Reason != audit.PlainHTTP
 	case audit.Connect:

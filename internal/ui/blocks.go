@@ -113,7 +113,7 @@ func decide(pol *policy.Policy, e *audit.Event) (policy.Decision, bool) {
 	case e.Kind == audit.HTTP:
 		tls := e.Port != 80 && e.Reason != audit.PlainHTTP
 		content, _ := payload.Described(e.Refs, e.Operations)
-		return pol.DecideRequest(policy.Request{Target: target, TLS: tls, Method: e.Method, Path: e.Path, Content: content}), true
+		return pol.DecideRequest(policy.Request{Target: target, TLS: tls, Method: e.Method, Path: e.Path, WebSocket: e.WebSocket, Content: content}), true
 	}
 	return pol.DecideConnection(target), true
 }

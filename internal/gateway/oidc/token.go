@@ -98,7 +98,7 @@ func (t *Token) IsFor(audience string) bool {
 func (t *Token) Fits(want policy.ClientToken) bool {
 	subject := t.Subject()
 	if t.Issuer() != want.Issuer || !t.IsFor(want.Audience) ||
-		want.Subjects != nil && !slices.ContainsFunc(want.Subjects, func(p string) bool { return subject != "" && glob.New(p).Match(subject) }) {
+		want.Subjects != nil && (subject == "" || !want.Subjects.Match(subject)) {
 		return false
 	}
 	for name, pattern := range want.Claims {

@@ -12,6 +12,8 @@ allow "models" {
   hosts   = ["chatgpt.com:443"]
   methods = ["GET", "POST"]
   paths   = ["/backend-api/codex/responses", "/backend-api/codex/responses/compact", "/backend-api/codex/models"]
+
+  websocket = true # for the Responses API
 }
 
 # Codex also trades its id_token for a key to api.openai.com, which is kept like a token.
@@ -25,6 +27,9 @@ credential "login" {
     "/backend-api/wham/usage", "/backend-api/wham/rate-limit-reset-credits", "/backend-api/wham/workspace-messages",
     "/v1/responses", "/v1/responses/compact", "/v1/chat/completions", "/v1/models/**",
   ]
+
+  websocket = true # for the Responses API
+
   inject_only = true
   foreign     = "replace" # an agent may have saved a key's placeholder from another run
 

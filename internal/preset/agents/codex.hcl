@@ -8,6 +8,9 @@ credential "key" {
   hosts    = ["api.openai.com:443"]
   methods  = ["GET", "POST"]
   paths    = ["/v1/responses", "/v1/responses/compact", "/v1/chat/completions", "/v1/models/**"]
+
+  websocket = true # for the Responses API
+
   env      = "OPENAI_API_KEY"
   secret   = env("CODEX_API_KEY")
   foreign  = "replace" # Codex may have saved the placeholder of another run

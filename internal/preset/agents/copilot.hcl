@@ -6,6 +6,8 @@ allow "models" {
   hosts   = ["api.githubcopilot.com:443", "api.*.githubcopilot.com:443"]
   methods = ["GET", "POST"]
   paths   = ["/chat/completions", "/responses", "/v1/messages", "/models/**", "/mcp/readonly"]
+
+  websocket = true # for the Responses API
 }
 
 allow "account" {
@@ -14,6 +16,7 @@ allow "account" {
   paths = [
     "/user", "/copilot/mcp_registry", "/repos/github/copilot-cli/releases",
     "/copilot_internal/user", "/copilot_internal/managed_settings", "/copilot_internal/team_customizations",
+    "/copilot_internal/content_exclusion",
   ]
 }
 
@@ -22,6 +25,9 @@ credential "models-token" {
   hosts    = ["api.githubcopilot.com:443", "api.*.githubcopilot.com:443"]
   methods  = ["GET", "POST"]
   paths    = ["/chat/completions", "/responses", "/v1/messages", "/models/**", "/mcp/readonly"]
+
+  websocket = true # for the Responses API
+
   env      = "COPILOT_GITHUB_TOKEN"
   secret   = env("COPILOT_GITHUB_TOKEN")
   optional = true
@@ -35,6 +41,7 @@ credential "account-token" {
   paths = [
     "/user", "/copilot/mcp_registry",
     "/copilot_internal/user", "/copilot_internal/managed_settings", "/copilot_internal/team_customizations",
+    "/copilot_internal/content_exclusion",
   ]
   env      = "COPILOT_GITHUB_TOKEN"
   secret   = env("COPILOT_GITHUB_TOKEN")

@@ -3,6 +3,7 @@ package hclfile
 import (
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/hashicorp/hcl/v2"
 	"github.com/hashicorp/hcl/v2/hclsyntax"
@@ -117,8 +118,20 @@ func (v Value) elements() []Value {
 	return out
 }
 
-// List returns a list of texts. One text alone counts as a list of one.
+// List returns a list of texts. One text alone counts as a list of one. A leading
+// "!" is a mistake, since the entry would look like an exception and not be one.
 func (v Value) List() []Item {
+	return slices.DeleteFunc(v.RawList(), func(item Item) bool {
+		negated := strings.HasPrefix(item.Text, "!")
+		if negated {
+			v.file.Fail(item.Line, v.key+` takes no exceptions with "!"; list only what is meant, or use a rule's except or a deny`)
+		}
+		return negated
+	})
+}
+
+// RawList is List for a caller that gives a leading "!" its own meaning.
+func (v Value) RawList() []Item {
 	var items []Item
 	for _, e := range v.elements() {
 		if s := e.Text(); s != "" {

@@ -31,6 +31,7 @@ type groupKey struct {
 	host, method, path, rule, kind string
 	client, action                 string
 	port                           uint16
+	webSocket                      bool
 }
 
 // keyOf parts events as their narrowest rules do.
@@ -40,7 +41,7 @@ func keyOf(e *audit.Event) groupKey {
 		k.port = e.Port
 	}
 	if e.Inspect && e.Reason != audit.ByRule {
-		k.method, k.path = e.Method, e.Path
+		k.method, k.path, k.webSocket = e.Method, e.Path, e.WebSocket
 	}
 	if e.Type == "SRV" || e.Type == "TXT" {
 		k.kind = e.Type

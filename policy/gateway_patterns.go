@@ -1,0 +1,54 @@
+package policy
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/postern/postern/internal/glob"
+	"github.com/postern/postern/policy/internal/hclfile"
+)
+
+// Patterns match the identities of a gateway's clients. In each, * stands for
+// any text. One that begins with ! excludes, wherever it stands in the list.
+type Patterns []string
+
+// Match reports whether the patterns include an identity and don't exclude it.
+func (p Patterns) Match(identity string) bool {
+	identities := []string{identity}
+	return p.includes(identities) && !p.excludes(identities)
+}
+
+func (p Patterns) includes(identities []string) bool {
+	return slices.ContainsFunc(p, func(pattern string) bool {
+		return !isException(pattern) && slices.ContainsFunc(identities, glob.New(pattern).Match)
+	})
+}
+
+// excludes ignores case, because a restriction matches broadly.
+func (p Patterns) excludes(identities []string) bool {
+	return slices.ContainsFunc(p, func(pattern string) bool {
+		return isException(pattern) && slices.ContainsFunc(identities, func(identity string) bool {
+			return glob.New(foldName(pattern[1:])).Match(foldName(identity))
+		})
+	})
+}
+
+// readIdentityPatterns refuses an exception that excludes nobody, since a slip there would leave a client in.
+func (f *fileLoader) readIdentityPatterns(v hclfile.Value) Patterns {
+	items := v.RawList()
+	patterns := Patterns(texts(items))
+	for _, item := range items {
+		excluded, negated := strings.CutPrefix(item.Text, "!")
+		switch {
+		case !negated:
+		case excluded == "" || excluded[0] == ' ' || excluded[0] == '!':
+			f.Fail(item.Line, fmt.Sprintf(`%.100q: write the pattern right after one "!"`, item.Text))
+		case !slices.ContainsFunc(patterns, func(p string) bool {
+			return !isException(p) && glob.New(foldName(p)).Overlaps(glob.New(foldName(excluded)))
+		}):
+			f.Fail(item.Line, fmt.Sprintf("%.100q excludes nobody, as no other pattern in this list matches it", item.Text))
+		}
+	}
+	return patterns
+}
