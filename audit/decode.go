@@ -149,6 +149,8 @@ func (s *scanner) field(name string, e *Event) {
 		e.Policy = s.text()
 	case "mode":
 		e.Mode = s.text()
+	case "grants":
+		e.Grants = s.list()
 	case "exit":
 		e.Exit = new(int(s.number(31)))
 	case "prev":

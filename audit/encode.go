@@ -79,6 +79,7 @@ func (c *encoder) encode(e *Event, now time.Time) []byte {
 	c.number("landlock", int64(e.Landlock))
 	c.text("policy", e.Policy)
 	c.text("mode", e.Mode)
+	c.list("grants", e.Grants)
 	if e.Exit != nil {
 		c.line = strconv.AppendInt(c.key("exit").line, int64(*e.Exit), 10)
 	}

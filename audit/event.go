@@ -208,6 +208,7 @@ type Event struct {
 	Landlock  int      `json:"landlock,omitempty"` // the ABI that is enforced
 	Policy    string   `json:"policy,omitempty"`   // the policy's hash
 	Mode      string   `json:"mode,omitempty"`
+	Grants    []string `json:"grants,omitempty"` // what the policy and the flags grant at the start
 	Exit      *int     `json:"exit,omitempty"`
 
 	Prev string `json:"prev"`

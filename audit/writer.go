@@ -109,7 +109,7 @@ func (w *Writer) Write(e Event) (uint64, error) {
 	for _, text := range []*string{&e.Host, &e.Method, &e.Path, &e.Message, &e.By, &e.Dir} {
 		*text = clip(*text, maxText)
 	}
-	e.Command, e.Args = clipCommand(e.Command), clipCommand(e.Args)
+	e.Command, e.Args, e.Grants = clipCommand(e.Command), clipCommand(e.Args), clipCommand(e.Grants)
 
 	w.mu.Lock()
 	defer w.mu.Unlock()

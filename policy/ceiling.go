@@ -2,7 +2,6 @@ package policy
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -26,6 +25,10 @@ type ceiling struct {
 	// addresses are upstream's as the files have them now. A run keeps its first
 	// upstream, but not an address that has since lapsed or been taken away.
 	addresses []netip.Prefix
+	// origins say where the entries of read, write and pass are written.
+	origins map[grant]Position
+	// vaultAddress is the server that vault() would ask.
+	vaultAddress string
 	// dropped are the settings and credentials that applyLimit took away.
 	dropped []Cap
 }
@@ -42,6 +45,10 @@ type Limit struct {
 	noRules                 bool
 	modes, postures, stores []string // nil caps nothing
 	sockets                 []string
+	read, write, logs       []string // real paths
+	pass, expose            []string
+	kinds, vault            []string
+	record                  []string
 	unprotect, reveal       []string
 }
 
@@ -53,6 +60,14 @@ func (b *Limit) Position() Position { return b.at }
 
 // String says, for people, what the block caps.
 func (b *Limit) String() string { return strings.Join(b.summary, "; ") }
+
+// ForbidsUserRules reports whether the block has user_rules = false.
+func (b *Limit) ForbidsUserRules() bool { return b.noRules }
+
+// say adds a key to the summary.
+func (b *Limit) say(key string, texts []string) {
+	b.summary = append(b.summary, key+" "+cmp.Or(strings.Join(texts, ", "), "none"))
+}
 
 // says returns a sentence about the block, with the admin's help.
 func (b *Limit) says(what string) string {
@@ -71,10 +86,20 @@ const (
 // CheckPosture says why the limit forbids a posture, if it does. A proxy with
 // no sandbox around its clients has the posture "serve".
 func (p *Policy) CheckPosture(name string) error {
-	if b := p.limits.first(func(b *Limit) bool { return leavesOut(b.postures, name) }); b != nil {
-		return errors.New(b.says(fmt.Sprintf("does not allow the posture %q", name)))
+	b := p.limits.without(func(b *Limit) []string { return b.postures }, func(listed []string) bool { return slices.Contains(listed, name) })
+	if b != nil && b.postures == nil && name == "full" {
+		return nil // it is the one default under user_rules = false
 	}
-	return nil
+	return b.forbids(fmt.Sprintf("the posture %q", name))
+}
+
+// without returns the first block whose list does not admit something. If no
+// block has the list, user_rules = false stands for an empty one.
+func (c *ceiling) without(list func(*Limit) []string, admits func(listed []string) bool) *Limit {
+	if c.first(func(b *Limit) bool { return list(b) != nil }) == nil {
+		return c.withoutRules()
+	}
+	return c.first(func(b *Limit) bool { return list(b) != nil && !admits(list(b)) })
 }
 
 func leavesOut(list []string, name string) bool { return list != nil && !slices.Contains(list, name) }
@@ -86,7 +111,7 @@ func (c *ceiling) first(test func(*Limit) bool) *Limit {
 	return nil
 }
 
-func (c *ceiling) withoutRules() *Limit { return c.first(func(b *Limit) bool { return b.noRules }) }
+func (c *ceiling) withoutRules() *Limit { return c.first((*Limit).ForbidsUserRules) }
 
 func (c *ceiling) withoutTarget(t Target) *Limit {
 	return c.first(func(b *Limit) bool { return b.capsHosts && !b.scope.names(t) })

@@ -33,22 +33,16 @@ func (f *fileLoader) readLimit(top *hclfile.Block) {
 func (f *fileLoader) readLimitBlock(b *hclfile.Block) *Limit {
 	// As a rule of another kind, "*" draws no warning: here it grants nothing.
 	l := &Limit{at: f.at(b.Line), scope: newRule("limit", "hosts", f.at(b.Line))}
-	say := func(what string, texts []string) {
-		if len(texts) == 0 {
-			texts = []string{"none"}
-		}
-		l.summary = append(l.summary, what+" "+strings.Join(texts, ", "))
-	}
 	f.readHosts(l.scope, b)
 	if l.capsHosts = b.Get("hosts").Present() || b.Get("hosts_file").Present(); l.capsHosts {
-		say("hosts", slices.DeleteFunc([]string{l.scope.brief()}, func(s string) bool { return s == "" }))
+		l.say("hosts", slices.DeleteFunc([]string{l.scope.brief()}, func(s string) bool { return s == "" }))
 	} else if except := b.Get("except"); except.Present() {
 		except.Fail(`except narrows hosts; add hosts = ["*"], or write a deny rule`)
 	}
 	addresses := b.Get("addresses")
 	l.scope.addresses = f.readPrefixes(addresses.List())
 	if l.capsAddress = l.capsHosts || addresses.Present(); addresses.Present() {
-		say("addresses", texts(addresses.List()))
+		l.say("addresses", texts(addresses.List()))
 	}
 	for _, list := range []struct {
 		key     string
@@ -58,11 +52,22 @@ func (f *fileLoader) readLimitBlock(b *hclfile.Block) *Limit {
 		{"modes", &l.modes, modes},
 		{"postures", &l.postures, []string{"full", "landlock", "serve"}},
 		{"secrets", &l.stores, []string{"env", "file", "command", "store", "keyring", "vault", agentSource}},
+		{"credentials", &l.kinds, credentialKinds},
+		{"record", &l.record, []string{"exec", "file", "arguments"}},
 	} {
 		if v := b.Get(list.key); v.Present() {
 			*list.into = f.readChoices(list.key, v, list.choices)
-			say(list.key, *list.into)
+			l.say(list.key, *list.into)
 		}
+	}
+	if v := b.Get("vault"); v.Present() {
+		l.vault = f.readVaultLimit(v)
+		l.say("vault", l.vault)
+	}
+	f.readSandboxLimit(l, b)
+	// The lowest value of any layer wins, so these need no cap afterwards.
+	if f.readResources(b); b.Blocks("resources") != nil {
+		l.summary = append(l.summary, "resources")
 	}
 	if v := b.Get("sockets"); v.Present() {
 		l.sockets = []string{}
@@ -72,22 +77,22 @@ func (f *fileLoader) readLimitBlock(b *hclfile.Block) *Limit {
 			path, _ := f.resolve(item, "/")
 			l.sockets = append(l.sockets, path)
 		}
-		say("sockets", l.sockets)
+		l.say("sockets", l.sockets)
 	}
 	if v := b.Get("unprotect"); v.Present() {
 		l.unprotect = f.readLiftLimit("unprotect", v)
-		say("unprotect", l.unprotect)
+		l.say("unprotect", l.unprotect)
 	}
 	if v := b.Get("reveal"); v.Present() {
 		l.reveal = f.readLiftLimit("reveal", v)
-		say("reveal", l.reveal)
+		l.say("reveal", l.reveal)
 	}
 	if patterns := f.readPatterns(b.Get("hide")); len(patterns) > 0 {
 		f.policy.filesystem.Hide = append(f.policy.filesystem.Hide, patterns)
 		if outside := f.onMachine(patterns); outside != nil {
 			f.policy.filesystem.Hide = append(f.policy.filesystem.Hide, outside)
 		}
-		say("hides", patterns)
+		l.say("hides", patterns)
 	}
 	if v := b.Get("user_rules"); v.Present() && !v.Bool() {
 		l.noRules = true

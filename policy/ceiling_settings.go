@@ -18,6 +18,8 @@ type settings struct {
 	upstream  Upstream
 	approver  Approver
 	retention Retention
+	recording Recording
+	forward   []string
 	servers   []netip.AddrPort
 	sockets   []string
 	unprotect [][]string
@@ -30,7 +32,7 @@ func (p *Policy) settings() *settings {
 	return &settings{
 		mode: cmp.Or(p.mode, EnforceMode), modeAt: p.modeAt, upstream: p.upstream, approver: p.approver, retention: p.retention,
 		servers: p.dns.Servers, sockets: p.filesystem.Sockets, set: maps.Clone(p.environment.Set), ephemeral: p.filesystem.EphemeralHome,
-		unprotect: p.filesystem.Unprotect, reveal: p.filesystem.Reveal,
+		unprotect: p.filesystem.Unprotect, reveal: p.filesystem.Reveal, recording: p.recording, forward: p.dns.Forward,
 	}
 }
 
@@ -51,6 +53,9 @@ func (l *loader) applyLimit() {
 	p.capExports()
 	p.capDatabase()
 	p.capSockets()
+	l.capGrants()
+	p.capCommands()
+	p.capRecording()
 	c, fs := &p.limits, &p.filesystem
 	fs.Unprotect = c.capLifts("unprotect", fs.Unprotect, c.admin.unprotect, func(b *Limit) []string { return b.unprotect })
 	fs.Reveal = c.capLifts("reveal", fs.Reveal, c.admin.reveal, func(b *Limit) []string { return b.reveal })
@@ -92,6 +97,11 @@ func (p *Policy) objection(sources []SecretSource, urls ...string) (*Limit, stri
 		kind, _, _ := strings.Cut(s.String(), "(")
 		if b := p.limits.first(func(b *Limit) bool { return leavesOut(b.stores, kind) }); b != nil && !reflect.ValueOf(s).IsZero() {
 			return b, fmt.Sprintf("does not allow secrets from %s()", kind)
+		}
+		if s.VaultPath != "" {
+			if b, server := p.limits.withoutVault(); b != nil {
+				return b, "does not allow " + server
+			}
 		}
 	}
 	for _, text := range urls {
@@ -159,6 +169,9 @@ func (p *Policy) capCredentials() {
 		} else if b == nil || r.position.Layer == Admin {
 			b, why = p.objection(r.credential.Sources, r.credential.sideURLs()...)
 		}
+		if b == nil {
+			b, why = c.withoutKind(r.credential.kind)
+		}
 		if _, set := c.admin.set[r.credential.Env]; set && b == nil && r.position.Layer != Admin {
 			b, why = c.blocks[0], keepsAdmins+" value of "+r.credential.Env
 		}
@@ -187,6 +200,10 @@ func (p *Policy) capUpstream() {
 		c.ignore(u.Blocks[len(u.Blocks)-1], "upstream", b, why)
 		p.withhold(sources)
 		p.upstream = c.admin.upstream
+	} else if b := c.withoutRules(); b != nil && u.Roots != c.admin.upstream.Roots {
+		// Whoever has the key of a root can pose as the hosts of the admin's credentials.
+		c.ignore(u.Blocks[len(u.Blocks)-1], "ca_files", b, keepsAdmins)
+		p.upstream.Roots = c.admin.upstream.Roots
 	}
 }
 
@@ -268,6 +285,41 @@ func (p *Policy) capSockets() {
 	})
 }
 
+// capCommands keeps others from adding to the admin's allow list. Where the admin has none, theirs only narrows.
+func (p *Policy) capCommands() {
+	c := &p.limits
+	isAdmins := func(r commandRule) bool { return r.Position.Layer == Admin }
+	if !slices.ContainsFunc(p.commands.allow, isAdmins) {
+		return
+	}
+	p.commands.allow = slices.DeleteFunc(p.commands.allow, func(r commandRule) bool {
+		if !isAdmins(r) {
+			c.ignore(r.Position, fmt.Sprintf("commands.allow %q", r.Pattern), c.blocks[0], keepsAdmins+" list")
+		}
+		return !isAdmins(r)
+	})
+}
+
+// capRecording turns on what the limit has recorded, whatever other layers say.
+func (p *Policy) capRecording() {
+	c, r := &p.limits, &p.recording
+	records := func(what string) *Limit {
+		return c.first(func(b *Limit) bool { return slices.Contains(b.record, what) })
+	}
+	r.ExecRequired = c.admin.recording.Exec || records("exec") != nil
+	r.Exec, r.File = r.Exec || r.ExecRequired, r.File || records("file") != nil
+	b, wanted := records("arguments"), false
+	if b == nil {
+		b, wanted = c.withoutRules(), c.admin.recording.NoArguments
+	}
+	if b != nil && r.NoArguments != wanted && r.NoArguments != c.admin.recording.NoArguments {
+		c.ignore(Position{}, "another layer's value of arguments", b, keepsAdmins)
+	}
+	if b != nil {
+		r.NoArguments = wanted
+	}
+}
+
 func (p *Policy) capSingleValues() {
 	c, admin := &p.limits, p.limits.admin
 	keep := func(at Position, what string) { c.ignore(at, "another layer's "+what, c.blocks[0], keepsAdmins) }
@@ -276,9 +328,17 @@ func (p *Policy) capSingleValues() {
 		keep(Position{}, "choice of dns servers")
 		p.dns.Servers = admin.servers
 	}
-	if r := &p.retention; r.MaxAge < admin.retention.MaxAge || r.MaxSize < admin.retention.MaxSize {
+	least := admin.retention
+	if c.withoutRules() != nil {
+		least.MaxAge, least.MaxSize = cmp.Or(least.MaxAge, defaultMaxAge), cmp.Or(least.MaxSize, defaultMaxSize)
+		if len(p.dns.Forward) > len(admin.forward) {
+			keep(Position{}, "dns forward")
+			p.dns.Forward = admin.forward
+		}
+	}
+	if r := p.Retention(); r.MaxAge < least.MaxAge || r.MaxSize < least.MaxSize {
 		keep(r.At, "shorter keeping of logs")
-		r.MaxAge, r.MaxSize = max(r.MaxAge, admin.retention.MaxAge), max(r.MaxSize, admin.retention.MaxSize)
+		p.retention.MaxAge, p.retention.MaxSize = max(r.MaxAge, least.MaxAge), max(r.MaxSize, least.MaxSize)
 	}
 	for _, name := range slices.Sorted(maps.Keys(admin.set)) {
 		if p.environment.Set[name] != admin.set[name] {

@@ -39,6 +39,7 @@ type Credential struct {
 
 	first                          *Credential // the one that the run began with, after a reload
 	insecure, optional, injectOnly bool
+	kind                           string // one of credentialKinds
 	sends                          string // for people: what goes to the hosts, and what goes elsewhere to get it
 }
 

@@ -31,11 +31,8 @@ func (f *fileLoader) readLiftLimit(key string, v hclfile.Value) []string {
 
 // capLifts returns lists without the patterns of other layers that could match more than the limit lists.
 func (c *ceiling) capLifts(key string, lists, admins [][]string, limit func(*Limit) []string) [][]string {
-	listed := c.first(func(b *Limit) bool { return limit(b) != nil }) != nil
 	overLimit := func(pattern string) bool {
-		b := c.first(func(b *Limit) bool {
-			return limit(b) != nil && !includes(limit(b), pattern) || !listed && b.noRules
-		})
+		b := c.without(limit, func(listed []string) bool { return includes(listed, pattern) })
 		if b == nil || isException(pattern) {
 			return false
 		}

@@ -51,7 +51,10 @@ type Config struct {
 	// Bundle returns the copy of a bundle to use, which it has verified against
 	// the block, or nil to go without. If Bundle is nil, a bundle block is a mistake.
 	Bundle func(Subscription) (*Bundle, error)
-	// Environ tells which optional credentials have their variable set.
+	// Copies is the directory in which presets keep their copies of the user's
+	// settings. The admin's limit never keeps a preset from reading there.
+	Copies string
+	// Environ tells which optional credentials have their variable set, and where Vault is.
 	Environ []string
 
 	// Workspace is where relative paths in filesystem blocks start. The
@@ -67,9 +70,10 @@ func Load(c Config) (*Policy, error) {
 	if err != nil {
 		return nil, err
 	}
-	l := &loader{workspace: workspace, home: c.Home, contents: c.Contents, running: c.Running, labels: map[label]Position{}}
+	l := &loader{workspace: workspace, home: c.Home, copies: c.Copies, contents: c.Contents, running: c.Running, labels: map[label]Position{}}
 	// By the wall clock, which goes on while a laptop sleeps.
 	l.policy = &Policy{started: time.Now().Round(0), presetTexts: map[string]string{}}
+	l.policy.limits = ceiling{origins: map[grant]Position{}, vaultAddress: VaultAddress(c.Environ)}
 	if c.Running != nil {
 		l.policy.started = c.Running.started
 		maps.Copy(l.policy.presetTexts, c.Running.presetTexts)
@@ -125,6 +129,7 @@ func Load(c Config) (*Policy, error) {
 type loader struct {
 	policy          *Policy
 	workspace, home string
+	copies          string
 	contents        map[string]string
 	running         *Policy
 	labels          map[label]Position

@@ -41,6 +41,7 @@ func (f *fileLoader) readCredential(r *Rule, b *hclfile.Block) (finish func()) {
 			origins = append(origins, kind.block)
 		}
 	}
+	c.kind = strings.Join(origins, "") // more than one is a mistake
 	if c.injectOnly = b.Get("inject_only").Bool(); c.injectOnly {
 		r.summary += "; only where another rule allows"
 	}

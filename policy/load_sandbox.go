@@ -17,8 +17,9 @@ import (
 
 func (f *fileLoader) readFilesystem(b *hclfile.Block) {
 	fs := &f.policy.filesystem
-	fs.Read = append(fs.Read, f.readGrants(b.Get("read"))...)
-	fs.Write = append(fs.Write, f.readGrants(b.Get("write"))...)
+	read, write := b.Get("read"), b.Get("write")
+	fs.Read = append(fs.Read, f.noteGrants("read", read.Line, f.readGrants(read))...)
+	fs.Write = append(fs.Write, f.noteGrants("write", write.Line, f.readGrants(write))...)
 	if patterns := f.readPatterns(b.Get("hide")); len(patterns) > 0 {
 		fs.Hide = append(fs.Hide, patterns)
 	}
@@ -119,14 +120,19 @@ func (f *fileLoader) readPatterns(v hclfile.Value) []string {
 	return patterns
 }
 
-func (f *fileLoader) readEnvironment(b *hclfile.Block) {
-	env := &f.policy.environment
-	for _, item := range b.Get("pass").List() {
+func (f *fileLoader) readPass(v hclfile.Value) (names []string) {
+	for _, item := range v.List() {
 		if !isVariableName(strings.ReplaceAll(item.Text, "*", "X")) {
 			f.Fail(item.Line, "pass takes names of variables, one in each entry; * stands for any text")
 		}
-		env.Pass = append(env.Pass, item.Text)
+		names = append(names, item.Text)
 	}
+	return names
+}
+
+func (f *fileLoader) readEnvironment(b *hclfile.Block) {
+	env, pass := &f.policy.environment, b.Get("pass")
+	env.Pass = append(env.Pass, f.noteGrants("pass", pass.Line, f.readPass(pass))...)
 	for _, pair := range b.Get("set").Pairs() {
 		f.checkSettable(hclfile.Item{Text: pair.Key, Line: pair.Line})
 		if strings.Contains(pair.Text, "\x00") {

@@ -9,6 +9,8 @@ import (
 // Recording is what the audit blocks have logged besides traffic.
 type Recording struct {
 	Exec, File bool
+	// ExecRequired says that the admin's limit allows no run whose programs can't be recorded.
+	ExecRequired bool
 	// NoArguments leaves the arguments out of exec events, and out of the run's own command.
 	NoArguments bool
 

@@ -106,6 +106,9 @@ func (p *Policy) capSSH() {
 		if b == nil || at.Layer == Admin {
 			b, why = p.objection(c.Sources())
 		}
+		if b == nil {
+			b, why = p.limits.withoutKind("ssh")
+		}
 		if b == nil && c.Agent {
 			b, why = p.limits.first(func(b *Limit) bool { return leavesOut(b.stores, agentSource) }), "does not allow keys from the SSH agent"
 		}

@@ -44,11 +44,11 @@ for n in range(60):
 else: print("all")`)
 		w.inside(forks).prints("all")
 		w.policy("resources { processes = 20 }")
-		r := w.inside(forks, "--quiet").succeeds()
+		r := w.inside(forks, "--quiet")
 		if w.root && !r.shows("stopped in time") {
-			r.prints("all").says("processes = 20 is NOT enforced")
+			r.exits(125).prints("").says("policy.hcl:1: can't limit processes")
 		} else {
-			r.prints("stopped in time")
+			r.succeeds().prints("stopped in time")
 		}
 	})
 }

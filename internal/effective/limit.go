@@ -37,6 +37,8 @@ func (l *listing) forgetOverruled() {
 			switch {
 			case it.at.Layer == policy.Admin:
 				return false
+			case key == "upstream.ca_files" && slices.ContainsFunc(l.pol.Limits(), (*policy.Limit).ForbidsUserRules):
+				return true
 			case strings.HasPrefix(key, "upstream."):
 				return !slices.ContainsFunc(blocks, func(at policy.Position) bool { return at.Layer == it.at.Layer })
 			case key == "environment.set":
@@ -47,6 +49,7 @@ func (l *listing) forgetOverruled() {
 			return false
 		})
 	}
+	l.sources["audit.record"] = slices.Concat(l.sources["audit.record"], l.sources["limit.record"])
 	l.sources["filesystem.hide"] = slices.Concat(l.sources["limit.hide"], l.sources["filesystem.hide"])
 }
 

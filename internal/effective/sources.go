@@ -56,6 +56,11 @@ func (s sources) read(text string, file policy.Position) {
 		if len(block.Labels) == 0 {
 			s.readKeys(block.Type+".", block.Body, file)
 		}
+		for _, inner := range block.Body.Blocks {
+			if block.Type == "limit" {
+				s.readKeys(inner.Type+".", inner.Body, file)
+			}
+		}
 	}
 }
 

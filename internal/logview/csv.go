@@ -105,6 +105,7 @@ func cells(e *audit.Event) []cell {
 		{"operations", strings.Join(e.Operations, ", ")},
 		{"user", e.User},
 		{"count", number(e.Count)},
+		{"grants", strings.Join(e.Grants, " | ")},
 	}
 }
 

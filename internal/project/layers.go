@@ -11,6 +11,7 @@ import (
 	"syscall"
 
 	"github.com/postern/postern/internal/preset"
+	"github.com/postern/postern/internal/registry"
 	"github.com/postern/postern/internal/report"
 	"github.com/postern/postern/policy"
 )
@@ -37,7 +38,9 @@ func (p *Project) config(files []policy.File, otherWrites func() []string) polic
 		}
 		return presets.Find(name, slices.Concat(writable, otherWrites()))
 	}
-	return p.withBundles(policy.Config{Files: files, Workspace: p.Root, Home: p.Home, Preset: find, Environ: presets.Environ})
+	return p.withBundles(policy.Config{
+		Files: files, Workspace: p.Root, Home: p.Home, Preset: find, Copies: registry.CopiesDir(p.StateDir), Environ: presets.Environ,
+	})
 }
 
 // standingWrites returns what the usual layers let a sandbox write to. An

@@ -13,13 +13,16 @@ import (
 // sharedDir stands, in a shared file's text, for the directory that it is in.
 const sharedDir = "\x00"
 
+// CopiesDir returns the directory of the settings that presets let a sandbox read.
+func CopiesDir(stateDir string) string { return stateDir + "-shared" }
+
 // share writes settings that no variable can carry, lets the sandbox read them,
 // and returns their directory. That lies beside the state directory, of which
 // nothing is visible inside. It is named by its content, so that a change
 // leaves running sandboxes alone.
 func (m *machine) share(d *draft, tool string, files map[string]string) (string, error) {
 	sum := sha256.Sum256(fmt.Appendf(nil, "%q", files))
-	dir := filepath.Join(m.StateDir+"-shared", fmt.Sprintf("%s-%x", tool, sum[:8]))
+	dir := filepath.Join(CopiesDir(m.StateDir), fmt.Sprintf("%s-%x", tool, sum[:8]))
 	if m.inReach(dir) {
 		return "", fmt.Errorf("the sandbox can't be let write to %s: it holds the settings for %s", m.show(filepath.Dir(dir)), tool)
 	}

@@ -20,9 +20,8 @@ import (
 )
 
 const (
-	defaultVaultAddress = "https://127.0.0.1:8200"
-	vaultLoginAdvice    = "run `vault login` outside the sandbox, or start postern with a good VAULT_TOKEN"
-	maxRootsSize        = 4 << 20
+	vaultLoginAdvice = "run `vault login` outside the sandbox, or start postern with a good VAULT_TOKEN"
+	maxRootsSize     = 4 << 20
 )
 
 // The address is not quoted, since it may hold a password.
@@ -105,7 +104,7 @@ func (p Places) openVault() (*vault, error) {
 }
 
 func vaultAddress(env []string) (*url.URL, error) {
-	u, err := url.Parse(cmp.Or(setting(env, "VAULT_ADDR"), defaultVaultAddress))
+	u, err := url.Parse(policy.VaultAddress(env))
 	if err != nil || u.Scheme != "https" && u.Scheme != "http" || u.Hostname() == "" || u.RawQuery+u.Fragment != "" {
 		return nil, errVaultAddress
 	}

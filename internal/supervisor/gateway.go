@@ -114,7 +114,7 @@ func (v *server) checkClient(c *policy.Client) error {
 			}
 		}
 	}
-	return checkUses(slices.Concat(credentialSecrets(c.Policy.Credentials()), issuerSecrets(c)), v.writable, v.environ)
+	return checkUses(c.Policy, slices.Concat(credentialSecrets(c.Policy.Credentials()), issuerSecrets(c)), v.writable, v.environ)
 }
 
 // findDNSAnswers falls back on the addresses that the gateway listens at.

@@ -150,11 +150,16 @@ func checkSources(pol *policy.Policy, writable, env []string) error {
 		return fmt.Errorf("%s: the proxy's password can't come from vault(), since the way to Vault may lead through the proxy; use store()",
 			u.Blocks[len(u.Blocks)-1])
 	}
-	return checkUses(secretsOf(pol), writable, env)
+	return checkUses(pol, secretsOf(pol), writable, env)
 }
 
-func checkUses(uses []secretUse, writable, env []string) error {
+func checkUses(pol *policy.Policy, uses []secretUse, writable, env []string) error {
 	for _, s := range uses {
+		if s.source.VaultPath != "" {
+			if err := pol.CheckVault(); err != nil {
+				return fmt.Errorf("%s: %s needs Vault, and %w", s.at, s.owner, err)
+			}
+		}
 		for _, path := range sourcePaths(s.source, env) {
 			if inReach(path, writable) {
 				return fmt.Errorf("%s: %s depends on %s, which the sandbox could change; keep it outside the workspace",

@@ -36,7 +36,21 @@ func (s *session) limitResources(_ *sandbox.Layout) (duty, error) {
 		return duty{}, refusal(effective.WhereLast(s.policy, "resources.processes"), "limit processes without a cgroup",
 			l.noGroup.Error(), "take processes out of the resources block")
 	}
+	if l.Processes > 0 && l.noGroup != nil && isMachineRoot() {
+		return duty{}, fmt.Errorf("%s: can't limit processes: RLIMIT_NPROC does not bind root, and %w\n  run postern as another user, or in a cgroup of its own; postern doctor says how",
+			effective.WhereLast(s.policy, "resources.processes"), l.noGroup)
+	}
 	return duty{notes: l.notes, start: l.start, end: l.end, close: l.close}, nil
+}
+
+// isMachineRoot tells the real root from that of a rootless container, whom rlimits do bind.
+func isMachineRoot() bool {
+	if os.Geteuid() != 0 {
+		return false
+	}
+	text, _ := os.ReadFile("/proc/self/uid_map")
+	ids := strings.Fields(string(text))
+	return len(ids) < 2 || ids[0] != "0" || ids[1] == "0"
 }
 
 // notes keeps to --quiet only where the limits mean what the policy says.
@@ -60,10 +74,8 @@ func (l *limiter) account() (lines []string) {
 		add(l.Processes > 0, "%d processes and threads", l.Processes)
 		lines = append(lines, "resources, by cgroup v2: "+strings.Join(parts, "; "))
 	} else if l.noGroup != nil {
-		root := os.Geteuid() == 0
 		add(l.Memory > 0, "%s of private memory for each process, not for all together", effective.Bytes(l.Memory))
-		add(l.Processes > 0 && !root, "about %d processes and threads", l.Processes)
-		add(l.Processes > 0 && root, "processes = %d is NOT enforced for the machine's root, whom RLIMIT_NPROC does not bind", l.Processes)
+		add(l.Processes > 0, "about %d processes and threads", l.Processes)
 		lines = append(lines, fmt.Sprintf("resources, by rlimits, as %v: %s", l.noGroup, strings.Join(parts, "; ")))
 	}
 	if l.Time > 0 {

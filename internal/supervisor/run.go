@@ -100,7 +100,7 @@ func Run(o Options, args []string) (int, error) {
 	for _, arg := range args {
 		command.Args = append(command.Args, s.mask(arg))
 	}
-	if err := s.begin(audit.Event{Command: s.loggedCommand(command.Args), Posture: string(s.Posture), Landlock: inside.LandlockABI}); err != nil {
+	if err := s.begin(audit.Event{Command: s.loggedCommand(command.Args), Posture: string(s.Posture), Landlock: inside.LandlockABI, Grants: s.sandboxGrants()}); err != nil {
 		return Failed, err
 	}
 	// Without this, a closed stderr would end the run at its first notice.
@@ -195,6 +195,9 @@ func (s *session) listenForInside() (*expose.Server, error) {
 		if err != nil {
 			return nil, err
 		}
+		if err := s.policy.CheckExpose(p.Host); err != nil {
+			return nil, err
+		}
 		if p.Inside == dnsPort || slices.ContainsFunc(s.policy.LocalTargets(), func(t policy.Target) bool { return t.Port == p.Inside }) {
 			return nil, fmt.Errorf("port %d inside can't be exposed: postern has it, for DNS or for a localhost rule", p.Inside)
 		}
@@ -203,6 +206,15 @@ func (s *session) listenForInside() (*expose.Server, error) {
 		}
 	}
 	return expose.Listen(ports)
+}
+
+// sandboxGrants lists what the policy and the flags give the sandbox of the host.
+func (s *session) sandboxGrants() []string {
+	grants := s.policy.SandboxGrants()
+	for _, port := range s.Expose {
+		grants = append(grants, "expose "+port)
+	}
+	return grants
 }
 
 // warnings tell of what would otherwise be a puzzle, or a danger.

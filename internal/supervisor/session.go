@@ -80,6 +80,9 @@ func load(o Options) (*session, error) {
 	s.stampLists(began)
 	if o.Log != "" {
 		s.Log = s.project.Abs(o.Log)
+		if err := s.policy.CheckLog(s.Log); err != nil {
+			return nil, err
+		}
 	}
 	s.writable, err = s.project.Writable(s.policy)
 	return s, err
@@ -132,6 +135,11 @@ func (s *session) begin(e audit.Event) error {
 	e.Kind, e.Phase, e.Workspace, e.Policy = audit.Run, audit.Start, s.project.Root, s.policy.Digest()
 	mode, _ := s.policy.Mode()
 	e.Mode = string(mode)
+	e.Grants = append(s.policy.NetworkGrants(), e.Grants...)
+	if len(e.Grants) > 0 {
+		// No grant has a NUL in it, so one search for secrets serves them all.
+		e.Grants = strings.Split(s.mask(strings.Join(e.Grants, "\x00")), "\x00")
+	}
 	var err error
 	if s.log, err = audit.Open(path, s.id); err == nil {
 		_, err = s.log.Write(e)

@@ -141,6 +141,17 @@ func (v Value) RawList() []Item {
 	return items
 }
 
+// Scalars is List for texts and numbers, each spelled as text.
+func (v Value) Scalars() []Item {
+	var items []Item
+	for _, e := range v.elements() {
+		if s := e.scalar(); s != "" {
+			items = append(items, Item{s, e.Line})
+		}
+	}
+	return items
+}
+
 // A Pair is one entry of an object.
 type Pair struct {
 	Key string
