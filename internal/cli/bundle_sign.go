@@ -47,7 +47,7 @@ func signCommand() *cobra.Command {
 	flags := cmd.Flags()
 	flags.StringVar(&f.key, "key", "", "the secret key's `FILE`")
 	flags.StringVar(&f.serial, "serial", "", "a `NUMBER` that is higher than any before it")
-	flags.StringVar(&f.expires, "expires", "", "`WHEN` it expires: 30d, 12h, 2027-01-31 or a time with its zone; by default never")
+	flags.StringVar(&f.expires, "expires", "90d", "`WHEN` it expires: 30d, 12h, 2027-01-31, a time with its zone, or never")
 	flags.StringVar(&f.name, "name", "", "the `NAME` that labels subscribers' bundle blocks; by default DIR's own")
 	flags.StringVar(&f.out, "out", "", "the `FILE` to write")
 	return cmd
@@ -69,7 +69,7 @@ func (f signFlags) heading(dir string) (*bundle.Bundle, error) {
 	if b.Serial, err = strconv.ParseUint(f.serial, 10, 64); err != nil || b.Serial == 0 {
 		return nil, errors.New("--serial takes a whole number, from 1")
 	}
-	if f.expires != "" {
+	if f.expires != "never" {
 		b.Expires, err = parseExpiry(f.expires)
 	}
 	return b, err
@@ -84,7 +84,7 @@ func parseExpiry(text string) (time.Time, error) {
 			return t.Truncate(time.Second), nil
 		}
 	}
-	return time.Time{}, errors.New("--expires takes a length of time, as in 30d or 12h, a date in UTC, as in 2027-01-31, or a time with its zone, as in 2027-01-31T18:00:00+01:00")
+	return time.Time{}, errors.New("--expires takes a length of time, as in 30d or 12h, a date in UTC, as in 2027-01-31, a time with its zone, as in 2027-01-31T18:00:00+01:00, or never")
 }
 
 func (f signFlags) sign(cmd *cobra.Command, dir string, b *bundle.Bundle) error {

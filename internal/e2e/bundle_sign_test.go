@@ -57,6 +57,8 @@ func TestSignTestsThePolicyAndTakesOnlyWhatItNames(t *testing.T) {
 		t.Fatal("a refusal has written a file")
 	}
 
+	sign().succeeds().says("expires  2").omits("never")
+	sign("--expires", "never").succeeds().says("expires  never")
 	sign("--expires", "2999-01-31").succeeds().says("1 test passed")
 	w.postern("bundle", "verify", "org.bundle", "--key", "org/org.pub").succeeds().
 		says("name     org", "serial   7", "2999-01-31T00:00:00Z", "policy.hcl", "lists/a.txt", "presets/wiki.hcl").omits("notes.txt", "org.key", "ca.pem")

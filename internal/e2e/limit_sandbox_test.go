@@ -174,6 +174,24 @@ func TestLimitKeepsTheAdminsCommands(t *testing.T) {
 	w.postern("explain", "--command", "terraform apply").succeeds()
 }
 
+func TestLimitKeepsTheAdminsRootsAndLogs(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, false)
+	w.env = append(slices.DeleteFunc(w.env, func(v string) bool { return strings.Contains(v, "testnet-ca") }), "API_KEY="+key)
+	w.write("~/.config/postern/own.pem", string(w.net.CA()))
+	w.policy("upstream { ca_files = [\"own.pem\"] }\ndns { forward = [\"TXT\"] }\naudit { max_age = \"1h\" }")
+
+	w.adminPolicy(credential("api", "api.test", "") + limitWith(noUserRules))
+	w.inside("curl -sS https://api.test/").says("ca_files is ignored", "its certificate is not valid")
+	w.wantKeyed()
+	w.postern("check", "--effective").succeeds().says("deletes logs after 90d").omits("trusts the certificates", "forwards DNS")
+
+	w.adminPolicy(credential("api", "api.test", "") + limitWith())
+	w.inside("curl -sS https://api.test/").succeeds()
+	w.wantKeyed("GET api.test/")
+	w.postern("check", "--effective").succeeds().says("deletes logs after 1h", "trusts the certificates", "forwards DNS")
+}
+
 func TestFirstEventListsTheGrants(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t, false)
