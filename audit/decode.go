@@ -109,6 +109,12 @@ func (s *scanner) field(name string, e *Event) {
 		e.User = s.text()
 	case "count":
 		e.Count = int(s.number(31))
+	case "widens":
+		e.Widens = s.text()
+	case "overrides":
+		e.Overrides = s.list()
+	case "addresses":
+		e.Addresses = s.list()
 	case "args":
 		e.Args = s.list()
 	case "dir":

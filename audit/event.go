@@ -185,6 +185,11 @@ type Event struct {
 	User       string   `json:"user,omitempty"`       // that an SSH signature logs in as
 	Count      int      `json:"count,omitempty"`      // how many refusals the event stands for, if not one
 
+	// These say what a rule needs, besides the host, method and path, to allow a request that none does.
+	Widens    string   `json:"widens,omitempty"`    // the credential
+	Overrides []string `json:"overrides,omitempty"` // the methods in its override headers
+	Addresses []string `json:"addresses,omitempty"` // that the host's other rules admit
+
 	Args   []string `json:"args,omitempty"`
 	Dir    string   `json:"dir,omitempty"` // where a program was started
 	PID    int      `json:"pid,omitempty"` // as the sandbox numbers it

@@ -56,8 +56,20 @@ func (b *Broker) Select(r *http.Request, inScope, atHost []*policy.Credential) (
 		if v, ok := s.holder.scheme.(vetter); ok {
 			refused = v.vet(s.Use, r)
 		}
+	} else if s.named != nil {
+		s.Withheld = s.named[0].Credential
 	}
-	return s.Use, refused
+	return s.Use, cmp.Or(refused, s.dropStrays())
+}
+
+// Named returns the names of those credentials in atHost whose placeholders r holds.
+func (b *Broker) Named(r *http.Request, atHost []*policy.Credential) (names []string) {
+	s := selection{Use: Use{atHost: b.holdersOf(atHost)}, request: r}
+	s.readPlaceholders(s.atHost) // none of these can be a leak
+	for _, h := range s.named {
+		names = append(names, h.Name)
+	}
+	return names
 }
 
 func (s *selection) candidates() ([]*holder, *Refusal) {
@@ -75,8 +87,8 @@ func (s *selection) candidates() ([]*holder, *Refusal) {
 	}
 	return slices.DeleteFunc(s.inScope, func(h *holder) bool {
 		if s.named != nil {
-			// A placeholder that is out of its scope never gets another's secret.
-			return !slices.Contains(s.named, h)
+			// A placeholder that is out of its scope never gets another's secret, unless its credential is optional.
+			return !slices.ContainsFunc(s.named, func(named *holder) bool { return named == h || named.YieldsTo(h.Credential) })
 		}
 		return s.ownKey || !h.scheme.volunteers(s.request)
 	}), nil
@@ -101,7 +113,14 @@ func plain(text string) string {
 	if unescaped, err := url.PathUnescape(text); err == nil {
 		return unescaped
 	}
-	return text
+	// One bad escape must not hide a placeholder elsewhere in a query.
+	pairs := strings.Split(text, "&")
+	for i, pair := range pairs {
+		if unescaped, err := url.PathUnescape(pair); err == nil {
+			pairs[i] = unescaped
+		}
+	}
+	return strings.Join(pairs, "&")
 }
 
 func recognised(text string, holders []*holder) bool {
@@ -175,7 +194,7 @@ func (s *selection) clearHeaders() *Refusal {
 					if s.taken == nil {
 						s.taken = http.Header{}
 					}
-					s.taken.Add(name, value)
+					s.taken.Add(name, s.withOnePlaceholder(value))
 				case value != "":
 					passes, refused := s.judge(name+" header", func(h *holder) bool { return slices.Contains(h.KeyHeaders, name) })
 					if refused != nil {
@@ -191,6 +210,14 @@ func (s *selection) clearHeaders() *Refusal {
 		}
 	}
 	return nil
+}
+
+// withOnePlaceholder gives a Basic login that has a placeholder in both halves an ordinary user.
+func (s *selection) withOnePlaceholder(value string) string {
+	if user, password, ok := basicIn(value); ok && recognised(user, s.named) && recognised(password, s.named) {
+		return "Basic " + basic("x-access-token:"+password)
+	}
+	return value
 }
 
 // longestName is the longest user that may stand beside a placeholder, unless it is an email address.
@@ -213,23 +240,22 @@ func (s *selection) clearURL() (refused *Refusal) {
 		return passes
 	}
 	for _, h := range s.atHost {
-		switch u := s.request.URL; h.Place {
-		case policy.InQuery:
-			minds := func(other *holder) bool { return other.Query == h.Query }
-			u.RawQuery = strings.Join(slices.DeleteFunc(strings.Split(u.RawQuery, "&"), func(pair string) (drop bool) {
+		for _, param := range h.KeyParams {
+			minds := func(other *holder) bool { return slices.Contains(other.KeyParams, param) }
+			s.request.URL.RawQuery = without(s.request.URL.RawQuery, "&", func(pair string) (drop bool) {
 				// Some servers also split at a semicolon.
 				for part := range strings.SplitSeq(pair, ";") {
-					if name, value, _ := strings.Cut(part, "="); strings.EqualFold(plain(name), h.Query) {
-						drop = !foreign(value, h.Query+" parameter", minds) || drop
+					if name, value, _ := strings.Cut(part, "="); strings.EqualFold(plain(name), param) {
+						drop = !foreign(value, param+" parameter", minds) || drop
 					}
 				}
 				return drop
-			}), "&")
-		case policy.InPath:
-			if key, _, ok := h.inPath(s.request); ok {
-				foreign(key, "path", func(other *holder) bool { return other.Format == h.Format })
-			}
-		case policy.InHeader, policy.InBasic:
+			})
+		}
+		if h.Place != policy.InPath {
+			continue
+		} else if key, _, ok := h.inPath(s.request); ok {
+			foreign(key, "path", func(other *holder) bool { return other.Format == h.Format })
 		}
 	}
 	return refused

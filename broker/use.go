@@ -12,6 +12,8 @@ import (
 type Use struct {
 	// Credential is the one that is added, or nil.
 	Credential *policy.Credential
+	// Withheld is the one whose placeholder the request holds, if it goes without a secret.
+	Withheld *policy.Credential
 
 	holder *holder
 	atHost []*holder

@@ -57,7 +57,7 @@ type Report struct {
 // Check runs the policy's test blocks, and looks for rules that are valid but
 // probably not meant.
 func (p *Policy) Check() Report {
-	report := Report{Tests: len(p.tests), Warnings: slices.Concat(p.warnings, p.commands.warnings(), p.waysRoundGit())}
+	report := Report{Tests: len(p.tests), Warnings: slices.Concat(p.warnings, p.commands.warnings(), p.waysRoundGit(), p.IdleWidenings())}
 	for _, t := range p.tests {
 		verdict, why := p.try(t)
 		if verdict == t.expect {
@@ -153,7 +153,7 @@ func (r *Rule) supersedes(other *Rule) bool {
 	case r.kind == kindDeny:
 	case r.kind != other.kind || r.kind == kindCredential:
 		return false
-	case other.inspect || other.redirects || other.rate.Requests > 0 || other.rawTCP && !r.rawTCP || len(other.addresses) > 0 || other.approves != nil:
+	case other.inspect || other.redirects || other.rate.Requests > 0 || other.rawTCP && !r.rawTCP || len(other.addresses) > 0 || other.approves != nil || other.widens != nil:
 		return false
 	}
 	return !slices.ContainsFunc(other.hosts.entries, func(e entry) bool { return !r.covers(e) })

@@ -35,7 +35,9 @@ type Credential struct {
 	// KeyHeaders are the headers in which the service accepts a key, Header
 	// among them. Foreign says what becomes of someone else's key there.
 	KeyHeaders []string
-	Foreign    Foreign
+	// KeyParams are the query parameters in which it accepts one, Query among them.
+	KeyParams []string
+	Foreign   Foreign
 
 	first                          *Credential // the one that the run began with, after a reload
 	insecure, optional, injectOnly bool

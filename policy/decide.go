@@ -61,6 +61,8 @@ type Decision struct {
 	Credentials []*Credential
 	// Asks are all the ask rules that want an answer.
 	Asks []*Rule
+	// Needs is set for a request that no grant allows.
+	Needs Needs
 	// Unread is not zero if a git, graphql or mcp block needs more than
 	// Request.Content has. The decision is then the one for the worst body.
 	Unread payload.Protocol
@@ -240,7 +242,7 @@ func (p *Policy) decideRequest(q Request) Decision {
 	if asks != nil {
 		d = byRule(asks[0])
 	} else if d = p.relaxed(d); d.Verdict == Deny {
-		return d
+		return p.withNeeds(&q, d, credentials)
 	}
 	if d.Verdict == Ask && q.overridden() {
 		// The question would show one method, and the server may obey the other.
@@ -248,6 +250,9 @@ func (p *Policy) decideRequest(q Request) Decision {
 	}
 	if d.Verdict != Monitor {
 		d.Grants, d.Credentials, d.Asks = grants, credentials, asks
+	}
+	if grants == nil {
+		d = p.withNeeds(&q, d, credentials)
 	}
 	if guard := p.decideLiteral(q.Target, d.Grants); guard.Verdict != Allow {
 		return guarded(d, guard)
@@ -312,6 +317,8 @@ func (p *Policy) grantRequest(q Request, methods []string, path func() urlpath.P
 			grants, credentials = append(grants, r), append(credentials, r.credential)
 		}
 	}
+	grants, credentials = p.widen(&q, grants, credentials)
+	credentials = withoutFallbacks(credentials)
 	switch {
 	case grants != nil:
 		d = Decision{Verdict: Allow, Reason: ByRule, Rule: grants[0]}
@@ -321,7 +328,7 @@ func (p *Policy) grantRequest(q Request, methods []string, path func() urlpath.P
 	case refused.Rule != nil:
 		d = refused
 	case needsTLS != nil:
-		d = Decision{Verdict: Deny, Reason: PlainHTTP, Message: needsTLS.id + " is not sent over plain HTTP", Rule: needsTLS}
+		d = plainHTTP(needsTLS)
 	case miss != "" || upgrade != "":
 		d = refuse(NoRule, cmp.Or(upgrade, otherRepository, miss))
 	default:

@@ -51,6 +51,12 @@ func (f *fileLoader) readCredential(r *Rule, b *hclfile.Block) (finish func()) {
 	}
 	slices.Sort(c.KeyHeaders)
 	c.KeyHeaders = slices.Compact(c.KeyHeaders)
+	if c.Query != "" {
+		c.KeyParams = []string{c.Query}
+	}
+	for _, item := range b.Get("foreign_query").List() {
+		c.KeyParams = append(c.KeyParams, f.paramName(item))
+	}
 	if s := b.Get("foreign").Choice(string(RefuseForeign), string(PassForeign), string(ReplaceForeign)); s != "" {
 		c.Foreign = Foreign(s)
 	}
@@ -105,9 +111,7 @@ func (f *fileLoader) readPlace(c *Credential, b *hclfile.Block) {
 			template(v, func(before, after string) bool { return strings.Contains(before+after, ":") },
 				`basic is a user and password with {secret} in it once, as in "me:{secret}" or "{secret}:"`)
 		case InQuery:
-			if c.Query = v.Text(); strings.ContainsAny(c.Query, "?&=;# {") {
-				v.Fail("give only the parameter's name")
-			}
+			c.Query = f.paramName(hclfile.Item{Text: v.Text(), Line: v.Line})
 		case InPath:
 			template(v, func(before, after string) bool {
 				return strings.HasPrefix(before, "/") && !strings.HasPrefix(before, "//") && (after == "" || after[0] == '/') &&
@@ -151,6 +155,13 @@ func (f *fileLoader) readPlaceholder(c *Credential, b *hclfile.Block) {
 			c.Files[path] = pair.Text
 		}
 	}
+}
+
+func (f *fileLoader) paramName(item hclfile.Item) string {
+	if strings.ContainsAny(item.Text, "?&=;# {") {
+		f.Fail(item.Line, "give only the parameter's name")
+	}
+	return item.Text
 }
 
 func (f *fileLoader) headerName(item hclfile.Item) string {

@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"iter"
@@ -31,6 +32,9 @@ func newRule(kind ruleKind, name string, at Position) *Rule {
 
 func (f *fileLoader) readRule(kind ruleKind, b *hclfile.Block) *Rule {
 	r := newRule(kind, b.Label, f.at(b.Line))
+	if s := cmp.Or(f.bundle, f.under); s != nil {
+		r.bundle = s.Name
+	}
 	named := f.readHosts(r, b)
 	f.readMethods(r, b.Get("methods"))
 	f.readPaths(r, b)
@@ -53,6 +57,7 @@ func (f *fileLoader) readRule(kind ruleKind, b *hclfile.Block) *Rule {
 	finish := func() {}
 	switch kind {
 	case kindAllow:
+		readWidens(r, b.Get("credentials"))
 		readCarriage(r, b)
 		f.readApproves(r, b.Get("approves"))
 	case kindCredential:
@@ -179,12 +184,29 @@ func (l *loader) addHost(r *Rule, text string, at Position) error {
 	return nil
 }
 
+var (
+	commonMethods = []string{"GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS", "TRACE", "QUERY"}
+	webDAVMethods = []string{"PROPFIND", "PROPPATCH", "MKCOL", "COPY", "MOVE", "LOCK", "UNLOCK", "REPORT", "SEARCH", "PURGE"}
+)
+
+func isKnownMethod(method string) bool {
+	return slices.Contains(commonMethods, method) || slices.Contains(webDAVMethods, method)
+}
+
+// misspeltMethod returns a hint if method is close to a common one, and otherwise "".
+func misspeltMethod(method string) string {
+	if isKnownMethod(method) {
+		return ""
+	} else if hint := hclfile.Suggest(method, commonMethods); strings.HasSuffix(hint, "?") {
+		return hint
+	}
+	return ""
+}
+
 func (f *fileLoader) readMethods(r *Rule, v hclfile.Value) {
 	if v.IsEmptyList() {
 		v.Fail("an empty list of methods can match nothing; leave it out for every method")
 	}
-	common := []string{"GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS", "TRACE", "QUERY"}
-	webDAV := []string{"PROPFIND", "PROPPATCH", "MKCOL", "COPY", "MOVE", "LOCK", "UNLOCK", "REPORT", "SEARCH", "PURGE"}
 	items := v.List()
 	for _, item := range items {
 		method := strings.ToUpper(item.Text)
@@ -195,9 +217,9 @@ func (f *fileLoader) readMethods(r *Rule, v hclfile.Value) {
 			f.Fail(item.Line, "methods are those of the requests inside a connection; CONNECT is never one")
 		case !httpguts.ValidHeaderFieldName(method):
 			f.Fail(item.Line, fmt.Sprintf("%q is not one HTTP method; give each its own entry", item.Text))
-		case !slices.Contains(common, method) && !slices.Contains(webDAV, method):
+		case !isKnownMethod(method):
 			// A slip here would switch a deny rule off.
-			if hint := hclfile.Suggest(method, common); strings.HasSuffix(hint, "?") {
+			if hint := misspeltMethod(method); hint != "" {
 				f.Fail(item.Line, fmt.Sprintf("%q is not an HTTP method; %s", item.Text, hint))
 			} else {
 				f.warn(f.at(item.Line), fmt.Sprintf("%q is not a well-known HTTP method", item.Text))
@@ -263,8 +285,8 @@ func readCarriage(r *Rule, b *hclfile.Block) {
 		return
 	}
 	r.summary += "; any protocol"
-	if r.inspect || r.redirects || r.rate.Requests > 0 || r.conditional() {
-		protocol.Fail(`protocol = "tcp" is not inspected, so it can't go with methods, paths, inspect, rate or follow_redirects, nor with a git, graphql or mcp block`)
+	if r.inspect || r.widens != nil || r.redirects || r.rate.Requests > 0 || r.conditional() {
+		protocol.Fail(`protocol = "tcp" is not inspected, so it can't go with methods, paths, credentials, inspect, rate or follow_redirects, nor with a git, graphql or mcp block`)
 	}
 }
 

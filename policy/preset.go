@@ -8,8 +8,6 @@ import (
 	"io"
 	"slices"
 	"strings"
-
-	"github.com/postern/postern/internal/environ"
 )
 
 // A use is a preset, and the place that asks for it.
@@ -99,31 +97,3 @@ func (l *loader) loadPreset(find func(string, []string) (string, error), u use, 
 
 // Presets returns the names of the presets in use.
 func (p *Policy) Presets() []string { return slices.Clone(p.presets) }
-
-// dropOptional leaves out each optional credential that has no secret, or that
-// would make another ambiguous. Those that aren't optional come first, then the
-// policy's own order.
-func (p *Policy) dropOptional(env []string) {
-	kept := p.credentials(func(r *Rule) bool { return !r.credential.optional })
-	p.grants = slices.DeleteFunc(p.grants, func(r *Rule) bool {
-		c := r.credential
-		if c == nil || !c.optional {
-			return false
-		}
-		value, _ := environ.Lookup(env, c.Secret.Env)
-		if strings.TrimSpace(value) == "" || slices.ContainsFunc(kept, c.clashes) {
-			p.withheld = append(p.withheld, c.Secret.Env)
-			return true
-		}
-		kept = append(kept, c)
-		return false
-	})
-}
-
-// clashes reports whether the two share a host, and no placeholder could tell them apart.
-func (c *Credential) clashes(other *Credential) bool {
-	return other.Capture == nil && (c.Env == other.Env || c.Env == "" || other.Env == "") &&
-		slices.ContainsFunc(c.Rule.hosts.entries, func(e entry) bool {
-			return slices.ContainsFunc(e.samples(), other.Rule.matchesSomePort)
-		})
-}

@@ -22,6 +22,9 @@ type Request struct {
 	Overrides []string
 	// WebSocket says that the request asks for an upgrade to WebSocket.
 	WebSocket bool
+	// Placeholders names the credentials whose placeholders the request holds. It
+	// matters only where no grant allows the request, so others may leave it nil.
+	Placeholders []string
 	// Content is what package proxy has read of the query, header and body.
 	// Others leave it nil. A git, graphql or mcp block then allows nothing and
 	// adds no secret, and in a deny or ask rule it refuses.

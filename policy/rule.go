@@ -77,6 +77,8 @@ type Rule struct {
 	expires       time.Time
 	credential    *Credential
 	approves      []string // the ids of ask rules
+	widens        []string // the names of credentials
+	bundle        string   // the name of the bundle that brought it, if any
 	monitored     bool     // it refuses nothing, and the log shows what it would
 	retired       bool     // a reload has taken it away
 }
@@ -156,8 +158,7 @@ func (r *Rule) matchesEveryPort(h Host) bool {
 
 func (r *Rule) matchesMethod(method string) bool {
 	if len(r.methods) == 0 {
-		// TRACE sends the request back, headers and all.
-		return r.credential == nil || !strings.EqualFold(method, "TRACE") && !strings.EqualFold(method, "TRACK")
+		return r.credential == nil || !isEcho(method)
 	}
 	if r.kind.restricts() {
 		method = strings.ToUpper(method)

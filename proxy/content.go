@@ -47,7 +47,7 @@ func (x *exchange) queryWithoutKeys() string {
 	credentials := x.policy.CredentialsAt(x.request.Target)
 	return strings.Join(slices.DeleteFunc(strings.Split(x.in.URL.RawQuery, "&"), func(pair string) bool {
 		return !strings.Contains(pair, ";") && slices.ContainsFunc(credentials, func(c *policy.Credential) bool {
-			return c.Place == policy.InQuery && strings.HasPrefix(pair, c.Query+"=")
+			return slices.ContainsFunc(c.KeyParams, func(name string) bool { return strings.HasPrefix(pair, name+"=") })
 		})
 	}), "&")
 }

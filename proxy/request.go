@@ -61,7 +61,12 @@ func (p *Proxy) examine(x *exchange, s *session, e audit.Event) audit.Event {
 	p.watched.begin(&x.permit)
 	pol := p.config.Policy()
 	x.policy, x.header, x.url = pol, r.Header, *r.URL
-	d := p.redirects.decideRequest(x, p.pastNoProxy(target, x.explain(&p.bodies)))
+	d, atHost := x.explain(&p.bodies), pol.CredentialsAt(target)
+	if d.Verdict != policy.Allow && atHost != nil {
+		x.request.Placeholders = p.config.Broker.Named(r, atHost)
+		d = x.explain(&p.bodies)
+	}
+	d = p.redirects.decideRequest(x, p.pastNoProxy(target, d))
 	e.Refs, e.Operations = x.request.Content.Logged()
 	if e, x.grants = report.Decided(e, d), d.Grants; d.Verdict == policy.Ask {
 		x.header = r.Header.Clone() // it is examined again after the answer
@@ -90,7 +95,7 @@ func (p *Proxy) examine(x *exchange, s *session, e audit.Event) audit.Event {
 
 	var refused *broker.Refusal
 	view := &http.Request{Method: r.Method, Host: target.String(), URL: &x.url, Header: x.header, ContentLength: r.ContentLength}
-	if x.use, refused = p.config.Broker.Select(view, d.Credentials, pol.CredentialsAt(target)); refused != nil {
+	if x.use, refused = p.config.Broker.Select(view, d.Credentials, atHost); refused != nil {
 		return denied(report.Citing(e, refused.Rule), refused.Reason, refused.Message)
 	}
 	x.metered = metered(d, x.use.Credential)
@@ -98,6 +103,11 @@ func (p *Proxy) examine(x *exchange, s *session, e audit.Event) audit.Event {
 		if e.Credential = c.Name; d.Verdict == policy.Allow {
 			e = report.Citing(e, c.Rule)
 		}
+	} else if c := x.use.Withheld; c != nil && (d.Verdict == policy.Allow && e.Message == "" || d.Verdict == policy.Ask) {
+		e.Message = strings.TrimPrefix(e.Message+"; it goes without a secret, as "+c.Rule.ID()+" does not cover it", "; ")
+	}
+	if d.Verdict == policy.Ask && e.Widens != e.Credential {
+		e.Widens = "" // a lasting answer adds no credential that its question did not show
 	}
 	return e
 }

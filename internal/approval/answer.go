@@ -70,6 +70,6 @@ func (p *pending) rule(d audit.Decision) (draft.Rule, error) {
 		return draft.Rule{}, errors.New("a plan can be rejected only once; to forbid a host: postern deny HOST")
 	}
 	r := *p.grant
-	r.Deny, r.Approves = true, nil
+	r.Deny, r.Approves, r.Credentials = true, nil, nil
 	return r, nil
 }

@@ -68,6 +68,8 @@ Sandboxes that are running take it at once.`,
 	cmd.Flags().StringArrayVar(&r.Paths, "path", nil, kind+" only this `PATTERN`; may be repeated")
 	if !r.Deny {
 		cmd.Flags().BoolVar(&r.WebSocket, "websocket", false, "with --method GET, also allow an upgrade to WebSocket")
+		cmd.Flags().StringArrayVar(&r.Credentials, "credential", nil, "add the credential `NAME` to these requests; may be repeated")
+		cmd.Flags().StringSliceVar(&r.Addresses, "address", nil, "let the host resolve to a private address in `RANGE`; may be repeated")
 	}
 	cmd.Flags().StringVar(&duration, "for", "", "end the rule after `TIME`, as in 30m, 1h or 7d")
 	cmd.Flags().BoolVar(&global, "global", false, "add it to your policy for every workspace")
@@ -109,6 +111,11 @@ func warnAboutRule(w io.Writer, p *project.Project, r draft.Rule) {
 			return
 		}
 	}
+	for _, warning := range pol.IdleWidenings() {
+		if strings.HasPrefix(warning.Message, r.Kind()+"."+r.Label()) {
+			fmt.Fprintf(w, "postern: warning: %s\n", textfile.Printable(warning.Message))
+		}
+	}
 	q, err := policy.ParseRequest(r.Hosts[0])
 	if err != nil {
 		return
@@ -123,5 +130,10 @@ func warnAboutRule(w io.Writer, p *project.Project, r draft.Rule) {
 		fmt.Fprintf(w, "postern: warning: it stays blocked: %s\n", textfile.Printable(d.Message))
 	case d.Verdict == policy.Ask && d.Reason == policy.ByRule:
 		fmt.Fprintf(w, "postern: warning: it is still asked about: %s (%s)\n", textfile.Printable(d.Message), d.Rule.Position())
+	case q.Method != "" && d.Credentials == nil && r.Credentials == nil:
+		for _, c := range pol.CredentialsAt(q.Target) {
+			fmt.Fprintf(w, "postern: note: it goes without the secret of %s; to add that, repeat this with --credential %s\n",
+				textfile.Printable(c.Rule.ID()), report.ShellQuote(textfile.Printable(c.Name)))
+		}
 	}
 }

@@ -22,6 +22,8 @@ type Rule struct {
 	Deny                  bool
 	Hosts, Methods, Paths []string
 	WebSocket             bool
+	Addresses             []string
+	Credentials           []string  // that it widens
 	Approves              []string  // the ask rules that it answers
 	Expires               time.Time // zero for never
 }
@@ -33,20 +35,35 @@ func For(e *audit.Event) (Rule, bool) {
 	// A rule for the path would allow every ref or operation there.
 	if err != nil || strings.HasPrefix(e.Host, "-") || len(e.Operations) > 0 || e.WebSocket && e.Method != "GET" {
 		return Rule{}, false
+	} else if NeedsCredentialEdit(e) {
+		return Rule{}, false
 	}
 	r := Rule{Hosts: []string{host.String()}}
+	if len(e.Addresses) > 0 {
+		r.Addresses = e.Addresses
+	}
+	if e.Widens != "" {
+		r.Credentials = []string{e.Widens}
+	}
 	if e.Port != 0 && e.Port != 80 && e.Port != 443 {
 		r.Hosts[0] = policy.Target{Host: host, Port: e.Port}.String()
 	}
 	// Only a host that is inspected already is worth a rule for one request.
 	if e.Inspect && e.Method != "" {
-		if !IsPlain(e.Method, "") || !IsPlain(e.Path, "%~@=,+") || len(e.Path) > maxPath ||
-			strings.Contains(e.Path, "//") || strings.Contains(e.Path+"/", "/../") || strings.Contains(e.Path+"/", "/./") {
+		r.Methods, r.Paths = append([]string{e.Method}, e.Overrides...), []string{e.Path}
+		if slices.ContainsFunc(r.Methods, func(m string) bool { return !IsPlain(m, "") }) ||
+			!IsPlain(e.Path, "%~@=,+") || len(e.Path) > maxPath || !policy.Spellable(r.Methods, e.Path) {
 			return Rule{}, false
 		}
-		r.Methods, r.Paths, r.WebSocket = []string{e.Method}, []string{e.Path}, e.WebSocket
+		r.WebSocket = e.WebSocket
 	}
 	return r, true
+}
+
+// NeedsCredentialEdit reports whether a request was refused for want of a rule,
+// and counts on a credential, the event's Rule, that no drafted rule can add to it.
+func NeedsCredentialEdit(e *audit.Event) bool {
+	return (e.Reason == audit.NoRule || e.Reason == audit.Expired) && strings.HasPrefix(e.Rule, "credential.")
 }
 
 // IsPlain reports whether s is made of letters, digits, "-_./:" and extra.
@@ -87,7 +104,7 @@ func (r Rule) Body() string {
 	for _, list := range []struct {
 		key   string
 		items []string
-	}{{"hosts", r.Hosts}, {"methods", r.Methods}, {"paths", r.Paths}, {"approves", r.Approves}} {
+	}{{"hosts", r.Hosts}, {"methods", r.Methods}, {"paths", r.Paths}, {"addresses", r.Addresses}, {"credentials", r.Credentials}, {"approves", r.Approves}} {
 		if len(list.items) > 0 {
 			keys, values = append(keys, list.key), append(values, hcltext.List(list.items))
 		}

@@ -48,9 +48,12 @@ func (c *CSV) write() {
 
 // cells has the columns in their order. Scripts count them, so new ones go last.
 func cells(e *audit.Event) []cell {
-	var exit, inspect, millis string
+	var exit, inspect, webSocket, millis string
 	if e.Exit != nil {
 		exit = strconv.Itoa(*e.Exit)
+	}
+	if e.WebSocket {
+		webSocket = "true"
 	}
 	if e.Inspect {
 		inspect = "true"
@@ -106,6 +109,10 @@ func cells(e *audit.Event) []cell {
 		{"user", e.User},
 		{"count", number(e.Count)},
 		{"grants", strings.Join(e.Grants, " | ")},
+		{"websocket", webSocket},
+		{"widens", e.Widens},
+		{"overrides", strings.Join(e.Overrides, " ")},
+		{"addresses", strings.Join(e.Addresses, " ")},
 	}
 }
 

@@ -28,11 +28,12 @@ type group struct {
 	programs []string
 
 	// These are of one event: a connection or request, if there was any.
-	texts           []byte // each after its length
-	command         string // an exec event's subject
-	port            uint16
-	request         uint64 // a hash of the method and path
-	lookup, inspect bool
+	texts                      []byte // each after its length
+	command                    string // an exec event's subject
+	overrides, addresses       string // each joined by spaces
+	port                       uint16
+	request                    uint64 // a hash of the method and path
+	lookup, inspect, webSocket bool
 
 	// Other events differed from that one.
 	otherPort, otherRequest bool
@@ -41,16 +42,17 @@ type group struct {
 func clip(text string, limit int) string { return text[:min(len(text), limit)] }
 
 // sampled lists the texts that a group keeps.
-func sampled(e *audit.Event) [16]*string {
+func sampled(e *audit.Event) [17]*string {
 	return [...]*string{
 		&e.Message, (*string)(&e.Kind), (*string)(&e.Decision), &e.Host, &e.Type, &e.Method, &e.Path, (*string)(&e.Reason),
-		&e.Rule, &e.Layer, &e.Source, &e.Credential, &e.Address, &e.Client, (*string)(&e.Change), &e.User,
+		&e.Rule, &e.Layer, &e.Source, &e.Credential, &e.Address, &e.Client, (*string)(&e.Change), &e.User, &e.Widens,
 	}
 }
 
 // take makes e the group's sample.
 func (g *group) take(e *audit.Event, request uint64) {
-	g.port, g.request, g.lookup, g.inspect = e.Port, request, e.Kind == audit.DNS, e.Inspect
+	g.port, g.request, g.lookup, g.inspect, g.webSocket = e.Port, request, e.Kind == audit.DNS, e.Inspect, e.WebSocket
+	g.overrides, g.addresses = strings.Clone(strings.Join(e.Overrides, " ")), strings.Clone(strings.Join(e.Addresses, " "))
 	texts, limit := g.texts[:0], maxMessage
 	for _, text := range sampled(e) {
 		kept := clip(*text, limit)
@@ -62,7 +64,7 @@ func (g *group) take(e *audit.Event, request uint64) {
 }
 
 func (g *group) sample() audit.Event {
-	e := audit.Event{Port: g.port, Inspect: g.inspect}
+	e := audit.Event{Port: g.port, Inspect: g.inspect, WebSocket: g.webSocket, Overrides: strings.Fields(g.overrides), Addresses: strings.Fields(g.addresses)}
 	rest := g.texts
 	for _, text := range sampled(&e) {
 		end := 2 + binary.LittleEndian.Uint16(rest)

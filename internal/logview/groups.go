@@ -34,12 +34,15 @@ func (gs *groups) key(e *audit.Event) uint64 {
 		record = e.Type
 	}
 	buf := gs.buf[:0]
-	for _, part := range [...]string{e.Host, string(e.Decision), string(e.Reason), e.Rule, e.Source, e.Credential, e.Client, method, path, record} {
+	for _, part := range [...]string{e.Host, string(e.Decision), string(e.Reason), e.Rule, e.Source, e.Credential, e.Widens, e.Client, method, path, record} {
 		buf = append(append(buf, clip(part, maxText)...), 0)
 	}
 	// A rule with no port covers these two, and the look-up.
 	if e.Port != 0 && e.Port != 80 && e.Port != 443 {
 		buf = append(buf, byte(e.Port>>8), byte(e.Port))
+	}
+	if method != "" && e.WebSocket {
+		buf = append(buf, 1)
 	}
 	buf = append(buf, report.ActionKey(e)...)
 	gs.buf = buf
@@ -109,7 +112,7 @@ func (gs *groups) finish() []*group {
 		if g.lookup || report.IsAction(&e) {
 			continue
 		}
-		e.Port, e.Method, e.Path = 0, "", ""
+		e.Port, e.Method, e.Path, e.Widens = 0, "", "", ""
 		if names := gs.byKey[gs.key(&e)]; names != nil && names.lookup {
 			g.note(names.count, names.last, names.programs...)
 			names.count = 0

@@ -209,7 +209,7 @@ func withoutOpposite(text string, r draft.Rule) string {
 	if !r.Expires.IsZero() {
 		return text
 	}
-	r.Deny = !r.Deny
+	r.Deny, r.Credentials, r.Addresses = !r.Deny, nil, nil
 	for _, at := range slices.Backward(findBlocks(text, blockLike(r))) {
 		text = text[:at[0]] + text[at[1]:]
 	}

@@ -21,6 +21,7 @@ import (
 // Decided returns e with d filled in.
 func Decided(e audit.Event, d policy.Decision) audit.Event {
 	e.Decision, e.Reason, e.Message, e.Inspect = audit.Decision(d.Verdict), audit.Reason(d.Reason), d.Message, d.Inspect
+	e.Widens, e.Overrides, e.Addresses = d.Needs.Credential, d.Needs.Methods, d.Needs.Addresses
 	if d.Capped {
 		e.Reason = audit.Limit
 	}
@@ -124,6 +125,9 @@ func Fix(e *audit.Event) string {
 		default:
 		}
 	}
+	if fix := credentialFix(e); fix != "" {
+		return fix
+	}
 	switch e.Reason {
 	case audit.NoRule:
 		if line := allowLine(e); line != "" && (e.Type == "SRV" || e.Type == "TXT") {
@@ -148,9 +152,6 @@ func Fix(e *audit.Event) string {
 			return `to carry anything there unchecked, set protocol = "tcp" in ` + rule
 		}
 	case audit.ForeignKey:
-		if strings.HasPrefix(e.Source, "preset:") {
-			return "give the key to postern in its variable, or log in inside; a key or log-in from elsewhere is refused"
-		}
 		return `send the placeholder or no key, or set foreign = "replace" or "pass" in ` + rule
 	case audit.Leak:
 		return "if the key is meant for this host too, add the host to " + rule
@@ -159,7 +160,7 @@ func Fix(e *audit.Event) string {
 	case audit.Limit:
 		return "only an admin can change that"
 	case audit.Ambiguous:
-		return "send the placeholder of the one that is meant"
+		return "send the placeholder of the one that is meant; if they share one or have none, give each an env of its own"
 	default:
 	}
 	return ""
@@ -181,7 +182,13 @@ func allowLine(e *audit.Event) string {
 	}
 	line := "postern allow " + ShellQuote(r.Hosts[0])
 	if r.Methods != nil {
-		line += " --method " + r.Methods[0] + " --path " + ShellQuote(r.Paths[0])
+		line += " --method " + strings.Join(r.Methods, ",") + " --path " + ShellQuote(r.Paths[0])
+	}
+	if r.Addresses != nil {
+		line += " --address " + ShellQuote(strings.Join(r.Addresses, ","))
+	}
+	for _, name := range r.Credentials {
+		line += " --credential " + ShellQuote(textfile.Printable(name))
 	}
 	if r.WebSocket {
 		line += " --websocket"

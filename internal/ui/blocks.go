@@ -2,6 +2,7 @@ package ui
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -66,16 +67,22 @@ func remedyFor(g *digest.Group, now filed) (remedy, string) {
 	}
 	// The files have a say only if they changed since: the run may have had others, by --policy.
 	if d, ok := decide(now.policy, &e); ok && now.changed.After(g.Last.Add(-reloadLag)) {
-		if d.Verdict == policy.Allow && d.Reason == policy.ByRule && !isAsk(d.Rule.ID()) {
+		// A preset that only --use names is not in the files, so the rule itself is asked.
+		keyed := e.Widens == "" || slices.ContainsFunc(d.Grants, func(r *policy.Rule) bool { return r.Widens(e.Widens) }) ||
+			slices.ContainsFunc(d.Credentials, func(c *policy.Credential) bool { return c.Name == e.Widens })
+		if d.Verdict != policy.Allow || d.Reason != policy.ByRule || isAsk(d.Rule.ID()) {
+			e = report.Decided(e, d)
+		} else if keyed {
 			return mended, citation(d.Rule)
 		}
-		e = report.Decided(e, d)
 	}
 	switch _, sayable := draft.For(&g.Event); {
 	case isAsk(e.Rule):
 		return manual, fmt.Sprintf("%s at %s has it asked about; approve it when it is tried again", e.Rule, e.Source)
 	case e.Reason == audit.ByRule, e.Reason == audit.PlainHTTP, !isUpToRules(e.Reason):
 		return manual, report.Fix(&e)
+	case draft.NeedsCredentialEdit(&g.Event):
+		return manual, report.Fix(&g.Event)
 	case !sayable:
 		return manual, "no rule can name just this; if it is wanted, write one in a policy file"
 	}
@@ -113,7 +120,11 @@ func decide(pol *policy.Policy, e *audit.Event) (policy.Decision, bool) {
 	case e.Kind == audit.HTTP:
 		tls := e.Port != 80 && e.Reason != audit.PlainHTTP
 		content, _ := payload.Described(e.Refs, e.Operations)
-		return pol.DecideRequest(policy.Request{Target: target, TLS: tls, Method: e.Method, Path: e.Path, WebSocket: e.WebSocket, Content: content}), true
+		q := policy.Request{Target: target, TLS: tls, Method: e.Method, Overrides: e.Overrides, Path: e.Path, WebSocket: e.WebSocket, Content: content}
+		if e.Widens != "" {
+			q.Placeholders = []string{e.Widens}
+		}
+		return pol.DecideRequest(q), true
 	}
 	return pol.DecideConnection(target), true
 }

@@ -18,5 +18,6 @@ credential "key" {
   foreign  = "replace" # an agent may have saved the placeholder of another run
   optional = true
 
-  placeholder = "AIza{alnum:35}"
+  foreign_query = ["key"]
+  placeholder   = "AIza{alnum:35}"
 }

@@ -28,6 +28,7 @@ credential "login" {
   paths           = ["/token", "/revoke", "/tokeninfo", "/oauth2/v2/userinfo", "/v1internal:*", "/v1internal/operations/*"]
   inject_only     = true
   foreign_headers = ["X-Goog-Api-Key"]
+  foreign_query   = ["key"]
 
   capture {
     token_url  = "https://oauth2.googleapis.com/token"

@@ -29,14 +29,14 @@ type groupKey struct {
 	decision                       audit.Decision
 	reason                         audit.Reason
 	host, method, path, rule, kind string
-	client, action                 string
+	client, action, widens         string
 	port                           uint16
 	webSocket                      bool
 }
 
 // keyOf parts events as their narrowest rules do.
 func keyOf(e *audit.Event) groupKey {
-	k := groupKey{decision: e.Decision, reason: e.Reason, host: e.Host, rule: e.Rule, client: e.Client, action: report.ActionKey(e)}
+	k := groupKey{decision: e.Decision, reason: e.Reason, host: e.Host, rule: e.Rule, client: e.Client, widens: e.Widens, action: report.ActionKey(e)}
 	if e.Port != 80 && e.Port != 443 {
 		k.port = e.Port
 	}

@@ -1,0 +1,62 @@
+package broker
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/postern/postern/audit"
+	"github.com/postern/postern/broker/internal/sigv4"
+	"github.com/postern/postern/policy"
+)
+
+// listSeparators are for the headers in which a key may be one item among others that the server needs.
+var listSeparators = map[string]string{"Cookie": ";", "Sec-Websocket-Protocol": ","}
+
+// dropStrays removes the placeholders that are not where a credential takes its
+// key. The secret never takes their place, since the server might store it there.
+// A path can't lose a part, so one with a placeholder is refused.
+func (s *selection) dropStrays() *Refusal {
+	if s.named == nil {
+		return nil
+	}
+	stray := func(text string) bool { return recognised(text, s.named) }
+	for name, values := range s.request.Header {
+		if !slices.ContainsFunc(values, stray) {
+			continue
+		}
+		values = slices.Clone(values)
+		if separator, isList := listSeparators[name]; isList {
+			for i, value := range values {
+				values[i] = strings.TrimSpace(without(value, separator, stray))
+			}
+		}
+		if s.request.Header[name] = slices.DeleteFunc(values, func(v string) bool { return v == "" || stray(v) }); len(s.request.Header[name]) == 0 {
+			delete(s.request.Header, name)
+		}
+	}
+	u := s.request.URL
+	u.RawQuery = without(u.RawQuery, "&", func(pair string) bool {
+		if s.holder != nil && s.holder.AWS != nil {
+			// The signer reads a presigned URL's key id, and removes it.
+			if q, _ := sigv4.ParseQuery(pair); len(q.Keys()) > 0 {
+				return false
+			}
+		}
+		return stray(pair)
+	})
+	path := u.EscapedPath()
+	if s.holder != nil && s.holder.Place == policy.InPath {
+		_, path, _ = s.holder.inPath(s.request)
+	}
+	if i := slices.IndexFunc(s.named, func(h *holder) bool { return h.scheme.recognises(plain(path)) }); i >= 0 {
+		r := s.named[i].Rule
+		return &Refusal{audit.InvalidInput, fmt.Sprintf("its path holds the placeholder of %s, whose secret does not go there", r.ID()), r}
+	}
+	return nil
+}
+
+// without returns a list less the items that drop reports.
+func without(list, separator string, drop func(string) bool) string {
+	return strings.Join(slices.DeleteFunc(strings.Split(list, separator), drop), separator)
+}
