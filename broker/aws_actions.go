@@ -25,7 +25,50 @@ var (
 	issuingIAM = []string{
 		"CreateAccessKey", "CreateServiceSpecificCredential", "ResetServiceSpecificCredential", "CreateLoginProfile", "UpdateLoginProfile",
 	}
+	// issuingElsewhere are other services' calls that return keys, tokens or passwords.
+	issuingElsewhere = []string{
+		"GetAuthorizationToken", "CreateSession", "GetDataAccess", "GetCredentialsForIdentity", "GetOpenIdTokenForDeveloperIdentity",
+		"GetCredentials", "CreateBucketAccessKey", "GetInstanceAccessDetails",
+	}
 )
+
+// namedActions returns the actions that a request names outside its body.
+func namedActions(r *http.Request, service, path string, q sigv4.Query) []string {
+	switch path = plain(path); {
+	case sigv4.IsS3(service) && q.Values("session") != nil:
+		return []string{"CreateSession"}
+	case sigv4.IsS3(service) && strings.HasSuffix(path, "accessgrantsinstance/dataaccess"):
+		return []string{"GetDataAccess"}
+	case service == "codeartifact" && strings.HasSuffix(path, "authorization-token"):
+		return []string{"GetAuthorizationToken"}
+	}
+	return targets(r, path)
+}
+
+// targets returns the actions that a request names in AWS's JSON and CBOR protocols.
+func targets(r *http.Request, path string) (actions []string) {
+	for _, target := range r.Header["X-Amz-Target"] {
+		actions = append(actions, target[strings.LastIndex(target, ".")+1:])
+	}
+	if _, operation, ok := strings.Cut(path, "/operation/"); ok {
+		actions = append(actions, operation)
+	}
+	return actions
+}
+
+func among(names []string, action string) bool {
+	return slices.ContainsFunc(names, func(name string) bool { return strings.EqualFold(name, strings.TrimSpace(action)) })
+}
+
+// refuseIssuing refuses the first of actions that issues credentials and is not in credential_calls.
+func (s *signer) refuseIssuing(actions []string, issues func(string) bool) *Refusal {
+	for _, action := range actions {
+		if issues(action) && !among(s.AWS.CredentialCalls, action) {
+			return &Refusal{audit.ByRule, fmt.Sprintf("%s could hand over real credentials, and is not in the credential_calls of %s", loggable(action), s.Rule.ID()), s.Rule}
+		}
+	}
+	return nil
+}
 
 // vetAction refuses a call that would hand the client real credentials. The
 // action is in the body, which it reads and puts back.
@@ -35,17 +78,14 @@ func (s *signer) vetAction(r *http.Request, service string, q sigv4.Query) (*Ref
 	}
 	path := strings.Trim(writtenPath(r), "/")
 	identity := service == "sts" || service == "iam"
+	if refused := s.refuseIssuing(namedActions(r, service, path, q), func(a string) bool { return among(issuingElsewhere, a) }); refused != nil {
+		return refused, nil
+	}
 	// A store that speaks S3 may serve STS and IAM at its root, whatever the signature is for.
 	if !identity && (!sigv4.IsS3(service) || path != "") {
 		return nil, nil
 	}
-	actions := q.Values("Action")
-	for _, target := range r.Header["X-Amz-Target"] {
-		actions = append(actions, target[strings.LastIndex(target, ".")+1:])
-	}
-	if _, operation, ok := strings.Cut(path, "/operation/"); ok {
-		actions = append(actions, operation)
-	}
+	actions := append(q.Values("Action"), targets(r, path)...)
 	isForm := strings.Contains(strings.ToLower(strings.Join(r.Header["Content-Type"], ",")), "x-www-form-urlencoded")
 	if r.Body != nil && r.Body != http.NoBody && (identity || isForm) {
 		body, err := io.ReadAll(io.LimitReader(r.Body, maxForm+1))
@@ -65,15 +105,7 @@ func (s *signer) vetAction(r *http.Request, service string, q sigv4.Query) (*Ref
 	if identity && actions == nil {
 		return refuse(audit.InvalidInput, "it names no action")
 	}
-	for _, action := range actions {
-		among := func(names []string) bool {
-			return slices.ContainsFunc(names, func(name string) bool { return strings.EqualFold(name, strings.TrimSpace(action)) })
-		}
-		if !among(s.AWS.CredentialCalls) && (among(issuingIAM) || service != "iam" && !among(harmlessSTS)) {
-			return refuse(audit.ByRule, fmt.Sprintf("%s could hand over real credentials, and is not in the credential_calls of %s", loggable(action), s.Rule.ID()))
-		}
-	}
-	return nil, nil
+	return s.refuseIssuing(actions, func(a string) bool { return among(issuingIAM, a) || service != "iam" && !among(harmlessSTS, a) }), nil
 }
 
 // loggable keeps a body's text out of the log, unless it has the form of an action's name.

@@ -102,8 +102,15 @@ func (m Message) Unclear(names ...string) string {
 // Found is a token in a reply.
 type Found struct{ Place, Field, Value string }
 
-// ReplaceTokens puts what replace returns in OAuth's token fields and in the
-// extra ones, at any depth and in any spelling. Such a field that is not text is dropped.
+// looksSecret reports whether a field that nobody has named holds a key, going by its name and length.
+func looksSecret(name, text string) bool {
+	name = fold(name)
+	return len(text) >= minHidden && !strings.Contains(name, "public") &&
+		slices.ContainsFunc([]string{"token", "key", "secret", "password"}, func(end string) bool { return strings.HasSuffix(name, end) })
+}
+
+// ReplaceTokens puts what replace returns in OAuth's token fields, in the extra ones and in those
+// that look secret, at any depth and in any spelling. A named field that is not text is dropped.
 func (m Message) ReplaceTokens(extra []string, replace func(Found) string) {
 	fields := append([]string{AccessToken, RefreshToken, IDToken}, extra...)
 	var walk func(place string, value any)
@@ -115,6 +122,8 @@ func (m Message) ReplaceTokens(extra []string, replace func(Found) string) {
 		object, _ := value.(map[string]any)
 		for name, member := range object {
 			switch text, isText := member.(string); {
+			case which(name, fields) == "" && looksSecret(name, text):
+				object[name] = replace(Found{place + name, name, text})
 			case which(name, fields) == "":
 				walk(place+name+"/", member)
 			case text != "":
