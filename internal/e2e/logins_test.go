@@ -163,7 +163,7 @@ func TestNoReplyHandsATokenOver(t *testing.T) {
 			"long":      {200, "", `{"access_token": "` + token + `"}` + strings.Repeat(" ", 1<<20), "may hold a token"},
 			"encoded":   {200, "rot26", `{"access_token": "` + token + `"}`, "may hold a token"},
 			"elsewhere": {200, "", `{"value": "` + token + `"}`, "no token that postern knows"},
-			"unnamed": {200, "", `{"access_token": "` + token + `1", "apiKey": "` + realPart + `-of-another-key", "public_key": "this-one-is-not-a-secret"}`, "this-one-is-not-a-secret"},
+			"unnamed":   {200, "", `{"access_token": "` + token + `1", "apiKey": "` + realPart + `-of-another-key", "public_key": "this-one-is-not-a-secret"}`, "this-one-is-not-a-secret"},
 			"list":      {200, "", `{"access_token": ["` + token + `"]}`, "no token that postern knows"},
 		}
 		w.net.Mux.HandleFunc("auth.test/token", func(rw http.ResponseWriter, r *http.Request) {

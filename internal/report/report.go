@@ -187,8 +187,8 @@ func allowLine(e *audit.Event) string {
 	if r.Addresses != nil {
 		line += " --address " + ShellQuote(strings.Join(r.Addresses, ","))
 	}
-	for _, name := range r.Credentials {
-		line += " --credential " + ShellQuote(textfile.Printable(name))
+	if r.Credentials != nil {
+		line += " --credential " + ShellQuote(textfile.Printable(r.Credentials[0]))
 	}
 	if r.WebSocket {
 		line += " --websocket"
