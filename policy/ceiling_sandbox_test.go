@@ -55,22 +55,26 @@ var (
 			return passing([]string{"a/b", "ab", "a/link"}, func(dir string) error { return p.CheckLog(filepath.Join(home, dir, "log")) })
 		}},
 		{
-			"pass", map[string][]string{`"CI_*"`: {"CI_*", "CI_JOB"}, `"CI_JOB"`: {"CI_JOB"}, `"*_JOB"`: {"CI_JOB"}},
+			"pass",
+			map[string][]string{`"CI_*"`: {"CI_*", "CI_JOB"}, `"CI_JOB"`: {"CI_JOB"}, `"*_JOB"`: {"CI_JOB"}},
 			nil, func(p *policy.Policy, _ string) []string { return p.Environment().Pass },
 		},
 		{
-			"expose", map[string][]string{"80": {"80"}, `"81-443"`: {"81", "443"}},
+			"expose",
+			map[string][]string{"80": {"80"}, `"81-443"`: {"81", "443"}},
 			nil, func(p *policy.Policy, _ string) []string { return passing([]uint16{80, 81, 443, 444}, p.CheckExpose) },
 		},
 		{
-			"postures", map[string][]string{`"full"`: {"full"}, `"landlock"`: {"landlock"}, `"serve"`: {"serve"}},
+			"postures",
+			map[string][]string{`"full"`: {"full"}, `"landlock"`: {"landlock"}, `"serve"`: {"serve"}},
 			[]string{"full"},
 			func(p *policy.Policy, _ string) []string {
 				return passing([]string{"full", "landlock", "serve"}, p.CheckPosture)
 			},
 		},
 		{
-			"credentials", map[string][]string{`"secret"`: {"secret"}, `"cookies"`: {"cookies"}, `"aws"`: nil},
+			"credentials",
+			map[string][]string{`"secret"`: {"secret"}, `"cookies"`: {"cookies"}, `"aws"`: nil},
 			nil, func(p *policy.Policy, _ string) (kinds []string) {
 				for _, c := range p.Credentials() {
 					kinds = append(kinds, map[bool]string{false: "secret", true: "cookies"}[c.Cookies != nil])
@@ -79,7 +83,8 @@ var (
 			},
 		},
 		{
-			"vault", map[string][]string{`"https://vault.test:8200"`: {"vault"}, `"https://vault.test"`: nil, `"http://vault.test:8200"`: nil},
+			"vault",
+			map[string][]string{`"https://vault.test:8200"`: {"vault"}, `"https://vault.test"`: nil, `"http://vault.test:8200"`: nil},
 			nil, func(p *policy.Policy, _ string) []string {
 				if p.CheckVault() == nil || slices.ContainsFunc(p.Credentials(), func(c *policy.Credential) bool { return c.Secret.VaultPath != "" }) {
 					return []string{"vault"}

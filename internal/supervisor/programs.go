@@ -28,7 +28,8 @@ func (s *session) startWatchingPrograms() error {
 			rules := pol.CommandRules()
 			return fmt.Errorf("can't apply the deny rules for commands (%s) inside the sandbox: %w\n  run postern elsewhere, or remove those rules",
 				rules[len(rules)-1].Position, err)
-		} else if pol.Recording().ExecRequired {
+		}
+		if pol.Recording().ExecRequired {
 			return fmt.Errorf("can't record programs, which the admin's limit requires: %w\n  run postern elsewhere", err)
 		}
 		message := fmt.Sprintf("programs are not recorded in this run: %v", err)
