@@ -30,7 +30,7 @@ deny "telemetry" {
 }
 
 filesystem {
-  hide    = [".env*", "!.env.example"]
+  hide    = ["/private/"]
   protect = ["deploy/", "/.git/hooks/"]
 }
 

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/postern/postern/internal/fspath"
 	"github.com/postern/postern/internal/secret/secretname"
 	"github.com/postern/postern/internal/textfile"
 	"github.com/postern/postern/policy/internal/hclfile"
@@ -13,11 +14,13 @@ import (
 // A SecretSource says where a secret is kept. Exactly one of Env, File,
 // Command, Store, KeyringService and VaultPath is set.
 type SecretSource struct {
-	Env     string
-	File    string // absolute
-	Key     string // if set, File has KEY=value lines, and this one is the secret
-	Command []string
-	Dir     string // where Command runs: the directory of the policy file
+	Env  string
+	File string // absolute
+	Key  string // if set, File has KEY=value lines, and this one is the secret
+	// InWorkspace says that a File with a Key is in the workspace. The sandbox sees it with a placeholder for the secret.
+	InWorkspace bool
+	Command     []string
+	Dir         string // where Command runs: the directory of the policy file
 
 	Store string // a name in postern's own store
 
@@ -65,7 +68,7 @@ func (f *fileLoader) readSecret(v hclfile.Value) SecretSource {
 		if len(call.Args) > 2 || len(call.Args) == 2 && (key == "" || strings.Contains(key, "=")) {
 			v.Fail(`file() takes a path, and for a file of KEY=value lines the key: file("PATH", "KEY")`)
 		}
-		return SecretSource{File: path, Key: key}
+		return SecretSource{File: path, Key: key, InWorkspace: key != "" && f.workspace != "" && fspath.Within(path, f.workspace)}
 	case call.Name == "keyring" && len(call.Args) != 2:
 		v.Fail(`keyring() takes a service and an account: keyring("SERVICE", "ACCOUNT")`)
 	case call.Name == "keyring":

@@ -80,6 +80,8 @@ type Shadow struct {
 	Source string
 	// Except are directories below Path, and below Source, where the host's own stay writable.
 	Except []string
+	// IsMask makes Source read-only, and keeps the directories above Path from being renamed. Parent does not count then.
+	IsMask bool
 }
 
 // A SlowFile is one content at several paths.

@@ -30,7 +30,7 @@ func (s *Sandbox) SetShadows(shadows []Shadow) error {
 	list := make([]rootfs.Shadow, len(shadows))
 	for i, sh := range shadows {
 		fileType := map[fs.FileMode]uint32{0: unix.S_IFREG, fs.ModeDir: unix.S_IFDIR, fs.ModeSymlink: unix.S_IFLNK}[sh.Type]
-		list[i] = rootfs.Shadow{Root: sh.Root, Path: sh.Path, Parent: sh.Parent, Type: fileType, Source: sh.Source, Except: sh.Except}
+		list[i] = rootfs.Shadow{Root: sh.Root, Path: sh.Path, Parent: sh.Parent, Type: fileType, Source: sh.Source, Except: sh.Except, IsMask: sh.IsMask}
 	}
 	s.shadows.mu.Lock()
 	defer s.shadows.mu.Unlock()

@@ -18,7 +18,7 @@ import (
 	"github.com/postern/postern/policy"
 )
 
-// starterPolicy has two empty lists, use and hide, for init to fill.
+// starterPolicy has an empty list, use, for init to fill.
 //
 //go:embed starter.hcl
 var starterPolicy string
@@ -28,7 +28,7 @@ func initCommand() *cobra.Command {
 		Use:   "init",
 		Short: "Write a starting policy for this project, and trust it",
 		Long: `Write a postern.hcl with the presets that the project's files and git remotes call
-for, which hides untracked .env files. Show what it grants, and trust it.`,
+for. Show what it grants, and trust it.`,
 		Args:    takes(0, 0),
 		PreRunE: outsideOnly,
 		RunE: func(cmd *cobra.Command, _ []string) error {
@@ -49,7 +49,7 @@ func initialize(w io.Writer, p *project.Project) error {
 	if _, err := os.Lstat(p.Policy()); err == nil {
 		return exists
 	}
-	text := strings.NewReplacer("use = []", "use = "+choosePresets(w, p), "hide = []", "hide = "+chooseHidden(w, p)).Replace(starterPolicy)
+	text := strings.Replace(starterPolicy, "use = []", "use = "+choosePresets(w, p), 1)
 	f, err := os.OpenFile(p.Policy(), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o644)
 	if errors.Is(err, fs.ErrExist) {
 		return exists
@@ -91,20 +91,4 @@ func choosePresets(w io.Writer, p *project.Project) string {
 		return "[]"
 	}
 	return "[\n  " + strings.Join(lines, "\n  ") + "\n]"
-}
-
-// chooseHidden returns the list for hide.
-func chooseHidden(w io.Writer, p *project.Project) string {
-	patterns, complete := survey.Hide(p.Root)
-	if !complete {
-		fmt.Fprintln(w, `some .env files that git tracks may be hidden too; to leave one in view, add "!/PATH" to hide`)
-	}
-	if line := hcltext.List(patterns); len(line) < 100 {
-		return line
-	}
-	var b strings.Builder
-	for _, pattern := range patterns {
-		fmt.Fprintf(&b, "    %s,\n", hcltext.Quote(pattern))
-	}
-	return "[\n" + b.String() + "  ]"
 }

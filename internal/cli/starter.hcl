@@ -5,11 +5,11 @@ version = 1
 # `postern presets` lists them all, and `postern presets NAME` shows one.
 use = []
 
-filesystem {
-  # These read as empty inside. Files that git tracks are left in view.
-  # With a / in front they match only at the top, and a large project starts faster.
-  hide = []
-}
+# The secrets in .env, .npmrc, id_rsa and the like are hidden with no setting.
+# filesystem {
+#   hide   = ["/private/"]   # these read as empty inside
+#   reveal = [".env.test"]   # these stay as they are
+# }
 
 audit {
   # Besides traffic, `postern log` shows each program that is started and each file that changes.
@@ -25,5 +25,5 @@ audit {
 # credential "api" {
 #   hosts  = ["api.example.com"]
 #   env    = "API_KEY"
-#   secret = env("API_KEY")
+#   secret = env("API_KEY")   # or file(".env", "API_KEY"), which puts the placeholder there too
 # }

@@ -11,6 +11,7 @@ import (
 	"github.com/postern/postern/internal/effective"
 	"github.com/postern/postern/internal/fspath"
 	"github.com/postern/postern/internal/ignore"
+	"github.com/postern/postern/internal/mask"
 	"github.com/postern/postern/internal/project"
 	"github.com/postern/postern/internal/protect"
 	"github.com/postern/postern/internal/toolcall"
@@ -85,10 +86,24 @@ func (f Files) Read(p toolcall.Path) audit.Event {
 		return f.event(p, audit.Deny, audit.ByRule, "it is hidden, as it holds a secret or postern's own settings")
 	case rule != "":
 		return f.citing(f.event(p, audit.Deny, audit.ByRule, "it is hidden"), rule, at)
+	case !f.Sandboxed && f.holdsSecrets(p.Real):
+		return f.event(p, audit.Deny, audit.ByRule, "it is hidden, as it holds secrets; reveal in the policy lifts that")
 	case f.Sandboxed, fspath.WithinAny(p.Real, slices.Concat(f.workspace, f.write, f.read)), !p.Private && isSystem(p.Real):
 		return f.event(p, audit.Allow, audit.ByRule, "it may be read")
 	}
 	return f.event(p, audit.Deny, audit.NoRule, "it is outside the workspace and the policy's grants")
+}
+
+// holdsSecrets reports whether a sandbox would see a file masked. It takes the index's word for what git tracks.
+func (f Files) holdsSecrets(path string) bool {
+	rel, inWorkspace := fspath.Below(path, f.Project.Root)
+	kind := mask.KindOf(rel)
+	if !inWorkspace || kind == 0 || mask.IsPublished(rel) ||
+		slices.ContainsFunc(f.fs.Reveal, func(lines []string) bool { return ignore.Names(lines, f.Project.Root, f.home, nil, path, false) }) {
+		return false
+	}
+	data, _ := mask.Read(path)
+	return mask.Masker{Known: mask.Templates(path, f.Project.Root)}.Mask(kind, data) != nil && len(f.Project.Git.Staged(func(file string) bool { return file == rel })) == 0
 }
 
 func isSystem(path string) bool {

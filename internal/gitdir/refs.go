@@ -2,12 +2,16 @@ package gitdir
 
 import (
 	"bytes"
+	"crypto/sha1"
+	"crypto/sha256"
 	"encoding/binary"
 	"encoding/hex"
+	"errors"
 	"io/fs"
 	"path/filepath"
 	"strings"
 
+	"github.com/postern/postern/internal/gitconfig"
 	"github.com/postern/postern/internal/textfile"
 )
 
@@ -65,13 +69,22 @@ func (r Repository) WasPushed(ref string) bool {
 	return bytes.HasSuffix(log, []byte("\tupdate by push\n"))
 }
 
-// Staged returns the files of the index, or nil if it can't tell. like is any object of the repository.
-func (r Repository) Staged(like string) map[string]Blob {
-	data, _ := textfile.Read(filepath.Join(r.Dir, "index"), maxIndexSize)
+// Staged returns the wanted files of the index, or nil if it can't tell.
+func (r Repository) Staged(wanted func(path string) bool) map[string]Blob {
+	hashSize := sha1.Size
+	settings, _ := gitconfig.ReadFile(filepath.Join(r.Common, "config"))
+	if format, _ := gitconfig.Last(settings, "extensions.objectformat"); strings.EqualFold(format, "sha256") {
+		hashSize = sha256.Size
+	}
 	staged := map[string]Blob{}
-	shared, err := ReadIndex(data, len(like)/2, func(name string, mode, object []byte) {
-		bits := binary.BigEndian.Uint32(mode)
-		staged[name] = Blob{hex.EncodeToString(object[:len(like)/2]), bits == 0o120000, bits == 0o100755}
+	data, err := textfile.Read(filepath.Join(r.Dir, "index"), maxIndexSize)
+	if errors.Is(err, fs.ErrNotExist) {
+		return staged
+	}
+	shared, err := ReadIndex(data, hashSize, func(name string, mode, object []byte) {
+		if bits := binary.BigEndian.Uint32(mode); wanted(name) {
+			staged[name] = Blob{hex.EncodeToString(object[:hashSize]), bits == 0o120000, bits == 0o100755}
+		}
 	})
 	if err != nil || shared != "" {
 		return nil

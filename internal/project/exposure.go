@@ -132,8 +132,8 @@ func (p *Project) CheckSources(pol *policy.Policy, doc policy.Document) error {
 	// The others would let the file's author read, or run, whatever the user can.
 	reachesOut := func(s policy.SecretSource) bool { return s.Env == "" && s.Store == "" }
 	for _, c := range pol.Credentials() {
-		if at := c.Rule.Position(); at.Path == doc.Path && slices.ContainsFunc(c.Sources, reachesOut) {
-			return fmt.Errorf("%s: a policy that the sandbox can write to may take secrets only from env() and store()\n  move %s to %s",
+		if at := c.Rule.Position(); at.Path == doc.Path && slices.ContainsFunc(c.Sources, func(s policy.SecretSource) bool { return reachesOut(s) && !s.InWorkspace }) {
+			return fmt.Errorf("%s: a policy that the sandbox can write to may take secrets only from env(), store() and file(\"PATH\", \"KEY\") in the workspace\n  move %s to %s",
 				at, c.Rule.ID(), p.Show(p.UserPolicy()))
 		}
 	}

@@ -30,14 +30,16 @@ func (s *Scope) Prepare(state string, l *sandbox.Layout) error {
 		s.View = fmt.Sprintf("-%.8x", sha256.Sum256(fmt.Appendf(nil, "%q", repos)))
 	}
 	configs := shadow.Configs(state, s.View)
-	s.CanMount, l.ShadowStore, l.ShadowRoots = true, shadow.Dir(state), s.Roots
+	if s.CanMount, l.ShadowStore, l.ShadowRoots = true, shadow.Dir(state), s.Roots; s.SecretsOnly {
+		return os.MkdirAll(l.ShadowStore, 0o700)
+	}
 	l.Binds = append(l.Binds, sandbox.Bind{Source: configs, Path: shadow.ConfigsInside, Writable: true})
 	return os.MkdirAll(configs, 0o700)
 }
 
 func (g *Guard) openStore() error {
 	g.store = &shadow.Store{State: g.State, Run: g.Run, Roots: g.Roots, View: g.View, Passive: g.phase == inspecting, Rules: shadow.Rules{
-		IsHidden: func(p held.Place) bool { return fspath.WithinAny(g.abs(p), g.Hidden) },
+		IsHidden: func(p held.Place) bool { return g.isMasked(p) || fspath.WithinAny(g.abs(p), g.Hidden) },
 		IsBulky:  isBulky,
 		IsProtected: func(p held.Place, isLink bool) bool {
 			return g.isMounted(p) || g.coverOf(p) != nil && g.kindInCopy(p, isLink) != ""

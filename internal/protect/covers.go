@@ -93,7 +93,7 @@ func (g *Guard) unitOf(p held.Place) (unit held.Place, ok bool) {
 	d := g.dirs[parent(unit)]
 	above, _, _ := strings.Cut(string(parent(unit).Path)+"/", ".git/")
 	isGenerated := unit.Root == 0 && slices.ContainsFunc(strings.Split(above, "/"), func(name string) bool { return slices.Contains(generated, name) })
-	return unit, d != nil && g.covers[unit] == nil && !isGenerated && !g.isMounted(unit)
+	return unit, d != nil && g.covers[unit] == nil && !isGenerated && !g.isMounted(unit) && !g.isMasked(unit)
 }
 
 // coverAll prepares a cover for all that the survey has found.
@@ -197,6 +197,13 @@ func (g *Guard) mount() error {
 			g.EnableShim("git")
 		}
 	}
+	if len(g.masks) > 0 && g.isMountStale {
+		if err := g.Masked(g.maskedPaths()); err != nil {
+			return err
+		}
+	}
+	shadows, g.isMountStale = append(shadows, g.maskShadows()...), false
+	slices.SortFunc(shadows, func(a, b sandbox.Shadow) int { return cmp.Or(cmp.Compare(a.Root, b.Root), cmp.Compare(a.Path, b.Path)) })
 	return g.box.SetShadows(shadows)
 }
 

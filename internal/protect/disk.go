@@ -41,12 +41,8 @@ func (g *Guard) open() error {
 	for _, k := range g.Files {
 		g.files[k.Place], g.had[k.Place] = k, []known{k}
 	}
-	for _, lines := range g.Patterns {
-		g.protects = append(g.protects, ignore.NewMatcher(lines, g.Roots[0], g.Home))
-	}
-	for _, lines := range g.Unprotect {
-		g.unprotects = append(g.unprotects, ignore.NewMatcher(lines, g.Roots[0], g.Home))
-	}
+	g.protects, g.unprotects = g.matchers(g.Patterns), g.matchers(g.Unprotect)
+	g.openSecrets()
 	for i, root := range g.Roots {
 		fd, err := unix.Open(root, unix.O_PATH|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
 		if err != nil && (i == 0 || !errors.Is(err, unix.ENOENT)) {
@@ -54,13 +50,23 @@ func (g *Guard) open() error {
 		}
 		g.roots = append(g.roots, fd)
 	}
-	if g.CanMount {
+	if g.CanMount && !g.SecretsOnly {
 		return g.openStore()
 	}
 	return nil
 }
 
+func (g *Guard) matchers(lists [][]string) (all []ignore.Matcher) {
+	for _, lines := range lists {
+		all = append(all, ignore.NewMatcher(lines, g.Roots[0], g.Home))
+	}
+	return all
+}
+
 func (g *Guard) close() {
+	if len(g.masks)+g.made > 0 {
+		os.RemoveAll(g.masksDir())
+	}
 	g.stopGit()
 	for _, c := range slices.AppendSeq(g.sortedCovers(), maps.Values(g.lapsed)) {
 		unix.Close(c.dir)
@@ -118,6 +124,13 @@ func (g *Guard) lend(p held.Place, rights uint32) (undo func()) {
 		_ = unix.Chmod(name, stat.Mode&0o7777)
 		unix.Close(fd)
 	}
+}
+
+func (g *Guard) takeBackModes() {
+	for _, undo := range slices.Backward(g.relock) {
+		undo()
+	}
+	g.relock = nil
 }
 
 // A reading is what a name holds now. A directory reads as nothing.

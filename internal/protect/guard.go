@@ -19,6 +19,7 @@ type Guard struct {
 	journal
 	Host
 	notices
+	secrets
 	file, heartbeat      *os.File // the journal, locked; and the same file for the sandbox to touch
 	roots                []int
 	protects, unprotects []ignore.Matcher
@@ -38,13 +39,14 @@ type Guard struct {
 	polling     bool // the sweep is of what has no watch
 	watcher     *watcher
 
-	box        Sandbox
-	store      *shadow.Store
-	covers     map[held.Place]*cover
-	lapsed     map[held.Place]*cover
-	candidates map[held.Place]time.Time // places to cover, and when
-	wanted     map[held.Place]bool      // the covers, present or to come, that have a file which is known to be the user's
-	coverable  map[held.Place]bool      // the directories in which a new name gets a cover
+	isMountStale bool // a mask has come or gone
+	box          Sandbox
+	store        *shadow.Store
+	covers       map[held.Place]*cover
+	lapsed       map[held.Place]*cover
+	candidates   map[held.Place]time.Time // places to cover, and when
+	wanted       map[held.Place]bool      // the covers, present or to come, that have a file which is known to be the user's
+	coverable    map[held.Place]bool      // the directories in which a new name gets a cover
 
 	sleep      sleep
 	requests   chan func()
@@ -65,17 +67,20 @@ const (
 // Begin notes what the protected files hold, and brings their copies up to date. The sandbox must not have started.
 func Begin(scope Scope, host Host) (*Guard, error) {
 	g := &Guard{journal: journal{V: version, Scope: scope}, Host: host, requests: make(chan func()), done: make(chan struct{})}
-	if err := g.createJournal(); err != nil {
+	if scope.SecretsOnly {
+		g.Started = time.Now().Add(-clockTick).UnixNano()
+	} else if err := g.createJournal(); err != nil {
 		return nil, err
 	}
 	alone := !g.joinRunning()
 	err := g.open()
 	if err == nil {
-		g.survey()
-		err = g.coverAll(alone)
+		err = g.survey()
 	}
-	if err == nil {
-		err = g.saveJournal()
+	if err == nil && !g.SecretsOnly {
+		if err = g.coverAll(alone); err == nil {
+			err = g.saveJournal()
+		}
 	}
 	if err != nil {
 		g.Abandon()
@@ -86,12 +91,12 @@ func Begin(scope Scope, host Host) (*Guard, error) {
 
 // Start mounts the covers, and follows changes until End. It returns the file for sandbox.Command.Heartbeat.
 func (g *Guard) Start(box Sandbox) (*os.File, error) {
-	if g.box = box; len(g.covers) > 0 {
+	if g.box = box; len(g.covers)+len(g.masks) > 0 {
 		if err := g.mount(); err != nil {
 			return nil, fmt.Errorf("can't protect the workspace's files: %w", err)
 		}
 	}
-	if stamp, err := platform.StampOf(g.file.Name()); err == nil {
+	if stamp, err := platform.StampOf(g.stem() + journalSuffix); err == nil {
 		g.launched = stamp.Changed
 	}
 	g.phase, g.stop = following, make(chan struct{})
@@ -108,7 +113,10 @@ func (g *Guard) Start(box Sandbox) (*os.File, error) {
 func (g *Guard) End() error {
 	close(g.stop)
 	<-g.done
-	g.phase = ending
+	if g.phase = ending; g.SecretsOnly {
+		g.close()
+		return nil
+	}
 	return g.finish()
 }
 
@@ -125,9 +133,7 @@ func (g *Guard) finish() error {
 		err = errors.Join(g.sweepAll(), g.judgeAll())
 	}
 	g.tellCommitted()
-	for i := range g.relock {
-		g.relock[len(g.relock)-1-i]()
-	}
+	g.takeBackModes()
 	if err != nil {
 		return fmt.Errorf("%w\n  mend or remove that by hand; or, to leave it as it is, delete %s", err, g.stem()+journalSuffix)
 	}

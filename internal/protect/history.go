@@ -88,9 +88,7 @@ type status struct {
 func (g *Guard) statusOf(checkout held.Place) status {
 	s, known := g.statuses[checkout]
 	if repo, ok := g.claimed(checkout); ok && !known {
-		if s.refs = repo.Refs(); s.refs["HEAD"] != "" {
-			s.staged = repo.Staged(s.refs["HEAD"])
-		}
+		s = status{repo.Refs(), repo.Staged(func(string) bool { return true })}
 		g.statuses[checkout] = s
 	}
 	return s
@@ -99,6 +97,7 @@ func (g *Guard) statusOf(checkout held.Place) status {
 // stopGit ends the git processes that read the histories, and forgets the statuses.
 func (g *Guard) stopGit() {
 	clear(g.statuses)
+	clear(g.staged)
 	for _, r := range g.Repos {
 		if r.history != nil {
 			r.history.Rest()

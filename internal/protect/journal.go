@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -36,6 +37,7 @@ type journal struct {
 	Started int64         `json:"started"`
 	Files   []known       `json:"files"` // those that are not the host's alone
 	Covers  []*cover      `json:"covers"`
+	Masks   []*masked     `json:"masks"`
 	Named   []named       `json:"named"`
 	Repos   []*repository `json:"repos"`
 	// Shared are the values of core.hooksPath, which a repository's worktrees have too.
@@ -103,9 +105,9 @@ func (g *Guard) createJournal() (err error) {
 }
 
 func (g *Guard) saveJournal() error {
-	g.Files, g.Covers = g.Files[:0], g.sortedCovers()
+	g.Files, g.Covers, g.Masks = g.Files[:0], g.sortedCovers(), slices.Collect(maps.Values(g.masks))
 	for _, k := range g.files {
-		if !g.isHosts(reading{known: k}) {
+		if !g.isHosts(reading{known: k}) && !g.isMounted(k.Place) {
 			g.Files = append(g.Files, k)
 		}
 	}

@@ -131,6 +131,9 @@ func (g *Guard) judge(now reading) (m move, refused bool) {
 
 // take accepts the content of a name that has no cover, and has it covered.
 func (g *Guard) take(now reading, isUsers bool) {
+	if m := g.masks[now.Place]; m != nil {
+		m.IsHosts = isUsers
+	}
 	g.keep(now.known)
 	if g.unsaved = true; now.What != gitPointer {
 		g.propose(now.Place, isUsers)

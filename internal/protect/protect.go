@@ -6,11 +6,12 @@
 // alone. A mount can't forbid a name that is absent, so the Guard also watches the workspace, and
 // moves a protected name that appears uncovered into the held set, unless its content is vetted.
 // It does so while the run goes on, at its end, and from a journal after a crash. The same walk
-// tells which other files have changed.
+// tells which other files have changed, and finds the files of secrets, which get a mask (see package mask).
 package protect
 
 import (
 	"github.com/postern/postern/audit"
+	"github.com/postern/postern/internal/textfile"
 	"github.com/postern/postern/sandbox"
 )
 
@@ -26,10 +27,29 @@ type Scope struct {
 	Mounted []string `json:"mounted"`
 	Hidden  []string `json:"hidden"`
 	// HooksPath is what the user's own git settings say, if anything.
-	HooksPath string `json:"hooks_path"`
+	HooksPath string  `json:"hooks_path"`
+	Secrets   Secrets `json:"-"`
+	// SecretsOnly is for a sandbox that can't change the host's workspace. Nothing is protected then, and there is no journal.
+	SecretsOnly bool `json:"-"`
 	// Prepare sets these. Without it, as in the landlock posture, every protected name is only watched.
 	CanMount bool   `json:"can_mount"`
 	View     string `json:"view"` // as in shadow.Store
+}
+
+// Secrets say which files are masked besides the well-known ones, and which of those are not.
+type Secrets struct {
+	// Reveal and Hide are as in policy.Filesystem. Hide counts for names that appear during the run.
+	Reveal, Hide [][]string
+	// Placeholders are those of credentials, by a file's path and a name in it.
+	Placeholders map[string]map[string]string
+}
+
+// A SecretsError says that there are secrets in the workspace, and that the sandbox can have no mask.
+type SecretsError struct{ Files string }
+
+func (e *SecretsError) Error() string {
+	return "the landlock posture can't hide the secrets in " + textfile.Printable(e.Files) +
+		"\n  move them out of the workspace, add them to reveal in the policy's filesystem block, or use the full posture"
 }
 
 // A Sandbox is what a Guard needs of a sandbox.Sandbox.
@@ -55,6 +75,10 @@ type Host struct {
 	HasPushed func() bool
 	// EnableShim is called before a mount is made that would stop git or rm, with that program's name.
 	EnableShim func(program string)
+	// Masked gets the paths that have a mask, before any more of them is mounted.
+	Masked func(paths []string) error
+	// Stop ends the sandbox, as a secret can't be hidden from it.
+	Stop func(error)
 	// Tell gets what the user must be told, and Log each change that was kept from the host. Begin calls neither.
 	Tell func(string)
 	Log  func(audit.Event)

@@ -75,14 +75,14 @@ func (g *Guard) Uncover(dir string) error { return g.do(func() error { return g.
 
 func (g *Guard) uncover(dir string) error {
 	top, ok := g.place(dir)
-	if !ok || top.Path == "." || top.Path == ".git" {
+	if !ok || g.SecretsOnly || top.Path == "." || top.Path == ".git" {
 		return nil
 	}
 	for _, c := range g.sortedCovers() {
 		path := g.abs(c.Place)
 		_, tail := inWorkTree(string(c.Path), true)
 		if c.Place == top || !fspath.Within(path, dir) || len(tail) == len(c.Path) ||
-			slices.ContainsFunc(g.Mounted, func(m string) bool { return fspath.Within(m, path) }) ||
+			slices.ContainsFunc(slices.Concat(g.Mounted, g.maskedPaths()), func(m string) bool { return fspath.Within(m, path) }) ||
 			slices.ContainsFunc(g.Named, func(n named) bool { return fspath.Within(g.abs(n.Place), path) && !g.hasCheckout(dir, path) }) {
 			continue
 		}

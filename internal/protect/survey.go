@@ -21,12 +21,16 @@ import (
 const maxHad = 16
 
 // survey notes what the protected files hold. It is done before the sandbox starts, so all that it finds is the user's.
-func (g *Guard) survey() {
+func (g *Guard) survey() error {
+	defer g.takeBackModes()
 	_ = g.sweepAll() // what can be read there at the end is judged as new
 	for p, d := range g.dirs {
-		if d.isCheckout && p.Root == 0 {
+		if d.isCheckout && p.Root == 0 && !g.SecretsOnly {
 			g.noteRepository(p)
 		}
+	}
+	if err := g.maskAll(); err != nil {
+		return err
 	}
 	g.noteSuspects()
 	// A worktree has its repository's hooks, which are known only now.
@@ -37,6 +41,7 @@ func (g *Guard) survey() {
 	}
 	g.noteHardLinks()
 	g.sweptWith = len(g.Named)
+	return nil
 }
 
 func (g *Guard) noteSuspects() {
@@ -158,6 +163,9 @@ func (g *Guard) place(path string) (held.Place, bool) {
 // nameHooks protects a checkout's hooks, where a setting gives a relative path
 // to them. A worktree has its repository's. It reports whether that is news.
 func (g *Guard) nameHooks(checkout held.Place, isWorktree bool) bool {
+	if g.SecretsOnly {
+		return false
+	}
 	before, paths := len(g.Named), []string{g.HooksPath}
 	if isWorktree {
 		paths = append(paths, g.Shared...)

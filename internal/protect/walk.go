@@ -55,7 +55,7 @@ var storage = []string{"objects", "refs", "logs", "lfs", "reftable", "rr-cache"}
 
 func (g *Guard) list(v visit) (listing, error) {
 	// While the sandbox lives, a mode that it has set may be the point of one of its tests.
-	mayLend := g.phase == ending || g.phase == recovering
+	mayLend := g.phase != following && g.phase != inspecting
 	fd, err := g.openAt(v.Place, unix.O_RDONLY|unix.O_DIRECTORY)
 	if err == nil && mayLend && unix.Faccessat(fd, ".", unix.X_OK, 0) != nil {
 		err = errors.Join(unix.EACCES, unix.Close(fd))
@@ -121,7 +121,7 @@ func (l listing) enters(e fs.DirEntry) (visit, bool) {
 // kindOf says what a name is, if it is protected. git is as in a visit.
 func (g *Guard) kindOf(p held.Place, git held.Path, isLink bool) (what string) {
 	rel := string(p.Path)
-	if strings.HasSuffix(rel, shadow.Disarmed) {
+	if g.SecretsOnly || strings.HasSuffix(rel, shadow.Disarmed) {
 		return ""
 	}
 	if git != "" {
@@ -152,8 +152,9 @@ func matches(matchers []ignore.Matcher, p held.Place, isDir bool) bool {
 
 func isWithin(p, dir held.Path) bool { return fspath.Within(string(p), string(dir)) }
 
+// isMounted reports whether the sandbox has never been able to write to a place.
 func (g *Guard) isMounted(p held.Place) bool {
-	return len(g.Mounted) > 0 && fspath.WithinAny(g.abs(p), g.Mounted)
+	return g.masks[p] != nil && g.masks[p].IsHosts || len(g.Mounted) > 0 && fspath.WithinAny(g.abs(p), g.Mounted)
 }
 
 // gitOf returns the innermost git directory that holds a name, if that is known.
@@ -183,6 +184,10 @@ func (g *Guard) sweep(v visit, deep bool) (err error) {
 		}
 		return err
 	}
+	var before uint64
+	if d := g.dirs[v.Place]; d != nil {
+		before = d.inode
+	}
 	l, err := g.list(v)
 	if fspath.IsGone(err) || errors.Is(err, fs.ErrPermission) { // it is another user's, or waits for the end
 		return nil
@@ -206,8 +211,9 @@ func (g *Guard) sweep(v visit, deep bool) (err error) {
 		}
 	}
 	g.recordChanges(l)
+	g.noteSecrets(l, before != g.dirs[v.Place].inode)
 	l.file.Close()
-	if g.phase == following {
+	if g.phase == following && !g.SecretsOnly {
 		g.noteActivity(l)
 	}
 	d := g.dirs[v.Place]

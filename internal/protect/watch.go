@@ -113,8 +113,10 @@ func (g *Guard) follow() {
 			g.sample()
 		case <-begin:
 			g.watch(events)
-			g.sample()
-			poll, sample = time.After(0), time.Tick(sampleEvery)
+			if poll = time.After(0); !g.SecretsOnly {
+				g.sample()
+				sample = time.Tick(sampleEvery)
+			}
 		case batch := <-events:
 			if g.watcher.take(batch); next == nil || isIdle {
 				next, isIdle = time.After(gather), false
@@ -123,6 +125,8 @@ func (g *Guard) follow() {
 			began := time.Now()
 			g.sweepUnwatched()
 			g.touchCovers()
+			// An overlay may show a file only some time after the host has made it.
+			g.isMountStale = g.isMountStale || g.SecretsOnly && len(g.masks) > 0
 			poll, next = time.After(max(pollEvery, pollShare*time.Since(began))), time.After(0)
 		case <-next:
 			began := time.Now()
@@ -161,6 +165,10 @@ func (g *Guard) look() (soon, later bool) {
 		g.touchCovers()
 	}
 	g.sweepDirty()
+	if g.maskNew(); g.SecretsOnly {
+		g.flush()
+		return false, false
+	}
 	soon = g.checkCovers()
 	again, failed := g.syncCopies(shadow.Follow)
 	_ = g.judgeAll()

@@ -16,6 +16,7 @@ import (
 	"golang.org/x/net/http/httpguts"
 
 	"github.com/postern/postern/internal/environ"
+	"github.com/postern/postern/internal/fspath"
 	"github.com/postern/postern/internal/store"
 	"github.com/postern/postern/internal/textfile"
 	"github.com/postern/postern/policy"
@@ -174,6 +175,10 @@ func (s *Source) read() ([]byte, error) {
 		}
 		return []byte(value), nil
 	case s.File != "":
+		// A sandbox could have made a link there, to another project's file.
+		if route, err := fspath.Resolve(s.File); s.InWorkspace && (err != nil || route.Links != nil) {
+			return nil, fmt.Errorf("%s is reached through a symbolic link in the workspace; name the file itself", s)
+		}
 		raw, err := textfile.Read(s.File, MaxSize)
 		if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
 			return nil, fmt.Errorf("%s: %w", s, pathErr.Err)

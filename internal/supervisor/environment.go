@@ -43,7 +43,7 @@ func (s *session) environment(door net.Addr, furnished map[string]string) []stri
 	env["POSTERN_SOCKET"], env["POSTERN_RUN"] = sandbox.SocketPath, s.id
 	maps.Copy(env, wanted.Set)
 	env["PATH"] = cmp.Or(env["PATH"], clientenv.DefaultPath) + ":" + sandbox.BinDir
-	if s.hasShimDir {
+	if s.shimStore != "" {
 		env["PATH"] = shimDir + ":" + env["PATH"]
 	}
 	maps.Copy(env, s.broker.Placeholders())

@@ -46,7 +46,9 @@ func (s *session) git(l sandbox.Layout) furnishing {
 	g.rewriteRemotes()
 	g.guardRepository()
 	g.keepWorktrees()
-	g.passOverCovers()
+	g.passOverCovers(gitFiles)
+	g.settings = append(g.settings, gitconfig.Setting{Section: "include", Name: "path", Value: filepath.Join(shimDir, s.maskedGitDir(), "config")})
+	s.gitInside = g
 	g.warnOfSecrets()
 
 	g.files[gitFiles+"/config"] = gitconfig.Format(g.settings)

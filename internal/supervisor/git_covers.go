@@ -21,7 +21,7 @@ var hiddenFilter = []gitconfig.Setting{
 	{Section: "filter", Subsection: "postern-hidden", Name: "smudge", Value: "cat"},
 	{
 		Section: "filter", Subsection: "postern-hidden", Name: "clean",
-		Value: `git cat-file blob :0:%f 2>/dev/null || { echo postern: %f is hidden by the policy, and only looks empty >&2; exit 1; }`,
+		Value: `git cat-file blob :0:%f 2>/dev/null || { echo postern: %f is hidden by the policy, and is not what it seems >&2; exit 1; }`,
 	},
 }
 
@@ -30,7 +30,7 @@ type coveredPaths struct{ ignore, attributes []byte }
 
 // passOverCovers has git leave hidden and protected files alone. Neither kind
 // can be removed, which would stop stash -u and clean half-way.
-func (g *gitSetup) passOverCovers() {
+func (g *gitSetup) passOverCovers(filesDir string) {
 	checkouts := map[string]coveredPaths{}
 	for i, path := range slices.Concat(g.covered.Hide, g.covered.Protect, g.shadowedFiles()) {
 		for _, place := range placesOf(path) {
@@ -51,7 +51,7 @@ func (g *gitSetup) passOverCovers() {
 	// Each is for its own repository: a clone in /tmp may have files of the same names.
 	for i, checkout := range slices.Sorted(maps.Keys(checkouts)) {
 		repo, _ := gitdir.Claimed(checkout)
-		dir, c := fmt.Sprintf("%s/%d/", gitFiles, i), checkouts[checkout]
+		dir, c := fmt.Sprintf("%s/%d/", filesDir, i), checkouts[checkout]
 		settings := []gitconfig.Setting{g.extend(gitIgnore, dir, c.ignore)}
 		if c.attributes != nil {
 			settings = append(append(settings, g.extend(gitAttributes, dir, c.attributes)), hiddenFilter...)

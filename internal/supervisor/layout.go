@@ -43,7 +43,7 @@ func (s *session) layout() (sandbox.Layout, error) {
 	}
 	for _, use := range secretsOf(s.policy) {
 		for _, source := range append(secret.Prerequisites(use.source, os.Environ()), use.source) {
-			if source.File != "" {
+			if source.File != "" && !isMaskedSource(s.policy, source) {
 				l.Hide = append(l.Hide, source.File)
 			}
 		}

@@ -150,7 +150,7 @@ func checkSources(pol *policy.Policy, writable, env []string) error {
 		return fmt.Errorf("%s: the proxy's password can't come from vault(), since the way to Vault may lead through the proxy; use store()",
 			u.Blocks[len(u.Blocks)-1])
 	}
-	return checkUses(pol, secretsOf(pol), writable, env)
+	return checkUses(pol, slices.DeleteFunc(secretsOf(pol), func(use secretUse) bool { return isMaskedSource(pol, use.source) }), writable, env)
 }
 
 func checkUses(pol *policy.Policy, uses []secretUse, writable, env []string) error {

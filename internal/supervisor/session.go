@@ -36,9 +36,10 @@ type session struct {
 	stamps   map[string]stamp // of its files, from before they were read
 	writable []string         // what the sandbox can change on the host
 
-	guard      atomic.Pointer[protect.Guard] // nil until the command starts, and if nothing is guarded
-	hasShimDir bool
-	hasPushed  atomic.Bool
+	guard     atomic.Pointer[protect.Guard] // nil until the command starts, and if nothing is guarded
+	shimStore string                        // the host's side of shimDir; empty if the run has none
+	gitInside *gitSetup
+	hasPushed atomic.Bool
 
 	environ []string // for secret sources
 	company companyProxy

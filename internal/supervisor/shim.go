@@ -14,7 +14,7 @@ const shimDir = sandbox.OwnDir + "/shim"
 // addShimDir returns the function that puts a program's shim there, at any time. Runs of one kind share the directory.
 func (s *session) addShimDir(l *sandbox.Layout, kind string) (enable func(program string), err error) {
 	dir := filepath.Join(s.project.State(), "shim", kind)
-	l.Binds, s.hasShimDir = append(l.Binds, sandbox.Bind{Source: dir, Path: shimDir}), true
+	l.Binds, s.shimStore = append(l.Binds, sandbox.Bind{Source: dir, Path: shimDir}), dir
 	done := map[string]bool{}
 	return func(program string) {
 		if done[program] {

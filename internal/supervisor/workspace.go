@@ -22,24 +22,23 @@ import (
 	"github.com/postern/postern/sandbox"
 )
 
-// watchWorkspace keeps the sandbox from leaving behind what the host would run, and logs what it changes.
+// watchWorkspace masks the workspace's secrets, keeps the sandbox from leaving behind what the host would run, and logs what it changes.
 func (s *session) watchWorkspace(l *sandbox.Layout) (d duty, err error) {
-	if s.policy.Filesystem().ReadOnly {
-		return d, nil
-	} else if s.Review.On {
-		// The overlay holds every change, but can't rename a directory for git mv.
-		enable, err := s.addShimDir(l, "review")
-		enable("git")
-		return d, err
-	}
 	host := s.guardHost()
-	if s.Posture == Full {
+	switch {
+	case s.Posture != Full, s.policy.Filesystem().ReadOnly:
+	case s.Review.On:
+		// The overlay holds every change, but can't rename a directory for git mv.
+		host.EnableShim, err = s.addShimDir(l, "review")
+		host.EnableShim("git")
+	default:
 		if hooks := filepath.Join(s.project.Git.Common, "hooks"); isRealDir(hooks) && !s.isUnprotected(hooks, true) {
 			l.Protect = append(l.Protect, hooks)
 		}
-		if host.EnableShim, err = s.addShimDir(l, "direct"); err != nil {
-			return d, err
-		}
+		host.EnableShim, err = s.addShimDir(l, "direct")
+	}
+	if err != nil {
+		return d, err
 	}
 	var begin func() (*protect.Guard, error)
 	d.build = func(l *sandbox.Layout) error {
@@ -71,6 +70,9 @@ func (s *session) watchWorkspace(l *sandbox.Layout) (d duty, err error) {
 		return nil
 	}
 	d.close = func() {
+		if s.shimStore != "" {
+			os.RemoveAll(filepath.Join(s.shimStore, s.maskedGitDir()))
+		}
 		if begin == nil || s.guard.Load() != nil {
 			return
 		}
@@ -84,6 +86,7 @@ func (s *session) watchWorkspace(l *sandbox.Layout) (d duty, err error) {
 func (s *session) guardScope(l *sandbox.Layout) (protect.Scope, error) {
 	files := s.policy.Filesystem()
 	scope := protect.Scope{Run: s.id, Roots: s.workspaceRoots(), Home: s.project.Home, Patterns: files.Protect, Unprotect: files.Unprotect}
+	scope.Secrets, scope.SecretsOnly = s.secretFiles(), s.Review.On || files.ReadOnly
 	within := func(paths []string) (found []string) {
 		for _, path := range paths {
 			if route, err := fspath.Resolve(path); err == nil && route.Exists && fspath.WithinAny(route.Real, scope.Roots) {
@@ -114,7 +117,12 @@ func (s *session) guardHost() protect.Host {
 	host := newGuardHost(s.project, s.writable)
 	host.Tell = func(line string) { s.notices.tell(line) }
 	host.Log = func(e audit.Event) { _, _ = s.record(e) } // a log that fails says so itself
-	host.HasPushed, host.Record = s.hasPushed.Load, s.policy.Recording().File
+	host.HasPushed, host.Record = s.hasPushed.Load, s.policy.Recording().File && !s.Review.On && !s.policy.Filesystem().ReadOnly
+	host.Masked = s.tellGitOfMasks
+	host.Stop = func(err error) {
+		s.notices.tell("stopping the sandbox: " + err.Error())
+		s.box.Close()
+	}
 	return host
 }
 

@@ -1,33 +1,26 @@
 package survey
 
 import (
-	"errors"
-	"io/fs"
 	"path/filepath"
-	"slices"
 	"strings"
 
 	"github.com/postern/postern/internal/gitconfig"
 	"github.com/postern/postern/internal/gitdir"
-	"github.com/postern/postern/internal/textfile"
 )
-
-const maxIndexSize = 512 << 20
 
 // A repository is read from its files, since its settings can make git run a program.
 type repository struct {
-	dir      string
 	settings []gitconfig.Setting
 }
 
-// openRepository makes do with what it can read: that only means fewer presets, or more hidden.
+// openRepository makes do with what it can read: that only means fewer presets.
 func openRepository(root string) repository {
 	r, err := gitdir.Claimed(root)
 	if err != nil {
 		r = gitdir.Own(root)
 	}
 	settings, _ := gitconfig.ReadFile(filepath.Join(r.Common, "config"))
-	return repository{r.Dir, settings}
+	return repository{settings}
 }
 
 // values returns, in lower case, what a name is set to in every section of a kind.
@@ -53,35 +46,4 @@ func (r repository) remoteHosts() []string {
 		hosts = append(hosts, host)
 	}
 	return hosts
-}
-
-// tracked returns the wanted paths in the index, sorted.
-func (r repository) tracked(wanted func(string) bool) ([]string, error) {
-	hashSize := 20
-	if slices.Contains(r.values("extensions", "objectformat"), "sha256") {
-		hashSize = 32
-	}
-	var paths []string
-	// A split index leaves most of its entries in a shared one.
-	for name := "index"; name != ""; {
-		data, err := textfile.Read(filepath.Join(r.dir, name), maxIndexSize)
-		if name == "index" && errors.Is(err, fs.ErrNotExist) {
-			return nil, nil
-		} else if err != nil {
-			return nil, err
-		}
-		shared, err := gitdir.ReadIndex(data, hashSize, func(path string, _, _ []byte) {
-			if wanted(path) {
-				paths = append(paths, path)
-			}
-		})
-		if err != nil {
-			return nil, err
-		} else if name != "index" {
-			break
-		}
-		name = shared
-	}
-	slices.Sort(paths)
-	return paths, nil
 }

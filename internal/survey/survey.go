@@ -1,8 +1,7 @@
 // Package survey looks at a project, to start its policy.
 //
 // The project may be hostile, and what is made of it is trusted. So nothing in
-// it is run, git included, and it decides only which presets are chosen and
-// which of its own files stay in view.
+// it is run, git included, and it decides only which presets are chosen.
 package survey
 
 import (

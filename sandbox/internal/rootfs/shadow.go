@@ -31,6 +31,7 @@ type Shadow struct {
 	Type       uint32
 	Source     string
 	Except     []string
+	IsMask     bool
 }
 
 // addBinds also mounts the store of shadows, which Landlock need not grant: only init goes there.
@@ -88,12 +89,17 @@ func (k *Keeper) unmount(s Shadow) {
 	}
 }
 
-// shadow does not keep the directories on the way from being renamed, as cover does. The
+// shadow does not keep the directories on the way from being renamed, as cover does, but for a mask. The
 // mount moves with them, and what then takes their place is told apart by its inode.
 func (k *Keeper) shadow(s Shadow) error {
 	at, dir := Cover{Root: s.Root}, "."
 	var parent unix.Stat_t
 	for name := range strings.SplitSeq(s.Path, "/") {
+		if s.IsMask {
+			if err := k.hold(at, dir); err != nil {
+				return err
+			}
+		}
 		fd, err := k.open(at, dir, true)
 		if err != nil {
 			return err
@@ -115,14 +121,16 @@ func (k *Keeper) shadow(s Shadow) error {
 			return fmt.Errorf("its copy: %w", err)
 		}
 		defer unix.Close(source)
-		attributes = noSpecials
+		if !s.IsMask {
+			attributes = noSpecials
+		}
 	}
 	switch fileType, mounted, err := inspect(target); {
 	case err != nil:
 		return err
 	case mounted && sameFile(source, target) && (s.Source != "" || isReadOnly(target)):
 		return nil
-	case parent.Ino != s.Parent || fileType != s.Type && !mounted:
+	case parent.Ino != s.Parent && !s.IsMask || fileType != s.Type && !mounted:
 		return errAbsent
 	}
 	tree, err := cloneTree(source, attributes)

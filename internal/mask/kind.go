@@ -1,0 +1,98 @@
+// Package mask knows the kinds of file that hold secrets, and makes the text that a sandbox sees in their place.
+package mask
+
+import (
+	"path"
+	"slices"
+	"strings"
+)
+
+// A Kind says how a file is masked. The zero Kind is that of a file which is not known to hold secrets.
+type Kind int
+
+// The kinds.
+const (
+	// Variables have NAME=value lines. Every value that is not plainly harmless is a secret.
+	Variables Kind = iota + 1
+	// Settings have lines of a tool's settings, of which only tokens and passwords are secrets.
+	Settings
+	// Whole files are secrets from end to end.
+	Whole
+	// MaybeKey is a name that certificates have too. It is Whole if it holds a private key.
+	MaybeKey
+)
+
+// These are in lower case. A name with a slash matches the end of a path.
+var (
+	names = map[string]Kind{
+		".env": Variables, ".env~": Variables, ".envrc": Variables, ".envrc.local": Variables, ".dev.vars": Variables, ".flaskenv": Variables, ".secrets": Variables,
+
+		".npmrc": Settings, ".yarnrc": Settings, ".yarnrc.yml": Settings, "bunfig.toml": Settings, ".pypirc": Settings, "pip.conf": Settings,
+		"gradle.properties": Settings, "local.properties": Settings, "keystore.properties": Settings, "key.properties": Settings,
+		".sentryclirc": Settings, "sentry.properties": Settings, ".my.cnf": Settings, ".s3cfg": Settings,
+
+		"id_rsa": Whole, "id_dsa": Whole, "id_ecdsa": Whole, "id_ed25519": Whole, "id_ecdsa_sk": Whole, "id_ed25519_sk": Whole,
+		"master.key": Whole, ".netrc": Whole, ".git-credentials": Whole, ".pgpass": Whole, ".vault-token": Whole, ".vault_pass": Whole,
+		"kubeconfig": Whole, ".terraformrc": Whole, "credentials.json": Whole, "credentials.tfrc.json": Whole, "client_secret.json": Whole,
+		"service-account.json": Whole, "service_account.json": Whole, "serviceaccountkey.json": Whole,
+		"secrets.json": Whole, "secrets.yml": Whole, "secrets.yaml": Whole,
+	}
+	extensions = map[string]Kind{
+		".env": Variables, ".tfvars": Variables,
+		".tfstate": Whole, ".p12": Whole, ".pfx": Whole, ".ppk": Whole, ".p8": Whole,
+		".pem": MaybeKey, ".key": MaybeKey,
+	}
+	paths = map[string]Kind{
+		".aws/credentials": Settings, ".bundle/config": Settings, ".cargo/credentials.toml": Settings, ".streamlit/secrets.toml": Variables,
+		".docker/config.json": Whole, ".kube/config": Whole, ".gem/credentials": Whole,
+	}
+	// templates are what a project gives its users to copy.
+	templates = []string{"example", "sample", "template", "dist", "defaults", "schema", "tpl", "ts", "js", "md"}
+)
+
+// MayBeSecret is a quick test of a file's own name, which passes over nearly every file of a large tree.
+func MayBeSecret(name string) bool {
+	name = strings.ToLower(name)
+	return kindOfName(name) != 0 || strings.HasPrefix(name, "config") || strings.HasPrefix(name, "credentials") || name == "secrets.toml"
+}
+
+func kindOfName(name string) Kind {
+	switch ext := path.Ext(name); {
+	case names[name] != 0:
+		return names[name]
+	case strings.HasPrefix(name, ".env.") || strings.HasPrefix(name, ".dev.vars.") || extensions[ext] == Variables:
+		if isTemplate(name) {
+			return 0
+		}
+		return Variables
+	case strings.HasSuffix(name, ".tfvars.json") || strings.HasSuffix(name, ".tfstate.backup"):
+		return Whole
+	default:
+		return extensions[ext]
+	}
+}
+
+func isTemplate(name string) bool {
+	return slices.ContainsFunc(strings.Split(name, "."), func(word string) bool { return slices.Contains(templates, word) })
+}
+
+// KindOf goes by a file's path, with slashes.
+func KindOf(file string) Kind {
+	file = strings.ToLower(file)
+	dir, name := path.Split(file)
+	if kind := paths[path.Base(dir)+"/"+name]; kind != 0 {
+		return kind
+	} else if strings.HasSuffix("/"+dir, "/config/credentials/") && path.Ext(name) == ".key" {
+		return Whole // Rails has one for each environment
+	}
+	return kindOfName(name)
+}
+
+// packages are the directories that package managers fill. The keys in those are published test data.
+var packages = []string{"node_modules", "site-packages", "vendor", ".terraform"}
+
+// IsPublished reports whether a path leads into a package that somebody has published.
+func IsPublished(file string) bool {
+	dirs := strings.Split(file, "/")
+	return slices.ContainsFunc(dirs[:max(len(dirs)-2, 0)], func(dir string) bool { return slices.Contains(packages, dir) })
+}
