@@ -106,8 +106,10 @@ func TestACredentialMakesAPlaceholderInAFileWork(t *testing.T) {
 	w.inside(call, "--trust").prints("true\n0")
 
 	// A link that a sandbox has left does not lead the credential to another project's key.
+	r := w.liveRun("--trust")
 	w.outside(`mv .env ../other.env; ln -s ../other.env .env`).succeeds()
-	w.inside(`curl -s https://api.test/`, "--trust").says("symbolic link").omits("true")
+	r.eventually("the secret is read again", func() bool { return r.do(`curl -s https://api.test/`).shows("symbolic link") })
+	w.inside("true", "--trust").exits(125).says("which the sandbox could change")
 }
 
 func TestTheLandlockPostureStopsAtSecrets(t *testing.T) {

@@ -133,7 +133,7 @@ func (p *Project) CheckSources(pol *policy.Policy, doc policy.Document) error {
 	reachesOut := func(s policy.SecretSource) bool { return s.Env == "" && s.Store == "" }
 	for _, c := range pol.Credentials() {
 		if at := c.Rule.Position(); at.Path == doc.Path && slices.ContainsFunc(c.Sources, func(s policy.SecretSource) bool { return reachesOut(s) && !s.InWorkspace }) {
-			return fmt.Errorf("%s: a policy that the sandbox can write to may take secrets only from env(), store() and file(\"PATH\", \"KEY\") in the workspace\n  move %s to %s",
+			return fmt.Errorf("%s: a policy that the sandbox can write to may take secrets only from env() and store(), or from a key of a file in the workspace\n  move %s to %s",
 				at, c.Rule.ID(), p.Show(p.UserPolicy()))
 		}
 	}

@@ -31,9 +31,14 @@ func (s *session) secretFiles() protect.Secrets {
 	return secrets
 }
 
-// isMaskedSource reports whether a secret's file stays in view, with a placeholder for the secret.
+// isMaskedSource reports whether a secret's file stays in view, with a placeholder for
+// the secret. It must exist, or the sandbox could make it and choose the secret.
 func isMaskedSource(pol *policy.Policy, source policy.SecretSource) bool {
-	return source.InWorkspace && slices.ContainsFunc(pol.Credentials(), func(c *policy.Credential) bool {
+	if !source.InWorkspace {
+		return false
+	}
+	info, err := os.Lstat(source.File)
+	return err == nil && info.Mode().IsRegular() && slices.ContainsFunc(pol.Credentials(), func(c *policy.Credential) bool {
 		return slices.ContainsFunc(c.Sources, func(o policy.SecretSource) bool { return o.String() == source.String() })
 	})
 }
