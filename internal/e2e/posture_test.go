@@ -202,6 +202,7 @@ func TestWhatTheLandlockPostureCannotEnforceIsRefused(t *testing.T) {
 	w.write("deploy/run", "")
 	w.policy("filesystem {\n  hide = [\"missing\"]\n}\nfilesystem {\n  hide = [\".env*\"]\n}")
 	refuses(w.landlocked("cat .env"), "policy.hcl:5: the landlock posture can't hide", ".env", "full posture")
+	w.write(".env", "")
 	w.policy("filesystem {\n  protect = [\"deploy/\"]\n}")
 	refuses(w.landlocked("echo ran"), "policy.hcl:2: the landlock posture can't protect", "deploy")
 	w.policy("resources {\n  processes = 100\n}")
