@@ -11,7 +11,9 @@ type Recording struct {
 	Exec, File bool
 	// ExecRequired says that the admin's limit allows no run whose programs can't be recorded.
 	ExecRequired bool
-	// NoArguments leaves the arguments out of exec events, and out of the run's own command.
+	// Arguments puts programs' arguments in exec events.
+	Arguments bool
+	// NoArguments also leaves them out of the run's own command. With no arguments key, both are false.
 	NoArguments bool
 
 	settled bool // by the admin, whom no later layer overrules
@@ -25,7 +27,7 @@ func (f *fileLoader) readRecording(b *hclfile.Block) {
 	if v := b.Get("arguments"); v.Present() {
 		admin := f.at(v.Line).Layer == Admin
 		if wanted := v.Bool(); admin || !r.settled {
-			r.NoArguments, r.settled = !wanted, admin
+			r.Arguments, r.NoArguments, r.settled = wanted, !wanted, admin
 		}
 	}
 	for _, item := range b.Get("record").List() {

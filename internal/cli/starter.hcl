@@ -12,9 +12,9 @@ use = []
 # }
 
 audit {
-  # Besides traffic, `postern log` shows each program that is started and each file that changes.
-  # To keep programs' arguments out of the log, add: arguments = false
-  record = ["exec", "file"]
+  # Besides traffic, `postern log` shows each file that changes.
+  # Add "exec" for each program that is started.
+  record = ["file"]
 }
 
 # allow "docs" {

@@ -10,6 +10,7 @@ import (
 
 	"github.com/postern/postern/audit"
 	"github.com/postern/postern/internal/hcltext"
+	"github.com/postern/postern/internal/redact"
 	"github.com/postern/postern/internal/textfile"
 	"github.com/postern/postern/policy"
 )
@@ -29,7 +30,8 @@ type Rule struct {
 }
 
 // For returns the narrowest allow rule for an event, if a rule can say it. What
-// is in the event came from the sandbox, so nothing in it may become a wildcard.
+// is in the event came from the sandbox, so nothing in it may become a wildcard
+// but a segment of the path that the log has masked.
 func For(e *audit.Event) (Rule, bool) {
 	host, err := policy.ParseHost(e.Host)
 	// A rule for the path would allow every ref or operation there.
@@ -50,9 +52,9 @@ func For(e *audit.Event) (Rule, bool) {
 	}
 	// Only a host that is inspected already is worth a rule for one request.
 	if e.Inspect && e.Method != "" {
-		r.Methods, r.Paths = append([]string{e.Method}, e.Overrides...), []string{e.Path}
+		r.Methods, r.Paths = append([]string{e.Method}, e.Overrides...), []string{redact.PathPattern(e.Path)}
 		if slices.ContainsFunc(r.Methods, func(m string) bool { return !IsPlain(m, "") }) ||
-			!IsPlain(e.Path, "%~@=,+") || len(e.Path) > maxPath || !policy.Spellable(r.Methods, e.Path) {
+			!IsPlain(strings.ReplaceAll(e.Path, redact.Mark, ""), "%~@=,+") || len(e.Path) > maxPath || !policy.Spellable(r.Methods, e.Path) {
 			return Rule{}, false
 		}
 		r.WebSocket = e.WebSocket

@@ -181,7 +181,8 @@ filesystem {
 
 func TestHookInsideAsksTheRun(t *testing.T) {
 	eachUser(t, func(w *world) {
-		w.policy(gatePolicy)
+		const withArguments = "\naudit { arguments = true }\n"
+		w.policy(gatePolicy + withArguments)
 		w.write("stricter.hcl", `commands { deny = ["git status"] }`)
 		w.write("laxer.hcl", `commands { allow = ["*"] }`)
 		status, build := shellCall("claude-code", "git status"), shellCall("claude-code", "make")
@@ -193,7 +194,7 @@ func TestHookInsideAsksTheRun(t *testing.T) {
 		run.do(hookScript("env -i HOME=$HOME /run/postern/bin/postern", "claude-code", build)).answers("claude-code", "deny")
 		run.do("postern why").says("terraform apply")
 
-		w.policy(gatePolicy + `commands { allow = ["make"] }`)
+		w.policy(gatePolicy + withArguments + `commands { allow = ["make"] }`)
 		w.awaitEvent(audit.Policy, audit.Reloaded, "")
 		run.hook("claude-code", build).answers("claude-code", "allow")
 		run.wait()
@@ -202,7 +203,7 @@ func TestHookInsideAsksTheRun(t *testing.T) {
 			w.Errorf("got %+v", e)
 		}
 
-		w.policy(gatePolicy + `audit { arguments = false }`)
+		w.policy(gatePolicy)
 		w.write("request.json", shellCall("claude-code", "terraform apply -var key=private"))
 		w.inside("postern hook claude-code <request.json").answers("claude-code", "deny")
 		w.logged(denied)

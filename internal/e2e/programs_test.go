@@ -13,7 +13,7 @@ import (
 )
 
 const (
-	recordExec = "audit { record = [\"exec\"] }\n"
+	recordExec = "audit {\nrecord = [\"exec\"]\narguments = true\n}\n"
 	denyTouch  = "commands { deny = [\"touch forbidden *\"] }\n"
 )
 
@@ -145,7 +145,7 @@ func TestDeniedCommandIsExplained(t *testing.T) {
 			says("Operation not permitted", "postern: blocked touch forbidden: the policy denies this command (", "1 block in this run",
 				`to allow it, change commands.deny "touch forbidden *" at `).omits("postern allow")
 		w.outside("ls").prints("fine")
-		w.postern("log", "--blocked").says("exec touch forbidden", "policy.hcl:1").omits("postern allow")
+		w.postern("log", "--blocked").says("/touch", "policy.hcl:1").omits("postern allow")
 		w.postern("run", "touch", "forbidden").exits(126).says("blocked touch forbidden")
 		w.onlyExec("touch")
 		w.inside("touch forbidden; postern why", "--quiet").says("the policy denies this command")

@@ -63,6 +63,9 @@ func (l *listing) recording() {
 	if r.File {
 		l.add("audit", "", "records the files that change", lastWith(l.sources["audit.record"], "file", verbatim))
 	}
+	if r.Arguments {
+		l.add("audit", "", "records programs' arguments", lastWith(l.sources["audit.arguments"], "true", verbatim))
+	}
 	if r.NoArguments {
 		l.add("audit", "", "leaves programs' arguments out of the log", lastWith(l.sources["audit.arguments"], "false", verbatim))
 	}

@@ -122,11 +122,3 @@ func Fix(e *audit.Event) string {
 	}
 	return "to allow it, the user can add to allow in the policy's commands block"
 }
-
-// WithoutArguments returns an event that tells which rule decided, and nothing of the line.
-func WithoutArguments(e audit.Event) audit.Event {
-	if e.Kind == audit.Exec {
-		e.Args, e.Message = nil, "the hook did not allow a line of shell"
-	}
-	return e
-}

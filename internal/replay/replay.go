@@ -9,6 +9,7 @@ import (
 
 	"github.com/postern/postern/audit"
 	"github.com/postern/postern/internal/addrclass"
+	"github.com/postern/postern/internal/redact"
 	"github.com/postern/postern/internal/traffic"
 	"github.com/postern/postern/policy"
 )
@@ -131,6 +132,8 @@ func (r *Replay) compare(a *traffic.Attempt, d policy.Decision) (change, string)
 		return unknown, "it would be inspected, and the log has no methods or paths for it"
 	case a.PathIsCut() && d.Inspect:
 		return unknown, "the log has only the start of its path"
+	case strings.Contains(a.Path, redact.Mark) && d.Inspect && string(d.Verdict) != string(a.Decision):
+		return unknown, "the log has masked a token in its path"
 	case d.Unread != 0 && a.Kind == audit.HTTP:
 		r.blind = true
 		return unknown, "a git, graphql or mcp block would look into it, and the log does not say what it asked for"

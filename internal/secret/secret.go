@@ -17,6 +17,7 @@ import (
 
 	"github.com/postern/postern/internal/environ"
 	"github.com/postern/postern/internal/fspath"
+	"github.com/postern/postern/internal/redact"
 	"github.com/postern/postern/internal/store"
 	"github.com/postern/postern/internal/textfile"
 	"github.com/postern/postern/policy"
@@ -32,7 +33,7 @@ const (
 )
 
 // Redacted is what stands in the place of a secret.
-const Redacted = "[redacted]"
+const Redacted = redact.Mark
 
 // A Value can't be printed by accident: fmt shows a function as an address,
 // even in an unexported field, where it would not call String.

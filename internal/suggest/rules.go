@@ -9,6 +9,7 @@ import (
 
 	"github.com/postern/postern/audit"
 	"github.com/postern/postern/internal/draft"
+	"github.com/postern/postern/internal/redact"
 	"github.com/postern/postern/internal/report"
 	"github.com/postern/postern/internal/traffic"
 	"github.com/postern/postern/policy"
@@ -179,7 +180,7 @@ func (d *Drafter) restrictions(pol *policy.Policy) []block {
 			b.Methods = []string{method}
 		}
 		if isLiteral(a.Path) {
-			b.Paths = []string{a.Path}
+			b.Paths = []string{redact.PathPattern(a.Path)}
 		}
 		b.label = strings.Join(slices.Concat(b.Hosts, b.Methods), " ")
 		i := slices.IndexFunc(blocks, func(other block) bool { return other.kind == b.kind && other.label == b.label })

@@ -13,6 +13,7 @@ import (
 
 	"github.com/postern/postern/audit"
 	"github.com/postern/postern/internal/addrclass"
+	"github.com/postern/postern/internal/redact"
 	"github.com/postern/postern/internal/traffic"
 	"github.com/postern/postern/policy"
 )
@@ -212,7 +213,7 @@ func (d *Drafter) addNeed(a *traffic.Attempt) bool {
 	}
 	if a.Kind != audit.HTTP {
 		n.tunnels, n.sent, n.received = n.tunnels+1, n.sent+a.Sent, n.received+a.Received
-	} else if !n.routes[routeOf(a)].add(routeOf(a), a.Path) {
+	} else if !n.routes[routeOf(a)].add(routeOf(a), redact.PathPattern(a.Path)) {
 		return false
 	}
 	n.count++

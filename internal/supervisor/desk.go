@@ -41,9 +41,6 @@ func (s *session) judge(call toolcall.Call) (desk.Ruling, error) {
 	if e.Decision == audit.Allow || e.Kind == audit.HTTP && !e.Blocked() {
 		return ruling, nil
 	}
-	if pol.Recording().NoArguments {
-		e = gate.WithoutArguments(e)
-	}
 	if _, err := s.record(e); err != nil {
 		return desk.Ruling{}, fmt.Errorf("can't write the log: %w", err)
 	}

@@ -63,13 +63,9 @@ func (s *session) allowExec(x sandbox.Exec) bool {
 	} else {
 		e.Message = s.mask(provenance(x))
 	}
-	// No argument has a NUL in it, so one search for secrets serves them all.
-	texts := []string{x.Path, x.Dir}
-	if !pol.Recording().NoArguments {
-		texts = append(texts, x.Args...)
+	if e.PID, e.Path, e.Dir = x.PID, s.mask(x.Path), s.mask(x.Dir); e.Blocked() || pol.Recording().Arguments {
+		e.Args = x.Args
 	}
-	texts = strings.Split(s.mask(strings.Join(texts, "\x00")), "\x00")
-	e.PID, e.Path, e.Dir, e.Args = x.PID, texts[0], texts[1], texts[2:]
 	_, err := s.record(e)
 	return err == nil && !e.Blocked()
 }
@@ -108,12 +104,4 @@ func provenance(x sandbox.Exec) string {
 		facts = append(facts, "a script for "+x.Interpreters[0][0])
 	}
 	return strings.Join(facts, "; ")
-}
-
-// loggedCommand is the run's own command, as its first record has it.
-func (s *session) loggedCommand(args []string) []string {
-	if s.policy.Recording().NoArguments {
-		return args[:1]
-	}
-	return args
 }

@@ -7,6 +7,7 @@ import (
 	"net"
 	"os"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -43,6 +44,7 @@ type session struct {
 
 	environ []string // for secret sources
 	company companyProxy
+	secrets func() policySecrets
 	shared  shared
 	broker  *broker.Broker
 	log     *audit.Writer
@@ -99,7 +101,7 @@ func (s *session) prepare() error {
 		return err
 	}
 	s.broker = s.newBroker(s.policy, s.record)
-	s.questions = s.newQueue()
+	s.questions, s.secrets = s.newQueue(), sync.OnceValue(s.readPolicySecrets)
 	return s.findCompanyProxy()
 }
 
@@ -192,7 +194,8 @@ func (s *session) takeOrders() {
 
 func (s *session) record(e audit.Event) (uint64, error) {
 	s.company.explain(&e)
-	seq, err := s.counted.Write(e)
+	s.redactEvent(&e)
+	seq, err := s.counted.Write(s.loggedEvent(e))
 	if s.events.Add(1); e.Kind == audit.HTTP {
 		s.requests.Add(1)
 	}
