@@ -85,7 +85,7 @@ const (
 	Panic          Reason = "panic"
 )
 
-// The reasons for which only an SSH signature is refused.
+// The reasons for which an SSH signature is refused. WrongUser is also for another user at an exposed port.
 const (
 	HostKey   Reason = "host-key"
 	WrongUser Reason = "user"

@@ -308,16 +308,18 @@ func (p *Policy) capRecording() {
 	}
 	r.ExecRequired = c.admin.recording.Exec || records("exec") != nil
 	r.Exec, r.File = r.Exec || r.ExecRequired, r.File || records("file") != nil
-	b, wanted := records("arguments"), false
+	b, wanted := records("arguments"), Recording{Arguments: true}
 	if b == nil {
-		b, wanted = c.withoutRules(), c.admin.recording.NoArguments
+		b, wanted = c.withoutRules(), c.admin.recording
 	}
-	if b != nil && r.NoArguments != wanted && r.NoArguments != c.admin.recording.NoArguments {
+	if b == nil {
+		return
+	}
+	differs := func(from Recording) bool { return r.Arguments != from.Arguments || r.NoArguments != from.NoArguments }
+	if differs(wanted) && differs(c.admin.recording) {
 		c.ignore(Position{}, "another layer's value of arguments", b, keepsAdmins)
 	}
-	if b != nil {
-		r.NoArguments = wanted
-	}
+	r.Arguments, r.NoArguments = wanted.Arguments, wanted.NoArguments
 }
 
 func (p *Policy) capSingleValues() {

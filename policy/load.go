@@ -45,6 +45,11 @@ type Config struct {
 	// can't change in a run is taken from it, and named by Postponed.
 	Running *Policy
 
+	// Serving says that the policy is for postern serve, and that the User layer is
+	// its operator's own. If there are clients, that layer then grants nothing
+	// outside its client blocks.
+	Serving bool
+
 	// Preset returns the HCL of a preset. writable is what the files let the
 	// sandbox write to, besides the workspace. If it is nil, use is a mistake.
 	Preset func(name string, writable []string) (string, error)
@@ -66,13 +71,21 @@ type Config struct {
 
 // Load reads and merges the layers. If they have mistakes, the error is Problems.
 func Load(c Config) (*Policy, error) {
+	p, err := loadLayers(c, c.Running != nil && c.Running.withoutPersonal)
+	if err == nil && p.mustDropPersonal(c) {
+		return loadLayers(c, true)
+	}
+	return p, err
+}
+
+func loadLayers(c Config, withoutPersonal bool) (*Policy, error) {
 	workspace, err := filepath.Abs(c.Workspace)
 	if err != nil {
 		return nil, err
 	}
 	l := &loader{workspace: workspace, home: c.Home, copies: c.Copies, contents: c.Contents, running: c.Running, labels: map[label]Position{}}
 	// By the wall clock, which goes on while a laptop sleeps.
-	l.policy = &Policy{started: time.Now().Round(0), presetTexts: map[string]string{}}
+	l.policy = &Policy{started: time.Now().Round(0), presetTexts: map[string]string{}, withoutPersonal: withoutPersonal}
 	l.policy.limits = ceiling{origins: map[grant]Position{}, vaultAddress: VaultAddress(c.Environ)}
 	if c.Running != nil {
 		l.policy.started = c.Running.started
@@ -231,7 +244,7 @@ func (f *fileLoader) readTop(top *hclfile.Block) {
 		v.Fail(fmt.Sprintf("this postern reads only version = %d; a later version needs a newer postern", formatVersion))
 		return
 	}
-	before := *f.policy
+	before, dropGrants := *f.policy, f.dropGrantsLater()
 	// First, so that the file has the last word on a single value.
 	f.readBundles(top)
 	f.readMode(top.Get("mode"))
@@ -270,6 +283,7 @@ func (f *fileLoader) readTop(top *hclfile.Block) {
 	if f.under != nil {
 		f.endGrants(&before)
 	}
+	dropGrants()
 	f.readLimit(top)
 	if f.bundle == nil {
 		f.readGateway(top)

@@ -32,33 +32,35 @@ type Policy struct {
 	// cites does not depend on the order of the files.
 	grants, asks, denies []*Rule
 
-	mode        Mode
-	modeAt      Position
-	approver    Approver
-	retention   Retention
-	recording   Recording
-	exports     []Export
-	commands    commandRules
-	resources   Resources
-	limits      ceiling
-	bundles     []Subscription
-	gateway     gatewayBlocks
-	database    *Database // without its At, so that an edit above the block is no change
-	databaseAt  Position
-	filesystem  Filesystem
-	environment Environment
-	upstream    Upstream
-	dns         DNS
-	ssh         sshSettings
-	presets     []string
-	presetTexts map[string]string
-	started     time.Time // from when an expiry such as "8h" counts
-	postponed   []string
-	withheld    []string // the variables of optional credentials that were left out
-	tests       []testCase
-	documents   []Document
-	warnings    []Problem
-	digest      string
+	mode      Mode
+	modeAt    Position
+	approver  Approver
+	retention Retention
+	recording Recording
+	exports   []Export
+	commands  commandRules
+	resources Resources
+	limits    ceiling
+	bundles   []Subscription
+	gateway   gatewayBlocks
+	// withoutPersonal says that the User layer grants nothing outside its client blocks.
+	withoutPersonal bool
+	database        *Database // without its At, so that an edit above the block is no change
+	databaseAt      Position
+	filesystem      Filesystem
+	environment     Environment
+	upstream        Upstream
+	dns             DNS
+	ssh             sshSettings
+	presets         []string
+	presetTexts     map[string]string
+	started         time.Time // from when an expiry such as "8h" counts
+	postponed       []string
+	withheld        []string // the variables of optional credentials that were left out
+	tests           []testCase
+	documents       []Document
+	warnings        []Problem
+	digest          string
 }
 
 // Filesystem is the sum of the filesystem blocks.

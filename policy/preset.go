@@ -34,7 +34,8 @@ func (u use) turn() int {
 func (p Position) inPreset() bool { return p.Path == "" && p.Line > 0 }
 
 // loadPresets adds each preset once, to the first layer that uses it. If that is
-// through a lapsed bundle, the restrictions stay there, and the next layer that uses it gets it too.
+// through a lapsed bundle or a gateway operator's own policy, the restrictions stay there,
+// and the next layer that uses it gets it too.
 func (l *loader) loadPresets(find func(string, []string) (string, error), digest io.Writer) {
 	if find == nil {
 		find = func(string, []string) (string, error) { return "", errors.New("there are no presets here") }
@@ -49,7 +50,7 @@ func (l *loader) loadPresets(find func(string, []string) (string, error), digest
 		if owner != nil {
 			u.name = owner.Name + "/" + name
 		}
-		lapsed := u.lapsed() || owner != nil && owner.Lapsed
+		lapsed := u.lapsed() || l.isPersonal(u.at.Layer) || owner != nil && owner.Lapsed
 		if dead, ok := lapsedGrants[u.name]; ok && !lapsed {
 			l.policy.grants = slices.DeleteFunc(l.policy.grants, func(r *Rule) bool { return slices.Contains(dead, r) })
 			delete(lapsedGrants, u.name)

@@ -25,6 +25,8 @@ type Options struct {
 	Server Server
 	// EnvFile, unless it is empty, gets the variables as lines for a shell.
 	EnvFile string
+	// Users names those who are served besides attach's own user and root.
+	Users []string
 	// Quiet leaves out what is only missing, and keeps the warnings.
 	Quiet bool
 }
@@ -43,13 +45,17 @@ type attachment struct {
 func Run(o Options, args []string) (int, error) {
 	// Without this, a closed stderr would end attach at its first notice.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
+	filter, err := newUserFilter(o.Users)
+	if err != nil {
+		return Failed, err
+	}
 	kit, tag, err := o.Server.firstKit()
 	if err != nil {
 		return Failed, err
 	}
 	// From here on there is something to undo, so a signal waits for the command.
 	signals := catchSignals()
-	a := &attachment{Options: o, relays: relays{server: o.Server}, ports: map[uint16]*localPort{}}
+	a := &attachment{Options: o, relays: relays{server: o.Server, filter: filter}, ports: map[uint16]*localPort{}}
 	if a.files, err = newFiles(); err != nil {
 		return Failed, err
 	}

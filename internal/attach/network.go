@@ -40,8 +40,8 @@ func (a *attachment) takeNetwork(kit desk.Kit) (restore func(), err error) {
 	if why != nil {
 		warn("warning: can't tell whether there is another way out of here: %v", why)
 	} else if names := waysOut(devices); names != nil {
-		warn("warning: there is a network here (%s), and attach confines nothing: programs can go round the policy,\n"+
-			"  and every user of this loopback can use the credentials; for Docker, give --network none", strings.Join(names, ", "))
+		warn("warning: there is a network here (%s), and attach confines nothing: programs can go round the policy\n"+
+			"  for Docker, give --network none", strings.Join(names, ", "))
 		why = errors.New("attach leaves a real network as it is")
 	} else if undo, err := a.catchAll(kit.StandIns); err != nil {
 		why = err

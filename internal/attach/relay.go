@@ -30,6 +30,7 @@ const (
 // relays carry the connections that clients make to the server.
 type relays struct {
 	server  Server
+	filter  *userFilter
 	closing atomic.Bool
 	work    sync.WaitGroup
 	open    sync.Map // has each listener as a key
@@ -55,7 +56,11 @@ func (r *relays) serve(l net.Listener, handle func(client stream)) {
 			case err == nil && ok:
 				r.work.Go(func() {
 					defer client.Close()
-					handle(client)
+					if r.filter.admits(client) {
+						handle(client)
+					} else {
+						reset(client)
+					}
 				})
 			case last, errors.Is(err, net.ErrClosed):
 				return

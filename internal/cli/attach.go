@@ -41,6 +41,7 @@ The exit status is as for run.`,
 	flags.StringVar(&socket, "socket", "", "postern serve listens at `PATH`")
 	flags.StringVar(&vsock, "vsock", "", "it is behind this vsock `PORT` of the host, or CID:PORT")
 	flags.StringVar(&o.EnvFile, "env-file", "", "also write the variables to `FILE`, for shells that the command doesn't start")
+	flags.StringSliceVar(&o.Users, "allow-user", nil, "also serve `USER`: a name, a uid or all; may be repeated")
 	flags.BoolVarP(&o.Quiet, "quiet", "q", false, "print only warnings and errors")
 	flags.SetInterspersed(false)
 	return cmd

@@ -39,6 +39,7 @@ executed or found.`,
 	addSessionFlags(cmd, &o)
 	addReviewFlags(cmd, &o.Review)
 	cmd.Flags().StringArrayVar(&o.Expose, "expose", nil, "publish a server inside on the host's loopback, as `PORT` or HOST_PORT:PORT; may be repeated")
+	cmd.Flags().StringSliceVar(&o.ExposeTo, "expose-to", nil, "also serve `USER` on those ports: a name, a uid or all; may be repeated")
 	cmd.Flags().StringVar((*string)(&o.Posture), "posture", string(supervisor.Full),
 		"what confines the command: `POSTURE` is full, or the weaker landlock for a host with no user namespaces")
 	cmd.Flags().SetInterspersed(false)

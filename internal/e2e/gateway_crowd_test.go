@@ -25,7 +25,8 @@ func (w *world) crampedGateway() *liveGateway {
 	w.Helper()
 	return w.startGateway(func(log string) *exec.Cmd {
 		return w.command("sh", "-c", fmt.Sprintf(`ulimit -n %d && exec "$@"`, fewDescriptors), "sh", binary(), "serve", "--drain", "100ms",
-			"--listen", "127.0.0.1:0", "--health", "127.0.0.1:0", "--dns", "127.0.0.1:0", "--ca", w.path("~/ca"), "--log", log)
+			"--listen", "127.0.0.1:0", "--health", "127.0.0.1:0", "--dns", "127.0.0.1:0", "--ca", w.path("~/ca"), "--log", log,
+			"--policy", w.path("~/.config/postern/policy.hcl"))
 	})
 }
 

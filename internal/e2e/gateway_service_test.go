@@ -164,7 +164,7 @@ for s in passed: s.set_inheritable(True)
 os.environ.update(LISTEN_PID=str(os.getpid()), LISTEN_FDS="3", LISTEN_FDNAMES="postern.socket:health:postern.socket", NOTIFY_SOCKET=keys + "notify")
 os.execv(sys.argv[1], sys.argv[1:])`
 	g := w.startGateway(func(log string) *exec.Cmd {
-		return w.command("python3", "-c", manager, binary(), "serve", "--ca", w.path("~/ca"), "--log", log)
+		return w.command("python3", "-c", manager, binary(), "serve", "--ca", w.path("~/ca"), "--log", log, "--policy", w.path("~/.config/postern/policy.hcl"))
 	})
 	g.expect("READY=1")
 	g.curl(w.clientCert("alice") + "https://open.test/").prints("hello from open.test")

@@ -58,8 +58,14 @@ func (w *world) gateway(flags ...string) *liveGateway {
 	w.Helper()
 	return w.startGateway(func(log string) *exec.Cmd {
 		return w.command(slices.Concat(
-			[]string{binary(), "serve", "--listen", "127.0.0.1:0", "--health", "127.0.0.1:0", "--ca", w.path("~/ca"), "--log", log}, flags)...)
+			[]string{binary(), "serve", "--listen", "127.0.0.1:0", "--health", "127.0.0.1:0", "--ca", w.path("~/ca"), "--log", log},
+			w.ownPolicyFlag(), flags)...)
 	})
+}
+
+// ownPolicyFlag makes the file that world.policy writes a gateway's policy.
+func (w *world) ownPolicyFlag() []string {
+	return []string{"--policy", w.path("~/.config/postern/policy.hcl")}
 }
 
 func (w *world) startGateway(command func(log string) *exec.Cmd) *liveGateway {

@@ -145,7 +145,7 @@ type replica struct {
 // beginReplica does not wait for it to listen.
 func (w *world) beginReplica(env ...string) *replica {
 	w.Helper()
-	return w.beginServing([]string{"serve", "--listen", "127.0.0.1:0", "--ca", w.path("~/keys/ca"), "--drain", "1s"}, env)
+	return w.beginServing(append([]string{"serve", "--listen", "127.0.0.1:0", "--ca", w.path("~/keys/ca"), "--drain", "1s"}, w.ownPolicyFlag()...), env)
 }
 
 func (w *world) beginServing(args, env []string) *replica {

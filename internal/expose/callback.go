@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/postern/postern/audit"
+	"github.com/postern/postern/internal/peer"
 )
 
 const (
@@ -64,7 +65,7 @@ type Relay struct {
 
 // Listen takes the host's port.
 func (c Callback) Listen() (*Relay, error) {
-	ports, err := Listen([]Port{{c.Port, c.Port}})
+	ports, err := Listen([]Port{{c.Port, c.Port}}, peer.Users{})
 	if err != nil {
 		return nil, fmt.Errorf("can't listen on the host's port %d: %w", c.Port, errors.Unwrap(err))
 	}
@@ -103,7 +104,7 @@ func (r *Relay) Serve(ctx context.Context, dial func(port uint16) (net.Conn, err
 	})
 	var serving sync.WaitGroup
 	for l := range r.ports.listeners {
-		serving.Go(func() { _ = server.Serve(l) })
+		serving.Go(func() { _ = server.Serve(peer.OwnUserOnly(l)) })
 	}
 	<-ctx.Done()
 	r.Close()

@@ -15,6 +15,7 @@ import (
 
 	"github.com/postern/postern/audit"
 	"github.com/postern/postern/internal/headroom"
+	"github.com/postern/postern/internal/peer"
 	"github.com/postern/postern/internal/platform"
 	"github.com/postern/postern/internal/rescue"
 )
@@ -45,6 +46,7 @@ func ParsePort(text string) (Port, error) {
 
 // A Server holds the host's ports.
 type Server struct {
+	users     peer.Users
 	listeners map[net.Listener]uint16 // to the port inside
 	running   context.Context
 	stop      context.CancelFunc
@@ -53,8 +55,8 @@ type Server struct {
 }
 
 // Listen takes the host's ports, so that one that is in use stops a run before it starts.
-func Listen(ports []Port) (*Server, error) {
-	s := &Server{listeners: map[net.Listener]uint16{}}
+func Listen(ports []Port, users peer.Users) (*Server, error) {
+	s := &Server{users: users, listeners: map[net.Listener]uint16{}}
 	s.running, s.stop = context.WithCancel(context.Background())
 	for _, p := range ports {
 		for _, addr := range []string{"127.0.0.1", "::1"} {
@@ -104,9 +106,14 @@ func (s *Server) carry(client net.Conn, port uint16, dial func(uint16) (net.Conn
 		Reason: audit.Local, Message: "from the host, to a server inside",
 	}
 	defer rescue.Guard(record, e)
-	switch {
+	switch err := s.users.Check(client); {
 	case !headroom.AllowsConn(client):
 		e.Decision, e.Reason, e.Message = audit.Deny, audit.TooMany, headroom.Advice
+	case err != nil:
+		e.Decision, e.Reason, e.Message = audit.Deny, audit.WrongUser, err.Error()
+		if stranger, ok := errors.AsType[peer.StrangerError](err); ok {
+			e.Message += fmt.Sprintf("; to serve that user, run with --expose-to %d", stranger.UID)
+		}
 	case !s.open.Take(maxConnections):
 		e.Decision, e.Reason = audit.Deny, audit.TooMany
 		e.Message = fmt.Sprintf("the exposed ports have %d connections open, which is the most; close some", maxConnections)

@@ -6,10 +6,11 @@ import (
 	"testing"
 
 	"github.com/postern/postern/audit"
+	"github.com/postern/postern/internal/peer"
 )
 
 func TestConnectionsAreBoundedAndOutliveAnothersPanic(t *testing.T) {
-	s, err := Listen(nil)
+	s, err := Listen(nil, peer.Users{})
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -5,13 +5,12 @@ import (
 	"crypto/x509"
 	"errors"
 	"fmt"
-	"os/user"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
 	"github.com/postern/postern/internal/gateway/oidc"
+	"github.com/postern/postern/internal/peer"
 	"github.com/postern/postern/policy"
 )
 
@@ -34,7 +33,7 @@ func (g *Gateway) newRoster(p *policy.Policy, before *roster) (r *roster, proble
 	}
 	for _, c := range r.clients {
 		for _, name := range c.Users {
-			if uid, ok := uidOf(name); ok {
+			if uid, ok := peer.UID(name); ok {
 				r.uids[name] = uid
 			} else {
 				problems = append(problems, fmt.Errorf("%s: /etc/passwd has no user %q; give the uid instead", c.At, name))
@@ -76,16 +75,6 @@ func (g *Gateway) employ(c *policy.Client, r, before *roster) error {
 		r.tenants[c.Name] = t
 	}
 	return err
-}
-
-func uidOf(name string) (uint32, bool) {
-	if _, err := strconv.Atoi(name); err != nil {
-		if u, err := user.Lookup(name); err == nil {
-			name = u.Uid
-		}
-	}
-	uid, err := strconv.ParseUint(name, 10, 32)
-	return uint32(uid), err == nil
 }
 
 // A proof is what a connection has shown.

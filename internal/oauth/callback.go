@@ -12,6 +12,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/postern/postern/internal/peer"
 	"github.com/postern/postern/internal/platform"
 )
 
@@ -46,14 +47,14 @@ func listen(redirectURL, state string) (*callback, error) {
 			return nil, fmt.Errorf("can't wait for the browser: %w", err)
 		}
 		c.url = cmp.Or(c.url, "http://"+l.Addr().String()+c.path)
-		go func() { _ = c.server.Serve(l) }()
+		go func() { _ = c.server.Serve(peer.OwnUserOnly(l)) }()
 	}
 	return c, nil
 }
 
 func (c *callback) close() { c.server.Close() }
 
-// ServeHTTP lets no stranger end the wait: any page or user of the machine can send a request here.
+// ServeHTTP lets no stranger end the wait: any page in the browser can send a request here.
 func (c *callback) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	query := r.URL.Query()
 	if r.URL.Path != c.path || subtle.ConstantTimeCompare([]byte(query.Get("state")), []byte(c.state)) != 1 {

@@ -1,4 +1,4 @@
-// Package peer tells a sandbox enough about a connection to find its client without a search.
+// Package peer tells who is at the other end of a local connection, and keeps other users from a loopback port.
 package peer
 
 import (

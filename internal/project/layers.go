@@ -21,6 +21,7 @@ type Flags struct {
 	Policy     string // in place of the project's file
 	Allow, Use []string
 	Mode       policy.Mode
+	Serving    bool // the command is postern serve
 }
 
 // Config returns what loading any policy file needs in this project.
@@ -93,6 +94,8 @@ func (p *Project) layers(flags Flags, present func(path string) bool) policy.Con
 	}
 	path := p.projectFile(flags)
 	isUsers := slices.ContainsFunc(c.Files, func(f policy.File) bool { return f.Path == path })
+	// If --policy names the user's policy, that is meant for the gateway's clients.
+	c.Serving = flags.Serving && (flags.Policy == "" || path != p.UserPolicy())
 	if !isUsers && (flags.Policy != "" || present(path)) {
 		c.Files = append(c.Files, policy.File{Layer: policy.Project, Path: path})
 	}

@@ -125,7 +125,9 @@ func Fix(e *audit.Event) string {
 		default:
 		}
 	}
-	if fix := credentialFix(e); fix != "" {
+	if e.Reason == audit.NoRule && e.Client != "" {
+		return fmt.Sprintf("to allow it, add a rule for it to client %q in the gateway's policy", e.Client)
+	} else if fix := credentialFix(e); fix != "" {
 		return fix
 	}
 	switch e.Reason {

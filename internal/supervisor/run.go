@@ -17,6 +17,7 @@ import (
 	"github.com/postern/postern/audit"
 	"github.com/postern/postern/dnsfilter"
 	"github.com/postern/postern/internal/expose"
+	"github.com/postern/postern/internal/peer"
 	"github.com/postern/postern/internal/project"
 	"github.com/postern/postern/internal/report"
 	"github.com/postern/postern/policy"
@@ -34,11 +35,13 @@ type Options struct {
 	project.Flags
 	Posture Posture
 	Expose  []string
-	Review  ReviewOptions
-	Trust   bool
-	Log     string
-	Quiet   bool
-	Logger  hclog.Logger
+	// ExposeTo names the other users who may connect to the exposed ports.
+	ExposeTo []string
+	Review   ReviewOptions
+	Trust    bool
+	Log      string
+	Quiet    bool
+	Logger   hclog.Logger
 }
 
 // Run runs a command in a sandbox, and returns the status to exit with.
@@ -205,7 +208,11 @@ func (s *session) listenForInside() (*expose.Server, error) {
 			ports = append(ports, p)
 		}
 	}
-	return expose.Listen(ports)
+	users, err := peer.ParseUsers(s.ExposeTo)
+	if err != nil {
+		return nil, fmt.Errorf("--expose-to: %w", err)
+	}
+	return expose.Listen(ports, users)
 }
 
 // sandboxGrants lists what the policy and the flags give the sandbox of the host.

@@ -82,6 +82,7 @@ func Serve(o Options, serving Serving) error {
 }
 
 func loadForServe(o Options) (*session, error) {
+	o.Serving = true
 	s, err := load(o)
 	if err != nil {
 		return nil, err

@@ -62,7 +62,7 @@ func remedyFor(g *digest.Group, now filed) (remedy, string) {
 	switch {
 	case report.IsReverse(&e):
 		return manual, ""
-	case report.IsAction(&e), e.Kind == audit.SSH, e.Type == "SRV", e.Type == "TXT", !isUpToRules(e.Reason), e.Reason == audit.ByRule && report.Answered(&e):
+	case report.IsAction(&e), e.Client != "", e.Kind == audit.SSH, e.Type == "SRV", e.Type == "TXT", !isUpToRules(e.Reason), e.Reason == audit.ByRule && report.Answered(&e):
 		return manual, report.Fix(&e)
 	}
 	// The files have a say only if they changed since: the run may have had others, by --policy.

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/postern/postern/internal/control"
+	"github.com/postern/postern/internal/peer"
 	"github.com/postern/postern/internal/project"
 )
 
@@ -44,7 +45,7 @@ func Listen(p *project.Project, port uint16, file string) (*Server, error) {
 	if err != nil {
 		return nil, err
 	}
-	s.listener, s.port = l, l.Addr().(*net.TCPAddr).AddrPort().Port()
+	s.listener, s.port = peer.OwnUserOnly(l), l.Addr().(*net.TCPAddr).AddrPort().Port()
 	if err := s.reserve(); err != nil {
 		l.Close()
 		return nil, err

@@ -3,13 +3,9 @@
 package owner
 
 import (
-	"encoding/binary"
-	"net"
 	"os"
 	"strconv"
 	"sync"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/postern/postern/internal/peer"
 )
@@ -63,49 +59,13 @@ func (q *Quick) search(proc string, client peer.Addr) string {
 	return q.last.name(proc)
 }
 
-// diagRequest is a netlink header and struct inet_diag_req_v2.
-type diagRequest struct {
-	Header                 unix.NlMsghdr
-	Family, Protocol, _, _ uint8
-	States                 uint32
-	Ports                  [4]byte
-	Own, Other             [16]byte
-	_                      uint32
-	Cookie                 [2]uint32
-}
-
-// inodeOffset is that of idiag_inode in a reply, which is a header and struct inet_diag_msg.
-const inodeOffset = unix.SizeofNlMsghdr + 68
-
 // ask returns the inode of the client's socket, or "".
 func (q *Quick) ask(client peer.Addr) string {
-	from, _ := client.Addr.(*net.TCPAddr)
-	to, _ := client.To.(*net.TCPAddr)
-	if q.diag == nil || from == nil || to == nil {
+	if q.diag == nil {
 		return ""
 	}
-	const all = ^uint32(0)
-	r := diagRequest{Family: unix.AF_INET6, Protocol: unix.IPPROTO_TCP, States: all, Cookie: [2]uint32{all, all}}
-	r.Header = unix.NlMsghdr{Len: uint32(binary.Size(r)), Type: unix.SOCK_DIAG_BY_FAMILY, Flags: unix.NLM_F_REQUEST}
-	own, other := from.IP, to.IP
-	if own.To4() != nil {
-		r.Family, own, other = unix.AF_INET, own.To4(), other.To4()
-	}
-	copy(r.Own[:], own)
-	copy(r.Other[:], other)
-	binary.BigEndian.PutUint16(r.Ports[:], uint16(from.Port))
-	binary.BigEndian.PutUint16(r.Ports[2:], uint16(to.Port))
-	if binary.Write(q.diag, binary.NativeEndian, r) != nil {
-		return ""
-	}
-	// The kernel has answered by the time that the write returns.
-	var reply [512]byte
-	n, _, err := unix.Recvfrom(int(q.diag.Fd()), reply[:], unix.MSG_DONTWAIT)
-	if err != nil || n < inodeOffset+4 || binary.NativeEndian.Uint16(reply[4:]) != unix.SOCK_DIAG_BY_FAMILY {
-		return ""
-	}
-	if inode := binary.NativeEndian.Uint32(reply[inodeOffset:]); inode != 0 {
-		return strconv.FormatUint(uint64(inode), 10)
+	if socket, found := client.Lookup(int(q.diag.Fd())); found && socket.Inode != 0 {
+		return strconv.FormatUint(uint64(socket.Inode), 10)
 	}
 	return ""
 }
