@@ -46,6 +46,7 @@ type Limit struct {
 	modes, postures, stores []string // nil caps nothing
 	sockets                 []string
 	read, write, logs       []string // real paths
+	exposeTo                []string
 	pass, expose            []string
 	kinds, vault            []string
 	record                  []string

@@ -55,6 +55,10 @@ func (f *fileLoader) readSandboxLimit(l *Limit, b *hclfile.Block) {
 		}
 		l.say("expose", l.expose)
 	}
+	if v := b.Get("expose_to"); v.Present() {
+		l.exposeTo = append([]string{}, texts(v.List())...)
+		l.say("expose_to", l.exposeTo)
+	}
 }
 
 // readLimitPaths returns real paths, which need not exist on this machine.
@@ -148,6 +152,15 @@ func (p *Policy) CheckExpose(port uint16) error {
 		})
 	})
 	return b.forbids(fmt.Sprintf("--expose on the host's port %d", port))
+}
+
+// CheckExposeTo says why the limit forbids opening exposed ports to another user, if it does.
+// The user is compared as written, and "all" in the limit admits anyone.
+func (p *Policy) CheckExposeTo(user string) error {
+	b := p.limits.without(func(b *Limit) []string { return b.exposeTo }, func(listed []string) bool {
+		return slices.Contains(listed, user) || slices.Contains(listed, "all")
+	})
+	return b.forbids("--expose-to " + user)
 }
 
 // CheckLog says why the limit forbids writing the log to an absolute path of the user's choice, if it does.

@@ -65,6 +65,13 @@ var (
 			nil, func(p *policy.Policy, _ string) []string { return passing([]uint16{80, 81, 443, 444}, p.CheckExpose) },
 		},
 		{
+			"expose_to",
+			map[string][]string{`"ada"`: {"ada"}, `"all"`: {"ada", "bob", "all"}},
+			nil, func(p *policy.Policy, _ string) []string {
+				return passing([]string{"ada", "bob", "all"}, p.CheckExposeTo)
+			},
+		},
+		{
 			"postures",
 			map[string][]string{`"full"`: {"full"}, `"landlock"`: {"landlock"}, `"serve"`: {"serve"}},
 			[]string{"full"},

@@ -64,6 +64,7 @@ func TestLimitCapsFlags(t *testing.T) {
 		admits, others string
 	}{
 		{[]string{"--expose", "8123:3000"}, `expose = [22, "8000-8999"]`, "expose = [3000]"},
+		{[]string{"--expose", "8123", "--expose-to", "4711"}, "expose = [8123]\nexpose_to = [\"4711\"]", "expose = [8123]\nexpose_to = [\"4712\"]"},
 		{[]string{"--log", w.path("~/logs/run.jsonl")}, `logs = ["~/logs"]`, `logs = ["~/log"]`},
 		{[]string{"--posture", "landlock"}, `postures = ["landlock"]`, `postures = ["full"]`},
 	} {

@@ -208,6 +208,11 @@ func (s *session) listenForInside() (*expose.Server, error) {
 			ports = append(ports, p)
 		}
 	}
+	for _, user := range s.ExposeTo {
+		if err := s.policy.CheckExposeTo(user); err != nil {
+			return nil, err
+		}
+	}
 	users, err := peer.ParseUsers(s.ExposeTo)
 	if err != nil {
 		return nil, fmt.Errorf("--expose-to: %w", err)
@@ -220,6 +225,9 @@ func (s *session) sandboxGrants() []string {
 	grants := s.policy.SandboxGrants()
 	for _, port := range s.Expose {
 		grants = append(grants, "expose "+port)
+	}
+	for _, user := range s.ExposeTo {
+		grants = append(grants, "expose-to "+user)
 	}
 	return grants
 }
