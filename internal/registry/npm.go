@@ -9,6 +9,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"github.com/postern/postern/internal/restriction"
 )
 
 // npmAuditPaths take a POST of the installed versions, at the end of each install.
@@ -81,9 +83,16 @@ func (n *npmReader) load() error {
 	} else if err != nil {
 		return err
 	}
-	if err := n.addFile(cmp.Or(n.pathOf("globalconfig"), defaults["globalconfig"])); err != nil {
+	global := cmp.Or(n.pathOf("globalconfig"), defaults["globalconfig"])
+	if err := n.addFile(global); err != nil {
 		return err
 	}
+	// The copy takes the global file's place inside, so it must restrict as much.
+	text, err := n.read(global)
+	if err != nil {
+		return err
+	}
+	n.npmrc = restriction.Npmrc(text)
 	if _, named := n.settings["registry"]; !named {
 		n.settings["registry"] = npmSetting{value: defaults["registry"], at: "npm's default"}
 	}

@@ -2,7 +2,7 @@ package supervisor
 
 import "fmt"
 
-// agent does for the agents in use what their presets can't say in HCL.
+// agent does for the agents in use what their presets can't say in HCL, and gives every tool the user's restrictions.
 func (s *session) agent() (furnishing, error) {
 	home := s.privateHome()
 	s.adviseOnAgent(home)
@@ -16,16 +16,21 @@ func (s *session) agent() (furnishing, error) {
 			err = s.prepareCodex(home)
 			f.read = append(f.read, s.codexSkills()...)
 		case "gemini":
-			err = home.seed(".gemini/settings.json", geminiSettings)
+			err = home.seed(geminiConfig, geminiSettings)
 		}
 		// The agent runs without this, and what an earlier run left must not stop every later one.
 		if err != nil {
 			f.notes = append(f.notes, fmt.Sprintf("can't prepare the private home for %s: %q", name, err))
 		}
 	}
+	if err := s.copyRestrictions(home, &f); err != nil {
+		return f, err
+	}
 	s.carryHooks(home, &f)
 	return f, nil
 }
+
+const geminiConfig = ".gemini/settings.json"
 
 // Gemini CLI has no variables for these.
 const geminiSettings = `{

@@ -19,7 +19,7 @@ const (
 
 // Codex has no variables for these. Its sandbox stays on although it can't
 // start, because Codex asks for approval only to leave it.
-const codexSettings = `# postern wrote this file, and won't change it again.
+const codexSettings = `# postern wrote this file. From now on it only adds your own restrictions.
 check_for_update_on_startup = false
 developer_instructions = """
 You run inside postern, where your own command sandbox can't start. Unless that sandbox is off, \
