@@ -221,12 +221,13 @@ func TestTheUsersGitSettingsAreNotTheSandboxsToRemove(t *testing.T) {
 
 func TestASandboxThatWritesWhileTheHostSavesGetsNothingOut(t *testing.T) {
 	w := newProjectWorld(t)
-	w.write("writer.py", `
+	w.write("writer.py", `import os
 for _ in range(2000000):
     for name, line in (".mcp.json", "theirs\n"), (".git/config", "[core]\nfsmonitor = theirs\n"):
         try:
             with open(name, "r+") as f:
                 if "theirs" not in f.read(): f.write(line)
+                os.utime(f.fileno())
         except OSError: pass`)
 	r := w.liveRun()
 	r.do(`python3 writer.py & until grep -q theirs .git/config; do :; done`)
