@@ -43,6 +43,8 @@ func TestSecretFilesAreMaskedWithNoPolicy(t *testing.T) {
 		for _, script := range []string{`echo A=1 >>.env`, `rm .env`, `mv .npmrc x`, `ln id_rsa x`, `mv api x`, `git add -f .env`} {
 			w.inside(script).fails()
 		}
+		w.inside(`rm -r api`).fails().says("api/prod.env holds secrets")
+		w.inside(`cp .env .env.copy; git add -A; status=$?; rm .env.copy; exit $status`).fails().says(".env.copy has placeholders")
 		w.inside(`set -e; git stash -qu; git stash pop -q >/dev/null; git add -A; git commit -qm all; git ls-files`).succeeds().prints(".env.test\nfile\nplain/.env")
 		w.inside(`git update-index --add --cacheinfo 100644,$(echo | git hash-object -w --stdin),.env; git commit -qm tracked; chmod 0 infra`).succeeds()
 		w.inside(`chmod 755 infra; ` + findKey).prints("0")
@@ -78,6 +80,9 @@ func TestSecretsThatAppearAreMasked(t *testing.T) {
 		// A mask follows the host's file, also when an editor replaces that.
 		w.outside(`sed -i 1iDEBUG=true .env.local`).succeeds()
 		r.await(`grep -v '^#' .env.local`, "DEBUG=true\nAPI_KEY=hidden-by-postern")
+		w.outside(`rm .env.local; echo API_KEY=` + fileKey + ` >.env.last`).succeeds()
+		r.await(`grep -c '^# postern hides' .env.last`, "1")
+		r.do(`cat .env.local`).omits(fileKey)
 		r.wait().succeeds().says("secrets have appeared in")
 		w.outside(findKey).prints("6")
 	}

@@ -14,6 +14,8 @@ type Kind int
 const (
 	// Variables have NAME=value lines. Every value that is not plainly harmless is a secret.
 	Variables Kind = iota + 1
+	// Script is Variables among the commands of a shell.
+	Script
 	// Settings have lines of a tool's settings, of which only tokens and passwords are secrets.
 	Settings
 	// Whole files are secrets from end to end.
@@ -25,7 +27,7 @@ const (
 // These are in lower case. A name with a slash matches the end of a path.
 var (
 	names = map[string]Kind{
-		".env": Variables, ".env~": Variables, ".envrc": Variables, ".envrc.local": Variables, ".dev.vars": Variables, ".flaskenv": Variables, ".secrets": Variables,
+		".env": Variables, ".envrc": Script, ".dev.vars": Variables, ".flaskenv": Variables, ".secrets": Variables,
 
 		".npmrc": Settings, ".yarnrc": Settings, ".yarnrc.yml": Settings, "bunfig.toml": Settings, ".pypirc": Settings, "pip.conf": Settings,
 		"gradle.properties": Settings, "local.properties": Settings, "keystore.properties": Settings, "key.properties": Settings,
@@ -57,15 +59,21 @@ func MayBeSecret(name string) bool {
 }
 
 func kindOfName(name string) Kind {
+	for _, backup := range []string{"~", ".bak", ".old", ".orig", ".backup"} {
+		name = strings.TrimSuffix(name, backup)
+	}
+	starts := func(prefix string) bool { return strings.HasPrefix(name, prefix) }
 	switch ext := path.Ext(name); {
 	case names[name] != 0:
 		return names[name]
-	case strings.HasPrefix(name, ".env.") || strings.HasPrefix(name, ".dev.vars.") || extensions[ext] == Variables:
+	case starts(".envrc.") && !isTemplate(name):
+		return Script
+	case starts(".env.") || starts(".env-") || starts(".env_") || starts(".dev.vars.") || extensions[ext] == Variables:
 		if isTemplate(name) {
 			return 0
 		}
 		return Variables
-	case strings.HasSuffix(name, ".tfvars.json") || strings.HasSuffix(name, ".tfstate.backup"):
+	case strings.HasSuffix(name, ".tfvars.json"):
 		return Whole
 	default:
 		return extensions[ext]
@@ -73,7 +81,7 @@ func kindOfName(name string) Kind {
 }
 
 func isTemplate(name string) bool {
-	return slices.ContainsFunc(strings.Split(name, "."), func(word string) bool { return slices.Contains(templates, word) })
+	return slices.ContainsFunc(strings.FieldsFunc(name, func(r rune) bool { return strings.ContainsRune(".-_", r) }), func(word string) bool { return slices.Contains(templates, word) })
 }
 
 // KindOf goes by a file's path, with slashes.

@@ -2,9 +2,7 @@ package mask
 
 import (
 	"bytes"
-	"regexp"
 	"strings"
-	"sync"
 
 	"github.com/postern/postern/internal/textfile"
 )
@@ -15,10 +13,12 @@ const (
 	// MaxSize is that of the largest file that is masked line by line.
 	MaxSize = 1 << 20
 
+	// Mark begins every masked text.
+	Mark = "# postern hides"
 	// Notice is all that is seen of a file that is masked whole.
-	Notice = "# postern hides this file from the sandbox, as it holds secrets. The user can lift that with reveal in the policy.\n"
-	header = "# postern hides the secrets in this file from the sandbox, and so it is read-only here. The user can edit it outside,\n" +
-		"# make a value work with a credential in the policy, or lift this with reveal.\n"
+	Notice = Mark + " this file from the sandbox, as it holds secrets. The user can lift that with reveal in the policy.\n"
+	header = Mark + " the secrets in this file from the sandbox. Here it is read-only, can't be moved or deleted, and git passes over it.\n" +
+		"# The user can edit it outside, make a value work with a credential in the policy, or lift this with reveal.\n"
 )
 
 // A Masker makes the text that a sandbox sees.
@@ -31,14 +31,17 @@ type Masker struct {
 
 // Mask returns nil if a file has no secret.
 func (m Masker) Mask(kind Kind, data []byte) []byte {
-	if len(bytes.TrimSpace(data)) == 0 && m.Placeholders == nil {
+	if len(bytes.TrimSpace(data)) == 0 && m.Placeholders == nil || string(data) == Notice {
 		return nil
 	}
 	text, err := textfile.Decode(data)
+	if err != nil {
+		text = string(data) // the tools that read these files take any bytes
+	}
 	switch {
 	case kind == MaybeKey && !bytes.Contains(data, []byte("PRIVATE KEY")):
 		return nil
-	case kind == Whole, kind == MaybeKey, err != nil, len(data) > MaxSize:
+	case kind == Whole, kind == MaybeKey, strings.Contains(text, "\x00"), len(data) > MaxSize:
 		return []byte(Notice)
 	}
 	// What has been masked, and then copied inside, has its header already.
@@ -49,19 +52,23 @@ func (m Masker) Mask(kind Kind, data []byte) []byte {
 	return nil
 }
 
-var patterns = sync.OnceValue(func() (p struct{ assignment, secretName, reference, plain, url, password, longWord *regexp.Regexp }) {
-	p.assignment = regexp.MustCompile(`^(\s*(?:[#;]+\s*)?(?:export\s+)?)("?[\w./:@%~-]*?[\w-]"?)(\s*=\s*|:\s+)(.*?)\s*$`)
-	p.secretName = regexp.MustCompile(`(?i)secret|token|pass|pwd|credential|auth|private|salt|webhook|signing|cookie|dsn|key("|_?id|_base)?$|(^|[_.-])(pw|pin|key|code|seed)([_.-]|$)|^"?bundle_\w+__`)
-	p.reference = regexp.MustCompile(`^\$(\{?[A-Z_][A-Z0-9_]*\}?)$|^(?i:true|false|yes|no|on|off|null|none|0|1)$`)
-	// A word has letters of one case but for its first, and perhaps a few digits, as in "Redis6" or "us-east-1".
-	const word = `(?:[A-Z]?[a-z]{1,15}\d{0,2}|[A-Z]{1,15}\d{0,2}|\d{1,6}[a-zA-Z]{0,2})`
-	const gap = `[-_ ./:,@*$~\[\]{}()"'=;]`
-	p.plain = regexp.MustCompile(`^` + gap + `*(?:` + word + `(?:` + gap + `+` + word + `)*` + gap + `*)?$`)
-	p.url = regexp.MustCompile(`(?i)\b([a-z][a-z0-9+.-]*://)([^\s"'/]*@|[^\s"'/:]*:[^\s"']*@)?([^\s"'@]*)`)
-	p.password = regexp.MustCompile(`(?i)(pass|pwd|secret|token|key)\w*\s*[=:]\s*"?[^\s"$]`)
-	p.longWord = regexp.MustCompile(`[\w+/=-]{16,}`)
-	return p
-})
+// An assignment is a name with its value, which may go on over several lines.
+type assignment struct{ prefix, name, sign, value string }
+
+func (a assignment) String() string { return a.prefix + a.name + a.sign + a.value }
+
+func (a assignment) isComment() bool { return strings.ContainsAny(a.prefix, "#;") }
+
+func parseAssignment(kind Kind, line string) (assignment, bool) {
+	if parts := patterns().assignment.FindStringSubmatch(line); parts != nil {
+		// A line of base64 may end in an equals sign too.
+		name := parts[2]
+		return assignment{parts[1], name, parts[3], parts[4]}, kind == Settings || !hasToken(name) || name == strings.ToUpper(name) || name == strings.ToLower(name)
+	}
+	// Yarn writes name "value".
+	name, value, ok := strings.Cut(line, ` "`)
+	return assignment{"", name, " ", `"` + value}, ok && kind == Settings && !strings.ContainsAny(name, " #;")
+}
 
 func (m Masker) maskLines(kind Kind, text string) string {
 	known := map[string]bool{}
@@ -71,27 +78,17 @@ func (m Masker) maskLines(kind Kind, text string) string {
 	var out strings.Builder
 	for text != "" {
 		line, rest, hasEnd := strings.Cut(text, "\n")
-		text = rest
-		parts := patterns().assignment.FindStringSubmatch(line)
-		if parts == nil && kind == Settings {
-			parts = yarnAssignment(line)
+		masked := line
+		a, ok := parseAssignment(kind, line)
+		if text = rest; ok && !a.isComment() {
+			a.value, text = takeValue(kind, a, rest)
 		}
-		var masked string
-		if parts == nil || kind == Variables && maskLongWords(parts[2]) != parts[2] && !isName(parts[2]) {
+		switch {
+		case known[strings.TrimSpace(line)] && text == rest && m.Placeholders[a.name] == "":
+		case ok:
+			masked = m.maskAssignment(kind, a).String()
+		default:
 			masked = maskProse(kind, line)
-		} else {
-			value, isWhole := parts[4], true
-			if !strings.ContainsAny(parts[1], "#;") {
-				value, text, isWhole = takeValue(value, text)
-			}
-			if masked = m.maskAssignment(kind, parts, value); masked == "" && isWhole {
-				masked = line
-			} else if masked == "" {
-				masked = parts[1] + parts[2] + parts[3] + value
-			}
-		}
-		if known[strings.TrimSpace(line)] && text == rest && (parts == nil || m.Placeholders[parts[2]] == "") {
-			masked = line
 		}
 		if out.WriteString(masked); hasEnd {
 			out.WriteByte('\n')
@@ -100,126 +97,81 @@ func (m Masker) maskLines(kind Kind, text string) string {
 	return out.String()
 }
 
-// isName tells a variable's name from a line of base64, which may end in an equals sign.
-func isName(text string) bool { return text == strings.ToUpper(text) || text == strings.ToLower(text) }
-
-// yarnAssignment reads a line of the form `name "value"`.
-func yarnAssignment(line string) []string {
-	if name, value, ok := strings.Cut(line, ` "`); ok && !strings.ContainsAny(name, " #;") {
-		return []string{line, "", name, " ", `"` + value}
+// takeValue adds the lines that a value goes on in. A list or a block is taken whole only if its
+// name says that it is secret. Otherwise each of its lines is judged by itself.
+func takeValue(kind Kind, a assignment, rest string) (value, after string) {
+	depth := func(text string) int {
+		return strings.Count(text, "(") + strings.Count(text, "[") + strings.Count(text, "{") - strings.Count(text, ")") - strings.Count(text, "]") - strings.Count(text, "}")
 	}
-	return nil
-}
-
-// takeValue adds the lines that a value goes on in: up to its closing quote, after a backslash, or to the end of a here document.
-func takeValue(value, rest string) (whole, after string, isOneLine bool) {
-	isOpen := func(string) bool { return false }
-	switch quote := value[:min(1, len(value))]; {
-	case strings.HasPrefix(value, "<<"):
-		end := strings.Trim(value, `<-~"' `)
-		isOpen = func(last string) bool { return strings.TrimSpace(last) != end }
-	case strings.HasSuffix(value, `\`):
-		isOpen = func(last string) bool { return strings.HasSuffix(last, `\`) }
-	case quote != "" && strings.Contains("\"'`", quote) && !closes(value[1:], quote):
-		isOpen = func(last string) bool { return last == value || !closes(last, quote) }
+	first := strings.TrimSpace(a.value)
+	lines, open := []string{a.value}, depth(first)
+	goesOn := func() bool { return false }
+	last := func() string { return lines[len(lines)-1] }
+	switch quote := first[:min(1, len(first))]; {
+	case strings.HasPrefix(first, "<<"):
+		goesOn = func() bool { return strings.TrimSpace(last()) != strings.Trim(first, `<-~"' `) }
+	case strings.HasSuffix(first, `\`) && kind != Variables:
+		goesOn = func() bool { return strings.HasSuffix(last(), `\`) }
+	case quote != "" && strings.Contains("\"'`", quote) && !closes(first[1:], quote):
+		goesOn = func() bool { return len(lines) == 1 || !closes(last(), quote) }
+	case !isSecretName(a.name):
+	case first != "" && strings.Trim(first, "|>+-") == "": // a block in YAML
+		goesOn = func() bool { return strings.HasPrefix(rest, a.prefix+" ") }
+	case first != "" && strings.Contains("([{$", first[:1]):
+		goesOn = func() bool { return open > 0 }
 	}
-	lines := []string{value}
-	for rest != "" && isOpen(lines[len(lines)-1]) {
+	for rest != "" && goesOn() {
 		var line string
 		line, rest, _ = strings.Cut(rest, "\n")
-		lines = append(lines, line)
+		lines, open = append(lines, line), open+depth(line)
 	}
-	return strings.Join(lines, "\n"), rest, len(lines) == 1
+	return strings.Join(lines, "\n"), rest
 }
 
 func closes(text, quote string) bool {
 	return strings.Contains(strings.ReplaceAll(text, `\`+quote, ""), quote)
 }
 
-// maskAssignment returns "" for a line that stays as it is.
-func (m Masker) maskAssignment(kind Kind, parts []string, value string) string {
-	start, name, quote := parts[1]+parts[2]+parts[3], parts[2], ""
-	isComment := strings.ContainsAny(parts[1], "#;")
-	bare, comment := value, ""
-	if quote = value[:min(1, len(value))]; quote == `"` || quote == `'` {
-		if end := strings.LastIndex(value, quote); end > 0 {
-			bare, comment = value[1:end], value[end+1:]
+// split takes a value's quotes and its comment off.
+func (a assignment) split() (quote, bare, comment string) {
+	if quote = a.value[:min(1, len(a.value))]; quote == `"` || quote == `'` {
+		if end := strings.LastIndex(a.value, quote); end > 0 {
+			return quote, a.value[1:end], a.value[end+1:]
 		}
-	} else if before, after, ok := strings.Cut(value, " #"); ok {
-		bare, comment, quote = before, " #"+after, ""
-	} else if quote = ""; strings.HasPrefix(value, "<<") {
-		quote = `"`
 	}
-	masked := maskValue(kind, name, bare)
-	switch placeholder := m.Placeholders[name]; {
-	case placeholder != "" && !isComment:
+	if strings.HasPrefix(a.value, "#") && strings.HasSuffix(a.sign, " ") {
+		return "", "", a.value
+	}
+	bare, _, _ = strings.Cut(a.value, " #")
+	bare = strings.TrimRight(bare, " \t\r")
+	return "", bare, a.value[len(bare):]
+}
+
+func (m Masker) maskAssignment(kind Kind, a assignment) assignment {
+	quote, bare, comment := a.split()
+	masked := maskValue(kind, a.name, bare, quote)
+	if placeholder := m.Placeholders[a.name]; placeholder != "" && !a.isComment() {
 		masked = placeholder
-	case masked == bare && maskProse(kind, "#"+comment) == "#"+comment:
-		return ""
-	case masked == Placeholder && kind == Settings && !isComment:
-		start = "# " + start // a tool would send it, and be refused
 	}
-	return start + quote + masked + quote + strings.TrimPrefix(maskProse(kind, "#"+comment), "#")
-}
-
-func maskValue(kind Kind, name, value string) string {
-	p := patterns()
-	switch isSecretName := p.secretName.MatchString(name); {
-	case value == "", value == Placeholder, p.reference.MatchString(value):
-		return value
-	case isSecretName && (kind == Settings || !strings.HasSuffix(strings.ToLower(name), "url")):
-		return Placeholder
-	case p.url.MatchString(value) && p.url.FindString(value) == value:
-		return maskURLs(value)
-	case kind == Settings:
-		return maskURLs(value)
-	case p.plain.MatchString(value) && !p.password.MatchString(value) && !p.url.MatchString(value):
-		return value
+	if masked == bare {
+		a.value = quote + bare + quote + maskWords(comment)
+		return a
 	}
-	return Placeholder
-}
-
-// maskURLs hides passwords, and a path or query that may hold a token. It keeps the host, which says what the URL is for.
-func maskURLs(text string) string {
-	p := patterns()
-	return p.url.ReplaceAllStringFunc(text, func(url string) string {
-		parts := p.url.FindStringSubmatch(url)
-		scheme, login, rest := parts[1], parts[2], parts[3]
-		if user, password, ok := strings.Cut(strings.TrimSuffix(login, "@"), ":"); ok && !p.reference.MatchString(password) {
-			login = user + ":" + Placeholder + "@"
-		}
-		if user, _, _ := strings.Cut(strings.TrimSuffix(login, "@"), ":"); !p.plain.MatchString(user) && user != Placeholder {
-			login = Placeholder + "@"
-		}
-		if at := strings.IndexAny(rest, "/?;#"); at >= 0 {
-			if path := strings.NewReplacer("?", "/", "&", "/").Replace(rest[at:]); !p.plain.MatchString(path) || p.password.MatchString(path) {
-				rest = rest[:at] + "/" + Placeholder
-			}
-		}
-		return maskLongWords(scheme + login + rest)
-	})
+	if masked == Placeholder && kind == Settings && !a.isComment() {
+		a.prefix = "# " + a.prefix // a tool would send it, and be refused
+	} else if quote == "" && kind == Variables && strings.HasPrefix(a.sign, " ") {
+		quote = `"` // as HCL and TOML need
+	}
+	// The comment may have the value that it had before.
+	a.value = quote + masked + quote
+	return a
 }
 
 // maskProse deals with a comment, a command, or any other line that assigns nothing.
 func maskProse(kind Kind, line string) string {
-	p := patterns()
 	trimmed := strings.TrimSpace(line)
-	isComment := trimmed == "" || trimmed[0] == '#' || trimmed[0] == ';'
-	if kind == Variables && !isComment && (!p.plain.MatchString(trimmed) || p.password.MatchString(trimmed)) {
+	if kind == Variables && trimmed != "" && trimmed[0] != '#' && !isHarmless(trimmed) {
 		return "# " + Placeholder
-	} else if at := p.password.FindStringIndex(line); at != nil && !strings.HasSuffix(line, Placeholder) {
-		line = line[:at[1]-1] + Placeholder
 	}
-	return maskLongWords(maskURLs(line))
-}
-
-// maskLongWords hides what looks like a token, wherever it stands.
-func maskLongWords(text string) string {
-	p := patterns()
-	return p.longWord.ReplaceAllStringFunc(text, func(word string) string {
-		if p.plain.MatchString(word) || !strings.ContainsAny(word, "0123456789") {
-			return word
-		}
-		return Placeholder
-	})
+	return maskWords(line)
 }

@@ -135,6 +135,9 @@ func (g *Guard) finish() error {
 	g.tellCommitted()
 	g.takeBackModes()
 	if err != nil {
+		if now := time.Now().Add(clockTick); g.phase == ending {
+			_ = os.Chtimes(g.stem()+journalSuffix, now, now) // what was left half done must not pass for the user's
+		}
 		return fmt.Errorf("%w\n  mend or remove that by hand; or, to leave it as it is, delete %s", err, g.stem()+journalSuffix)
 	}
 	// If the commits can't be marked, the journal stays, and the next run marks them.

@@ -4,6 +4,7 @@ package protect
 
 import (
 	"errors"
+	"fmt"
 	"os"
 	"slices"
 	"time"
@@ -13,6 +14,7 @@ import (
 	"github.com/postern/postern/internal/fspath"
 	"github.com/postern/postern/internal/held"
 	"github.com/postern/postern/internal/shadow"
+	"github.com/postern/postern/internal/textfile"
 )
 
 // This file has what the shims inside ask for. Their paths are the sandbox's word.
@@ -75,7 +77,7 @@ func (g *Guard) Uncover(dir string) error { return g.do(func() error { return g.
 
 func (g *Guard) uncover(dir string) error {
 	top, ok := g.place(dir)
-	if !ok || g.SecretsOnly || top.Path == "." || top.Path == ".git" {
+	if !ok || top.Path == "." || top.Path == ".git" {
 		return nil
 	}
 	for _, c := range g.sortedCovers() {
@@ -92,7 +94,13 @@ func (g *Guard) uncover(dir string) error {
 		g.lapse(c)
 		g.candidates[c.Place] = time.Now().Add(uncoveredFor)
 	}
-	return g.mount()
+	err := g.mount()
+	for _, path := range g.maskedPaths() {
+		if p, _ := g.place(path); fspath.Within(path, dir) {
+			return fmt.Errorf("%s holds secrets, so it and its directory can be deleted only outside the sandbox; reveal in the policy lifts that", textfile.Printable(g.show(p)))
+		}
+	}
+	return err
 }
 
 // hasCheckout reports whether path is in a checkout that is within dir.

@@ -27,7 +27,7 @@ import (
 	"github.com/postern/postern/sandbox"
 )
 
-const hiddenNotice = "# postern hides this file from the sandbox, as hide in the policy matches it.\n"
+const hiddenNotice = mask.Mark + " this file from the sandbox, as hide in the policy matches it.\n"
 
 // secrets are the files that the sandbox sees masked. Unlike a copy, a mask is read-only and lasts for one run.
 type secrets struct {
@@ -36,7 +36,8 @@ type secrets struct {
 	judged         map[held.Place]int64 // the ctime of each that needed no mask
 	masks          map[held.Place]*masked
 	staged         map[held.Place]map[string]gitdir.Blob // by checkout, those that may be secret
-	made           int                                   // how many sources there have been
+	public         map[held.Place]bool
+	made           int // how many sources there have been
 }
 
 // A masked file or directory has a source of postern's mounted on it.
@@ -56,6 +57,7 @@ func (g *Guard) openSecrets() {
 	for _, m := range g.Masks {
 		g.masks[m.Place] = m
 	}
+	g.public = map[held.Place]bool{}
 	g.staged = map[held.Place]map[string]gitdir.Blob{}
 	g.reveals, g.hides = g.matchers(g.Secrets.Reveal), g.matchers(g.Secrets.Hide)
 	for path := range g.Secrets.Placeholders {
@@ -126,6 +128,8 @@ func (g *Guard) judgeSecret(p held.Place, kind mask.Kind) (isNew bool, err error
 	err = unix.Lstat(g.abs(p), &stat)
 	isDir, changed := stat.Mode&unix.S_IFMT == unix.S_IFDIR, stat.Ctim.Nano()
 	switch {
+	case m != nil && g.SecretsOnly && (err != nil || m.isDir != isDir):
+		return false, nil //nolint:nilerr // an overlay goes on showing a file that the host has removed
 	case m != nil && (fspath.IsGone(err) || err == nil && m.isDir != isDir):
 		delete(g.masks, p)
 		g.isMountStale = true
@@ -186,10 +190,10 @@ func (g *Guard) maskOf(p held.Place, kind mask.Kind, isDir, hasMask bool) (text 
 	if err != nil {
 		return []byte(mask.Notice), hasMask || isHidden
 	}
-	if masker.Placeholders != nil && kind != mask.Settings {
+	if masker.Placeholders != nil && kind != mask.Settings && kind != mask.Script {
 		kind = mask.Variables
 	}
-	if kind == mask.Variables || kind == mask.Settings || isHidden {
+	if kind != mask.Whole && kind != mask.MaybeKey || isHidden {
 		masker.Known = mask.Templates(path, g.Roots[0])
 	}
 	if isHidden {
@@ -198,11 +202,16 @@ func (g *Guard) maskOf(p held.Place, kind mask.Kind, isDir, hasMask bool) (text 
 	}
 	switch text = masker.Mask(cmp.Or(kind, mask.Whole), data); {
 	case text == nil:
+		if !hasMask && g.phase == following && bytes.HasPrefix(data, []byte(mask.Mark)) {
+			g.tell(g.show(p)+" is a copy of a masked file, and has placeholders in place of the secrets", "delete it before a program on the host reads it")
+		}
 		return data, hasMask
 	case hasMask, masker.Placeholders != nil:
 		return text, true
 	}
-	return text, !g.isPublic(p, data)
+	// One that the sandbox has committed stays its own to edit.
+	g.public[p] = g.public[p] || g.isPublic(p, data)
+	return text, !g.public[p]
 }
 
 // isPublic reports whether git has a file's content, or tracks it on the user's word. The index alone is the sandbox's to write.
@@ -232,6 +241,9 @@ func (g *Guard) isPublic(p held.Place, data []byte) bool {
 // maskShadows are the mounts of the masks. The directories above one can't be renamed, or the next run might not look there.
 func (g *Guard) maskShadows() (shadows []sandbox.Shadow) {
 	for p, m := range g.masks {
+		if parent(p).Path != "." && g.EnableShim != nil {
+			g.EnableShim("rm") // so that it says why the directory stays
+		}
 		s := sandbox.Shadow{Root: g.Roots[0], Path: string(p.Path), Source: m.source, IsMask: true}
 		if m.isDir {
 			s.Type = fs.ModeDir
@@ -304,6 +316,6 @@ func (g *Guard) maskNew() {
 	case len(added) > 0 && !g.CanMount:
 		g.Stop(&SecretsError{g.nameSome(added)})
 	case len(added) > 0:
-		g.tell("secrets have appeared in "+g.nameSome(added)+"; the sandbox no longer sees them, even if it wrote them itself", howToReveal)
+		g.tell("secrets have appeared in "+g.nameSome(added)+"; the sandbox no longer sees them and its git passes over the file, even if it wrote that itself", howToReveal)
 	}
 }

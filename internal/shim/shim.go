@@ -55,7 +55,7 @@ func uncover(paths []string) {
 	if len(args) == 1 {
 		return
 	}
-	if pid, err := syscall.ForkExec(self, args, &syscall.ProcAttr{Env: os.Environ()}); err == nil {
+	if pid, err := syscall.ForkExec(self, args, &syscall.ProcAttr{Env: os.Environ(), Files: []uintptr{0, 1, 2}}); err == nil {
 		for _, err = syscall.Wait4(pid, nil, 0, nil); err == syscall.EINTR; { //nolint:errorlint // package errors is not imported
 			_, err = syscall.Wait4(pid, nil, 0, nil)
 		}

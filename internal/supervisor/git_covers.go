@@ -21,7 +21,7 @@ var hiddenFilter = []gitconfig.Setting{
 	{Section: "filter", Subsection: "postern-hidden", Name: "smudge", Value: "cat"},
 	{
 		Section: "filter", Subsection: "postern-hidden", Name: "clean",
-		Value: `git cat-file blob :0:%f 2>/dev/null || { echo postern: %f is hidden by the policy, and is not what it seems >&2; exit 1; }`,
+		Value: `git cat-file blob :0:%f 2>/dev/null || { echo postern: %f is hidden by the policy or holds secrets, and is not what it seems >&2; exit 1; }`,
 	},
 }
 

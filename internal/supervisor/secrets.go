@@ -9,6 +9,7 @@ import (
 
 	"github.com/postern/postern/internal/fspath"
 	"github.com/postern/postern/internal/gitconfig"
+	"github.com/postern/postern/internal/mask"
 	"github.com/postern/postern/internal/protect"
 	"github.com/postern/postern/policy"
 )
@@ -47,6 +48,18 @@ func isMaskedSource(pol *policy.Policy, source policy.SecretSource) bool {
 // can't be among its other files, since they are known only later, and change during the run.
 func (s *session) maskedGitDir() string { return ".git-" + s.id }
 
+// copyAttributes and copyFilter keep git from taking a copy that the sandbox has made of a masked file.
+const copyAttributes = ".env* filter=postern-copy\n*.env filter=postern-copy\n.npmrc* filter=postern-copy\n*.tfvars* filter=postern-copy\n"
+
+var copyFilter = []gitconfig.Setting{
+	{Section: "filter", Subsection: "postern-copy", Name: "required", Value: "true"},
+	{Section: "filter", Subsection: "postern-copy", Name: "smudge", Value: "cat"},
+	{
+		Section: "filter", Subsection: "postern-copy", Name: "clean",
+		Value: `if grep -qs "^` + mask.Mark + `" %f; then echo postern: %f has placeholders from a masked file, so delete it or ignore it >&2; exit 1; fi; cat`,
+	},
+}
+
 // tellGitOfMasks has git inside pass over masked files, as it does over hidden ones.
 func (s *session) tellGitOfMasks(paths []string) (err error) {
 	if s.gitInside == nil || s.shimStore == "" {
@@ -54,6 +67,8 @@ func (s *session) tellGitOfMasks(paths []string) (err error) {
 	}
 	g, inside := *s.gitInside, filepath.Join(shimDir, s.maskedGitDir())
 	g.files, g.settings, g.covered.Hide = maps.Clone(g.files), nil, slices.Concat(g.covered.Hide, paths)
+	g.files[gitAttributes.path()] = slices.Concat([]byte(copyAttributes), g.files[gitAttributes.path()])
+	g.settings = slices.Clone(copyFilter)
 	g.passOverCovers(inside)
 	g.files[inside+"/config"] = gitconfig.Format(g.settings)
 	for _, path := range slices.Sorted(maps.Keys(g.files)) {

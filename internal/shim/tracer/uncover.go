@@ -3,6 +3,7 @@
 package tracer
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 
@@ -18,7 +19,9 @@ func init() {
 	for _, dir := range os.Args[1:] {
 		if dir, err := filepath.Abs(dir); err == nil {
 			if dir, err = filepath.EvalSymlinks(dir); err == nil {
-				_ = desk.Socket(os.Getenv("POSTERN_SOCKET")).Uncover(dir) // the program then says what it can't delete
+				if err := desk.Socket(os.Getenv("POSTERN_SOCKET")).Uncover(dir); err != nil {
+					fmt.Fprintf(os.Stderr, "postern: %v\n", err)
+				}
 			}
 		}
 	}
