@@ -10,7 +10,8 @@ import (
 )
 
 func TestConnectionsAreBoundedAndOutliveAnothersPanic(t *testing.T) {
-	s, err := Listen(nil, peer.Users{})
+	anyone, _ := peer.ParseUsers([]string{peer.Everyone}) // a pipe has no user
+	s, err := Listen(nil, anyone)
 	if err != nil {
 		t.Fatal(err)
 	}

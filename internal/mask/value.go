@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strings"
 	"sync"
+
+	"github.com/postern/postern/internal/redact"
 )
 
 type expressions struct{ assignment, nameWord, reference, plain, url, password, login, word *regexp.Regexp }
@@ -104,13 +106,17 @@ func maskWords(text string) string {
 
 func hasToken(text string) bool { return maskTokens(text) != text }
 
-// maskTokens hides each word that mixes digits with letters of both cases, or that is very long. A UUID stays: it names a feed or a tenant.
+// maskTokens hides each word that has a known token's form, mixes digits with letters of both cases, or is very long.
+// A UUID stays: it names a feed or a tenant.
 func maskTokens(text string) string {
 	const long = 32
 	p := patterns()
 	return p.word.ReplaceAllStringFunc(text, func(word string) string {
 		isMixed := word != strings.ToLower(word) && word != strings.ToUpper(word)
 		isLong := len(word) >= long && (len(word) != len("00000000-0000-0000-0000-000000000000") || strings.Count(word, "-") != 4)
+		if redact.Tokens(word) != word {
+			return Placeholder
+		}
 		if !strings.ContainsAny(word, "0123456789") || !isMixed && !isLong || p.plain.MatchString(word) || strings.HasPrefix(word, "-X") {
 			return word
 		}
