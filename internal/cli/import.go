@@ -27,7 +27,7 @@ func importCommands() []*cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "import [flags] squid|srt|hosts FILE",
 		Short: "Turn another tool's list or settings into a policy",
-		Long: `Turn a Squid dstdomain list or squid.conf, sandbox-runtime settings, or a blocklist in hosts format into a policy.
+		Long: `Turn a Squid dstdomain list or squid.conf, the settings of sandbox-runtime or Claude Code, or a blocklist in hosts format into a policy.
 
 The policy goes to stdout, and what could not be carried over to stderr.`,
 		Example:   "  postern import squid allowed.txt\n  postern import hosts blocklist.txt --out ads.hcl",
@@ -46,7 +46,7 @@ The policy goes to stdout, and what could not be carried over to stderr.`,
 			if err != nil {
 				return err
 			}
-			if o.Workspace, o.Home = p.Root, p.Home; textfile.Trim(o.Name) == "" {
+			if o.Workspace, o.Home, o.File = p.Root, p.Home, p.Abs(args[1]); textfile.Trim(o.Name) == "" {
 				o.Name = args[0]
 			}
 			raw, err := textfile.Read(args[1], maxImport)

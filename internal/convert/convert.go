@@ -16,6 +16,8 @@ import (
 type Result struct {
 	rules      []*rule
 	filesystem []setting
+	commands   []setting
+	readOnly   bool // the workspace
 	// Omissions are what was not carried over, and Notes what means something else now.
 	Omissions []Omission
 	Notes     []string
@@ -51,7 +53,7 @@ type rule struct {
 // A host is an entry, and where the original has it.
 type host struct{ text, where string }
 
-// A setting is a list in the filesystem block.
+// A setting is a list in the filesystem or commands block.
 type setting struct {
 	key    string
 	values []string
@@ -63,6 +65,7 @@ type Options struct {
 	Deny bool   // a plain Squid list is a blocklist
 	// Workspace and Home are where the policy's paths are looked for.
 	Workspace, Home string
+	File            string // the original, as an absolute path
 }
 
 func (r *Result) omit(where, text, why string) {
@@ -117,7 +120,9 @@ func problems(o Options, text, list string) policy.Problems {
 }
 
 // Empty reports whether nothing was carried over.
-func (r *Result) Empty() bool { return len(r.rules)+len(r.filesystem) == 0 }
+func (r *Result) Empty() bool {
+	return len(r.rules)+len(r.filesystem)+len(r.commands) == 0 && !r.readOnly
+}
 
 // A line is the words of a line of a list, up to a comment.
 type line struct {

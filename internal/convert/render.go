@@ -34,8 +34,18 @@ func (r *Result) Render(stem string) (text string, lists []List) {
 		}
 		b.WriteString("}\n")
 	}
-	if r.filesystem != nil {
+	if r.commands != nil {
+		b.WriteString("\ncommands {\n")
+		for _, s := range r.commands {
+			writeList(&b, s.key, s.values)
+		}
+		b.WriteString("}\n")
+	}
+	if r.filesystem != nil || r.readOnly {
 		b.WriteString("\nfilesystem {\n")
+		if r.readOnly {
+			b.WriteString("  workspace = \"read\"\n")
+		}
 		for _, s := range r.filesystem {
 			writeList(&b, s.key, s.values)
 		}

@@ -30,6 +30,11 @@ func Squid(text string, o Options) (*Result, error) {
 		}
 	case starts("acl"):
 		s.readConfig(lines)
+		for _, l := range lines {
+			if len(l.words) > 2 && l.words[0] == "acl" && l.words[2] != "dstdomain" {
+				s.omit(l.where, strings.Join(l.words[:3], " "), "only dstdomain ACLs are carried over")
+			}
+		}
 		for _, name := range s.unused {
 			s.add(rule{kind: kind, label: name, hosts: s.domains[name]})
 		}

@@ -1,6 +1,7 @@
 package convert
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -26,7 +27,7 @@ type srt struct {
 	err error
 }
 
-// SandboxRuntime reads the settings of Anthropic's sandbox-runtime, or the sandbox object in Claude Code's.
+// SandboxRuntime reads the settings of Anthropic's sandbox-runtime, or the sandbox and permissions in Claude Code's.
 func SandboxRuntime(text string, o Options) (*Result, error) {
 	s, top := &srt{Result: &Result{}, Options: o}, object{}
 	err := json.Unmarshal([]byte(text), &top.keys)
@@ -35,21 +36,29 @@ func SandboxRuntime(text string, o Options) (*Result, error) {
 	} else if err != nil {
 		return nil, errors.New("the settings must be a JSON object")
 	}
+	isClaudes := top.keys["sandbox"] != nil || top.keys["permissions"] != nil
+	var outer, permissions object
+	if isClaudes {
+		outer, permissions = top, s.object(top, "permissions")
+	}
 	if top.keys["sandbox"] != nil {
-		outer := top
 		top = s.object(outer, "sandbox")
 		delete(top.keys, "enabled")
-		s.omitRest(outer)
+	} else {
+		outer = object{}
 	}
 	network, files := s.object(top, "network"), s.object(top, "filesystem")
 	s.readNetwork(network)
-	s.readPaths(files, "allowRead", "read", s.grant)
-	s.readPaths(files, "allowWrite", "write", s.grant)
-	s.readPaths(files, "denyRead", "hide", s.pattern)
+	readable := s.readPaths(files, "allowRead", "read", s.grant)
+	if writable := s.readPaths(files, "allowWrite", "write", s.grant); writable != nil && !isClaudes {
+		s.limitWriting(files.prefix+"allowWrite", writable)
+	}
+	s.omitReopened(files.prefix+"allowRead", readable, s.readPaths(files, "denyRead", "hide", s.pattern))
 	s.readPaths(files, "denyWrite", "protect", s.pattern)
 	s.readPaths(network, "allowUnixSockets", "sockets", s.grant)
-	s.note("only the workspace, the system and what read names can be read now, and the workspace is writable")
-	s.omitRest(network, files, top)
+	s.note("only the workspace, the system and what read names can be read now")
+	s.readPermissions(permissions)
+	s.omitRest(outer, permissions, network, files, top)
 	return s.Result, s.err
 }
 
@@ -93,24 +102,60 @@ func (s *srt) readNetwork(o object) {
 	}
 }
 
-// readPaths's translate returns a value, or why there is none, or neither if none is needed.
-func (s *srt) readPaths(o object, from, to string, translate func(path string) (value, why string)) {
-	list := setting{key: to}
-	for _, path := range take[[]string](s, o, from, "a list of strings") {
-		value, why := translate(strings.TrimSuffix(textfile.Trim(path), "/**"))
-		if value != "" {
-			if found := problems(s.Options, fmt.Sprintf("filesystem { %s = %s }", to, hcltext.Quote(value)), ""); found != nil {
-				why = found[0].Message
-			}
-		}
-		if why != "" {
+// A translator returns a policy's value for a path, or why there is none, or neither if none is needed.
+type translator func(path string) (value, why string)
+
+// readPaths returns the paths as they were written.
+func (s *srt) readPaths(o object, from, to string, translate translator) []string {
+	paths := take[[]string](s, o, from, "a list of strings")
+	for _, path := range paths {
+		if why := s.addPath(to, translate, path); why != "" {
 			s.omit(o.prefix+from, path, why)
-		} else if value != "" && !slices.Contains(list.values, value) {
-			list.values = append(list.values, value)
 		}
 	}
-	if list.values != nil {
-		s.filesystem = append(s.filesystem, list)
+	return paths
+}
+
+// addPath adds to a list in the filesystem block. It returns why it can't, or "".
+func (s *srt) addPath(key string, translate translator, path string) string {
+	value, why := translate(strings.TrimSuffix(textfile.Trim(path), "/**"))
+	if value == "" {
+		return why
+	}
+	if found := problems(s.Options, fmt.Sprintf("filesystem { %s = %s }", key, hcltext.Quote(value)), ""); found != nil {
+		return found[0].Message
+	}
+	s.filesystem = withValue(s.filesystem, key, value)
+	return ""
+}
+
+// limitWriting keeps the workspace read-only where sandbox-runtime would, which lets only allowWrite be written.
+func (s *srt) limitWriting(where string, writable []string) {
+	var parts []string
+	for _, path := range writable {
+		switch place := s.absolute(strings.TrimSuffix(textfile.Trim(path), "/**")); {
+		case fspath.Within(s.Workspace, place):
+			return
+		case fspath.Within(place, s.Workspace):
+			parts = append(parts, path)
+		}
+	}
+	s.readOnly = parts == nil
+	for _, path := range parts {
+		s.omit(where, path, "the whole workspace is writable; add the rest of it to protect")
+	}
+}
+
+// omitReopened names the parts of the workspace that allowRead took out of a denyRead.
+func (s *srt) omitReopened(where string, allowed, denied []string) {
+	for _, path := range allowed {
+		place := s.absolute(path)
+		if fspath.Within(place, s.Workspace) && slices.ContainsFunc(denied, func(d string) bool {
+			dir := s.absolute(strings.TrimSuffix(d, "/**"))
+			return fspath.Within(place, dir) && !fspath.Within(s.Workspace, dir)
+		}) {
+			s.omit(where, path, "it lies in a directory that is hidden as a whole")
+		}
 	}
 }
 
@@ -150,6 +195,7 @@ func (s *srt) omitRest(objects ...object) {
 	hints := map[string]string{
 		"allowLocalBinding":   "a server inside may bind any port; --expose publishes it",
 		"allowAllUnixSockets": "name each socket in the filesystem block's sockets",
+		"allow":               "it only spares a prompt; write an allow rule for each host that is needed",
 		"parentProxy":         "write an upstream block",
 		"tlsTerminate":        "TLS is ended where a rule needs it, or says inspect = true",
 		"credentials":         "write a credential block for each, and add its files to hide",
@@ -157,12 +203,18 @@ func (s *srt) omitRest(objects ...object) {
 	}
 	for _, o := range objects {
 		for _, key := range slices.Sorted(maps.Keys(o.keys)) {
-			if !slices.Contains([]string{"false", "null", "[]", "{}"}, string(o.keys[key])) {
-				why, known := hints[key]
-				if !known {
-					why = "postern has no such setting"
-				}
-				s.omit(textfile.Printable(o.prefix+key), "", why)
+			value := string(o.keys[key])
+			// A liberty that is switched off needs no equal in a policy.
+			if slices.Contains([]string{"null", "[]", "{}"}, value) || value == "false" && (strings.HasPrefix(key, "allow") || strings.HasPrefix(key, "enableWeaker")) {
+				continue
+			}
+			// Only a list's entries are quoted, since an object such as env can hold keys.
+			var entries []string
+			if json.Unmarshal(o.keys[key], &entries) != nil {
+				entries = []string{""}
+			}
+			for _, entry := range entries {
+				s.omit(textfile.Printable(o.prefix+key), entry, cmp.Or(hints[key], "postern has no such setting"))
 			}
 		}
 	}
