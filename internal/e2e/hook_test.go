@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -254,8 +255,11 @@ func TestHookIsNotCarriedThroughALink(t *testing.T) {
 	for _, agent := range []string{"claude-code", "gemini", "cursor"} {
 		w.postern("hook", agent, "--install").succeeds()
 	}
-	// Cursor is the control: with no link in the way, the hook is written.
-	w.inside("cat ~/.cursor/hooks.json").succeeds().says("hook cursor", "claude-code may run without its hook", "gemini may run without its hook")
+	refused := w.inside("echo started").exits(125).says("can't give claude-code its hook").prints("")
+	// With the directory's link gone the run starts, and a file's link or a broken file is replaced.
+	w.must(os.Remove(filepath.Dir(strings.Split(refused.stderr, `"`)[1])))
+	w.inside("cat ~/.claude/settings.json ~/.gemini/settings.json; echo broken >~/.cursor/hooks.json").succeeds().says("hook claude-code", "hook gemini")
+	w.inside("cat ~/.cursor/hooks.json").succeeds().says("hook cursor")
 	if got := w.read("~/victim/settings.json"); got != "{}" {
 		w.Errorf("the host's file became %s", got)
 	}

@@ -26,8 +26,8 @@ func (s *session) agent() (furnishing, error) {
 	if err := s.copyRestrictions(home, &f); err != nil {
 		return f, err
 	}
-	s.carryHooks(home, &f)
-	return f, nil
+	err := s.carryHooks(home, &f)
+	return f, err
 }
 
 const geminiConfig = ".gemini/settings.json"

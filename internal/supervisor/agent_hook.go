@@ -17,9 +17,12 @@ import (
 
 const programInside = sandbox.BinDir + "/postern"
 
+var errCodexReview = errors.New("codex will ask you to review its hook, as an ephemeral home has a new path in each run")
+
 // carryHooks gives each agent the hook inside if the user has installed it
 // outside. The rest of those settings stays out, as it can hold keys.
-func (s *session) carryHooks(home *privateHome, f *furnishing) {
+// It fails if an agent would run without its hook.
+func (s *session) carryHooks(home *privateHome, f *furnishing) error {
 	for _, agent := range hook.Agents() {
 		outside, _ := textfile.Read(agent.UserSettings(s.project.Home), maxSettings) // most users have none
 		var err error
@@ -33,23 +36,28 @@ func (s *session) carryHooks(home *privateHome, f *furnishing) {
 		case installed:
 			err = addHook(home, agent, agent.Command(s.hookCommand(), setting.Flags), s.Posture)
 		case slices.Contains(s.policy.Presets(), string(agent)):
-			err = dropHook(home, agent)
+			_ = dropHook(home, agent) // a hook that stays only restricts
 		}
-		if err != nil {
-			f.notes = append(f.notes, fmt.Sprintf("%s may run without its hook: ~/%s in the private home: %q", agent, agent.Settings(), err))
+		if errors.Is(err, errCodexReview) {
+			f.notes = append(f.notes, err.Error())
+		} else if err != nil {
+			return fmt.Errorf("can't give %s its hook in %q: %s; remove what is in its way", agent, filepath.Join(home.store, agent.Settings()), textfile.Printable(err.Error()))
 		}
 	}
+	return nil
 }
 
+// addHook replaces a file that the sandbox has broken, or that would switch the hook off.
 func addHook(home *privateHome, agent hook.Agent, command string, posture Posture) error {
-	before, err := home.read(agent.Settings())
-	if err != nil {
-		return err
-	}
-	if before == nil && agent == hook.Gemini {
-		before = []byte(geminiSettings)
-	}
+	before, _ := home.read(agent.Settings())
 	after, err := agent.Install(before, command)
+	if before == nil || err != nil {
+		var initial []byte
+		if agent == hook.Gemini {
+			initial = []byte(geminiSettings)
+		}
+		after, err = agent.Install(initial, command)
+	}
 	if err == nil && !bytes.Equal(before, after) {
 		err = home.write(agent.Settings(), after)
 	}
@@ -67,7 +75,7 @@ func addHook(home *privateHome, agent hook.Agent, command string, posture Postur
 // seenAt is the home's path inside.
 func trustCodexHook(home *privateHome, seenAt string, setting hook.Setting) error {
 	if seenAt == "" {
-		return errors.New("Codex will ask you to review it, as an ephemeral home has a new path in each run") //nolint:staticcheck // a name
+		return errCodexReview
 	}
 	if err := home.seed(codexConfig, codexSettings); err != nil {
 		return err

@@ -10,6 +10,7 @@ import (
 
 	"github.com/postern/postern/internal/fspath"
 	"github.com/postern/postern/internal/restriction"
+	"github.com/postern/postern/internal/textfile"
 )
 
 // copiedRestrictions records what the last run copied, so that a restriction
@@ -37,7 +38,7 @@ func (s *session) copyRestrictions(home *privateHome, f *furnishing) error {
 	maps.Copy(all, earlier)
 	for name := range all {
 		if err := restrict(home, name, earlier[name], now[name]); err != nil && now[name] != nil {
-			return fmt.Errorf("can't copy your restrictions to %q: %q; remove what is in its way", filepath.Join(home.store, name), err)
+			return fmt.Errorf("can't copy your restrictions to %q: %s; remove what is in its way", filepath.Join(home.store, name), textfile.Printable(err.Error()))
 		}
 	}
 	if latest, _ := json.Marshal(now); home.store != "" && len(all) > 0 && !bytes.Equal(latest, record) {
