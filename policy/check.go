@@ -51,13 +51,14 @@ func (f *fileLoader) readTest(b *hclfile.Block) {
 type Report struct {
 	Tests    int // how many test blocks ran
 	Failures []Problem
+	Faults   []Problem // of grants that can't do what they say
 	Warnings []Problem
 }
 
 // Check runs the policy's test blocks, and looks for rules that are valid but
 // probably not meant.
 func (p *Policy) Check() Report {
-	report := Report{Tests: len(p.tests), Warnings: slices.Concat(p.warnings, p.commands.warnings(), p.waysRoundGit(), p.IdleWidenings())}
+	report := Report{Tests: len(p.tests), Faults: p.faultyGrants(), Warnings: slices.Concat(p.warnings, p.commands.warnings(), p.waysRoundGit(), p.unusableGrants(), p.sharedHosts(), p.IdleWidenings())}
 	for _, t := range p.tests {
 		verdict, why := p.try(t)
 		if verdict == t.expect {

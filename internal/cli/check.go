@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 	"text/tabwriter"
 
 	"github.com/spf13/cobra"
@@ -116,8 +117,11 @@ func check(stderr io.Writer, p *project.Project, pol *policy.Policy, file string
 	for _, warning := range append(report.Caps(pol.Capped()), report.SocketWarnings(pol)...) {
 		fmt.Fprintf(stderr, "postern: %s\n", warning)
 	}
-	for _, f := range result.Failures {
+	for _, f := range slices.Concat(result.Faults, result.Failures) {
 		fmt.Fprintf(stderr, "postern: %s\n", f)
+	}
+	if len(result.Faults) > 0 {
+		return 0, fmt.Errorf("the policy has %s", report.Count(len(result.Faults), "fault"))
 	}
 	if len(result.Failures) > 0 {
 		return 0, fmt.Errorf("%d of %s failed", len(result.Failures), report.Count(result.Tests, "test"))

@@ -108,7 +108,7 @@ The exit status is 0 for allow or monitor, 1 for deny or ask, and 2 for an error
 }
 
 func explain(pol *policy.Policy, q policy.Request) (audit.Event, explanation) {
-	d := pol.Explain(q)
+	d := pol.Foresee(q)
 	e := report.Decided(audit.Event{Host: q.Target.Host.String(), Port: q.Target.Port, Method: q.Method, Path: q.Path, WebSocket: q.WebSocket}, d)
 	x := explanation{
 		Decision: e.Decision, Host: e.Host, Port: e.Port, Method: e.Method, Path: e.Path, WebSocket: e.WebSocket, Reason: e.Reason,

@@ -1,0 +1,54 @@
+//go:build linux
+
+package e2e
+
+import (
+	"fmt"
+	"testing"
+)
+
+func TestCheckRefusesARuleThatNoClientCanUse(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, false)
+	credential := func(host string) string {
+		return fmt.Sprintf("credential \"c\" {\nhosts = [%q]\nsecret = env(\"LANG\")\n}\n", host)
+	}
+	for text, want := range map[string]string{
+		credential("db.test:5432"):                                   "is for PostgreSQL",
+		credential("mysql://db.test:13306"):                          "is for mysql",
+		credential("http://db.test"):                                 "is never sent",
+		credential("*.nip.io"):                                       "anyone can own",
+		"allow \"a\" {\nhosts = [\"db.test:22\"]\nrate = \"1/s\"\n}": "is for SSH",
+	} {
+		w.policy(text)
+		w.postern("check").exits(1).says(want)
+		w.postern("explain", "db.test:5432").exits(1)
+	}
+
+	w.policy(credential("https://db.test:5432"))
+	w.postern("explain", "https://db.test:5432/").succeeds()
+
+	const database = `allow "db" { hosts = ["db.test:5432"] }` + "\n"
+	w.policy(database + credential("db.test:*"))
+	w.postern("check").says("allow.db allows db.test:5432, but credential.c")
+	w.postern("explain", "db.test:5432").exits(1).says("a client of PostgreSQL can't use it")
+	w.policy(database + credential("db.test:8443"))
+	w.postern("check").succeeds().omits("warning")
+	w.postern("explain", "db.test:5432").succeeds()
+}
+
+func TestCheckJudgesAPatternByWhatItCovers(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, false)
+	for pattern, shared := range map[string]bool{
+		".s3.amazonaws.com": true, ".amazonaws.com": true, "*.us-east-1.amazonaws.com": true, "*.s3.*.amazonaws.com": true,
+		"logs-*.s3.*.amazonaws.com": true, "*.windows.net": true, ".cloudflarestorage.com": true, "*.nip.io": true, "0.0.0.0/1": true, "2000::/3": true,
+		"mine.s3.amazonaws.com": false, "mine.s3.*.amazonaws.com": false, "sts.*.amazonaws.com": false, ".example.org": false,
+		".mine.github.io": false, "10.0.0.0/8": false, "fc00::/7": false, "203.0.113.0/24": false,
+	} {
+		w.policy(fmt.Sprintf(`allow "a" { hosts = [%q] }`, pattern))
+		if got := w.postern("check").succeeds().shows("anyone can own"); got != shared {
+			t.Errorf("%s: warned %t, want %t", pattern, got, shared)
+		}
+	}
+}

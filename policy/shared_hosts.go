@@ -1,0 +1,100 @@
+package policy
+
+import (
+	_ "embed"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/postern/postern/internal/addrclass"
+)
+
+// nestedSuffixes are the public suffixes that lie below a domain with one owner, as s3.amazonaws.com
+// does. Package publicsuffix can look a name up, but it can't list the suffixes below one.
+//
+//go:generate sh nested_suffixes.sh
+//go:embed nested_suffixes.txt
+var nestedSuffixes string
+
+// tenantDomains give anyone a name below them, and are not on the Public Suffix List.
+var tenantDomains = []string{
+	"aliyuncs.com", "backblazeb2.com", "r2.cloudflarestorage.com", "wasabisys.com", "openai.azure.com",
+	"nip.io", "sslip.io", "loca.lt", "serveo.net", "lhr.life", "pinggy.link", "modal.run", "m.pipedream.net", "requestcatcher.com",
+}
+
+// sharedBelow lists, for a domain, those at or below it under which anyone can have a name.
+var sharedBelow = sync.OnceValue(func() map[string][]string {
+	below := map[string][]string{}
+	for _, shared := range slices.Concat(tenantDomains, strings.Fields(nestedSuffixes)) {
+		for parent := range suffixes(shared) {
+			below[parent] = append(below[parent], shared)
+		}
+	}
+	return below
+})
+
+// sharedDomain returns one of domains under which e, an entry of r, matches a name that anyone can have.
+func (r *Rule) sharedDomain(e entry, domains []string) string {
+	if e.form == formExact && !strings.Contains(e.name, "*") {
+		return ""
+	}
+	// In a sample, a star is a letter that no literal entry can hold.
+	label := "*"
+	if first, _, _ := strings.Cut(e.name, "."); e.form == formExact && strings.Contains(first, "*") {
+		label = first
+	}
+	var alone hostSet
+	alone.add(e)
+	port := uint16(443)
+	if e.ports > 0 {
+		port = uint16(e.ports)
+	}
+	for _, domain := range domains {
+		if h := (Host{name: label + "." + domain}); alone.any(h, func(*entry) bool { return true }) && r.names(Target{h, port}) {
+			return domain
+		}
+	}
+	return ""
+}
+
+// spansPublicAddresses reports whether a range is wider than one party's network is likely to be.
+func spansPublicAddresses(p netip.Prefix) bool {
+	if !p.IsValid() || p.Bits() >= 29 || p.Addr().Is4() && p.Bits() >= 16 {
+		return false
+	}
+	// A range may begin with reserved addresses, so look a quarter of the way in.
+	inner, bit := p.Addr().AsSlice(), p.Bits()+1
+	inner[bit/8] |= 0x80 >> (bit % 8)
+	addr, _ := netip.AddrFromSlice(inner)
+	return addrclass.Of(addr) == addrclass.Public
+}
+
+// sharedHosts warns of the entries that cover anyone's hosts, and that spansOwners can't tell by their spelling.
+func (p *Policy) sharedHosts() (warnings []Problem) {
+	for _, r := range p.grants {
+		if r.kind != kindAllow {
+			continue
+		}
+		for _, e := range r.hosts.entries {
+			covered := ""
+			switch {
+			case e.spansOwners(), e.form == formExact && !strings.Contains(e.name, "*"):
+			case spansPublicAddresses(e.prefix()):
+				covered = "in " + e.prefix().String()
+			case e.form != formAddress:
+				if domain := r.sharedDomain(e, sharedBelow()[literalTail(e.name)]); domain != "" {
+					covered = "below " + domain
+				}
+			}
+			if covered != "" {
+				warnings = append(warnings, Problem{
+					Position: r.position,
+					Message:  fmt.Sprintf("%s matches hosts that anyone can own, such as those %s, so data can be sent to anyone", r.id, covered),
+				})
+			}
+		}
+	}
+	return warnings
+}

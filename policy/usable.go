@@ -1,0 +1,129 @@
+package policy
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+)
+
+// otherProtocol names the protocol, other than HTTP, that a port is known for, or is empty.
+func otherProtocol(port uint16) string {
+	switch port {
+	case 22:
+		return "SSH"
+	case 25, 465, 587:
+		return "SMTP"
+	case 143, 993:
+		return "IMAP"
+	case 389, 636:
+		return "LDAP"
+	case 1433:
+		return "SQL Server"
+	case 1521:
+		return "Oracle"
+	case 1883, 8883:
+		return "MQTT"
+	case 3306:
+		return "MySQL"
+	case 4222:
+		return "NATS"
+	case 5432, 6432:
+		return "PostgreSQL"
+	case 5671, 5672:
+		return "AMQP"
+	case 6379, 6380:
+		return "Redis"
+	case 9042:
+		return "Cassandra"
+	case 9092:
+		return "Kafka"
+	case 11211:
+		return "memcached"
+	case 27017:
+		return "MongoDB"
+	}
+	return ""
+}
+
+// needsHTTP reports whether a grant has its connections inspected, so that they carry nothing else.
+func (r *Rule) needsHTTP() bool {
+	return r.credential != nil || r.conditional() || r.inspect || r.redirects || r.rate.Requests > 0
+}
+
+// faultyGrants finds the grants that no client can use, and the credentials for anyone's hosts. They still load, as they always have.
+func (p *Policy) faultyGrants() (faults []Problem) {
+	for _, r := range p.grants {
+		// A preset's hosts come from the user's tool settings.
+		if !r.needsHTTP() || strings.HasPrefix(r.position.File, "preset:") {
+			continue
+		}
+		for _, text := range r.written {
+			if fault := r.faultAt(text); fault != "" {
+				faults = append(faults, Problem{Position: r.position, Message: r.id + " " + fault})
+			}
+		}
+	}
+	return faults
+}
+
+func (r *Rule) faultAt(text string) string {
+	e, err := parseEntry(text, webPorts)
+	if err != nil {
+		return ""
+	}
+	if domain := r.sharedDomain(e, tenantDomains); domain != "" && r.credential != nil {
+		return fmt.Sprintf("would send the secret to hosts that anyone can own, below %s; name the service's own hosts", domain)
+	}
+	if e.ports <= 0 {
+		return ""
+	}
+	protocol := otherProtocol(uint16(e.ports))
+	if scheme, _, isURL := strings.Cut(text, "://"); isURL && schemePort(scheme) != 0 {
+		protocol = ""
+	} else if isURL {
+		protocol = scheme
+	}
+	switch {
+	case protocol != "":
+		return fmt.Sprintf(`works only for HTTP, and %.100q is for %.32s; allow it in a rule with only hosts, or if it does serve HTTP, begin it with "https://"`, text, protocol)
+	case e.ports == 80 && r.credential != nil && !r.credential.insecure && len(r.written) == 1:
+		return "is never sent, since port 80 has no TLS; use https, or set insecure = true"
+	}
+	return ""
+}
+
+// Foresee is Explain, but it refuses a connection that would be inspected at a port whose usual clients speak no HTTP.
+func (p *Policy) Foresee(q Request) Decision {
+	t, d := q.Target, p.Explain(q)
+	protocol := otherProtocol(t.Port)
+	if q.Method != "" || protocol == "" || !d.Inspect || d.Verdict != Allow {
+		return d
+	}
+	cause := first(slices.Concat(p.grants, p.denies, p.asks), func(r *Rule) bool { return r.names(t) && r.needsHTTP() })
+	if cause == nil {
+		return d
+	}
+	return Decision{
+		Verdict: Deny, Reason: WrongProtocol, Rule: cause, Inspect: true,
+		Message: fmt.Sprintf("%s at %s has it inspected, so it carries only HTTP, and a client of %s can't use it", cause.id, cause.position, protocol),
+	}
+}
+
+// unusableGrants warns of the plain allow rules for another protocol that a second rule has inspected.
+func (p *Policy) unusableGrants() (warnings []Problem) {
+	for _, r := range p.grants {
+		if r.rawTCP || r.needsHTTP() {
+			continue // inspectedDespite and faultyGrants judge these
+		}
+		for _, e := range r.hosts.entries {
+			if e.ports <= 0 || otherProtocol(uint16(e.ports)) == "" {
+				continue
+			}
+			t := Target{e.samples()[0], uint16(e.ports)}
+			if d := p.Foresee(Request{Target: t}); d.Reason == WrongProtocol {
+				warnings = append(warnings, Problem{Position: r.position, Message: fmt.Sprintf("%s allows %s, but %s; give that rule a port", r.id, t, d.Message)})
+			}
+		}
+	}
+	return warnings
+}
