@@ -4,6 +4,7 @@ package draft
 import (
 	"errors"
 	"fmt"
+	"net/http"
 	"slices"
 	"strings"
 	"time"
@@ -35,7 +36,7 @@ type Rule struct {
 func For(e *audit.Event) (Rule, bool) {
 	host, err := policy.ParseHost(e.Host)
 	// A rule for the path would allow every ref or operation there.
-	if err != nil || strings.HasPrefix(e.Host, "-") || len(e.Operations) > 0 || e.WebSocket && e.Method != "GET" {
+	if err != nil || strings.HasPrefix(e.Host, "-") || len(e.Operations) > 0 || e.WebSocket && e.Method != http.MethodGet {
 		return Rule{}, false
 	} else if NeedsCredentialEdit(e) {
 		return Rule{}, false

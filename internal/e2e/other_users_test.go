@@ -37,7 +37,7 @@ func TestAnExposedPortServesOnlyItsOwnUser(t *testing.T) {
 	w := sharedMachine(t)
 	w.write("index.html", "from inside")
 	id := strconv.Itoa(neighbourID)
-	p := w.start(w.sandboxed(devServer("0.0.0.0", 3000), "--expose", "3000"))
+	p := w.start(w.sandboxed(devServer("0.0.0.0"), "--expose", "3000"))
 	p.expect("ready")
 	for _, url := range []string{"127.0.0.1:3000", "[::1]:3000", "[::ffff:127.0.0.1]:3000"} {
 		w.outside("curl -sS http://" + url).prints("from inside")
@@ -47,7 +47,7 @@ func TestAnExposedPortServesOnlyItsOwnUser(t *testing.T) {
 	w.logged(audit.Event{Door: audit.ExposeDoor, Decision: audit.Deny, Reason: audit.WrongUser})
 
 	for to, want := range map[string]string{id: "from inside", "all": "from inside", id + "1": ""} {
-		p = w.start(w.sandboxed(devServer("0.0.0.0", 3000), "--expose", "3000", "--expose-to", to))
+		p = w.start(w.sandboxed(devServer("0.0.0.0"), "--expose", "3000", "--expose-to", to))
 		p.expect("ready")
 		w.asNeighbour("curl -s http://localhost:3000").prints(want)
 		p.wait()

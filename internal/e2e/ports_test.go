@@ -14,26 +14,26 @@ import (
 	"github.com/postern/postern/audit"
 )
 
-// devServer serves the workspace on an address of the sandbox, until a line comes on stdin.
-func devServer(address string, port int) string {
+// devServer serves the workspace on port 3000 of an address of the sandbox, until a line comes on stdin.
+func devServer(address string) string {
 	return python(fmt.Sprintf(`import http.server, socket, sys, threading
 class Server(http.server.ThreadingHTTPServer):
     address_family = socket.AF_INET6 if ":" in %q else socket.AF_INET
-server = Server((%[1]q, %d), http.server.SimpleHTTPRequestHandler)
+server = Server((%[1]q, 3000), http.server.SimpleHTTPRequestHandler)
 threading.Thread(target=server.serve_forever, daemon=True).start()
-print("ready", flush=True); sys.stdin.readline()`, address, port))
+print("ready", flush=True); sys.stdin.readline()`, address))
 }
 
 func TestExposedPorts(t *testing.T) {
 	eachUser(t, func(w *world) {
 		w.write("index.html", "from inside")
-		p := w.start(w.sandboxed(devServer("0.0.0.0", 3000)))
+		p := w.start(w.sandboxed(devServer("0.0.0.0")))
 		p.expect("ready")
 		w.outside("curl -sS http://localhost:3000/").fails()
 		p.wait()
 
 		for _, address := range []string{"127.0.0.1", "::1", "0.0.0.0"} {
-			p = w.start(w.sandboxed(devServer(address, 3000), "--expose", "3000", "--expose", "8000:3000", "--expose", "4000"))
+			p = w.start(w.sandboxed(devServer(address), "--expose", "3000", "--expose", "8000:3000", "--expose", "4000"))
 			p.expect("ready")
 			for _, url := range []string{"127.0.0.1:3000", "[::1]:3000", "localhost:8000"} {
 				w.outside("curl -sS http://" + url).prints("from inside")
@@ -87,7 +87,7 @@ func TestServersInsideNeedNoRule(t *testing.T) {
 		w.write("index.html", "ok")
 		urls := strings.Fields("localhost 127.0.0.1 0.0.0.0 $(hostname) app.localhost")
 		client := `python3 -c 'import sys, urllib.request as u; print(*(u.urlopen("http://%s:3000" % h).read().decode() for h in sys.argv[1:]))' ` + strings.Join(urls, " ")
-		w.inside("mkfifo /tmp/done; " + devServer("0.0.0.0", 3000) + " <>/tmp/done | { read _; " + client + "; echo >/tmp/done; }").
+		w.inside("mkfifo /tmp/done; " + devServer("0.0.0.0") + " <>/tmp/done | { read _; " + client + "; echo >/tmp/done; }").
 			prints("ok ok ok ok ok").omits("postern:")
 		w.silent()
 	})

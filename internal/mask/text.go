@@ -112,12 +112,12 @@ func takeValue(kind Kind, a assignment, rest string) (value, after string) {
 		goesOn = func() bool { return strings.TrimSpace(last()) != strings.Trim(first, `<-~"' `) }
 	case strings.HasSuffix(first, `\`) && kind != Variables:
 		goesOn = func() bool { return strings.HasSuffix(last(), `\`) }
-	case quote != "" && strings.Contains("\"'`", quote) && !closes(first[1:], quote):
+	case strings.ContainsAny(quote, "\"'`") && !closes(first[1:], quote):
 		goesOn = func() bool { return len(lines) == 1 || !closes(last(), quote) }
 	case !isSecretName(a.name):
 	case first != "" && strings.Trim(first, "|>+-") == "": // a block in YAML
 		goesOn = func() bool { return strings.HasPrefix(rest, a.prefix+" ") }
-	case first != "" && strings.Contains("([{$", first[:1]):
+	case first != "" && strings.ContainsAny(first[:1], "([{$"):
 		goesOn = func() bool { return open > 0 }
 	}
 	for rest != "" && goesOn() {
