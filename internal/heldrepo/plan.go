@@ -12,6 +12,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/postern/postern/internal/held"
@@ -118,7 +119,9 @@ func (p *Plan) Apply() (notes []string, err error) {
 	return m.notes, r.set.Release(slices.Concat(p.Files, p.merged))
 }
 
-var objectName = regexp.MustCompile(`^([0-9a-f]{2}/[0-9a-f]{38,62}|pack/pack-[0-9a-f]+\.(pack|idx|rev|mtimes|promisor))$`)
+var objectName = sync.OnceValue(func() *regexp.Regexp {
+	return regexp.MustCompile(`^([0-9a-f]{2}/[0-9a-f]{38,62}|pack/pack-[0-9a-f]+\.(pack|idx|rev|mtimes|promisor))$`)
+})
 
 // newObjects returns the run's object files that the host lacks. It looks for them, since
 // they include those that the host had when the run ended and has pruned since.
@@ -126,7 +129,7 @@ func (r *Repo) newObjects() (changes []held.Change) {
 	dir := r.heldPath("objects")
 	_ = filepath.WalkDir(dir, func(file string, d fs.DirEntry, err error) error {
 		name := strings.TrimPrefix(file, dir+"/")
-		if err != nil || !d.Type().IsRegular() || !objectName.MatchString(name) {
+		if err != nil || !d.Type().IsRegular() || !objectName().MatchString(name) {
 			return nil //nolint:nilerr // Seal has made all of it readable
 		}
 		// git touches a pack that has an object that it was about to write, and the overlay then copies the pack alone.

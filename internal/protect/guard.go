@@ -142,6 +142,7 @@ func (g *Guard) finish() error {
 	}
 	// If the commits can't be marked, the journal stays, and the next run marks them.
 	if g.phase != inspecting && g.markCommits() == nil {
+		_ = os.Remove(lastJournal(g.State)) // ext4 would write the journal out before a rename over it
 		_ = os.Rename(g.stem()+journalSuffix, lastJournal(g.State))
 		g.removeJournal()
 	}
