@@ -46,6 +46,7 @@ func (s *srt) readPermissions(o object) {
 
 // addCommand returns why a Bash rule can't be kept, or "".
 func (s *srt) addCommand(verdict, pattern string) string {
+	pattern = strings.Join(strings.Fields(pattern), " ")
 	if prefix, ok := strings.CutSuffix(pattern, ":*"); ok || pattern == "" {
 		pattern = strings.TrimSpace(prefix + " *")
 	}

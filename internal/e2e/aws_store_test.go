@@ -90,6 +90,9 @@ func TestAWSCLIWorksWithNoSetting(t *testing.T) {
 			aws s3 cp --only-show-errors big s3://files/big; aws s3 cp --only-show-errors s3://files/big back; cmp big back`).succeeds().prints("aws-cli/2")
 		w.sawRequest("partNumber=3", "STREAMING-UNSIGNED-PAYLOAD-TRAILER", "Credential="+awsKeyID)
 
+		w.inside(`set -e; cd /tmp; seq 100000 | gzip >packed; aws s3 cp --only-show-errors --content-encoding gzip packed s3://files/packed
+			aws s3 cp --only-show-errors s3://files/packed back; cmp packed back`).succeeds()
+
 		const name = `a b+c/é=(1)&$x;%41~*:.txt`
 		w.inside(`set -e; echo content >/tmp/f; aws s3 cp --only-show-errors /tmp/f 's3://files/`+name+`'
 			aws s3api list-objects-v2 --bucket files --prefix 'a b+c/' --query 'Contents[].Key' --output text; env`).

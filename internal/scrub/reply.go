@@ -24,7 +24,7 @@ const (
 func (s *Set) Reply(resp *http.Response) error { return Current(s.itself).Reply(resp) }
 
 // Reply changes resp so that none of the set's secrets can be read from it. A
-// compressed body comes out unpacked. After an error, resp must be dropped.
+// compressed body comes out unpacked, unless it was stored so. After an error, resp must be dropped.
 func (s Current) Reply(resp *http.Response) error {
 	resp.Status = strconv.Itoa(resp.StatusCode) + " " + http.StatusText(resp.StatusCode)
 	s().header(resp.Header)
@@ -37,6 +37,9 @@ func (s Current) Reply(resp *http.Response) error {
 		resp.Body.Close()
 		resp.Body, resp.Trailer = http.NoBody, nil
 		return nil
+	}
+	if isStoredPacked(resp) {
+		return s.stored(resp)
 	}
 	plain, err := unpack(resp)
 	if err != nil {

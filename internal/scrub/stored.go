@@ -1,0 +1,60 @@
+package scrub
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"io"
+	"net/http"
+	"os"
+)
+
+// maxStored is the size of the largest compressed object that is set aside to be searched.
+const maxStored = 256 << 20
+
+// isStoredPacked reports whether a reply is an object that was put into S3 compressed.
+// Its clients want the bytes as they were stored, and don't undo the encoding.
+func isStoredPacked(resp *http.Response) bool {
+	decoders, _ := decodersFor(resp.Header["Content-Encoding"])
+	return decoders != nil && resp.StatusCode == http.StatusOK && resp.Header["X-Amz-Request-Id"] != nil && resp.Header["Etag"] != nil
+}
+
+// stored passes a compressed object on unchanged, once all of it has been searched.
+func (s Current) stored(resp *http.Response) error {
+	if resp.ContentLength < 0 || resp.ContentLength > maxStored {
+		return Unreadable("it is a compressed object of over 256 MiB, or of no stated length")
+	}
+	file, err := os.CreateTemp("", "postern-reply-")
+	if err != nil {
+		return Unreadable("there is no temporary directory to set it aside in")
+	}
+	_ = os.Remove(file.Name()) // Windows refuses that until it is closed
+	raw := resp.Body
+	defer raw.Close()
+	resp.Body = spool{file}
+
+	decoders, _ := decodersFor(resp.Header["Content-Encoding"])
+	// gzip's own header can hold text, so the packed bytes are searched too.
+	if !s.isClean(io.TeeReader(raw, file)) || !s.isClean(decode(io.NewSectionReader(file, 0, maxStored), decoders)) {
+		return Unreadable("it is a compressed object that is damaged or holds a secret, and can't be changed")
+	}
+	s().header(resp.Trailer)
+	_, err = file.Seek(0, io.SeekStart)
+	return err
+}
+
+// isClean reports whether r can be read to its end, and has no secret.
+func (s Current) isClean(r io.Reader) bool {
+	before, after := sha256.New(), sha256.New()
+	_, err := io.Copy(after, &reader{more: (&stream{set: s}).bytesFrom(io.TeeReader(r, before))})
+	return err == nil && bytes.Equal(before.Sum(nil), after.Sum(nil))
+}
+
+// A spool is a temporary file that goes when it is closed.
+type spool struct{ file *os.File }
+
+func (s spool) Read(p []byte) (int, error) { return s.file.Read(p) }
+
+func (s spool) Close() error {
+	defer os.Remove(s.file.Name())
+	return s.file.Close()
+}
