@@ -50,11 +50,28 @@ credential "account-token" {
   placeholder = "github_pat_{alnum:22}_{alnum:59}"
 }
 
-# The token of a log-in lives in the private home, where the agent can read it.
 allow "login" {
   hosts   = ["github.com:443"]
   methods = ["POST"]
   paths   = ["/login/device/code", "/login/oauth/access_token"]
+}
+
+credential "login" {
+  hosts   = ["github.com", "api.github.com:443", "api.githubcopilot.com:443", "api.*.githubcopilot.com:443"]
+  methods = ["GET", "POST"]
+  paths = [
+    "/login/oauth/access_token", "/chat/completions", "/responses", "/v1/messages", "/models/**", "/mcp/readonly",
+    "/user", "/copilot/mcp_registry",
+    "/copilot_internal/user", "/copilot_internal/managed_settings", "/copilot_internal/team_customizations",
+    "/copilot_internal/content_exclusion",
+  ]
+  inject_only = true
+  websocket   = true
+  foreign     = "pass" # git and gh use these hosts too
+
+  capture {
+    token_url = "https://github.com/login/oauth/access_token"
+  }
 }
 
 # config.json and mcp-config.json can hold tokens, and stay out.
