@@ -1,12 +1,15 @@
 package restriction
 
 import (
+	"encoding/json"
 	"fmt"
 	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/tailscale/hujson"
+
+	"github.com/postern/postern/internal/redact"
 )
 
 // jsonFormat is JSON with comments. Its keys are JSON pointers. One that ends in
@@ -22,11 +25,26 @@ func (jsonFormat) extract(text string, keys []string) (settings []Setting) {
 		key, only, _ := strings.Cut(key, "=")
 		for _, value := range valuesAt(&root, key) {
 			if only == "" || value == only {
-				settings = append(settings, Setting{Key: key, Text: value})
+				settings = append(settings, Setting{Key: key, Text: withoutPasswords(value)})
 			}
 		}
 	}
 	return settings
+}
+
+// withoutPasswords puts a wildcard for each password in a rule such as "Bash(curl -u me:PASSWORD *)". The rule then matches more.
+func withoutPasswords(value string) string {
+	var rule string
+	if json.Unmarshal([]byte(value), &rule) != nil || !strings.HasSuffix(rule, ")") {
+		return value
+	}
+	tool, pattern, _ := strings.Cut(strings.TrimSuffix(rule, ")"), "(")
+	masked := strings.Join(redact.Command(strings.Split(pattern, " ")), " ")
+	if masked == pattern {
+		return value
+	}
+	text, _ := json.Marshal(tool + "(" + strings.ReplaceAll(masked, redact.Mark, "*") + ")")
+	return string(text)
 }
 
 // valuesAt returns the value at key, or the items of its list, as compact JSON.

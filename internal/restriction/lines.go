@@ -80,12 +80,34 @@ func (f lineFormat) split(text string) (parts []Setting) {
 }
 
 func (f lineFormat) extract(text string, keys []string) []Setting {
-	return slices.DeleteFunc(f.split(text), func(s Setting) bool {
+	settings := f.split(text)
+	for i := range settings {
+		settings[i].Text = withoutComments(settings[i].Text)
+	}
+	return slices.DeleteFunc(settings, func(s Setting) bool {
 		name := strings.TrimPrefix(s.Section+"."+s.Key, ".")
-		uncommented, _, _ := strings.Cut(s.Text, "#")
-		_, value, _ := strings.Cut(uncommented, "=")
+		_, value, _ := strings.Cut(s.Text, "=")
 		return s.Key == "" || strings.Contains(s.Key, "/") && s.Section == "" || !isNamed(keys, name) && !isNamed(exact(keys), name+"="+value)
 	})
+}
+
+// withoutComments ends each line at a # or ; that is not quoted, since a comment may hold a key.
+func withoutComments(text string) string {
+	lines := strings.Split(text, "\n")
+	for n, line := range lines {
+		var quote rune
+		for i, c := range line {
+			if c == quote {
+				quote = 0
+			} else if quote == 0 && (c == '"' || c == '\'') {
+				quote = c
+			} else if quote == 0 && (c == '#' || c == ';') {
+				lines[n] = strings.TrimRight(line[:i], " \t")
+				break
+			}
+		}
+	}
+	return strings.Join(lines, "\n")
 }
 
 // exact returns the keys that ask for one value.

@@ -47,12 +47,12 @@ func Find(home string, env []string) Files {
 			}
 			text, err := textfile.Decode(raw)
 			if err != nil {
-				continue
+				text = strings.ToValidUTF8(string(raw), "\ufffd") // as the tools read it
 			}
 			// The prefix keeps a copy apart from the rules that the agent saves inside.
 			name := strings.Replace(s.name, "*", "host-"+strings.TrimSuffix(filepath.Base(place), path.Ext(s.name)), 1)
 			higher := files[name]
-			for _, setting := range s.format.extract(text, s.keys) {
+			for _, setting := range s.format.extract(expand(text, env), s.keys) {
 				if !slices.ContainsFunc(higher, setting.sameKey) {
 					files[name] = append(files[name], setting)
 				}
@@ -60,6 +60,20 @@ func Find(home string, env []string) Files {
 		}
 	}
 	return files
+}
+
+// expand replaces each ${NAME} that stands for a switch, a number or a date. Other variables may be secret.
+func expand(text string, env []string) string {
+	if !strings.Contains(text, "${") {
+		return text
+	}
+	for _, entry := range env {
+		name, value, _ := strings.Cut(entry, "=")
+		if value == "true" || value == "false" || strings.Trim(value, "0123456789-:.TZ") == "" {
+			text = strings.ReplaceAll(text, "${"+name+"}", value)
+		}
+	}
+	return text
 }
 
 // Merge returns the text of the file name with the settings of now, and without

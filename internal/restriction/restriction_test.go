@@ -16,6 +16,8 @@ func TestOnlyRestrictionsAreMergedAndLaterTakenBack(t *testing.T) {
 			"fund=false\nignore-scripts=false\n",
 			"  ignore-scripts = true\nmin-release-age-exclude[]=a\nmin-release-age-exclude[]=b\nfund=false\n", "fund=false\n",
 		},
+		{".npmrc", "# caf\xe9\nignore-scripts=${ON} ; key\nbefore=${KEY}\n", "", "ignore-scripts=true\nbefore=${KEY}\n", ""},
+		{".claude/settings.json", `{"permissions": {"ask": ["Bash(PGPASSWORD=key psql:*)"]}}`, "{}", `{"permissions":{"ask":["Bash(PGPASSWORD=* psql:*)"]}}`, `{"permissions":{"ask":[]}}`},
 		{".yarnrc", "_authToken key\n--install.ignore-scripts true\n", "", "--install.ignore-scripts true\n", ""},
 		{
 			".yarnrc.yml", "npmAuthToken: key\nenableScripts: false\nnpmPreapprovedPackages:\n  - a\nnpmScopes:\n  enableScripts: key\n", "---\nx: 1\n",
@@ -23,7 +25,7 @@ func TestOnlyRestrictionsAreMergedAndLaterTakenBack(t *testing.T) {
 		},
 		{
 			".bunfig.toml", "[install]\nregistry = \"https://key@r.test/[\"\nminimumReleaseAgeExcludes = [ # it's\n\"a\",\n]\ntoken = 'key'\n", "a = 1\n",
-			"a = 1\n[install]\nminimumReleaseAgeExcludes = [ # it's\n\"a\",\n]\n", "a = 1\n[install]\n",
+			"a = 1\n[install]\nminimumReleaseAgeExcludes = [\n\"a\",\n]\n", "a = 1\n[install]\n",
 		},
 		{
 			".config/pip/pip.conf", "[global]\nindex-url = https://key@r.test\n[install]\nonly-binary =\n  :all:\n", "[install]\nuser = 1\n",
@@ -31,7 +33,7 @@ func TestOnlyRestrictionsAreMergedAndLaterTakenBack(t *testing.T) {
 		},
 		{
 			".codex/config.toml", "note = \"\"\"\n[x]\n\"\"\"\nsandbox_mode = \"danger-full-access\"\nweb_search = \"disabled\" # why\n", "[features]\n",
-			"web_search = \"disabled\" # why\n[features]\n", "[features]\n",
+			"web_search = \"disabled\"\n[features]\n", "[features]\n",
 		},
 		{
 			".claude/settings.json", `{"env": {"K": "key"}, "permissions": {"allow": ["a"], "deny": ["b"], "defaultMode": "acceptEdits"}}`,
@@ -48,7 +50,7 @@ func TestOnlyRestrictionsAreMergedAndLaterTakenBack(t *testing.T) {
 		if err := os.WriteFile(path, []byte(c.outside), 0o600); err != nil {
 			t.Fatal(err)
 		}
-		found := restriction.Find(home, nil)[c.name]
+		found := restriction.Find(home, []string{"ON=true", "KEY=key"})[c.name]
 		merged, _ := restriction.Merge(c.name, c.inside, nil, found)
 		again, _ := restriction.Merge(c.name, merged, found, found)
 		after, _ := restriction.Merge(c.name, merged, found, nil)
