@@ -49,7 +49,7 @@ var (
 		".docker/config.json": Whole, ".kube/config": Whole, ".gem/credentials": Whole,
 	}
 	// templates are what a project gives its users to copy.
-	templates = []string{"example", "sample", "template", "dist", "defaults", "schema", "tpl", "ts", "js", "md"}
+	templates = []string{"example", "sample", "template", "dist", "defaults", "schema", "tpl"}
 )
 
 // MayBeSecret is a quick test of a file's own name, which passes over nearly every file of a large tree.
@@ -81,6 +81,12 @@ func kindOfName(name string) Kind {
 }
 
 func isTemplate(name string) bool {
+	switch path.Ext(name) {
+	case ".local":
+		return false
+	case ".ts", ".js", ".md":
+		return true
+	}
 	return slices.ContainsFunc(strings.FieldsFunc(name, func(r rune) bool { return strings.ContainsRune(".-_", r) }), func(word string) bool { return slices.Contains(templates, word) })
 }
 

@@ -9,7 +9,7 @@ import (
 
 func TestKindOf(t *testing.T) {
 	for file, want := range map[string]Kind{
-		".env": Variables, "api/.env.local": Variables, "prod.env": Variables, ".ENV": Variables, ".env-prod": Variables, ".envrc.private": Script, ".npmrc.bak": Settings, "a.tfstate.backup": Whole, ".env-example": 0, ".dev.vars": Variables, "infra/terraform.tfvars": Variables,
+		".env": Variables, "api/.env.local": Variables, "prod.env": Variables, ".ENV": Variables, ".env-prod": Variables, ".envrc.private": Script, ".npmrc.bak": Settings, "a.tfstate.backup": Whole, ".env-example": 0, ".env.dist.local": Variables, ".env.md.prod": Variables, ".dev.vars": Variables, "infra/terraform.tfvars": Variables,
 		".npmrc": Settings, "a/.aws/credentials": Settings, "config/master.key": Whole, "config/credentials/production.key": Whole, "id_rsa": Whole, "tls.pem": MaybeKey,
 		".env.example": 0, "example.env": 0, "terraform.tfvars.example": 0, "id_rsa.pub": 0, "env.go": 0, "config": 0, ".env.d.ts": 0, "credentials": 0,
 	} {
@@ -25,7 +25,7 @@ func TestHarmlessFilesAreLeftAlone(t *testing.T) {
 		Variables: "# The app's settings\nPORT=3000\nexport DEBUG=true\nNAME=\"My App\" # shown in the title\nAPI_KEY=\nTOKEN=${OTHER}\nREGION=us-east-1\n" +
 			"REDIS_URL=redis://localhost:6379/0\nAUTH_URL=https://login.example.com/oauth\nHOST=127.0.0.1\nzones = [\"a\", \"b\"]\nTIMEOUT=30s\n" +
 			"MAX_TOKENS=4096\nTOKEN_TTL=3600\nJWT_TOKEN_EXPIRES_IN=7d\nAUTH_DRIVER=session\nAUTH0_DOMAIN=a.example.com\nAUTHOR=Jane\nCOUNTRY_CODE=US\n" +
-			"MAX_UPLOAD=10485760\nAPP=MyApp\nORIGINS=[\"http://localhost:3000\"]\nDB_PASSWORD= # fill in\nLOG_DIR=C:\\logs\\\ntags = { Owner = \"DevOps\" }",
+			"MAX_UPLOAD=10485760\nAPP=MyApp\nVALKEY_DB=cache\nAUTH_HEADER=X-Api-Key\nORIGINS=[\"http://localhost:3000\"]\nDB_PASSWORD= # fill in\nLOG_DIR=C:\\logs\\\ntags = { Owner = \"DevOps\" }",
 		Script: "use flake\nif command -v nix >/dev/null; then\n  PATH_add bin\nfi\n[[ -f x ]] && source_env x\nexport TOKEN=$(gh auth token)\n",
 		Settings: "registry=https://registry.example.com/\nignore-scripts=true\n//registry.example.com/:_authToken=${NPM_TOKEN}\n@acme:registry=https://npm.example.com\nalways-auth=true\n" +
 			"# caf\xe9\nkotlin.code.style=official\nauth-type=web\n_authToken=${npm_token}\nregistry=https://git.example.com/api/v4/projects/12345678/packages/npm/\n" +
@@ -54,6 +54,9 @@ func TestLines(t *testing.T) {
 		{Script, "TOKENS=(\nhunter2\n)\nuse flake", "TOKENS=*\nuse flake"},
 		{Settings, "mapsApiKeyRelease=abc\nOPENAI=sk-proj-x7Kq9vLm2\nargs=-DstorePassword=hunter2 -v", "# mapsApiKeyRelease=*\n# OPENAI=*\nargs=-DstorePassword=* -v"},
 		{Settings, "a: { npmAuthToken: \"abc\" }\nnpmAuthToken: >-\n  abc\nb: 1", "a: { npmAuthToken: \"*\" }\n# npmAuthToken: *\nb: 1"},
+		{Variables, "SECRETKEY=Summer24\nPGPASS=a-b\nMNEMONIC=\"test walk\"\nAUTH_HEADER=Bearer sesame\nDB_PASSWORD=$ECRET99", "SECRETKEY=*\nPGPASS=*\nMNEMONIC=\"*\"\nAUTH_HEADER=*\nDB_PASSWORD=*"},
+		{Variables, "# old 0123456789abcdef0123\n{ name = \"a\", pw = \"Summer24\" },", "# old *\n# *"},
+		{Settings, "signing.password sesame\n@f:registry=https://r.example.com/a1b2c3d4e5f6g7h8i9j0/me/", "# signing.password *\n@f:registry=https://r.example.com/*/me/"},
 		{Variables, "OTHER=x7Kq9vLm2", "OTHER=*"},
 		{Variables, "# OLD_TOKEN=abc\nPIN=1234", "# OLD_TOKEN=*\nPIN=*"},
 		{Variables, "DATABASE_URL=postgres://app:hunter@db:5432/shop?sslmode=disable", "DATABASE_URL=postgres://app:*@db:5432/shop?sslmode=disable"},

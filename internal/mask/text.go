@@ -65,9 +65,9 @@ func parseAssignment(kind Kind, line string) (assignment, bool) {
 		name := parts[2]
 		return assignment{parts[1], name, parts[3], parts[4]}, kind == Settings || !hasToken(name) || name == strings.ToUpper(name) || name == strings.ToLower(name)
 	}
-	// Yarn writes name "value".
-	name, value, ok := strings.Cut(line, ` "`)
-	return assignment{"", name, " ", `"` + value}, ok && kind == Settings && !strings.ContainsAny(name, " #;")
+	// Yarn's files and Java's properties need no sign.
+	name, value, ok := strings.Cut(line, " ")
+	return assignment{"", name, " ", value}, ok && kind == Settings && name != "" && !strings.ContainsAny(name, "#;")
 }
 
 func (m Masker) maskLines(kind Kind, text string) string {

@@ -18,18 +18,19 @@ var patterns = sync.OnceValue(func() expressions {
 	return expressions{
 		assignment: regexp.MustCompile(`^(\s*(?:[#;]+\s*)?(?:export\s+)?)("?[\w./:@%~-]*?[\w-]"?)(\s*=\s*|:\s+)(.*)$`),
 		nameWord:   regexp.MustCompile(`[A-Z]?[a-z]+|[A-Z]+\d?`),
-		reference:  regexp.MustCompile(`^\$(?:[A-Z_][A-Z0-9_]*|\{\w+(?::?-)?\}|\([a-z][^()\n]*\))$`),
+		reference:  regexp.MustCompile(`^\$(?:[A-Z]+|[A-Z0-9]*_[A-Z0-9_]*|\{\w+(?::?-)?\}|\([a-z][^()\n]*\))$`),
 		plain:      regexp.MustCompile(`^` + gap + `*(?:` + word + `(?:` + gap + `+` + word + `)*` + gap + `*)?$`),
 		url:        regexp.MustCompile(`(?i)\b([a-z][a-z0-9+.-]*://)([^\s"'/]*@|[^\s"'/:]*:[^\s"']*@)?([^\s"'@,]*)`),
-		password:   regexp.MustCompile(`(?i)((?:password|passwd|pass|pwd|secret|token|key)["']?\s*[=:]\s*["']?)([^\s"'$][^\s"']*)`),
+		password:   regexp.MustCompile(`(?i)((?:password|passwd|pass|pwd|secret|token|key|\bpw)["']?\s*[=:]\s*["']?|\bbearer )([^\s"'$][^\s"']*)`),
 		login:      regexp.MustCompile(`\w[:/][^\s/]+@\w`),
 		word:       regexp.MustCompile(`[\w+=!%^-]{8,}`),
 	}
 })
 
 var (
-	secretWords    = strings.Fields("auth cookie credential credentials dsn key keys pass pat pin private psw pw salt secrets seed tokens webhook")
-	secretEndings  = strings.Fields("apikey passphrase passwd password passwords pwd secret token")
+	secretWords    = strings.Fields("auth cookie credential credentials dsn key keys mnemonic pass pat pin private psw pw salt secrets seed tokens webhook")
+	secretEndings  = strings.Fields("key pass passphrase passwd password passwords pwd secret token")
+	ordinaryWords  = strings.Fields("bypass compass hotkey monkey turkey valkey")
 	settingEndings = strings.Fields("algorithm alias audience dir domain driver enabled expires expiry file header host in issuer length limit " +
 		"method mode name path port provider region rounds secure size timeout ttl type uri url user username")
 )
@@ -48,6 +49,9 @@ func isSecretName(name string) bool {
 	}
 	return slices.ContainsFunc(words, func(word string) bool {
 		word = strings.TrimRight(word, "123456789")
+		if slices.Contains(ordinaryWords, word) {
+			return false
+		}
 		return slices.Contains(secretWords, word) || slices.ContainsFunc(secretEndings, func(end string) bool { return strings.HasSuffix(word, end) })
 	})
 }
@@ -109,11 +113,12 @@ func hasToken(text string) bool { return maskTokens(text) != text }
 // maskTokens hides each word that has a known token's form, mixes digits with letters of both cases, or is very long.
 // A UUID stays: it names a feed or a tenant.
 func maskTokens(text string) string {
-	const long = 32
+	const dense, long = 16, 32
 	p := patterns()
 	return p.word.ReplaceAllStringFunc(text, func(word string) string {
 		isMixed := word != strings.ToLower(word) && word != strings.ToUpper(word)
-		isLong := len(word) >= long && (len(word) != len("00000000-0000-0000-0000-000000000000") || strings.Count(word, "-") != 4)
+		isDense := len(word) >= dense && !strings.ContainsAny(word, "-_=") && strings.Trim(word, "0123456789") != ""
+		isLong := isDense || len(word) >= long && (len(word) != len("00000000-0000-0000-0000-000000000000") || strings.Count(word, "-") != 4)
 		if redact.Tokens(word) != word {
 			return Placeholder
 		}
