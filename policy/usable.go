@@ -100,7 +100,9 @@ func (p *Policy) Foresee(q Request) Decision {
 		return d
 	}
 	cause := first(slices.Concat(p.grants, p.denies, p.asks), func(r *Rule) bool { return r.names(t) && r.needsHTTP() })
-	if cause == nil {
+	if cause == nil || slices.ContainsFunc(cause.written, func(text string) bool {
+		return strings.HasPrefix(text, "http") && strings.Contains(text, fmt.Sprintf("://%s", t))
+	}) {
 		return d
 	}
 	return Decision{

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/postern/postern/internal/fspath"
+	"github.com/postern/postern/internal/redact"
 	"github.com/postern/postern/policy"
 )
 
@@ -69,7 +70,7 @@ type Options struct {
 }
 
 func (r *Result) omit(where, text, why string) {
-	r.Omissions = append(r.Omissions, Omission{where, text, why})
+	r.Omissions = append(r.Omissions, Omission{where, strings.Join(redact.Command(strings.Split(text, " ")), " "), why})
 }
 
 func (r *Result) note(text string) {

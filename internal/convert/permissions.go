@@ -62,7 +62,9 @@ func (s *srt) addCommand(verdict, pattern string) string {
 func (s *srt) permissionPattern(path string) (value, why string) {
 	switch {
 	case strings.HasPrefix(path, "//"):
-		path = path[1:]
+		if path = path[1:]; !strings.Contains(strings.Trim(path, "/"), "/") {
+			return "", "a pattern of one name is the workspace's; name the paths below it"
+		}
 	case strings.HasPrefix(path, "/"):
 		dir := filepath.Dir(s.File)
 		if filepath.Base(dir) == ".claude" && filepath.Dir(dir) != s.Home {
@@ -70,7 +72,10 @@ func (s *srt) permissionPattern(path string) (value, why string) {
 		}
 		path = filepath.Join(dir, path)
 	case filepath.IsLocal(path) && filepath.Clean(path) != "." && !strings.HasPrefix(path, "~"):
-		return filepath.ToSlash(filepath.Clean(path)), "" // both follow gitignore's rules
+		if path = filepath.ToSlash(filepath.Clean(path)); !strings.Contains(path, "/") {
+			s.note(`a name with no slash is matched at any depth; begin it with "/" for the workspace's top only`)
+		}
+		return path, ""
 	}
 	if rest, ok := fspath.Below(path, s.Workspace); ok && rest != "" {
 		return "/" + filepath.ToSlash(rest), ""

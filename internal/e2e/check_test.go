@@ -27,6 +27,7 @@ func TestCheckRefusesARuleThatNoClientCanUse(t *testing.T) {
 
 	w.policy(credential("https://db.test:5432"))
 	w.postern("explain", "https://db.test:5432/").succeeds()
+	w.postern("explain", "db.test:5432").succeeds()
 
 	const database = `allow "db" { hosts = ["db.test:5432"] }` + "\n"
 	w.policy(database + credential("db.test:*"))
