@@ -30,6 +30,7 @@ func (w *world) writeTimeline() string {
 		{Kind: audit.Exec, Decision: audit.Allow, Path: "/tmp/" + hostileText, Args: []string{"=cmd", "--needle=1", hostileText}, Dir: "=dir", PID: 7},
 		{Kind: audit.Connect, Decision: audit.Deny, Reason: audit.NoRule, Message: "no rule allows it", Host: "docs.test", Port: 443, Client: "ci"},
 		{Kind: audit.Connect, Decision: audit.Deny, Reason: audit.NoRule, Message: "no rule allows it", Host: "docs.test", Port: 443, Client: "laptop"},
+		{Kind: audit.Connect, Decision: audit.Deny, Reason: audit.NoRule, Message: "no rule allows it", Host: "own.test", Port: 443},
 		{Kind: audit.File, Path: "src/" + hostileText, Change: audit.Created},
 		denied("terraform", "apply"), denied("terraform", "destroy"), denied("kubectl", "delete"),
 		{Kind: audit.Exec, Decision: audit.Deny, Reason: audit.NoRule, Args: []string{"sh", "-c", "make deploy"}, Message: "no rule allows it", Program: "codex"},
@@ -54,7 +55,7 @@ func TestLogShowsProgramsAndFilesAmongTraffic(t *testing.T) {
 	for line := range strings.Lines(log().stdout) {
 		words = append(words, strings.Join(strings.Fields(line)[1:3], " "))
 	}
-	const want = "KIND WHAT,run start,exec start,connect deny,connect deny,file created,exec deny,exec deny,exec deny,exec deny,file deny,file deny,run end"
+	const want = "KIND WHAT,run start,exec start,connect deny,connect deny,connect deny,file created,exec deny,exec deny,exec deny,exec deny,file deny,file deny,run end"
 	if got := strings.Join(words, ","); got != want {
 		t.Errorf("the rows are %s", got)
 	}
@@ -65,7 +66,7 @@ func TestLogShowsProgramsAndFilesAmongTraffic(t *testing.T) {
 	log("--client", "client.ci").says("client ci; no rule").omits("laptop", "terraform")
 	log("--host", "example.com").prints("no event matches")
 
-	log("--blocked", "--kind", "connect").says("postern allow docs.test", "client ci", "client laptop")
+	log("--blocked", "--kind", "connect").says("postern allow own.test", "client ci", "client laptop", "gateway's policy").omits("postern allow docs.test")
 	for _, flags := range [][]string{nil, {"--follow", "--run", "k3x9q2ab"}} {
 		log(append(flags, "--blocked", "--kind", "exec,file")...).
 			says("kubectl delete", "sh -c 'make deploy'", ".envrc", "postern diff", `change commands.deny "kubectl *" at postern.hcl:3`).
@@ -84,18 +85,18 @@ func TestPageShowsProgramsAndFilesAmongTraffic(t *testing.T) {
 	page.shows(".block .subject", "exec kubectl delete")
 	page.shows(".block .subject", "file .envrc")
 	page.shows(".block .note", "postern diff")
-	page.until(`document.getElementById("total-blocked").textContent === "2"`)
-	page.until(`[...document.querySelectorAll(".block")].every(row => row.querySelector("button").hidden !== row.textContent.includes("docs.test"))`)
+	page.until(`document.getElementById("total-blocked").textContent === "3"`)
+	page.until(`[...document.querySelectorAll(".block")].every(row => row.querySelector("button").hidden !== row.textContent.includes("own.test"))`)
 
 	kinds := func(want string) string {
 		return `[...document.querySelectorAll("#events [data-part=kind]")].map(e => e.textContent).join(" ") === "` + want + `"`
 	}
-	page.clickUntil("[role=tab]", "Timeline", kinds("run file file exec exec exec exec file connect connect exec run"))
+	page.clickUntil("[role=tab]", "Timeline", kinds("run file file exec exec exec exec file connect connect connect exec run"))
 	page.shows(".event", `/tmp/<img src=x onerror=window.owned=1>\x1b[2J\u202e`)
 	if page.holds(`window.owned || document.querySelector("img")`) {
 		t.Error("text from the sandbox became HTML")
 	}
-	for _, topic := range [][2]string{{"files", "file file file"}, {"network", "connect connect"}, {"programs", "exec exec exec exec exec"}} {
+	for _, topic := range [][2]string{{"files", "file file file"}, {"network", "connect connect connect"}, {"programs", "exec exec exec exec exec"}} {
 		page.until(`(s => (s.value = "` + topic[0] + `", s.dispatchEvent(new Event("change"))))(document.getElementById("topic"))`)
 		page.until(kinds(topic[1]))
 	}

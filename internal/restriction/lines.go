@@ -97,13 +97,14 @@ func withoutComments(text string) string {
 	for n, line := range lines {
 		var quote rune
 		for i, c := range line {
+			if quote == 0 && (c == '#' || c == ';') {
+				lines[n] = strings.TrimRight(line[:i], " \t")
+				break
+			}
 			if c == quote {
 				quote = 0
 			} else if quote == 0 && (c == '"' || c == '\'') {
 				quote = c
-			} else if quote == 0 && (c == '#' || c == ';') {
-				lines[n] = strings.TrimRight(line[:i], " \t")
-				break
 			}
 		}
 	}
