@@ -6,10 +6,19 @@ import (
 	"io"
 	"net/http"
 	"os"
+	"sync"
+
+	"golang.org/x/sync/semaphore"
 )
 
-// maxStored is the size of the largest compressed object that is set aside to be searched.
-const maxStored = 256 << 20
+const (
+	// maxStored is the size of the largest compressed object that is set aside to be searched.
+	maxStored = 256 << 20
+	// maxSpooled is how much may be set aside at once. The temporary directory may be in memory.
+	maxSpooled = 512 << 20
+)
+
+var spoolSpace = semaphore.NewWeighted(maxSpooled)
 
 // isStoredPacked reports whether a reply is an object that was put into S3 compressed.
 // Its clients want the bytes as they were stored, and don't undo the encoding.
@@ -23,14 +32,13 @@ func (s Current) stored(resp *http.Response) error {
 	if resp.ContentLength < 0 || resp.ContentLength > maxStored {
 		return Unreadable("it is a compressed object of over 256 MiB, or of no stated length")
 	}
-	file, err := os.CreateTemp("", "postern-reply-")
+	file, err := newSpool(resp.ContentLength)
 	if err != nil {
-		return Unreadable("there is no temporary directory to set it aside in")
+		return err
 	}
-	_ = os.Remove(file.Name()) // Windows refuses that until it is closed
 	raw := resp.Body
 	defer raw.Close()
-	resp.Body = spool{file}
+	resp.Body = file
 
 	decoders, _ := decodersFor(resp.Header["Content-Encoding"])
 	// gzip's own header can hold text, so the packed bytes are searched too.
@@ -50,11 +58,26 @@ func (s Current) isClean(r io.Reader) bool {
 }
 
 // A spool is a temporary file that goes when it is closed.
-type spool struct{ file *os.File }
-
-func (s spool) Read(p []byte) (int, error) { return s.file.Read(p) }
-
-func (s spool) Close() error {
-	defer os.Remove(s.file.Name())
-	return s.file.Close()
+type spool struct {
+	*os.File
+	release func() error
 }
+
+func newSpool(size int64) (spool, error) {
+	if !spoolSpace.TryAcquire(size) {
+		return spool{}, Unreadable("too many compressed objects are being fetched at once")
+	}
+	file, err := os.CreateTemp("", "postern-reply-")
+	if err != nil {
+		spoolSpace.Release(size)
+		return spool{}, Unreadable("there is no temporary directory to set it aside in")
+	}
+	_ = os.Remove(file.Name()) // Windows refuses that until it is closed
+	return spool{file, sync.OnceValue(func() error {
+		defer spoolSpace.Release(size)
+		defer os.Remove(file.Name())
+		return file.Close()
+	})}, nil
+}
+
+func (s spool) Close() error { return s.release() }

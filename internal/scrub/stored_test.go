@@ -49,3 +49,24 @@ func TestACompressedObjectArrivesAsItWasStored(t *testing.T) {
 		}
 	}
 }
+
+func TestWhatIsSetAsideIsBounded(t *testing.T) {
+	var open []spool
+	for range maxSpooled / maxStored {
+		s, err := newSpool(maxStored)
+		if err != nil {
+			t.Fatal(err)
+		}
+		defer s.Close()
+		open = append(open, s)
+	}
+	if _, err := newSpool(1); !errors.As(err, new(Unreadable)) {
+		t.Errorf("past the limit: %v", err)
+	}
+	open[0].Close()
+	s, err := newSpool(maxStored)
+	if err != nil {
+		t.Fatalf("after one was closed: %v", err)
+	}
+	s.Close()
+}
