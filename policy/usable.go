@@ -92,6 +92,15 @@ func (r *Rule) faultAt(text string) string {
 	return ""
 }
 
+// saysHTTPAt reports whether the rule has an entry for a port that begins with https:// or http://.
+func (r *Rule) saysHTTPAt(port uint16) bool {
+	return slices.ContainsFunc(r.written, func(text string) bool {
+		scheme, _, isURL := strings.Cut(text, "://")
+		e, err := parseEntry(text, webPorts)
+		return err == nil && isURL && schemePort(scheme) != 0 && int(e.ports) == int(port)
+	})
+}
+
 // Foresee is Explain, but it refuses a connection that would be inspected at a port whose usual clients speak no HTTP.
 func (p *Policy) Foresee(q Request) Decision {
 	t, d := q.Target, p.Explain(q)
@@ -100,9 +109,7 @@ func (p *Policy) Foresee(q Request) Decision {
 		return d
 	}
 	cause := first(slices.Concat(p.grants, p.denies, p.asks), func(r *Rule) bool { return r.names(t) && r.needsHTTP() })
-	if cause == nil || slices.ContainsFunc(cause.written, func(text string) bool {
-		return strings.HasPrefix(text, "http") && strings.Contains(text, fmt.Sprintf("://%s", t))
-	}) {
+	if cause == nil || cause.saysHTTPAt(t.Port) {
 		return d
 	}
 	return Decision{

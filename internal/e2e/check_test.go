@@ -29,6 +29,9 @@ func TestCheckRefusesARuleThatNoClientCanUse(t *testing.T) {
 	w.postern("explain", "https://db.test:5432/").succeeds()
 	w.postern("explain", "db.test:5432").succeeds()
 
+	w.policy(credential("https://*.db.test:5432"))
+	w.postern("explain", "a.db.test:5432").succeeds()
+
 	const database = `allow "db" { hosts = ["db.test:5432"] }` + "\n"
 	w.policy(database + credential("db.test:*"))
 	w.postern("check").says("allow.db allows db.test:5432, but credential.c")
