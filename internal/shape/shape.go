@@ -108,9 +108,7 @@ func (s Shape) from(chance io.Reader) string {
 	return b.String()
 }
 
-// JWT returns a token with the header and claims, and a signature that is only random.
-func JWT(header, claims []byte) string { return jwt(rand.Reader, header, claims) }
-
+// jwt returns a token with the header and claims, and a signature that is only random.
 func jwt(chance io.Reader, header, claims []byte) string {
 	encode := base64.RawURLEncoding.EncodeToString
 	return encode(header) + "." + encode(claims) + "." + random(chance, alnum, 42) + "A"
