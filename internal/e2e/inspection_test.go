@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/postern/postern/audit"
+	"github.com/postern/postern/internal/testnet"
 )
 
 const inspectedBoth = "allow \"docs\" {\nhosts = [\"docs.test\", \"h1.docs.test\"]\ninspect = true\n}"
@@ -190,11 +191,11 @@ func TestAnAnswerThatOvertakesASmallUpload(t *testing.T) {
 			hosts = ["docs.test", "docs.test:9"]
 			inspect = true
 			}`)
-		w.net.Mux.Handle("/early", http.RedirectHandler("/later", http.StatusTemporaryRedirect))
+		w.net.Mux.Handle(testnet.Early, http.RedirectHandler("/later", http.StatusTemporaryRedirect))
 		post := func(url string) result {
 			return w.inside("for i in $(seq 40); do curl -sS --http2 -o /dev/null -w '%{http_code}' -d x " + url + " || exit; done")
 		}
-		post("https://docs.test/early").prints(strings.Repeat("307", 40))
+		post("https://docs.test" + testnet.Early).prints(strings.Repeat("307", 40))
 		post("https://docs.test:9/").prints(strings.Repeat("502", 40))
 	})
 }

@@ -29,6 +29,9 @@ type Request struct {
 	TLS                      bool
 }
 
+// Early is the path at which an HTTP/2 response may end before the request body does.
+const Early = "/early"
+
 // origins serve HTTP on ports 80 and 8080, and HTTPS on 443 and 8443, for every name.
 //
 // Certificates are valid, except for names that start with "wrong-name.",
@@ -99,11 +102,15 @@ func (n *Net) serve(w http.ResponseWriter, r *http.Request) {
 	if r.Method == http.MethodConnect {
 		r.URL.Path = "/" // so that a pattern can match it
 	}
+	// A handler that returns before the request body has arrived resets an HTTP/2
+	// stream, and older curls then drop the response.
 	if _, pattern := n.Mux.Handler(r); pattern != "" {
 		n.Mux.ServeHTTP(w, r)
+		if r.ProtoMajor == 2 && r.ContentLength > 0 && r.URL.Path != Early {
+			_, _ = io.Copy(io.Discard, r.Body)
+		}
 		return
 	}
-	// An early answer ends an HTTP/2 stream in a way that older curls take for an error.
 	_, _ = io.Copy(io.Discard, r.Body)
 	fmt.Fprintf(w, "hello from %s\n", r.Host)
 }
