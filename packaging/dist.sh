@@ -70,7 +70,7 @@ deb() {
 	install -Dm644 -t "$root/usr/share/postern/apparmor" "$shared/usr.bin.postern"
 	install -Dm644 packaging/debian/lintian-overrides "$root/usr/share/lintian/overrides/postern"
 	install -Dm644 -t "$doc" README.md packaging/debian/copyright "$stage/linux/$1/THIRD-PARTY"
-	install -Dm644 -t "$doc/docs" docs/*
+	find docs -type f -exec install -Dm644 {} "$doc/{}" \;
 	printf 'postern (%s) unstable; urgency=medium\n\n  * Build postern %s.\n\n -- %s  %s\n' \
 		"$number" "$version" "$maintainer" "$(date -R -d "@$SOURCE_DATE_EPOCH")" >"$doc/changelog"
 	gzip -9n "$root"/usr/share/man/man1/* "$doc/changelog" "$doc/THIRD-PARTY"

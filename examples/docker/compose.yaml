@@ -1,4 +1,4 @@
-# An agent whose only network leads to the gateway. docs/deploy.md makes the files in ./keys.
+# An agent whose only network leads to the gateway. docs/fleet/deploy.md makes the files in ./keys.
 services:
   gateway:
     build: {context: ../.., dockerfile: examples/docker/Dockerfile}

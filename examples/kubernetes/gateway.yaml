@@ -1,4 +1,4 @@
-# The gateway. docs/deploy.md makes the image, the ConfigMap and the Secrets.
+# The gateway. docs/fleet/deploy.md makes the image, the ConfigMap and the Secrets.
 # 10.96.0.80 must be a free address in your cluster's service range, here and in agents.yaml.
 apiVersion: v1
 kind: Namespace
