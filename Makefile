@@ -4,7 +4,7 @@ DIST ?= dist
 TARGETS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64 windows/amd64
 FUZZ ?= .
 FUZZTIME ?= 5m
-BENCH = go test ./internal/e2e -timeout 1h -run '^$$' -bench
+BENCH = go test ./internal/test/e2e -timeout 1h -run '^$$' -bench
 
 export CGO_ENABLED = 0
 
@@ -23,9 +23,9 @@ demo: build
 	go build -o bin/demo-api ./examples/demo/api
 	@examples/demo/demo.sh
 
-# The tests in internal/e2e build the binary themselves, so Go can't know when to reuse a result.
+# The tests in internal/test/e2e build the binary themselves, so Go can't know when to reuse a result.
 test:
-	@advice=$$(go run ./internal/testnet/preflight) && [ -z "$$advice" ] || { echo "$$advice" >&2; exit 1; }
+	@advice=$$(go run ./internal/test/testnet/preflight) && [ -z "$$advice" ] || { echo "$$advice" >&2; exit 1; }
 	go test -count=1 -timeout 40m ./...
 
 fuzz:
@@ -38,7 +38,7 @@ soak:
 
 # It needs .ci/install and .ci/peers, an idle machine, and 4 GB of temporary space.
 bench:
-	go build -o bin/loadgen ./internal/loadgen
+	go build -o bin/loadgen ./internal/test/loadgen
 	go test ./policy -run '^$$' -bench Decision
 	$(BENCH) Startup -benchtime 100x
 	$(BENCH) 'WorkspaceSize|Hook' -benchtime 50x

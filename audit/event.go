@@ -4,7 +4,7 @@
 // so that Verify shows damage, edits and truncation. Against the file's own
 // owner, who can rewrite every hash, only a copy kept elsewhere helps.
 //
-// docs/log.md describes the format.
+// docs/reference/log.md describes the format.
 package audit
 
 import "time"

@@ -15,7 +15,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/postern/postern/internal/platform"
+	"github.com/postern/postern/internal/util/platform"
 )
 
 // maxText bounds the fields that a client chooses, in bytes.

@@ -15,7 +15,7 @@ import (
 
 	"github.com/postern/postern/audit"
 	"github.com/postern/postern/broker/internal/sigv4"
-	"github.com/postern/postern/internal/shape"
+	"github.com/postern/postern/internal/format/placeholder"
 	"github.com/postern/postern/policy"
 )
 
@@ -36,7 +36,7 @@ type signer struct {
 }
 
 func newAWS(h *holder, seed []byte) scheme {
-	form, _ := shape.Parse("{upper:40}")
+	form, _ := placeholder.Parse("{upper:40}")
 	return &signer{holder: h, keys: newAWSKeys(h), secretKey: form.Derive(seed, "the secret key of "+h.placeholder)}
 }
 

@@ -11,7 +11,7 @@ import (
 
 	"github.com/postern/postern/audit"
 	"github.com/postern/postern/broker/internal/sigv4"
-	"github.com/postern/postern/internal/report"
+	"github.com/postern/postern/internal/explain"
 	"github.com/postern/postern/policy"
 )
 
@@ -119,7 +119,7 @@ func loggable(action string) string {
 // refuse is for what only the body shows, once the request has been logged as
 // allowed. It logs the refusal too, and answers in AWS's form, which SDKs show.
 func (s *signer) refuse(r *http.Request, refused *Refusal) (*http.Response, error) {
-	e := report.Citing(audit.Event{
+	e := explain.Citing(audit.Event{
 		Kind: audit.HTTP, Decision: audit.Deny, Method: r.Method, Path: writtenPath(r),
 		Reason: refused.Reason, Message: refused.Message, Credential: s.Name,
 	}, refused.Rule)
@@ -129,7 +129,7 @@ func (s *signer) refuse(r *http.Request, refused *Refusal) (*http.Response, erro
 	if _, err := s.broker.record(e); err != nil {
 		return nil, err
 	}
-	body := "<ErrorResponse><Error><Code>AccessDenied</Code><Message>" + html.EscapeString("postern: "+report.Line(&e)) + "</Message></Error></ErrorResponse>\n"
+	body := "<ErrorResponse><Error><Code>AccessDenied</Code><Message>" + html.EscapeString("postern: "+explain.Line(&e)) + "</Message></Error></ErrorResponse>\n"
 	return &http.Response{
 		StatusCode: http.StatusForbidden, Request: r, ContentLength: int64(len(body)), Body: io.NopCloser(strings.NewReader(body)),
 		Header: http.Header{"Content-Type": {"text/xml"}, "Proxy-Status": {"postern; error=http_request_denied"}},

@@ -8,9 +8,9 @@ import (
 
 	"github.com/postern/postern/audit"
 	"github.com/postern/postern/broker/internal/awskeys"
-	"github.com/postern/postern/broker/internal/lease"
 	"github.com/postern/postern/broker/internal/sigv4"
 	"github.com/postern/postern/internal/secret"
+	"github.com/postern/postern/internal/util/lease"
 	"github.com/postern/postern/policy"
 )
 

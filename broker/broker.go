@@ -20,13 +20,15 @@ import (
 	"strings"
 	"sync/atomic"
 
+	"github.com/hashicorp/go-hclog"
+
 	"github.com/postern/postern/audit"
-	"github.com/postern/postern/internal/database"
-	"github.com/postern/postern/internal/dial"
-	"github.com/postern/postern/internal/report"
-	"github.com/postern/postern/internal/scrub"
+	"github.com/postern/postern/internal/explain"
+	"github.com/postern/postern/internal/format/placeholder"
+	"github.com/postern/postern/internal/network/dial"
 	"github.com/postern/postern/internal/secret"
-	"github.com/postern/postern/internal/shape"
+	"github.com/postern/postern/internal/secret/scrub"
+	"github.com/postern/postern/internal/secret/shareddb"
 	"github.com/postern/postern/policy"
 )
 
@@ -42,16 +44,41 @@ type Config struct {
 	// Record logs what happens to tokens. It may be nil.
 	Record func(audit.Event) (uint64, error)
 	// Shared keeps OAuth tokens and cookies for the replicas of postern serve. Others leave it nil.
-	Shared *database.DB
+	Shared *shareddb.DB
+	// Tokens replaces Shared.
+	Tokens TokenStore
+	// Logger gets diagnostics. Nil drops them.
+	Logger hclog.Logger
 	// Seed, unless it is nil, makes the placeholders the same for every broker that has it.
 	Seed []byte
+}
+
+// A TokenStore keeps OAuth tokens and cookies for several brokers, such as the
+// replicas of a gateway. The data is secret, so the store must protect it.
+type TokenStore interface {
+	// Get returns an entry. The error is fs.ErrNotExist if there is none, and only then.
+	Get(kind, name string) ([]byte, error)
+	// Lock waits until the caller is the entry's only writer, among all the brokers.
+	Lock(ctx context.Context, kind, name string) (TokenWriter, error)
+	// CheckWritable returns the reason why a write would fail, or nil.
+	CheckWritable() error
+	// Failure returns the error of the latest operation without blocking. While it
+	// is not nil, a request that has a valid token does not wait for the store.
+	Failure() error
+}
+
+// A TokenWriter changes one entry of a TokenStore, and holds its lock until Unlock.
+type TokenWriter = interface {
+	Put([]byte) error
+	Delete() error
+	Unlock()
 }
 
 // A Broker is safe for concurrent use.
 type Broker struct {
 	policy    atomic.Pointer[policy.Policy]
 	places    secret.Places
-	shared    *database.DB
+	shared    TokenStore
 	workspace string
 	record    func(audit.Event) (uint64, error)
 	holders   []*holder // in the policy's order
@@ -108,14 +135,17 @@ func New(c Config) *Broker {
 	if c.Record == nil {
 		c.Record = func(audit.Event) (uint64, error) { return 0, nil }
 	}
-	b := &Broker{shared: c.Shared, workspace: c.Workspace, record: c.Record}
+	if c.Tokens == nil {
+		c.Tokens = c.Shared.Tokens()
+	}
+	b := &Broker{shared: c.Tokens, workspace: c.Workspace, record: c.Record}
 	b.Follow(c.Policy)
 	b.places = secret.Places{Environ: c.Environ, Client: dial.OwnClient(c.Policy, c.Environ)}
 	byVariable := map[string]string{}
 	for _, credential := range c.Policy.Credentials() {
 		h := &holder{Credential: credential, broker: b, placeholder: byVariable[credential.Env]}
 		if h.Env == "" || h.placeholder == "" {
-			form, _ := shape.Parse(h.Shape) // the policy has checked it
+			form, _ := placeholder.Parse(h.Shape) // the policy has checked it
 			h.placeholder = form.Derive(c.Seed, cmp.Or(h.Env, h.Rule.ID()))
 			byVariable[h.Env] = h.placeholder
 		}
@@ -164,7 +194,7 @@ func (h *holder) noSecret(ctx context.Context, err error) error {
 // note logs something about the credential's token.
 func (h *holder) note(reason audit.Reason, message string) {
 	// It has happened, and a log that fails stops the requests themselves.
-	_, _ = h.broker.record(report.Citing(audit.Event{Kind: audit.Token, Credential: h.Name, Reason: reason, Message: message}, h.Rule))
+	_, _ = h.broker.record(explain.Citing(audit.Event{Kind: audit.Token, Credential: h.Name, Reason: reason, Message: message}, h.Rule))
 }
 
 // Placeholders returns the variables that a client should be given.

@@ -12,52 +12,52 @@ import (
 	"unicode"
 
 	"github.com/postern/postern/audit"
-	"github.com/postern/postern/internal/login"
+	"github.com/postern/postern/internal/credential/capture"
 	"github.com/postern/postern/internal/secret"
 	"github.com/postern/postern/policy"
 )
 
-// A capture is the scheme of a log-in that the client makes by itself. The
+// A loginCapture is the scheme of a log-in that the client makes by itself. The
 // store is read for each request, since another run may refresh or log out.
-type capture struct {
+type loginCapture struct {
 	*holder
-	tag   login.Tag
-	shelf func() (login.Shelf, error)
+	tag   capture.Tag
+	shelf func() (capture.Shelf, error)
 
 	mu      sync.Mutex
-	unsaved map[string]*login.Login // refreshed, but the store failed; by ID
-	sent    map[string]*holder      // by token, its own key in the broker's known
+	unsaved map[string]*capture.Login // refreshed, but the store failed; by ID
+	sent    map[string]*holder        // by token, its own key in the broker's known
 }
 
 func newCapture(h *holder) scheme {
-	return &capture{
-		holder: h, tag: login.TagFor(h.Capture.TokenURL), unsaved: map[string]*login.Login{}, sent: map[string]*holder{},
-		shelf: sync.OnceValues(func() (login.Shelf, error) {
-			return login.Open(h.broker.places.Environ, h.broker.workspace, h.Capture.TokenURL)
+	return &loginCapture{
+		holder: h, tag: capture.TagFor(h.Capture.TokenURL), unsaved: map[string]*capture.Login{}, sent: map[string]*holder{},
+		shelf: sync.OnceValues(func() (capture.Shelf, error) {
+			return capture.Open(h.broker.places.Environ, h.broker.workspace, h.Capture.TokenURL)
 		}),
 	}
 }
 
-func (*capture) variables() map[string]string { return nil }
+func (*loginCapture) variables() map[string]string { return nil }
 
-func (c *capture) recognises(text string) bool { return c.tag.Mark(text) != "" }
+func (c *loginCapture) recognises(text string) bool { return c.tag.Mark(text) != "" }
 
-func (*capture) volunteers(*http.Request) bool { return false }
+func (*loginCapture) volunteers(*http.Request) bool { return false }
 
 // endpoint returns the block's URL that r may be for, and whether it surely is.
 // Select has r's target in its Host, and Send in its URL.
-func (c *capture) endpoint(r *http.Request, at string) (url string, exact bool) {
+func (c *loginCapture) endpoint(r *http.Request, at string) (url string, exact bool) {
 	target, _ := policy.ParseTarget(at, map[string]uint16{"http": 80, "https": 443}[r.URL.Scheme])
 	return c.Capture.Endpoint(target, cmp.Or(r.URL.Opaque, r.URL.RawPath, r.URL.EscapedPath()))
 }
 
-func (c *capture) claims(r *http.Request) bool {
+func (c *loginCapture) claims(r *http.Request) bool {
 	url, _ := c.endpoint(r, r.Host)
 	return url != ""
 }
 
 // vet leaves one way to ask an endpoint, so that the server can't read a grant where the broker doesn't.
-func (c *capture) vet(_ Use, r *http.Request) *Refusal {
+func (c *loginCapture) vet(_ Use, r *http.Request) *Refusal {
 	url, exact := c.endpoint(r, r.Host)
 	if url != "" && (!exact || r.Method != http.MethodPost || r.URL.RawQuery != "" || r.Header["Upgrade"] != nil) {
 		return &Refusal{audit.InvalidInput, fmt.Sprintf("%s takes only a POST to exactly %s, with no query", c.Rule.ID(), url), c.Rule}
@@ -65,7 +65,7 @@ func (c *capture) vet(_ Use, r *http.Request) *Refusal {
 	return nil
 }
 
-func (c *capture) send(u Use, r *http.Request, next http.RoundTripper) (*http.Response, error) {
+func (c *loginCapture) send(u Use, r *http.Request, next http.RoundTripper) (*http.Response, error) {
 	if url, _ := c.endpoint(r, r.URL.Host); url != "" {
 		return c.visit(url, u, r, next)
 	}
@@ -80,7 +80,7 @@ func (c *capture) send(u Use, r *http.Request, next http.RoundTripper) (*http.Re
 }
 
 // read returns what is stored, with any refresh that could not be stored yet.
-func (c *capture) read() (*login.Book, error) {
+func (c *loginCapture) read() (*capture.Book, error) {
 	shelf, err := c.shelf()
 	if err != nil {
 		return nil, err
@@ -99,12 +99,12 @@ func (c *capture) read() (*login.Book, error) {
 	return book, nil
 }
 
-func (c *capture) storeFailed(ctx context.Context, err error) error {
+func (c *loginCapture) storeFailed(ctx context.Context, err error) error {
 	return c.noSecret(ctx, fmt.Errorf("%w; if that can't be mended, run `postern logout %s` and log in again", err, c.Name))
 }
 
 // find returns the token behind a placeholder, and has its log-in scrubbed from replies.
-func (c *capture) find(book *login.Book, placeholder string) (*login.Login, *login.Token, error) {
+func (c *loginCapture) find(book *capture.Book, placeholder string) (*capture.Login, *capture.Token, error) {
 	l, t := book.Find(c.tag.Mark(placeholder), c.Capture.Audience)
 	if l == nil {
 		return nil, nil, c.noSecret(context.Background(), errors.New("this log-in has ended, or is for another workspace or other hosts; log in again inside"))
@@ -116,7 +116,7 @@ func (c *capture) find(book *login.Book, placeholder string) (*login.Login, *log
 
 // watchForGood has a token that is sent scrubbed until the run ends. The client can
 // log in or refresh at will, and so push it out of the credential's latest before an echo.
-func (c *capture) watchForGood(t *login.Token) {
+func (c *loginCapture) watchForGood(t *capture.Token) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.sent[t.Value] == nil {
@@ -125,14 +125,14 @@ func (c *capture) watchForGood(t *login.Token) {
 	}
 }
 
-func (c *capture) watchFor(l *login.Login) {
+func (c *loginCapture) watchFor(l *capture.Login) {
 	for _, t := range l.Tokens {
 		c.broker.known.add(c.holder, secret.NewValue(t.Value), t.Placeholder)
 	}
 }
 
 // swapHeaders puts each token where the client had its placeholder.
-func (c *capture) swapHeaders(u Use, r *http.Request, book *login.Book) error {
+func (c *loginCapture) swapHeaders(u Use, r *http.Request, book *capture.Book) error {
 	for name, values := range u.taken {
 		i := slices.IndexFunc(values, func(value string) bool { return c.recognises(plain(value)) })
 		if i < 0 {
@@ -141,7 +141,7 @@ func (c *capture) swapHeaders(u Use, r *http.Request, book *login.Book) error {
 		_, t, err := c.find(book, plain(values[i]))
 		if err != nil {
 			return err
-		} else if t.Field == login.RefreshToken {
+		} else if t.Field == capture.RefreshToken {
 			return c.noSecret(r.Context(), errors.New("a refresh token goes only to its own endpoint"))
 		}
 		word, _, hasWord := strings.Cut(values[i], " ")

@@ -13,9 +13,9 @@ import (
 	"time"
 
 	"github.com/postern/postern/audit"
-	"github.com/postern/postern/internal/login"
-	"github.com/postern/postern/internal/scrub"
+	"github.com/postern/postern/internal/credential/capture"
 	"github.com/postern/postern/internal/secret"
+	"github.com/postern/postern/internal/secret/scrub"
 )
 
 // repeatTime is how long the answer to a refresh also serves those who missed it.
@@ -39,7 +39,7 @@ func (v *visit) answer(resp *http.Response) (*http.Response, error) {
 	case !readable:
 		return v.reply(resp.StatusCode, nil, oauthComplaint("server_error", "the reply is withheld, as it is neither a form nor a JSON object")), nil
 	case !succeeded:
-		m.ReplaceTokens(v.Capture.Fields, func(found login.Found) string {
+		m.ReplaceTokens(v.Capture.Fields, func(found capture.Found) string {
 			v.broker.known.add(v.holder, secret.NewValue(found.Value), secret.Redacted)
 			return secret.Redacted
 		})
@@ -52,31 +52,31 @@ func (v *visit) answer(resp *http.Response) (*http.Response, error) {
 	return v.reply(resp.StatusCode, resp.Header, m), nil
 }
 
-func readLoginReply(resp *http.Response) (login.Message, bool) {
+func readLoginReply(resp *http.Response) (capture.Message, bool) {
 	// A set with no secret only unpacks.
 	if scrub.NewSet(nil).Reply(resp) != nil || resp.StatusCode < http.StatusOK {
-		return login.Message{}, false
+		return capture.Message{}, false
 	}
 	body, err := io.ReadAll(io.LimitReader(resp.Body, maxLoginMessage+1))
-	m, ok := login.Parse(body)
+	m, ok := capture.Parse(body)
 	return m, ok && err == nil && len(body) <= maxLoginMessage
 }
 
 // keep puts m's tokens on disk, and placeholders in m.
-func (v *visit) keep(m login.Message) error {
+func (v *visit) keep(m capture.Message) error {
 	l, event := v.subject, audit.Refreshed
 	if l == nil {
-		l, event = login.New(v.Capture.Audience), audit.Captured
+		l, event = capture.New(v.Capture.Audience), audit.Captured
 		l.ClientID, l.JSON = v.asked.Text("client_id"), v.asked.JSON
 	}
 	// A reply with no nested token renews those beside the spent one, wherever that was.
 	moved := v.subject != nil
-	m.ReplaceTokens(v.Capture.Fields, func(found login.Found) string {
+	m.ReplaceTokens(v.Capture.Fields, func(found capture.Found) string {
 		moved = moved && !strings.Contains(found.Place, "/")
 		return found.Value
 	})
 	fields := map[string]bool{}
-	m.ReplaceTokens(v.Capture.Fields, func(found login.Found) string {
+	m.ReplaceTokens(v.Capture.Fields, func(found capture.Found) string {
 		if fields[found.Field] = true; moved {
 			found.Place = l.Successor(v.token, found)
 		}
@@ -91,7 +91,7 @@ func (v *visit) keep(m login.Message) error {
 	if l.Renewed = time.Now(); v.subject != nil {
 		// A later run may not know every token that this one would scrub from it.
 		body, _ := m.Encode()
-		l.Answer = &login.Answer{Scope: v.asked.Text("scope"), Mark: v.token.Mark, Body: v.broker.known.current().String(string(body))}
+		l.Answer = &capture.Answer{Scope: v.asked.Text("scope"), Mark: v.token.Mark, Body: v.broker.known.current().String(string(body))}
 	}
 	v.book.Put(l)
 	if err := v.write(); err != nil {
@@ -110,11 +110,11 @@ func (v *visit) keep(m login.Message) error {
 // forget drops what the server has revoked. A log-in outlives its access
 // token, whose placeholder works again after a refresh.
 func (v *visit) forget() error {
-	if v.subject == nil || v.token.Field != login.RefreshToken && v.subject.Holding(login.RefreshToken) != nil {
+	if v.subject == nil || v.token.Field != capture.RefreshToken && v.subject.Holding(capture.RefreshToken) != nil {
 		return nil
 	}
-	maps.DeleteFunc(v.subject.Tokens, func(_ string, t *login.Token) bool { return t.Value == v.token.Value })
-	if v.subject.Holding(login.RefreshToken) == nil {
+	maps.DeleteFunc(v.subject.Tokens, func(_ string, t *capture.Token) bool { return t.Value == v.token.Value })
+	if v.subject.Holding(capture.RefreshToken) == nil {
 		v.book.Remove(v.subject)
 	}
 	if err := v.write(); err != nil {
@@ -134,7 +134,7 @@ func (v *visit) repeatAnswer() *http.Response {
 		return nil
 	}
 	age := time.Since(l.Renewed)
-	m, ok := login.Parse([]byte(l.Answer.Body))
+	m, ok := capture.Parse([]byte(l.Answer.Body))
 	if !ok || age < 0 || age > repeatTime || v.placeholder == v.token.Placeholder && l.Renewed.Before(v.arrived) {
 		return nil
 	}
@@ -149,14 +149,14 @@ func (v *visit) repeatAnswer() *http.Response {
 }
 
 func (v *visit) revoked() *http.Response {
-	return v.reply(http.StatusOK, nil, login.Message{Fields: map[string]any{}, JSON: true})
+	return v.reply(http.StatusOK, nil, capture.Message{Fields: map[string]any{}, JSON: true})
 }
 
-func oauthComplaint(code, message string) login.Message {
-	return login.Message{Fields: map[string]any{"error": code, "error_description": "postern: " + message}, JSON: true}
+func oauthComplaint(code, message string) capture.Message {
+	return capture.Message{Fields: map[string]any{"error": code, "error_description": "postern: " + message}, JSON: true}
 }
 
-func (v *visit) reply(status int, from http.Header, m login.Message) *http.Response {
+func (v *visit) reply(status int, from http.Header, m capture.Message) *http.Response {
 	body, mediaType := m.Encode()
 	header := http.Header{"Content-Type": {mediaType}, "Content-Length": {strconv.Itoa(len(body))}, "Cache-Control": {"no-store"}}
 	for _, name := range passedHeaders {

@@ -10,8 +10,8 @@ import (
 	"time"
 
 	"github.com/postern/postern/audit"
-	"github.com/postern/postern/internal/login"
-	"github.com/postern/postern/internal/report"
+	"github.com/postern/postern/internal/credential/capture"
+	"github.com/postern/postern/internal/explain"
 	"github.com/postern/postern/policy"
 )
 
@@ -26,26 +26,26 @@ const (
 )
 
 // presented are the fields of a request that hold a token.
-var presented = []string{login.RefreshToken, "subject_token", "actor_token", "token"}
+var presented = []string{capture.RefreshToken, "subject_token", "actor_token", "token"}
 
 // A visit is one request to a captured endpoint.
 type visit struct {
-	*capture
+	*loginCapture
 	url     string
 	request *http.Request
 	arrived time.Time
-	asked   login.Message // empty at a key URL
-	book    *login.Book
+	asked   capture.Message // empty at a key URL
+	book    *capture.Book
 
 	// What the request renews or revokes, if anything, and by which placeholder.
-	subject     *login.Login
-	token       *login.Token
+	subject     *capture.Login
+	token       *capture.Token
 	placeholder string
 }
 
 // visit holds the lock from reading a refresh token to storing the next.
-func (c *capture) visit(url string, u Use, r *http.Request, next http.RoundTripper) (*http.Response, error) {
-	v := &visit{capture: c, url: url, request: r, arrived: time.Now()}
+func (c *loginCapture) visit(url string, u Use, r *http.Request, next http.RoundTripper) (*http.Response, error) {
+	v := &visit{loginCapture: c, url: url, request: r, arrived: time.Now()}
 	var body []byte
 	if r.Body != nil {
 		// Before the lock, or a slow client could hold other runs up.
@@ -98,7 +98,7 @@ func (v *visit) readRequest(body []byte) (reason audit.Reason, why string) {
 		return "", ""
 	}
 	var ok bool
-	if v.asked, ok = login.Parse(body); !ok {
+	if v.asked, ok = capture.Parse(body); !ok {
 		return audit.InvalidInput, "its body is neither a form nor a JSON object"
 	}
 	if name := v.asked.Unclear(append([]string{"grant_type"}, presented...)...); name != "" {
@@ -111,7 +111,7 @@ func (v *visit) readRequest(body []byte) (reason audit.Reason, why string) {
 		return "", ""
 	}
 	// The others log in with no person there, by a key that the client has from elsewhere.
-	if !slices.Contains([]string{"", "authorization_code", deviceCodeGrant, login.RefreshToken, tokenTradingGrant}, v.asked.Text("grant_type")) {
+	if !slices.Contains([]string{"", "authorization_code", deviceCodeGrant, capture.RefreshToken, tokenTradingGrant}, v.asked.Text("grant_type")) {
 		return audit.ForeignKey, "its grant rests on a key that is not postern's"
 	}
 	for _, name := range presented {
@@ -133,8 +133,8 @@ func (v *visit) misplaced() string {
 		}
 	}
 	grant := v.asked.Text("grant_type")
-	refreshes := grant == login.RefreshToken || grant == "" && v.asked.Fields["code"] == nil && v.asked.Fields["device_code"] == nil
-	if !refreshes && v.recognises(v.asked.Text(login.RefreshToken)) {
+	refreshes := grant == capture.RefreshToken || grant == "" && v.asked.Fields["code"] == nil && v.asked.Fields["device_code"] == nil
+	if !refreshes && v.recognises(v.asked.Text(capture.RefreshToken)) {
 		return "a refresh token goes only with grant_type=refresh_token"
 	}
 	return ""
@@ -173,9 +173,9 @@ func (v *visit) swapFields() (*http.Response, error) {
 			return v.revoked(), nil // as RFC 7009 has it for a token that is not valid
 		case err != nil:
 			return nil, err
-		case !revokes && (name == login.RefreshToken) != (t.Field == login.RefreshToken):
+		case !revokes && (name == capture.RefreshToken) != (t.Field == capture.RefreshToken):
 			return v.refuse(audit.InvalidInput, fmt.Sprintf("its %s holds the placeholder of the %s", name, t.Field)), nil
-		case revokes || name == login.RefreshToken:
+		case revokes || name == capture.RefreshToken:
 			v.subject, v.token, v.placeholder = l, t, placeholder
 		}
 		v.asked.Fields[name] = t.Value
@@ -203,7 +203,7 @@ func (v *visit) outbound(ctx context.Context, body []byte) *http.Request {
 // refuse answers as an OAuth server would. Select can't refuse it, as that sees no body.
 func (v *visit) refuse(reason audit.Reason, why string) *http.Response {
 	q, _ := policy.ParseRequest("POST " + v.url) // the policy has checked it
-	_, _ = v.broker.record(report.Citing(audit.Event{
+	_, _ = v.broker.record(explain.Citing(audit.Event{
 		Kind: audit.HTTP, Decision: audit.Deny, Host: q.Target.Host.String(), Port: q.Target.Port, Method: q.Method, Path: q.Path,
 		Reason: reason, Message: why, Credential: v.Name,
 	}, v.Rule)) // it is refused either way

@@ -6,7 +6,7 @@ import (
 	"net/http"
 	"slices"
 
-	"github.com/postern/postern/internal/cookies"
+	"github.com/postern/postern/internal/credential/cookies"
 )
 
 // A cookieFence is the jars of a request's host. It keeps cookies from crossing

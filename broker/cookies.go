@@ -12,8 +12,8 @@ import (
 	"time"
 
 	"github.com/postern/postern/audit"
-	"github.com/postern/postern/internal/cookies"
-	"github.com/postern/postern/internal/scrub"
+	"github.com/postern/postern/internal/credential/cookies"
+	"github.com/postern/postern/internal/secret/scrub"
 	"github.com/postern/postern/policy"
 )
 

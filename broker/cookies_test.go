@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/postern/postern/broker"
-	"github.com/postern/postern/internal/cookies"
+	"github.com/postern/postern/internal/credential/cookies"
 	"github.com/postern/postern/policy"
 )
 
@@ -31,7 +31,7 @@ func TestAnEchoThatIsHeldBackThroughManyRotationsIsScrubbed(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	env, all, first := []string{"HOME=" + f.dir}, p.Credentials(), rand.Text()
+	env, all, first := []string{"HOME=" + f.dir, "DBUS_SESSION_BUS_ADDRESS=none"}, p.Credentials(), rand.Text()
 	jar, _, _ := cookies.Fill(all[0], []cookies.Cookie{{Name: "id", Value: first, Domain: "api.test", Path: "/"}}, time.Now())
 	if err := cookies.NewKeeper(all[0], env, nil).Replace(jar); err != nil {
 		t.Fatal(err)

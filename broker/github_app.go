@@ -9,8 +9,8 @@ import (
 
 	"github.com/postern/postern/audit"
 	"github.com/postern/postern/broker/internal/githubapp"
-	"github.com/postern/postern/broker/internal/lease"
 	"github.com/postern/postern/internal/secret"
+	"github.com/postern/postern/internal/util/lease"
 )
 
 // A gitHubApp is the scheme of an installation token, for the API and for git.

@@ -4,8 +4,8 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/postern/postern/internal/scrub"
 	"github.com/postern/postern/internal/secret"
+	"github.com/postern/postern/internal/secret/scrub"
 )
 
 // generations is how many secrets of one credential are remembered. One that

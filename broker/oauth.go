@@ -1,6 +1,6 @@
 package broker
 
-import "github.com/postern/postern/internal/oauth"
+import "github.com/postern/postern/internal/credential/oauth"
 
 func newOAuth(h *holder) scheme {
 	client := oauth.NewClient(h.Credential, h.broker.places)

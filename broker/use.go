@@ -4,7 +4,7 @@ import (
 	"net/http"
 
 	"github.com/postern/postern/audit"
-	"github.com/postern/postern/internal/scrub"
+	"github.com/postern/postern/internal/secret/scrub"
 	"github.com/postern/postern/policy"
 )
 

@@ -18,19 +18,16 @@ import (
 	"github.com/miekg/dns"
 
 	"github.com/postern/postern/audit"
-	"github.com/postern/postern/internal/dial"
-	"github.com/postern/postern/internal/dnsserve"
-	"github.com/postern/postern/internal/expiring"
-	"github.com/postern/postern/internal/headroom"
-	"github.com/postern/postern/internal/peer"
-	"github.com/postern/postern/internal/report"
-	"github.com/postern/postern/internal/rescue"
+	"github.com/postern/postern/internal/explain"
+	"github.com/postern/postern/internal/network/connlimit"
+	"github.com/postern/postern/internal/network/dial"
+	"github.com/postern/postern/internal/network/dnsserve"
+	"github.com/postern/postern/internal/util/peer"
+	"github.com/postern/postern/internal/util/ttlmap"
 	"github.com/postern/postern/policy"
 )
 
 const (
-	// ttl is short, so that a client soon asks, and is logged, again.
-	ttl = 60
 	// udpSize is the largest packet that is taken or offered.
 	udpSize = 1232
 	// maxForwarded keeps a dead name server from holding up the questions that need none.
@@ -47,9 +44,9 @@ type Filter struct {
 	// client if the policy records programs. It may be nil.
 	Program func(client net.Addr) string
 
-	streams, forwarded headroom.Quota
-	standIns           standIns
-	expected           expiring.Map[policy.Host, *policy.Rule]
+	streams, forwarded connlimit.Quota
+	fakeIPs            dnsserve.FakeIPs
+	expected           ttlmap.Map[policy.Host, *policy.Rule]
 }
 
 // ServePackets answers on a UDP socket until that is closed.
@@ -63,7 +60,7 @@ func (f *Filter) ServeStream(l net.Listener) error {
 }
 
 // Lookup returns the name that a stand-in address was given out for.
-func (f *Filter) Lookup(addr netip.Addr) (policy.Host, bool) { return f.standIns.host(addr) }
+func (f *Filter) Lookup(addr netip.Addr) (policy.Host, bool) { return f.fakeIPs.Lookup(addr) }
 
 // Expect gives h a stand-in for a while even if no rule names it, as a redirect
 // that r follows leads there.
@@ -79,7 +76,7 @@ func (f *Filter) handle(w dns.ResponseWriter, query *dns.Msg) {
 			if len(query.Question) > 0 {
 				e.Host = strings.TrimSuffix(query.Question[0].Name, ".")
 			}
-			rescue.Record(v, f.Record, e)
+			explain.RecordPanic(v, f.Record, e)
 			_ = w.WriteMsg(new(dns.Msg).SetRcode(query, dns.RcodeServerFailure))
 		}
 	}()
@@ -106,20 +103,18 @@ func (f *Filter) handle(w dns.ResponseWriter, query *dns.Msg) {
 }
 
 func (f *Filter) answer(client net.Addr, q dns.Question, reply *dns.Msg) {
-	header := dns.RR_Header{Name: q.Name, Rrtype: q.Qtype, Class: dns.ClassINET, Ttl: ttl}
-	if host, ok := f.standIns.host(dnsserve.Reversed(q.Name)); ok {
-		if q.Qtype == dns.TypePTR {
-			reply.Answer = []dns.RR{&dns.PTR{Hdr: header, Ptr: dns.Fqdn(host.String())}}
-		}
+	if f.fakeIPs.AnswerReverse(q, reply) {
 		return
 	}
-
+	header := dns.RR_Header{Name: q.Name, Rrtype: q.Qtype, Class: dns.ClassINET, Ttl: dnsserve.TTL}
 	pol := f.Policy()
 	host, e, forward := f.decide(pol, q)
 	var addr netip.Addr
 	if !e.Blocked() && q.Qtype == dns.TypeA {
 		var ok bool
-		if addr, ok = f.standIns.address(host, pol.DNS().Range); !ok {
+		if isInside(host) {
+			addr = netip.AddrFrom4([4]byte{127, 0, 0, 1})
+		} else if addr, ok = f.fakeIPs.Assign(host, pol.DNS().Range); !ok {
 			e.Decision, e.Reason, e.Message = audit.Deny, audit.TooMany, "this run has used up its stand-in addresses"
 		}
 	}
@@ -173,15 +168,15 @@ func (f *Filter) decide(pol *policy.Policy, q dns.Question) (host policy.Host, e
 		asked := pol.DecideForward(host, e.Type)
 		if asked.Verdict == policy.Allow {
 			asked.Message = "forwarded"
-			return host, report.Decided(e, asked), true
+			return host, explain.Decided(e, asked), true
 		}
 		// NXDOMAIN would say that the name has no address either.
 		d.Message = cmp.Or(d.Message, asked.Message)
 	}
 	if r, ok := f.expected.Get(host); ok && d.Reason == policy.NoRule {
-		return host, report.Decided(e, report.Redirected(r)), false
+		return host, explain.Decided(e, explain.Redirected(r)), false
 	}
-	return host, report.Decided(e, d), false
+	return host, explain.Decided(e, d), false
 }
 
 // isInside reports whether h stands for the sandbox's own loopback, which needs no rule.

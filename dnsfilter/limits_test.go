@@ -14,8 +14,8 @@ import (
 	"github.com/miekg/dns"
 
 	"github.com/postern/postern/audit"
-	"github.com/postern/postern/internal/addrclass"
-	"github.com/postern/postern/internal/dnsserve"
+	"github.com/postern/postern/internal/format/addrclass"
+	"github.com/postern/postern/internal/network/dnsserve"
 	"github.com/postern/postern/policy"
 )
 
@@ -185,10 +185,10 @@ func TestForwardedQuestionsAreBounded(t *testing.T) {
 }
 
 func TestStandInsAreBounded(t *testing.T) {
-	var s standIns
+	var s dnsserve.FakeIPs
 	has := func(i int) bool {
 		host, _ := policy.ParseHost(fmt.Sprintf("h%d.test", i))
-		_, ok := s.address(host, addrclass.FakeRange())
+		_, ok := s.Assign(host, addrclass.FakeRange())
 		return ok
 	}
 	n := 0

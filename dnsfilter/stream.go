@@ -7,8 +7,9 @@ import (
 	"time"
 
 	"github.com/postern/postern/audit"
-	"github.com/postern/postern/internal/headroom"
-	"github.com/postern/postern/internal/rescue"
+	"github.com/postern/postern/internal/explain"
+	"github.com/postern/postern/internal/network/connlimit"
+	"github.com/postern/postern/internal/network/netconn"
 )
 
 const (
@@ -25,14 +26,12 @@ type streamListener struct {
 
 func (l streamListener) Accept() (net.Conn, error) {
 	for {
-		conn, err := l.Listener.Accept()
+		conn, err := netconn.Accept(l.Listener, nil)
 		switch {
-		case headroom.Lacking(err):
-			time.Sleep(50 * time.Millisecond)
 		case err != nil:
 			return nil, err
-		case !headroom.AllowsConn(conn):
-			l.turnAway(conn, headroom.Advice)
+		case !connlimit.AllowsConn(conn):
+			l.turnAway(conn, connlimit.Advice)
 		case !l.filter.streams.Take(maxStreams):
 			l.turnAway(conn, fmt.Sprintf("postern has %d connections for DNS open, which is the most; close some", maxStreams))
 		default:
@@ -44,7 +43,7 @@ func (l streamListener) Accept() (net.Conn, error) {
 func (l streamListener) turnAway(conn net.Conn, message string) {
 	defer conn.Close()
 	e := audit.Event{Kind: audit.DNS, Decision: audit.Deny, Reason: audit.TooMany, Message: message}
-	defer rescue.Guard(l.filter.Record, e)
+	defer explain.RecoverPanic(l.filter.Record, e)
 	_, _ = l.filter.Record(e) // it is refused either way
 }
 

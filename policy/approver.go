@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/postern/postern/internal/span"
+	"github.com/postern/postern/internal/util/syntax"
 	"github.com/postern/postern/policy/internal/hclfile"
 )
 
@@ -60,7 +60,7 @@ func (f *fileLoader) readApprover(b *hclfile.Block) {
 		}
 	}
 	if v := b.Get("timeout"); v.Present() {
-		d, ok := span.Parse(v.Text())
+		d, ok := syntax.ParseDuration(v.Text())
 		if a.Timeout = d; !ok {
 			v.Fail(`timeout is a length of time, as in "30s" or "5m"`)
 		}

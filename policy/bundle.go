@@ -9,8 +9,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/postern/postern/internal/bundle"
-	"github.com/postern/postern/internal/span"
+	"github.com/postern/postern/internal/format/bundle"
+	"github.com/postern/postern/internal/util/syntax"
 	"github.com/postern/postern/policy/internal/hclfile"
 )
 
@@ -123,12 +123,12 @@ func (f *fileLoader) readSubscription(b *hclfile.Block) Subscription {
 	var ok bool
 	refresh, grace := b.Get("refresh"), b.Get("grace")
 	if text := refresh.Text(); text != "" {
-		if s.Refresh, ok = span.Parse(text); !ok || s.Refresh < time.Second {
+		if s.Refresh, ok = syntax.ParseDuration(text); !ok || s.Refresh < time.Second {
 			refresh.Fail(`refresh is a length of time of at least a second, as in "15m" or "1d"`)
 		}
 	}
 	if text := grace.Text(); text != "" {
-		if s.Grace, ok = span.Parse(text); !ok && !slices.Contains([]string{"0", "0s", "0m", "0h", "0d"}, text) {
+		if s.Grace, ok = syntax.ParseDuration(text); !ok && !slices.Contains([]string{"0", "0s", "0m", "0h", "0d"}, text) {
 			grace.Fail(`grace is a length of time, as in "3d", or "0s" for none`)
 		}
 	}

@@ -7,8 +7,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/postern/postern/internal/bundle"
-	"github.com/postern/postern/internal/textfile"
+	"github.com/postern/postern/internal/format/bundle"
+	"github.com/postern/postern/internal/util/textfile"
 )
 
 // bundledPreset finds the bundle that has a preset, which is named BUNDLE/NAME,

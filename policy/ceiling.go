@@ -7,7 +7,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/postern/postern/internal/addrclass"
+	"github.com/postern/postern/internal/format/addrclass"
+	"github.com/postern/postern/internal/format/origin"
 )
 
 // A ceiling is the admin's limit blocks. The zero ceiling caps nothing.
@@ -133,7 +134,7 @@ func (c *ceiling) withoutAddress(t Target, addr netip.Addr, class addrclass.Clas
 
 // byAdmin reports whether an admin wrote what stands here. A preset does not
 // count, whoever uses it: some are made from the user's own settings.
-func (p Position) byAdmin() bool { return p.Layer == Admin && !strings.HasPrefix(p.File, "preset:") }
+func (p Position) byAdmin() bool { return p.Layer == Admin && !origin.Preset.Is(p.File) }
 
 // counts reports whether a grant has a say about something. outside is the block that leaves that out, if any.
 func (c *ceiling) counts(r *Rule, outside *Limit) bool {

@@ -13,7 +13,7 @@ import (
 
 	"aead.dev/minisign"
 
-	"github.com/postern/postern/internal/ignore"
+	"github.com/postern/postern/internal/format/gitignore"
 	"github.com/postern/postern/policy"
 )
 
@@ -106,7 +106,7 @@ func TestLimitHidesAPatternWhateverIsGranted(t *testing.T) {
 		granted := under(t, block+hide, fmt.Sprintf("filesystem { read = [%q, %q] }", key, public)).Filesystem()
 		var hidden []string
 		for _, patterns := range granted.Hide {
-			hidden = append(hidden, ignore.Find(patterns, "/w", "/home/someone", granted.Read)...)
+			hidden = append(hidden, gitignore.Find(patterns, "/w", "/home/someone", granted.Read)...)
 		}
 		if !slices.Equal(hidden, want) {
 			t.Errorf("%shides %q, want %q", block, hidden, want)

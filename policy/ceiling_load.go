@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/postern/postern/internal/bundle"
+	"github.com/postern/postern/internal/format/bundle"
 	"github.com/postern/postern/policy/internal/hclfile"
 )
 

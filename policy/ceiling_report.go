@@ -5,7 +5,7 @@ import (
 	"net/netip"
 	"slices"
 
-	"github.com/postern/postern/internal/addrclass"
+	"github.com/postern/postern/internal/format/addrclass"
 )
 
 // A Cap is a rule or setting that the admin's layer takes away.

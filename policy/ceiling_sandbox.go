@@ -8,7 +8,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/postern/postern/internal/fspath"
+	"github.com/postern/postern/internal/util/fspath"
 	"github.com/postern/postern/policy/internal/hclfile"
 )
 

@@ -5,8 +5,8 @@ import (
 	"net/url"
 	"slices"
 
-	"github.com/postern/postern/internal/environ"
-	"github.com/postern/postern/internal/textfile"
+	"github.com/postern/postern/internal/util/environ"
+	"github.com/postern/postern/internal/util/textfile"
 	"github.com/postern/postern/policy/internal/hclfile"
 )
 

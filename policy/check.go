@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/postern/postern/internal/payload"
+	"github.com/postern/postern/internal/format/payload"
 	"github.com/postern/postern/policy/internal/hclfile"
 )
 

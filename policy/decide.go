@@ -8,7 +8,7 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/postern/postern/internal/payload"
+	"github.com/postern/postern/internal/format/payload"
 	"github.com/postern/postern/policy/internal/urlpath"
 )
 

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/postern/postern/internal/addrclass"
+	"github.com/postern/postern/internal/format/addrclass"
 	"github.com/postern/postern/policy/internal/hclfile"
 )
 

@@ -6,7 +6,7 @@ import (
 	"net/netip"
 	"slices"
 
-	"github.com/postern/postern/internal/addrclass"
+	"github.com/postern/postern/internal/format/addrclass"
 )
 
 // DecideAddress says whether an allowed target may be dialled at addr. own

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/postern/postern/internal/ignore"
+	"github.com/postern/postern/internal/format/gitignore"
 	"github.com/postern/postern/policy/internal/hclfile"
 )
 
@@ -68,5 +68,5 @@ func includes(limit []string, pattern string) bool {
 		path, isDir = path[:max(0, strings.LastIndexByte(path[:i], '/'))], true
 	}
 	path = strings.TrimPrefix(path, "/")
-	return path != "" && ignore.NewMatcher(limit, "/workspace", "").Matches(path, isDir)
+	return path != "" && gitignore.NewMatcher(limit, "/workspace", "").Matches(path, isDir)
 }

@@ -6,7 +6,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/postern/postern/internal/span"
+	"github.com/postern/postern/internal/util/syntax"
 	"github.com/postern/postern/policy/internal/hclfile"
 )
 
@@ -38,7 +38,7 @@ func readRate(r *Rule, v hclfile.Value) {
 	}
 	count, unit, _ := strings.Cut(strings.ReplaceAll(text, " ", ""), "/")
 	n, err := strconv.Atoi(count)
-	per, ok := span.Parse(unit)
+	per, ok := syntax.ParseDuration(unit)
 	if err != nil || n < 1 || n > maxRate || !ok {
 		v.Fail(`rate is a number of requests, up to a million, in each s, m, h or d, as in "100/m" or "5/10s"`)
 		return
@@ -51,7 +51,7 @@ func (f *fileLoader) readExpiry(r *Rule, v hclfile.Value) {
 	if text == "" {
 		return
 	}
-	if d, ok := span.Parse(text); ok && text[0] >= '0' && text[0] <= '9' {
+	if d, ok := syntax.ParseDuration(text); ok && text[0] >= '0' && text[0] <= '9' {
 		r.expires, r.summary = f.policy.started.Add(d), r.summary+"; for the first "+text+" of a run"
 		return
 	}

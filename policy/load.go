@@ -14,8 +14,9 @@ import (
 	"time"
 	"unsafe"
 
-	"github.com/postern/postern/internal/fspath"
-	"github.com/postern/postern/internal/textfile"
+	"github.com/postern/postern/internal/format/origin"
+	"github.com/postern/postern/internal/util/fspath"
+	"github.com/postern/postern/internal/util/textfile"
 	"github.com/postern/postern/policy/internal/hclfile"
 )
 
@@ -349,7 +350,7 @@ func (f *fileLoader) at(line int) Position {
 	case f.bundle != nil:
 		return Position{Layer: f.doc.Layer, File: f.bundlePath(f.member), Line: line}
 	case f.preset != "":
-		return Position{Layer: f.doc.Layer, File: "preset:" + f.preset, Line: line}
+		return Position{Layer: f.doc.Layer, File: origin.Preset.Named(f.preset), Line: line}
 	case f.doc.Path == "":
 		return Position{Layer: f.doc.Layer, File: "approvals", Line: line}
 	}

@@ -10,7 +10,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/postern/postern/internal/bundle"
+	"github.com/postern/postern/internal/format/bundle"
 	"github.com/postern/postern/policy/internal/hclfile"
 )
 

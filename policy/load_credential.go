@@ -9,8 +9,8 @@ import (
 
 	"golang.org/x/net/http/httpguts"
 
-	"github.com/postern/postern/internal/fspath"
-	"github.com/postern/postern/internal/shape"
+	"github.com/postern/postern/internal/format/placeholder"
+	"github.com/postern/postern/internal/util/fspath"
 	"github.com/postern/postern/policy/internal/hclfile"
 )
 
@@ -137,7 +137,7 @@ func (f *fileLoader) readPlaceholder(c *Credential, b *hclfile.Block) {
 	}
 	v := b.Get("placeholder")
 	if c.Shape = v.Text(); c.Shape != "" {
-		if _, err := shape.Parse(c.Shape); err != nil {
+		if _, err := placeholder.Parse(c.Shape); err != nil {
 			v.Fail(err.Error())
 		}
 	}

@@ -11,7 +11,7 @@ import (
 
 	"golang.org/x/net/http/httpguts"
 
-	"github.com/postern/postern/internal/textfile"
+	"github.com/postern/postern/internal/util/textfile"
 	"github.com/postern/postern/policy/internal/hclfile"
 	"github.com/postern/postern/policy/internal/urlpath"
 )

@@ -6,8 +6,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/postern/postern/internal/sshagent/knownhosts"
-	"github.com/postern/postern/internal/textfile"
+	"github.com/postern/postern/internal/format/knownhosts"
+	"github.com/postern/postern/internal/util/textfile"
 	"github.com/postern/postern/policy/internal/hclfile"
 )
 

@@ -4,7 +4,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/postern/postern/internal/environ"
+	"github.com/postern/postern/internal/util/environ"
 )
 
 // YieldsTo reports whether c is optional and gives way to other for a request that

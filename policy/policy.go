@@ -17,7 +17,7 @@
 // decides the rest.
 //
 // Load does not ask whether a file deserves trust, and it reads no secret.
-// docs/policy.md describes the format.
+// docs/reference/policy.md describes the format.
 package policy
 
 import (

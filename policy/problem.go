@@ -6,7 +6,7 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/postern/postern/internal/textfile"
+	"github.com/postern/postern/internal/util/textfile"
 )
 
 // maxProblems bounds how many mistakes are shown for one policy.

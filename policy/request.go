@@ -8,7 +8,7 @@ import (
 
 	"golang.org/x/net/http/httpguts"
 
-	"github.com/postern/postern/internal/payload"
+	"github.com/postern/postern/internal/format/payload"
 )
 
 // A Request is what a policy looks at in an HTTP request.

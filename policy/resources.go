@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"time"
 
-	"github.com/postern/postern/internal/span"
+	"github.com/postern/postern/internal/util/syntax"
 	"github.com/postern/postern/policy/internal/hclfile"
 )
 
@@ -52,7 +52,7 @@ func readMemory(v hclfile.Value) int64 {
 		return 0
 	}
 	text := v.Text()
-	size, ok := span.ParseSize(text)
+	size, ok := syntax.ParseSize(text)
 	if !ok && text != "" {
 		v.Fail(form)
 	} else if ok && size < minMemory {
@@ -68,7 +68,7 @@ func readTime(v hclfile.Value) time.Duration {
 		return 0
 	}
 	text := v.Text()
-	d, ok := span.Parse(text)
+	d, ok := syntax.ParseDuration(text)
 	if !ok && text != "" {
 		v.Fail(form)
 	}

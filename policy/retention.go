@@ -6,7 +6,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/postern/postern/internal/span"
+	"github.com/postern/postern/internal/util/syntax"
 	"github.com/postern/postern/policy/internal/hclfile"
 )
 
@@ -39,7 +39,7 @@ func (f *fileLoader) readRetention(b *hclfile.Block) {
 		r.MaxAge = math.MaxInt64
 	default:
 		// Nobody keeps logs for minutes: "6m" is meant as months.
-		if r.MaxAge, ok = span.Parse(v.Text()); !ok || r.MaxAge < time.Hour || strings.Contains(v.Text(), "m") {
+		if r.MaxAge, ok = syntax.ParseDuration(v.Text()); !ok || r.MaxAge < time.Hour || strings.Contains(v.Text(), "m") {
 			v.Fail(`max_age is a number of hours or days, as in "12h" or "30d", or "unlimited"`)
 		}
 	}
@@ -48,7 +48,7 @@ func (f *fileLoader) readRetention(b *hclfile.Block) {
 	case unlimited:
 		r.MaxSize = math.MaxInt64
 	default:
-		if r.MaxSize, ok = span.ParseSize(v.Text()); !ok {
+		if r.MaxSize, ok = syntax.ParseSize(v.Text()); !ok {
 			v.Fail(`max_size is a whole number and a unit, as in "500MB" or "2GiB", or "unlimited"`)
 		}
 	}

@@ -7,8 +7,8 @@ import (
 
 	"github.com/bmatcuk/doublestar/v4"
 
-	"github.com/postern/postern/internal/glob"
-	"github.com/postern/postern/internal/payload"
+	"github.com/postern/postern/internal/format/payload"
+	"github.com/postern/postern/internal/util/glob"
 	"github.com/postern/postern/policy/internal/urlpath"
 )
 

@@ -6,7 +6,7 @@ import (
 
 	"golang.org/x/net/publicsuffix"
 
-	"github.com/postern/postern/internal/payload"
+	"github.com/postern/postern/internal/format/payload"
 )
 
 // waysRoundGit warns of the rules by which a git block's token can reach the

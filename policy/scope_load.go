@@ -5,8 +5,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/postern/postern/internal/glob"
-	"github.com/postern/postern/internal/payload"
+	"github.com/postern/postern/internal/format/payload"
+	"github.com/postern/postern/internal/util/glob"
 	"github.com/postern/postern/policy/internal/hclfile"
 	"github.com/postern/postern/policy/internal/urlpath"
 )

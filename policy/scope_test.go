@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/postern/postern/internal/payload"
+	"github.com/postern/postern/internal/format/payload"
 	"github.com/postern/postern/policy"
 )
 

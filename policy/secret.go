@@ -5,9 +5,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/postern/postern/internal/fspath"
-	"github.com/postern/postern/internal/secret/secretname"
-	"github.com/postern/postern/internal/textfile"
+	"github.com/postern/postern/internal/util/fspath"
+	"github.com/postern/postern/internal/util/syntax"
+	"github.com/postern/postern/internal/util/textfile"
 	"github.com/postern/postern/policy/internal/hclfile"
 )
 
@@ -79,7 +79,7 @@ func (f *fileLoader) readSecret(v hclfile.Value) SecretSource {
 		v.Fail(call.Name + "() takes one argument")
 	case call.Name == "store":
 		name := textfile.Trim(call.Args[0])
-		if err := secretname.Check(name); err != nil {
+		if err := syntax.CheckSecretName(name); err != nil {
 			v.Fail(err.Error())
 		}
 		return SecretSource{Store: name}

@@ -8,7 +8,7 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/postern/postern/internal/addrclass"
+	"github.com/postern/postern/internal/format/addrclass"
 )
 
 // nestedSuffixes are the public suffixes that lie below a domain with one owner, as s3.amazonaws.com

@@ -9,7 +9,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/postern/postern/internal/textfile"
+	"github.com/postern/postern/internal/util/textfile"
 	"github.com/postern/postern/policy/internal/hclfile"
 )
 

@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/postern/postern/internal/format/origin"
 )
 
 // otherProtocol names the protocol, other than HTTP, that a port is known for, or is empty.
@@ -54,7 +56,7 @@ func (r *Rule) needsHTTP() bool {
 func (p *Policy) faultyGrants() (faults []Problem) {
 	for _, r := range p.grants {
 		// A preset's hosts come from the user's tool settings.
-		if !r.needsHTTP() || strings.HasPrefix(r.position.File, "preset:") {
+		if !r.needsHTTP() || origin.Preset.Is(r.position.File) {
 			continue
 		}
 		for _, text := range r.written {

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/postern/postern/internal/format/origin"
 	"github.com/postern/postern/policy/internal/hclfile"
 )
 
@@ -29,7 +30,7 @@ func (r *Rule) mayWiden(c *Credential) bool {
 		return mine.byAdmin() || !theirs.byAdmin()
 	}
 	return mine.Layer == theirs.Layer && r.bundle == c.Rule.bundle &&
-		(!strings.HasPrefix(theirs.File, "preset:") || !slices.ContainsFunc(c.Sources, func(s SecretSource) bool { return s.Env == "" }))
+		(!origin.Preset.Is(theirs.File) || !slices.ContainsFunc(c.Sources, func(s SecretSource) bool { return s.Env == "" }))
 }
 
 // mayCarry reports whether c's own hosts, expiry and need for TLS let it go with q. Widening changes none of these.

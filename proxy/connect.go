@@ -15,7 +15,7 @@ import (
 	"time"
 
 	"github.com/postern/postern/audit"
-	"github.com/postern/postern/internal/report"
+	"github.com/postern/postern/internal/explain"
 	"github.com/postern/postern/policy"
 	"github.com/postern/postern/proxy/internal/sniff"
 	"github.com/postern/postern/proxy/internal/socks"
@@ -103,7 +103,7 @@ func (p *Proxy) connect(c *call) sequel {
 	e := p.settle(w, current, func() audit.Event {
 		p.watched.begin(&c.permit)
 		d = current()
-		return report.Decided(audit.Event{Kind: audit.Connect, Door: c.door, Host: c.target.Host.String(), Port: c.target.Port}, d)
+		return explain.Decided(audit.Event{Kind: audit.Connect, Door: c.door, Host: c.target.Host.String(), Port: c.target.Port}, d)
 	})
 	var refused *failure
 	if c.trail, refused = p.open(e, c.client); refused != nil {

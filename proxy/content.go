@@ -9,8 +9,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/postern/postern/internal/guest"
-	"github.com/postern/postern/internal/payload"
+	"github.com/postern/postern/internal/format/payload"
+	"github.com/postern/postern/internal/network/clientconn"
 	"github.com/postern/postern/policy"
 )
 
@@ -80,7 +80,7 @@ func (x *exchange) refuse(f *failure) {
 	if answer.AfterUpload {
 		drop(packTimeout)
 	} else {
-		drop(guest.Lingering)
+		drop(clientconn.Lingering)
 	}
 	maps.Copy(w.Header(), header)
 	w.Header().Set("Content-Type", answer.Type)

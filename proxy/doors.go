@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/postern/postern/audit"
-	"github.com/postern/postern/internal/headroom"
+	"github.com/postern/postern/internal/network/connlimit"
 	"github.com/postern/postern/policy"
 	"github.com/postern/postern/proxy/internal/sniff"
 	"github.com/postern/postern/proxy/internal/socks"
@@ -122,7 +122,7 @@ func (p *Proxy) accept(l net.Listener, door audit.Door, handle func(*sniff.Conn)
 				return nil
 			}
 			interrupted = true
-		case headroom.Lacking(err):
+		case connlimit.Lacking(err):
 			p.config.Logger.Warn("can't accept a connection", "error", err)
 			time.Sleep(50 * time.Millisecond)
 		default:

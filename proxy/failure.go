@@ -14,11 +14,11 @@ import (
 
 	"github.com/postern/postern/audit"
 	"github.com/postern/postern/broker"
-	"github.com/postern/postern/internal/dial"
-	"github.com/postern/postern/internal/guest"
-	"github.com/postern/postern/internal/headroom"
-	"github.com/postern/postern/internal/platform"
-	"github.com/postern/postern/internal/report"
+	"github.com/postern/postern/internal/explain"
+	"github.com/postern/postern/internal/network/clientconn"
+	"github.com/postern/postern/internal/network/connlimit"
+	"github.com/postern/postern/internal/network/dial"
+	"github.com/postern/postern/internal/util/platform"
 )
 
 // A failure is an answer of the proxy's own.
@@ -63,8 +63,8 @@ func diagnose(err error) failure {
 	}
 	if errors.Is(err, errUpstreamFull) {
 		return upstreamFailure("connection_limit_reached", audit.TooMany, errUpstreamFull.Error())
-	} else if headroom.Lacking(err) {
-		return upstreamFailure("connection_limit_reached", audit.TooMany, headroom.Advice)
+	} else if connlimit.Lacking(err) {
+		return upstreamFailure("connection_limit_reached", audit.TooMany, connlimit.Advice)
 	}
 	if e, ok := errors.AsType[*broker.Error](err); ok && e.Reason == audit.Encoding {
 		return upstreamFailure("http_response_content_coding", e.Reason, e.Message)
@@ -110,14 +110,14 @@ func diagnose(err error) failure {
 }
 
 func (f failure) fill(h http.Header) (body string) {
-	body = "postern: " + report.Line(&f.event) + "\n"
-	if fix := guest.Fix(&f.event); fix != "" && f.event.Blocked() {
+	body = "postern: " + explain.Line(&f.event) + "\n"
+	if fix := clientconn.Fix(&f.event); fix != "" && f.event.Blocked() {
 		body += "  " + fix + "\n"
 	}
 	if f.status == http.StatusProxyAuthRequired {
-		h.Set("Proxy-Authenticate", guest.Challenge)
+		h.Set("Proxy-Authenticate", clientconn.Challenge)
 	}
-	guest.Describe(h, f.code, f.event.Message, body)
+	clientconn.Describe(h, f.code, f.event.Message, body)
 	if f.retryAfter > 0 {
 		h.Set("Retry-After", strconv.Itoa(int(f.retryAfter/time.Second)+1))
 	}
@@ -128,7 +128,7 @@ func (f failure) fill(h http.Header) (body string) {
 func (f failure) write(w http.ResponseWriter, r *http.Request) {
 	f.answer(w, r)
 	// With its upload unread the stream is reset, and older curls drop the answer.
-	if r.ProtoMajor == 2 && http.NewResponseController(w).SetReadDeadline(time.Now().Add(guest.Lingering)) == nil {
+	if r.ProtoMajor == 2 && http.NewResponseController(w).SetReadDeadline(time.Now().Add(clientconn.Lingering)) == nil {
 		_, _ = io.Copy(io.Discard, r.Body)
 	}
 }
@@ -153,5 +153,5 @@ func (f failure) writeRaw(conn net.Conn, withBody bool) {
 	if !withBody {
 		body = ""
 	}
-	guest.SayLast(conn, f.status, &f.event, h, body)
+	clientconn.SayLast(conn, f.status, &f.event, h, body)
 }

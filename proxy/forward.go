@@ -18,8 +18,8 @@ import (
 
 	"github.com/postern/postern/audit"
 	"github.com/postern/postern/broker"
-	"github.com/postern/postern/internal/guest"
-	"github.com/postern/postern/internal/payload"
+	"github.com/postern/postern/internal/format/payload"
+	"github.com/postern/postern/internal/network/clientconn"
 	"github.com/postern/postern/policy"
 	"github.com/postern/postern/proxy/internal/sniff"
 )
@@ -119,7 +119,7 @@ func (p *Proxy) forward(x *exchange) {
 	}).ServeHTTP(x, out)
 	complete = true
 	if x.in.ProtoMajor == 2 && x.revoked.Load() != nil {
-		x.upload.dropRest(guest.Lingering) // as after any refusal
+		x.upload.dropRest(clientconn.Lingering) // as after any refusal
 	} else {
 		x.upload.dropRest(x.upload.grace)
 	}

@@ -12,7 +12,7 @@ import (
 	"github.com/elazarl/goproxy"
 
 	"github.com/postern/postern/audit"
-	"github.com/postern/postern/internal/desk"
+	"github.com/postern/postern/internal/network/clientconn"
 	"github.com/postern/postern/policy"
 	"github.com/postern/postern/proxy/internal/sniff"
 )
@@ -87,7 +87,7 @@ func (p *Proxy) serveHTTP(w http.ResponseWriter, r *http.Request, s *session) {
 		}
 		defer p.load.requests.Give()
 	}
-	if p.config.Desk != nil && s.call == nil && r.Host == desk.Host {
+	if p.config.Desk != nil && s.call == nil && r.Host == clientconn.APIHost {
 		ctx, cancel := context.WithCancel(r.Context())
 		defer cancel()
 		defer context.AfterFunc(p.draining, cancel)()

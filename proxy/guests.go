@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/postern/postern/audit"
-	"github.com/postern/postern/internal/guest"
+	"github.com/postern/postern/internal/network/clientconn"
 	"github.com/postern/postern/policy"
 	"github.com/postern/postern/proxy/internal/sniff"
 )
@@ -17,7 +17,7 @@ const retireGrace, firstGrace = time.Second, 10 * time.Second
 
 // received unwraps a gateway's connection, so that a Unix one can still be spliced.
 func received(conn net.Conn) *sniff.Conn {
-	g, ok := conn.(*guest.Conn)
+	g, ok := conn.(*clientconn.Conn)
 	if !ok {
 		return &sniff.Conn{Conn: conn}
 	}

@@ -12,8 +12,8 @@ import (
 	"time"
 
 	"github.com/postern/postern/audit"
-	"github.com/postern/postern/internal/guest"
-	"github.com/postern/postern/internal/headroom"
+	"github.com/postern/postern/internal/network/clientconn"
+	"github.com/postern/postern/internal/network/connlimit"
 	"github.com/postern/postern/proxy/internal/sniff"
 	"github.com/postern/postern/proxy/internal/socks"
 )
@@ -34,7 +34,7 @@ const (
 
 // A load is what a proxy holds for its clients.
 type load struct {
-	connections, requests, turningAway headroom.Quota
+	connections, requests, turningAway connlimit.Quota
 
 	mu sync.Mutex
 	// growing are the connections whose memory has no small bound, which is all
@@ -95,11 +95,11 @@ func (p *Proxy) refuseCrowded(e audit.Event, message string) (f failure) {
 
 // admit takes a place for a new connection, or says why there is none.
 func (p *Proxy) admit(conn net.Conn) (problem string) {
-	switch _, isGuest := conn.(*guest.Conn); {
+	switch _, isGuest := conn.(*clientconn.Conn); {
 	case isGuest:
-	case !headroom.AllowsConn(conn):
+	case !connlimit.AllowsConn(conn):
 		p.pools.keepOnly(nil) // what is idle makes room for the next try
-		return headroom.Advice
+		return connlimit.Advice
 	case !p.load.connections.Take(maxConnections):
 		return fmt.Sprintf("postern has %d connections open, which is the most; close some", maxConnections)
 	}
@@ -116,7 +116,7 @@ func (p *Proxy) turnAway(conn net.Conn, door audit.Door, problem string) {
 	go func() {
 		defer p.load.turningAway.Give()
 		defer conn.Close()
-		_ = conn.SetDeadline(time.Now().Add(guest.Lingering))
+		_ = conn.SetDeadline(time.Now().Add(clientconn.Lingering))
 		switch client := (&sniff.Conn{Conn: conn}); {
 		case client.Wait() != nil, client.Begins() == sniff.TLS:
 			reset(conn)

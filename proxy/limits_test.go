@@ -20,7 +20,7 @@ import (
 	"time"
 
 	"github.com/postern/postern/audit"
-	"github.com/postern/postern/internal/desk"
+	"github.com/postern/postern/internal/network/clientconn"
 	"github.com/postern/postern/policy"
 )
 
@@ -92,7 +92,7 @@ func (r *rig) send(text string) net.Conn {
 
 func get(url string) string { return "GET " + url + " HTTP/1.1\r\nHost: x\r\n\r\n" }
 
-const atDesk = "http://" + desk.Host
+const atDesk = "http://" + clientconn.APIHost
 
 // status is the status line, or empty if none comes.
 func status(conn net.Conn) string {

@@ -5,12 +5,12 @@ import (
 	"net/http"
 
 	"github.com/postern/postern/audit"
-	"github.com/postern/postern/internal/rescue"
+	"github.com/postern/postern/internal/explain"
 )
 
 // rescued logs the panic v, which the caller has just recovered, as the end of e.
 func (p *Proxy) rescued(v any, e audit.Event) {
-	p.config.Logger.Error(rescue.Record(v, p.config.Record, e).Message)
+	p.config.Logger.Error(explain.RecordPanic(v, p.config.Record, e).Message)
 }
 
 // guard, when it is deferred, ends a panic.
@@ -48,7 +48,7 @@ type panicError string
 
 func (e panicError) Error() string { return string(e) }
 
-func panicked(v any) error { return panicError(rescue.Describe(v)) }
+func panicked(v any) error { return panicError(explain.DescribePanic(v)) }
 
 // A guardedPool guards the readers that sign or search an upload, which the Transport's goroutine runs.
 type guardedPool struct {

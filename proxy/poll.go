@@ -3,7 +3,7 @@ package proxy
 import (
 	"syscall"
 
-	"github.com/postern/postern/internal/platform"
+	"github.com/postern/postern/internal/util/platform"
 )
 
 // readable holds if bytes, an end or a connection have arrived.

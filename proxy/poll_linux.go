@@ -5,7 +5,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/postern/postern/internal/platform"
+	"github.com/postern/postern/internal/util/platform"
 )
 
 // hungUp reports whether the peer can no longer receive.

@@ -5,7 +5,7 @@ package proxy
 import (
 	"syscall"
 
-	"github.com/postern/postern/internal/platform"
+	"github.com/postern/postern/internal/util/platform"
 )
 
 // hungUp can't be told from a half-close here, so it is left to the next write to find.

@@ -8,10 +8,10 @@ import (
 	"sync"
 	"time"
 
-	"github.com/postern/postern/internal/dial"
-	"github.com/postern/postern/internal/headroom"
+	"github.com/postern/postern/internal/network/connlimit"
+	"github.com/postern/postern/internal/network/dial"
 	"github.com/postern/postern/policy"
-	"github.com/postern/postern/proxy/internal/lean"
+	"github.com/postern/postern/proxy/internal/upstream"
 )
 
 // streamWindow is how far an HTTP/2 server may get ahead of a slow client. It
@@ -22,7 +22,7 @@ const streamWindow = 2 << 20
 // depends on the rules that allow a request, so each set of rules has its own.
 type pools struct {
 	dialer *dial.Dialer
-	held   headroom.Quota
+	held   connlimit.Quota
 
 	mu   sync.Mutex
 	open map[poolKey]pool
@@ -107,7 +107,7 @@ func (ps *pools) newPool(grants []*policy.Rule, w way) pool {
 	case relayed:
 		made = ps.dialer.NewRelay(t, grants, watch)
 	case negotiated:
-		made = &lean.Pool{Transport: t}
+		made = &upstream.Pool{Transport: t}
 	}
 	t.DialContext = ps.counted(t.DialContext)
 	return made

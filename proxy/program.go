@@ -3,7 +3,7 @@ package proxy
 import (
 	"net"
 
-	"github.com/postern/postern/internal/peer"
+	"github.com/postern/postern/internal/util/peer"
 	"github.com/postern/postern/proxy/internal/sniff"
 )
 

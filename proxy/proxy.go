@@ -30,9 +30,9 @@ import (
 	"github.com/postern/postern/audit"
 	"github.com/postern/postern/broker"
 	"github.com/postern/postern/dnsfilter"
-	"github.com/postern/postern/internal/dial"
-	"github.com/postern/postern/internal/headroom"
-	"github.com/postern/postern/internal/payload"
+	"github.com/postern/postern/internal/format/payload"
+	"github.com/postern/postern/internal/network/connlimit"
+	"github.com/postern/postern/internal/network/dial"
 	"github.com/postern/postern/policy"
 	"github.com/postern/postern/proxy/internal/authority"
 )
@@ -125,7 +125,7 @@ func New(c Config) (*Proxy, error) {
 	p.sessions = newSessionServer(p.alive, p.serveHTTP, c.Logger)
 	p.clock.now, p.clock.changed = time.Now, make(chan struct{}, 1)
 	p.awaitExpiry(c.Policy())
-	p.stopShedding = headroom.OnShortMemory(p.shed)
+	p.stopShedding = connlimit.OnShortMemory(p.shed)
 	return p, nil
 }
 

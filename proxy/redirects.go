@@ -11,8 +11,8 @@ import (
 	"time"
 
 	"github.com/postern/postern/dnsfilter"
-	"github.com/postern/postern/internal/expiring"
-	"github.com/postern/postern/internal/report"
+	"github.com/postern/postern/internal/explain"
+	"github.com/postern/postern/internal/util/ttlmap"
 	"github.com/postern/postern/policy"
 )
 
@@ -23,8 +23,8 @@ const redirectLife = time.Minute
 // count only where no rule has a say, and bring no credential or special address.
 type redirects struct {
 	names   *dnsfilter.Filter // may be nil
-	targets expiring.Map[policy.Target, *policy.Rule]
-	urls    expiring.Map[exactURL, *policy.Rule]
+	targets ttlmap.Map[policy.Target, *policy.Rule]
+	urls    ttlmap.Map[exactURL, *policy.Rule]
 }
 
 type exactURL struct {
@@ -91,7 +91,7 @@ func (rs *redirects) decideRequest(x *exchange, d policy.Decision) policy.Decisi
 func redirected(pol *policy.Policy, name ruleName, d policy.Decision) policy.Decision {
 	for _, r := range pol.Rules() {
 		if nameOf(r) == name && r.FollowsRedirects() && (r.Expires().IsZero() || time.Until(r.Expires()) > 0) {
-			return report.Redirected(r)
+			return explain.Redirected(r)
 		}
 	}
 	return d

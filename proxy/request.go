@@ -8,7 +8,7 @@ import (
 
 	"github.com/postern/postern/audit"
 	"github.com/postern/postern/broker"
-	"github.com/postern/postern/internal/report"
+	"github.com/postern/postern/internal/explain"
 	"github.com/postern/postern/policy"
 )
 
@@ -50,7 +50,7 @@ func (p *Proxy) decideRequest(x *exchange, s *session) audit.Event {
 	}
 	if full, wait := p.rates.take(x.metered); full != nil {
 		x.retryAfter, e.Credential = wait, ""
-		return denied(report.Citing(e, full), audit.Rate, fmt.Sprintf("%s allows %d requests in %v", full.ID(), full.Rate().Requests, full.Rate().Per))
+		return denied(explain.Citing(e, full), audit.Rate, fmt.Sprintf("%s allows %d requests in %v", full.ID(), full.Rate().Requests, full.Rate().Per))
 	}
 	return e
 }
@@ -68,7 +68,7 @@ func (p *Proxy) examine(x *exchange, s *session, e audit.Event) audit.Event {
 	}
 	d = p.redirects.decideRequest(x, p.pastNoProxy(target, d))
 	e.Refs, e.Operations = x.request.Content.Logged()
-	if e, x.grants = report.Decided(e, d), d.Grants; d.Verdict == policy.Ask {
+	if e, x.grants = explain.Decided(e, d), d.Grants; d.Verdict == policy.Ask {
 		x.header = r.Header.Clone() // it is examined again after the answer
 	}
 	if d.Verdict == policy.Ask && !d.Inspect && s.call != nil && s.call.event.Reason == audit.Approved {
@@ -96,12 +96,12 @@ func (p *Proxy) examine(x *exchange, s *session, e audit.Event) audit.Event {
 	var refused *broker.Refusal
 	view := &http.Request{Method: r.Method, Host: target.String(), URL: &x.url, Header: x.header, ContentLength: r.ContentLength}
 	if x.use, refused = p.config.Broker.Select(view, d.Credentials, atHost); refused != nil {
-		return denied(report.Citing(e, refused.Rule), refused.Reason, refused.Message)
+		return denied(explain.Citing(e, refused.Rule), refused.Reason, refused.Message)
 	}
 	x.metered = metered(d, x.use.Credential)
 	if c := x.use.Credential; c != nil {
 		if e.Credential = c.Name; d.Verdict == policy.Allow {
-			e = report.Citing(e, c.Rule)
+			e = explain.Citing(e, c.Rule)
 		}
 	} else if c := x.use.Withheld; c != nil && (d.Verdict == policy.Allow && e.Message == "" || d.Verdict == policy.Ask) {
 		e.Message = strings.TrimPrefix(e.Message+"; it goes without a secret, as "+c.Rule.ID()+" does not cover it", "; ")

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/postern/postern/audit"
-	"github.com/postern/postern/internal/report"
+	"github.com/postern/postern/internal/explain"
 	"github.com/postern/postern/policy"
 )
 
@@ -17,7 +17,7 @@ func (t *trail) objection(pol *policy.Policy, d policy.Decision, target policy.T
 		// The redirect itself may be long forgotten.
 		d = redirected(pol, ruleName{policy.Layer(t.event.Layer), t.event.Rule}, d)
 	}
-	e = report.Decided(t.event, d)
+	e = explain.Decided(t.event, d)
 	switch {
 	case d.Verdict == policy.Deny:
 	case d.Verdict == policy.Ask && t.event.Reason != audit.Approved:
@@ -29,7 +29,7 @@ func (t *trail) objection(pol *policy.Policy, d policy.Decision, target policy.T
 		if refused == nil {
 			return e, false
 		}
-		e = report.Decided(t.event, refused.Decision)
+		e = explain.Decided(t.event, refused.Decision)
 		e.Address = refused.Address.String()
 	}
 	return e, true
@@ -72,7 +72,7 @@ func (x *exchange) revoke() bool {
 	d := x.proxy.pastNoProxy(x.request.Target, pol.Explain(x.request))
 	e, objects := x.objection(pol, d, x.request.Target, x.address.Load())
 	if c := x.use.Credential; !objects && c != nil && !slices.ContainsFunc(d.Credentials, c.Is) {
-		e, objects = denied(report.Citing(e, c.Rule), audit.Expired, c.Rule.ID()+" is no longer for this request"), true
+		e, objects = denied(explain.Citing(e, c.Rule), audit.Expired, c.Rule.ID()+" is no longer for this request"), true
 	}
 	if !objects {
 		return false

@@ -7,8 +7,8 @@ import (
 	"time"
 
 	"github.com/postern/postern/audit"
-	"github.com/postern/postern/internal/dial"
-	"github.com/postern/postern/internal/report"
+	"github.com/postern/postern/internal/explain"
+	"github.com/postern/postern/internal/network/dial"
 	"github.com/postern/postern/proxy/internal/sniff"
 )
 
@@ -68,12 +68,12 @@ func (t *trail) refuse(reason audit.Reason, message string) failure {
 // failed records why nothing came from upstream.
 func (t *trail) failed(err error) failure {
 	if refused, ok := errors.AsType[*dial.RefusedError](err); ok {
-		e := report.Decided(t.event, refused.Decision)
+		e := explain.Decided(t.event, refused.Decision)
 		e.Address, e.Credential = refused.Address.String(), ""
 		return t.takeBack(e)
 	}
 	if refused, ok := errors.AsType[*dial.GatewayError](err); ok && refused.Refuses() {
-		f := t.takeBack(denied(report.Citing(t.event, nil), audit.Upstream, refused.Error()))
+		f := t.takeBack(denied(explain.Citing(t.event, nil), audit.Upstream, refused.Error()))
 		if refused.Status == http.StatusTooManyRequests {
 			f.status, f.retryAfter = refused.Status, refused.RetryAfter
 		}

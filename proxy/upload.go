@@ -10,7 +10,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/postern/postern/internal/guest"
+	"github.com/postern/postern/internal/network/clientconn"
 )
 
 // smallUpload is HTTP/2's first window, so a client sends this much without waiting.
@@ -38,7 +38,7 @@ func (u *upload) begin(w http.ResponseWriter, r *http.Request, body io.ReadClose
 	// Ending a stream before its upload resets it, and older curls then drop the answer.
 	// An upload of no stated length may be waiting for that end, as in gRPC.
 	if r.ProtoMajor == 2 && r.ContentLength > 0 && r.ContentLength <= smallUpload {
-		u.grace = guest.Lingering
+		u.grace = clientconn.Lingering
 	}
 }
 

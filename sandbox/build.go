@@ -12,10 +12,10 @@ import (
 
 	"golang.org/x/term"
 
-	"github.com/postern/postern/internal/step"
+	"github.com/postern/postern/internal/util/step"
+	"github.com/postern/postern/sandbox/internal/initconn"
 	"github.com/postern/postern/sandbox/internal/lockdown"
 	"github.com/postern/postern/sandbox/internal/rootfs"
-	"github.com/postern/postern/sandbox/internal/wire"
 )
 
 const hostname = "postern"
@@ -81,10 +81,10 @@ func (s *Sandbox) Build(l Layout) (*Inside, error) {
 		}
 		switch role {
 		case dialer:
-			desk := &portDesk{conn: wire.New[portOrder, portReport](f)}
+			desk := &portDesk{conn: initconn.New[portOrder, portReport](f)}
 			inside.dial, inside.listen = desk.dial, desk.listen
 		case shadower:
-			s.shadows.conn = wire.New[[]rootfs.Shadow, step.Flat](f)
+			s.shadows.conn = initconn.New[[]rootfs.Shadow, step.Flat](f)
 		default:
 			if err := errors.Join(inside.adopt(role, f), f.Close()); err != nil {
 				return nil, err

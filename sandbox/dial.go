@@ -14,8 +14,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/postern/postern/internal/netns"
-	"github.com/postern/postern/sandbox/internal/wire"
+	"github.com/postern/postern/internal/util/netns"
+	"github.com/postern/postern/sandbox/internal/initconn"
 )
 
 // A portOrder asks init for sockets.
@@ -33,7 +33,7 @@ type portReport struct {
 // A portDesk has init make sockets in the sandbox's network.
 type portDesk struct {
 	mu   sync.Mutex
-	conn *wire.Conn[portOrder, portReport]
+	conn *initconn.Conn[portOrder, portReport]
 }
 
 func (d *portDesk) dial(port uint16) (conn net.Conn, err error) {
@@ -81,7 +81,7 @@ func (n *network) startDialer() error {
 	if err != nil {
 		return err
 	}
-	conn := wire.New[portReport, portOrder](f)
+	conn := initconn.New[portReport, portOrder](f)
 	go func() {
 		defer conn.Close()
 		for {

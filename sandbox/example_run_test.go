@@ -8,7 +8,7 @@ import (
 	"path/filepath"
 	"testing"
 
-	"github.com/postern/postern/internal/testnet"
+	"github.com/postern/postern/internal/test/testnet"
 )
 
 // TestExample stands in for an Output comment, with which the example could not be skipped.

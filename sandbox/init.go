@@ -13,13 +13,12 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/postern/postern/internal/initproc"
-	"github.com/postern/postern/internal/netns"
-	"github.com/postern/postern/internal/step"
-	"github.com/postern/postern/internal/unmap"
+	"github.com/postern/postern/internal/util/initproc"
+	"github.com/postern/postern/internal/util/netns"
+	"github.com/postern/postern/internal/util/step"
+	"github.com/postern/postern/sandbox/internal/initconn"
+	"github.com/postern/postern/sandbox/internal/proctree"
 	"github.com/postern/postern/sandbox/internal/rootfs"
-	"github.com/postern/postern/sandbox/internal/tree"
-	"github.com/postern/postern/sandbox/internal/wire"
 )
 
 func init() {
@@ -39,7 +38,7 @@ func init() {
 
 // serveOwner takes the process over.
 func serveOwner(run func(*initProcess) (report, error)) {
-	p := &initProcess{conn: wire.New[report, order](os.NewFile(initproc.ControlFD, "control"))}
+	p := &initProcess{conn: initconn.New[report, order](os.NewFile(initproc.ControlFD, "control"))}
 	last, err := run(p)
 	if err != nil {
 		last = report{Kind: failed, Failure: step.Flatten(err)}
@@ -57,10 +56,10 @@ func serveOwner(run func(*initProcess) (report, error)) {
 // outside. The command can't trace it: it is not dumpable, has more
 // capabilities, and is outside the command's Landlock domain.
 type initProcess struct {
-	conn    *wire.Conn[report, order]
+	conn    *initconn.Conn[report, order]
 	network network
 	// These are zero in a PID namespace, where the owner's process group reads as 0.
-	tree  tree.Root
+	tree  proctree.Root
 	group int
 }
 
@@ -123,7 +122,6 @@ func (p *initProcess) runCommand(confined confinedThread, l *launch, signals <-c
 	} else if err != nil {
 		return report{}, err
 	}
-	time.AfterFunc(time.Second/2, unmap.Program) // from here on it needs little of its code
 	return p.supervise(pid, l.Time, signals, coverLost)
 }
 
@@ -252,7 +250,7 @@ func (p *initProcess) reap(command int) int {
 				status = 128 + int(ws.Signal())
 			}
 			if p.tree != 0 {
-				tree.End()
+				proctree.End()
 			}
 			p.signalAll(unix.SIGKILL)
 		}

@@ -8,7 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/postern/postern/internal/netns"
+	"github.com/postern/postern/internal/util/netns"
 )
 
 const dnsPort = 53

@@ -13,7 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/postern/postern/internal/step"
+	"github.com/postern/postern/internal/util/step"
 	"github.com/postern/postern/sandbox/internal/lockdown"
 	"github.com/postern/postern/sandbox/internal/seccomp"
 )

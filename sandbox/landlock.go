@@ -13,14 +13,14 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/postern/postern/internal/fspath"
-	"github.com/postern/postern/internal/initproc"
-	"github.com/postern/postern/internal/step"
-	"github.com/postern/postern/sandbox/internal/errand"
-	"github.com/postern/postern/sandbox/internal/execs"
+	"github.com/postern/postern/internal/util/fspath"
+	"github.com/postern/postern/internal/util/initproc"
+	"github.com/postern/postern/internal/util/step"
+	"github.com/postern/postern/sandbox/internal/execwatch"
 	"github.com/postern/postern/sandbox/internal/lockdown"
+	"github.com/postern/postern/sandbox/internal/proctree"
 	"github.com/postern/postern/sandbox/internal/rootfs"
-	"github.com/postern/postern/sandbox/internal/tree"
+	"github.com/postern/postern/sandbox/internal/syscallproxy"
 )
 
 // A bare is what a sandbox has in the place of namespaces.
@@ -28,12 +28,12 @@ type bare struct {
 	dir     runDir
 	home    string
 	doors   doors
-	errands errand.Runner
+	errands syscallproxy.Runner
 }
 
 // NewLandlock is New for a host that allows no user namespaces. Landlock and seccomp
 // alone confine the tree, and the caller's process makes each connection for it.
-// That is weaker, as docs/postures.md sets out, and it changes these things:
+// That is weaker, as docs/guides/postures.md sets out, and it changes these things:
 //
 //   - Build fails for Overlays, Binds and a ShadowStore, and for Hide or Protect within Write.
 //   - OwnDir is a temporary directory, whose path takes its place in Files and in the Command's Env.
@@ -47,7 +47,7 @@ func NewLandlock(stdin, stdout, stderr *os.File) (*Sandbox, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := errors.Join(checkBareABI(s.abi), tree.Check()); err != nil {
+	if err := errors.Join(checkBareABI(s.abi), proctree.Check()); err != nil {
 		return nil, err
 	}
 	dir, err := newRunDir()
@@ -102,7 +102,7 @@ func (s *Sandbox) buildBare(l Layout) (*Inside, error) {
 	if err != nil {
 		return nil, err
 	}
-	b.errands.Tree = tree.Root(r.PID)
+	b.errands.Tree = proctree.Root(r.PID)
 	inside := b.doors.open(l.LocalPorts)
 	inside.LandlockABI = s.abi
 	if inside.Socket, err = b.listenUnix(SocketPath); err != nil {
@@ -142,7 +142,7 @@ func (s *Sandbox) prepareBare(l *launch) error {
 	if err != nil {
 		return err
 	}
-	if err := execs.CanRead(int(b.errands.Tree)); err != nil {
+	if err := execwatch.CanRead(int(b.errands.Tree)); err != nil {
 		listener.Close()
 		return unreadable(err)
 	}

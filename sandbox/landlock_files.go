@@ -13,7 +13,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/postern/postern/internal/fspath"
+	"github.com/postern/postern/internal/util/fspath"
 )
 
 // A runDir holds what a sandbox with namespaces would have in memory. Its path has no links.

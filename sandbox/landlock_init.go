@@ -12,12 +12,12 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/postern/postern/internal/initproc"
-	"github.com/postern/postern/internal/step"
-	"github.com/postern/postern/sandbox/internal/errand"
+	"github.com/postern/postern/internal/util/initproc"
+	"github.com/postern/postern/internal/util/step"
 	"github.com/postern/postern/sandbox/internal/lockdown"
+	"github.com/postern/postern/sandbox/internal/proctree"
 	"github.com/postern/postern/sandbox/internal/seccomp"
-	"github.com/postern/postern/sandbox/internal/tree"
+	"github.com/postern/postern/sandbox/internal/syscallproxy"
 )
 
 // bareInitName is the whole command line of an init that has no namespaces.
@@ -35,7 +35,7 @@ func keep() error {
 	if err != nil {
 		return fmt.Errorf("can't start the sandbox's init process: %w", err)
 	}
-	defer tree.End()
+	defer proctree.End()
 	child, err := os.FindProcess(pid)
 	if err != nil {
 		return err
@@ -82,8 +82,8 @@ func (p *initProcess) runBare() (report, error) {
 	if err := becomeReaper(); err != nil {
 		return report{}, err
 	}
-	defer tree.End() // in case the keeper is gone
-	p.tree, p.group = tree.Root(os.Getpid()), unix.Getpgrp()
+	defer proctree.End() // in case the keeper is gone
+	p.tree, p.group = proctree.Root(os.Getpid()), unix.Getpgrp()
 	first, err := p.conn.Receive()
 	if err != nil {
 		return report{}, err
@@ -99,7 +99,7 @@ func (p *initProcess) runBare() (report, error) {
 	notifyForwarded(signals)
 	next, err := p.conn.Receive()
 	if err == nil {
-		err = p.holdCalls(confined, errand.Options{LandlockABI: first.LandlockABI, Execs: next.Watch})
+		err = p.holdCalls(confined, syscallproxy.Options{LandlockABI: first.LandlockABI, Execs: next.Watch})
 	}
 	if err == nil {
 		next, err = p.conn.Receive()
@@ -124,11 +124,11 @@ func confineBare(abi int, grants []lockdown.Grant) error {
 }
 
 // holdCalls hands out the one listener that the command's processes can have.
-func (p *initProcess) holdCalls(confined confinedThread, o errand.Options) error {
+func (p *initProcess) holdCalls(confined confinedThread, o syscallproxy.Options) error {
 	var listener int
 	if err := confined.do(func() (err error) {
 		o.Process, o.Thread = os.Getpid(), unix.Gettid()
-		listener, err = seccomp.Hold(errand.Filter(o))
+		listener, err = seccomp.Hold(syscallproxy.Filter(o))
 		return err
 	}); err != nil {
 		return fmt.Errorf("can't make the sandbox's connections for it: %w", noListener(err).Err())

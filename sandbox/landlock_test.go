@@ -15,9 +15,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/postern/postern/internal/probes"
-	"github.com/postern/postern/internal/step"
-	"github.com/postern/postern/internal/testnet"
+	"github.com/postern/postern/internal/test/escapeprobe"
+	"github.com/postern/postern/internal/test/testnet"
+	"github.com/postern/postern/internal/util/step"
 	"github.com/postern/postern/sandbox/internal/lockdown"
 )
 
@@ -78,7 +78,7 @@ func TestTheBoundaryHoldsAtEachLandlockABI(t *testing.T) {
 			defer os.RemoveAll(dir)
 			closed, work := dir+"/closed", dir+"/work"
 			check(t, os.Mkdir(work, 0o700))
-			host := exec.Command("/usr/bin/python3", "-c", probes.Script, "host", closed, work)
+			host := exec.Command("/usr/bin/python3", "-c", escapeprobe.Script, "host", closed, work)
 			stdin, _ := host.StdinPipe()
 			stdout, _ := host.StdoutPipe()
 			check(t, host.Start())
@@ -87,12 +87,12 @@ func TestTheBoundaryHoldsAtEachLandlockABI(t *testing.T) {
 			check(t, err)
 
 			l := Layout{Read: []string{closed + "/shown"}, Write: []string{work}}
-			probes.Want(t, runBareAt(t, abi, l, Limits{}, nil, probes.Script, "outside", closed, work), "refused")
-			probes.Want(t, runBareAt(t, abi, l, Limits{}, nil, probes.Script, "inside", closed, work), "works")
+			escapeprobe.Want(t, runBareAt(t, abi, l, Limits{}, nil, escapeprobe.Script, "outside", closed, work), "refused")
+			escapeprobe.Want(t, runBareAt(t, abi, l, Limits{}, nil, escapeprobe.Script, "inside", closed, work), "works")
 			if abi == latest {
-				control, err := exec.Command("/usr/bin/python3", "-c", probes.Script, "outside", closed, work).Output()
+				control, err := exec.Command("/usr/bin/python3", "-c", escapeprobe.Script, "outside", closed, work).Output()
 				check(t, err)
-				probes.Want(t, string(control), "works")
+				escapeprobe.Want(t, string(control), "works")
 			}
 		})
 	}

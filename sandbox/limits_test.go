@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/postern/postern/internal/testnet"
+	"github.com/postern/postern/internal/test/testnet"
 )
 
 // A plain file stands in for cgroup.procs, where the command's own first act reads what was written.

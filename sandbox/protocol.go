@@ -8,7 +8,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/postern/postern/internal/step"
+	"github.com/postern/postern/internal/util/step"
 	"github.com/postern/postern/sandbox/internal/rootfs"
 )
 

@@ -12,13 +12,13 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/postern/postern/internal/initproc"
-	"github.com/postern/postern/internal/peer"
-	"github.com/postern/postern/internal/step"
+	"github.com/postern/postern/internal/util/initproc"
+	"github.com/postern/postern/internal/util/peer"
+	"github.com/postern/postern/internal/util/step"
+	"github.com/postern/postern/sandbox/internal/initconn"
 	"github.com/postern/postern/sandbox/internal/lockdown"
-	"github.com/postern/postern/sandbox/internal/owner"
 	"github.com/postern/postern/sandbox/internal/rootfs"
-	"github.com/postern/postern/sandbox/internal/wire"
+	"github.com/postern/postern/sandbox/internal/sockowner"
 )
 
 // A Sandbox runs one command. Call Build, then Run; Close may come at any time.
@@ -26,15 +26,15 @@ import (
 type Sandbox struct {
 	streams [3]*os.File
 	abi     int // of Landlock
-	conn    *wire.Conn[order, report]
+	conn    *initconn.Conn[order, report]
 	init    *initproc.Process
 	survey  chan *rootfs.Survey
 	signals chan os.Signal
 	shadows shadowClient
 	bare    *bare // nil if there are namespaces
 
-	owners     owner.Finder
-	everyOwner owner.Quick
+	owners     sockowner.Finder
+	everyOwner sockowner.Quick
 
 	closing sync.Once
 	closed  chan struct{}
@@ -79,7 +79,7 @@ func (s *Sandbox) begin(process *initproc.Process, err error) error {
 		return os.NewSyscallError("socketpair", err)
 	}
 	s.init = process
-	s.conn = wire.New[order, report](os.NewFile(uintptr(s.init.Control), "control"))
+	s.conn = initconn.New[order, report](os.NewFile(uintptr(s.init.Control), "control"))
 	s.survey = make(chan *rootfs.Survey, 1)
 	go func() {
 		defer close(s.survey)

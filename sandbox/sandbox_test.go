@@ -11,7 +11,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/postern/postern/internal/testnet"
+	"github.com/postern/postern/internal/test/testnet"
 	"github.com/postern/postern/sandbox/internal/lockdown"
 )
 

@@ -10,15 +10,15 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/postern/postern/internal/step"
+	"github.com/postern/postern/internal/util/step"
+	"github.com/postern/postern/sandbox/internal/initconn"
 	"github.com/postern/postern/sandbox/internal/rootfs"
-	"github.com/postern/postern/sandbox/internal/wire"
 )
 
 // A shadowClient sends lists of shadows to init, which answers each with its failure, if any.
 type shadowClient struct {
 	mu   sync.Mutex
-	conn *wire.Conn[[]rootfs.Shadow, step.Flat]
+	conn *initconn.Conn[[]rootfs.Shadow, step.Flat]
 }
 
 // SetShadows mounts the shadows, and keeps them mounted until a later call leaves them out, which unmounts them. Their
@@ -50,7 +50,7 @@ func (p *initProcess) serveShadows(keeper *rootfs.Keeper) error {
 	if err != nil {
 		return err
 	}
-	conn := wire.New[step.Flat, []rootfs.Shadow](f)
+	conn := initconn.New[step.Flat, []rootfs.Shadow](f)
 	go func() {
 		defer conn.Close()
 		for shadows, err := conn.Receive(); err == nil; shadows, err = conn.Receive() {

@@ -5,8 +5,8 @@ package sandbox
 import (
 	"fmt"
 
-	"github.com/postern/postern/internal/step"
-	"github.com/postern/postern/sandbox/internal/execs"
+	"github.com/postern/postern/internal/util/step"
+	"github.com/postern/postern/sandbox/internal/execwatch"
 )
 
 // WatchPrograms has each exec inside wait for allow, and fail with EPERM unless that
@@ -16,12 +16,12 @@ import (
 // allow is called concurrently. It is a gate and no boundary: the kernel reads the path
 // and the arguments again afterwards, and another thread may have changed them by then.
 func (s *Sandbox) WatchPrograms(allow func(Exec) bool) error {
-	ask := func(e execs.Exec) bool { return allow(Exec(e)) }
+	ask := func(e execwatch.Exec) bool { return allow(Exec(e)) }
 	if s.bare != nil {
 		s.bare.errands.Exec = ask // there is one listener, which Run gets
 		return nil
 	}
-	if err := execs.CanRead(s.init.PID); err != nil {
+	if err := execwatch.CanRead(s.init.PID); err != nil {
 		return unreadable(err)
 	}
 	_ = s.conn.Send(order{Watch: true}) // as in Build, receive tells why an order can't be sent
@@ -35,7 +35,7 @@ func (s *Sandbox) WatchPrograms(allow func(Exec) bool) error {
 	if err != nil {
 		return err
 	}
-	go execs.Serve(listener, ask)
+	go execwatch.Serve(listener, ask)
 	if r.Diag {
 		diag, err := s.conn.ReceiveFD()
 		if err != nil {

@@ -6,9 +6,9 @@ import (
 	"os"
 
 	"github.com/postern/postern/internal/cli"
-	_ "github.com/postern/postern/internal/headstart"   // starts a run's sandbox
-	_ "github.com/postern/postern/internal/shim"        // stands in for git inside a sandbox
-	_ "github.com/postern/postern/internal/shim/tracer" // traces that git
+	_ "github.com/postern/postern/internal/run/earlystart"  // starts a run's sandbox
+	_ "github.com/postern/postern/internal/run/shim"        // stands in for git inside a sandbox
+	_ "github.com/postern/postern/internal/run/shim/tracer" // traces that git
 )
 
 func main() { os.Exit(cli.Main(os.Args[1:])) }

@@ -10,12 +10,12 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/postern/postern/internal/control"
-	"github.com/postern/postern/internal/draft"
-	"github.com/postern/postern/internal/project"
-	"github.com/postern/postern/internal/report"
-	"github.com/postern/postern/internal/span"
-	"github.com/postern/postern/internal/textfile"
+	"github.com/postern/postern/internal/explain"
+	"github.com/postern/postern/internal/explain/draft"
+	"github.com/postern/postern/internal/session/control"
+	"github.com/postern/postern/internal/util/syntax"
+	"github.com/postern/postern/internal/util/textfile"
+	"github.com/postern/postern/internal/workspace/project"
 	"github.com/postern/postern/policy"
 )
 
@@ -47,7 +47,7 @@ Sandboxes that are running take it at once.`,
 				path = p.Policy()
 			}
 			if r.Hosts = args; cmd.Flags().Changed("for") {
-				d, ok := span.Parse(duration)
+				d, ok := syntax.ParseDuration(duration)
 				if !ok {
 					return usageError(cmd, fmt.Errorf("--for takes a length of time, as in 30m, 1h or 7d, not %.32q", duration))
 				}
@@ -81,7 +81,7 @@ Sandboxes that are running take it at once.`,
 func applyNow(cmd *cobra.Command, p *project.Project, workspace string) {
 	reloads := control.In(p.StateDir).Reload(workspace)
 	if done := slices.DeleteFunc(slices.Clone(reloads), func(r control.Reload) bool { return !r.Done }); len(done) > 0 {
-		fmt.Fprintf(cmd.OutOrStdout(), "  %s reloaded\n", report.Count(len(done), "run"))
+		fmt.Fprintf(cmd.OutOrStdout(), "  %s reloaded\n", explain.Count(len(done), "run"))
 	}
 	for _, reload := range reloads {
 		for _, problem := range reload.Problems {
@@ -133,7 +133,7 @@ func warnAboutRule(w io.Writer, p *project.Project, r draft.Rule) {
 	case q.Method != "" && d.Credentials == nil && r.Credentials == nil:
 		for _, c := range pol.CredentialsAt(q.Target) {
 			fmt.Fprintf(w, "postern: note: it goes without the secret of %s; to add that, repeat this with --credential %s\n",
-				textfile.Printable(c.Rule.ID()), report.ShellQuote(textfile.Printable(c.Name)))
+				textfile.Printable(c.Rule.ID()), explain.ShellQuote(textfile.Printable(c.Name)))
 		}
 	}
 }

@@ -13,10 +13,10 @@ import (
 	"golang.org/x/term"
 
 	"github.com/postern/postern/audit"
-	"github.com/postern/postern/internal/approval"
-	"github.com/postern/postern/internal/fspath"
-	"github.com/postern/postern/internal/project"
-	"github.com/postern/postern/internal/textfile"
+	"github.com/postern/postern/internal/session/approval"
+	"github.com/postern/postern/internal/util/fspath"
+	"github.com/postern/postern/internal/util/textfile"
+	"github.com/postern/postern/internal/workspace/project"
 )
 
 func approvalsCommand() *cobra.Command {

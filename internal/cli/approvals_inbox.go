@@ -11,13 +11,13 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/postern/postern/internal/approval"
-	"github.com/postern/postern/internal/board"
-	"github.com/postern/postern/internal/control"
-	"github.com/postern/postern/internal/database"
-	"github.com/postern/postern/internal/project"
-	"github.com/postern/postern/internal/supervisor"
-	"github.com/postern/postern/internal/textfile"
+	"github.com/postern/postern/internal/run"
+	"github.com/postern/postern/internal/secret/shareddb"
+	"github.com/postern/postern/internal/session/approval"
+	"github.com/postern/postern/internal/session/control"
+	"github.com/postern/postern/internal/session/replica"
+	"github.com/postern/postern/internal/util/textfile"
+	"github.com/postern/postern/internal/workspace/project"
 )
 
 const gatewayPolicyHelp = "reach a gateway's replicas through the database in `FILE`"
@@ -26,7 +26,7 @@ const gatewayPolicyHelp = "reach a gateway's replicas through the database in `F
 type inbox struct {
 	project *project.Project
 	runs    control.Dir
-	db      *database.DB // nil if there is none
+	db      *shareddb.DB // nil if there is none
 	closed  error        // why there is none, though the policy may have one
 }
 
@@ -40,7 +40,7 @@ func openInbox(flags project.Flags) (*inbox, error) {
 	in := &inbox{project: p, runs: control.In(p.StateDir)}
 	pol, err := p.LoadOwn(flags)
 	if err == nil {
-		in.db, err = supervisor.OpenDatabase(p, pol, flags, false)
+		in.db, err = run.OpenDatabase(p, pol, flags, false)
 		in.closed = err
 	}
 	if flags.Policy != "" && err != nil {
@@ -61,7 +61,7 @@ func (in *inbox) questions() ([]approval.Question, error) {
 	if in.db == nil {
 		return all, in.closed
 	}
-	far, err := board.Questions(in.db)
+	far, err := replica.Questions(in.db)
 	if len(far) > 0 {
 		// A replica on this machine has said for itself what is open, and its post may be behind.
 		near := in.runs.Runs()
@@ -82,7 +82,7 @@ func (in *inbox) answer(id string, a approval.Answer) (approval.Question, approv
 		all, err := in.questions()
 		if i := slices.IndexFunc(all, named); i >= 0 {
 			a.By = control.By("cli")
-			a, err = board.Answer(in.db, all[i], a)
+			a, err = replica.Answer(in.db, all[i], a)
 			return all[i], a, err
 		} else if err != nil {
 			return approval.Question{}, a, err
@@ -91,14 +91,14 @@ func (in *inbox) answer(id string, a approval.Answer) (approval.Question, approv
 	return in.runs.Answer(id, a, "cli")
 }
 
-func (in *inbox) ledger() (*board.Ledger, error) {
+func (in *inbox) ledger() (*replica.Ledger, error) {
 	if in.closed != nil {
 		return nil, in.closed
 	} else if in.db == nil {
 		return nil, fmt.Errorf("the policy has no database; without one, an answer for always is a rule in %s\n  for a gateway's policy, give --policy FILE",
 			in.project.Show(in.project.OwnPolicy()))
 	}
-	ledger := board.NewLedger(in.db)
+	ledger := replica.NewLedger(in.db)
 	return ledger, ledger.Sync()
 }
 
@@ -133,7 +133,7 @@ func (in *inbox) forget(cmd *cobra.Command, id string) error {
 	return printLasting(cmd.OutOrStdout(), "forgot "+gone.ID, gone)
 }
 
-func printLasting(w io.Writer, title string, a board.Lasting) error {
+func printLasting(w io.Writer, title string, a replica.Lasting) error {
 	return printLines(w, append([]string{fmt.Sprintf("%s  by %s at %s", title, a.By, a.Time.Local().Format(time.DateTime))},
 		strings.Split(strings.TrimSuffix(a.Rule, "\n"), "\n")...))
 }

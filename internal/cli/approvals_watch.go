@@ -10,8 +10,8 @@ import (
 	"time"
 
 	"github.com/postern/postern/audit"
-	"github.com/postern/postern/internal/approval"
-	"github.com/postern/postern/internal/platform"
+	"github.com/postern/postern/internal/session/approval"
+	"github.com/postern/postern/internal/util/platform"
 )
 
 const (

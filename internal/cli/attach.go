@@ -5,7 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/postern/postern/internal/attach"
+	"github.com/postern/postern/internal/serve/attach"
 )
 
 func attachCommand() *cobra.Command {

@@ -10,10 +10,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/postern/postern/internal/bundle"
-	"github.com/postern/postern/internal/project"
-	"github.com/postern/postern/internal/report"
-	"github.com/postern/postern/internal/textfile"
+	"github.com/postern/postern/internal/explain"
+	"github.com/postern/postern/internal/format/bundle"
+	"github.com/postern/postern/internal/util/textfile"
+	"github.com/postern/postern/internal/workspace/project"
 )
 
 func bundleCommands() []*cobra.Command {
@@ -102,6 +102,6 @@ func verifyingKeys(given []string) (keys []string, err error) {
 func describeBundle(w io.Writer, b *bundle.Bundle, key string) {
 	fmt.Fprintf(w, "name     %s\nserial   %d\nexpires  %s\nkey      %s (id %s)\n", b.Name, b.Serial, b.Expiry(), key, bundle.KeyID(key))
 	for _, path := range b.Paths() {
-		fmt.Fprintf(w, "file     %s (%s)\n", path, report.Count(len(b.Files[path]), "byte"))
+		fmt.Fprintf(w, "file     %s (%s)\n", path, explain.Count(len(b.Files[path]), "byte"))
 	}
 }

@@ -11,10 +11,10 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
-	"github.com/postern/postern/internal/bundle"
-	"github.com/postern/postern/internal/platform"
-	"github.com/postern/postern/internal/secret/prompt"
-	"github.com/postern/postern/internal/textfile"
+	"github.com/postern/postern/internal/format/bundle"
+
+	"github.com/postern/postern/internal/util/platform"
+	"github.com/postern/postern/internal/util/textfile"
 )
 
 const (
@@ -94,13 +94,13 @@ func readPassphrase(stderr io.Writer, keyPath string, isNew bool) (string, error
 		}
 		return line, err
 	}
-	word, err := prompt.Read(os.Stdin, stderr, fmt.Sprintf("Passphrase for %s (not shown): ", keyPath))
+	word, err := readHidden(os.Stdin, stderr, fmt.Sprintf("Passphrase for %s (not shown): ", keyPath))
 	if err != nil || !isNew {
 		return string(word), err
 	} else if len(word) == 0 {
 		return "", errors.New("the passphrase is empty")
 	}
-	again, err := prompt.Read(os.Stdin, stderr, "Once more: ")
+	again, err := readHidden(os.Stdin, stderr, "Once more: ")
 	if err == nil && string(again) != string(word) {
 		err = errors.New("the two passphrases differ")
 	}

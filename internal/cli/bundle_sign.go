@@ -12,12 +12,13 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/postern/postern/internal/atomicfile"
-	"github.com/postern/postern/internal/bundle"
-	"github.com/postern/postern/internal/project"
-	"github.com/postern/postern/internal/report"
-	"github.com/postern/postern/internal/span"
-	"github.com/postern/postern/internal/textfile"
+	"github.com/postern/postern/internal/explain"
+	"github.com/postern/postern/internal/format/bundle"
+	"github.com/postern/postern/internal/format/origin"
+	"github.com/postern/postern/internal/util/atomicfile"
+	"github.com/postern/postern/internal/util/syntax"
+	"github.com/postern/postern/internal/util/textfile"
+	"github.com/postern/postern/internal/workspace/project"
 	"github.com/postern/postern/policy"
 )
 
@@ -76,7 +77,7 @@ func (f signFlags) heading(dir string) (*bundle.Bundle, error) {
 }
 
 func parseExpiry(text string) (time.Time, error) {
-	if d, ok := span.Parse(text); ok && text[0] >= '0' && text[0] <= '9' {
+	if d, ok := syntax.ParseDuration(text); ok && text[0] >= '0' && text[0] <= '9' {
 		return time.Now().Add(d).Truncate(time.Second), nil
 	}
 	for _, layout := range []string{time.DateOnly, time.RFC3339, "2006-01-02T15:04Z07:00"} {
@@ -119,7 +120,7 @@ func (f signFlags) sign(cmd *cobra.Command, dir string, b *bundle.Bundle) error 
 	if err := atomicfile.Write(f.out, file, 0o644); err != nil {
 		return fmt.Errorf("can't write %s: %w", f.out, err)
 	}
-	fmt.Fprintf(cmd.OutOrStdout(), "signed %s; %s passed\n", f.out, report.Count(tests, "test"))
+	fmt.Fprintf(cmd.OutOrStdout(), "signed %s; %s passed\n", f.out, explain.Count(tests, "test"))
 	describeBundle(cmd.OutOrStdout(), b, public)
 	fmt.Fprintf(cmd.OutOrStdout(), "to subscribe, label the block with the name: bundle %q { … }\n", b.Name)
 	return nil
@@ -151,7 +152,7 @@ func testBundle(stderr io.Writer, name string, source *bundle.Source) (tests int
 		with := pol.Check()
 		tests += with.Tests - own
 		for _, failure := range with.Failures {
-			if failure.Position.File == "bundle:"+name+"/"+bundle.PresetPath(preset) && !slices.Contains(result.Failures, failure) {
+			if failure.Position.File == origin.Bundle.Named(name+"/"+bundle.PresetPath(preset)) && !slices.Contains(result.Failures, failure) {
 				result.Failures = append(result.Failures, failure)
 			}
 		}
@@ -163,7 +164,7 @@ func testBundle(stderr io.Writer, name string, source *bundle.Source) (tests int
 		fmt.Fprintf(stderr, "postern: %s\n", failure)
 	}
 	if len(result.Failures) > 0 {
-		return 0, fmt.Errorf("%d of %s failed", len(result.Failures), report.Count(tests, "test"))
+		return 0, fmt.Errorf("%d of %s failed", len(result.Failures), explain.Count(tests, "test"))
 	}
 	return tests, nil
 }

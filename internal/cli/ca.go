@@ -10,9 +10,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/postern/postern/internal/gateway/ca"
-	"github.com/postern/postern/internal/project"
-	"github.com/postern/postern/internal/span"
+	"github.com/postern/postern/internal/network/ca"
+	"github.com/postern/postern/internal/util/syntax"
+	"github.com/postern/postern/internal/workspace/project"
 	"github.com/postern/postern/policy"
 )
 
@@ -139,7 +139,7 @@ func caClientCommand(dir *ca.Dir) *cobra.Command {
 }
 
 func issue(cmd *cobra.Command, to ca.Pair, expires string, write func(lifetime time.Duration) error) error {
-	lifetime, ok := span.Parse(expires)
+	lifetime, ok := syntax.ParseDuration(expires)
 	if !ok {
 		return usageError(cmd, fmt.Errorf("--expires takes a length of time such as 12h or 90d, not %q", expires))
 	}

@@ -7,9 +7,9 @@ import (
 	"os"
 	"time"
 
-	"github.com/postern/postern/internal/dial"
-	"github.com/postern/postern/internal/login"
-	"github.com/postern/postern/internal/project"
+	"github.com/postern/postern/internal/credential/capture"
+	"github.com/postern/postern/internal/network/dial"
+	"github.com/postern/postern/internal/workspace/project"
 	"github.com/postern/postern/policy"
 )
 
@@ -20,7 +20,7 @@ const refreshWait = 2 * time.Minute
 // workspace. They are removed even if that is all that can be done, since the
 // user wants the sandbox to lose them.
 func forgetCaptured(p *project.Project, pol *policy.Policy, c *policy.Credential) error {
-	shelf, err := login.Open(os.Environ(), p.Root, c.Capture.TokenURL)
+	shelf, err := capture.Open(os.Environ(), p.Root, c.Capture.TokenURL)
 	if err != nil {
 		return err
 	}

@@ -11,12 +11,12 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/postern/postern/internal/effective"
-	"github.com/postern/postern/internal/project"
-	"github.com/postern/postern/internal/replay"
-	"github.com/postern/postern/internal/report"
+	"github.com/postern/postern/internal/explain"
+	"github.com/postern/postern/internal/rules/describe"
+	"github.com/postern/postern/internal/rules/replay"
+	"github.com/postern/postern/internal/run"
 	"github.com/postern/postern/internal/secret"
-	"github.com/postern/postern/internal/supervisor"
+	"github.com/postern/postern/internal/workspace/project"
 	"github.com/postern/postern/policy"
 )
 
@@ -90,7 +90,7 @@ func checkCommand() *cobra.Command {
 			}
 			tests, err := check(cmd.ErrOrStderr(), p, pol, optionalFile(args))
 			if err == nil && !list && !again {
-				fmt.Fprintf(cmd.OutOrStdout(), "ok: %s, %s\n", report.Count(len(pol.Rules()), "rule"), report.Count(tests, "test"))
+				fmt.Fprintf(cmd.OutOrStdout(), "ok: %s, %s\n", explain.Count(len(pol.Rules()), "rule"), explain.Count(tests, "test"))
 			}
 			return err
 		},
@@ -114,17 +114,17 @@ func check(stderr io.Writer, p *project.Project, pol *policy.Policy, file string
 	for _, w := range append(result.Warnings, missingSecrets(pol)...) {
 		fmt.Fprintf(stderr, "postern: warning: %s\n", w)
 	}
-	for _, warning := range append(report.Caps(pol.Capped()), report.SocketWarnings(pol)...) {
+	for _, warning := range append(explain.Caps(pol.Capped()), explain.SocketWarnings(pol)...) {
 		fmt.Fprintf(stderr, "postern: %s\n", warning)
 	}
 	for _, f := range slices.Concat(result.Faults, result.Failures) {
 		fmt.Fprintf(stderr, "postern: %s\n", f)
 	}
 	if len(result.Faults) > 0 {
-		return 0, fmt.Errorf("the policy has %s", report.Count(len(result.Faults), "fault"))
+		return 0, fmt.Errorf("the policy has %s", explain.Count(len(result.Faults), "fault"))
 	}
 	if len(result.Failures) > 0 {
-		return 0, fmt.Errorf("%d of %s failed", len(result.Failures), report.Count(result.Tests, "test"))
+		return 0, fmt.Errorf("%d of %s failed", len(result.Failures), explain.Count(result.Tests, "test"))
 	}
 	noteTrust(stderr, p, pol, file)
 	return result.Tests, nil
@@ -132,7 +132,7 @@ func check(stderr io.Writer, p *project.Project, pol *policy.Policy, file string
 
 func printEffective(w io.Writer, p *project.Project, pol *policy.Policy) {
 	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
-	for _, e := range effective.Of(pol, p.Show) {
+	for _, e := range describe.Of(pol, p.Show) {
 		fmt.Fprintf(table, "%s\t%s\t%s\n", cmp.Or(string(e.Layer), "default"), e.Source, e)
 	}
 	_ = table.Flush()
@@ -157,7 +157,7 @@ func checkSecretSources(p *project.Project, pol *policy.Policy) error {
 	if err := p.CheckTrust(pol, project.Flags{}, exposed, true); err != nil {
 		return err
 	}
-	return supervisor.CheckSources(p, pol)
+	return run.CheckSources(p, pol)
 }
 
 // missingSecrets reads no secret, runs no command and asks no keyring or server.

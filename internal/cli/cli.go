@@ -15,9 +15,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/postern/postern/audit"
-	"github.com/postern/postern/internal/doctor"
-	"github.com/postern/postern/internal/draft"
-	"github.com/postern/postern/internal/supervisor"
+	"github.com/postern/postern/internal/cli/doctor"
+	"github.com/postern/postern/internal/explain/draft"
+	"github.com/postern/postern/internal/run"
 )
 
 // An exit is an error that chooses the exit status. With no err, nothing is printed.
@@ -76,7 +76,7 @@ func Main(args []string) int {
 func failureStatus(cmd *cobra.Command) int {
 	switch cmd.Name() {
 	case "run", "serve", "attach":
-		return supervisor.Failed
+		return run.Failed
 	case "explain", "postern":
 		return 2
 	}

@@ -8,8 +8,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/postern/postern/internal/doctor"
-	"github.com/postern/postern/internal/project"
+	"github.com/postern/postern/internal/cli/doctor"
+	"github.com/postern/postern/internal/workspace/project"
 )
 
 func doctorCommand() *cobra.Command {

@@ -10,10 +10,10 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/postern/postern/audit"
-	"github.com/postern/postern/internal/gate"
-	"github.com/postern/postern/internal/payload"
-	"github.com/postern/postern/internal/report"
-	"github.com/postern/postern/internal/textfile"
+	"github.com/postern/postern/internal/agent/toolgate"
+	"github.com/postern/postern/internal/explain"
+	"github.com/postern/postern/internal/format/payload"
+	"github.com/postern/postern/internal/util/textfile"
 	"github.com/postern/postern/policy"
 )
 
@@ -77,7 +77,7 @@ The exit status is 0 for allow or monitor, 1 for deny or ask, and 2 for an error
 				return err
 			}
 			noteTrust(cmd.ErrOrStderr(), p, pol, file)
-			if g := (gate.Gate{Policy: pol, Project: p}); path != "" {
+			if g := (toolgate.Gate{Policy: pol, Project: p}); path != "" {
 				x, err := explainPath(g, path)
 				if err != nil {
 					return err
@@ -86,7 +86,7 @@ The exit status is 0 for allow or monitor, 1 for deny or ask, and 2 for an error
 			} else if len(args) == 0 {
 				return explainLine(g, line).report(cmd.OutOrStdout(), asJSON)
 			}
-			e, x := explain(pol, q)
+			e, x := explainTarget(pol, q)
 			if asJSON {
 				err = json.NewEncoder(cmd.OutOrStdout()).Encode(x)
 			} else {
@@ -107,9 +107,9 @@ The exit status is 0 for allow or monitor, 1 for deny or ask, and 2 for an error
 	return cmd
 }
 
-func explain(pol *policy.Policy, q policy.Request) (audit.Event, explanation) {
+func explainTarget(pol *policy.Policy, q policy.Request) (audit.Event, explanation) {
 	d := pol.Foresee(q)
-	e := report.Decided(audit.Event{Host: q.Target.Host.String(), Port: q.Target.Port, Method: q.Method, Path: q.Path, WebSocket: q.WebSocket}, d)
+	e := explain.Decided(audit.Event{Host: q.Target.Host.String(), Port: q.Target.Port, Method: q.Method, Path: q.Path, WebSocket: q.WebSocket}, d)
 	x := explanation{
 		Decision: e.Decision, Host: e.Host, Port: e.Port, Method: e.Method, Path: e.Path, WebSocket: e.WebSocket, Reason: e.Reason,
 		Message: e.Message, Rule: e.Rule, Layer: e.Layer, Source: e.Source, Inspect: e.Inspect,
@@ -121,7 +121,7 @@ func explain(pol *policy.Policy, q policy.Request) (audit.Event, explanation) {
 		x.Credential, x.Credentials = x.Credentials[0], nil
 	}
 	if e.Blocked() || e.Reason != audit.ByRule {
-		x.Fix = report.Fix(&e)
+		x.Fix = explain.Fix(&e)
 	}
 	if d.Unread != 0 {
 		x.Fix = "it depends on the body; say what is in it with --ref or --operation"
@@ -130,14 +130,14 @@ func explain(pol *policy.Policy, q policy.Request) (audit.Event, explanation) {
 }
 
 func (x explanation) print(w io.Writer, e *audit.Event) {
-	fmt.Fprintf(w, "%s %s\n", x.Decision, report.Subject(e))
+	fmt.Fprintf(w, "%s %s\n", x.Decision, explain.Subject(e))
 	say := func(line string) {
 		if line != "" {
 			fmt.Fprintf(w, "  %s\n", textfile.Printable(line))
 		}
 	}
 	if e.Blocked() {
-		say(report.Why(e))
+		say(explain.Why(e))
 		say(x.Fix)
 		return
 	}

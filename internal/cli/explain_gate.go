@@ -6,9 +6,9 @@ import (
 	"io"
 
 	"github.com/postern/postern/audit"
-	"github.com/postern/postern/internal/gate"
-	"github.com/postern/postern/internal/textfile"
-	"github.com/postern/postern/internal/toolcall"
+	"github.com/postern/postern/internal/agent/hook"
+	"github.com/postern/postern/internal/agent/toolgate"
+	"github.com/postern/postern/internal/util/textfile"
 )
 
 // A gateExplanation is what explain --json prints for a command or a path.
@@ -28,20 +28,20 @@ type gateExplanation struct {
 func explainEvent(e audit.Event) gateExplanation {
 	x := gateExplanation{Decision: e.Decision, Path: e.Path, Reason: e.Reason, Message: e.Message, Rule: e.Rule, Layer: e.Layer, Source: e.Source}
 	if e.Decision != audit.Allow {
-		x.Fix = gate.Fix(&e)
+		x.Fix = toolgate.Fix(&e)
 	}
 	return x
 }
 
-func explainLine(g gate.Gate, line string) gateExplanation {
+func explainLine(g toolgate.Gate, line string) gateExplanation {
 	x := explainEvent(g.Command(line))
 	x.Command = line
 	return x
 }
 
 // explainPath gives the decision on changing a file, and says whether it can be read.
-func explainPath(g gate.Gate, name string) (gateExplanation, error) {
-	paths, err := toolcall.Resolve(name, g.Project.Dir, g.Project.Home)
+func explainPath(g toolgate.Gate, name string) (gateExplanation, error) {
+	paths, err := hook.Resolve(name, g.Project.Dir, g.Project.Home)
 	if err != nil {
 		return gateExplanation{}, err
 	}

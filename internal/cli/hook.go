@@ -12,11 +12,10 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/postern/postern/audit"
-	"github.com/postern/postern/internal/desk"
-	"github.com/postern/postern/internal/gate"
-	"github.com/postern/postern/internal/hook"
-	"github.com/postern/postern/internal/project"
-	"github.com/postern/postern/internal/toolcall"
+	"github.com/postern/postern/internal/agent/hook"
+	"github.com/postern/postern/internal/agent/toolgate"
+	"github.com/postern/postern/internal/session/sandboxapi"
+	"github.com/postern/postern/internal/workspace/project"
 	"github.com/postern/postern/sandbox"
 )
 
@@ -50,7 +49,7 @@ Any error is a refusal, with the exit status 2.`,
 			if err != nil {
 				err = fmt.Errorf("the hook refuses what it can't judge: %w", err)
 				// The status alone is a refusal.
-				_ = agent.Reply(cmd.OutOrStdout(), toolcall.Answer{Decision: audit.Deny, Message: err.Error()})
+				_ = agent.Reply(cmd.OutOrStdout(), hook.Answer{Decision: audit.Deny, Message: err.Error()})
 				return exit{hook.Refused, err}
 			}
 			return nil
@@ -64,7 +63,7 @@ Any error is a refusal, with the exit status 2.`,
 
 // answerHook answers in time, whatever stalls: the input, a file or the run.
 func answerHook(in io.Reader, out io.Writer, agent hook.Agent, file string) error {
-	var answer toolcall.Answer
+	var answer hook.Answer
 	done := make(chan error, 1)
 	go func() {
 		var err error
@@ -87,14 +86,14 @@ func answerHook(in io.Reader, out io.Writer, agent hook.Agent, file string) erro
 	}
 }
 
-func judgeRequest(in io.Reader, agent hook.Agent, file string) (toolcall.Answer, error) {
+func judgeRequest(in io.Reader, agent hook.Agent, file string) (hook.Answer, error) {
 	r, err := agent.Read(in, os.Getenv("HOME"))
 	if err != nil {
-		return toolcall.Answer{}, err
+		return hook.Answer{}, err
 	}
 	if file != "" {
 		if file, err = filepath.Abs(file); err != nil {
-			return toolcall.Answer{}, err
+			return hook.Answer{}, err
 		}
 	}
 	if socket, inside := runSocket(); inside {
@@ -102,23 +101,23 @@ func judgeRequest(in io.Reader, agent hook.Agent, file string) (toolcall.Answer,
 	}
 	// The session's directory comes first, or a cd would leave the project's rules behind.
 	if err := os.Chdir(cmp.Or(r.Project, r.Dir)); err != nil && (r.Project != "" || !errors.Is(err, os.ErrNotExist)) {
-		return toolcall.Answer{}, err
+		return hook.Answer{}, err
 	}
 	p, pol, err := loadPolicy(file)
 	if err == nil {
 		err = p.WouldStop(pol, project.Flags{Policy: file})
 	}
 	if err != nil {
-		return toolcall.Answer{}, err
+		return hook.Answer{}, err
 	}
-	answer, _ := gate.Gate{Policy: pol, Project: p, Scratch: agent.Scratch(p.Home)}.Judge(r.Call)
+	answer, _ := toolgate.Gate{Policy: pol, Project: p, Scratch: agent.Scratch(p.Home)}.Judge(r.Call)
 	return answer, nil
 }
 
 // runSocket finds the run that this process is in, even if an agent has cleared the variables.
-func runSocket() (desk.Socket, bool) {
+func runSocket() (sandboxapi.Socket, bool) {
 	if path := os.Getenv("POSTERN_SOCKET"); path != "" {
-		return desk.Socket(path), true
+		return sandboxapi.Socket(path), true
 	}
 	_, err := os.Lstat(sandbox.SocketPath)
 	return sandbox.SocketPath, err == nil || os.Getenv("POSTERN_RUN") != ""
@@ -126,7 +125,7 @@ func runSocket() (desk.Socket, bool) {
 
 // askRun has the run judge a call. Trust can't be checked inside, so a file
 // that the run did not load can only restrict commands further.
-func askRun(socket desk.Socket, call toolcall.Call, file string) (toolcall.Answer, error) {
+func askRun(socket sandboxapi.Socket, call hook.Call, file string) (hook.Answer, error) {
 	call.Policy = file
 	ruling, err := socket.Judge(call)
 	if err != nil || file == "" || call.Command == "" || ruling.Loaded {
@@ -134,10 +133,10 @@ func askRun(socket desk.Socket, call toolcall.Call, file string) (toolcall.Answe
 	}
 	p, pol, err := loadPolicy(file)
 	if err != nil {
-		return toolcall.Answer{}, err
+		return hook.Answer{}, err
 	}
-	other, _ := gate.Gate{Policy: pol, Project: p}.Judge(toolcall.Call{Command: call.Command, CanAsk: call.CanAsk})
-	if toolcall.Stricter(other.Decision, ruling.Decision) {
+	other, _ := toolgate.Gate{Policy: pol, Project: p}.Judge(hook.Call{Command: call.Command, CanAsk: call.CanAsk})
+	if hook.Stricter(other.Decision, ruling.Decision) {
 		return other, nil
 	}
 	return ruling.Answer, nil

@@ -9,11 +9,11 @@ import (
 	"io/fs"
 	"os"
 
-	"github.com/postern/postern/internal/atomicfile"
-	"github.com/postern/postern/internal/fspath"
-	"github.com/postern/postern/internal/hook"
-	"github.com/postern/postern/internal/report"
-	"github.com/postern/postern/internal/textfile"
+	"github.com/postern/postern/internal/agent/hook"
+	"github.com/postern/postern/internal/explain"
+	"github.com/postern/postern/internal/util/atomicfile"
+	"github.com/postern/postern/internal/util/fspath"
+	"github.com/postern/postern/internal/util/textfile"
 )
 
 const maxAgentSettings = 16 << 20
@@ -32,7 +32,7 @@ func installHook(w io.Writer, agent hook.Agent, file string) error {
 	}
 	flags := ""
 	if file != "" {
-		flags = " --policy " + report.ShellQuote(p.Abs(file))
+		flags = " --policy " + explain.ShellQuote(p.Abs(file))
 	}
 	path := agent.UserSettings(p.Home)
 	changed, err := editSettings(path, func(settings []byte) ([]byte, error) { return agent.Install(settings, agent.Command(program, flags)) })

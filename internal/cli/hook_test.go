@@ -7,7 +7,7 @@ import (
 	"testing"
 	"testing/synctest"
 
-	"github.com/postern/postern/internal/hook"
+	"github.com/postern/postern/internal/agent/hook"
 )
 
 func TestHookRefusesWhenItsInputStalls(t *testing.T) {

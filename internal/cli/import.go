@@ -10,9 +10,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/postern/postern/internal/convert"
-	"github.com/postern/postern/internal/project"
-	"github.com/postern/postern/internal/textfile"
+	"github.com/postern/postern/internal/rules/importer"
+	"github.com/postern/postern/internal/util/textfile"
+	"github.com/postern/postern/internal/workspace/project"
 )
 
 const (
@@ -22,7 +22,7 @@ const (
 )
 
 func importCommands() []*cobra.Command {
-	var o convert.Options
+	var o importer.Options
 	var out string
 	cmd := &cobra.Command{
 		Use:   "import [flags] squid|srt|hosts FILE",
@@ -34,8 +34,8 @@ The policy goes to stdout, and what could not be carried over to stderr.`,
 		Args:      takes(2, 2),
 		ValidArgs: []string{"squid", "srt", "hosts"},
 		RunE: func(cmd *cobra.Command, args []string) error {
-			read := map[string]func(string, convert.Options) (*convert.Result, error){
-				"squid": convert.Squid, "srt": convert.SandboxRuntime, "hosts": convert.Hosts,
+			read := map[string]func(string, importer.Options) (*importer.Result, error){
+				"squid": importer.Squid, "srt": importer.SandboxRuntime, "hosts": importer.Hosts,
 			}[args[0]]
 			if read == nil {
 				return usageError(cmd, fmt.Errorf("%q is not a format that can be imported", args[0]))
@@ -53,7 +53,7 @@ The policy goes to stdout, and what could not be carried over to stderr.`,
 			if err != nil {
 				return err
 			}
-			var result *convert.Result
+			var result *importer.Result
 			text, err := textfile.Decode(raw)
 			if err == nil {
 				result, err = read(text, o)
@@ -73,7 +73,7 @@ The policy goes to stdout, and what could not be carried over to stderr.`,
 	return []*cobra.Command{cmd}
 }
 
-func tellDifferences(w io.Writer, r *convert.Result) {
+func tellDifferences(w io.Writer, r *importer.Result) {
 	if len(r.Omissions) > 0 {
 		fmt.Fprintf(w, "postern: not carried over (%d):\n", len(r.Omissions))
 	}
@@ -85,7 +85,7 @@ func tellDifferences(w io.Writer, r *convert.Result) {
 	}
 }
 
-func writeImport(cmd *cobra.Command, r *convert.Result, out string) error {
+func writeImport(cmd *cobra.Command, r *importer.Result, out string) error {
 	if out == "" {
 		text, _ := r.Render("")
 		if len(text) > maxPrinted {
@@ -96,7 +96,7 @@ func writeImport(cmd *cobra.Command, r *convert.Result, out string) error {
 	}
 	text, files := r.Render(strings.TrimSuffix(filepath.Base(out), ".hcl"))
 	var written []string
-	for _, file := range append(files, convert.List{Name: filepath.Base(out), Text: text}) {
+	for _, file := range append(files, importer.List{Name: filepath.Base(out), Text: text}) {
 		path := filepath.Join(filepath.Dir(out), file.Name)
 		f, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o644)
 		if err == nil {

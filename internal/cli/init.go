@@ -11,10 +11,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/postern/postern/internal/hcltext"
-	"github.com/postern/postern/internal/project"
-	"github.com/postern/postern/internal/survey"
-	"github.com/postern/postern/internal/textfile"
+	"github.com/postern/postern/internal/explain/draft"
+	"github.com/postern/postern/internal/rules/detect"
+	"github.com/postern/postern/internal/util/textfile"
+	"github.com/postern/postern/internal/workspace/project"
 	"github.com/postern/postern/policy"
 )
 
@@ -71,10 +71,10 @@ func initialize(w io.Writer, p *project.Project) error {
 // choosePresets returns the list for use. A preset that doesn't load on this machine is a comment in it.
 func choosePresets(w io.Writer, p *project.Project) string {
 	var lines []string
-	for _, choice := range survey.Presets(p.Root) {
+	for _, choice := range detect.Presets(p.Root) {
 		c := p.Config()
 		c.Use = []string{choice.Preset}
-		item := hcltext.Quote(choice.Preset) + ","
+		item := draft.Quote(choice.Preset) + ","
 		if _, err := policy.Load(c); err != nil {
 			if problems, ok := errors.AsType[policy.Problems](err); ok {
 				err = errors.New(problems[0].Message)

@@ -8,13 +8,13 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/postern/postern/internal/desk"
+	"github.com/postern/postern/internal/session/sandboxapi"
 )
 
 // deskSocket finds the run that this process is in. instead is the command for outside.
-func deskSocket(cmd *cobra.Command, instead string) (desk.Socket, error) {
+func deskSocket(cmd *cobra.Command, instead string) (sandboxapi.Socket, error) {
 	if path := os.Getenv("POSTERN_SOCKET"); path != "" {
-		return desk.Socket(path), nil
+		return sandboxapi.Socket(path), nil
 	}
 	return "", fmt.Errorf("%s is for inside a sandbox, and POSTERN_SOCKET is not set; outside: %s", cmd.Name(), instead)
 }

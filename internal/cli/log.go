@@ -11,7 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/postern/postern/internal/logview"
+	"github.com/postern/postern/internal/logs/view"
 )
 
 // logFlags are the flags of log, as they were typed.
@@ -83,7 +83,7 @@ func notEmpty(cmd *cobra.Command, names ...string) error {
 	return nil
 }
 
-func (o *logFlags) filter(cmd *cobra.Command) (f logview.Filter, err error) {
+func (o *logFlags) filter(cmd *cobra.Command) (f view.Filter, err error) {
 	if err := notEmpty(cmd, "file", "run", "since", "host", "decision", "kind", "credential", "client"); err != nil {
 		return f, err
 	}
@@ -92,19 +92,19 @@ func (o *logFlags) filter(cmd *cobra.Command) (f logview.Filter, err error) {
 	}
 	f.Blocked = o.blocked
 	f.Credentials, f.Clients = labels("credential", o.credentials), labels("client", o.clients)
-	if f.Decisions, err = logview.ParseDecisions(o.decisions); err != nil {
+	if f.Decisions, err = view.ParseDecisions(o.decisions); err != nil {
 		return f, fmt.Errorf("--decision: %w", err)
 	}
-	if f.Kinds, err = logview.ParseKinds(o.kinds); err != nil {
+	if f.Kinds, err = view.ParseKinds(o.kinds); err != nil {
 		return f, fmt.Errorf("--kind: %w", err)
 	}
 	if o.hosts != nil {
-		if f.Hosts, err = logview.ParseHosts(o.hosts); err != nil {
+		if f.Hosts, err = view.ParseHosts(o.hosts); err != nil {
 			return f, fmt.Errorf("--host: %w", err)
 		}
 	}
 	if o.since != "" {
-		if f.Since, err = logview.ParseSince(o.since, time.Now()); err != nil {
+		if f.Since, err = view.ParseSince(o.since, time.Now()); err != nil {
 			return f, fmt.Errorf("--since: %w", err)
 		}
 	}
@@ -121,7 +121,7 @@ func labels(block string, names []string) (found []string) {
 	return found
 }
 
-func (o *logFlags) view(out io.Writer) logview.View {
+func (o *logFlags) view(out io.Writer) view.View {
 	empty := "no event matches"
 	// With a filter, something may well have been blocked.
 	if o.blocked && len(o.hosts)+len(o.decisions)+len(o.kinds)+len(o.credentials)+len(o.clients) == 0 {
@@ -129,11 +129,11 @@ func (o *logFlags) view(out io.Writer) logview.View {
 	}
 	switch {
 	case o.json:
-		return &logview.JSON{Out: out}
+		return &view.JSON{Out: out}
 	case o.csv:
-		return logview.NewCSV(out)
+		return view.NewCSV(out)
 	case o.blocked && !o.follow:
-		return &logview.Blocks{Out: out, Empty: empty}
+		return &view.Blocks{Out: out, Empty: empty}
 	}
-	return &logview.Table{Out: out, Runs: o.run == "" && (o.since != "" || o.follow), Fixes: o.blocked, Empty: empty}
+	return &view.Table{Out: out, Runs: o.run == "" && (o.since != "" || o.follow), Fixes: o.blocked, Empty: empty}
 }

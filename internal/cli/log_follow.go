@@ -7,7 +7,7 @@ import (
 	"os"
 	"time"
 
-	"github.com/postern/postern/internal/history"
+	"github.com/postern/postern/internal/logs/logdir"
 )
 
 // followPoll is the longest that a new event waits to be shown.
@@ -15,8 +15,8 @@ const followPoll = 100 * time.Millisecond
 
 // A followed log is one that may still grow.
 type followed struct {
-	history.Log
-	tail history.Tail
+	logdir.Log
+	tail logdir.Tail
 }
 
 // follow shows events as they come. It returns when the chosen run is over, and with none chosen only on an error.
@@ -28,7 +28,7 @@ func (r *logReader) follow(s logSource) error {
 	}
 	for {
 		for _, log := range news {
-			growing = append(growing, &followed{log, history.Tail{Path: log.Path}})
+			growing = append(growing, &followed{log, logdir.Tail{Path: log.Path}})
 		}
 		still := growing[:0]
 		for _, log := range growing {
@@ -79,13 +79,13 @@ func newArrivals(s logSource) *arrivals {
 	return a
 }
 
-func (a *arrivals) next() (news []history.Log, err error) {
+func (a *arrivals) next() (news []logdir.Log, err error) {
 	if info, err := os.Stat(a.dir); err == nil && info.ModTime().Equal(a.changed) {
 		return nil, nil
 	} else if err == nil && time.Since(info.ModTime()) > clockSlack {
 		a.changed = info.ModTime()
 	}
-	logs, err := history.List(a.dir)
+	logs, err := logdir.List(a.dir)
 	for _, log := range logs {
 		if !a.seen[log.Path] {
 			a.seen[log.Path], news = true, append(news, log)

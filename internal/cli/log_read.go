@@ -10,7 +10,7 @@ import (
 	"os"
 
 	"github.com/postern/postern/audit"
-	"github.com/postern/postern/internal/logview"
+	"github.com/postern/postern/internal/logs/view"
 )
 
 // maxWarnings is how many damaged lines are named one by one.
@@ -18,8 +18,8 @@ const maxWarnings = 3
 
 // A logReader takes events from files through a filter to a view.
 type logReader struct {
-	filter   logview.Filter
-	view     logview.View
+	filter   view.Filter
+	view     view.View
 	out      *bufio.Writer // the view's
 	warnings io.Writer
 

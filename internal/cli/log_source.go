@@ -9,9 +9,9 @@ import (
 	"time"
 
 	"github.com/postern/postern/audit"
-	"github.com/postern/postern/internal/history"
-	"github.com/postern/postern/internal/project"
-	"github.com/postern/postern/internal/textfile"
+	"github.com/postern/postern/internal/logs/logdir"
+	"github.com/postern/postern/internal/util/textfile"
+	"github.com/postern/postern/internal/workspace/project"
 )
 
 // clockSlack covers file systems whose times are coarse.
@@ -19,20 +19,20 @@ const clockSlack = 2 * time.Second
 
 // A logSource is the files that the flags chose.
 type logSource struct {
-	logs []history.Log
+	logs []logdir.Log
 	run  string // in full, if one was chosen
 	// dir is the workspace's log directory, and known all that was in it. Both are empty for --file.
 	dir   string
-	known []history.Log
+	known []logdir.Log
 }
 
 // workspaceLogs lists the logs of this workspace, which may have none.
-func workspaceLogs() (*project.Project, []history.Log, error) {
+func workspaceLogs() (*project.Project, []logdir.Log, error) {
 	p, err := project.Find()
 	if err != nil {
 		return nil, nil, err
 	}
-	logs, err := history.List(p.LogDir())
+	logs, err := logdir.List(p.LogDir())
 	if len(logs) == 0 && os.Getenv("POSTERN_RUN") != "" {
 		err = errors.New("logs can't be seen from inside the sandbox\n  for what was blocked in this run: postern why")
 	}
@@ -41,7 +41,7 @@ func workspaceLogs() (*project.Project, []history.Log, error) {
 
 func findLogs(file, run string, since time.Time, follow bool) (s logSource, err error) {
 	if file != "" {
-		if s.logs = []history.Log{{Path: file}}; run != "" {
+		if s.logs = []logdir.Log{{Path: file}}; run != "" {
 			s.run, err = findRunInFile(file, run)
 		}
 		return s, err

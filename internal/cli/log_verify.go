@@ -8,7 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/postern/postern/audit"
-	"github.com/postern/postern/internal/report"
+	"github.com/postern/postern/internal/explain"
 )
 
 func verifyCommand(o *logFlags) *cobra.Command {
@@ -38,7 +38,7 @@ func verifyCommand(o *logFlags) *cobra.Command {
 			if err != nil {
 				return fmt.Errorf("%s: %w", f.Name(), err)
 			}
-			fmt.Fprintf(cmd.OutOrStdout(), "ok: %s\n", report.Count(n, "event"))
+			fmt.Fprintf(cmd.OutOrStdout(), "ok: %s\n", explain.Count(n, "event"))
 			return nil
 		},
 	}

@@ -9,13 +9,13 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/postern/postern/internal/database"
-	"github.com/postern/postern/internal/dial"
-	"github.com/postern/postern/internal/oauth"
-	"github.com/postern/postern/internal/project"
+	"github.com/postern/postern/internal/credential/oauth"
+	"github.com/postern/postern/internal/network/dial"
+	"github.com/postern/postern/internal/run"
 	"github.com/postern/postern/internal/secret"
-	"github.com/postern/postern/internal/supervisor"
-	"github.com/postern/postern/internal/textfile"
+	"github.com/postern/postern/internal/secret/shareddb"
+	"github.com/postern/postern/internal/util/textfile"
+	"github.com/postern/postern/internal/workspace/project"
 	"github.com/postern/postern/policy"
 )
 
@@ -62,7 +62,7 @@ type account struct {
 	policy     *policy.Policy
 	credential *policy.Credential
 	writable   []string
-	db         *database.DB // nil for the secret store
+	db         *shareddb.DB // nil for the secret store
 }
 
 func accountCommand(act func(*cobra.Command, *account) error) *cobra.Command {
@@ -77,7 +77,7 @@ func accountCommand(act func(*cobra.Command, *account) error) *cobra.Command {
 				return err
 			}
 			if !local && a.credential.Capture == nil {
-				if a.db, err = supervisor.OpenDatabase(a.project, a.policy, flags, trust); err != nil {
+				if a.db, err = run.OpenDatabase(a.project, a.policy, flags, trust); err != nil {
 					return err
 				}
 			}
@@ -111,7 +111,7 @@ func findAccount(name string, flags project.Flags, trust bool) (a *account, err 
 	if err := a.project.CheckTrust(a.policy, flags, exposed, trust); err != nil {
 		return nil, err
 	}
-	if err := supervisor.CheckSources(a.project, a.policy); err != nil {
+	if err := run.CheckSources(a.project, a.policy); err != nil {
 		return nil, err
 	}
 	var names []string
@@ -155,7 +155,7 @@ func (a *account) inReach(path string) bool { return a.project.MayBePlanted(path
 func (a *account) client() *oauth.Client {
 	env := a.project.SafeEnvironment(a.writable)
 	client := oauth.NewClient(a.credential, secret.Places{Environ: env, Client: dial.OwnClient(a.policy, env)})
-	client.Shared = a.db
+	client.Shared = a.db.Tokens()
 	return client
 }
 

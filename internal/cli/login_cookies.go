@@ -18,17 +18,17 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/postern/postern/internal/browser"
-	"github.com/postern/postern/internal/cookies"
-	"github.com/postern/postern/internal/store"
-	"github.com/postern/postern/internal/textfile"
+	"github.com/postern/postern/internal/credential/browser"
+	"github.com/postern/postern/internal/credential/cookies"
+	"github.com/postern/postern/internal/secret/store"
+	"github.com/postern/postern/internal/util/textfile"
 )
 
 // maxCookieFile is above what a whole browser holds.
 const maxCookieFile = 16 << 20
 
 func (a *account) cookieKeeper() *cookies.Keeper {
-	return cookies.NewKeeper(a.credential, os.Environ(), a.db)
+	return cookies.NewKeeper(a.credential, os.Environ(), a.db.Tokens())
 }
 
 func (a *account) loginWithCookies(cmd *cobra.Command, flags loginFlags) error {

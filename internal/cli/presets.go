@@ -6,8 +6,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/postern/postern/internal/preset"
-	"github.com/postern/postern/internal/project"
+	"github.com/postern/postern/internal/rules/preset"
+	"github.com/postern/postern/internal/workspace/project"
 )
 
 func presetsCommand() *cobra.Command {

@@ -14,18 +14,18 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
-	"github.com/postern/postern/internal/held"
-	"github.com/postern/postern/internal/heldrepo"
-	"github.com/postern/postern/internal/patch"
-	"github.com/postern/postern/internal/project"
-	"github.com/postern/postern/internal/protect"
-	"github.com/postern/postern/internal/supervisor"
+	"github.com/postern/postern/internal/run"
+	"github.com/postern/postern/internal/workspace/changeset"
+	"github.com/postern/postern/internal/workspace/commits"
+	"github.com/postern/postern/internal/workspace/diff"
+	"github.com/postern/postern/internal/workspace/project"
+	"github.com/postern/postern/internal/workspace/protect"
 )
 
 // maxConflicts bounds those that are named.
 const maxConflicts = 20
 
-func addReviewFlags(cmd *cobra.Command, o *supervisor.ReviewOptions) {
+func addReviewFlags(cmd *cobra.Command, o *run.ReviewOptions) {
 	const latest = "latest"
 	var continued, branched string
 	flags := cmd.Flags()
@@ -40,7 +40,7 @@ func addReviewFlags(cmd *cobra.Command, o *supervisor.ReviewOptions) {
 			return usageError(cmd, errors.New("give --continue or --branch, not both"))
 		}
 		if from := cmp.Or(continued, branched); from != "" {
-			*o = supervisor.ReviewOptions{On: true, Inherit: true, From: strings.TrimPrefix(from, latest), Keep: branched != ""}
+			*o = run.ReviewOptions{On: true, Inherit: true, From: strings.TrimPrefix(from, latest), Keep: branched != ""}
 		}
 		return nil
 	}
@@ -52,24 +52,24 @@ func reviewCommands() []*cobra.Command {
 
 // A selection is some of the changes that a set holds.
 type selection struct {
-	*held.Set
+	*changeset.Set
 	project   *project.Project
-	workspace patch.Workspace
-	changes   []held.Change
+	workspace diff.Workspace
+	changes   []changeset.Change
 	paths     []string // that were named
 }
 
 // patch sums up all that it can, as Count needs.
-func (s selection) patch() *patch.Patch { return patch.New(s.Set, s.changes, s.workspace, nil) }
+func (s selection) patch() *diff.Patch { return diff.New(s.Set, s.changes, s.workspace, nil) }
 
 // plan adds the directories that the changes need.
-func (s selection) plan() *heldrepo.Plan {
+func (s selection) plan() *commits.Plan {
 	return s.workspace.Repo.Plan(s.Set, s.WithParents(s.changes))
 }
 
 // heldCommand gives cmd the run's flag and paths as arguments.
 func heldCommand(cmd *cobra.Command, act func(selection) error) *cobra.Command {
-	run := cmd.Flags().String("run", "", "take the changes of the run with this `ID`, and not the latest")
+	runID := cmd.Flags().String("run", "", "take the changes of the run with this `ID`, and not the latest")
 	cmd.PreRunE = outsideOnly
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if err := notEmpty(cmd, "run"); err != nil {
@@ -84,14 +84,14 @@ func heldCommand(cmd *cobra.Command, act func(selection) error) *cobra.Command {
 		for i, arg := range args {
 			args[i] = p.Abs(arg)
 		}
-		unlock, _ := held.LockAll(p.State()) // without the lock, a set that is renamed just now is not found
+		unlock, _ := changeset.LockAll(p.State()) // without the lock, a set that is renamed just now is not found
 		defer unlock()
-		name, err := held.Find(p.State(), *run, args...)
+		name, err := changeset.Find(p.State(), *runID, args...)
 		if err != nil {
 			return err
 		}
 		set, err := name.Open()
-		if unlock(); err != nil && cmd.Name() == "discard" && len(args) == 0 && !errors.Is(err, held.ErrLater) {
+		if unlock(); err != nil && cmd.Name() == "discard" && len(args) == 0 && !errors.Is(err, changeset.ErrLater) {
 			return name.Remove()
 		} else if err != nil {
 			return err
@@ -101,14 +101,14 @@ func heldCommand(cmd *cobra.Command, act func(selection) error) *cobra.Command {
 		if err != nil {
 			return err
 		}
-		if err := act(selection{set, p, supervisor.DescribeWorkspace(p, set), changes, args}); err != nil {
+		if err := act(selection{set, p, run.DescribeWorkspace(p, set), changes, args}); err != nil {
 			return err
 		}
 		if set.Close(); cmd.Name() != "diff" {
 			protect.Refresh(p.State())
 		}
-		names, _ := held.List(p.State())
-		if slices.ContainsFunc(names, func(n held.Name) bool { return n != name }) {
+		names, _ := changeset.List(p.State())
+		if slices.ContainsFunc(names, func(n changeset.Name) bool { return n != name }) {
 			fmt.Fprintln(cmd.ErrOrStderr(), "postern: other changes or earlier versions are held too; to list them: postern diff --list")
 		}
 		return nil
@@ -122,7 +122,7 @@ func findHeld(cmd *cobra.Command) (*project.Project, error) {
 	if err != nil {
 		return nil, err
 	}
-	switch host := supervisor.GuardHost(p, cmd.ErrOrStderr()); cmd.Name() {
+	switch host := run.GuardHost(p, cmd.ErrOrStderr()); cmd.Name() {
 	case "diff":
 		err = protect.Inspect(host)
 	case "apply":
@@ -141,7 +141,7 @@ Files that can run later come first. Files that git ignores are summed up, unles
 	}
 	heldCommand(cmd, func(s selection) error {
 		out := bufio.NewWriter(cmd.OutOrStdout())
-		shown := patch.New(s.Set, s.changes, s.workspace, s.paths)
+		shown := diff.New(s.Set, s.changes, s.workspace, s.paths)
 		var err error
 		if stat {
 			err = shown.Stat(out)
@@ -176,18 +176,18 @@ Files that can run later come first. Files that git ignores are summed up, unles
 }
 
 func listHeld(w io.Writer, p *project.Project) error {
-	unlock, _ := held.LockAll(p.State())
+	unlock, _ := changeset.LockAll(p.State())
 	defer unlock()
-	names, err := held.List(p.State())
+	names, err := changeset.List(p.State())
 	for _, name := range names {
 		what := "running"
 		if set, err := name.Open(); err == nil {
-			what = fmt.Sprintf("%s, held for %s", supervisor.CountHeld(p, set), set.Origin)
-			if set.Origin == held.Aside && len(set.Changes) == 1 {
-				what += ": " + patch.Quote(set.Show(set.Changes[0].Place))
+			what = fmt.Sprintf("%s, held for %s", run.CountHeld(p, set), set.Origin)
+			if set.Origin == changeset.Aside && len(set.Changes) == 1 {
+				what += ": " + diff.Quote(set.Show(set.Changes[0].Place))
 			}
 			set.Close()
-		} else if !errors.Is(err, held.ErrBusy) {
+		} else if !errors.Is(err, changeset.ErrBusy) {
 			what = err.Error()
 		}
 		fmt.Fprintf(w, "%s  %s  %s\n", name.Run, name.Time.Local().Format(time.DateTime), what)
@@ -195,10 +195,10 @@ func listHeld(w io.Writer, p *project.Project) error {
 	return err
 }
 
-func describeConflicts(set *held.Set, conflicts []held.Change) string {
+func describeConflicts(set *changeset.Set, conflicts []changeset.Change) string {
 	lines := []string{"changed on the host meanwhile:"}
 	for _, c := range conflicts[:min(len(conflicts), maxConflicts)] {
-		lines = append(lines, patch.Quote(set.Show(c.Place)))
+		lines = append(lines, diff.Quote(set.Show(c.Place)))
 	}
 	if len(conflicts) > maxConflicts {
 		lines = append(lines, fmt.Sprintf("and %d more", len(conflicts)-maxConflicts))
@@ -221,12 +221,12 @@ After a crash, run it again.`,
 			return usageError(cmd, errors.New("--force needs the paths to overwrite"))
 		}
 		plan := s.plan()
-		if conflicts := slices.DeleteFunc(s.Conflicts(plan.Files), func(c held.Change) bool { return force && slices.Contains(s.changes, c) }); len(conflicts) > 0 {
+		if conflicts := slices.DeleteFunc(s.Conflicts(plan.Files), func(c changeset.Change) bool { return force && slices.Contains(s.changes, c) }); len(conflicts) > 0 {
 			return fmt.Errorf("nothing was applied, as these were %s\n  to keep the host's: postern discard PATH; to overwrite it: postern apply --force PATH",
 				describeConflicts(s.Set, conflicts))
 		}
 		shown := s.patch()
-		if err := protect.Approve(supervisor.GuardHost(s.project, cmd.ErrOrStderr()), s.Set, plan.Files); err != nil {
+		if err := protect.Approve(run.GuardHost(s.project, cmd.ErrOrStderr()), s.Set, plan.Files); err != nil {
 			return err
 		}
 		notes, err := plan.Apply()
@@ -251,7 +251,7 @@ func discardCommand() *cobra.Command {
 	return heldCommand(cmd, func(s selection) error {
 		if i := slices.IndexFunc(s.changes, s.Unseen); i >= 0 && len(s.paths) == 0 {
 			return fmt.Errorf("nothing was discarded: %s may be your own work, and you have not seen it\n  to see it: postern diff; then discard again, or name the path",
-				patch.Quote(s.Show(s.changes[i].Place)))
+				diff.Quote(s.Show(s.changes[i].Place)))
 		}
 		count := s.patch().Count()
 		if err := s.Discard(s.changes); err != nil {

@@ -3,12 +3,12 @@ package cli
 import (
 	"github.com/spf13/cobra"
 
-	"github.com/postern/postern/internal/supervisor"
+	"github.com/postern/postern/internal/run"
 )
 
 const policyFlagHelp = "read `FILE` in place of the project's postern.hcl"
 
-func addSessionFlags(cmd *cobra.Command, o *supervisor.Options) {
+func addSessionFlags(cmd *cobra.Command, o *run.Options) {
 	cmd.Flags().StringVar(&o.Policy, "policy", "", policyFlagHelp)
 	cmd.Flags().BoolVar(&o.Trust, "trust", false, "trust the policy files as they are, for this run only")
 	cmd.Flags().StringArrayVar(&o.Allow, "allow", nil, "also allow `HOST`, written as in a policy's hosts; may be repeated")
@@ -19,7 +19,7 @@ func addSessionFlags(cmd *cobra.Command, o *supervisor.Options) {
 }
 
 func runCommand() *cobra.Command {
-	var o supervisor.Options
+	var o run.Options
 	cmd := &cobra.Command{
 		Use:   "run [flags] [--] COMMAND [ARG]...",
 		Short: "Run a command in the sandbox",
@@ -32,7 +32,7 @@ executed or found.`,
 		Args:    takes(1, -1),
 		RunE: func(_ *cobra.Command, args []string) error {
 			o.Logger = diagnostics()
-			status, err := supervisor.Run(o, args)
+			status, err := run.Run(o, args)
 			return exit{status, err}
 		},
 	}
@@ -40,7 +40,7 @@ executed or found.`,
 	addReviewFlags(cmd, &o.Review)
 	cmd.Flags().StringArrayVar(&o.Expose, "expose", nil, "publish a server inside on the host's loopback, as `PORT` or HOST_PORT:PORT; may be repeated")
 	cmd.Flags().StringSliceVar(&o.ExposeTo, "expose-to", nil, "also serve `USER` on those ports: a name, a uid or all; may be repeated")
-	cmd.Flags().StringVar((*string)(&o.Posture), "posture", string(supervisor.Full),
+	cmd.Flags().StringVar((*string)(&o.Posture), "posture", string(run.Full),
 		"what confines the command: `POSTURE` is full, or the weaker landlock for a host with no user namespaces")
 	cmd.Flags().SetInterspersed(false)
 	return cmd

@@ -7,8 +7,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/postern/postern/internal/history"
-	"github.com/postern/postern/internal/logview"
+	"github.com/postern/postern/internal/logs/logdir"
+	"github.com/postern/postern/internal/logs/view"
 )
 
 func runsCommand() *cobra.Command {
@@ -23,19 +23,19 @@ func runsCommand() *cobra.Command {
 				return err
 			}
 			out := bufio.NewWriter(cmd.OutOrStdout())
-			switch runs := history.Summarize(logs); {
+			switch runs := logdir.Summarize(logs); {
 			case asJSON:
 				for _, run := range runs {
 					line, err := json.Marshal(run)
 					if err != nil {
 						return err
 					}
-					_, _ = out.Write(logview.AppendJSON(nil, line)) // Flush returns the error
+					_, _ = out.Write(view.AppendJSON(nil, line)) // Flush returns the error
 				}
 			case len(runs) == 0:
 				fmt.Fprintf(out, "no run has been logged in %s\n", p.Root)
 			default:
-				logview.PrintRuns(out, runs)
+				view.PrintRuns(out, runs)
 			}
 			return out.Flush()
 		},

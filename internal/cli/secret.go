@@ -9,12 +9,12 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
-	"github.com/postern/postern/internal/fspath"
+	_ "github.com/postern/postern/broker/secretservice" // links the keyring into every command
 	"github.com/postern/postern/internal/secret"
-	"github.com/postern/postern/internal/secret/prompt"
-	"github.com/postern/postern/internal/secret/secretname"
-	"github.com/postern/postern/internal/store"
-	"github.com/postern/postern/internal/textfile"
+	"github.com/postern/postern/internal/secret/store"
+	"github.com/postern/postern/internal/util/fspath"
+	"github.com/postern/postern/internal/util/syntax"
+	"github.com/postern/postern/internal/util/textfile"
 )
 
 // errSecretInArguments stands for every stray word, since any may be a secret and none may be shown.
@@ -60,7 +60,7 @@ func storeCommand(use, short string, names int, run func(*cobra.Command, *store.
 
 func setSecret(cmd *cobra.Command, s *store.Store, args []string) error {
 	name := args[0]
-	if err := secretname.Check(name); err != nil {
+	if err := syntax.CheckSecretName(name); err != nil {
 		return usageError(cmd, err)
 	}
 	text, err := readSecret(cmd.ErrOrStderr(), name)
@@ -78,7 +78,7 @@ func readSecret(stderr io.Writer, name string) (string, error) {
 	var raw []byte
 	var err error
 	if term.IsTerminal(int(os.Stdin.Fd())) {
-		raw, err = prompt.Read(os.Stdin, stderr, fmt.Sprintf("Secret for %s (not shown): ", name))
+		raw, err = readHidden(os.Stdin, stderr, fmt.Sprintf("Secret for %s (not shown): ", name))
 	} else {
 		raw, err = io.ReadAll(io.LimitReader(os.Stdin, secret.MaxSize+1))
 	}

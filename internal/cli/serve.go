@@ -9,19 +9,19 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/postern/postern/internal/span"
-	"github.com/postern/postern/internal/supervisor"
+	"github.com/postern/postern/internal/run"
+	"github.com/postern/postern/internal/util/syntax"
 )
 
 // serveFlags are those of serve's own flags that need parsing, and the rest.
 type serveFlags struct {
-	supervisor.Serving
+	run.Serving
 	mode, drain string
 	answers     []string
 }
 
 func serveCommand() *cobra.Command {
-	var o supervisor.Options
+	var o run.Options
 	var f serveFlags
 	cmd := &cobra.Command{
 		Use:   "serve --socket PATH | --listen ADDR [flags]",
@@ -37,8 +37,8 @@ block of the policy identifies; see postern ca. Sockets from systemd need no fla
 				return usageError(cmd, err)
 			}
 			o.Logger = diagnostics()
-			err := supervisor.Serve(o, f.Serving)
-			if errors.Is(err, supervisor.ErrNowhere) {
+			err := run.Serve(o, f.Serving)
+			if errors.Is(err, run.ErrNowhere) {
 				return usageError(cmd, err)
 			}
 			return err
@@ -65,7 +65,7 @@ func (f *serveFlags) parse() error {
 		return fmt.Errorf("--socket-mode takes octal permissions such as 0660, not %q", f.mode)
 	}
 	var ok bool
-	if f.Drain, ok = span.Parse(f.drain); !ok && f.drain != "0" && f.drain != "0s" {
+	if f.Drain, ok = syntax.ParseDuration(f.drain); !ok && f.drain != "0" && f.drain != "0s" {
 		return fmt.Errorf("--drain takes a length of time such as 25s, or 0, not %q", f.drain)
 	}
 	if (f.Certificate.Certificate == "") != (f.Certificate.Key == "") {

@@ -8,10 +8,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/postern/postern/internal/platform"
-	"github.com/postern/postern/internal/project"
-	"github.com/postern/postern/internal/suggest"
-	"github.com/postern/postern/internal/textfile"
+	"github.com/postern/postern/internal/rules/suggest"
+	"github.com/postern/postern/internal/util/platform"
+	"github.com/postern/postern/internal/util/textfile"
+	"github.com/postern/postern/internal/workspace/project"
 	"github.com/postern/postern/policy"
 )
 

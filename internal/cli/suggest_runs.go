@@ -10,9 +10,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/postern/postern/audit"
-	"github.com/postern/postern/internal/logview"
-	"github.com/postern/postern/internal/report"
-	"github.com/postern/postern/internal/traffic"
+	"github.com/postern/postern/internal/explain"
+	"github.com/postern/postern/internal/logs/summary"
+	"github.com/postern/postern/internal/logs/view"
 )
 
 // pastRuns are the flags by which suggest and check --replay choose traffic.
@@ -48,17 +48,17 @@ func (r runsRead) String() string {
 	if r.count == 1 {
 		return fmt.Sprintf("run %.32s", r.last)
 	}
-	return report.Count(r.count, "run")
+	return explain.Count(r.count, "run")
 }
 
 // read gives each the chosen traffic.
-func (o *pastRuns) read(cmd *cobra.Command, byDefault reach, each func(*traffic.Attempt)) (runs runsRead, err error) {
+func (o *pastRuns) read(cmd *cobra.Command, byDefault reach, each func(*summary.Attempt)) (runs runsRead, err error) {
 	if err := notEmpty(cmd, o.fileFlag, "run", "since"); err != nil {
 		return runs, usageError(cmd, err)
 	}
 	var since time.Time
 	if o.since != "" {
-		if since, err = logview.ParseSince(o.since, time.Now()); err != nil {
+		if since, err = view.ParseSince(o.since, time.Now()); err != nil {
 			return runs, usageError(cmd, fmt.Errorf("--since: %w", err))
 		}
 	}
@@ -68,17 +68,17 @@ func (o *pastRuns) read(cmd *cobra.Command, byDefault reach, each func(*traffic.
 	} else if byDefault == everyRun && !o.chosen() {
 		source.logs = source.known
 	}
-	view := &trafficView{joiner: traffic.Joiner{Each: each}}
-	r := logReader{filter: logview.Filter{Run: source.run, Since: since}, view: view, out: bufio.NewWriter(io.Discard), warnings: cmd.ErrOrStderr()}
-	if err = r.read(source); err == nil && view.runs.count == 0 {
+	traffic := &trafficView{joiner: summary.Joiner{Each: each}}
+	r := logReader{filter: view.Filter{Run: source.run, Since: since}, view: traffic, out: bufio.NewWriter(io.Discard), warnings: cmd.ErrOrStderr()}
+	if err = r.read(source); err == nil && traffic.runs.count == 0 {
 		err = errors.New("there is no event to go by; to list the runs: postern runs")
 	}
-	return view.runs, err
+	return traffic.runs, err
 }
 
 // A trafficView prints nothing: it joins the events, and counts their runs.
 type trafficView struct {
-	joiner traffic.Joiner
+	joiner summary.Joiner
 	runs   runsRead
 }
 

@@ -12,11 +12,11 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/postern/postern/internal/bundle/cache"
-	"github.com/postern/postern/internal/dial"
-	"github.com/postern/postern/internal/project"
-	"github.com/postern/postern/internal/supervisor"
-	"github.com/postern/postern/internal/textfile"
+	"github.com/postern/postern/internal/network/dial"
+	"github.com/postern/postern/internal/rules/subscribe"
+	"github.com/postern/postern/internal/run"
+	"github.com/postern/postern/internal/util/textfile"
+	"github.com/postern/postern/internal/workspace/project"
 	"github.com/postern/postern/policy"
 )
 
@@ -63,7 +63,7 @@ func syncBundles(cmd *cobra.Command, ifDue bool) error {
 	results := make([]synced, len(subscriptions))
 	var all sync.WaitGroup
 	for i, s := range subscriptions {
-		all.Go(func() { results[i] = syncBundle(cmd, p, pol, client, cache.For(p.StateDir, s), ifDue) })
+		all.Go(func() { results[i] = syncBundle(cmd, p, pol, client, subscribe.For(p.StateDir, s), ifDue) })
 	}
 	all.Wait()
 	for _, r := range results {
@@ -89,18 +89,18 @@ func syncBundles(cmd *cobra.Command, ifDue bool) error {
 func bundleClient(p *project.Project, pol *policy.Policy) (*http.Client, error) {
 	writable, err := p.Writable(pol)
 	if source := pol.Upstream().Password; err == nil && p.HasHadSandbox() && (source.File != "" || source.Command != nil) {
-		err = supervisor.CheckSources(p, pol)
+		err = run.CheckSources(p, pol)
 	}
 	return dial.OwnClient(pol, p.SafeEnvironment(writable)), err
 }
 
-func syncBundle(cmd *cobra.Command, p *project.Project, subscribers *policy.Policy, client *http.Client, slot cache.Slot, ifDue bool) synced {
+func syncBundle(cmd *cobra.Command, p *project.Project, subscribers *policy.Policy, client *http.Client, slot subscribe.Slot, ifDue bool) synced {
 	if ifDue {
 		if due, err := slot.Claim(); !due {
 			return synced{err: err}
 		}
 	}
-	now, changed, err := slot.Sync(cmd.Context(), client, func(c *cache.Copy) error {
+	now, changed, err := slot.Sync(cmd.Context(), client, func(c *subscribe.Copy) error {
 		return p.CheckNewCopy(subscribers, slot.Subscription, c.ForPolicy())
 	})
 	if err != nil {

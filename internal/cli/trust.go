@@ -12,9 +12,9 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
-	"github.com/postern/postern/internal/effective"
-	"github.com/postern/postern/internal/project"
-	"github.com/postern/postern/internal/report"
+	"github.com/postern/postern/internal/explain"
+	"github.com/postern/postern/internal/rules/describe"
+	"github.com/postern/postern/internal/workspace/project"
 	"github.com/postern/postern/policy"
 )
 
@@ -85,12 +85,12 @@ func approve(w io.Writer, p *project.Project, path string, ask bool) error {
 		}
 	}
 	fmt.Fprintf(w, "%s:\n", p.Show(path))
-	for _, line := range describe(p, pol) {
+	for _, line := range describeChange(p, pol) {
 		fmt.Fprintf(w, "  %s\n", line)
 	}
 	// An admin's file that can't be used stops the run itself, and says so there.
 	caps, _ := p.CappedIn(doc.File, doc.Contents)
-	for _, line := range report.Caps(caps) {
+	for _, line := range explain.Caps(caps) {
 		fmt.Fprintf(w, "  %s\n", line)
 	}
 	if ask {
@@ -107,16 +107,16 @@ func approve(w io.Writer, p *project.Project, path string, ask bool) error {
 	return nil
 }
 
-// describe lists all that a policy grants and restricts, and last what undoes the sandbox.
-func describe(p *project.Project, pol *policy.Policy) []string {
+// describeChange lists all that a policy grants and restricts, and last what undoes the sandbox.
+func describeChange(p *project.Project, pol *policy.Policy) []string {
 	var lines []string
-	for _, e := range effective.Written(pol, p.Show) {
+	for _, e := range describe.Written(pol, p.Show) {
 		lines = append(lines, e.String())
 	}
 	if mode, _ := pol.Mode(); mode == policy.MonitorMode {
 		lines = append(lines, "WARNING: monitor mode lets the command send ANYTHING it can read to ANY public host that no rule denies.")
 	}
-	lines = append(lines, report.SocketWarnings(pol)...)
+	lines = append(lines, explain.SocketWarnings(pol)...)
 	if len(lines) == 0 {
 		return []string{"grants nothing"}
 	}

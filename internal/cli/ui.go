@@ -13,10 +13,10 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
-	"github.com/postern/postern/internal/oauth"
-	"github.com/postern/postern/internal/platform"
-	"github.com/postern/postern/internal/project"
+	"github.com/postern/postern/internal/credential/oauth"
 	"github.com/postern/postern/internal/ui"
+	"github.com/postern/postern/internal/util/platform"
+	"github.com/postern/postern/internal/workspace/project"
 )
 
 func uiCommand() *cobra.Command {

@@ -12,14 +12,14 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
-	"github.com/postern/postern/internal/project"
-	"github.com/postern/postern/internal/snapshot"
-	"github.com/postern/postern/internal/supervisor"
-	"github.com/postern/postern/internal/textfile"
+	"github.com/postern/postern/internal/run"
+	"github.com/postern/postern/internal/util/textfile"
+	"github.com/postern/postern/internal/workspace/project"
+	"github.com/postern/postern/internal/workspace/snapshot"
 )
 
 func undoCommand() *cobra.Command {
-	var run string
+	var runID string
 	var yes bool
 	cmd := &cobra.Command{
 		Use:   "undo [flags]",
@@ -38,7 +38,7 @@ No file of the work tree changes. At a terminal you are asked first; elsewhere, 
 			if err != nil {
 				return err
 			}
-			plan, err := supervisor.Snapshots(p).Plan(cmd.Context(), run)
+			plan, err := run.Snapshots(p).Plan(cmd.Context(), runID)
 			if errors.Is(err, snapshot.ErrNoSnapshot) {
 				return fmt.Errorf("%w for the workspace %s\n  if its .git is gone, run undo in the directory that held it", err, p.Root)
 			} else if err != nil {
@@ -48,7 +48,7 @@ No file of the work tree changes. At a terminal you are asked first; elsewhere, 
 			return undo(cmd.OutOrStdout(), p, plan, yes)
 		},
 	}
-	cmd.Flags().StringVar(&run, "run", "", "restore what the run with this `ID` found")
+	cmd.Flags().StringVar(&runID, "run", "", "restore what the run with this `ID` found")
 	cmd.Flags().BoolVarP(&yes, "yes", "y", false, "don't ask")
 	return cmd
 }

@@ -8,8 +8,8 @@ import (
 	"os/exec"
 	"time"
 
-	"github.com/postern/postern/internal/environ"
-	"github.com/postern/postern/internal/platform"
+	"github.com/postern/postern/internal/util/environ"
+	"github.com/postern/postern/internal/util/platform"
 )
 
 // A command may be waiting for a fingerprint.

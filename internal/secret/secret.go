@@ -15,11 +15,11 @@ import (
 
 	"golang.org/x/net/http/httpguts"
 
-	"github.com/postern/postern/internal/environ"
-	"github.com/postern/postern/internal/fspath"
-	"github.com/postern/postern/internal/redact"
-	"github.com/postern/postern/internal/store"
-	"github.com/postern/postern/internal/textfile"
+	"github.com/postern/postern/internal/format/redact"
+	"github.com/postern/postern/internal/secret/store"
+	"github.com/postern/postern/internal/util/environ"
+	"github.com/postern/postern/internal/util/fspath"
+	"github.com/postern/postern/internal/util/textfile"
 	"github.com/postern/postern/policy"
 )
 

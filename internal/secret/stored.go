@@ -5,13 +5,13 @@ import (
 	"fmt"
 	"io/fs"
 
-	"github.com/postern/postern/internal/report"
-	"github.com/postern/postern/internal/store"
-	"github.com/postern/postern/internal/store/keyring"
+	"github.com/postern/postern/internal/explain"
+	"github.com/postern/postern/internal/secret/keyring"
+	"github.com/postern/postern/internal/secret/store"
 )
 
 func setAdvice(name string) string {
-	return "run `postern secret set " + report.ShellQuote(name) + "` outside the sandbox"
+	return "run `postern secret set " + explain.ShellQuote(name) + "` outside the sandbox"
 }
 
 // readStore keeps the store open, so that its key is fetched once.
@@ -40,11 +40,11 @@ func missingFromStore(name string, env []string) (missing bool, fix string) {
 }
 
 func (s *Source) readKeyring() ([]byte, error) {
-	data, err := keyring.Get(s.Environ, s.KeyringService, s.KeyringAccount)
+	data, err := keyring.Default.Get(s.Environ, s.KeyringService, s.KeyringAccount)
 	if errors.Is(err, keyring.ErrNoItem) {
-		service := report.ShellQuote(s.KeyringService)
+		service := explain.ShellQuote(s.KeyringService)
 		return nil, fmt.Errorf("%s is not set; run `secret-tool store --label %s service %s username %s` outside the sandbox",
-			s, service, service, report.ShellQuote(s.KeyringAccount))
+			s, service, service, explain.ShellQuote(s.KeyringAccount))
 	} else if err != nil {
 		return nil, fmt.Errorf("%s: %w", s, err)
 	}

@@ -14,8 +14,8 @@ import (
 
 	"golang.org/x/net/http/httpguts"
 
-	"github.com/postern/postern/internal/environ"
-	"github.com/postern/postern/internal/textfile"
+	"github.com/postern/postern/internal/util/environ"
+	"github.com/postern/postern/internal/util/textfile"
 	"github.com/postern/postern/policy"
 )
 

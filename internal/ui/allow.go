@@ -10,8 +10,8 @@ import (
 	"time"
 
 	"github.com/postern/postern/audit"
-	"github.com/postern/postern/internal/draft"
-	"github.com/postern/postern/internal/span"
+	"github.com/postern/postern/internal/explain/draft"
+	"github.com/postern/postern/internal/util/syntax"
 	"github.com/postern/postern/policy"
 )
 
@@ -78,7 +78,7 @@ func (s *Server) offer(q offerRequest) (offerView, error) {
 	}
 	rule, _ := draft.For(&g.Event)
 	if q.For != "" {
-		d, ok := span.Parse(q.For)
+		d, ok := syntax.ParseDuration(q.For)
 		if !ok {
 			return offerView{}, fmt.Errorf("%.32q is not a length of time", q.For)
 		}

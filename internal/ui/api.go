@@ -6,7 +6,7 @@ import (
 	"net/http"
 	"strings"
 
-	"github.com/postern/postern/internal/textfile"
+	"github.com/postern/postern/internal/util/textfile"
 )
 
 const maxBody = 16 << 10

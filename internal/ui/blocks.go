@@ -7,10 +7,10 @@ import (
 	"time"
 
 	"github.com/postern/postern/audit"
-	"github.com/postern/postern/internal/draft"
-	"github.com/postern/postern/internal/payload"
-	"github.com/postern/postern/internal/report"
-	"github.com/postern/postern/internal/ui/internal/digest"
+	"github.com/postern/postern/internal/explain"
+	"github.com/postern/postern/internal/explain/draft"
+	"github.com/postern/postern/internal/format/payload"
+	"github.com/postern/postern/internal/logs/digest"
 	"github.com/postern/postern/policy"
 )
 
@@ -41,29 +41,29 @@ type blockView struct {
 func viewBlock(g *digest.Group, now filed) blockView {
 	remedy, note := remedyFor(g, now)
 	return blockView{
-		ID: g.ID, Monitored: g.Event.Decision == audit.Monitor, Subject: text(subjectOf(g)), Why: text(report.Why(&g.Event)),
+		ID: g.ID, Monitored: g.Event.Decision == audit.Monitor, Subject: text(subjectOf(g)), Why: text(explain.Why(&g.Event)),
 		Count: g.Count, Last: g.Last, Programs: texts(g.Programs), Remedy: remedy, Note: text(note),
 	}
 }
 
 // subjectOf leaves out a method and path that the group's events don't share, or that its rule would not have.
 func subjectOf(g *digest.Group) string {
-	if report.IsAction(&g.Event) {
-		return string(g.Event.Kind) + " " + report.Subject(&g.Event)
+	if explain.IsAction(&g.Event) {
+		return string(g.Event.Kind) + " " + explain.Subject(&g.Event)
 	}
 	if g.Event.Inspect && !g.Varied || g.Event.Kind == audit.SSH {
-		return report.Subject(&g.Event)
+		return explain.Subject(&g.Event)
 	}
-	return report.Subject(&audit.Event{Host: g.Event.Host, Port: g.Event.Port})
+	return explain.Subject(&audit.Event{Host: g.Event.Host, Port: g.Event.Port})
 }
 
 func remedyFor(g *digest.Group, now filed) (remedy, string) {
 	e := g.Event
 	switch {
-	case report.IsReverse(&e):
+	case explain.IsReverse(&e):
 		return manual, ""
-	case report.IsAction(&e), e.Client != "", e.Kind == audit.SSH, e.Type == "SRV", e.Type == "TXT", !isUpToRules(e.Reason), e.Reason == audit.ByRule && report.Answered(&e):
-		return manual, report.Fix(&e)
+	case explain.IsAction(&e), e.Client != "", e.Kind == audit.SSH, e.Type == "SRV", e.Type == "TXT", !isUpToRules(e.Reason), e.Reason == audit.ByRule && explain.Answered(&e):
+		return manual, explain.Fix(&e)
 	}
 	// The files have a say only if they changed since: the run may have had others, by --policy.
 	if d, ok := decide(now.policy, &e); ok && now.changed.After(g.Last.Add(-reloadLag)) {
@@ -71,7 +71,7 @@ func remedyFor(g *digest.Group, now filed) (remedy, string) {
 		keyed := e.Widens == "" || slices.ContainsFunc(d.Grants, func(r *policy.Rule) bool { return r.Widens(e.Widens) }) ||
 			slices.ContainsFunc(d.Credentials, func(c *policy.Credential) bool { return c.Name == e.Widens })
 		if d.Verdict != policy.Allow || d.Reason != policy.ByRule || isAsk(d.Rule.ID()) {
-			e = report.Decided(e, d)
+			e = explain.Decided(e, d)
 		} else if keyed {
 			return mended, citation(d.Rule)
 		}
@@ -80,9 +80,9 @@ func remedyFor(g *digest.Group, now filed) (remedy, string) {
 	case isAsk(e.Rule):
 		return manual, fmt.Sprintf("%s at %s has it asked about; approve it when it is tried again", e.Rule, e.Source)
 	case e.Reason == audit.ByRule, e.Reason == audit.PlainHTTP, !isUpToRules(e.Reason):
-		return manual, report.Fix(&e)
+		return manual, explain.Fix(&e)
 	case draft.NeedsCredentialEdit(&g.Event):
-		return manual, report.Fix(&g.Event)
+		return manual, explain.Fix(&g.Event)
 	case !sayable:
 		return manual, "no rule can name just this; if it is wanted, write one in a policy file"
 	}

@@ -11,10 +11,10 @@ import (
 	"time"
 
 	"github.com/postern/postern/audit"
-	"github.com/postern/postern/internal/control"
-	"github.com/postern/postern/internal/history"
-	"github.com/postern/postern/internal/project"
-	"github.com/postern/postern/internal/ui/internal/digest"
+	"github.com/postern/postern/internal/logs/digest"
+	"github.com/postern/postern/internal/logs/logdir"
+	"github.com/postern/postern/internal/session/control"
+	"github.com/postern/postern/internal/workspace/project"
 )
 
 const (
@@ -26,7 +26,7 @@ var errNoRun = errors.New("that run's log is gone")
 
 // A source is a log that the page can show.
 type source struct {
-	history.Log
+	logdir.Log
 	live    bool
 	command []string // nil until the first event is written
 }
@@ -52,22 +52,22 @@ func newLogs(p *project.Project, file string) (*logs, error) {
 		return ls, nil
 	}
 	const run = "file"
-	ls.known[run] = &source{Log: history.Log{Run: run, Path: p.Abs(file)}}
+	ls.known[run] = &source{Log: logdir.Log{Run: run, Path: p.Abs(file)}}
 	_, err := ls.read(run)
 	return ls, err
 }
 
 // list returns the live runs and then the others, each the newest first.
 func (ls *logs) list(live []control.Status) ([]source, error) {
-	var stored []history.Log
+	var stored []logdir.Log
 	if !ls.only {
 		var err error
-		if stored, err = history.List(ls.dir); err != nil {
+		if stored, err = logdir.List(ls.dir); err != nil {
 			return nil, err
 		}
 		stored = stored[max(0, len(stored)-maxListed):]
 		for _, run := range live {
-			stored = append(stored, history.Log{Run: run.Run, Path: run.Log})
+			stored = append(stored, logdir.Log{Run: run.Run, Path: run.Log})
 		}
 	}
 	ls.mu.Lock()
@@ -80,7 +80,7 @@ func (ls *logs) list(live []control.Status) ([]source, error) {
 	var all []source
 	for run, s := range ls.known {
 		// A run with --log is in no listing, and stays known once it has ended.
-		if !ls.only && filepath.Dir(s.Path) == ls.dir && !slices.ContainsFunc(stored, func(l history.Log) bool { return l.Run == run }) {
+		if !ls.only && filepath.Dir(s.Path) == ls.dir && !slices.ContainsFunc(stored, func(l logdir.Log) bool { return l.Run == run }) {
 			delete(ls.known, run)
 			continue
 		}

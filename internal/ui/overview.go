@@ -3,7 +3,7 @@ package ui
 import (
 	"time"
 
-	"github.com/postern/postern/internal/ui/internal/digest"
+	"github.com/postern/postern/internal/logs/digest"
 )
 
 const shownGroups = 100

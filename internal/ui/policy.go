@@ -5,8 +5,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/postern/postern/internal/effective"
-	"github.com/postern/postern/internal/project"
+	"github.com/postern/postern/internal/rules/describe"
+	"github.com/postern/postern/internal/workspace/project"
 	"github.com/postern/postern/policy"
 )
 
@@ -107,7 +107,7 @@ type entryView struct {
 	Source text `json:"source"`
 }
 
-func viewEntry(e effective.Entry) entryView {
+func viewEntry(e describe.Entry) entryView {
 	return entryView{text(e.Kind), text(e.Name), text(e.Text), text(e.Layer), text(e.Source)}
 }
 
@@ -119,7 +119,7 @@ func (s *Server) policy(q runRequest) (policyView, error) {
 		}
 	}
 	now := s.policies.current()
-	v := policyView{Entries: each(effective.Of(now.policy, s.project.Show), viewEntry)}
+	v := policyView{Entries: each(describe.Of(now.policy, s.project.Show), viewEntry)}
 	if now.problem != nil {
 		v.Problem = lines(now.problem.Error())
 	}

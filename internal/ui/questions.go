@@ -7,8 +7,8 @@ import (
 	"time"
 
 	"github.com/postern/postern/audit"
-	"github.com/postern/postern/internal/approval"
-	"github.com/postern/postern/internal/control"
+	"github.com/postern/postern/internal/session/approval"
+	"github.com/postern/postern/internal/session/control"
 )
 
 type questionView struct {

@@ -4,8 +4,8 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/postern/postern/internal/logview"
-	"github.com/postern/postern/internal/ui/internal/digest"
+	"github.com/postern/postern/internal/logs/digest"
+	"github.com/postern/postern/internal/logs/view"
 )
 
 const maxRows = 100
@@ -57,6 +57,6 @@ func (s *Server) timeline(q timelineRequest) (timelineView, error) {
 func viewRow(e digest.Entry) rowView {
 	program := e.Program
 	e.Program = ""
-	r := logview.Describe(&e.Event)
+	r := view.Describe(&e.Event)
 	return rowView{e.Line, e.Time, text(r.Kind), text(r.Word), text(r.Target), text(r.Detail), text(program)}
 }

@@ -5,7 +5,7 @@ import (
 	"testing"
 
 	"github.com/postern/postern/audit"
-	"github.com/postern/postern/internal/ui/internal/digest"
+	"github.com/postern/postern/internal/logs/digest"
 )
 
 func TestRowsHaveTheColumnsOfPosternLog(t *testing.T) {

@@ -13,9 +13,9 @@ import (
 	"net/netip"
 	"time"
 
-	"github.com/postern/postern/internal/control"
-	"github.com/postern/postern/internal/peer"
-	"github.com/postern/postern/internal/project"
+	"github.com/postern/postern/internal/session/control"
+	"github.com/postern/postern/internal/util/peer"
+	"github.com/postern/postern/internal/workspace/project"
 )
 
 // A Server is the page of one workspace.

@@ -6,9 +6,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/postern/postern/internal/control"
-	"github.com/postern/postern/internal/fspath"
-	"github.com/postern/postern/internal/report"
+	"github.com/postern/postern/internal/explain"
+	"github.com/postern/postern/internal/session/control"
+	"github.com/postern/postern/internal/util/fspath"
 )
 
 type workspaceView struct {
@@ -37,7 +37,7 @@ func (s *Server) workspace(struct{}) (workspaceView, error) {
 		Name: text(filepath.Base(s.project.Root)),
 		Root: text(fspath.Abbreviate(s.project.Root, s.project.Home)),
 		Runs: each(sources, func(s source) runView {
-			return runView{text(s.Run), s.Started, shortened(strings.Join(each(s.command, report.ShellQuote), " "), 48), s.live}
+			return runView{text(s.Run), s.Started, shortened(strings.Join(each(s.command, explain.ShellQuote), " "), 48), s.live}
 		}),
 		Questions: each(questionsOf(live), viewQuestion),
 	}, err

@@ -16,7 +16,7 @@ import (
 	"github.com/spf13/cobra/doc"
 
 	"github.com/postern/postern/internal/cli"
-	"github.com/postern/postern/internal/doctor"
+	"github.com/postern/postern/internal/cli/doctor"
 )
 
 // installed is where the .deb puts the program.

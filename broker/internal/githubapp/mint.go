@@ -14,8 +14,8 @@ import (
 	"golang.org/x/net/http/httpguts"
 
 	"github.com/postern/postern/broker/internal/issuer"
-	"github.com/postern/postern/broker/internal/lease"
 	"github.com/postern/postern/internal/secret"
+	"github.com/postern/postern/internal/util/lease"
 	"github.com/postern/postern/policy"
 )
 

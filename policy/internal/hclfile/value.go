@@ -9,7 +9,7 @@ import (
 	"github.com/hashicorp/hcl/v2/hclsyntax"
 	"github.com/zclconf/go-cty/cty"
 
-	"github.com/postern/postern/internal/textfile"
+	"github.com/postern/postern/internal/util/textfile"
 )
 
 // A Value is what stands right of an equals sign, or one item of a list. An

@@ -8,7 +8,7 @@ import (
 
 	"mvdan.cc/sh/v3/syntax"
 
-	"github.com/postern/postern/internal/glob"
+	"github.com/postern/postern/internal/util/glob"
 )
 
 const maxPattern = 4096

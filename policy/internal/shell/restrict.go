@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/postern/postern/internal/glob"
+	"github.com/postern/postern/internal/util/glob"
 )
 
 const (

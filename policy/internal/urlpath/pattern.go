@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/postern/postern/internal/glob"
+	"github.com/postern/postern/internal/util/glob"
 )
 
 // A Pattern is one entry of a rule's paths.

@@ -13,7 +13,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/postern/postern/internal/guest"
+	"github.com/postern/postern/internal/network/clientconn"
 )
 
 // maxPending is above the largest ClientHello that crypto/tls takes.
@@ -27,7 +27,7 @@ type Conn struct {
 	// Program is the name of the process at the other end, once that has been looked for.
 	Program atomic.Pointer[string]
 	// Guest is who a gateway has found the client to be, or nil.
-	Guest *guest.Conn
+	Guest *clientconn.Conn
 	// Received and Sent count the bytes of Read and Write, and Stalled says that a Read has timed out.
 	Received, Sent atomic.Int64
 	Stalled        atomic.Bool

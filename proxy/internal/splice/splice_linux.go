@@ -10,7 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/postern/postern/internal/headroom"
+	"github.com/postern/postern/internal/network/connlimit"
 )
 
 const (
@@ -33,7 +33,7 @@ func takePipe() (pipe, error) {
 	if err := unix.Pipe2(fds[:], unix.O_CLOEXEC|unix.O_NONBLOCK); err != nil {
 		return pipe{}, err
 	}
-	if !headroom.Allows(uintptr(fds[1])) {
+	if !connlimit.Allows(uintptr(fds[1])) {
 		pipe{fds[0], fds[1]}.close()
 		return pipe{}, unix.EMFILE
 	}

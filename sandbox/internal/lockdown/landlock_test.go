@@ -14,7 +14,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/postern/postern/internal/testnet"
+	"github.com/postern/postern/internal/test/testnet"
 )
 
 // Landlock holds by itself, with no namespace or mount, at each ABI up to the

@@ -8,7 +8,7 @@ import (
 	"path/filepath"
 	"slices"
 
-	"github.com/postern/postern/internal/fspath"
+	"github.com/postern/postern/internal/util/fspath"
 	"github.com/postern/postern/sandbox/internal/lockdown"
 )
 

@@ -9,8 +9,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/postern/postern/internal/fspath"
-	"github.com/postern/postern/internal/step"
+	"github.com/postern/postern/internal/util/fspath"
+	"github.com/postern/postern/internal/util/step"
 )
 
 // An Overlay is a sandbox.Overlay.

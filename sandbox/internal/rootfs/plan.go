@@ -18,7 +18,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/postern/postern/internal/fspath"
+	"github.com/postern/postern/internal/util/fspath"
 	"github.com/postern/postern/sandbox/internal/lockdown"
 )
 

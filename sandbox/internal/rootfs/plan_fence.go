@@ -5,7 +5,7 @@ package rootfs
 import (
 	"slices"
 
-	"github.com/postern/postern/internal/fspath"
+	"github.com/postern/postern/internal/util/fspath"
 	"github.com/postern/postern/sandbox/internal/lockdown"
 )
 

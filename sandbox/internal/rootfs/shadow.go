@@ -11,7 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/postern/postern/internal/fspath"
+	"github.com/postern/postern/internal/util/fspath"
 	"github.com/postern/postern/sandbox/internal/lockdown"
 )
 

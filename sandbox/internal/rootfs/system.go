@@ -7,7 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/postern/postern/internal/fspath"
+	"github.com/postern/postern/internal/util/fspath"
 )
 
 // systemDirs are shown read-only, where they exist.

@@ -8,13 +8,13 @@ import (
 
 	"golang.org/x/net/bpf"
 
-	"github.com/postern/postern/sandbox/internal/errand"
+	"github.com/postern/postern/sandbox/internal/syscallproxy"
 )
 
 func main() {
 	var programs [][]bpf.RawInstruction
 	for _, abi := range []int{2, 3, 6} {
-		raw, err := bpf.Assemble(errand.Filter(errand.Options{LandlockABI: abi, Execs: true, Process: 70, Thread: 71}))
+		raw, err := bpf.Assemble(syscallproxy.Filter(syscallproxy.Options{LandlockABI: abi, Execs: true, Process: 70, Thread: 71}))
 		if err != nil {
 			log.Fatal(err)
 		}

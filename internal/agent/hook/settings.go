@@ -1,0 +1,217 @@
+package hook
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/tailscale/hujson"
+
+	"github.com/postern/postern/internal/explain"
+)
+
+// orRefuse turns a missing or crashed postern into a refusal.
+const orRefuse = " || exit 2"
+
+const operators = ";|&<>()\n"
+
+// Program returns the path of this postern, by its name on PATH if it has one,
+// as that outlasts an upgrade.
+func Program() (string, error) {
+	self, err := os.Executable()
+	if err != nil {
+		return "", fmt.Errorf("can't find postern's own path: %w", err)
+	}
+	if path, err := exec.LookPath("postern"); err == nil && filepath.IsAbs(path) {
+		if target, _ := filepath.EvalSymlinks(path); target == self {
+			return path, nil
+		}
+	}
+	return self, nil
+}
+
+// Command returns the line of shell that calls the hook. flags start with a space.
+func (a Agent) Command(program, flags string) string {
+	return explain.ShellQuote(program) + a.marker() + flags + orRefuse
+}
+
+func (a Agent) marker() string { return " hook " + string(a) }
+
+// A Setting is postern's hook in an agent's settings.
+type Setting struct {
+	Command string
+	Flags   string // as Command takes them
+	// Group and Index are where it is among the hooks of the first event.
+	Group, Index int
+}
+
+// Find looks for postern's hook.
+func (a Agent) Find(settings []byte) (Setting, bool) {
+	if !bytes.Contains(settings, []byte(a.marker())) {
+		return Setting{}, false
+	}
+	root, err := parse(settings)
+	if err != nil {
+		return Setting{}, false
+	}
+	for i, group := range elements(root.Find("/hooks/" + a.traits().events[0].name)) {
+		for j, handler := range a.handlers(&group) {
+			if command, ok, _ := a.call(&handler); ok {
+				_, flags, _ := strings.Cut(strings.TrimSuffix(command, orRefuse), a.marker())
+				if hasUnquoted(flags, operators) {
+					flags = "" // the rest of the user's line is for the host
+				}
+				return Setting{command, flags, i, j}, true
+			}
+		}
+	}
+	return Setting{}, false
+}
+
+// Install returns the settings with the hook in them. All else stays byte for
+// byte, comments included.
+func (a Agent) Install(settings []byte, command string) ([]byte, error) {
+	root, err := parse(settings)
+	if err != nil {
+		return nil, err
+	}
+	top := root.Value.(*hujson.Object)
+	if a == Cursor {
+		member(top, "version", hujson.Literal("1"), 1)
+	}
+	hooks, ok := member(top, "hooks", &hujson.Object{}, 1).(*hujson.Object)
+	if !ok {
+		return nil, errors.New("its hooks are not an object")
+	}
+	for _, e := range a.traits().events {
+		list, ok := member(hooks, e.name, &hujson.Array{}, 2).(*hujson.Array)
+		if !ok {
+			return nil, fmt.Errorf("its %s hooks are not a list", e.name)
+		}
+		entry, err := a.entry(e, command)
+		if err != nil {
+			return nil, err
+		}
+		a.replace(list, &entry)
+	}
+	return pack(root, settings), nil
+}
+
+// Remove returns the settings without the hook.
+func (a Agent) Remove(settings []byte) ([]byte, error) {
+	root, err := parse(settings)
+	if err != nil {
+		return nil, err
+	}
+	for _, e := range a.traits().events {
+		if list := array(root.Find("/hooks/" + e.name)); list != nil {
+			a.replace(list, nil)
+		}
+	}
+	return pack(root, settings), nil
+}
+
+// replace takes postern's hooks out of an event's list. The entry takes the
+// place of the first, since Codex trusts the others by their positions.
+func (a Agent) replace(list *hujson.Array, entry *hujson.Value) {
+	ours := func(handler hujson.Value) bool { _, _, alone := a.call(&handler); return alone }
+	var kept []hujson.Value
+	for _, group := range list.Elements {
+		switch handlers := a.handlers(&group); {
+		case !slices.ContainsFunc(handlers, ours):
+		case len(handlers) > 1:
+			array(group.Find("/hooks")).Elements = slices.DeleteFunc(handlers, ours)
+		case entry == nil:
+			continue
+		default:
+			if !sameJSON(group, *entry) {
+				group.Value = entry.Value
+			}
+			entry = nil
+		}
+		kept = append(kept, group)
+	}
+	if entry != nil {
+		entry.BeforeExtra, list.AfterExtra = room(list.AfterExtra, 3)
+		kept = append(kept, *entry)
+	}
+	list.Elements = kept
+}
+
+type handler struct {
+	Type       string `json:"type,omitempty"`
+	Command    string `json:"command"`
+	Matcher    string `json:"matcher,omitempty"`
+	Timeout    int    `json:"timeout"`
+	FailClosed bool   `json:"failClosed,omitempty"`
+}
+
+type group struct {
+	Matcher string    `json:"matcher"`
+	Hooks   []handler `json:"hooks"`
+}
+
+func (a Agent) entry(e event, command string) (hujson.Value, error) {
+	var text bytes.Buffer
+	out := json.NewEncoder(&text)
+	out.SetEscapeHTML(false)
+	out.SetIndent(strings.Repeat(indent, 3), indent)
+	var err error
+	if timeout := a.traits().timeout; a == Cursor {
+		err = out.Encode(handler{Command: command, Matcher: e.matcher, Timeout: timeout, FailClosed: true})
+	} else {
+		err = out.Encode(group{e.matcher, []handler{{Type: "command", Command: command, Timeout: timeout}}})
+	}
+	if err != nil {
+		return hujson.Value{}, err
+	}
+	return hujson.Parse(bytes.TrimSpace(text.Bytes()))
+}
+
+// handlers returns the hooks in one entry of an event's list. Cursor has no groups.
+func (a Agent) handlers(group *hujson.Value) []hujson.Value {
+	if a == Cursor {
+		return []hujson.Value{*group}
+	}
+	return elements(group.Find("/hooks"))
+}
+
+// call returns a handler's line if it calls postern's hook. alone says that it
+// does nothing else, so that replacing it loses nothing of the user's.
+func (a Agent) call(handler *hujson.Value) (command string, found, alone bool) {
+	v := handler.Find("/command")
+	if v == nil {
+		return "", false, false
+	}
+	literal, _ := v.Value.(hujson.Literal)
+	command = literal.String()
+	program, flags, found := strings.Cut(strings.TrimSuffix(command, orRefuse), a.marker())
+	if !found || flags != "" && flags[0] != ' ' || !isPostern(filepath.Base(strings.Trim(program, `'"`))) {
+		return "", false, false
+	}
+	return command, true, !hasUnquoted(program, operators+" ") && !hasUnquoted(flags, operators)
+}
+
+func isPostern(name string) bool {
+	if strings.Contains(name, "postern") {
+		return true
+	}
+	self, err := os.Executable()
+	return err == nil && name == filepath.Base(self)
+}
+
+// hasUnquoted looks for characters outside the quotes that report.ShellQuote writes.
+func hasUnquoted(line, characters string) bool {
+	for i, part := range strings.Split(strings.ReplaceAll(line, `'\''`, ""), "'") {
+		if i%2 == 0 && strings.ContainsAny(part, characters) {
+			return true
+		}
+	}
+	return false
+}

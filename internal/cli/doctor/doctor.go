@@ -1,0 +1,108 @@
+// Package doctor tries what a sandbox needs of a machine, and says what to do about each thing that is missing.
+package doctor
+
+import (
+	"fmt"
+	"io"
+	"strings"
+
+	"github.com/postern/postern/internal/util/step"
+)
+
+// A Status is how a check came out.
+type Status string
+
+// The statuses.
+const (
+	OK      Status = "ok"
+	Limited Status = "limited" // it works, with less than it could give
+	Failed  Status = "failed"
+	Untried Status = "untried" // it needs a step that failed
+)
+
+// A Check is one step, tried.
+type Check struct {
+	Step string `json:"step"`
+	// Required is false if the full posture can start without it.
+	Required bool   `json:"required"`
+	Status   Status `json:"status"`
+	Gives    string `json:"gives"`
+	Detail   string `json:"detail,omitempty"`
+	Remedy   Remedy `json:"remedy,omitzero"`
+}
+
+// A Report is all that was tried.
+type Report struct {
+	Version int    `json:"version"` // of this format
+	Machine string `json:"machine"`
+	// Postures says, by name, in which a program was really run.
+	Postures    Postures `json:"postures"`
+	LandlockABI int      `json:"landlock_abi"`
+	Checks      []Check  `json:"checks"`
+	// Verdict is one line: whether run works, and if not, what to do.
+	Verdict string `json:"verdict"`
+}
+
+// Postures are those of run.
+type Postures struct {
+	Full     bool `json:"full"`
+	Landlock bool `json:"landlock"`
+}
+
+const (
+	formatVersion = 1
+	weaker        = "postern run --posture landlock needs no namespaces, and is weaker"
+)
+
+// Print writes the report for a person. The verdict is its last line.
+func (r Report) Print(w io.Writer) {
+	fmt.Fprintf(w, "%s\n\n", r.Machine)
+	for _, c := range r.Checks {
+		fmt.Fprintf(w, "%-8s %-22s %s\n", c.Status, c.Step, c.Gives)
+		for _, line := range [][2]string{{"", c.Detail}, {"cause: ", c.Remedy.Cause}, {"remedy: ", c.Remedy.Do}} {
+			if line[1] != "" {
+				fmt.Fprintf(w, "%11s%s%s\n", "", line[0], line[1])
+			}
+		}
+	}
+	if len(r.Checks) > 0 {
+		fmt.Fprintln(w)
+	}
+	if !r.Postures.Full && r.Postures.Landlock {
+		fmt.Fprintln(w, weaker+"; it works here.")
+	}
+	fmt.Fprintln(w, r.Verdict)
+}
+
+// Advise adds the cause and the remedy to an error that holds a step. Any other is returned as it is.
+func Advise(err error) error {
+	if step.Of(err) == 0 {
+		return err
+	}
+	return advise(err, Gather())
+}
+
+func advise(err error, f Facts) error {
+	s := step.Of(err)
+	lines := []string{fmt.Sprintf("the step that failed: %s, for %s", s, gives(s))}
+	r := remedyFor(s, err, f)
+	if r != (Remedy{}) {
+		lines = append(lines, "cause: "+r.Cause, "remedy: "+r.Do)
+	}
+	if needsNamespaces := s == step.UserNamespace || s == step.Mounts || s == step.Network; needsNamespaces && r != (Remedy{}) && f.LandlockABI > 1 && !f.InPostern {
+		lines = append(lines, "or: "+weaker)
+	}
+	return fmt.Errorf("%w\n  %s\n  to try every step: postern doctor", err, strings.Join(lines, "\n  "))
+}
+
+func gives(s step.Step) string {
+	return map[step.Step]string{
+		step.UserNamespace: "a sandbox without root, whose processes end with the run",
+		step.Mounts:        "a root that holds only what is granted, and a private home",
+		step.Network:       "a network whose only way out is the proxy",
+		step.Landlock:      "the kernel's own check of files, signals and sockets",
+		step.Seccomp:       "the refusal of risky system calls",
+		step.Notifications: "the log of programs, deny rules for commands, and the landlock posture",
+		step.Overlay:       "run --review",
+	}[s]
+}

@@ -1,0 +1,122 @@
+package doctor
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/postern/postern/internal/util/step"
+	"github.com/postern/postern/sandbox"
+)
+
+// Examine tries each step. The overlay is tried on the file system of stateDir, where a review keeps its changes.
+func Examine(stateDir string) Report {
+	f := Gather()
+	r := Report{Version: formatVersion, Machine: f.Machine(), LandlockABI: f.LandlockABI}
+	full := runVersion(sandbox.New, f.Program, sandbox.Layout{})
+	r.Postures = Postures{Full: full.err == nil, Landlock: runVersion(sandbox.NewLandlock, f.Program, sandbox.Layout{}).err == nil}
+
+	// A sandbox stops at its first failure. These three need no other step, so they are also tried alone.
+	_, noLandlock := landlockABI()
+	noNamespace := tryNamespaces()
+	noSeccomp, noListener := trySeccomp()
+	inSandbox := func(s step.Step) error {
+		if step.Of(full.err) == s {
+			return full.err
+		}
+		return nil
+	}
+	check := func(s step.Step, tried bool, err error) Check {
+		c := Check{Step: s.String(), Required: s != step.Notifications && s != step.Overlay, Status: OK, Gives: gives(s)}
+		if err != nil {
+			c.Status, c.Detail, c.Remedy = Failed, oneLine(err), remedyFor(s, err, f)
+		} else if !tried {
+			c.Status = Untried
+		}
+		return c
+	}
+	var noOverlay error
+	if r.Postures.Full {
+		noNamespace, noOverlay = nil, tryOverlay(f.Program, stateDir)
+	}
+	landlock := check(step.Landlock, true, cmp.Or(inSandbox(step.Landlock), noLandlock))
+	if landlock.Status == OK {
+		landlock.Status, landlock.Detail, landlock.Remedy = judgeABI(f)
+	}
+	tproxy := Check{Step: "tproxy", Status: Untried, Gives: "every port, for clients that ignore the proxy variables"}
+	if full.built && full.catchAll {
+		tproxy.Status = OK
+	} else if full.built {
+		tproxy.Status, tproxy.Remedy = Failed, tproxyRemedy(f)
+		tproxy.Detail = "such clients reach only the ports that the policy names, and a server inside can't listen on those"
+	}
+	cgroups := Check{Step: "cgroups", Status: OK, Gives: "limits on the memory and processes of a whole run"}
+	if err := tryCgroup(); err != nil {
+		cgroups.Status, cgroups.Detail, cgroups.Remedy = Failed, oneLine(err)+"; rlimits stand in, which bind each process alone", cgroupRemedy(f)
+	}
+	r.Checks = []Check{
+		check(step.UserNamespace, true, cmp.Or(inSandbox(step.UserNamespace), noNamespace)),
+		check(step.Mounts, full.built, inSandbox(step.Mounts)),
+		check(step.Network, full.built, inSandbox(step.Network)),
+		tproxy,
+		landlock,
+		check(step.Seccomp, true, cmp.Or(inSandbox(step.Seccomp), noSeccomp)),
+		check(step.Notifications, noSeccomp == nil, cmp.Or(full.unwatched, noListener)),
+		check(step.Overlay, r.Postures.Full, noOverlay),
+		cgroups,
+	}
+	r.Verdict = verdict(r.Checks, full.err)
+	return r
+}
+
+// judgeABI says what an older Landlock lacks, of what a sandbox uses.
+func judgeABI(f Facts) (Status, string, Remedy) {
+	var lacks []string
+	newest := ""
+	for _, since := range []struct {
+		abi           int
+		linux, effect string
+	}{
+		{2, "5.19", "a file can't be renamed into another directory"},
+		{3, "6.2", "a file given as stdin can be truncated"},
+		{6, "6.12", "Landlock does not keep signals inside, so kill(0) is refused"},
+		{9, "7.1", "a host's socket that appears in a visible directory during a run can be reached"},
+	} {
+		if f.LandlockABI < since.abi {
+			lacks, newest = append(lacks, since.effect), since.linux
+		}
+	}
+	abi := fmt.Sprintf("ABI %d", f.LandlockABI)
+	if len(lacks) == 0 {
+		return OK, abi, Remedy{}
+	}
+	return Limited, abi + ": " + strings.Join(lacks, "; "), onHost(f, Remedy{"the kernel's Landlock is older than ABI 9", "boot Linux " + newest + " or later"})
+}
+
+func verdict(checks []Check, err error) string {
+	if err == nil {
+		return "postern run works here."
+	}
+	i := slices.IndexFunc(checks, func(c Check) bool { return c.Required && c.Status == Failed && c.Remedy.Do != "" })
+	if i < 0 {
+		return "postern run can't start here: " + oneLine(err)
+	}
+	return fmt.Sprintf("postern run can't start here: %s; remedy: %s", checks[i].Remedy.Cause, checks[i].Remedy.Do)
+}
+
+func oneLine(err error) string {
+	return strings.Join(strings.Fields(strings.ReplaceAll(err.Error(), "\n", "; ")), " ")
+}
+
+// TestAdvice is one line on what keeps postern's own tests from making namespaces. It is empty if nothing does.
+func TestAdvice() string {
+	err := tryNamespaces()
+	if err == nil {
+		return ""
+	}
+	f := Gather()
+	f.Program = ""
+	r := remedyFor(step.UserNamespace, err, f)
+	return fmt.Sprintf("the sandbox's tests can't run here: %s; remedy: %s", cmp.Or(r.Cause, oneLine(err)), cmp.Or(r.Do, "see postern doctor"))
+}

@@ -1,0 +1,71 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"runtime"
+	"time"
+	"unicode/utf8"
+
+	"golang.org/x/term"
+
+	"github.com/postern/postern/internal/util/platform"
+)
+
+// pasteGap is how much quiet makes a line end the last.
+const pasteGap = 250 * time.Millisecond
+
+const (
+	interrupt = 'C' & 0x1f
+	endOfFile = 'D' & 0x1f
+	eraseAll  = 'U' & 0x1f
+	erase     = 0x7f
+)
+
+// readHidden asks the question on out, and returns what is typed or pasted up to Enter.
+func readHidden(tty *os.File, out io.Writer, question string) ([]byte, error) {
+	fd := int(tty.Fd())
+	before, err := term.MakeRaw(fd)
+	if err != nil {
+		return nil, err
+	}
+	defer func() {
+		_ = term.Restore(fd, before)
+		fmt.Fprintln(out)
+	}()
+	fmt.Fprint(out, question)
+
+	var text []byte
+	var spoiled error // reported at the end, so that the rest is not typed to the shell
+	// On Windows a smaller read leaves the rest in os.File, where no wait sees it.
+	buf := make([]byte, 1)
+	if runtime.GOOS == "windows" {
+		buf = make([]byte, 64<<10)
+	}
+	for keys := buf[:0]; ; keys = keys[1:] {
+		for len(keys) == 0 {
+			n, err := tty.Read(buf)
+			if err != nil {
+				return nil, err
+			}
+			keys = buf[:n]
+		}
+		switch c := keys[0]; {
+		case c == interrupt:
+			return nil, errors.New("interrupted")
+		case c == endOfFile, (c == '\r' || c == '\n') && len(keys) == 1 && !platform.WaitForInput(tty, pasteGap):
+			return text, spoiled
+		case c == eraseAll:
+			text, spoiled = nil, nil
+		case c == erase, c == '\b':
+			_, size := utf8.DecodeLastRune(text)
+			text = text[:len(text)-size]
+		case c < ' ' && c != '\r' && c != '\n' && c != '\t':
+			spoiled = errors.New("an arrow or control key was pressed; try again")
+		default:
+			text = append(text, c)
+		}
+	}
+}

@@ -1,0 +1,150 @@
+package browser
+
+import (
+	"bufio"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/postern/postern/internal/util/textfile"
+)
+
+const (
+	answerWait = 2 * time.Minute
+	quitWait   = 5 * time.Second
+)
+
+var (
+	errGone    = errors.New("it has ended")
+	errRefused = errors.New("the browser refuses")
+)
+
+// A process is a browser that runs.
+type process struct {
+	cmd      *exec.Cmd
+	to, from *os.File
+	replies  *bufio.Reader
+	lastID   int
+	context  browserContext
+	output   string // the file that has its stderr
+}
+
+func start(s SignIn) (*process, error) {
+	args := []string{
+		"--remote-debugging-pipe", "--user-data-dir=" + s.Profile, "--no-first-run", "--no-default-browser-check",
+		// It then outlives its last window, so that the cookies can still be read.
+		"--no-startup-window",
+		// The pipe would have it tell sites that a program is at the keys, and some refuse to sign that in.
+		"--disable-blink-features=AutomationControlled",
+		// A profile of a few minutes needs no keyring, account or updates.
+		"--password-store=basic", "--use-mock-keychain", "--disable-sync", "--disable-background-networking", "--disable-component-update",
+	}
+	if os.Geteuid() == 0 {
+		args = append(args, "--no-sandbox") // it does not start otherwise
+	}
+	b := &process{cmd: exec.Command(s.Program, args...), output: filepath.Join(s.Profile, "postern-stderr")}
+	output, err := os.Create(b.output)
+	if err != nil {
+		return nil, err
+	}
+	defer output.Close()
+	theirIn, to, err := os.Pipe()
+	if err != nil {
+		return nil, err
+	}
+	defer theirIn.Close()
+	from, theirOut, err := os.Pipe()
+	if err != nil {
+		to.Close()
+		return nil, err
+	}
+	defer theirOut.Close()
+	b.to, b.from, b.replies = to, from, bufio.NewReader(from)
+	// It finds nothing of the workspace by a relative path.
+	b.cmd.Env, b.cmd.Dir, b.cmd.Stderr, b.cmd.ExtraFiles = s.Environ, s.Profile, output, []*os.File{theirIn, theirOut}
+	if err := startApart(b.cmd); err != nil {
+		to.Close()
+		from.Close()
+		return nil, fmt.Errorf("can't start %s: %w", s.Program, err)
+	}
+	return b, nil
+}
+
+// didNotStart quotes the end of stderr. No page has been opened, so it holds nothing private.
+func (b *process) didNotStart(cause error) error {
+	output, _ := os.ReadFile(b.output)
+	lines := strings.Split(strings.TrimSpace(string(output)), "\n")
+	var said strings.Builder
+	for _, line := range lines[max(0, len(lines)-3):] {
+		if line != "" {
+			fmt.Fprintf(&said, "\n  %.200s", textfile.Printable(line))
+		}
+	}
+	return fmt.Errorf("%s opened no window: %w; it needs a display, and must be Chromium or Chrome; or import cookies with --from%s",
+		b.cmd.Path, cause, said.String())
+}
+
+// stop lets the browser tidy up, which it does when its pipe closes, and then ends whatever is left of it.
+func (b *process) stop() {
+	b.to.Close()
+	exited := make(chan struct{})
+	go func() {
+		_ = b.cmd.Wait()
+		close(exited)
+	}()
+	select {
+	case <-exited:
+	case <-time.After(quitWait):
+	}
+	killAll(b.cmd)
+	<-exited
+	b.from.Close()
+}
+
+type none struct{}
+
+// call sends a command and waits for its result. Each message is JSON with a NUL after it.
+func call[Result, Params any](ctx context.Context, b *process, method string, params Params) (result Result, err error) {
+	b.lastID++
+	command, err := json.Marshal(struct {
+		ID     int    `json:"id"`
+		Method string `json:"method"`
+		Params Params `json:"params"`
+	}{b.lastID, method, params})
+	if err != nil {
+		return result, err
+	}
+	_ = b.from.SetReadDeadline(time.Now().Add(answerWait))
+	defer context.AfterFunc(ctx, func() { _ = b.from.SetReadDeadline(time.Now()) })()
+	if _, err := b.to.Write(append(command, 0)); err != nil {
+		return result, errGone
+	}
+	for {
+		message, err := b.replies.ReadBytes(0)
+		if errors.Is(err, os.ErrDeadlineExceeded) {
+			return result, errors.New("the browser does not answer")
+		} else if err != nil {
+			return result, errGone
+		}
+		var reply struct {
+			ID     int
+			Result Result
+			Error  *struct{ Message string }
+		}
+		switch err := json.Unmarshal(message[:len(message)-1], &reply); {
+		case err != nil: // it may quote a cookie
+			return result, fmt.Errorf("the browser's answer to %s can't be read; try a newer Chromium or Chrome", method)
+		case reply.ID != b.lastID: // an event
+		case reply.Error != nil:
+			return result, fmt.Errorf("%w %s: %.200s", errRefused, method, textfile.Printable(reply.Error.Message))
+		default:
+			return reply.Result, nil
+		}
+	}
+}

@@ -1,0 +1,132 @@
+// Package cookies keeps the cookies of a sign-in, and sends and updates them as a browser would (RFC 6265).
+//
+// A Jar is a value in memory, and a Keeper stores one for a credential.
+// docs/credentials/cookies.md has the stored format. No error holds a cookie's value.
+//
+// net/http's jar can't be listed or stored, and its parser drops cookies that
+// browsers keep, such as those with JSON for a value.
+package cookies
+
+import (
+	"net/http"
+	"net/netip"
+	"strings"
+	"time"
+
+	"golang.org/x/net/publicsuffix"
+)
+
+// These limits are a browser's.
+const (
+	maxSize      = 4096 // of a name and its value
+	maxAttribute = 1024
+	maxLife      = 400 * 24 * time.Hour
+)
+
+// SameSite says which requests from other sites carry a cookie. Empty is like Lax.
+type SameSite string
+
+// The values of SameSite.
+const (
+	Strict SameSite = "Strict"
+	Lax    SameSite = "Lax"
+	None   SameSite = "None"
+)
+
+// A Cookie is one that a server has set.
+type Cookie struct {
+	Name  string `json:"-"`
+	Value string `json:"-"`
+	// Domain is in lower case, with no leading dot. Subdomains says that the names below it get the cookie too.
+	Domain     string    `json:"domain"`
+	Subdomains bool      `json:"subdomains,omitempty"`
+	Path       string    `json:"path"`
+	Expires    time.Time `json:"expires,omitzero"` // zero for a session's
+	Secure     bool      `json:"secure,omitempty"`
+	HTTPOnly   bool      `json:"http_only,omitempty"`
+	SameSite   SameSite  `json:"same_site,omitempty"`
+	// Later says that the sign-in had no such cookie.
+	Later bool `json:"later,omitempty"`
+}
+
+// Replaces reports whether a jar has one place for the two.
+func (c Cookie) Replaces(other Cookie) bool {
+	return c.Name == other.Name && c.Domain == other.Domain && c.Subdomains == other.Subdomains && c.Path == other.Path
+}
+
+func (c Cookie) expired(now time.Time) bool { return !c.Expires.IsZero() && !c.Expires.After(now) }
+
+// Pair returns the cookie as it stands in a Cookie header.
+func (c Cookie) Pair() string { return c.Name + "=" + c.Value }
+
+// Line returns a Set-Cookie header that makes this cookie.
+func (c Cookie) Line() string {
+	line := c.Pair() + "; Path=" + c.Path
+	add := func(has bool, attribute string) {
+		if has {
+			line += "; " + attribute
+		}
+	}
+	add(c.Subdomains, "Domain="+c.Domain)
+	add(!c.Expires.IsZero(), "Expires="+c.Expires.UTC().Format(http.TimeFormat))
+	add(c.Secure, "Secure")
+	add(c.HTTPOnly, "HttpOnly")
+	add(c.SameSite != "", "SameSite="+string(c.SameSite))
+	return line
+}
+
+// flaw says why no browser would hold c, or "".
+func (c Cookie) flaw() string {
+	prefixed := func(prefix string) bool { return strings.HasPrefix(strings.ToLower(c.Name), prefix) }
+	switch {
+	case c.Name == "":
+		return "it has no name"
+	case len(c.Name)+len(c.Value) > maxSize || len(c.Path) > maxAttribute:
+		return "it is too long"
+	case strings.Contains(c.Name, "=") || strings.ContainsFunc(c.Name+c.Value+c.Path, func(r rune) bool { return r == ';' || isControl(r) }):
+		return "it has a character that a cookie can't have"
+	case !strings.HasPrefix(c.Path, "/"):
+		return "its path does not begin with /"
+	case c.Domain == "" || c.Subdomains && !canShare(c.Domain):
+		return "its domain is a public suffix"
+	case prefixed("__secure-") && !c.Secure, prefixed("__host-") && (!c.Secure || c.Subdomains || c.Path != "/"):
+		return "it breaks the rules of its name's prefix"
+	case c.SameSite == None && !c.Secure:
+		return "it has SameSite=None and is not Secure"
+	}
+	return ""
+}
+
+func isControl(r rune) bool { return r < ' ' || r == 0x7f }
+
+func isAddress(host string) bool {
+	_, err := netip.ParseAddr(host)
+	return err == nil
+}
+
+// canShare reports whether the names below domain have one owner.
+func canShare(domain string) bool {
+	suffix, _ := publicsuffix.PublicSuffix(domain)
+	return suffix != domain && !isAddress(domain)
+}
+
+func within(host, domain string) bool {
+	return host == domain || strings.HasSuffix(host, "."+domain) && !isAddress(host)
+}
+
+func (c Cookie) isFor(host string) bool {
+	return host == c.Domain || c.Subdomains && within(host, c.Domain)
+}
+
+func onPath(path, prefix string) bool {
+	rest, ok := strings.CutPrefix(path, prefix)
+	return ok && (rest == "" || rest[0] == '/' || strings.HasSuffix(prefix, "/"))
+}
+
+// capped keeps an expiry within a browser's limit, and in whole seconds.
+func capped(expires, now time.Time) time.Time {
+	if last := now.Add(maxLife); expires.After(last) {
+		expires = last
+	}
+	return expires.UTC().Truncate(time.Second)
+}

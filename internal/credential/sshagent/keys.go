@@ -1,0 +1,133 @@
+package sshagent
+
+import (
+	"bytes"
+	"context"
+	"crypto/rand"
+	"crypto/sha256"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"sync"
+
+	"golang.org/x/crypto/ssh"
+
+	"github.com/postern/postern/internal/format/knownhosts"
+	"github.com/postern/postern/internal/secret"
+	"github.com/postern/postern/internal/util/textfile"
+	"github.com/postern/postern/policy"
+)
+
+// A keyring has the keys of one credential. Its errors hold no secret.
+type keyring interface {
+	list(ctx context.Context) ([]ssh.PublicKey, error)
+	// sign takes a login whose signer list has returned.
+	sign(ctx context.Context, l *login) (*ssh.Signature, error)
+}
+
+// A keyID outlasts a reload, which can't change a credential's sources.
+type keyID struct{ path, name string }
+
+// ring takes the session that the keys are wanted for, if there is one.
+func (a *Agent) ring(c *policy.SSH, s *session) keyring {
+	if c.Agent {
+		return hostAgent{a.HostAgent, c.Fingerprints, s}
+	}
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	id := keyID{c.Rule.Position().Path, c.Name}
+	if a.keys == nil {
+		a.keys = map[keyID]*storedKey{}
+	}
+	if a.keys[id] == nil {
+		source := func(s *policy.SecretSource) *secret.Source {
+			if s == nil {
+				return nil
+			}
+			return &secret.Source{SecretSource: *s, Places: a.Places, Text: true}
+		}
+		a.keys[id] = &storedKey{key: source(c.Key), passphrase: source(c.Passphrase), certificate: source(c.Certificate)}
+	}
+	return a.keys[id]
+}
+
+// A storedKey is a private key from a secret source.
+type storedKey struct {
+	key, passphrase, certificate *secret.Source // the last two may be nil
+
+	// Opening a key is slow on purpose, so the outcome is kept until its sources change.
+	mu     sync.Mutex
+	opened [sha256.Size]byte
+	signer ssh.AlgorithmSigner
+	err    error
+}
+
+func (k *storedKey) open(ctx context.Context) (ssh.AlgorithmSigner, error) {
+	var texts [2][]byte
+	for i, source := range []*secret.Source{k.key, k.passphrase} {
+		if source != nil {
+			value, err := source.Get(ctx)
+			if err != nil {
+				return nil, err
+			}
+			texts[i] = []byte(value.Reveal())
+		}
+	}
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if sum := sha256.Sum256(appendString(appendString(nil, texts[0]), texts[1])); sum != k.opened {
+		k.signer, k.err = k.parse(texts[0], texts[1])
+		k.opened = sum
+	}
+	return k.signer, k.err
+}
+
+func (k *storedKey) parse(key, passphrase []byte) (ssh.AlgorithmSigner, error) {
+	signer, err := ssh.ParsePrivateKey(key)
+	if _, locked := errors.AsType[*ssh.PassphraseMissingError](err); locked {
+		if passphrase == nil {
+			return nil, fmt.Errorf(`%s is encrypted; add passphrase = store("NAME"), or use agent = true`, k.key)
+		}
+		if signer, err = ssh.ParsePrivateKeyWithPassphrase(key, passphrase); errors.Is(err, x509.IncorrectPasswordError) {
+			return nil, fmt.Errorf("%s is not the passphrase of %s", k.passphrase, k.key)
+		}
+	}
+	if s, ok := signer.(ssh.AlgorithmSigner); ok && err == nil {
+		return s, nil
+	}
+	// The library's error may quote the text.
+	return nil, fmt.Errorf("%s is no Ed25519, ECDSA or RSA private key in OpenSSH's or PEM format; for a security key use agent = true", k.key)
+}
+
+func (k *storedKey) list(ctx context.Context) ([]ssh.PublicKey, error) {
+	signer, err := k.open(ctx)
+	if err != nil {
+		return nil, err
+	}
+	key, text := signer.PublicKey(), ""
+	if k.certificate != nil {
+		value, err := k.certificate.Get(ctx)
+		if err != nil {
+			return nil, err
+		}
+		text = value.Reveal()
+	} else if k.key.File != "" {
+		// Where ssh looks. Most keys have none.
+		raw, _ := textfile.Read(k.key.File+"-cert.pub", secret.MaxSize)
+		text = string(raw)
+	}
+	if cert, ok := knownhosts.ParseKey(text).(*ssh.Certificate); ok && bytes.Equal(cert.Key.Marshal(), key.Marshal()) {
+		return []ssh.PublicKey{cert, key}, nil
+	} else if k.certificate != nil {
+		return nil, fmt.Errorf("%s is not a certificate for %s", k.certificate, k.key)
+	}
+	return []ssh.PublicKey{key}, nil
+}
+
+func (k *storedKey) sign(ctx context.Context, l *login) (*ssh.Signature, error) {
+	signer, err := k.open(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return signer.SignWithAlgorithm(rand.Reader, l.data, l.format)
+}

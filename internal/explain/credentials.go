@@ -1,0 +1,42 @@
+package explain
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/postern/postern/audit"
+	"github.com/postern/postern/internal/format/origin"
+	"github.com/postern/postern/internal/util/textfile"
+	"github.com/postern/postern/policy"
+)
+
+// credentialFix is Fix for the refusals that only a change to a credential would
+// mend. It is empty where the usual words are right.
+func credentialFix(e *audit.Event) string {
+	name, isCredential := strings.CutPrefix(e.Rule, "credential.")
+	if !isCredential {
+		return ""
+	}
+	// Nobody can edit a preset, and an allow rule can't do what these need.
+	if origin.Preset.Is(e.Source) {
+		switch e.Reason {
+		case audit.ForeignKey:
+			return "give the key to postern in its variable, or log in inside; a key or log-in from elsewhere is refused"
+		case audit.PlainHTTP:
+			return "use https"
+		case audit.Leak:
+			return "if the key is meant for this host too, add a credential for it with the same env and secret"
+		case audit.ByRule, audit.NoRule:
+			return textfile.Printable(fmt.Sprintf("to allow it, add an allow rule for it with credentials = [%q] to your own policy", name))
+		default:
+		}
+	}
+	if e.Reason != audit.NoRule {
+		return ""
+	}
+	who := "change"
+	if e.Layer == string(policy.Admin) {
+		who = "an admin must change"
+	}
+	return textfile.Printable(fmt.Sprintf("to allow it with the secret, %s %s at %s", who, e.Rule, e.Source))
+}

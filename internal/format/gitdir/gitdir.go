@@ -1,0 +1,168 @@
+// Package gitdir finds where a checkout keeps its repository.
+//
+// A checkout's .git may be a file that points anywhere, and a sandbox may have
+// written it. So a pointer counts only if the place that it names, which that
+// sandbox could not write to, points back.
+package gitdir
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/postern/postern/internal/format/gitconfig"
+	"github.com/postern/postern/internal/util/fspath"
+	"github.com/postern/postern/internal/util/textfile"
+)
+
+const maxPointerSize = 8 << 10
+
+// A Repository is a checkout's git directories.
+type Repository struct {
+	Dir    string // has the checkout's HEAD and index
+	Common string // has the objects, refs and settings; Dir, unless the checkout is a linked worktree
+	// Detour says that .git names Dir by way of symbolic links.
+	Detour bool
+}
+
+// Own is the repository that git init makes in a checkout.
+func Own(checkout string) Repository {
+	dir := filepath.Join(checkout, ".git")
+	return Repository{Dir: dir, Common: dir}
+}
+
+// IsPointer reports whether a checkout's .git is a file.
+func IsPointer(checkout string) bool {
+	info, err := os.Lstat(Own(checkout).Dir)
+	return err == nil && info.Mode().IsRegular()
+}
+
+// Claimed returns the repository that git would use, unverified and free of
+// links. With no .git, that is Own.
+func Claimed(checkout string) (Repository, error) {
+	path := Own(checkout).Dir
+	route, err := fspath.Resolve(path)
+	if err == nil && route.Exists && !route.IsDir {
+		route, err = follow(path, "gitdir: ")
+	}
+	if err != nil {
+		return Own(checkout), err
+	}
+	r := Repository{Dir: route.Real, Common: route.Real, Detour: len(route.Links) > 0}
+	// A link could lead to a key, which a message would then quote as a path.
+	if file := filepath.Join(r.Dir, "commondir"); !isLink(file) {
+		if common, err := follow(file, ""); err == nil {
+			r.Common = common.Real
+		}
+	}
+	return r, nil
+}
+
+// Verify says why r is not known to be the repository of checkout, if it isn't.
+func (r Repository) Verify(checkout string) error {
+	switch {
+	case !IsPointer(checkout):
+		return errors.New("a symbolic link can't be verified")
+	case isDiverted(checkout):
+		return errors.New("the way there has a link that a sandbox could have made")
+	case fspath.Within(r.Dir, checkout):
+		return errors.New("only the workspace itself says so")
+	case !isRepository(r.Common):
+		return errors.New("that is no repository")
+	case r.Dir != r.Common && filepath.Dir(r.Dir) != filepath.Join(r.Common, "worktrees"):
+		return errors.New("that is not where the worktree is registered")
+	}
+	// A link or ".." in the checkout could bend a pointer that is meant for another.
+	if back, err := r.checkout(); err != nil || back.Real != checkout || back.Steered(checkout) {
+		return errors.New("that does not point back (after a move: git worktree repair)")
+	}
+	return nil
+}
+
+// isDiverted reports whether a link is among the last two names of a pointer,
+// as in worktrees/NAME. Those lie in the git directory, which is writable inside.
+func isDiverted(checkout string) bool {
+	path, _ := readPath(Own(checkout).Dir, "gitdir: ")
+	for range 2 {
+		dir, name := filepath.Split(strings.TrimRight(path, "/"))
+		if isLink(dir + name) {
+			return true
+		}
+		path = dir
+	}
+	return false
+}
+
+func isLink(path string) bool {
+	info, err := os.Lstat(path)
+	return err == nil && info.Mode().Type() == fs.ModeSymlink
+}
+
+// checkout returns the checkout that r says it belongs to.
+func (r Repository) checkout() (fspath.Route, error) {
+	if r.Dir != r.Common {
+		path, err := readPath(filepath.Join(r.Dir, "gitdir"), "")
+		if err != nil {
+			return fspath.Route{}, err
+		}
+		return fspath.Resolve(strings.TrimSuffix(path, "/.git"))
+	}
+	// A submodule. Sparse checkout moves the setting to the first of these.
+	for _, name := range []string{"config.worktree", "config"} {
+		settings, _ := gitconfig.ReadFile(filepath.Join(r.Dir, name))
+		if path, ok := gitconfig.Last(settings, "core.worktree"); ok {
+			return fspath.Resolve(from(r.Dir, path))
+		}
+	}
+	return fspath.Route{}, fs.ErrNotExist
+}
+
+// Branch returns the branch that is checked out, or "".
+func (r Repository) Branch() string {
+	head, _ := textfile.Read(filepath.Join(r.Dir, "HEAD"), maxPointerSize)
+	if name, ok := strings.CutPrefix(string(head), "ref: refs/heads/"); ok {
+		return strings.TrimSpace(name)
+	}
+	return ""
+}
+
+func isRepository(dir string) bool {
+	for _, name := range []string{"HEAD", "objects", "refs"} {
+		if _, err := os.Lstat(filepath.Join(dir, name)); err != nil {
+			return false
+		}
+	}
+	return true
+}
+
+func follow(file, prefix string) (fspath.Route, error) {
+	path, err := readPath(file, prefix)
+	if err != nil {
+		return fspath.Route{}, err
+	}
+	return fspath.Resolve(path)
+}
+
+// readPath returns the path that a file holds after prefix.
+func readPath(file, prefix string) (string, error) {
+	data, err := textfile.Read(file, maxPointerSize)
+	if err != nil {
+		return "", err
+	}
+	path, ok := strings.CutPrefix(strings.TrimRight(string(data), "\r\n"), prefix)
+	if !ok || path == "" {
+		return "", fmt.Errorf("%s does not name a git directory", file)
+	}
+	return from(filepath.Dir(file), path), nil
+}
+
+// from does not clean the path, since ".." may follow a link.
+func from(dir, path string) string {
+	if filepath.IsAbs(path) {
+		return path
+	}
+	return dir + "/" + path
+}

@@ -1,0 +1,197 @@
+// Package gitignore finds the files that a list of gitignore patterns names.
+package gitignore
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/bmatcuk/doublestar/v4"
+
+	"github.com/postern/postern/internal/util/fspath"
+)
+
+type pattern struct {
+	glob             string // from the base directory
+	segments         []string
+	negated, dirOnly bool
+}
+
+// Find returns what the patterns match below dir. Those that start with "~/"
+// or "../" are matched below home or a parent of dir. One that starts with "/"
+// is also taken as a path of the machine if it is a plain path of two names or
+// more, or lies within granted.
+//
+// A matched directory is returned and not entered. So is one that might hold a
+// match but can't be read: whoever took its mode away can give it back.
+func Find(lines []string, dir, home string, granted []string) []string {
+	var bases []string
+	byBase := map[string][]pattern{}
+	add := func(base string, p pattern) {
+		if byBase[base] = append(byBase[base], p); !slices.Contains(bases, base) {
+			bases = append(bases, base)
+		}
+	}
+	for _, line := range lines {
+		base, p := parse(line, dir, home)
+		add(base, p)
+		isPlain := len(p.segments) > 1 && !strings.ContainsAny(p.glob, "*?[{")
+		if base == dir && strings.HasPrefix(strings.TrimPrefix(line, "!"), "/") && (isPlain || fspath.WithinAny("/"+p.glob, granted)) {
+			add("/", p)
+		}
+	}
+	var found []string
+	for _, base := range bases {
+		w := walker{base: base, patterns: byBase[base]}
+		w.walk("")
+		found = append(found, w.found...)
+	}
+	return found
+}
+
+// A Matcher tests paths below one directory, whether or not they exist.
+type Matcher struct{ w walker }
+
+// NewMatcher passes over the patterns that are for other places than dir.
+func NewMatcher(lines []string, dir, home string) Matcher {
+	var m Matcher
+	for _, line := range lines {
+		if base, p := parse(line, dir, home); base == dir {
+			m.w.patterns = append(m.w.patterns, p)
+		}
+	}
+	return m
+}
+
+// Matches reports whether a pattern matches rel, or a directory that it is in.
+func (m Matcher) Matches(rel string, isDir bool) bool {
+	return rel != "." && m.w.patterns != nil && (m.w.matches(rel, isDir) || m.Matches(path.Dir(rel), true))
+}
+
+func parse(line, base, home string) (string, pattern) {
+	var p pattern
+	line, p.negated = strings.CutPrefix(line, "!")
+	if rest, ok := strings.CutPrefix(line, "~/"); ok {
+		base, line = home, "/"+rest
+	}
+	for strings.HasPrefix(strings.TrimPrefix(line, "/"), "../") {
+		base, line = filepath.Dir(base), strings.TrimPrefix(line, "/")[2:]
+	}
+	line, p.dirOnly = strings.CutSuffix(line, "/")
+	if !strings.Contains(line, "/") {
+		line = "**/" + line
+	}
+	if p.glob = strings.TrimPrefix(line, "/"); strings.HasSuffix(p.glob, "/**") {
+		p.glob += "/*" // what is inside, and not the directory itself
+	}
+	p.segments = strings.Split(p.glob, "/")
+	return base, p
+}
+
+type walker struct {
+	base     string
+	patterns []pattern
+	found    []string
+}
+
+func (w *walker) walk(rel string) {
+	dir := filepath.Join(w.base, rel)
+	entries, err := w.list(dir, rel)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		w.found = append(w.found, dir)
+		return
+	}
+	before := len(w.found)
+	for _, entry := range entries {
+		child, isDir := path.Join(rel, entry.Name()), entry.IsDir()
+		isLink := entry.Type() == fs.ModeSymlink
+		if isLink {
+			info, err := os.Stat(filepath.Join(w.base, child))
+			isDir = err == nil && info.IsDir()
+		}
+		if w.matches(child, isDir) {
+			w.found = append(w.found, filepath.Join(w.base, child))
+		} else if isDir && w.leadsInto(child, !isLink) {
+			w.walk(child)
+		}
+	}
+	// A directory can be listable and yet not enterable.
+	if len(w.found) > before {
+		if _, err := os.Lstat(dir + "/."); err != nil {
+			w.found = append(w.found[:before], dir)
+		}
+	}
+}
+
+// list returns what in dir is worth a look. Where the patterns spell the names
+// out, it needs no right to list the directory, and no time for a large one.
+func (w *walker) list(dir, rel string) ([]fs.DirEntry, error) {
+	depth := len(strings.FieldsFunc(rel, func(r rune) bool { return r == '/' }))
+	var names []string
+	for _, p := range w.patterns {
+		way := p.segments[:min(depth+1, len(p.segments))]
+		if strings.ContainsAny(strings.Join(way, ""), `*?[{\`) {
+			return os.ReadDir(dir)
+		}
+		if len(way) > depth && !slices.Contains(names, way[depth]) {
+			names = append(names, way[depth])
+		}
+	}
+	var entries []fs.DirEntry
+	for _, name := range names {
+		if info, err := os.Lstat(filepath.Join(dir, name)); err == nil {
+			entries = append(entries, fs.FileInfoToDirEntry(info))
+		} else if !errors.Is(err, fs.ErrNotExist) {
+			return nil, err
+		}
+	}
+	return entries, nil
+}
+
+// matches lets the last pattern that applies decide.
+func (w *walker) matches(rel string, isDir bool) bool {
+	for _, p := range slices.Backward(w.patterns) {
+		glob, name := p.glob, rel
+		if len(p.segments) == 2 && p.segments[0] == "**" {
+			glob, name = p.segments[1], path.Base(rel)
+		}
+		if (isDir || !p.dirOnly) && doublestar.MatchUnvalidated(glob, name) {
+			return !p.negated
+		}
+	}
+	return false
+}
+
+// leadsInto reports whether a pattern could match below dir. A link is entered
+// only where a pattern spells the way out, without **, so the walk ends.
+func (w *walker) leadsInto(dir string, byAnyDepth bool) bool {
+	names := strings.Split(dir, "/")
+	for _, p := range slices.Backward(w.patterns) {
+		if !p.negated && p.leadsInto(names, byAnyDepth) {
+			return true
+		}
+		// This takes all that is inside back from the patterns before it.
+		if parent, ok := strings.CutSuffix(p.glob, "/**/*"); ok && p.negated && !p.dirOnly && doublestar.MatchUnvalidated(parent, dir) {
+			return false
+		}
+	}
+	return false
+}
+
+func (p pattern) leadsInto(names []string, byAnyDepth bool) bool {
+	for i, segment := range p.segments {
+		switch {
+		case i == len(names):
+			return true
+		case segment == "**":
+			return byAnyDepth
+		case !doublestar.MatchUnvalidated(segment, names[i]):
+			return false
+		}
+	}
+	return false
+}

@@ -1,4 +1,0 @@
-package headroom
-
-// descriptorLimit is none: handles run out only when memory does.
-func descriptorLimit() uintptr { return ^uintptr(0) }

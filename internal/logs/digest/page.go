@@ -1,0 +1,159 @@
+package digest
+
+import (
+	"bytes"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/postern/postern/audit"
+	"github.com/postern/postern/internal/explain"
+	"github.com/postern/postern/internal/explain/draft"
+)
+
+// searchTime bounds one call of Search, so that a search through gigabytes shows its progress.
+const searchTime = 150 * time.Millisecond
+
+// A Topic is a set of sorts of event.
+type Topic uint16
+
+// The topics. An event may have several.
+const (
+	Allowed Topic = 1 << iota
+	Blocked
+	Monitored
+	Approvals
+	Credentials
+	Failures
+	Runs // and reloads
+	Network
+	Programs
+	Files
+)
+
+func topicsOf(e *audit.Event) (t Topic) {
+	switch {
+	case e.Blocked():
+		t = Blocked
+	case e.Kind == audit.Approval, explain.IsAction(e):
+	case e.Decision == audit.Allow:
+		t = Allowed
+	case e.Decision == audit.Monitor:
+		t = Monitored
+	case e.Kind == audit.Result && e.Reason != "":
+		t = Failures
+	case e.Kind == audit.Run, e.Kind == audit.Policy:
+		t = Runs
+	}
+	switch e.Kind {
+	case audit.DNS, audit.Connect, audit.HTTP, audit.Result, audit.SSH:
+		t |= Network
+	case audit.Exec:
+		t |= Programs
+	case audit.File:
+		t |= Files
+	default:
+	}
+	if e.Question != "" || e.Kind == audit.Approval {
+		t |= Approvals
+	}
+	if e.Credential != "" {
+		t |= Credentials
+	}
+	return t
+}
+
+// A Query picks events, from the newest back.
+type Query struct {
+	Topic  Topic  // 0 for all
+	Text   string // words that must each be somewhere in the event, in any case
+	Before int    // a line's number; 0 for the end
+	After  int    // a line's number; 0 for the start
+	Limit  int
+}
+
+// An Entry is an event and the number of its line.
+type Entry struct {
+	audit.Event
+	Line int
+}
+
+// A Page is a part of what a Query picks. It may have fewer entries than the Limit, even none.
+type Page struct {
+	Entries []Entry // the newest first
+	Next    int     // the Before that goes on from here; 0 if nothing is left
+	End     int     // the last line that had been read
+}
+
+// Search looks through what has been read.
+func (l *Log) Search(q Query) (Page, error) {
+	l.mu.Lock()
+	chunks := slices.Clone(l.index)
+	l.mu.Unlock()
+	p, words := Page{End: chunks.lines()}, strings.Fields(strings.ToLower(q.Text))
+	buf, began := make([]byte, readSize), time.Now()
+	for _, c := range slices.Backward(chunks) {
+		if q.Before != 0 && c.before+1 >= q.Before || c.before+c.lines <= q.After || q.Topic != 0 && c.topics&q.Topic == 0 {
+			continue
+		}
+		data := buf[:c.size]
+		if _, err := l.file.ReadAt(data, c.offset); err != nil {
+			return Page{}, err
+		}
+		if mayHold(data, words) {
+			p.Entries = append(p.Entries, q.lastMatches(data, c.before, words, q.Limit-len(p.Entries))...)
+		}
+		reached := c.before + 1
+		if len(p.Entries) == q.Limit {
+			reached = p.Entries[q.Limit-1].Line
+		} else if time.Since(began) < searchTime {
+			continue
+		}
+		if reached > q.After+1 {
+			p.Next = reached
+		}
+		break
+	}
+	return p, nil
+}
+
+// mayHold spares the parsing of a chunk that lacks a word. JSON may spell an unusual one otherwise.
+func mayHold(data []byte, words []string) bool {
+	if len(words) > 0 {
+		data = bytes.ToLower(data)
+	}
+	return !slices.ContainsFunc(words, func(word string) bool {
+		return draft.IsPlain(word, "@") && !bytes.Contains(data, []byte(word))
+	})
+}
+
+// lastMatches returns the last matches in data, the newest first. before lines precede data.
+func (q Query) lastMatches(data []byte, before int, words []string, limit int) []Entry {
+	ring, n := make([]Entry, limit), 0
+	for rec, err := range audit.Read(bytes.NewReader(data)) {
+		line := before + rec.Number
+		if q.Before != 0 && line >= q.Before {
+			break
+		}
+		if err == nil && line > q.After && (q.Topic == 0 || topicsOf(&rec.Event)&q.Topic != 0) && holds(&rec.Event, words) {
+			ring[n%limit] = Entry{rec.Event, line}
+			n++
+		}
+	}
+	found := make([]Entry, min(n, limit))
+	for i := range found {
+		found[i] = ring[(n-1-i)%limit]
+	}
+	return found
+}
+
+func holds(e *audit.Event, words []string) bool {
+	if len(words) == 0 {
+		return true
+	}
+	text := strings.ToLower(strings.Join(slices.Concat([]string{
+		e.Host, e.Method, e.Path, e.Program, e.Rule, e.Credential, e.Message, e.By, e.Question, string(e.Reason),
+		e.Client, e.User, e.Dir, string(e.Change),
+	}, e.Hosts, e.Command, e.Args), " "))
+	return !slices.ContainsFunc(words, func(word string) bool { return !strings.Contains(text, word) })
+}

@@ -1,0 +1,184 @@
+package export
+
+import (
+	"bufio"
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"iter"
+	"math"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/postern/postern/audit"
+	"github.com/postern/postern/internal/util/platform"
+)
+
+const (
+	positionVersion = 1
+	positionSuffix  = ".position"
+	// A link with this suffix keeps a log from retention until it is sent.
+	linkSuffix = ".jsonl"
+	// maxLine is above the longest line of a log.
+	maxLine = 1 << 20
+)
+
+// A position is what a queue keeps of one run.
+type position struct {
+	V      int    `json:"v"`
+	Run    string `json:"run"`
+	Log    string `json:"log"`
+	Offset int64  `json:"offset"` // of the first byte that is not sent
+}
+
+// An entry is a position that this process holds the lock of. A run holds its
+// own to the end, so any other that can be locked belongs to an ended run.
+type entry struct {
+	position
+	stem      string // the path of its files, less their suffixes
+	file, log *os.File
+	caughtUp  bool // next reached the end of the log
+}
+
+// enqueue starts at the log's last line, as the file may hold earlier runs.
+func enqueue(dir, path, run string) (e *entry, err error) {
+	if err := platform.MkdirPrivate(dir); err != nil {
+		return nil, err
+	}
+	e = &entry{position: position{V: positionVersion, Run: run, Log: path}}
+	e.stem = filepath.Join(dir, time.Now().UTC().Format("20060102T150405.000000Z-")+run)
+	if e.log, err = openLog(path); err == nil {
+		e.Offset, err = lastLineStart(e.log)
+	}
+	if err == nil {
+		// Under its real name it must never be seen empty or unlocked.
+		e.file, err = platform.OpenFile(e.stem, os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o600)
+	}
+	if err == nil {
+		err = errors.Join(platform.TryLock(e.file), e.advance(e.Offset))
+	}
+	if err == nil {
+		err = os.Rename(e.stem, e.stem+positionSuffix)
+	}
+	if err != nil {
+		os.Remove(e.stem)
+		e.close()
+		return nil, err
+	}
+	_ = os.Link(path, e.stem+linkSuffix) // it fails across file systems, where retention doesn't reach either
+	return e, nil
+}
+
+func openLog(path string) (*os.File, error) { return platform.OpenFile(path, os.O_RDONLY, 0) }
+
+func lastLineStart(f *os.File) (int64, error) {
+	size, err := f.Seek(0, io.SeekEnd)
+	if err != nil {
+		return 0, err
+	}
+	tail := make([]byte, min(size, maxLine))
+	start := size - int64(len(tail))
+	_, err = f.ReadAt(tail, start)
+	return start + int64(bytes.LastIndexByte(bytes.TrimSuffix(tail, []byte("\n")), '\n')+1), err
+}
+
+// abandoned yields the entries that no process holds, the oldest first, and closes each afterwards.
+func abandoned(dir string) iter.Seq2[*entry, error] {
+	return func(yield func(*entry, error) bool) {
+		files, _ := os.ReadDir(dir)
+		for _, file := range files {
+			name, ok := strings.CutSuffix(file.Name(), positionSuffix)
+			if !ok {
+				continue
+			}
+			e := &entry{stem: filepath.Join(dir, name)}
+			taken, err := e.take()
+			more := !taken && err == nil || yield(e, err)
+			if e.close(); !more {
+				return
+			}
+		}
+	}
+}
+
+func (e *entry) take() (taken bool, err error) {
+	path := e.stem + positionSuffix
+	if e.file, err = platform.OpenFile(path, os.O_RDWR, 0); errors.Is(err, fs.ErrNotExist) {
+		return false, nil
+	} else if err != nil {
+		return false, err
+	}
+	// Another process is at it, or has just finished it.
+	if errors.Is(platform.TryLock(e.file), platform.ErrLocked) || !exists(path) {
+		return false, nil
+	}
+	switch err := json.NewDecoder(e.file).Decode(&e.position); {
+	case e.V > positionVersion:
+		return false, fmt.Errorf("%s has format %d, which needs a newer postern", path, e.V)
+	case err != nil || e.Offset < 0:
+		// After a power cut: all of the run again is better than none.
+		_, run, _ := strings.Cut(filepath.Base(e.stem), "-")
+		e.position = position{V: positionVersion, Run: run}
+	}
+	if e.log, err = openLog(e.stem + linkSuffix); err != nil {
+		e.log, err = openLog(e.Log)
+	}
+	if errors.Is(err, fs.ErrNotExist) {
+		e.remove()
+		return false, fmt.Errorf("the log of run %s was deleted before it was sent", e.Run)
+	}
+	return err == nil, err
+}
+
+func exists(path string) bool {
+	_, err := os.Lstat(path)
+	return err == nil
+}
+
+// next returns the run's records among the next whole lines, of about limit
+// bytes, and the offset after them.
+func (e *entry) next(limit int) (records []audit.Record, end int64, err error) {
+	in := bufio.NewReader(io.NewSectionReader(e.log, e.Offset, math.MaxInt64-e.Offset))
+	var lines []byte
+	for e.caughtUp = false; !e.caughtUp && (lines == nil || len(lines) < limit); {
+		line, err := in.ReadBytes('\n')
+		if e.caughtUp = errors.Is(err, io.EOF); err == nil {
+			lines = append(lines, line...)
+		} else if !e.caughtUp {
+			return nil, 0, err
+		}
+	}
+	for r, err := range audit.Read(bytes.NewReader(lines)) {
+		// A torn line is no event, and another run has an entry of its own.
+		if err == nil && r.Run == e.Run {
+			r.Line = bytes.Clone(r.Line)
+			records = append(records, r)
+		}
+	}
+	return records, e.Offset + int64(len(lines)), nil
+}
+
+// advance saves in one small write, which a killed process makes whole or not at all.
+func (e *entry) advance(offset int64) error {
+	e.Offset = offset
+	text, err := json.Marshal(e.position)
+	if err == nil {
+		_, err = e.file.WriteAt(append(text, '\n'), 0)
+	}
+	return err
+}
+
+func (e *entry) remove() {
+	os.Remove(e.stem + positionSuffix)
+	os.Remove(e.stem + linkSuffix)
+}
+
+func (e *entry) close() {
+	e.file.Close()
+	e.log.Close()
+}

@@ -1,0 +1,22 @@
+//go:build !linux
+
+package logdir
+
+import (
+	"io"
+	"os"
+)
+
+// nextNames gives all the names in one step: a place in a directory lasts only while that is open.
+func (p *pruner) nextNames() ([]string, error) {
+	if p.sweep.Place != 0 {
+		return nil, io.EOF
+	}
+	entries, err := os.ReadDir(p.dir.Name())
+	names := make([]string, len(entries))
+	for i, e := range entries {
+		names[i] = e.Name()
+	}
+	p.sweep.Place = 1
+	return names, err
+}

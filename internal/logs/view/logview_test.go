@@ -1,0 +1,77 @@
+package view
+
+import (
+	"encoding/json"
+	"fmt"
+	"reflect"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/postern/postern/audit"
+)
+
+func TestAFloodOfNamesHidesNoFrequentBlock(t *testing.T) {
+	var gs groups
+	block := func(host string) {
+		gs.add(&audit.Event{Kind: audit.Connect, Decision: audit.Deny, Host: host, Port: 443, Reason: audit.NoRule})
+	}
+	for i := range 5 * maxGroups {
+		if block(fmt.Sprint("n", i, ".test")); i >= 2*maxGroups && i%100 == 0 {
+			block("late.test")
+		}
+	}
+	all, total := gs.finish(), gs.dropped
+	for _, g := range all {
+		total += g.count
+	}
+	if top := all[0]; top.sample().Host != "late.test" || top.count < 290 || len(all) > maxGroups || total != 5*maxGroups+300 {
+		t.Errorf("got %s %d times on top of %d groups, and %d events in all", top.sample().Host, top.count, len(all), total)
+	}
+}
+
+func TestParseSince(t *testing.T) {
+	now := time.Date(2026, 3, 10, 12, 0, 0, 0, time.FixedZone("", 2*3600))
+	for text, want := range map[string]string{
+		"90m": "03-10 10:30", "7d": "03-03 12:00", "2026-01-02": "01-02 00:00", "2026-01-02 14:30": "01-02 14:30",
+		"2026-01-02T14:30:00.123Z": "01-02 16:30", "9:15": "03-10 09:15", "23:00:00": "03-09 23:00",
+		"-1h": "", "0": "", "5": "", "yesterday": "", "2026-02-30": "", "25:00": "",
+	} {
+		got, err := ParseSince(text, now)
+		if (err != nil) != (want == "") || err == nil && got.In(now.Location()).Format("01-02 15:04") != want {
+			t.Errorf("%s: got %v, %v; want %s", text, got, err, want)
+		}
+	}
+}
+
+func TestDefuse(t *testing.T) {
+	for text, want := range map[string]string{
+		"=1": "'=1", "+1": "'+1", "-1": "'-1", "@a": "'@a", "＝1": "'＝1", "  =1": "  '=1", "\t=1": `\x09=1`, "a\r=1": `a\x0d=1`,
+		"/a;=1": "/a;'=1", `/a;"=1`: `/a;"'=1`, "a-b.test": "a-b.test", "/a;b=1": "/a;b=1",
+	} {
+		if got := defuse(text); got != want {
+			t.Errorf("%q: got %q, want %q", text, got, want)
+		}
+	}
+}
+
+func TestEachFieldHasItsCSVColumn(t *testing.T) {
+	empty := cells(&audit.Event{})
+	for field := range reflect.TypeFor[audit.Event]().Fields() {
+		name, _, _ := strings.Cut(field.Tag.Get("json"), ",")
+		if name == "v" || name == "prev" {
+			continue
+		}
+		var e audit.Event
+		if !slices.ContainsFunc([]string{`"2026-01-02T03:04:05Z"`, `1`, `true`, `["a"]`}, func(value string) bool {
+			return json.Unmarshal(fmt.Appendf(nil, `{%q:%s}`, name, value), &e) == nil
+		}) {
+			t.Fatalf("there is no sample for the type of %s", name)
+		}
+		changed := slices.DeleteFunc(cells(&e), func(c cell) bool { return slices.Contains(empty, c) })
+		if len(changed) != 1 || changed[0].column != name {
+			t.Errorf("%s fills the columns %v", name, changed)
+		}
+	}
+}

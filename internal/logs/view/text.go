@@ -1,0 +1,74 @@
+package view
+
+import (
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+	"time"
+	"unicode/utf8"
+
+	"github.com/postern/postern/internal/util/textfile"
+)
+
+// maxColumn keeps one long cell from pushing every row's next cell away.
+const maxColumn = 48
+
+// pad returns text as an inert cell of at least width, and the gap to the next.
+func pad(text string, width int) string {
+	text = textfile.Printable(text)
+	return text + strings.Repeat(" ", 2+max(0, width-utf8.RuneCountInString(text)))
+}
+
+// columns are the widths that fit some rows.
+type columns []int
+
+func (c columns) fit(row []string) {
+	for i, text := range row[:len(row)-1] {
+		if n := utf8.RuneCountInString(textfile.Printable(text)); n <= maxColumn {
+			c[i] = max(c[i], n)
+		}
+	}
+}
+
+func (c columns) print(w io.Writer, row []string) {
+	var line strings.Builder
+	for i, text := range row {
+		line.WriteString(pad(text, c[i]))
+	}
+	fmt.Fprintln(w, strings.TrimRight(line.String(), " "))
+}
+
+// join lists the parts that are not empty.
+func join(parts ...string) string {
+	return strings.Join(slices.DeleteFunc(parts, func(s string) bool { return s == "" }), "; ")
+}
+
+// prefixed is empty if text is.
+func prefixed(prefix, text string) string {
+	if text == "" {
+		return ""
+	}
+	return prefix + text
+}
+
+func size(bytes int64) string {
+	if bytes < 1<<10 {
+		return fmt.Sprintf("%d B", bytes)
+	}
+	n, units := float64(bytes)/1024, "KMGTPE"
+	for ; n >= 1024; n /= 1024 {
+		units = units[1:]
+	}
+	return fmt.Sprintf("%.1f %ciB", n, units[0])
+}
+
+func duration(millis float64) string {
+	switch {
+	case millis < 1000:
+		return fmt.Sprintf("%.0fms", millis)
+	case millis < 60000:
+		return fmt.Sprintf("%.1fs", millis/1000)
+	}
+	return (time.Duration(millis/1000) * time.Second).String()
+}

@@ -1,0 +1,129 @@
+// Package describe lists all that a policy grants and restricts, for people.
+//
+// A listing holds no secret. Where one can be written into a policy by mistake,
+// as in a command's arguments or a webhook's path, that part is left out.
+package describe
+
+import (
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/postern/postern/internal/util/textfile"
+	"github.com/postern/postern/policy"
+)
+
+// An Entry is one rule or setting. Its text is safe on a terminal.
+type Entry struct {
+	Kind   string // allow, ask, deny or credential; for a setting, its key or block
+	Name   string // a rule's label
+	Text   string
+	Layer  policy.Layer
+	Source string // FILE:LINE, if it is known
+}
+
+// String returns the entry as one line, without its source.
+func (e Entry) String() string {
+	switch {
+	case e.Name != "":
+		return e.Kind + "." + e.Name + ": " + e.Text
+	case e.Kind == "mode" || e.Kind == "use":
+		return e.Kind + ": " + e.Text
+	}
+	return e.Text
+}
+
+// Of lists a policy: its mode, presets, rules and settings, defaults included.
+// show shortens a path.
+func Of(pol *policy.Policy, show func(path string) string) []Entry { return list(pol, show, true) }
+
+// Written is Of without the defaults.
+func Written(pol *policy.Policy, show func(path string) string) []Entry {
+	return list(pol, show, false)
+}
+
+type listing struct {
+	pol      *policy.Policy
+	show     func(string) string
+	sources  sources
+	defaults bool
+	entries  []Entry
+}
+
+func list(pol *policy.Policy, show func(string) string, defaults bool) []Entry {
+	l := &listing{pol: pol, show: show, sources: locate(pol), defaults: defaults}
+	mode, at := pol.Mode()
+	l.addSetting("mode", string(mode), at)
+	l.bundles()
+	for _, name := range pol.Presets() {
+		l.add("use", "", name, l.sources.ofPreset(name))
+	}
+	l.rules()
+	l.limit()
+	l.filesystem()
+	l.environment()
+	l.commands()
+	l.resources()
+	l.dns()
+	l.upstream()
+	l.approver()
+	l.audit()
+	if db, ok := pol.Database(); ok {
+		l.add("database", "", withoutArguments("shares tokens and approvals through "+db.URL.String()+", encrypted with "+db.Key.String(), db.URL, db.Key), db.At)
+	}
+	return l.entries
+}
+
+func (l *listing) add(kind, name, text string, at policy.Position) {
+	if at.Path != "" {
+		at.File = l.show(at.Path)
+	}
+	l.entries = append(l.entries, Entry{kind, textfile.Printable(name), textfile.Printable(text), at.Layer, textfile.Printable(at.String())})
+}
+
+// addSetting adds what has a default, for which at is zero.
+func (l *listing) addSetting(kind, text string, at policy.Position) {
+	if l.defaults || at != (policy.Position{}) {
+		l.add(kind, "", text, at)
+	}
+}
+
+func (l *listing) rules() {
+	l.addRules(l.pol.Rules(), l.pol.Credentials())
+	for _, c := range l.pol.Clients() {
+		var bearers []policy.SecretSource
+		for _, t := range c.Tokens {
+			if t.Bearer != nil {
+				bearers = append(bearers, *t.Bearer)
+			}
+		}
+		l.add("client", c.Name, withoutArguments(c.String(), bearers...), c.At)
+		l.addRules(c.Rules(), c.Credentials())
+	}
+}
+
+func (l *listing) addRules(rules []*policy.Rule, credentials []*policy.Credential) {
+	for _, r := range rules {
+		kind, name, _ := strings.Cut(r.ID(), ".")
+		i := slices.IndexFunc(credentials, func(c *policy.Credential) bool { return c.Rule == r })
+		if i < 0 {
+			l.add(kind, name, l.describe(r), r.Position())
+			continue
+		}
+		c := credentials[i]
+		l.add(kind, name, withoutArguments(c.String(), c.Sources...), r.Position())
+		for _, path := range slices.Sorted(maps.Keys(c.Files)) {
+			l.add(kind, name, "shows "+quote(c.Files[path])+" inside as "+l.show(path), r.Position())
+		}
+	}
+}
+
+// describe puts into words a rule that adds nothing to requests.
+func (l *listing) describe(r *policy.Rule) string {
+	for _, c := range l.pol.SSH() {
+		if c.Rule == r {
+			return withoutArguments(c.String(), c.Sources()...)
+		}
+	}
+	return r.String()
+}

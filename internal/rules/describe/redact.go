@@ -1,0 +1,58 @@
+package describe
+
+import (
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/postern/postern/policy"
+)
+
+const omitted = "…"
+
+func quote(s string) string { return strconv.Quote(s) }
+
+// schemeAndHost returns a URL's scheme and host. The rest of a webhook's URL is its key.
+func schemeAndHost(text string) string {
+	u, err := url.Parse(text)
+	if err != nil {
+		return omitted
+	}
+	if strings.Trim(u.Path, "/")+u.RawQuery+u.Fragment != "" {
+		return u.Scheme + "://" + u.Host + "/" + omitted
+	}
+	return u.Scheme + "://" + u.Host
+}
+
+func program(name string, args []string) string {
+	if len(args) > 0 {
+		return name + " " + omitted
+	}
+	return name
+}
+
+// withoutArguments cuts each command that text cites down to its program.
+func withoutArguments(text string, sources ...policy.SecretSource) string {
+	for _, s := range sources {
+		if len(s.Command) > 1 {
+			text = strings.ReplaceAll(text, s.String(), "command("+quote(program(s.Command[0], s.Command[1:]))+")")
+		}
+	}
+	return text
+}
+
+// variable quotes a value, or as much of it as its name and form say is no key.
+func variable(name, value string) string {
+	words := strings.Split(strings.ToUpper(name), "_")
+	named := func(endings ...string) bool {
+		return slices.ContainsFunc(endings, func(e string) bool { return strings.HasSuffix(words[len(words)-1], e) })
+	}
+	if value != "" && named("KEY", "TOKEN", "SECRET", "PASSWORD", "PASSWD", "PASSPHRASE", "AUTH") {
+		return omitted
+	}
+	if u, err := url.Parse(value); err == nil && u.Host != "" && (u.User != nil || u.RawQuery != "" || strings.Contains(strings.ToLower(name+value), "hook")) {
+		return quote(schemeAndHost(value))
+	}
+	return quote(value)
+}

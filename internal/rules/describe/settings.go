@@ -1,0 +1,158 @@
+package describe
+
+import (
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/postern/postern/policy"
+)
+
+// addList adds one entry for each place that puts values into a block's list.
+func (l *listing) addList(block, key, what string, values []string, show func(string) string) {
+	places := l.sources.ofEach(block+"."+key, values)
+	for start, end := 0, 0; start < len(values); start = end {
+		var shown []string
+		for ; end < len(values) && places[end] == places[start]; end++ {
+			shown = append(shown, show(values[end]))
+		}
+		l.add(block, "", what+": "+strings.Join(shown, ", "), places[start])
+	}
+}
+
+func asIs(s string) string { return s }
+
+func (l *listing) filesystem() {
+	fs := l.pol.Filesystem()
+	if fs.ReadOnly {
+		at := lastWith(l.sources["filesystem.workspace"], "read", verbatim)
+		l.add("filesystem", "", "makes the workspace read-only", at)
+	}
+	l.addList("filesystem", "read", "reads", fs.Read, l.show)
+	l.addList("filesystem", "write", "writes", fs.Write, l.show)
+	l.addList("filesystem", "sockets", "connects to the host's sockets", fs.Sockets, l.show)
+	l.addList("filesystem", "hide", "hides", slices.Concat(fs.Hide...), asIs)
+	l.addList("filesystem", "reveal", "lets the sandbox read, though they may hold secrets", slices.Concat(fs.Reveal...), asIs)
+	l.addList("filesystem", "protect", "protects", slices.Concat(fs.Protect...), asIs)
+	l.addList("filesystem", "unprotect", "lets the sandbox change, though the host may run them", slices.Concat(fs.Unprotect...), asIs)
+	if fs.ReadOnly {
+		l.addSetting("filesystem", "can't write to the workspace", l.sources.last("filesystem.workspace"))
+	}
+	home := "keeps the private home from run to run"
+	if fs.EphemeralHome {
+		home = "starts each run with an empty home"
+	}
+	l.addSetting("filesystem", home, l.sources.last("filesystem.home"))
+}
+
+func (l *listing) environment() {
+	env := l.pol.Environment()
+	l.addList("environment", "pass", "passes in the variables", env.Pass, asIs)
+	for _, name := range slices.Sorted(maps.Keys(env.Set)) {
+		l.add("environment", "", "sets "+name+"="+variable(name, env.Set[name]), l.sources.ofVariable(name))
+	}
+}
+
+func (l *listing) dns() {
+	dns := l.pol.DNS()
+	var servers []string
+	for _, server := range dns.Servers {
+		servers = append(servers, strings.TrimSuffix(server.String(), ":53"))
+	}
+	l.addList("dns", "servers", "looks names up at", servers, asIs)
+	l.addList("dns", "forward", "forwards DNS questions for", dns.Forward, asIs)
+	l.addSetting("dns", "gives names stand-in addresses from "+dns.Range.String(), l.sources.last("dns.range"))
+}
+
+func (l *listing) upstream() {
+	u := l.pol.Upstream()
+	switch at := l.sources.last("upstream.proxy"); u.Proxy {
+	case "":
+		l.addSetting("upstream", "goes through the proxy in HTTPS_PROXY or HTTP_PROXY, if any", at)
+	case policy.Direct:
+		l.add("upstream", "", "goes through no other proxy", at)
+	default:
+		l.add("upstream", "", "goes through the proxy "+schemeAndHost(u.Proxy), at)
+	}
+	switch {
+	case u.User == "token" && u.Gateway && l.sources["upstream.token"] != nil:
+		text := fmt.Sprintf("shows the gateway the token %s", u.Password)
+		l.add("upstream", "", withoutArguments(text, u.Password), l.sources.last("upstream.token"))
+	case u.User != "":
+		text := fmt.Sprintf("logs in to the proxy as %s with %s", u.User, u.Password)
+		l.add("upstream", "", withoutArguments(text, u.Password), l.sources.last("upstream.user"))
+	}
+	if u.Certificate != "" {
+		l.add("upstream", "", "shows the gateway the certificate "+l.show(u.Certificate), l.sources.last("upstream.certificate"))
+		text := fmt.Sprintf("takes that certificate's key from %s", u.Key)
+		l.add("upstream", "", withoutArguments(text, u.Key), l.sources.last("upstream.key"))
+	}
+	if files := l.sources.texts("upstream.proxy_ca_file"); u.ProxyRoots != "" && files != nil {
+		l.add("upstream", "", "trusts, for the proxy's own certificate, only "+files[len(files)-1], l.sources.last("upstream.proxy_ca_file"))
+	}
+	l.addList("upstream", "no_proxy", "goes round the proxy for", u.NoProxy, asIs)
+	l.addList("upstream", "ca_files", "trusts the certificates in", l.sources.texts("upstream.ca_files"), asIs)
+	l.addList("upstream", "addresses", "lets any allowed name resolve to", l.sources.texts("upstream.addresses"), asIs)
+}
+
+func (l *listing) approver() {
+	a := l.pol.Approver()
+	switch {
+	case len(a.Command) > 0:
+		l.add("approver", "", "puts questions to the program "+program(l.show(a.Command[0]), a.Command[1:]), a.At)
+	case a.URL != "" && a.Token != nil:
+		l.add("approver", "", withoutArguments(fmt.Sprintf("sends questions to %s with %s", schemeAndHost(a.URL), a.Token), *a.Token), a.At)
+	case a.URL != "":
+		l.add("approver", "", "sends questions to "+schemeAndHost(a.URL), a.At)
+	}
+	l.addSetting("approver", "refuses a question after "+duration(a.Timeout), l.sources.last("approver.timeout"))
+	notice := "shows a desktop notice for a question"
+	if a.Silent {
+		notice = "shows no desktop notice for a question"
+	}
+	l.addSetting("approver", notice, l.sources.last("approver.notify"))
+}
+
+func (l *listing) audit() {
+	r := l.pol.Retention()
+	age, size := "keeps logs of any age", "keeps logs of any size"
+	if r.MaxAge != math.MaxInt64 {
+		age = "deletes logs after " + duration(r.MaxAge)
+	}
+	if r.MaxSize != math.MaxInt64 {
+		size = "deletes the oldest logs beyond " + bytes(r.MaxSize)
+	}
+	l.addSetting("audit", age, l.sources.last("audit.max_age"))
+	l.addSetting("audit", size, l.sources.last("audit.max_size"))
+	l.recording()
+	l.exports()
+}
+
+func duration(d time.Duration) string {
+	const day = 24 * time.Hour
+	switch {
+	case d%day == 0:
+		return fmt.Sprintf("%dd", d/day)
+	case d%time.Hour == 0:
+		return fmt.Sprintf("%dh", d/time.Hour)
+	case d%time.Minute == 0:
+		return fmt.Sprintf("%dm", d/time.Minute)
+	}
+	return d.String()
+}
+
+// bytes writes a size in the largest unit that divides it.
+func bytes(n int64) string {
+	for _, unit := range []struct {
+		name string
+		size int64
+	}{{"TiB", 1 << 40}, {"TB", 1e12}, {"GiB", 1 << 30}, {"GB", 1e9}, {"MiB", 1 << 20}, {"MB", 1e6}, {"KiB", 1 << 10}} {
+		if n%unit.size == 0 {
+			return fmt.Sprintf("%d%s", n/unit.size, unit.name)
+		}
+	}
+	return fmt.Sprintf("%dKB", n/1e3)
+}

@@ -1,0 +1,85 @@
+// Package detect looks at a project, to start its policy.
+//
+// The project may be hostile, and what is made of it is trusted. So nothing in
+// it is run, git included, and it decides only which presets are chosen.
+package detect
+
+import (
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+)
+
+// A Choice is a preset that the project calls for. No part of it is the project's own text.
+type Choice struct{ Preset, Reason string }
+
+type sign struct {
+	preset string
+	names  []string
+}
+
+// agentSigns count at the root. AGENTS.md is not among them, as most agents read it.
+var agentSigns = []sign{
+	{"claude-code", []string{"CLAUDE.md", ".claude"}},
+	{"codex", []string{".codex"}},
+	{"gemini", []string{"GEMINI.md", ".gemini"}},
+	{"copilot", []string{".github/copilot-instructions.md"}},
+	{"aider", []string{".aider.conf.yml", ".aiderignore", ".aider.chat.history.md"}},
+	{"opencode", []string{"opencode.json", "opencode.jsonc", ".opencode"}},
+	{"cursor", []string{".cursor", ".cursorrules"}},
+}
+
+// packageSigns also count a little way down, as in web/ or services/api/.
+var packageSigns = []sign{
+	{"npm", []string{"package.json", "package-lock.json", "pnpm-lock.yaml", "yarn.lock", "bun.lock"}},
+	{"go", []string{"go.mod", "go.work"}},
+	{"pypi", []string{"pyproject.toml", "requirements.txt", "setup.py", "Pipfile", "uv.lock", "poetry.lock"}},
+	{"conda", []string{"environment.yml", "environment.yaml", "conda-lock.yml"}},
+	{"cargo", []string{"Cargo.toml", "Cargo.lock"}},
+	{"maven", []string{"pom.xml", "build.gradle", "build.gradle.kts", "settings.gradle", "settings.gradle.kts"}},
+	{"rubygems", []string{"Gemfile", "Gemfile.lock"}},
+}
+
+const packageDepth = 2
+
+// notOwnCode are directories whose manifests say nothing of the project's needs.
+var notOwnCode = []string{"node_modules", "vendor", "third_party", "testdata", "fixtures", "examples", "venv", "target", "build", "dist"}
+
+// Presets returns the presets for the project at root: agents, registries, then forges.
+func Presets(root string) []Choice {
+	var choices []Choice
+	for _, s := range agentSigns {
+		for _, name := range s.names {
+			if _, err := os.Lstat(filepath.Join(root, name)); err == nil {
+				choices = append(choices, Choice{s.preset, name})
+				break
+			}
+		}
+	}
+	found := map[string]bool{}
+	collectNames(found, root, packageDepth)
+	for _, s := range packageSigns {
+		if i := slices.IndexFunc(s.names, func(name string) bool { return found[name] }); i >= 0 {
+			choices = append(choices, Choice{s.preset, s.names[i]})
+		}
+	}
+	hosts := openRepository(root).remoteHosts()
+	for _, forge := range []string{"github", "gitlab"} {
+		if slices.Contains(hosts, forge+".com") {
+			choices = append(choices, Choice{forge, "a git remote"})
+		}
+	}
+	return choices
+}
+
+func collectNames(found map[string]bool, dir string, depth int) {
+	entries, _ := os.ReadDir(dir)
+	for _, entry := range entries {
+		if name := entry.Name(); !entry.IsDir() {
+			found[name] = true
+		} else if depth > 0 && !strings.HasPrefix(name, ".") && !slices.Contains(notOwnCode, name) {
+			collectNames(found, filepath.Join(dir, name), depth-1)
+		}
+	}
+}

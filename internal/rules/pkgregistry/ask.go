@@ -1,0 +1,76 @@
+package pkgregistry
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/postern/postern/internal/util/platform"
+)
+
+// askTimeout leaves room for conda on a cold disk.
+const askTimeout = 30 * time.Second
+
+// A question is put to a tool about its settings.
+type question struct {
+	program string
+	env     []string // the answer depends on these, which hold no secret
+	files   []string // and on these, which may be missing
+}
+
+// An answer holds no secret, since it is stored.
+type answer map[string]string
+
+// managerPlaces tell a version manager's shim where its programs are.
+var managerPlaces = []string{
+	"XDG_CONFIG_HOME", "XDG_DATA_HOME", "ASDF_DIR", "ASDF_DATA_DIR", "MISE_DATA_DIR", "VOLTA_HOME",
+	"NODENV_ROOT", "GOENV_ROOT", "PYENV_ROOT",
+}
+
+// noDownloads keeps a shim from fetching the tool that it stands for.
+var noDownloads = []string{"COREPACK_ENABLE_NETWORK=0", "MISE_OFFLINE=1", "MISE_AUTO_INSTALL=0"}
+
+// run returns what the tool prints. It runs in /, which is in no project and
+// has none above it, and it gets no variable such as NODE_OPTIONS that could
+// make it load one's code.
+func (m *machine) run(q question, args ...string) ([]byte, error) {
+	ctx, cancel := context.WithTimeout(context.Background(), askTimeout)
+	defer cancel()
+	path := slices.DeleteFunc(slices.Clone(m.path), m.mayBePlanted)
+	cmd := exec.CommandContext(ctx, q.program, args...)
+	cmd.Dir, cmd.WaitDelay = "/", time.Second
+	cmd.Env = slices.Concat([]string{"HOME=" + m.Home, "PATH=" + strings.Join(path, string(filepath.ListSeparator))}, noDownloads, q.env)
+	if runtime.GOOS == "windows" {
+		// Anybody may add to a drive's root, and cmd.exe looks for programs in the current directory.
+		cmd.Dir = m.variable("SystemRoot")
+		cmd.Env = append(cmd.Env, m.places("USERPROFILE", "APPDATA", "LOCALAPPDATA", "ProgramData", "ComSpec", "TEMP")...)
+	}
+	for _, name := range managerPlaces {
+		if dir := m.variable(name); filepath.IsAbs(dir) && !m.mayBePlanted(dir) {
+			cmd.Env = append(cmd.Env, name+"="+dir)
+		}
+	}
+	// With no terminal it can't wait at a prompt, and a shim's children end with it.
+	platform.DetachTree(cmd)
+	out, err := cmd.Output()
+	line := m.show(q.program) + " " + strings.Join(args, " ")
+	switch {
+	case err == nil || errors.Is(err, exec.ErrWaitDelay):
+		return out, nil
+	case ctx.Err() != nil:
+		return nil, fmt.Errorf("`%s` took longer than %v", line, askTimeout)
+	}
+	// Its stderr could quote a password.
+	return nil, fmt.Errorf("`%s` failed (%w); run it in / to see why", line, err)
+}
+
+// unreadable is the error for an answer that makes no sense. It quotes none of it.
+func (m *machine) unreadable(q question) error {
+	return fmt.Errorf("%s did not report its settings in a form that postern knows", m.show(q.program))
+}

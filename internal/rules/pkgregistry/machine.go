@@ -1,0 +1,174 @@
+package pkgregistry
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"strings"
+	"syscall"
+
+	"github.com/postern/postern/internal/util/environ"
+	"github.com/postern/postern/internal/util/fspath"
+	"github.com/postern/postern/internal/util/textfile"
+)
+
+const maxSettingsSize = 1 << 20
+
+// A machine is the user's files, variables and programs, less all that a sandbox can change.
+type machine struct {
+	User
+	writable []string // free of links
+	env      []string // Environ, less what the workspace put there
+	path     []string // may still hold directories in reach; see program and run
+	note     func(format string, args ...any)
+}
+
+func newMachine(u User, d *presetText) (*machine, error) {
+	m := &machine{User: u, path: environ.Path(u.Environ), note: d.note}
+	// Every workspace's private home is below the second.
+	for _, path := range slices.Concat(u.Writable, []string{filepath.Join(u.StateDir, "workspaces")}) {
+		route, err := fspath.Resolve(path)
+		if err != nil {
+			return nil, err
+		}
+		m.writable = append(m.writable, route.Real)
+	}
+	var err error
+	m.env, err = m.ownVariables()
+	return m, err
+}
+
+// inReach reports whether a sandbox decides what is found at path.
+func (m *machine) inReach(path string) bool {
+	route, err := fspath.Resolve(path)
+	if denied, ok := errors.AsType[*fs.PathError](err); ok && errors.Is(err, fs.ErrPermission) {
+		return fspath.WithinAny(denied.Path, m.writable)
+	}
+	return err != nil || route.Touches(m.writable...)
+}
+
+// mayBePlanted is inReach for the sandboxes of all workspaces: a project's
+// environment stays on PATH when its user goes to another.
+func (m *machine) mayBePlanted(path string) bool {
+	if inReach := m.inReach(path); inReach || m.InAnyWorkspace == nil {
+		return inReach
+	}
+	route, err := fspath.Resolve(path)
+	return err != nil || m.InAnyWorkspace(route.Real) ||
+		slices.ContainsFunc(route.Links, func(l fspath.Link) bool { return m.InAnyWorkspace(l.Path) })
+}
+
+func (m *machine) show(path string) string { return fspath.Abbreviate(path, m.Home) }
+
+func (m *machine) variable(name string) string {
+	value, _ := environ.Lookup(m.env, name)
+	return value
+}
+
+// place returns the path that a setting names, or "" if that is not the user's own.
+func (m *machine) place(setting, path string) string {
+	if rest, ok := strings.CutPrefix(path, "~/"); ok {
+		path = filepath.Join(m.Home, rest)
+	}
+	if path != "" && (!filepath.IsAbs(path) || m.inReach(path)) {
+		m.note("%s is ignored: it is relative, or leads where the sandbox can write.", setting)
+		return ""
+	}
+	return path
+}
+
+func (m *machine) placeIn(variable string) string { return m.place(variable, m.variable(variable)) }
+
+// places returns NAME=value for each variable that names a path of the user's own.
+func (m *machine) places(variables ...string) []string {
+	var env []string
+	for _, name := range variables {
+		if path := m.placeIn(name); path != "" {
+			env = append(env, name+"="+path)
+		}
+	}
+	return env
+}
+
+// checkOwn refuses a settings file that a sandbox can change. To skip it would
+// send the names of private packages to a public registry.
+func (m *machine) checkOwn(path string) error {
+	if m.inReach(path) {
+		return fmt.Errorf("the sandbox can change %s, so its settings can't decide what is allowed; keep it outside the workspace and out of write", m.show(path))
+	}
+	return nil
+}
+
+// read returns a settings file's text. A missing file is empty.
+func (m *machine) read(path string) (string, error) {
+	if path == os.DevNull {
+		return "", nil
+	}
+	raw, err := textfile.Read(path, maxSettingsSize)
+	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR) {
+		return "", nil
+	}
+	if err := m.checkOwn(path); err != nil {
+		return "", err
+	}
+	if err != nil {
+		return "", err
+	}
+	text, err := textfile.Decode(raw)
+	if err != nil {
+		return "", fmt.Errorf("%s: %w", m.show(path), err)
+	}
+	return text, nil
+}
+
+// filesIn lists a directory of settings, which may be missing.
+func filesIn(dir string) []string {
+	entries, _ := os.ReadDir(dir)
+	var paths []string
+	for _, entry := range entries {
+		paths = append(paths, filepath.Join(dir, entry.Name()))
+	}
+	return paths
+}
+
+// errNoProgram is wrapped by program's error.
+var errNoProgram = errors.New("not on PATH, or only where a sandbox can write; install it, or leave this preset out")
+
+// program finds the first of names on PATH. A directory where that name leads
+// within reach is dropped from PATH, so that no other program finds it there.
+func (m *machine) program(names ...string) (string, error) {
+	for _, name := range names {
+		for _, dir := range slices.Clone(m.path) {
+			path, ok := executable(filepath.Join(dir, name))
+			if !ok {
+				continue
+			}
+			if !m.mayBePlanted(path) {
+				return path, nil
+			}
+			m.path = slices.DeleteFunc(m.path, func(other string) bool { return other == dir })
+		}
+	}
+	return "", fmt.Errorf("%s is %w", strings.Join(names, " or "), errNoProgram)
+}
+
+// executable adds the ending that Windows goes by.
+func executable(path string) (string, bool) {
+	if runtime.GOOS == "windows" {
+		found, err := exec.LookPath(path)
+		return found, err == nil
+	}
+	info, err := os.Stat(path)
+	return path, err == nil && info.Mode().IsRegular() && info.Mode()&0o111 != 0
+}
+
+// prefixOf returns the directory above a program's own, with links followed.
+func prefixOf(program string) string {
+	route, _ := fspath.Resolve(program)
+	return filepath.Dir(filepath.Dir(route.Real))
+}

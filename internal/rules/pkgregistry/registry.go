@@ -1,0 +1,44 @@
+// Package pkgregistry writes the presets that name no host: it learns from a
+// user's own settings where a package manager installs from.
+//
+// It is called before a project's policy is known to be trusted, so it takes no
+// file, variable or program from where a sandbox can write. Nothing that it
+// returns or stores holds a secret: a credential names the place of its token.
+package pkgregistry
+
+// A Tool is a package manager.
+type Tool struct {
+	Name, Summary string
+	write         func(*machine, *presetText) error
+}
+
+// Tools are the package managers that have a preset.
+var Tools = []Tool{
+	{"apt", "Download Debian packages from this machine's apt sources.", writeApt},
+	{"conda", "Install from the channels in your conda or mamba settings.", writeConda},
+	{"go", "Download Go modules through your GOPROXY, and check them with your GOSUMDB.", writeGo},
+	{"npm", "Install from the registries in your npm settings, whose tokens stay outside.", writeNpm},
+}
+
+// A User is whose settings are read.
+type User struct {
+	Home, StateDir string
+	Environ        []string
+	Writable       []string // by a sandbox
+	// InAnyWorkspace tells where earlier sandboxes could write. No program is
+	// run from there. If it is nil, only Writable counts.
+	InAnyWorkspace func(path string) bool
+}
+
+// Preset returns the tool's preset for a user, as HCL.
+func (t Tool) Preset(u User) (string, error) {
+	d := &presetText{}
+	m, err := newMachine(u, d)
+	if err != nil {
+		return "", err
+	}
+	if err := t.write(m, d); err != nil {
+		return "", err
+	}
+	return d.render(t.Summary), nil
+}

@@ -1,0 +1,142 @@
+package pkgregistry
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/postern/postern/internal/explain/draft"
+	"github.com/postern/postern/internal/util/textfile"
+)
+
+// privateRanges are where a company's registry may be. Loopback, link-local and
+// metadata addresses are not among them.
+var privateRanges = []string{"10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "100.64.0.0/10", "fc00::/7"}
+
+// A presetText is a preset in the making.
+type presetText struct {
+	notes      []string
+	rules      []*rule
+	read, hide []string
+	env        map[string]string
+}
+
+// A rule allows downloads from one host, or some POSTs to it.
+type rule struct {
+	scope
+	paths []string
+}
+
+type scope struct {
+	origin location // with no path
+	post   bool
+	token  token // if set, the rule is a credential
+}
+
+// A token says where a secret is kept and how it is sent.
+type token struct {
+	source      string // as HCL
+	placeholder string // the variable inside
+	basic       bool
+}
+
+func (d *presetText) note(format string, args ...any) {
+	if text := fmt.Sprintf(format, args...); !slices.Contains(d.notes, text) {
+		d.notes = append(d.notes, text)
+	}
+}
+
+func (d *presetText) set(name, value string) {
+	if d.env == nil {
+		d.env = map[string]string{}
+	}
+	d.env[name] = value
+}
+
+// allow lets everything below l be downloaded.
+func (d *presetText) allow(l location) { d.add(l, scope{}, "/**") }
+
+// add allows paths below l. Rules of one scope are merged: two credentials
+// with one placeholder would be ambiguous where they overlap.
+func (d *presetText) add(l location, s scope, paths ...string) {
+	s.origin = location{tls: l.tls, host: l.host}
+	i := slices.IndexFunc(d.rules, func(r *rule) bool { return r.scope == s })
+	if i < 0 {
+		i, d.rules = len(d.rules), append(d.rules, &rule{scope: s})
+	}
+	for _, path := range paths {
+		if r := d.rules[i]; !slices.Contains(r.paths, l.path+path) {
+			r.paths = append(r.paths, l.path+path)
+		}
+	}
+}
+
+func (d *presetText) render(summary string) string {
+	var b strings.Builder
+	fmt.Fprintf(&b, "# %s\n", summary)
+	for _, note := range d.notes {
+		fmt.Fprintf(&b, "# Note: %s\n", textfile.Printable(note))
+	}
+	taken := map[string]int{}
+	for _, r := range d.rules {
+		label := r.origin.host
+		if r.post {
+			label += "-post"
+		}
+		if taken[label]++; taken[label] > 1 {
+			label += fmt.Sprint("-", taken[label])
+		}
+		r.render(&b, label)
+	}
+	if len(d.read)+len(d.hide) > 0 {
+		b.WriteString("\nfilesystem {\n")
+		if len(d.read) > 0 {
+			fmt.Fprintf(&b, "  read = %s\n", draft.QuoteList(d.read))
+		}
+		if len(d.hide) > 0 {
+			fmt.Fprintf(&b, "  hide = %s\n", draft.QuoteList(d.hide))
+		}
+		b.WriteString("}\n")
+	}
+	if len(d.env) > 0 {
+		b.WriteString("\nenvironment {\n  set = {\n")
+		for _, name := range slices.Sorted(maps.Keys(d.env)) {
+			fmt.Fprintf(&b, "    %s = %s\n", name, draft.Quote(d.env[name]))
+		}
+		b.WriteString("  }\n}\n")
+	}
+	return b.String()
+}
+
+func (r *rule) render(b *strings.Builder, label string) {
+	key := func(name, value string) { fmt.Fprintf(b, "  %-16s = %s\n", name, value) }
+	kind, methods := "allow", []string{"GET", "HEAD"}
+	if r.token.source != "" {
+		kind = "credential"
+	}
+	if r.post {
+		methods = []string{"POST"}
+	}
+	fmt.Fprintf(b, "\n%s %s {\n", kind, draft.Quote(label))
+	key("hosts", draft.QuoteList([]string{r.origin.entry()}))
+	key("methods", draft.QuoteList(methods))
+	key("paths", draft.QuoteList(r.paths))
+	key("addresses", draft.QuoteList(privateRanges))
+	if !r.post {
+		key("follow_redirects", "true")
+	}
+	if r.token.source != "" {
+		key("secret", r.token.source)
+		key("env", draft.Quote(r.token.placeholder))
+		// A project's own settings may name a token that is not there inside.
+		key("foreign", `"replace"`)
+		if r.token.basic {
+			key("format", `"Basic {secret}"`)
+		}
+		if !r.origin.tls {
+			key("insecure", "true")
+		}
+	}
+	b.WriteString("}\n")
+}

@@ -1,0 +1,111 @@
+// Package preset holds the policies that come with postern.
+package preset
+
+import (
+	"embed"
+	"fmt"
+	"io/fs"
+	"slices"
+	"strings"
+
+	"github.com/agext/levenshtein"
+
+	"github.com/postern/postern/internal/rules/pkgregistry"
+)
+
+//go:embed */*.hcl
+var files embed.FS
+
+// A Kind is a group of presets. The embedded ones have a directory by its name.
+type Kind string
+
+// The kinds, in the order in which they are listed.
+const (
+	Agents   Kind = "agents"
+	Services Kind = "services"
+	Tools    Kind = "tools" // made from the user's settings
+)
+
+// An Entry is a preset as it is listed.
+type Entry struct {
+	Kind          Kind
+	Name, Summary string
+}
+
+// List returns every preset. It runs no tool.
+func List() []Entry {
+	var entries []Entry
+	for _, kind := range []Kind{Agents, Services} {
+		paths, _ := fs.Glob(files, string(kind)+"/*.hcl")
+		for _, path := range paths {
+			text, _ := files.ReadFile(path)
+			first, _, _ := strings.Cut(string(text), "\n")
+			name := strings.TrimSuffix(path[len(kind)+1:], ".hcl")
+			entries = append(entries, Entry{kind, name, strings.TrimPrefix(first, "# ")})
+		}
+	}
+	for _, tool := range pkgregistry.Tools {
+		entries = append(entries, Entry{Tools, tool.Name, tool.Summary})
+	}
+	return entries
+}
+
+// A Finder finds presets for one user.
+type Finder struct {
+	Home, StateDir string
+	Environ        []string
+	InAnyWorkspace func(path string) bool // as in registry.User
+}
+
+// Find returns a preset's HCL. writable are all the places that a sandbox can
+// write to, the workspace among them: no setting or program is taken from there.
+func (f Finder) Find(name string, writable []string) (string, error) {
+	for _, kind := range []Kind{Agents, Services} {
+		if text, err := files.ReadFile(string(kind) + "/" + name + ".hcl"); err == nil {
+			return string(text), nil
+		}
+	}
+	for _, tool := range pkgregistry.Tools {
+		if tool.Name == name {
+			return tool.Preset(pkgregistry.User{
+				Home: f.Home, StateDir: f.StateDir, Environ: f.Environ, Writable: writable, InAnyWorkspace: f.InAnyWorkspace,
+			})
+		}
+	}
+	return "", fmt.Errorf("there is none by that name; %s", suggest(name))
+}
+
+// otherNames are what people call a preset, by its client or its language.
+var otherNames = map[string][]string{
+	"apt":         {"apt-get", "debian", "ubuntu"},
+	"cargo":       {"rust", "crates", "crates.io"},
+	"conda":       {"mamba", "micromamba", "anaconda", "conda-forge"},
+	"github":      {"gh"},
+	"go":          {"golang"},
+	"huggingface": {"hf"},
+	"maven":       {"mvn", "gradle", "java"},
+	"npm":         {"node", "nodejs", "yarn", "pnpm", "bun"},
+	"pypi":        {"pip", "python", "uv", "poetry"},
+	"rubygems":    {"gem", "ruby", "bundler"},
+}
+
+// suggest offers the preset that word is a slip for, or else lists them all.
+func suggest(word string) string {
+	word = strings.ToLower(word)
+	var names []string
+	best, bestDistance := "", min(len(word)/2+2, max(3, len(word)/3+1))
+	for _, e := range List() {
+		names = append(names, e.Name)
+		d := levenshtein.Distance(word, e.Name, nil)
+		if meant, _ := ForCommand([]string{word}); meant == e.Name || slices.Contains(otherNames[e.Name], word) {
+			d = 0
+		}
+		if d < bestDistance {
+			best, bestDistance = e.Name, d
+		}
+	}
+	if best != "" {
+		return fmt.Sprintf("did you mean %q?", best)
+	}
+	return "the choices are " + strings.Join(names, ", ")
+}

@@ -1,0 +1,4 @@
+//go:build !linux
+
+// Package earlystart has nothing to start but on Linux.
+package earlystart

@@ -1,0 +1,150 @@
+package expose
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log"
+	"net"
+	"net/http"
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/postern/postern/audit"
+	"github.com/postern/postern/internal/util/peer"
+)
+
+const (
+	// callbackTime bounds the wait for the server inside, which first trades the code for tokens.
+	callbackTime = 2 * time.Minute
+	maxRedirects = 5
+)
+
+// A Callback is the one request by which a browser ends a sign-in.
+type Callback struct {
+	Port              uint16
+	host, path, state string
+}
+
+// ParseCallback reads it from the URL of an OAuth authorization request.
+func ParseCallback(authorize string) (Callback, error) {
+	u, err := url.Parse(authorize)
+	// The URL is shown on a terminal, where it must read as one link to one place,
+	// and stay one word if it is pasted between quotes.
+	if err != nil || u.User != nil || strings.ContainsFunc(authorize, func(r rune) bool { return r <= ' ' || r > '~' || strings.ContainsRune("\\\"'<>`#$|{}", r) }) {
+		return Callback{}, errors.New("it is not a plain URL")
+	}
+	query, err := url.ParseQuery(u.RawQuery)
+	if err != nil || len(query["redirect_uri"]) != 1 || len(query["state"]) != 1 || query.Get("state") == "" {
+		return Callback{}, errors.New("it needs one redirect_uri and one state")
+	}
+	if to, err := url.Parse(query.Get("redirect_uri")); err == nil && isLocal(to) {
+		if port, err := strconv.ParseUint(to.Port(), 10, 16); err == nil && port != 0 {
+			return Callback{uint16(port), to.Host, "/" + strings.TrimPrefix(to.Path, "/"), query.Get("state")}, nil
+		}
+	}
+	return Callback{}, errors.New("its redirect_uri is not a port of localhost")
+}
+
+func isLocal(u *url.URL) bool {
+	return u.Scheme == "http" && u.User == nil && slices.Contains([]string{"localhost", "127.0.0.1", "::1"}, u.Hostname())
+}
+
+// A Relay holds the host's port for one callback. Unlike an exposed port it
+// carries no connection: the server inside gets the callback's URL and none of
+// the browser's cookies, and the browser gets a page of postern's own.
+type Relay struct {
+	Callback
+	ports *Server
+}
+
+// Listen takes the host's port.
+func (c Callback) Listen() (*Relay, error) {
+	ports, err := Listen([]Port{{c.Port, c.Port}}, peer.Users{})
+	if err != nil {
+		return nil, fmt.Errorf("can't listen on the host's port %d: %w", c.Port, errors.Unwrap(err))
+	}
+	return &Relay{c, ports}, nil
+}
+
+// Close gives the port up.
+func (r *Relay) Close() { r.ports.Close() }
+
+// Serve returns, with the port closed, when the callback has been answered or ctx has ended.
+func (r *Relay) Serve(ctx context.Context, dial func(port uint16) (net.Conn, error), record func(audit.Event) (uint64, error)) {
+	ctx, done := context.WithCancel(ctx)
+	defer done()
+	first := make(chan struct{}, 1)
+	server := &http.Server{ReadHeaderTimeout: time.Minute, ErrorLog: log.New(io.Discard, "", 0)}
+	server.SetKeepAlivesEnabled(false)
+	server.Handler = http.HandlerFunc(func(w http.ResponseWriter, in *http.Request) {
+		if in.Method != http.MethodGet || in.URL.Path != r.path || in.URL.Query().Get("state") != r.state {
+			http.Error(w, "postern: this is not the sign-in that is waiting", http.StatusNotFound)
+			return
+		}
+		select {
+		case first <- struct{}{}:
+		default:
+			http.Error(w, "postern: this sign-in has been answered", http.StatusGone)
+			return
+		}
+		defer done()
+		r.Close()
+		if !r.pass(ctx, in.URL, dial, record) {
+			w.WriteHeader(http.StatusBadGateway)
+			fmt.Fprintln(w, "postern: the program in the sandbox did not take the sign-in. Its terminal may say why.")
+			return
+		}
+		fmt.Fprintln(w, "postern: the program in the sandbox has the sign-in. You can close this page.")
+	})
+	var serving sync.WaitGroup
+	for l := range r.ports.listeners {
+		serving.Go(func() { _ = server.Serve(peer.OwnUserOnly(l)) })
+	}
+	<-ctx.Done()
+	r.Close()
+	serving.Wait()
+	flush, cancel := context.WithTimeout(context.Background(), flushPause)
+	defer cancel()
+	_ = server.Shutdown(flush)
+	server.Close()
+}
+
+// pass makes the request inside as a browser would, following redirects to the same port.
+func (r *Relay) pass(ctx context.Context, u *url.URL, dial func(uint16) (net.Conn, error), record func(audit.Event) (uint64, error)) bool {
+	_, err := record(audit.Event{
+		Kind: audit.HTTP, Door: audit.ExposeDoor, Decision: audit.Allow, Host: "localhost", Port: r.Port, Method: http.MethodGet, Path: r.path,
+		Reason: audit.Local, Message: "the callback of a sign-in, from the host",
+	})
+	if err != nil {
+		return false
+	}
+	client := http.Client{
+		Timeout: callbackTime,
+		Transport: &http.Transport{
+			DisableKeepAlives: true,
+			DialContext:       func(context.Context, string, string) (net.Conn, error) { return dial(r.Port) },
+		},
+		CheckRedirect: func(next *http.Request, earlier []*http.Request) error {
+			if len(earlier) > maxRedirects || !isLocal(next.URL) || next.URL.Port() != strconv.Itoa(int(r.Port)) {
+				return http.ErrUseLastResponse
+			}
+			return nil
+		},
+	}
+	out, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+r.host+u.RequestURI(), nil)
+	if err != nil {
+		return false
+	}
+	resp, err := client.Do(out)
+	if err != nil {
+		return false
+	}
+	resp.Body.Close()
+	return resp.StatusCode < http.StatusBadRequest
+}

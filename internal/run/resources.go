@@ -1,0 +1,133 @@
+package run
+
+import (
+	"fmt"
+	"os"
+	"strings"
+
+	"github.com/postern/postern/audit"
+	"github.com/postern/postern/internal/explain"
+	"github.com/postern/postern/internal/rules/describe"
+	"github.com/postern/postern/internal/run/cgroup"
+	"github.com/postern/postern/policy"
+	"github.com/postern/postern/sandbox"
+)
+
+// limiter is the resources block, as this machine can apply it.
+type limiter struct {
+	policy.Resources
+	session *session
+	group   *cgroup.Group
+	noGroup error // why rlimits stand in for it
+}
+
+func (s *session) limitResources(_ *sandbox.Layout) (duty, error) {
+	if s.policy.Resources() == (policy.Resources{}) {
+		return duty{}, nil
+	}
+	l := &limiter{Resources: s.policy.Resources(), session: s}
+	if l.Memory > 0 || l.Processes > 0 {
+		var tree *cgroup.Tree
+		if tree, l.noGroup = cgroup.Own(); l.noGroup == nil {
+			l.group, l.noGroup = tree.Make(s.id, cgroup.Limits{Memory: l.Memory, Tasks: l.Processes})
+		}
+	}
+	if l.Processes > 0 && l.noGroup != nil && s.Posture == Landlock {
+		return duty{}, refusal(describe.WhereLast(s.policy, "resources.processes"), "limit processes without a cgroup",
+			l.noGroup.Error(), "take processes out of the resources block")
+	}
+	if l.Processes > 0 && l.noGroup != nil && isMachineRoot() {
+		return duty{}, fmt.Errorf("%s: can't limit processes: RLIMIT_NPROC does not bind root, and %w\n  run postern as another user, or in a cgroup of its own; postern doctor says how",
+			describe.WhereLast(s.policy, "resources.processes"), l.noGroup)
+	}
+	return duty{notes: l.notes, start: l.start, end: l.end, close: l.close}, nil
+}
+
+// isMachineRoot tells the real root from that of a rootless container, whom rlimits do bind.
+func isMachineRoot() bool {
+	if os.Geteuid() != 0 {
+		return false
+	}
+	text, _ := os.ReadFile("/proc/self/uid_map")
+	ids := strings.Fields(string(text))
+	return len(ids) < 2 || ids[0] != "0" || ids[1] == "0"
+}
+
+// notes keeps to --quiet only where the limits mean what the policy says.
+func (l *limiter) notes() []string {
+	if l.session.Quiet && l.noGroup == nil {
+		return nil
+	}
+	return l.account()
+}
+
+// account says which limits hold, and by what.
+func (l *limiter) account() (lines []string) {
+	var parts []string
+	add := func(applies bool, format string, value any) {
+		if applies {
+			parts = append(parts, fmt.Sprintf(format, value))
+		}
+	}
+	if l.group != nil {
+		add(l.Memory > 0, "%s of memory in all", describe.Bytes(l.Memory))
+		add(l.Processes > 0, "%d processes and threads", l.Processes)
+		lines = append(lines, "resources, by cgroup v2: "+strings.Join(parts, "; "))
+	} else if l.noGroup != nil {
+		add(l.Memory > 0, "%s of private memory for each process, not for all together", describe.Bytes(l.Memory))
+		add(l.Processes > 0, "about %d processes and threads", l.Processes)
+		lines = append(lines, fmt.Sprintf("resources, by rlimits, as %v: %s", l.noGroup, strings.Join(parts, "; ")))
+	}
+	if l.Time > 0 {
+		lines = append(lines, "resources: the run is ended after "+describe.Duration(l.Time))
+	}
+	return lines
+}
+
+func (l *limiter) start(c *sandbox.Command) error {
+	c.Limits = sandbox.Limits{Time: l.Time, TimeUp: func() {
+		l.reached(audit.Timeout, fmt.Sprintf("the run has used its %s (time in the policy's resources block), and is ended", describe.Duration(l.Time)))
+	}}
+	if l.group != nil {
+		c.Limits.Cgroup = l.group.Procs
+	} else {
+		c.Limits.Data, c.Limits.Tasks = l.Memory, l.Processes
+	}
+	if _, err := l.session.record(audit.Event{Kind: audit.Policy, Reason: audit.Limit, Message: strings.Join(l.account(), "; ")}); err != nil {
+		return fmt.Errorf("can't write the log: %w", err)
+	}
+	return nil
+}
+
+// end explains what the command may have seen only as a kill or a failed fork.
+func (l *limiter) end() error {
+	if l.group == nil {
+		return nil
+	}
+	killed, refused := l.group.Hits()
+	if killed > 0 {
+		l.reached(audit.Limit, fmt.Sprintf("the run reached its %s (memory in the policy's resources block): %s",
+			describe.Bytes(l.Memory), explain.Count(killed, "kill")))
+	}
+	if refused > 0 {
+		l.reached(audit.Limit, fmt.Sprintf("the run reached its %d processes and threads (processes in the policy's resources block): %s",
+			l.Processes, explain.Count(refused, "failed fork")))
+	}
+	return nil
+}
+
+func (l *limiter) reached(reason audit.Reason, message string) {
+	_, _ = l.session.record(audit.Event{Kind: audit.Policy, Reason: reason, Message: message}) // it has happened, so there is nothing to stop
+	l.session.notices.tell(message)
+}
+
+func (l *limiter) close() {
+	if l.group == nil {
+		return
+	}
+	// Once the sandbox is gone, nothing of it can keep a cgroup from being removed.
+	_ = l.session.box.Close()
+	if err := l.group.Close(); err != nil {
+		fmt.Fprintf(os.Stderr, "postern: can't remove the run's cgroup, which the next run there will do: %v\n", err)
+	}
+}

@@ -1,0 +1,112 @@
+package run
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/postern/postern/internal/run/stray"
+	"github.com/postern/postern/internal/util/fspath"
+	"github.com/postern/postern/internal/util/textfile"
+	"github.com/postern/postern/internal/workspace/project"
+	"github.com/postern/postern/sandbox"
+)
+
+// maxStrays bounds the names in one message.
+const maxStrays = 5
+
+// nameStrays tells at exit of the files that the command seemed to write to the host, and didn't.
+func (s *session) nameStrays(l *sandbox.Layout) (duty, error) {
+	var home, temp *os.File // nil if it can't be opened; that is no reason to stop a run
+	var since time.Time
+	homeDir, err := realPath(l.Home)
+	parent := filepath.Dir(s.project.Root)
+	return duty{
+		start: func(*sandbox.Command) error {
+			if since = stray.Now(); l.HomeStore != "" {
+				home, _ = os.Open(l.HomeStore)
+			} else {
+				home, _ = s.box.OpenHome(homeDir)
+			}
+			if !fspath.Within(parent, homeDir) && s.project.IsSandboxOwn(parent) && !isGranted(*l, parent) {
+				temp, _ = s.box.OpenDir(parent)
+			}
+			return nil
+		},
+		end: func() error {
+			if home != nil {
+				s.tellOfDocuments(*l, stray.New(home, since, func(rel string) stray.Choice { return chooseInHome(*l, homeDir, rel) }))
+				s.tellOfLeftovers(*l, home, homeDir)
+			}
+			if temp != nil {
+				s.tellOfRepositories(parent, stray.Repositories(temp))
+			}
+			return nil
+		},
+		close: func() {
+			home.Close()
+			temp.Close()
+		},
+	}, err
+}
+
+// chooseInHome leaves out of the search what tools or postern put in the private home.
+func chooseInHome(l sandbox.Layout, home, rel string) stray.Choice {
+	top, _, _ := strings.Cut(rel, "/")
+	path := filepath.Join(home, rel)
+	if _, given := l.Files[path]; given || project.IsToolData(top) || strings.HasPrefix(filepath.Base(rel), ".") {
+		return stray.Skip
+	}
+	if slices.ContainsFunc(slices.Concat(l.Read, l.Write, l.Sockets), func(granted string) bool {
+		return fspath.Within(granted, path) || fspath.Within(granted, filepath.Join(l.Home, rel))
+	}) {
+		return stray.Enter
+	}
+	return stray.Consider
+}
+
+func (s *session) tellOfDocuments(l sandbox.Layout, names []string) {
+	if len(names) == 0 {
+		return
+	}
+	where := "dropped with the ephemeral home"
+	if l.HomeStore != "" {
+		where = "written to the private home, which is " + fspath.Abbreviate(l.HomeStore, s.project.Home) + " on the host"
+	}
+	s.notices.tell(textfile.Printable(where+": "+listStrays("~", names)) + "\n  to write to such a path in your own home, " + howToGrant)
+}
+
+// tellOfRepositories is for a workspace directly in /tmp. Of all that is made there, only these are surely not temporary files.
+func (s *session) tellOfRepositories(dir string, names []string) {
+	if len(names) > 0 {
+		s.notices.tell(textfile.Printable(fmt.Sprintf("dropped with the sandbox's own %s: %s", dir, listStrays(dir, names))) + "\n  to keep such a directory, " + howToGrant)
+	}
+}
+
+// tellOfLeftovers says once where the files of the private home are that the fence now covers.
+func (s *session) tellOfLeftovers(l sandbox.Layout, home *os.File, homeDir string) {
+	rel, ok := fspath.Below(l.Fence.Dir, homeDir)
+	marker := filepath.Join(s.project.State(), "told-of-leftovers")
+	if !ok || l.HomeStore == "" || s.Posture != Full || unix.Access(marker, unix.F_OK) == nil || !stray.HoldsFiles(home, rel) {
+		return
+	}
+	s.notices.tell(textfile.Printable(fmt.Sprintf("earlier runs wrote files beside the workspace, to ~/%s in the private home, where the sandbox no longer sees them; they are in %s",
+		rel, fspath.Abbreviate(filepath.Join(l.HomeStore, rel), s.project.Home))))
+	_ = os.WriteFile(marker, nil, 0o600) // or it is said again
+}
+
+func listStrays(dir string, names []string) string {
+	var shown []string
+	for _, name := range names[:min(len(names), maxStrays)] {
+		shown = append(shown, fmt.Sprintf("%s/%.200s", dir, name))
+	}
+	if more := len(names) - len(shown); more > 0 {
+		return fmt.Sprintf("%s and %d more", strings.Join(shown, ", "), more)
+	}
+	return strings.Join(shown, ", ")
+}

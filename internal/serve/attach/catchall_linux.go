@@ -1,0 +1,148 @@
+package attach
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/netip"
+	"os"
+	"slices"
+	"strconv"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/postern/postern/internal/network/netconn"
+	"github.com/postern/postern/internal/util/netns"
+)
+
+// lockName is an abstract socket, so there is one for each network namespace, and it ends with its process.
+const lockName = "@postern-attach"
+
+// catchAll is only for a namespace with nothing but a loopback. It changes no
+// file: every address becomes a local one, so whichever server resolv.conf names is attach.
+func (a *attachment) catchAll(standIns netip.Prefix) (undo func(), err error) {
+	var held []io.Closer
+	release := func() {
+		for _, c := range slices.Backward(held) {
+			c.Close()
+		}
+	}
+	defer func() {
+		if err != nil {
+			release()
+		}
+	}()
+	lock, err := net.Listen("unix", lockName)
+	if errors.Is(err, unix.EADDRINUSE) {
+		return nil, errSecond
+	} else if err != nil {
+		return nil, err
+	}
+	held = append(held, lock)
+	if err := netns.RaiseLoopback(); errors.Is(err, unix.EPERM) {
+		return nil, errors.New("they take CAP_NET_ADMIN (for Docker, root and --cap-add NET_ADMIN)")
+	} else if err != nil {
+		return nil, fmt.Errorf("this kernel won't let the loopback be set up (%w)", err)
+	}
+	// Port 53 comes before any change: whoever has it may be the one who uses the routes.
+	packets, err := net.ListenPacket("udp4", ":53")
+	if err != nil {
+		return nil, err
+	}
+	held = append(held, packets)
+	streams, err := net.Listen("tcp4", ":53")
+	if err != nil {
+		return nil, err
+	}
+	held = append(held, streams)
+
+	netns.Restore() // after an attach that was killed
+	held = append(held, closer(netns.Restore))
+	ipv6, err := netns.Up()
+	if err != nil {
+		return nil, fmt.Errorf("can't %w", err)
+	}
+	caught, err := divert(ipv6)
+	if err != nil {
+		return nil, fmt.Errorf("this kernel lacks nftables tproxy (%w)", err)
+	}
+
+	names := newResolver(a.Server.resolve, standIns)
+	go func() { _ = names.servePackets(packets) }()
+	a.relays.serve(streams, names.serveStream)
+	if packets, err := listenForIPv6Questions(); err == nil {
+		held = append(held, packets)
+		go func() { _ = names.servePackets(packets) }()
+	}
+	for _, l := range caught {
+		a.relays.serve(l, func(client stream) { a.direct(client, names) })
+	}
+	return release, nil
+}
+
+type closer func()
+
+func (c closer) Close() error {
+	c()
+	return nil
+}
+
+// divert returns the listeners that now get every connection.
+func divert(ipv6 bool) (listeners []net.Listener, err error) {
+	addrs := []netip.Addr{netns.Loopback}
+	if ipv6 {
+		addrs = append(addrs, netip.IPv6Loopback())
+	}
+	var at []netip.AddrPort
+	for _, addr := range addrs {
+		var s netns.Socket
+		var l net.Listener
+		if s, err = netns.Listen(netns.Transparent, netip.AddrPortFrom(addr, 0)); err != nil {
+			break
+		}
+		f := os.NewFile(uintptr(s.FD), "catch-all")
+		l, err = net.FileListener(f)
+		if f.Close(); err != nil {
+			break
+		}
+		listeners, at = append(listeners, l), append(at, netip.AddrPortFrom(addr, s.Port))
+	}
+	// A kernel may have tproxy for IPv4 alone.
+	for n := len(listeners); n > 0; n-- {
+		var conn io.Closer
+		if conn, err = netns.Divert(at[:n]...); conn != nil {
+			go conn.Close() // it waits for the kernel's clean-up
+		}
+		if err == nil {
+			return listeners[:n], nil
+		}
+		listeners[n-1].Close()
+	}
+	return nil, err
+}
+
+// listenForIPv6Questions returns a socket that may answer from whichever address was asked.
+func listenForIPv6Questions() (net.PacketConn, error) {
+	config := net.ListenConfig{Control: func(_, _ string, c syscall.RawConn) error {
+		return c.Control(func(fd uintptr) { _ = unix.SetsockoptInt(int(fd), unix.SOL_IP, unix.IP_FREEBIND, 1) })
+	}}
+	return config.ListenPacket(context.Background(), "udp6", "[::]:53")
+}
+
+// direct carries a connection whose local address says where it was going.
+func (a *attachment) direct(client stream, names *resolver) {
+	at, err := netip.ParseAddrPort(client.LocalAddr().String())
+	switch host, named := names.fakeIPs.Lookup(at.Addr()); {
+	case err != nil:
+		netconn.Reset(client)
+	case named:
+		a.relays.toTarget(client, net.JoinHostPort(host.String(), strconv.Itoa(int(at.Port()))))
+	case at.Port() == dnsPort:
+		names.serveStream(client)
+	default:
+		a.relays.toTarget(client, at.String())
+	}
+}

@@ -1,0 +1,63 @@
+package attach
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"net"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/postern/postern/internal/session/sandboxapi"
+)
+
+// spareTunnels are in every network namespace once their modules are loaded. While down they lead nowhere.
+var spareTunnels = []string{"tunl0", "sit0", "gre0", "gretap0", "erspan0", "ip_vti0", "ip6_vti0", "ip6tnl0", "ip6gre0"}
+
+// engineSockets start containers for whoever asks, with a network if that is asked for.
+var engineSockets = []string{"/var/run/docker.sock", "/run/podman/podman.sock", "/run/containerd/containerd.sock"}
+
+// waysOut names the devices besides the loopback. One that is down counts, as it may be about to come up.
+func waysOut(devices []net.Interface) (names []string) {
+	for _, d := range devices {
+		if d.Flags&net.FlagLoopback == 0 && (d.Flags&net.FlagUp != 0 || !slices.Contains(spareTunnels, d.Name)) {
+			names = append(names, d.Name)
+		}
+	}
+	return names
+}
+
+// takeNetwork sets DNS and the catch-all up if it may, and otherwise says why not.
+func (a *attachment) takeNetwork(kit sandboxapi.Kit) (restore func(), err error) {
+	for _, path := range engineSockets {
+		if info, err := os.Stat(path); err == nil && info.Mode().Type() == fs.ModeSocket {
+			warn("warning: %s is here, and whoever can open it can start a container with a network", path)
+		}
+	}
+	restore = func() {}
+	devices, why := net.Interfaces()
+	if why != nil {
+		warn("warning: can't tell whether there is another way out of here: %v", why)
+	} else if names := waysOut(devices); names != nil {
+		warn("warning: there is a network here (%s), and attach confines nothing: programs can go round the policy\n"+
+			"  for Docker, give --network none", strings.Join(names, ", "))
+		why = errors.New("attach leaves a real network as it is")
+	} else if undo, err := a.catchAll(kit.StandIns); err != nil {
+		why = err
+	} else {
+		return undo, nil
+	}
+	devices, _ = net.Interfaces()
+	if slices.ContainsFunc(devices, func(d net.Interface) bool { return d.Flags&(net.FlagLoopback|net.FlagUp) == net.FlagLoopback }) {
+		return restore, fmt.Errorf("the loopback is down, and stays so: %w\n  bring it up first: ip link set lo up", why)
+	}
+	if errors.Is(why, errSecond) {
+		a.note("%v, so clients that ignore HTTP_PROXY go through that one", why)
+	} else {
+		a.note("no DNS or catch-all, so only clients that use HTTP_PROXY can reach allowed hosts: %v", why)
+	}
+	return restore, nil
+}
+
+var errSecond = errors.New("another attach has DNS and the catch-all here")

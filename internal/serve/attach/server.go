@@ -1,0 +1,168 @@
+package attach
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"net"
+	"net/http"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/mdlayher/vsock"
+
+	"github.com/postern/postern/internal/network/clientconn"
+	"github.com/postern/postern/internal/session/sandboxapi"
+)
+
+const (
+	// answerTimeout bounds the wait for the first kit, and for the reply to a DNS question.
+	answerTimeout = 15 * time.Second
+	maxKit        = 16 << 20
+)
+
+// A Server is where a postern serve listens: a Unix socket, or else a vsock port.
+type Server struct {
+	path string
+	port vsock.Addr
+}
+
+// AtSocket returns the server behind a Unix socket.
+func AtSocket(path string) (Server, error) {
+	path, err := filepath.Abs(path)
+	return Server{path: path}, err
+}
+
+// AtVsock reads PORT, which is one of the VM's host, or CID:PORT.
+func AtVsock(text string) (Server, error) {
+	cidText, portText, hasCID := strings.Cut(text, ":")
+	if !hasCID {
+		cidText, portText = strconv.Itoa(vsock.Host), text
+	}
+	cid, cidErr := strconv.ParseUint(cidText, 10, 32)
+	port, portErr := strconv.ParseUint(portText, 10, 32)
+	if cidErr != nil || portErr != nil {
+		return Server{}, fmt.Errorf("--vsock takes PORT or CID:PORT, as in 3128, not %q", text)
+	}
+	return Server{port: vsock.Addr{ContextID: uint32(cid), Port: uint32(port)}}, nil
+}
+
+func (s Server) String() string {
+	if s.path != "" {
+		return s.path
+	}
+	return fmt.Sprintf("vsock %d:%d", s.port.ContextID, s.port.Port)
+}
+
+// A stream is a connection whose two directions end separately.
+type stream interface {
+	net.Conn
+	CloseWrite() error
+}
+
+func (s Server) dial() (conn stream, err error) {
+	if s.path != "" {
+		conn, err = net.DialUnix("unix", nil, &net.UnixAddr{Name: s.path})
+	} else {
+		conn, err = vsock.Dial(s.port.ContextID, s.port.Port, nil)
+	}
+	if err != nil {
+		return nil, unreachable{s, err}
+	}
+	return conn, nil
+}
+
+// An unreachable is the failure to get any answer.
+type unreachable struct {
+	server Server
+	err    error
+}
+
+func (u unreachable) Unwrap() error { return u.err }
+
+func (u unreachable) Error() string {
+	cause := u.err
+	if call, ok := errors.AsType[*os.SyscallError](cause); ok {
+		cause = call.Err
+	}
+	return fmt.Sprintf("can't reach postern serve at %s: %v", u.server, cause)
+}
+
+// ask makes a request of the desk, on a connection of its own: an idle one would count against the client.
+func (s Server) ask(r *http.Request, limit int64) (body []byte, tag string, err error) {
+	resp, err := (&http.Transport{
+		DisableKeepAlives: true, DisableCompression: true,
+		DialContext: func(context.Context, string, string) (net.Conn, error) { return s.dial() },
+	}).RoundTrip(r)
+	if err == nil {
+		defer resp.Body.Close()
+		body, err = io.ReadAll(io.LimitReader(resp.Body, limit))
+	}
+	if _, told := errors.AsType[unreachable](err); told {
+		return nil, "", err
+	} else if err != nil {
+		return nil, "", unreachable{s, err}
+	}
+	switch resp.StatusCode {
+	case http.StatusOK:
+		return body, resp.Header.Get("ETag"), nil
+	case http.StatusServiceUnavailable:
+		return nil, "", unreachable{s, errors.New("it is stopping")}
+	case http.StatusNotFound:
+		return nil, "", fmt.Errorf("what listens at %s does not know %s; it must be a postern serve of this release or a later one", s, sandboxapi.KitPath)
+	}
+	line, _, _ := strings.Cut(strings.TrimPrefix(string(body), "postern: "), "\n")
+	return nil, "", fmt.Errorf("%s answered %d: %.300s", s, resp.StatusCode, line)
+}
+
+// kit waits until the server has a kit whose tag is not the one that is known.
+func (s Server) kit(ctx context.Context, known string) (kit sandboxapi.Kit, tag string, err error) {
+	r, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+clientconn.APIHost+sandboxapi.KitPath, nil)
+	if err != nil {
+		return kit, "", err
+	}
+	r.Header.Set("If-None-Match", known)
+	body, tag, err := s.ask(r, maxKit)
+	if err != nil {
+		return kit, "", err
+	}
+	if kit, err = parseKit(body); err != nil {
+		return kit, "", fmt.Errorf("what listens at %s did not answer as postern serve does: %w", s, err)
+	}
+	return kit, tag, nil
+}
+
+// firstKit says what to do if there is none.
+func (s Server) firstKit() (sandboxapi.Kit, string, error) {
+	ctx, cancel := context.WithTimeout(context.Background(), answerTimeout)
+	defer cancel()
+	kit, tag, err := s.kit(ctx, "")
+	if _, ok := errors.AsType[unreachable](err); !ok {
+		return kit, tag, err
+	}
+	advice := "outside, start postern serve --socket DIR/NAME, and mount DIR here; gVisor also needs --host-uds=open"
+	if s.path == "" {
+		advice = fmt.Sprintf("for Firecracker, start postern serve --socket UDS_PATH_%d on the host", s.port.Port)
+	} else if errors.Is(err, fs.ErrPermission) {
+		advice = fmt.Sprintf("this is user %d; run as the socket's owner, or give serve a --socket-mode and a client block", os.Geteuid())
+	}
+	return kit, tag, fmt.Errorf("%w\n  %s", err, advice)
+}
+
+// resolve has the server answer a DNS message.
+func (s Server) resolve(query []byte) ([]byte, error) {
+	ctx, cancel := context.WithTimeout(context.Background(), answerTimeout)
+	defer cancel()
+	r, err := http.NewRequestWithContext(ctx, http.MethodPost, "http://"+clientconn.APIHost+sandboxapi.DNSPath, bytes.NewReader(query))
+	if err != nil {
+		return nil, err
+	}
+	reply, _, err := s.ask(r, sandboxapi.MaxDNSMessage)
+	return reply, err
+}

@@ -1,0 +1,231 @@
+package approval
+
+import (
+	"context"
+	"crypto/rand"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/postern/postern/audit"
+	"github.com/postern/postern/internal/explain/draft"
+	"github.com/postern/postern/policy"
+)
+
+const (
+	// These two are for each client, so that none can crowd the others out.
+	maxQuestions = 32
+	maxWaiting   = 512
+	// maxPath keeps what is approved to what is shown and logged.
+	maxPath = 2000
+	// spareLife is how long an approval that came too late for its client waits for a retry.
+	spareLife = time.Minute
+)
+
+// A Queue holds one run's questions. Set its fields before use.
+type Queue struct {
+	Run, Workspace string
+	Replica        string // as in Question
+	Policy         func() *policy.Policy
+	Record         func(audit.Event) (uint64, error)
+	// Add puts a rule in force for the question's client, for the run or always as the answer says.
+	Add func(draft.Rule, Question, Answer) error
+	// Announce is called, in a goroutine, for each new question. ctx ends when the question does.
+	Announce func(ctx context.Context, q Question)
+
+	mu     sync.Mutex
+	open   []*pending
+	spare  []*pending
+	closed bool
+}
+
+// A pending question is shared by equal requests.
+type pending struct {
+	Question
+	key    string
+	grant  *draft.Rule
+	stands func() bool // whether the policy still has it asked
+
+	ended   <-chan struct{}
+	release func()
+	outcome outcome // set before ended is closed
+}
+
+// An outcome of Ask stands for a question that was withdrawn.
+type outcome struct {
+	decision audit.Decision
+	reason   audit.Reason
+	message  string
+}
+
+func (o outcome) of(e audit.Event) audit.Event {
+	e.Decision, e.Reason, e.Message = o.decision, o.reason, o.message
+	return e
+}
+
+// Ask records e, waits for an answer, and returns the event that says what came
+// of it. That is Ask again once the policy asks no longer, as decide tells.
+func (q *Queue) Ask(ctx context.Context, e audit.Event, decide func() policy.Decision) audit.Event {
+	if len(e.Method)+len(e.Path) > maxPath {
+		return outcome{audit.Deny, audit.InvalidInput, "it needs approval, and its path is too long to show"}.of(e)
+	}
+	p := &pending{Question: Question{
+		Kind: e.Kind, Client: e.Client, Host: e.Host, Port: e.Port, Method: e.Method, Path: e.Path, WebSocket: e.WebSocket, Refs: e.Refs, Operations: e.Operations,
+		Program: e.Program, Message: e.Message, Rule: e.Rule, Source: e.Source,
+	}}
+	if e.Credential != "" {
+		p.Credentials = []string{e.Credential}
+	}
+	var asks []string
+	for _, r := range decide().Asks {
+		asks = append(asks, r.ID())
+	}
+	if r, ok := draft.For(&e); ok {
+		r.Approves = slices.Compact(asks)
+		p.grant = &r
+	}
+	p.key = fmt.Sprintf("%q %q %d %q %q %q %q %q %q %t", e.Client, e.Host, e.Port, e.Method, e.Path, e.Credential, asks, e.Refs, e.Operations, e.WebSocket)
+	p.stands = func() bool { return decide().Verdict == policy.Ask }
+	return q.wait(ctx, p, e)
+}
+
+func (q *Queue) wait(ctx context.Context, p *pending, e audit.Event) audit.Event {
+	p, e = q.join(p, e)
+	if p == nil {
+		return e
+	}
+	select {
+	case <-p.ended:
+	case <-ctx.Done():
+	}
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	p.Waiting--
+	if p.outcome.decision == "" {
+		return outcome{audit.Deny, audit.Unanswered, "the client left before the answer"}.of(e)
+	}
+	return p.outcome.of(e)
+}
+
+// join returns the question to wait for, or else nil and the outcome.
+func (q *Queue) join(p *pending, e audit.Event) (*pending, audit.Event) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	equal := func(other *pending) bool { return other.key == p.key }
+	q.spare = slices.DeleteFunc(q.spare, func(s *pending) bool { return time.Until(s.Expires) < 0 })
+	if i := slices.IndexFunc(q.spare, equal); i >= 0 {
+		e = q.spare[i].outcome.of(e)
+		e.Question = q.spare[i].ID
+		q.spare = slices.Delete(q.spare, i, i+1)
+		return nil, e
+	}
+	i := slices.IndexFunc(q.open, equal)
+	open, waiting := q.load(p.Client)
+	switch {
+	case q.closed:
+		return nil, outcome{audit.Deny, audit.Unanswered, "the run ended before the answer"}.of(e)
+	case !p.stands():
+		return nil, e
+	case waiting >= maxWaiting || i < 0 && open >= maxQuestions:
+		return nil, outcome{audit.Deny, audit.QueueFull, "it needs approval, and too many are waiting for that"}.of(e)
+	case i >= 0:
+		p = q.open[i]
+	default:
+		p.ID = strings.ToLower(rand.Text()[:6])
+	}
+	e.Question = p.ID
+	var err error
+	if e.Of, err = q.Record(e); err != nil {
+		return nil, outcome{audit.Deny, audit.Unanswered, "it needs approval, and postern can't write its log"}.of(e)
+	}
+	if p.Waiting++; i < 0 {
+		q.put(p)
+	}
+	return p, e
+}
+
+// load counts a client's open questions, and its requests that wait for them.
+func (q *Queue) load(client string) (open, waiting int) {
+	for _, p := range q.open {
+		if p.Client == client {
+			open, waiting = open+1, waiting+p.Waiting
+		}
+	}
+	return open, waiting
+}
+
+// put opens a new question.
+func (q *Queue) put(p *pending) {
+	timeout := q.Policy().Approver().Timeout
+	p.Run, p.Workspace, p.Replica, p.Time = q.Run, q.Workspace, q.Replica, time.Now().UTC().Truncate(time.Millisecond)
+	if p.Expires = p.Time.Add(timeout); p.grant != nil {
+		p.Grant = p.grant.BlockFor(p.Client, p.grant.Label())
+	}
+	ctx, cancel := context.WithCancel(context.Background())
+	timer := time.AfterFunc(timeout, func() {
+		q.mu.Lock()
+		defer q.mu.Unlock()
+		if p.outcome.decision == "" {
+			q.end(p, Answer{Decision: audit.Deny, By: "timeout"}, outcome{audit.Deny, audit.Unanswered, fmt.Sprintf("nobody approved it within %v", timeout)})
+		}
+	})
+	p.ended, p.release = ctx.Done(), func() { timer.Stop(); cancel() }
+	q.open = append(q.open, p)
+	go q.Announce(ctx, p.Question)
+}
+
+// end records the answer and then lets the waiting clients go.
+func (q *Queue) end(p *pending, a Answer, o outcome) {
+	if _, err := q.Record(audit.Event{
+		Kind: audit.Approval, Decision: a.Decision, Scope: a.Scope, By: a.By, Question: p.ID, Reason: o.reason, Client: p.Client,
+		Host: p.Host, Port: p.Port, Method: p.Method, Path: p.Path, WebSocket: p.WebSocket, Refs: p.Refs, Operations: p.Operations, Hosts: p.Hosts, Message: p.Purpose,
+		Rule: p.Rule, Source: p.Source, Credential: strings.Join(p.Credentials, ","),
+	}); err != nil {
+		o = outcome{audit.Deny, audit.Unanswered, "postern can't write its log, and takes no answer unrecorded"}
+	}
+	q.drop(p, o)
+}
+
+func (q *Queue) drop(p *pending, o outcome) {
+	q.open = slices.DeleteFunc(q.open, func(other *pending) bool { return other == p })
+	p.outcome = o
+	p.release()
+}
+
+// Questions returns the open questions, the oldest first.
+func (q *Queue) Questions() []Question {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	var all []Question
+	for _, p := range q.open {
+		all = append(all, p.Question)
+	}
+	return all
+}
+
+// Review withdraws the questions that the policy, having changed, answers by itself.
+func (q *Queue) Review() {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.review()
+}
+
+func (q *Queue) review() {
+	for _, p := range slices.Clone(q.open) {
+		if !p.stands() {
+			q.drop(p, outcome{decision: audit.Ask})
+		}
+	}
+}
+
+// Close refuses what is waiting, and whatever comes later.
+func (q *Queue) Close() {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.closed = true
+	for _, p := range slices.Clone(q.open) {
+		q.drop(p, outcome{audit.Deny, audit.Unanswered, "the run ended before the answer"})
+	}
+}

@@ -1,0 +1,31 @@
+//go:build !linux
+
+package control
+
+import (
+	"fmt"
+	"net"
+
+	"github.com/postern/postern/internal/util/platform"
+)
+
+// maxAddress is macOS's limit, which is a little lower than that of Windows.
+const maxAddress = 103
+
+// at calls use with the address of a run's socket.
+func (d Dir) at(run string, use func(address string) error) error {
+	path := d.socket(run)
+	if len(path) > maxAddress {
+		return fmt.Errorf("%s is too long for a socket; set XDG_STATE_HOME to a shorter path", path)
+	}
+	return use(path)
+}
+
+// fromOutside asks only for the user, as these systems have no sandbox of postern's.
+func fromOutside(conn net.Conn) bool {
+	peer, known := platform.PeerOf(conn)
+	return known && peer.SameUser
+}
+
+// isSuspended leaves it to the timeout.
+func isSuspended(net.Conn) bool { return false }

@@ -1,0 +1,117 @@
+package sandboxapi
+
+import (
+	"crypto/sha256"
+	"encoding/json"
+	"fmt"
+	"io"
+	"net/http"
+	"net/netip"
+	"time"
+
+	"github.com/postern/postern/policy"
+)
+
+// The routes of postern attach. The two ends may be of different releases, so a
+// version's fields are only ever added to.
+const (
+	// KitPath answers GET with a Kit. With If-None-Match it waits until the Kit has another ETag.
+	KitPath = "/attach/v1"
+	// DNSPath answers a POST of one DNS message with another.
+	DNSPath = KitPath + "/dns"
+)
+
+const (
+	// MaxDNSMessage is the most that DNS can frame.
+	MaxDNSMessage = 65535
+	// kitCheck is how often a client that waits for a new Kit has the policy looked at.
+	kitCheck = 200 * time.Millisecond
+)
+
+// A Kit is what a client needs in order to use the proxy. Nothing in it is secret.
+type Kit struct {
+	Run string `json:"run"`
+	// Roots are, as PEM, the CA of inspected hosts and the policy's ca_files.
+	Roots string `json:"roots"`
+	// Set is the policy's environment.set.
+	Set          map[string]string `json:"set,omitempty"`
+	Placeholders map[string]string `json:"placeholders,omitempty"`
+	// Files hold placeholders. Their names are relative to the home, with slashes.
+	Files map[string]string `json:"files,omitempty"`
+	// Ports has the HOST:PORT that each port on the loopback leads to.
+	Ports map[uint16]string `json:"ports,omitempty"`
+	// StandIns is the range of the addresses that names get.
+	StandIns netip.Prefix `json:"stand_ins"`
+}
+
+// Attaching is one client's side of postern attach.
+type Attaching struct {
+	Policy func() *policy.Policy
+	Kit    func(*policy.Policy) Kit
+	// Resolve decides on a DNS question, logs it, and returns the reply.
+	Resolve func(query []byte) ([]byte, error)
+	// Closing ends the waits for a new Kit. It may be nil.
+	Closing <-chan struct{}
+}
+
+func (a *Attaching) serve(w http.ResponseWriter, r *http.Request) {
+	switch {
+	case a == nil:
+		http.Error(w, "this is the socket of a run, whose command has all that attach would give it", http.StatusConflict)
+	case r.URL.Path == KitPath:
+		a.serveKit(w, r)
+	default:
+		a.serveDNS(w, r)
+	}
+}
+
+func (a *Attaching) serveKit(w http.ResponseWriter, r *http.Request) {
+	for {
+		pol := a.Policy()
+		body, err := json.Marshal(a.Kit(pol))
+		if err != nil {
+			http.Error(w, err.Error(), http.StatusInternalServerError)
+			return
+		}
+		if tag := fmt.Sprintf(`"%x"`, sha256.Sum256(body)); tag != r.Header.Get("If-None-Match") {
+			w.Header().Set("Content-Type", "application/json")
+			w.Header().Set("ETag", tag)
+			_, _ = w.Write(body)
+			return
+		}
+		if !a.awaitChange(r, pol) {
+			http.Error(w, "the server is stopping", http.StatusServiceUnavailable)
+			return
+		}
+	}
+}
+
+func (a *Attaching) awaitChange(r *http.Request, from *policy.Policy) bool {
+	tick := time.NewTicker(kitCheck)
+	defer tick.Stop()
+	for a.Policy() == from {
+		select {
+		case <-tick.C:
+		case <-r.Context().Done():
+			return false
+		case <-a.Closing:
+			return false
+		}
+	}
+	return true
+}
+
+func (a *Attaching) serveDNS(w http.ResponseWriter, r *http.Request) {
+	_ = http.NewResponseController(w).SetReadDeadline(time.Now().Add(readTimeout))
+	message, err := io.ReadAll(http.MaxBytesReader(w, r.Body, maxBody))
+	if err == nil {
+		_ = http.NewResponseController(w).SetReadDeadline(time.Time{})
+		message, err = a.Resolve(message)
+	}
+	if err != nil {
+		http.Error(w, fmt.Sprintf("send one DNS question of up to %d KiB", maxBody>>10), http.StatusBadRequest)
+		return
+	}
+	w.Header().Set("Content-Type", "application/dns-message")
+	_, _ = w.Write(message)
+}

@@ -1,8 +1,0 @@
-//go:build !linux
-
-package supervisor
-
-import "github.com/postern/postern/sandbox"
-
-// nameStrays is only for a sandbox.
-func (*session) nameStrays(*sandbox.Layout) (duty, error) { return duty{}, nil }

@@ -1,0 +1,210 @@
+//go:build linux
+
+package e2e
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"os/exec"
+	"slices"
+	"syscall"
+	"testing"
+
+	"github.com/postern/postern/internal/test/testnet"
+)
+
+const (
+	// peersDir is where .ci/peers puts the programs that postern is measured against.
+	peersDir = toolsDir + "/peers"
+	nginx    = peersDir + "/usr/sbin/nginx"
+
+	// The origin wants the real key at keyedHost.
+	keyedHost, openHost = "api.test", "docs.test"
+)
+
+// An arena is an unprivileged user's world, with nginx as its origin.
+type arena struct{ *world }
+
+func newArena(b *testing.B) arena {
+	a := arena{worldOn(testnet.NewBare(b), b, false)}
+	if _, err := os.Stat(nginx); err != nil {
+		b.Skip("the peers are not installed; run .ci/peers")
+	}
+	loadgen, err := os.ReadFile("../../../bin/loadgen")
+	if err != nil {
+		b.Skip("the client is not built; run make bench")
+	}
+	a.write("loadgen", string(loadgen))
+	a.must(os.Chmod(a.path("loadgen"), 0o755))
+	a.env = append(a.env, "API_KEY="+key, "NODE_EXTRA_CA_CERTS="+a.ca())
+	a.policy(credential("api", keyedHost, "") + fmt.Sprintf("allow \"open\" { hosts = [%q] }\n", openHost))
+	for _, host := range []string{keyedHost, openHost} {
+		certificate, private := a.net.KeyPair(host)
+		a.write("~/peers/"+host+".pem", string(certificate)+string(private))
+	}
+
+	// Text of the key's own alphabet would be the scrubber's worst case, and zeros its best.
+	large := make([]byte, 64<<20)
+	_, _ = rand.NewChaCha8([32]byte{}).Read(large)
+	a.write("~/peers/www/large", string(large))
+	a.write("~/peers/www/small", fmt.Sprintf(`{"id": 1, "text": %1000q}`, "a reply of about a kilobyte"))
+	a.startNginx("origin", a.net.StartFar, fmt.Sprintf(`
+		root %[1]s/www; default_type application/json; open_file_cache max=4096;
+		server { listen 443 ssl backlog=4096; server_name %[2]s; ssl_certificate %[2]s.pem; ssl_certificate_key %[2]s.pem; }
+		server { listen 443 ssl; server_name %[3]s; ssl_certificate %[3]s.pem; ssl_certificate_key %[3]s.pem;
+			if ($http_authorization != "Bearer %[4]s") { return 401; } }`, a.path("~/peers"), openHost, keyedHost, key))
+	a.awaitListener(testnet.OriginAddr.String() + ":443")
+	a.outside("curl -sS https://" + keyedHost + "/small").says("401")
+	return a
+}
+
+func (a arena) ca() string { return a.dir + "/testnet-ca.pem" }
+
+// unhurried is command, for what may outlast patience. It is ended with the benchmark.
+func (a arena) unhurried(args ...string) *exec.Cmd {
+	cmd := a.command(args...)
+	cmd.Cancel, cmd.WaitDelay = nil, 0
+	a.Cleanup(func() {
+		if cmd.Process != nil && cmd.ProcessState == nil {
+			_ = syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL)
+			_ = cmd.Wait()
+		}
+	})
+	return cmd
+}
+
+// startServer returns the server's process id.
+func (a arena) startServer(start func(*exec.Cmd) error, args ...string) int {
+	cmd := a.unhurried(args...)
+	cmd.Stderr = os.Stderr
+	a.must(start(cmd))
+	return cmd.Process.Pid
+}
+
+func (a arena) awaitListener(address string) {
+	a.eventually("there is a server at "+address, func() bool {
+		conn, err := a.net.DialNear(address)
+		return err == nil && conn.Close() == nil
+	})
+}
+
+func (a arena) startNginx(name string, start func(*exec.Cmd) error, servers string) int {
+	a.write("~/peers/"+name+".conf", fmt.Sprintf(`daemon off; master_process off; pid %s.pid; error_log stderr crit;
+		events { worker_connections 19000; }
+		http { access_log off; keepalive_requests 1000000000; keepalive_timeout 1h; ssl_protocols TLSv1.3; ssl_conf_command Ciphersuites TLS_AES_128_GCM_SHA256;
+			client_body_temp_path .; proxy_temp_path .; fastcgi_temp_path .; uwsgi_temp_path .; scgi_temp_path .;
+			%s }`, name, servers))
+	return a.startServer(start, nginx, "-e", "stderr", "-p", a.path("~/peers"), "-c", name+".conf")
+}
+
+// A contender is a way from a client to the origin.
+type contender struct {
+	name   string
+	prefix []string // of the client's command line
+	flags  []string // of loadgen
+	server int      // the process id of a proxy that stays up; else the client is wrapped by one
+}
+
+func viaProxy(name, address string, server int) contender {
+	return contender{name: name, prefix: []string{"env", "API_KEY=none", "HTTPS_PROXY=http://" + address}, server: server}
+}
+
+func (arena) direct() contender { return contender{name: "direct"} }
+
+func (arena) sandbox() contender {
+	return contender{name: "postern", prefix: []string{binary(), "run", "--"}}
+}
+
+func (arena) bubblewrap() contender {
+	return contender{name: "bwrap", prefix: []string{"bwrap", "--unshare-all", "--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc"}}
+}
+
+func (a arena) reverseProxy() contender {
+	const address = "127.0.0.1:8443"
+	server := a.startNginx("proxy", a.net.Start, fmt.Sprintf(`
+		upstream origin { server %[1]s:443; keepalive 512; keepalive_requests 1000000000; }
+		server { listen %[2]s ssl backlog=4096; ssl_certificate %[3]s.pem; ssl_certificate_key %[3]s.pem;
+			location / { proxy_pass https://origin; proxy_http_version 1.1; proxy_buffering off; proxy_buffer_size 64k; proxy_buffers 4 64k;
+				proxy_ssl_protocols TLSv1.3; proxy_ssl_server_name on; proxy_ssl_name %[3]s;
+				proxy_set_header Connection ""; proxy_set_header Host %[3]s; proxy_set_header Authorization "Bearer %[4]s"; } }`,
+		testnet.OriginAddr, address, keyedHost, key))
+	a.awaitListener(address)
+	return contender{name: "nginx", prefix: []string{"env", "API_KEY=none"}, flags: []string{"-dial", address}, server: server}
+}
+
+// squid tunnels, but for the keyed host, where it ends TLS and adds the key.
+func (a arena) squid() contender {
+	const address = "127.0.0.1:3128"
+	a.write("~/peers/squid.conf", fmt.Sprintf(`http_port %[1]s
+http_port 127.0.0.1:3129 ssl-bump generate-host-certificates=off tls-cert=%[2]s
+acl keyed dstdomain %[3]s
+ssl_bump client-first all
+tls_outgoing_options cafile=%[4]s
+request_header_access Authorization deny keyed
+request_header_add Authorization "Bearer %[5]s" keyed
+http_access allow all
+visible_hostname squid.test
+cache deny all
+cache_mem 0
+max_filedescriptors 19000
+pinger_enable off
+pid_filename none
+access_log none
+cache_log /dev/null
+`, address, a.path("~/peers/"+keyedHost+".pem"), keyedHost, a.ca(), key))
+	// Its shared memory is named after the service, for the whole machine.
+	server := a.startServer(a.net.Start, peersDir+"/usr/sbin/squid", "-N", "-n", fmt.Sprint("bench", rand.Uint32()), "-f", a.path("~/peers/squid.conf"))
+	a.awaitListener(address)
+	return viaProxy("squid", address, server)
+}
+
+func (a arena) bumpingSquid() contender { return viaProxy("squid", "127.0.0.1:3129", a.squid().server) }
+
+func (a arena) tinyproxy() contender {
+	a.write("~/peers/tinyproxy.conf", "Listen 127.0.0.1\nPort 8888\nMaxClients 10000\nTimeout 3600\nLogLevel Critical\n")
+	server := a.startServer(a.net.Start, "tinyproxy", "-d", "-c", a.path("~/peers/tinyproxy.conf"))
+	a.awaitListener("127.0.0.1:8888")
+	return viaProxy("tinyproxy", "127.0.0.1:8888", server)
+}
+
+func (a arena) sandboxRuntime() contender {
+	a.write("~/peers/srt.json", fmt.Sprintf(`{
+		"network": {"allowedDomains": [%[1]q, %[2]q], "deniedDomains": [], "tlsTerminate": {"excludeDomains": [%[2]q], "extraCaCertPaths": [%[3]q]}},
+		"filesystem": {"denyRead": [], "allowWrite": ["."], "denyWrite": []},
+		"credentials": {"envVars": [{"name": "API_KEY", "mode": "mask", "injectHosts": [%[1]q]}]}}`, keyedHost, openHost, a.ca()))
+	return contender{name: "srt", prefix: []string{peersDir + "/srt/node_modules/.bin/srt", "--settings", a.path("~/peers/srt.json"), "--"}}
+}
+
+// compare has the contenders take turns, so that all see the same machine. It
+// reports each one's medians, and the median of postern's ratio to each other
+// in the same round. POSTERN_BENCH_ONLY leaves all but one out, as for a
+// profile, and POSTERN_BENCH_BASE adds another build of postern.
+func compare(b *testing.B, contenders []contender, measure func(contender) map[string]float64) {
+	if only := os.Getenv("POSTERN_BENCH_ONLY"); only != "" {
+		contenders = slices.DeleteFunc(contenders, func(c contender) bool { return c.name != only })
+	}
+	if base := os.Getenv("POSTERN_BENCH_BASE"); base != "" {
+		contenders = append(contenders, contender{name: "base", prefix: []string{base, "run", "--"}})
+	}
+	samples := map[string][]float64{}
+	for b.Loop() {
+		round := map[string]map[string]float64{}
+		for _, c := range contenders {
+			round[c.name] = measure(c)
+		}
+		for name, figures := range round {
+			for unit, value := range figures {
+				samples[name+"-"+unit] = append(samples[name+"-"+unit], value)
+				if ours, ok := round["postern"][unit]; ok && name != "postern" {
+					samples["x"+name+"-"+unit] = append(samples["x"+name+"-"+unit], ours/value)
+				}
+			}
+		}
+		slices.Reverse(contenders)
+	}
+	b.ReportMetric(0, "ns/op")
+	for unit, values := range samples {
+		b.ReportMetric(median(values), unit)
+	}
+}

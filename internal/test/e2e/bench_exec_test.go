@@ -1,0 +1,37 @@
+//go:build linux
+
+package e2e
+
+import (
+	"testing"
+
+	"github.com/postern/postern/internal/test/testnet"
+)
+
+// recordingOrNot are runs that differ only in whether programs are recorded. Their ratio is reported as xunrecorded.
+func (a arena) recordingOrNot() []contender {
+	a.write("~/recorded.hcl", recordExec)
+	return []contender{
+		{name: "postern", prefix: []string{binary(), "run", "--policy", a.path("~/recorded.hcl"), "--"}},
+		{name: "unrecorded", prefix: []string{binary(), "run", "--"}},
+	}
+}
+
+// BenchmarkRecordedGoBuild is BenchmarkGoBuild with and without exec events.
+func BenchmarkRecordedGoBuild(b *testing.B) {
+	a := arena{worldOn(testnet.NewBare(b), b, false)}
+	compare(b, a.recordingOrNot(), a.goBuild())
+}
+
+// BenchmarkRecordedExecs is the worst case: a thousand programs that do nothing. Its seconds are milliseconds a program.
+func BenchmarkRecordedExecs(b *testing.B) {
+	a := arena{worldOn(testnet.NewBare(b), b, false)}
+	compare(b, a.recordingOrNot(), a.job("for i in $(seq 1000); do /bin/true; done; echo done", "done"))
+}
+
+// BenchmarkRecordedConnections has each of a thousand connections named by its program, or not.
+func BenchmarkRecordedConnections(b *testing.B) {
+	a := arena{newWorld(b, false)}
+	a.policy(`allow "docs" { hosts = ["docs.test"] }`)
+	compare(b, a.recordingOrNot(), a.job(`curl -fs -H 'Connection: close' 'http://docs.test/[1-1000]' | wc -l`, "1000"))
+}

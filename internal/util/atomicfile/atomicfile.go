@@ -1,0 +1,44 @@
+// Package atomicfile replaces a file so that a crash leaves the old content or the new.
+package atomicfile
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"github.com/postern/postern/internal/util/platform"
+)
+
+const tempPrefix = ".new-"
+
+// Write makes path's directory too, for its owner alone, if that is missing.
+func Write(path string, data []byte, mode fs.FileMode) error {
+	return WriteAfter(path, data, mode, func() error { return nil })
+}
+
+// WriteAfter is Write for one of two files that must change together. It calls
+// first when data is on the disk and only the rename is left, and leaves path
+// as it was if first fails.
+func WriteAfter(path string, data []byte, mode fs.FileMode, first func() error) error {
+	dir := filepath.Dir(path)
+	if err := platform.MkdirPrivate(dir); err != nil {
+		return err
+	}
+	f, err := os.CreateTemp(dir, tempPrefix+"*")
+	if err != nil {
+		return err
+	}
+	defer os.Remove(f.Name())
+	// On Windows it is only as private as its directory until then.
+	if err = platform.Chmod(f, mode); err == nil {
+		_, err = f.Write(data)
+	}
+	if err := errors.Join(err, f.Sync(), f.Close()); err != nil {
+		return err
+	}
+	if err := first(); err != nil {
+		return err
+	}
+	return platform.Rename(f.Name(), path)
+}

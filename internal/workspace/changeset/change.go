@@ -1,0 +1,256 @@
+package changeset
+
+import (
+	"cmp"
+	"crypto/sha1"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"net/url"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+
+	"github.com/postern/postern/internal/format/gitdir"
+	"github.com/postern/postern/internal/util/platform"
+)
+
+const maxIndex = 256 << 20
+
+// A Type is what has a name. The zero Type is nothing.
+type Type string
+
+// The types.
+const (
+	File  Type = "file"
+	Link  Type = "link"
+	Dir   Type = "dir"
+	Other Type = "other" // a socket, pipe or device: never held, but one can be deleted
+)
+
+// An Entry is the state of one name.
+type Entry struct {
+	Type Type        `json:"type,omitempty"`
+	Mode fs.FileMode `json:"mode,omitempty"`   // only the permissions
+	Sum  string      `json:"sha256,omitempty"` // of a file's content or a link's target
+}
+
+// A Path is relative to a root. It is stored escaped, as it need not be UTF-8.
+type Path string
+
+// MarshalText implements encoding.TextMarshaler.
+func (p Path) MarshalText() ([]byte, error) {
+	return []byte((&url.URL{Path: string(p)}).EscapedPath()), nil
+}
+
+// UnmarshalText implements encoding.TextUnmarshaler.
+func (p *Path) UnmarshalText(text []byte) error {
+	s, err := url.PathUnescape(string(text))
+	if *p = Path(s); err == nil && !filepath.IsLocal(s) {
+		err = errors.New("a path leads out of its root")
+	}
+	return err
+}
+
+func (p Path) parent() Path { return Path(path.Dir(string(p))) }
+
+func (p Path) child(name string) Path { return Path(path.Join(string(p), name)) }
+
+// A Place is a name under one of a set's roots.
+type Place struct {
+	Root int  `json:"root,omitempty"`
+	Path Path `json:"path"`
+}
+
+func (p Place) up() Place { return Place{p.Root, p.Path.parent()} }
+
+// compare puts a directory just before what is in it.
+func (p Place) compare(o Place) int {
+	key := func(p Path) string { return strings.ReplaceAll(string(p), "/", "\x00") }
+	return cmp.Or(cmp.Compare(p.Root, o.Root), strings.Compare(key(p.Path), key(o.Path)))
+}
+
+// A Change turns Old into New.
+type Change struct {
+	Place
+	Old Entry `json:"old"`
+	New Entry `json:"new"`
+	// Raced says that the host changed the name during the run, so the run may not have seen Old.
+	Raced bool `json:"raced,omitempty"`
+	// Live says that New is the sandbox's private copy of a protected file, which it may change again.
+	Live bool `json:"live,omitempty"`
+	// Seen says that diff has shown it.
+	Seen bool `json:"seen,omitempty"`
+}
+
+// Abs returns where a place is on the host.
+func (s *Set) Abs(p Place) string { return filepath.Join(s.Roots[p.Root], string(p.Path)) }
+
+// Show returns a place's path from the workspace's root.
+func (s *Set) Show(p Place) string {
+	rel, _ := filepath.Rel(s.Roots[0], s.Abs(p))
+	return rel
+}
+
+// InGitDir returns the rest of a place's path after a git directory, if it is in one.
+func (p Place) InGitDir() (string, bool) {
+	_, rest, ok := strings.Cut("/"+string(p.Path)+"/", "/.git/")
+	if p.Root > 0 {
+		return string(p.Path), true
+	}
+	return strings.TrimSuffix(rest, "/"), ok
+}
+
+func (p Place) isIndex() bool {
+	_, ok := p.InGitDir()
+	return ok && path.Base(string(p.Path)) == "index"
+}
+
+func isAbsent(err error) bool {
+	return errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR)
+}
+
+// describe reads a name whose directory is a real one.
+func describe(root *os.Root, p Place) (Entry, fs.FileInfo, error) {
+	info, err := root.Lstat(string(p.Path))
+	if isAbsent(err) {
+		return Entry{}, nil, nil
+	} else if err != nil {
+		return Entry{}, nil, err
+	}
+	var e Entry
+	switch info.Mode().Type() {
+	case fs.ModeDir:
+		e = Entry{Type: Dir, Mode: info.Mode().Perm()}
+	case fs.ModeSymlink:
+		var target string
+		target, err = root.Readlink(string(p.Path))
+		e = Entry{Type: Link, Sum: fmt.Sprintf("%x", sha256.Sum256([]byte(target)))}
+	case 0:
+		e = Entry{Type: File, Mode: info.Mode().Perm()}
+		var f *os.File
+		if f, err = openFile(root, p.Path); err == nil {
+			e.Sum, err = sum(f, p)
+			f.Close()
+		} else if errors.Is(err, fs.ErrPermission) {
+			e.Sum, err = fmt.Sprintf("unreadable %d %d", info.Size(), info.ModTime().UnixNano()), nil
+		}
+	default:
+		e.Type = Other
+	}
+	return e, info, err
+}
+
+// openFile does not wait on a pipe that has taken a file's place.
+func openFile(root *os.Root, p Path) (*os.File, error) {
+	return root.OpenFile(string(p), os.O_RDONLY|syscall.O_NONBLOCK, 0)
+}
+
+// sum takes only what is staged from git's index, which every git status rewrites.
+func sum(f *os.File, p Place) (string, error) {
+	h := sha256.New()
+	if p.isIndex() {
+		info, err := f.Stat()
+		if err != nil {
+			return "", err
+		}
+		data, entry := make([]byte, min(info.Size(), maxIndex)), []byte(nil)
+		n, _ := f.ReadAt(data, 0)
+		shared, err := gitdir.ReadIndex(data[:n], sha1.Size, func(path string, mode, object []byte) {
+			entry = append(append(append(append(entry[:0], mode...), object...), path...), 0)
+			h.Write(entry)
+		})
+		if err == nil && shared == "" {
+			return fmt.Sprintf("staged %x", h.Sum(nil)), nil
+		}
+		h.Reset()
+	}
+	_, err := io.Copy(h, f)
+	return fmt.Sprintf("%x", h.Sum(nil)), err
+}
+
+// A hostView reads the host's files without passing through a link.
+type hostView struct {
+	*Set
+	dirs map[Place]Type
+}
+
+func (s *Set) view() hostView { return hostView{s, map[Place]Type{}} }
+
+func (v hostView) isDir(p Place) bool {
+	t, known := v.dirs[p]
+	if p.Path != "." && !known {
+		if v.isDir(p.up()) {
+			if info, err := v.hosts[p.Root].Lstat(string(p.Path)); err == nil && info.IsDir() {
+				t = Dir
+			}
+		}
+		v.dirs[p] = t
+	}
+	return p.Path == "." || t == Dir
+}
+
+func (v hostView) entry(p Place) (Entry, error) {
+	if !v.isDir(p.up()) {
+		return Entry{}, nil
+	}
+	e, _, err := describe(v.hosts[p.Root], p)
+	return e, err
+}
+
+// Pending returns the changes at or below paths, which are absolute, that the
+// host doesn't have. With no path it returns all.
+func (s *Set) Pending(paths []string) ([]Change, error) {
+	chosen, err := s.choose(paths)
+	return s.StillPending(chosen), err
+}
+
+// StillPending returns those of the changes that the host doesn't have.
+func (s *Set) StillPending(changes []Change) []Change {
+	v := s.view()
+	return slices.DeleteFunc(slices.Clone(changes), func(c Change) bool {
+		now, err := v.entry(c.Place)
+		return err == nil && now == c.New
+	})
+}
+
+func (s *Set) choose(paths []string) ([]Change, error) {
+	within := func(c Change, dir string) bool {
+		return strings.HasPrefix(s.Abs(c.Place)+"/", strings.TrimSuffix(dir, "/")+"/")
+	}
+	for _, dir := range paths {
+		if !slices.ContainsFunc(s.Changes, func(c Change) bool { return within(c, dir) }) {
+			return nil, fmt.Errorf("run %s holds no change to %s", s.Run, dir)
+		}
+	}
+	return slices.DeleteFunc(slices.Clone(s.Changes), func(c Change) bool {
+		return len(paths) > 0 && !slices.ContainsFunc(paths, func(dir string) bool { return within(c, dir) })
+	}), nil
+}
+
+func byPlace(changes []Change) map[Place]Change {
+	m := make(map[Place]Change, len(changes))
+	for _, c := range changes {
+		m[c.Place] = c
+	}
+	return m
+}
+
+func sortChanges(changes []Change) {
+	slices.SortFunc(changes, func(a, b Change) int { return a.compare(b.Place) })
+}
+
+// readDir returns the names in a directory.
+func readDir(root *os.Root, p Path) ([]string, error) {
+	f, err := root.OpenFile(string(p), os.O_RDONLY|platform.Directory, 0)
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	return f.Readdirnames(-1)
+}

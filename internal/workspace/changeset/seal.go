@@ -1,0 +1,175 @@
+package changeset
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"slices"
+	"sync"
+)
+
+// A sealer compares one root's upper tree with the host's.
+type sealer struct {
+	*Set
+	root        int
+	upper       *os.Root
+	inherited   map[Place]Change
+	found       []Change
+	hasWhiteout func() bool
+}
+
+// Seal works out the changes from what the overlays have written. Nothing may write there any more.
+// If the disk has no room to record the result, the set can be used all the same, and Open seals it again.
+func (s *Set) Seal() error {
+	var all []Change
+	for i := range s.Roots {
+		if err := os.Chmod(s.Upper(i), 0o700); err != nil {
+			return err
+		}
+		upper, err := os.OpenRoot(s.Upper(i))
+		if err != nil {
+			return err
+		}
+		x := &sealer{Set: s, root: i, upper: upper, inherited: byPlace(s.Changes)}
+		x.hasWhiteout = sync.OnceValue(func() bool { return findWhiteout(upper.FS()) })
+		if err := errors.Join(x.compareDir(".", true, false), upper.Close()); err != nil {
+			return err
+		}
+		all = append(all, x.found...)
+	}
+	sortChanges(all)
+	s.Changes, s.Sealed = all, true
+	if s.dropGone(); all == nil {
+		return nil // there is nothing to lose, and sealing again is quick
+	}
+	if err := s.save(); !IsDiskFull(err) {
+		return err
+	}
+	return nil
+}
+
+// compareDir's onHost says that the host has a directory there, and opaque that the run saw none of its files.
+func (x *sealer) compareDir(dir Path, onHost, opaque bool) error {
+	names, err := readDir(x.upper, dir)
+	if err != nil {
+		return err
+	}
+	for _, name := range names {
+		if err := x.compare(Place{x.root, dir.child(name)}, onHost, opaque); err != nil {
+			return err
+		}
+	}
+	if onHost && opaque {
+		return x.deleteChildren(dir, names)
+	}
+	return nil
+}
+
+func (x *sealer) compare(p Place, parentOnHost, opaque bool) (err error) {
+	c, info := Change{Place: p}, fs.FileInfo(nil)
+	if c.New, err = x.describeNew(p); err != nil {
+		return err
+	}
+	if parentOnHost {
+		if c.Old, info, err = describe(x.hosts[x.root], p); err != nil && !errors.Is(err, fs.ErrPermission) {
+			return err
+		}
+	}
+	wasDir := c.Old.Type == Dir
+	// The overlay marks what it has copied from the host, which has since deleted it.
+	c.Raced = c.Old.Type == "" && c.New.Type == File && x.hasAttribute(p.Path, "origin", "") && x.copiedInPlace(p)
+	x.add(c, info)
+	switch {
+	case c.New.Type == Dir:
+		return x.compareDir(p.Path, wasDir, opaque || x.hasAttribute(p.Path, "opaque", "y"))
+	case wasDir:
+		return x.deleteChildren(p.Path, nil)
+	}
+	return nil
+}
+
+// copiedInPlace tells a file that the host deleted from one that the run renamed,
+// which has the same mark: only the former's directory on the host has changed.
+func (x *sealer) copiedInPlace(p Place) bool {
+	info, err := x.hosts[x.root].Lstat(string(p.Path.parent()))
+	if err != nil || ctime(info) <= x.Started {
+		return false
+	}
+	return !x.hasWhiteout()
+}
+
+// findWhiteout looks for what a rename leaves in the old place.
+func findWhiteout(upper fs.FS) (found bool) {
+	_ = fs.WalkDir(upper, ".", func(_ string, d fs.DirEntry, err error) error {
+		if found = err != nil || d.Type()&fs.ModeCharDevice != 0; found {
+			return fs.SkipAll
+		}
+		return nil
+	})
+	return found
+}
+
+// describeNew gives the owner its rights back: the manifest will have the mode.
+// A whiteout is a device, and reads as nothing, as a pipe or socket does.
+func (x *sealer) describeNew(p Place) (Entry, error) {
+	info, err := x.upper.Lstat(string(p.Path))
+	if err != nil {
+		return Entry{}, err
+	}
+	needed := map[fs.FileMode]fs.FileMode{0: 0o400, fs.ModeDir: 0o700}[info.Mode().Type()]
+	if info.Mode()&needed != needed {
+		if err := x.upper.Chmod(string(p.Path), info.Mode().Perm()|needed); err != nil {
+			return Entry{}, err
+		}
+		x.opened = append(x.opened, Change{Place: p, New: Entry{Mode: info.Mode().Perm()}})
+	}
+	e, _, err := describe(x.upper, p)
+	if e.Type == Other {
+		return Entry{}, err
+	} else if needed != 0 {
+		e.Mode = info.Mode().Perm()
+	}
+	return e, err
+}
+
+func (x *sealer) deleteChildren(dir Path, except []string) error {
+	names, err := readDir(x.hosts[x.root], dir)
+	if errors.Is(err, fs.ErrPermission) {
+		return nil // apply refuses to delete what it can't see into
+	} else if err != nil {
+		return err
+	}
+	slices.Sort(except)
+	for _, name := range names {
+		if _, kept := slices.BinarySearch(except, name); kept {
+			continue
+		}
+		p := Place{x.root, dir.child(name)}
+		old, info, err := describe(x.hosts[x.root], p)
+		if x.add(Change{Place: p, Old: old}, info); err == nil && old.Type == Dir {
+			err = x.deleteChildren(p.Path, nil)
+		}
+		if err != nil {
+			return fmt.Errorf("%s: %w", p.Path, err)
+		}
+	}
+	return nil
+}
+
+func (x *sealer) add(c Change, host fs.FileInfo) {
+	if c.Old == c.New {
+		return
+	}
+	c.Raced = c.Raced || host != nil && ctime(host) > x.Started
+	// The earlier run deleted the directory without having seen this.
+	if above, ok := x.inherited[c.up()]; ok && above.Old.Type == Dir && above.New.Type != Dir && c.Old.Type != "" {
+		c.Raced = true
+	}
+	if earlier, ok := x.inherited[c.Place]; ok {
+		c.Old, c.Raced = earlier.Old, earlier.Raced
+	}
+	if c.Old != c.New || c.Raced {
+		x.found = append(x.found, c)
+	}
+}

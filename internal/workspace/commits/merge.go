@@ -1,0 +1,262 @@
+package commits
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/postern/postern/internal/format/gitdir"
+	"github.com/postern/postern/internal/util/textfile"
+	"github.com/postern/postern/internal/workspace/changeset"
+)
+
+// A merge is the state that the host's repository gets: its own, with the run's changes since the base.
+type merge struct {
+	*Repo
+	git *git
+	// tmp is for index files. It is not in the state directory, whose disk may be full.
+	tmp string
+
+	found     state // on the host
+	hostIndex []byte
+	// was, ours and theirs are the refs of the base, the host and the run.
+	was, ours, theirs refs
+
+	refs    refs
+	stashes []stash
+	index   []byte // nil if it stays as it is
+	notes   []string
+	// both has the paths that both sides changed, where the version in the work tree was taken.
+	both map[string]bool
+}
+
+// merge changes nothing on the host, except that it may add objects that nothing refers to yet.
+func (r *Repo) merge() (m *merge, err error) {
+	m = &merge{Repo: r, git: r.newGit(), was: r.base.refs(), theirs: r.run.refs(), both: map[string]bool{}}
+	if m.found, err = r.readHost(); err != nil {
+		return nil, err
+	}
+	m.ours = m.found.refs()
+	m.refs = maps.Clone(m.ours)
+	m.hostIndex, _ = r.set.ReadHost(r.place("index"))
+	if m.tmp, err = os.MkdirTemp("", "postern-index"); err != nil {
+		return nil, err
+	}
+	defer os.RemoveAll(m.tmp)
+	if err := errors.Join(m.checkOperations(), m.checkObjects()); err != nil {
+		return nil, err
+	}
+	busy := m.checkedOutElsewhere()
+	// The user's own branch must not get commits that the run's files lack, as git status would show them reverted.
+	if name := m.ours.branch(); m.hostMovedHead() && name != m.theirs.branch() && !m.git.contains(m.theirs.head(), m.theirs.id(name)) {
+		busy[name] = true
+	}
+	for _, name := range keys(m.was, m.theirs) {
+		if name != "HEAD" && name != stashRef {
+			m.mergeRef(name, busy[name])
+		}
+	}
+	m.mergeStashes()
+	m.mergeHead()
+	m.mergeIndex()
+	if paths := slices.Sorted(maps.Keys(m.both)); paths != nil {
+		m.note("both sides committed or staged %s; git now has the version of the side whose file is in the workspace", namePaths(paths))
+	}
+	return m, m.git.err
+}
+
+func (m *merge) note(format string, args ...any) {
+	m.notes = append(m.notes, fmt.Sprintf(format, args...))
+}
+
+func (m *merge) hostMovedHead() bool {
+	return m.ours["HEAD"] != m.was["HEAD"] || m.ours.head() != m.was.head()
+}
+
+// checkOperations refuses to move the ground under a merge or rebase, which would drop the other side's commits when it ends.
+func (m *merge) checkOperations() error {
+	if m.ours["HEAD"] == "" {
+		return errors.New("the host no longer has the repository; to apply only the files, first run: postern discard .git")
+	}
+	for _, name := range operations {
+		c, _ := m.set.Find(m.place(name))
+		byRun := m.touches(func(file string) bool { return strings.HasPrefix(file+"/", name+"/") })
+		if m.onHost(m.place(name)) && !byRun {
+			return fmt.Errorf("git is in the middle of something on the host (%s); finish or abort that first", name)
+		} else if c.New.Type != "" && m.hostMovedHead() {
+			return fmt.Errorf("the run left git in the middle of something (%s); finish or abort that with postern run --continue", name)
+		}
+	}
+	return nil
+}
+
+// checkObjects makes sure that the host has not pruned what the run's commits build on.
+func (m *merge) checkObjects() error {
+	var tips []string
+	for name := range m.theirs {
+		if id := m.theirs.id(name); id != "" && id != m.was[name] {
+			tips = append(tips, id)
+		}
+	}
+	for _, s := range m.newStashes(m.found) {
+		tips = append(tips, s.id)
+	}
+	if tips == nil || m.git.err != nil {
+		return m.git.err
+	}
+	args := []string{"rev-list", "--quiet", "--stdin"}
+	// A partial clone lacks objects on purpose.
+	packs, _ := os.ReadDir(m.set.Abs(m.place("objects/pack")))
+	if !slices.ContainsFunc(packs, func(e os.DirEntry) bool { return filepath.Ext(e.Name()) == ".promisor" }) {
+		args = append(args, "--objects")
+	}
+	if _, err := m.git.try(nil, revisions(tips, m.ours.ids()), args...); err != nil {
+		return fmt.Errorf("the run's commits need objects that are gone (%w); to apply only the files, first run: postern discard %s", err, m.set.Show(m.common))
+	}
+	return nil
+}
+
+// checkedOutElsewhere returns the branches of the worktrees that the run did not work in.
+// If one of those moved, git status there would show a revert of the run's commits.
+func (r *Repo) checkedOutElsewhere() map[string]bool {
+	dirs, busy := []string{r.host.Common}, map[string]bool{}
+	for _, w := range r.host.Others() {
+		dirs = append(dirs, filepath.Dir(w.Record))
+	}
+	for _, dir := range dirs {
+		index, _ := r.set.Locate(filepath.Join(dir, "index"))
+		if _, byRun := r.set.Find(index); !byRun && dir != r.host.Dir && r.onHost(index) {
+			busy[branches+gitdir.Repository{Dir: dir}.Branch()] = true
+		}
+	}
+	return busy
+}
+
+func (m *merge) mergeRef(name string, isBusy bool) {
+	was, ours, theirs := m.was[name], m.ours[name], m.theirs[name]
+	switch {
+	case theirs == was || theirs == ours:
+	case theirs == "" && ours == was && !isBusy && (name != m.ours.branch() || !m.hostMovedHead()):
+		delete(m.refs, name)
+	case theirs == "":
+		if ours != "" && strings.HasPrefix(name, branches) {
+			m.note("%s is kept: the run deleted it, and you have used it since", short(name))
+		}
+	case isBusy:
+		m.keepAside(name, "you have it checked out with other files")
+	case ours == "" && m.clashes(name):
+		m.keepAside(name, "its name clashes with one of yours")
+	case ours == was || ours == "":
+		m.refs[name] = theirs
+	case !isID(ours) || !isID(theirs):
+	case strings.HasPrefix(name, "refs/remotes/"):
+		if m.git.contains(theirs, ours) {
+			m.refs[name] = theirs
+		}
+	case strings.HasPrefix(name, branches) && (was != "" || name == m.was.branch() || m.isOneTask(name)):
+		m.mergeBranch(name)
+	default:
+		m.keepAside(name, "you have one of that name too")
+	}
+}
+
+// isOneTask reports whether a branch that both sides made is checked out by both, or one has all of the other.
+func (m *merge) isOneTask(name string) bool {
+	ours, theirs := m.ours[name], m.theirs[name]
+	return name == m.ours.branch() && name == m.theirs.branch() || m.git.contains(ours, theirs) || m.git.contains(theirs, ours)
+}
+
+// clashes reports whether a ref would be a directory for another, or the other way round.
+func (m *merge) clashes(name string) bool {
+	for other := range m.ours {
+		isDeleted := m.theirs[other] == "" && m.was[other] == m.ours[other]
+		if !isDeleted && (strings.HasPrefix(other, name+"/") || strings.HasPrefix(name, other+"/")) {
+			return true
+		}
+	}
+	return false
+}
+
+// keepAside gives the run's version of a ref a name of its own.
+func (m *merge) keepAside(name, why string) {
+	kind, rest, ok := strings.Cut(strings.TrimPrefix(name, "refs/"), "/")
+	if !ok {
+		kind, rest = "heads", kind
+	}
+	aside := fmt.Sprintf("refs/%s/postern-%.8s/%s", kind, m.set.Run, rest)
+	m.refs[aside] = m.theirs[name]
+	m.note("the run's %s is now %s, as %s", short(name), short(aside), why)
+}
+
+// mergeStashes puts the run's entries below the host's newer ones, so that git stash pop does what the user expects.
+func (m *merge) mergeStashes() {
+	was, theirs, added := m.base.stashes(), m.run.stashes(), m.newStashes(m.found)
+	var older, newer []stash
+	for _, s := range m.found.stashes() {
+		if !slices.Contains(was, s) {
+			newer = append(newer, s)
+		} else if slices.Contains(theirs, s) {
+			older = append(older, s)
+		}
+	}
+	if m.stashes = slices.Concat(older, added, newer); slices.Equal(m.stashes, m.found.stashes()) {
+		return
+	}
+	if delete(m.refs, stashRef); len(m.stashes) > 0 {
+		m.refs[stashRef] = m.stashes[len(m.stashes)-1].id
+	}
+	if len(added) > 0 && len(newer) > 0 {
+		m.note("the run's stashes come after yours, from stash@{%d}", len(newer))
+	}
+}
+
+// mergeHead follows the run to another branch, unless the user has been at work on theirs.
+func (m *merge) mergeHead() {
+	was, ours, theirs := m.was["HEAD"], m.ours["HEAD"], m.theirs["HEAD"]
+	switch {
+	case theirs == ours || theirs == "":
+		return
+	case theirs == was:
+		if m.theirs.head() == m.was.head() {
+			return
+		}
+	case isID(was) && isID(ours) && isID(theirs) && ours != was:
+		m.mergeBranch("HEAD")
+		return
+	case m.refs.id(m.theirs.branch()) != m.theirs.head() && !isID(theirs):
+		// The run's files lack the host's commits on that branch.
+	case !m.hostMovedHead():
+		m.refs["HEAD"] = theirs
+		return
+	case ours == was && !m.git.contains(m.theirs.head(), m.was.head()):
+		// The files are now those of an unrelated branch, which on the user's would look like a revert.
+		m.refs["HEAD"] = theirs
+		m.note("you are now on %s, as the run was; the files also have your new commits on %s, which show as staged changes",
+			short(m.theirs.branch()), short(m.ours.branch()))
+		return
+	case isID(theirs):
+		m.keepAside("HEAD", "it was on no branch")
+		return
+	}
+	m.note("you are still on %s, where the run's work on %s shows as staged changes\n  to go there: git switch %[2]s",
+		short(m.ours.branch()), short(m.theirs.branch()))
+}
+
+// runWins says whose version of a path counts where both sides changed it.
+func (m *merge) runWins(path string) bool {
+	m.both[path] = true
+	return m.set.Supplies(changeset.Place{Path: changeset.Path(path)})
+}
+
+func namePaths(paths []string) string {
+	const maxNamed = 5
+	text := textfile.Printable(strings.Join(paths[:min(len(paths), maxNamed)], ", "))
+	if len(paths) > maxNamed {
+		text += fmt.Sprintf(" and %d more", len(paths)-maxNamed)
+	}
+	return text
+}

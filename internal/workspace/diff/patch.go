@@ -1,0 +1,241 @@
+// Package diff shows held changes: as a diff that git apply takes, or as a list.
+package diff
+
+import (
+	"bytes"
+	"cmp"
+	"fmt"
+	"io"
+	"path/filepath"
+	"slices"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+
+	udiff "github.com/aymanbagabas/go-udiff"
+
+	"github.com/postern/postern/internal/format/gitignore"
+	"github.com/postern/postern/internal/util/fspath"
+	"github.com/postern/postern/internal/workspace/changeset"
+	"github.com/postern/postern/internal/workspace/commits"
+	"github.com/postern/postern/internal/workspace/protect"
+)
+
+// maxShown is the size of the largest file whose lines are compared.
+const maxShown = 4 << 20
+
+// An Item is a change as it is shown.
+type Item struct {
+	changeset.Change
+	Name string
+	From string // if it is a rename
+	Runs string // what it is, if it can run later
+}
+
+// A Patch is some of a set's changes, with those that can run later first.
+type Patch struct {
+	set   *changeset.Set
+	kinds Kinds
+	Items []Item
+	// These are only summed up: the files of git's own bookkeeping, and those that git ignores.
+	internal []Item
+	ignored  []group
+
+	history    commits.History
+	historyErr error
+}
+
+// A Workspace is what a patch needs to know besides the changes.
+type Workspace struct {
+	Kinds
+	Repo *commits.Repo // may be nil
+	// Excludes are the user's ignore rules for every repository.
+	Excludes gitignore.Rules
+}
+
+// Kinds is what a workspace's settings say about a file, by its absolute path.
+type Kinds struct {
+	Runs   func(path string) string // what it is, if it is protected
+	Hidden func(path string) bool
+}
+
+// isBookkeeping tells, by its path in a git directory, what git makes by the thousand or nobody reads.
+func isBookkeeping(c changeset.Change, rest string) bool {
+	names := strings.Split(rest, "/")
+	last := names[len(names)-1]
+	switch {
+	case c.New.Type == changeset.Link:
+		return false
+	case c.New.Type == changeset.Dir || c.Old.Type == changeset.Dir && c.New.Type == "":
+		return true
+	case slices.Contains(names, "objects"):
+		return !strings.HasSuffix(last, "alternates")
+	}
+	return slices.Contains(names, "refs") || slices.Contains(names, "logs") || last == "index" || last == "packed-refs" ||
+		strings.Trim(last, "ABCDEFGHIJKLMNOPQRSTUVWXYZ_") == "" || strings.HasSuffix(last, ".sample")
+}
+
+// New sorts changes. It does not sum up a directory if one of the named paths, which are absolute,
+// is at or below it, nor single ignored files if any path is named.
+func New(set *changeset.Set, changes []changeset.Change, ws Workspace, named []string) *Patch {
+	p := &Patch{set: set, kinds: ws.Kinds}
+	p.history, p.historyErr = ws.Repo.History(changes)
+	ignores := &ignorer{set: set, global: ws.Excludes, committed: p.history.Files, dirs: map[string]*directory{}}
+	isNamed := func(dir string) bool {
+		return slices.ContainsFunc(named, func(path string) bool { return fspath.Within(path, dir) })
+	}
+	groups := map[reason]int{}
+	for i, c := range changes {
+		// A directory shows through the files in it.
+		if next := changes[min(i+1, len(changes)-1)]; c.Old.Type != c.New.Type && cmp.Or(c.Old.Type, changeset.Dir) == cmp.Or(c.New.Type, changeset.Dir) &&
+			strings.HasPrefix(string(next.Path), string(c.Path)+"/") {
+			continue
+		}
+		item, abs := p.newItem(c), set.Abs(c.Place)
+		if rest, inGit := c.InGitDir(); inGit && item.Runs == "" && isBookkeeping(c, rest) && !isNamed(filepath.Clean(strings.TrimSuffix(abs, rest))) {
+			p.internal = append(p.internal, item)
+			continue
+		}
+		why, isIgnored := reason{}, false
+		if c.Root == 0 && !p.isProtected(item) {
+			why, isIgnored = ignores.reasonFor(c)
+		}
+		if !isIgnored || why.dir == "" && len(named) > 0 || why.dir != "" && isNamed(set.Abs(at(why.dir))) {
+			p.Items = append(p.Items, item)
+			continue
+		}
+		if _, known := groups[why]; !known {
+			groups[why], p.ignored = len(p.ignored), append(p.ignored, group{reason: why})
+		}
+		item.Runs = p.runsWhenIgnored(item)
+		p.ignored[groups[why]].items = append(p.ignored[groups[why]].items, item)
+	}
+	p.pairRenames()
+	slices.SortStableFunc(p.Items, func(a, b Item) int { return min(len(b.Runs), 1) - min(len(a.Runs), 1) })
+	return p
+}
+
+func (p *Patch) newItem(c changeset.Change) Item {
+	item := Item{Change: c, Name: p.set.Show(c.Place)}
+	rest, inGit := c.InGitDir()
+	if c.Old.Type != changeset.Dir && c.New.Type != changeset.Dir || c.New.Type == changeset.Link {
+		item.Runs = cmp.Or(protect.RunsLater(string(c.Path), rest, inGit), p.kinds.Runs(p.set.Abs(c.Place)))
+	}
+	if item.Runs == "" && p.set.Origin == changeset.Aside {
+		item.Runs = "a protected file"
+	} else if item.Runs == "" && c.New.Type == changeset.File && c.New.Mode&0o111 != 0 && !inGit {
+		item.Runs = "an executable"
+	}
+	return item
+}
+
+// isProtected reports whether the host acts on a file unasked. Such a file is shown even if git ignores it.
+func (p *Patch) isProtected(item Item) bool {
+	return item.Runs != "" && (p.set.Origin == changeset.Aside || protect.ByDefault(string(item.Path)) != "" || p.kinds.Runs(p.set.Abs(item.Place)) != "")
+}
+
+// pairRenames joins a deleted file with a new one that equals it. One that can run later is shown whole.
+func (p *Patch) pairRenames() {
+	deleted, paired := map[changeset.Entry][]string{}, map[string]bool{}
+	for _, item := range p.Items {
+		if item.Old.Type == changeset.File && item.New.Type == "" && item.Runs == "" {
+			deleted[item.Old] = append(deleted[item.Old], item.Name)
+		}
+	}
+	for i, item := range p.Items {
+		if names := deleted[item.New]; len(names) > 0 && item.Old.Type == "" && item.Runs == "" {
+			p.Items[i].From, paired[names[0]], deleted[item.New] = names[0], true, names[1:]
+		}
+	}
+	p.Items = slices.DeleteFunc(p.Items, func(item Item) bool { return paired[item.Name] })
+}
+
+// Quote writes a name as git does.
+func Quote(name string) string {
+	odd := func(r rune) bool { return !unicode.IsGraphic(r) || r == '"' || r == '\\' || r == utf8.RuneError }
+	if !strings.ContainsFunc(name, odd) {
+		return name
+	}
+	quoted := []byte{'"'}
+	for _, b := range []byte(name) {
+		if b < ' ' || b > '~' || b == '"' || b == '\\' {
+			quoted = fmt.Appendf(quoted, `\%03o`, b)
+		} else {
+			quoted = append(quoted, b)
+		}
+	}
+	return string(append(quoted, '"'))
+}
+
+// Verb says in a word what the change does.
+func (item Item) Verb() string {
+	switch {
+	case item.From != "":
+		return "renamed"
+	case item.Old.Type == "":
+		return "created"
+	case item.New.Type == "":
+		return "deleted"
+	}
+	return "modified"
+}
+
+// A side is a file before or after. Its text is nil if it can't be shown.
+type side struct {
+	changeset.Entry
+	text []byte
+}
+
+func (p *Patch) sides(item Item) (before, after side, err error) {
+	read := func(e changeset.Entry, r io.ReadCloser, err error) (side, error) {
+		if e.Type != changeset.File && e.Type != changeset.Link {
+			return side{text: []byte{}}, nil
+		} else if err != nil {
+			return side{}, err
+		}
+		defer r.Close()
+		text, err := io.ReadAll(io.LimitReader(r, maxShown+1))
+		// One NUL must not keep a script from being read.
+		if len(text) > maxShown || bytes.Contains(text, []byte{0}) && (item.Runs == "" || !utf8.Valid(text)) {
+			text = nil
+		}
+		return side{e, text}, err
+	}
+	if before, err = read(p.set.OpenHost(item.Change)); err != nil || before.Type != "" && p.kinds.Hidden(p.set.Abs(item.Place)) {
+		before = side{Entry: cmp.Or(before.Entry, item.Old)}
+	}
+	content, err := p.set.OpenNew(item.Change)
+	after, err = read(item.New, content, err)
+	return before, after, err
+}
+
+func hunks(before, after side) string {
+	text := udiff.Unified("a", "b", string(before.text), string(after.text))
+	return strings.TrimPrefix(text, "--- a\n+++ b\n")
+}
+
+// Stat writes a line for each file.
+func (p *Patch) Stat(w io.Writer) error {
+	for _, item := range p.Items {
+		before, after, err := p.sides(item)
+		if err != nil {
+			return err
+		}
+		name, size := Quote(item.Name), "binary"
+		switch {
+		case item.From != "":
+			name, size = Quote(item.From)+" -> "+name, ""
+		case before.Type == "" && after.Type == "":
+			name, size = name+"/", ""
+		case before.text != nil && after.text != nil:
+			lines := "\n" + hunks(before, after)
+			size = fmt.Sprintf("+%d -%d", strings.Count(lines, "\n+"), strings.Count(lines, "\n-"))
+		}
+		if item.Runs != "" {
+			name += "  (can run later: " + item.Runs + ")"
+		}
+		fmt.Fprintf(w, "%-8s  %-11s %s\n", item.Verb(), size, name)
+	}
+	writeLines(w, "", slices.Concat(p.ignoredLines(), p.commitLines(false), p.internalLines()))
+	return nil
+}

@@ -1,0 +1,122 @@
+//go:build linux
+
+package privatecopy
+
+import (
+	"bytes"
+	"slices"
+
+	udiff "github.com/aymanbagabas/go-udiff"
+
+	"github.com/postern/postern/internal/format/gitconfig"
+	"github.com/postern/postern/internal/workspace/changeset"
+)
+
+// merge deals with a name that both sides have changed, and with any change to git's settings.
+// If the changes conflict, the host's version wins inside too: otherwise the sandbox's next
+// commit would revert it. The sandbox's version stays held.
+func (p *pass) merge(name string, f *file) error {
+	if f.Host.Entry == f.Base {
+		p.keepText(name, f)
+	}
+	base, known := f.baseText()
+	host, hostOK := p.readHost(name, f)
+	own, ownOK := p.readOwn(name, f)
+	if known && hostOK && ownOK && host.Type == changeset.File && own.Type == changeset.File {
+		if p.Kind == GitConfig {
+			if done, err := p.mergeConfig(f, base, host, own); done {
+				return err
+			}
+		} else if merged, ok := Merge(base, host.Data, own.Data); ok {
+			own.Data = merged
+			return p.rebase(name, f, own, Notice{})
+		}
+	}
+	if f.Host.Entry == f.Base {
+		return p.hold(name, f, Notice{})
+	}
+	if f.Own.Type != "" {
+		if err := p.hold(name, f, Notice{Displaced: true}); err != nil {
+			return err
+		}
+	}
+	return p.copyIn(name, f)
+}
+
+// rebase gives the copy a version that is made of the host's and of changes that are not yet there.
+func (p *pass) rebase(name string, f *file, own changeset.Version, n Notice) error {
+	n.isMerge = f.Held != nil && *f.Held == f.Own.Entry
+	if own.Entry() != f.Own.Entry {
+		if err := p.writeOwn(name, f, own.Entry(), bytes.NewReader(own.Data)); err != nil {
+			return err
+		}
+	}
+	if f.Base = f.Host.Entry; f.Own.Entry == f.Base {
+		return p.agree(name, f)
+	} else if p.Kind != GitConfig && f.Held == nil {
+		return p.offer(name, f)
+	}
+	return p.hold(name, f, n)
+}
+
+// Merge returns a text with the changes that two others have made to base, unless they touch the same lines.
+func Merge(base, a, b []byte) ([]byte, bool) {
+	x, y := udiff.Lines(string(base), string(a)), udiff.Lines(string(base), string(b))
+	// udiff would also join edits that overlap in part, or that insert at one place.
+	for _, e := range x {
+		if slices.ContainsFunc(y, func(o udiff.Edit) bool { return o != e && o.Start <= e.End && e.Start <= o.End }) {
+			return nil, false
+		}
+	}
+	edits, ok := udiff.Merge(x, y)
+	merged, err := udiff.ApplyBytes(base, edits)
+	return merged, ok && err == nil && !bytes.Contains(merged, []byte{0})
+}
+
+// mayReplace reports whether a change leaves the user's own settings in place. It
+// may add to them, and may change what git keeps by itself and what the sandbox has set.
+func (f *file) mayReplace(c gitconfig.Change) bool {
+	return c.Name.IsBookkeeping() || len(c.New) >= len(c.Old) && slices.Equal(c.New[:len(c.Old)], c.Old) ||
+		slices.ContainsFunc(f.Given, func(given gitconfig.Change) bool { return given.Concerns(c) && slices.Equal(given.New, c.Old) })
+}
+
+// mergeConfig copies the harmless settings out, and holds the others. It is not done if a file is not valid.
+func (p *pass) mergeConfig(f *file, base []byte, host, own changeset.Version) (done bool, err error) {
+	const name = "."
+	had, baseErr := gitconfig.Parse("", base)
+	hosts, hostErr := gitconfig.Parse("", host.Data)
+	owns, ownErr := gitconfig.Parse("", own.Data)
+	changes := gitconfig.Diff(had, owns)
+	if baseErr != nil || hostErr != nil || ownErr != nil || bytes.Contains(own.Data, []byte{0}) || len(changes) > gitconfig.MaxChanges {
+		return false, nil //nolint:nilerr // the caller holds the whole file
+	}
+	// git never takes out the settings that it began the file with.
+	isCore := func(s gitconfig.Setting) bool { return s.Section == "core" }
+	isWiped := slices.ContainsFunc(had, isCore) && !slices.ContainsFunc(owns, isCore) || len(owns) == 0
+	var kept []gitconfig.Change
+	var n Notice
+	for _, c := range changes {
+		switch now := gitconfig.Values(hosts, c.Name); {
+		case slices.Equal(now, c.New):
+		case slices.Equal(now, c.Old) && p.mayWriteHost() && !isWiped && f.mayReplace(c) &&
+			c.All(func(s gitconfig.Setting) bool { return p.store.IsHarmless(p.Place, s) }):
+			host.Data = c.Apply(host.Data)
+			isOwn := len(c.Old) == 0 || slices.ContainsFunc(f.Given, c.Concerns)
+			if f.Given = slices.DeleteFunc(f.Given, c.Concerns); isOwn && c.New != nil && !c.Name.IsBookkeeping() {
+				f.Given = append(f.Given, c)
+			}
+		default:
+			kept, n.Keys = append(kept, c), append(n.Keys, c.Name.Key())
+		}
+	}
+	if host.Entry() != f.Host.Entry {
+		if err := p.writeHost(name, f, host.Entry(), bytes.NewReader(host.Data)); err != nil {
+			return true, err
+		}
+	}
+	own = host
+	for _, c := range kept {
+		own.Data = c.Apply(own.Data)
+	}
+	return true, p.rebase(name, f, own, n)
+}

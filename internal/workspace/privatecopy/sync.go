@@ -1,0 +1,307 @@
+//go:build linux
+
+package privatecopy
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"path"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/postern/postern/internal/util/fspath"
+	"github.com/postern/postern/internal/workspace/changeset"
+)
+
+const (
+	// Settle is how long a file must stand still before it is judged, as a program makes it before it fills it.
+	Settle = 100 * time.Millisecond
+	// maxGitWait bounds the wait for git, whose lock may be stale.
+	maxGitWait = 10 * time.Second
+	// MaxRead is the size of the largest file that is vetted or merged.
+	MaxRead = 4 << 20
+)
+
+// A Mode says what Sync does with the sandbox's changes. The host's are always copied in.
+type Mode int
+
+// The modes.
+const (
+	// Leave is for the start of a run while another goes on, whose changes those are.
+	Leave Mode = iota
+	// Hold holds them all. It is for what a crash has left, and writes nothing to the workspace.
+	Hold
+	// Follow copies them out or holds them, once they have settled.
+	Follow
+	// Finish is Follow for a sandbox that is empty.
+	Finish
+)
+
+// A pass is one Sync.
+type pass struct {
+	*Copy
+	*record
+	mode      Mode
+	set       *changeset.Set // nil until it is needed
+	setErr    error
+	budget    int64 // of bytes that may still be hashed, as a sparse file costs a sandbox nothing
+	again     bool  // something has changed while it was read
+	unsaved   bool  // the set has changed
+	notices   []Notice
+	unsettled map[string]observation
+}
+
+// An observation is when both sides of a name were first seen as they are.
+type observation struct {
+	host, own changeset.Entry
+	since     time.Time
+}
+
+// Sync brings the copy and the host together. If again is set, something was not ready, and it
+// must be called again soon. After an error both sides are whole, and it may be called again.
+func (c *Copy) Sync(mode Mode) (again bool, err error) {
+	r, err := c.lock()
+	if err != nil {
+		return false, err
+	}
+	defer r.dir.Close()
+	p := &pass{Copy: c, record: r, mode: mode, budget: 2 * maxBytes, unsettled: map[string]observation{}}
+	if c.isStale && p.mayWriteHost() {
+		p.mode = Hold // what was copied in may look like the sandbox's work
+	}
+	if err := c.prepare(); err != nil {
+		return false, err
+	}
+	names, err := p.names()
+	if err != nil {
+		return false, err
+	}
+	for _, name := range names {
+		if failure := p.sync(name); errors.Is(failure, ErrChanged) {
+			p.again = true
+		} else if failure != nil && err == nil {
+			err = fmt.Errorf("%s: %w", c.place(name).Path, failure)
+		}
+	}
+	c.synced, c.waiting = true, p.unsettled
+	// The set comes first. A record that names what the set lacks would read as a discard.
+	if p.set != nil {
+		defer p.set.Close()
+		if p.unsaved || len(p.set.Changes) == 0 {
+			if err := p.set.Save(); err != nil {
+				return false, err
+			}
+		}
+	}
+	for _, n := range p.notices {
+		c.store.Report(n)
+	}
+	failure := r.save()
+	if c.isStale = failure != nil; r.saved == nil || p.unsaved {
+		err = errors.Join(err, failure)
+	}
+	return p.again || len(p.unsettled) > 0, err
+}
+
+func (p *pass) mayWriteHost() bool { return p.mode == Follow || p.mode == Finish }
+
+func (p *pass) rolling() (*changeset.Set, error) {
+	if p.set == nil && p.setErr == nil {
+		p.set, p.setErr = changeset.Rolling(p.store.State, p.store.Run, p.store.Roots)
+		if p.setErr == nil && p.store.Passive {
+			p.set.KeepDate()
+		}
+	}
+	return p.set, p.setErr
+}
+
+func (p *pass) sync(name string) error {
+	f := p.file(name)
+	host, hostErr := p.lookAtHost(name, f.Host)
+	own, ownErr := p.store.own.look(p.ownPath(name), f.Own, &p.budget)
+	if errors.Is(ownErr, ErrTooLarge) {
+		return ownErr
+	} else if hostErr != nil || ownErr != nil || p.Kind != Directory && host.Type != changeset.File {
+		return nil //nolint:nilerr // what can't be read stays as it is, and so does the copy of a file that the host is replacing
+	}
+	f.Host, f.Own = host, own
+	if f.Held != nil {
+		set, err := p.rolling()
+		if err != nil {
+			return err
+		}
+		if c, ok := set.At(p.place(name)); !ok || c.New != *f.Held {
+			// The user has applied or discarded it. Either way the host's version counts now.
+			if own.Entry == *f.Held || host.Entry == *f.Held {
+				f.Base = *f.Held
+			}
+			f.Held = nil
+		}
+	}
+	if err := p.takeBackLeak(name, f); err != nil {
+		return err
+	}
+	switch host = f.Host; {
+	case own.Entry == host.Entry:
+		return p.agree(name, f)
+	case own.Entry == f.Base:
+		return p.copyIn(name, f)
+	case host.Entry == f.Base && (p.mode == Leave || f.Held != nil && *f.Held == own.Entry):
+		return nil
+	case host.Entry == f.Base && p.Kind != GitConfig:
+		return p.offer(name, f)
+	case !p.hasSettled(name, f):
+		return nil
+	}
+	return p.merge(name, f)
+}
+
+// lookAtHost takes a hidden file for an empty one.
+func (p *pass) lookAtHost(name string, last state) (state, error) {
+	if !p.store.IsHidden(p.place(name)) {
+		return p.host.look(p.hostPath(name), last, &p.budget)
+	}
+	if stat, err := p.host.stat(p.hostPath(name)); err != nil || stat.Mode&unix.S_IFMT == unix.S_IFDIR || p.store.IsHidden(p.place(path.Dir(name))) {
+		return state{}, nil //nolint:nilerr // the copy is to have nothing there
+	}
+	return state{Entry: changeset.Version{Type: changeset.File, Mode: 0o600}.Entry()}, nil
+}
+
+func (p *pass) hasSettled(name string, f *file) bool {
+	o, seen := p.waiting[name]
+	if !seen || o.host != f.Host.Entry || o.own != f.Own.Entry {
+		o = observation{f.Host.Entry, f.Own.Entry, time.Now()}
+	}
+	age := min(time.Since(o.since), time.Since(time.Unix(0, f.Own.changed)).Abs())
+	if p.mode != Follow || age > Settle && (age > maxGitWait || p.Kind == GitConfig || !p.store.IsGitBusy(p.place(name))) {
+		return true
+	}
+	p.unsettled[name] = o
+	return false
+}
+
+// agree notes that both sides have what the host has.
+func (p *pass) agree(name string, f *file) error {
+	if f.Held != nil {
+		p.set.Drop(p.place(name))
+		p.unsaved = true
+	}
+	f.Base, f.Held = f.Host.Entry, nil
+	if p.Kind != Directory {
+		p.keepText(name, f)
+	} else {
+		f.Text = nil
+	}
+	return nil
+}
+
+// keepText is called while the host has the base.
+func (p *pass) keepText(name string, f *file) {
+	if _, known := f.baseText(); !known {
+		host, _ := p.readHost(name, f)
+		f.Text = host.Data
+	}
+}
+
+func (f *file) baseText() ([]byte, bool) {
+	return f.Text, changeset.Version{Type: changeset.File, Mode: f.Base.Mode, Data: f.Text}.Entry() == f.Base
+}
+
+func (p *pass) openHost(name string, f *file) (io.ReadCloser, error) {
+	if p.store.IsHidden(p.place(name)) {
+		return io.NopCloser(bytes.NewReader(nil)), nil
+	}
+	return p.host.content(p.hostPath(name), f.Host.Type)
+}
+
+func (p *pass) readHost(name string, f *file) (changeset.Version, bool) {
+	content, err := p.openHost(name, f)
+	return read(content, err, f.Host.Entry)
+}
+
+func (p *pass) readOwn(name string, f *file) (changeset.Version, bool) {
+	content, err := p.store.own.content(p.ownPath(name), f.Own.Type)
+	return read(content, err, f.Own.Entry)
+}
+
+// read is not ok if the content is large, or is no longer what e says.
+func read(content io.ReadCloser, err error, e changeset.Entry) (changeset.Version, bool) {
+	if err != nil {
+		return changeset.Version{}, false
+	}
+	defer content.Close()
+	v := changeset.Version{Type: e.Type, Mode: e.Mode}
+	if v.Data, _ = io.ReadAll(io.LimitReader(content, MaxRead)); v.Entry() != e {
+		return changeset.Version{}, false
+	}
+	return v, true
+}
+
+func (p *pass) copyIn(name string, f *file) error {
+	content, err := p.openHost(name, f)
+	if err != nil {
+		return errors.Join(ErrChanged, err)
+	}
+	defer content.Close()
+	start, err := io.ReadAll(io.LimitReader(content, MaxRead))
+	if err != nil {
+		return err
+	}
+	// The host may have written to it since it was looked at. What has been read is the base then, and the next pass reads it again.
+	var all io.Reader = bytes.NewReader(start)
+	if e := (changeset.Version{Type: f.Host.Type, Mode: f.Host.Mode, Data: start}).Entry(); len(start) == MaxRead {
+		all = io.MultiReader(all, content)
+	} else if e != f.Host.Entry {
+		f.Host, p.again = state{Entry: e}, true
+	}
+	if err := p.writeOwn(name, f, f.Host.Entry, all); err != nil {
+		return err
+	}
+	p.removeEmpty(name, p.store.own, p.ownPath, p.host, p.hostPath)
+	return p.agree(name, f)
+}
+
+func (p *pass) writeOwn(name string, f *file, e changeset.Entry, content io.Reader) (err error) {
+	if content = verify(content, e); p.Kind == File && f.Own.Type != "" {
+		// The sandbox may have made it read-only, or the host's may be.
+		chmod := func(mode fs.FileMode) {
+			_ = p.store.own.inParent(p.ownPath(name), func(dir int, base string) error { return unix.Fchmodat(dir, base, uint32(mode), 0) })
+		}
+		chmod(f.Own.Mode | 0o600)
+		defer func() { chmod(f.Own.Mode) }()
+		err = p.store.own.overwrite(p.ownPath(name), f.Own.Entry, e, content)
+	} else {
+		err = p.store.own.put(p.ownPath(name), f.Own.Entry, e, content)
+	}
+	if err == nil {
+		f.Own = state{Entry: e}
+	}
+	return err
+}
+
+// writeHost keeps a mounted file's inode. A rename would drop the mount for a moment, at a time of the sandbox's choosing.
+func (p *pass) writeHost(name string, f *file, e changeset.Entry, content io.Reader) (err error) {
+	if content = verify(content, e); p.Kind == Directory {
+		err = p.host.put(p.hostPath(name), f.Host.Entry, e, content)
+	} else {
+		err = p.host.overwrite(p.hostPath(name), f.Host.Entry, e, content)
+	}
+	if err == nil {
+		f.Host = state{Entry: e}
+		p.removeEmpty(name, p.host, p.hostPath, p.store.own, p.ownPath)
+	}
+	return err
+}
+
+// removeEmpty removes the empty directories above a name that the other side doesn't have.
+func (p *pass) removeEmpty(name string, here tree, herePath func(string) string, other tree, otherPath func(string) string) {
+	for dir := path.Dir(name); dir != "."; dir = path.Dir(dir) {
+		if _, err := other.stat(otherPath(dir)); !fspath.IsGone(err) || here.remove(herePath(dir), unix.AT_REMOVEDIR) != nil {
+			return
+		}
+	}
+}

@@ -1,0 +1,162 @@
+package project
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"aead.dev/minisign"
+
+	"github.com/postern/postern/internal/format/origin"
+	"github.com/postern/postern/internal/rules/subscribe"
+	"github.com/postern/postern/internal/util/fspath"
+	"github.com/postern/postern/policy"
+)
+
+func (p *Project) withBundles(c policy.Config) policy.Config {
+	c.Bundle = func(s policy.Subscription) (*policy.Bundle, error) {
+		current, err := subscribe.For(p.StateDir, s).Current()
+		if err != nil {
+			return nil, err
+		}
+		return current.ForPolicy(), nil
+	}
+	return c
+}
+
+func (p *Project) bundleFiles(pol *policy.Policy) (paths []string) {
+	for _, s := range pol.Subscriptions() {
+		paths = append(paths, subscribe.For(p.StateDir, s).Paths()...)
+	}
+	return paths
+}
+
+// checkSubscriptions refuses a bundle block in an exposed document: a bundle may hold all that such a document may not.
+func (p *Project) checkSubscriptions(pol *policy.Policy, doc policy.Document) error {
+	for _, s := range pol.Subscriptions() {
+		if s.At.Path == doc.Path {
+			return fmt.Errorf("%s: a bundle's signer can do all that you can, so its block can't be in a policy that the sandbox can write to\n  keep that policy and its lists outside the workspace", s.At)
+		}
+	}
+	return nil
+}
+
+// LoadBundle loads a bundle by itself in a layer, with some of its presets.
+func (p *Project) LoadBundle(layer policy.Layer, name string, b *policy.Bundle, presets ...string) (*policy.Policy, error) {
+	path := fspath.AtRoot("bundle")
+	c := p.Config(policy.File{Layer: layer, Path: path})
+	c.Contents = map[string]string{path: fmt.Sprintf("bundle %q {\nurl = \"file:///\"\npublic_keys = [%q]\n}", name, minisign.PublicKey{})}
+	c.Bundle = func(policy.Subscription) (*policy.Bundle, error) { return b, nil }
+	for _, preset := range presets {
+		c.Use = append(c.Use, name+"/"+preset)
+	}
+	pol, err := policy.Load(c)
+	if problems, ok := errors.AsType[policy.Problems](err); ok {
+		for i, problem := range problems {
+			// Nobody wrote the block above, or the flag.
+			if problem.Position.Path == path || problem.Position.Layer == policy.Flags && problem.Position.Line == 0 {
+				problems[i].Position, problems[i].Source = policy.Position{File: origin.Bundle.Named(name)}, ""
+			}
+		}
+	}
+	return pol, err
+}
+
+// CheckNewCopy refuses a copy that can't be loaded, or with which the subscribing file would
+// no longer load. Later layers have no say, so that no user holds back the admin's bundle.
+func (p *Project) CheckNewCopy(subscribers *policy.Policy, s policy.Subscription, next *policy.Bundle) error {
+	if _, err := p.LoadBundle(s.At.Layer, s.Name, next); err != nil {
+		return err
+	}
+	var files []policy.File
+	for _, doc := range subscribers.Documents() {
+		if files = append(files, doc.File); doc.Path == s.At.Path {
+			break
+		}
+	}
+	c := p.Config(files...)
+	find := c.Bundle
+	c.Preset = func(string, []string) (string, error) { return "", nil }
+	load := func(b *policy.Bundle) error {
+		c.Bundle = func(other policy.Subscription) (*policy.Bundle, error) {
+			if other.Name == s.Name {
+				return b, nil
+			}
+			kept, _ := find(other)
+			return kept, nil
+		}
+		_, err := policy.Load(c)
+		return err
+	}
+	err := load(next)
+	if err == nil {
+		return nil
+	}
+	// Only a copy that works is worth keeping.
+	if kept, missing := find(s); missing == nil && load(kept) == nil {
+		return err
+	}
+	return nil
+}
+
+// Subscribers returns the admin's and the user's layers, for their bundle blocks
+// and their way to the network. A file that is bad or untrusted is left out, with
+// an error, so that it holds up nobody else's bundles.
+func (p *Project) Subscribers() (pol *policy.Policy, problems error) {
+	pol = new(policy.Policy)
+	var good []policy.File
+	for _, file := range p.layers(Flags{}, mayExist).Files {
+		if file.Layer == policy.Project {
+			continue
+		}
+		files := append(slices.Clip(good), file)
+		next, err := p.loadSubscribers(files)
+		if err == nil {
+			err = p.checkSubscriber(next)
+		}
+		if err != nil {
+			problems = errors.Join(problems, err)
+			continue
+		}
+		pol, good = next, files
+	}
+	return pol, problems
+}
+
+// loadSubscribers goes without what a bundle that is missing or unusable would give.
+func (p *Project) loadSubscribers(files []policy.File) (*policy.Policy, error) {
+	c := p.Config(files...)
+	find := c.Bundle
+	c.Preset = func(string, []string) (string, error) { return "", nil }
+	c.Bundle = func(s policy.Subscription) (*policy.Bundle, error) {
+		b, _ := find(s)
+		return b, nil
+	}
+	if pol, err := p.loadWithAdmin(c, Flags{}); err == nil {
+		return pol, nil
+	}
+	c.Bundle = func(policy.Subscription) (*policy.Bundle, error) { return nil, nil } //nolint:nilnil // as Config.Bundle has it
+	return p.loadWithAdmin(c, Flags{})
+}
+
+// checkSubscriber keeps a sandbox from choosing what postern fetches.
+func (p *Project) checkSubscriber(pol *policy.Policy) error {
+	writable, err := p.Writable(pol)
+	if err != nil {
+		return err
+	}
+	docs := pol.Documents()
+	doc := docs[len(docs)-1]
+	if doc.Layer == policy.Admin {
+		return nil
+	}
+	exposed := p.HasHadSandbox() && p.Exposed(doc, writable)
+	if exposed {
+		if err := p.checkSubscriptions(pol, doc); err != nil {
+			return err
+		} else if err := p.CheckSources(pol, doc); err != nil {
+			return err
+		}
+	}
+	return p.checkDigest(doc, exposed)
+}

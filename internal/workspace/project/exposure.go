@@ -1,0 +1,156 @@
+package project
+
+import (
+	"fmt"
+	"path/filepath"
+	"slices"
+
+	"github.com/postern/postern/internal/explain"
+	"github.com/postern/postern/internal/util/fspath"
+	"github.com/postern/postern/policy"
+)
+
+// Writable returns the host's directories and files that a sandbox can change.
+func (p *Project) Writable(pol *policy.Policy) ([]string, error) {
+	paths := slices.Concat(pol.Filesystem().Write, []string{p.HomeStore()})
+	for i, path := range paths {
+		route, err := fspath.Resolve(path)
+		if err != nil {
+			return nil, err
+		}
+		paths[i] = route.Real
+	}
+	if p.tooWide(p.Root) {
+		return paths, nil // no sandbox runs here
+	}
+	return slices.Concat(paths, []string{p.Root}, p.GitDirs), nil
+}
+
+// Exposed reports whether a document, or one of its lists, is within reach of
+// whoever can change writable.
+func (p *Project) Exposed(doc policy.Document, writable []string) bool {
+	return slices.ContainsFunc(append(doc.Lists, doc.Path), func(path string) bool {
+		route, err := fspath.Resolve(path)
+		return err != nil || route.Touches(writable...)
+	})
+}
+
+// TrustKey is the name under which a file is trusted: the same by whichever
+// link its directory is reached.
+func TrustKey(path string) string {
+	if dir, err := fspath.Resolve(filepath.Dir(path)); err == nil {
+		return filepath.Join(dir.Real, filepath.Base(path))
+	}
+	return path
+}
+
+// CheckTrust says why the policy can't be used, if it can't. exposed tells
+// which files a sandbox may have written; approve takes them as they are now.
+func (p *Project) CheckTrust(pol *policy.Policy, flags Flags, exposed func(policy.Document) bool, approve bool) error {
+	if !approve && flags.Policy == "" && !mayExist(p.Policy()) && p.Trust.Has(p.Policy()) {
+		return fmt.Errorf("%s was trusted and is gone\n  put it back, or to go on without it: postern trust --revoke", p.Show(p.Policy()))
+	}
+	for _, doc := range pol.Documents() {
+		if doc.Layer == policy.Admin {
+			continue // it is root's, or signed
+		}
+		if exposed(doc) {
+			if err := p.CheckSources(pol, doc); err != nil {
+				return err
+			}
+		}
+		if approve {
+			continue
+		}
+		if err := p.checkDigest(doc, exposed(doc)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// WouldStop says why run would refuse the policy for want of trust, if it would.
+func (p *Project) WouldStop(pol *policy.Policy, flags Flags) error {
+	writable, err := p.Writable(pol)
+	if err != nil {
+		return err
+	}
+	return p.CheckTrust(pol, flags, func(doc policy.Document) bool { return p.Exposed(doc, writable) }, false)
+}
+
+// checkDigest also binds a file that is not exposed: one that was ever trusted
+// may be within reach from another workspace.
+func (p *Project) checkDigest(doc policy.Document, exposed bool) error {
+	digest, err := p.Trust.Digest(TrustKey(doc.Path))
+	switch {
+	case err != nil:
+		return err
+	case digest == "" && exposed:
+		return p.untrusted(doc, "is not trusted yet")
+	case digest != "" && digest != doc.Digest && len(doc.Lists) > 0:
+		return p.untrusted(doc, "or a list that it names has changed since it was trusted")
+	case digest != "" && digest != doc.Digest:
+		return p.untrusted(doc, "has changed since it was trusted")
+	}
+	return nil
+}
+
+func (p *Project) untrusted(doc policy.Document, problem string) error {
+	command := "postern trust"
+	if doc.Path != p.Policy() {
+		command += " " + explain.ShellQuote(doc.Path)
+	}
+	return fmt.Errorf("%s %s\n  to review it and go on: %s", p.Show(doc.Path), problem, command)
+}
+
+// CheckSources refuses what an exposed document may not have: an upstream
+// block, an approver, an export, a database, and secret sources other than env and store.
+func (p *Project) CheckSources(pol *policy.Policy, doc policy.Document) error {
+	if err := p.checkSubscriptions(pol, doc); err != nil {
+		return err
+	}
+	for _, at := range pol.Upstream().Blocks {
+		if at.Path == doc.Path {
+			return fmt.Errorf("%s: upstream decides whom postern believes, so it can't be in a policy, or name a file, that the sandbox can write to\n  move it to %s, and keep its files outside the workspace",
+				at, p.Show(p.UserPolicy()))
+		}
+	}
+	if at := pol.Approver().At; at.Path == doc.Path {
+		return fmt.Errorf("%s: an approver answers for you, so it can't be in a policy that the sandbox can write to\n  move it to %s",
+			at, p.Show(p.UserPolicy()))
+	}
+	for _, e := range pol.Exports() {
+		if e.At.Path == doc.Path {
+			return fmt.Errorf("%s: an export sends the log away, so it can't be in a policy that the sandbox can write to\n  move it to %s",
+				e.At, p.Show(p.UserPolicy()))
+		}
+	}
+	if d, ok := pol.Database(); ok && d.At.Path == doc.Path {
+		return fmt.Errorf("%s: a database holds tokens and approvals, so it can't be in a policy that the sandbox can write to\n  move it to %s",
+			d.At, p.Show(p.UserPolicy()))
+	}
+	// The others would let the file's author read, or run, whatever the user can.
+	reachesOut := func(s policy.SecretSource) bool { return s.Env == "" && s.Store == "" }
+	for _, c := range pol.Credentials() {
+		if at := c.Rule.Position(); at.Path == doc.Path && slices.ContainsFunc(c.Sources, func(s policy.SecretSource) bool { return reachesOut(s) && !s.InWorkspace }) {
+			return fmt.Errorf("%s: a policy that the sandbox can write to may take secrets only from env() and store(), or from a key of a file in the workspace\n  move %s to %s",
+				at, c.Rule.ID(), p.Show(p.UserPolicy()))
+		}
+	}
+	// A database keeps a sign-in by its name alone, so the file could take another's, and pass its cookies in.
+	if _, shared := pol.Database(); shared {
+		for _, c := range pol.Credentials() {
+			if at := c.Rule.Position(); at.Path == doc.Path && c.Cookies != nil {
+				return fmt.Errorf("%s: with a database, cookies can't be in a policy that the sandbox can write to\n  move %s to %s",
+					at, c.Rule.ID(), p.Show(p.UserPolicy()))
+			}
+		}
+	}
+	for _, c := range pol.SSH() {
+		if at := c.Rule.Position(); at.Path == doc.Path && (c.Agent || slices.ContainsFunc(c.Sources(), reachesOut)) {
+			return fmt.Errorf("%s: a policy that the sandbox can write to may take an SSH key only from env() and store(), and not from a file or your agent\n  move %s to %s",
+				at, c.Rule.ID(), p.Show(p.UserPolicy()))
+		}
+	}
+	return p.checkClientSources(pol, doc)
+}

@@ -1,0 +1,131 @@
+package project
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync"
+	"syscall"
+
+	"github.com/postern/postern/internal/explain"
+	"github.com/postern/postern/internal/rules/pkgregistry"
+	"github.com/postern/postern/internal/rules/preset"
+	"github.com/postern/postern/policy"
+)
+
+// Flags are what the command line says about the policy.
+type Flags struct {
+	Policy     string // in place of the project's file
+	Allow, Use []string
+	Mode       policy.Mode
+	Serving    bool // the command is postern serve
+}
+
+// Config returns what loading any policy file needs in this project.
+func (p *Project) Config(files ...policy.File) policy.Config {
+	return p.config(files, sync.OnceValue(p.standingWrites))
+}
+
+// config's presets take nothing from where a sandbox can write: the workspace,
+// what the files grant, and what otherWrites returns.
+func (p *Project) config(files []policy.File, otherWrites func() []string) policy.Config {
+	presets := preset.Finder{Home: p.Home, StateDir: p.StateDir, Environ: os.Environ(), InAnyWorkspace: p.InAnyWorkspace}
+	find := func(name string, writable []string) (string, error) {
+		if !p.tooWide(p.Root) {
+			writable = slices.Concat(writable, []string{p.Root}, p.GitDirs)
+		}
+		return presets.Find(name, slices.Concat(writable, otherWrites()))
+	}
+	return p.withBundles(policy.Config{
+		Files: files, Workspace: p.Root, Home: p.Home, Preset: find, Copies: pkgregistry.CopiesDir(p.StateDir), Environ: presets.Environ,
+	})
+}
+
+// standingWrites returns what the usual layers let a sandbox write to. An
+// earlier run could write there, whichever files are read now.
+func (p *Project) standingWrites() []string {
+	var writable []string
+	for _, path := range []string{adminPolicy, p.UserPolicy(), p.OwnPolicy(), p.Policy()} {
+		if !mayExist(path) {
+			continue
+		}
+		// Its mistakes are reported where it is used. A preset is given the grants in spite of them.
+		_, _ = policy.Load(policy.Config{
+			Files: []policy.File{{Layer: policy.User, Path: path}}, Workspace: p.Root, Home: p.Home, Use: []string{"any"},
+			Preset: func(_ string, granted []string) (string, error) {
+				writable = append(writable, granted...)
+				return "", nil
+			},
+		})
+	}
+	return writable
+}
+
+// Load reads the layers. It does not look at trust.
+func (p *Project) Load(flags Flags) (*policy.Policy, error) {
+	return p.loadWithAdmin(p.layers(flags, mayExist), flags)
+}
+
+// projectFile is the file of the project's layer, which may not exist.
+func (p *Project) projectFile(flags Flags) string {
+	if flags.Policy != "" {
+		return p.Abs(flags.Policy)
+	}
+	return p.Policy()
+}
+
+// layers returns what to load: the flags, and the files that are present.
+func (p *Project) layers(flags Flags, present func(path string) bool) policy.Config {
+	c := p.Config()
+	if flags.Policy == "" {
+		c = p.config(nil, func() []string { return nil }) // the usual layers are all read below
+	}
+	c.Allow, c.Use, c.Mode = flags.Allow, flags.Use, flags.Mode
+	if present(adminPolicy) {
+		c.Files = append(c.Files, policy.File{Layer: policy.Admin, Path: adminPolicy})
+	}
+	for _, path := range []string{p.UserPolicy(), p.OwnPolicy()} {
+		if path != adminPolicy && present(path) {
+			c.Files = append(c.Files, policy.File{Layer: policy.User, Path: path})
+		}
+	}
+	path := p.projectFile(flags)
+	isUsers := slices.ContainsFunc(c.Files, func(f policy.File) bool { return f.Path == path })
+	// If --policy names the user's policy, that is meant for the gateway's clients.
+	c.Serving = flags.Serving && (flags.Policy == "" || path != p.UserPolicy())
+	if !isUsers && (flags.Policy != "" || present(path)) {
+		c.Files = append(c.Files, policy.File{Layer: policy.Project, Path: path})
+	}
+	return c
+}
+
+func (p *Project) load(c policy.Config, flags Flags) (*policy.Policy, error) {
+	path := p.projectFile(flags)
+	pol, err := policy.Load(c)
+	// The sandbox could link postern.hcl to a key file, to have its lines quoted.
+	if problems, _ := errors.AsType[policy.Problems](err); flags.Policy == "" &&
+		slices.ContainsFunc(problems, func(problem policy.Problem) bool { return problem.Position.Path == path && problem.Position.Line > 0 }) {
+		if target, linkErr := os.Readlink(path); linkErr == nil {
+			return nil, fmt.Errorf("%s is a link to %q, which is not a valid policy\n  to see why: postern check %s",
+				p.Show(path), target, explain.ShellQuote(path))
+		}
+	}
+	return pol, err
+}
+
+// mayExist is true for a file that can't be looked at: leaving it out would drop its denies.
+func mayExist(path string) bool {
+	_, err := os.Lstat(path)
+	return !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, syscall.ENOTDIR)
+}
+
+// Abs makes a path from the command line absolute.
+func (p *Project) Abs(path string) string {
+	if filepath.IsAbs(path) {
+		return filepath.Clean(path)
+	}
+	return filepath.Join(p.Dir, path)
+}

@@ -1,0 +1,155 @@
+// Package project finds the workspace, its policy files and its state.
+package project
+
+import (
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/postern/postern/internal/format/gitdir"
+
+	"github.com/postern/postern/internal/util/fspath"
+)
+
+// PolicyName is the project's policy, at the workspace's root.
+const PolicyName = "postern.hcl"
+
+// A Project is a workspace and the user's directories.
+type Project struct {
+	Home      string // as $HOME spells it
+	ConfigDir string
+	StateDir  string
+	Dir       string // the current directory, free of links
+	Root      string // of the workspace, free of links
+	// GitDirs are the parts of the repository that lie outside Root and that
+	// the sandbox may write to, free of links.
+	GitDirs []string
+	// Git is the workspace's repository, or where git init would make it. It
+	// is the latter too if there is a GitProblem with what .git says.
+	Git        gitdir.Repository
+	GitProblem error
+	Trust      TrustStore
+
+	realHome string
+}
+
+// Find returns the project that the current directory is in.
+func Find() (*Project, error) {
+	home := filepath.Clean(os.Getenv("HOME"))
+	if !filepath.IsAbs(home) {
+		return nil, errors.New("HOME must be set to an absolute path")
+	}
+	p := &Project{
+		Home:      home,
+		ConfigDir: xdgDir("XDG_CONFIG_HOME", home, ".config"),
+		StateDir:  xdgDir("XDG_STATE_HOME", home, ".local/state"),
+	}
+	p.Trust.Dir = filepath.Join(p.StateDir, "trust")
+	route, err := fspath.Resolve(home)
+	if err != nil {
+		return nil, fmt.Errorf("can't reach the home directory: %w", err)
+	}
+	p.realHome = route.Real
+	if p.Dir, err = os.Getwd(); err == nil {
+		p.Dir, err = filepath.EvalSymlinks(p.Dir)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("can't find the current directory: %w", err)
+	}
+	p.Root = p.findRoot()
+	p.findGit()
+	return p, nil
+}
+
+func xdgDir(variable, home, fallback string) string {
+	if dir := os.Getenv(variable); filepath.IsAbs(dir) {
+		return filepath.Join(dir, "postern")
+	}
+	return filepath.Join(home, fallback, "postern")
+}
+
+func exists(path string) bool {
+	_, err := os.Lstat(path)
+	return err == nil
+}
+
+// id names a workspace in file names: readable, and unique by its hash.
+func id(root string) string {
+	name := strings.Map(func(r rune) rune {
+		if r >= 'a' && r <= 'z' || r >= 'A' && r <= 'Z' || r >= '0' && r <= '9' || r == '-' {
+			return r
+		}
+		return '_'
+	}, filepath.Base(root))
+	sum := sha256.Sum256([]byte(root))
+	return fmt.Sprintf("%.32s-%x", name, sum[:12])
+}
+
+func (p *Project) stateOf(root string) string {
+	return filepath.Join(p.StateDir, "workspaces", id(root))
+}
+
+func (p *Project) gitMarker(root string) string { return filepath.Join(p.stateOf(root), "git-root") }
+
+// HomeStore is where the workspace's private home is kept.
+func (p *Project) HomeStore() string { return p.homeStoreOf(p.Root) }
+
+func (p *Project) homeStoreOf(root string) string { return filepath.Join(p.stateOf(root), "home") }
+
+// State is the directory of all that postern keeps about the workspace.
+func (p *Project) State() string { return p.stateOf(p.Root) }
+
+// LogDir holds the workspace's logs, whose names sort by time.
+func (p *Project) LogDir() string { return filepath.Join(p.stateOf(p.Root), "logs") }
+
+// Policy is the project's policy file, which may not exist.
+func (p *Project) Policy() string { return filepath.Join(p.Root, PolicyName) }
+
+// UserPolicy is the user's policy for every workspace.
+func (p *Project) UserPolicy() string { return filepath.Join(p.ConfigDir, "policy.hcl") }
+
+// OwnPolicy is the user's policy for this workspace alone.
+func (p *Project) OwnPolicy() string { return p.ownPolicyOf(p.Root) }
+
+func (p *Project) ownPolicyOf(root string) string {
+	return filepath.Join(p.ConfigDir, "workspaces", id(root)+".hcl")
+}
+
+// Show shortens a path for a message.
+func (p *Project) Show(path string) string {
+	if rest, ok := fspath.Below(path, p.Dir); ok && !p.tooWide(p.Dir) {
+		return rest
+	}
+	return fspath.Abbreviate(path, p.Home)
+}
+
+// MakeSandboxState creates the private home, and remembers what .git is.
+func (p *Project) MakeSandboxState() error {
+	if err := os.MkdirAll(p.HomeStore(), 0o700); err != nil {
+		return fmt.Errorf("can't make postern's state directory: %w", err)
+	}
+	if err := p.markOpenPointer(); err != nil {
+		return err
+	}
+	if exists(filepath.Join(p.Root, ".git")) && !exists(p.gitMarker(p.Root)) {
+		return os.WriteFile(p.gitMarker(p.Root), nil, 0o600)
+	}
+	return nil
+}
+
+// HasHadSandbox reports whether a sandbox has ever run in this workspace.
+func (p *Project) HasHadSandbox() bool { return exists(p.HomeStore()) }
+
+// InAnyWorkspace reports whether a sandbox could once write to path, which is
+// free of links, as part of this workspace or of another.
+func (p *Project) InAnyWorkspace(path string) bool {
+	for dir := path; !p.tooWide(dir); dir = filepath.Dir(dir) {
+		if exists(p.homeStoreOf(dir)) {
+			return true
+		}
+	}
+	return false
+}

@@ -1,0 +1,145 @@
+package project
+
+import (
+	"fmt"
+	"maps"
+	"path/filepath"
+	"slices"
+
+	"github.com/postern/postern/internal/util/textfile"
+	"github.com/postern/postern/policy"
+)
+
+// A Reload is what reading a run's policy again depends on.
+type Reload struct {
+	Flags
+	Running *policy.Policy
+	Answers string // as in policy.Config
+	// Exposed tells which files a sandbox may have written.
+	Exposed func(policy.Document) bool
+	// Trusted says that the run took its files as they were, with --trust.
+	Trusted bool
+
+	admin map[string]string // the admin's file and lists, by path
+}
+
+// Watched returns the paths at which a change can change the policy. running may be nil.
+func (p *Project) Watched(flags Flags, running *policy.Policy) []string {
+	paths := []string{p.UserPolicy(), p.OwnPolicy(), p.projectFile(flags), p.Trust.Dir, adminPolicy, filepath.Dir(adminPolicy)}
+	if running != nil {
+		paths = append(paths, p.bundleFiles(running)...)
+		for _, doc := range running.Documents() {
+			paths = append(paths, doc.Lists...)
+		}
+	}
+	return paths
+}
+
+// Reload reads the layers again. A file that is bad or untrusted stays as it
+// was, and the others still count: else the sandbox could plant a postern.hcl
+// to keep a new deny rule from applying.
+func (p *Project) Reload(r Reload) (pol *policy.Policy, problems []error) {
+	var err error
+	if r.admin, err = p.readAdmin(r.Running); err != nil {
+		problems = append(problems, err)
+	}
+	if pol, err = p.reloadKeeping(r, nil); err == nil {
+		return pol, problems
+	}
+	kept := []string{p.UserPolicy(), p.OwnPolicy(), p.projectFile(r.Flags)}
+	if pol, err = p.reloadKeeping(r, kept); err != nil {
+		return r.Running, append(problems, err)
+	}
+	for _, path := range slices.Clone(kept) {
+		fewer := slices.DeleteFunc(slices.Clone(kept), func(other string) bool { return other == path })
+		if next, err := p.reloadKeeping(r, fewer); err != nil {
+			problems = append(problems, err)
+		} else {
+			pol, kept = next, fewer
+		}
+	}
+	return pol, problems
+}
+
+// reloadKeeping reads every file but those in kept, which are as the run has them.
+func (p *Project) reloadKeeping(r Reload, kept []string) (*policy.Policy, error) {
+	had := map[string]policy.Document{}
+	for _, doc := range r.Running.Documents() {
+		had[doc.Path] = doc
+	}
+	if path := p.projectFile(r.Flags); path != adminPolicy && !slices.Contains(kept, path) {
+		switch recorded := p.Trust.Has(TrustKey(path)); {
+		case had[path].Path == "" && !recorded && mayExist(path):
+			// The sandbox may have made it, and it is not worth reading.
+			return nil, p.untrusted(policy.Document{File: policy.File{Path: path}}, "is not trusted yet")
+		case (recorded || r.Trusted && had[path].Path != "") && !mayExist(path):
+			return nil, fmt.Errorf("%s was trusted and is gone", p.Show(path))
+		}
+	}
+	for _, doc := range r.Running.Documents() {
+		if doc.Layer == policy.Admin || slices.Contains(kept, doc.Path) || !mayExist(doc.Path) || !r.Exposed(doc) {
+			continue
+		}
+		if keep, err := p.checkUnparsed(doc, r.Trusted); err != nil {
+			return nil, err
+		} else if keep {
+			kept = append(slices.Clip(kept), doc.Path)
+		}
+	}
+	c := p.layers(r.Flags, func(path string) bool {
+		if path == adminPolicy {
+			return r.admin != nil
+		} else if slices.Contains(kept, path) {
+			return had[path].Path != ""
+		}
+		return mayExist(path)
+	})
+	c.Running, c.Answers, c.Contents = r.Running, r.Answers, map[string]string{}
+	for _, path := range kept {
+		maps.Copy(c.Contents, had[path].Contents)
+	}
+	// Last, so that a kept file can't hold back a list of the admin's by naming it too.
+	maps.Copy(c.Contents, r.admin)
+	pol, err := p.load(c, r.Flags)
+	if err != nil {
+		return nil, err
+	}
+	for _, doc := range pol.Documents() {
+		if doc.Layer == policy.Admin || slices.Contains(kept, doc.Path) || r.Trusted && doc.Digest == had[doc.Path].Digest {
+			continue
+		}
+		if err := p.checkDigest(doc, r.Exposed(doc)); err != nil {
+			return nil, err
+		}
+	}
+	return pol, nil
+}
+
+// checkUnparsed judges an exposed file of the run by its bytes, as the sandbox
+// can write one that takes minutes to parse. Only where the user has trusted
+// other content since is the result neither keep nor an error.
+func (p *Project) checkUnparsed(doc policy.Document, takenAsItWas bool) (keep bool, err error) {
+	trusted, err := p.Trust.Digest(TrustKey(doc.Path))
+	switch {
+	case err != nil:
+		return false, err
+	case isOnDisk(doc):
+		if !takenAsItWas {
+			err = p.checkDigest(doc, true)
+		}
+		return true, err
+	case trusted != "" && trusted != doc.Digest:
+		return false, nil
+	}
+	doc.Digest = "" // whatever it is now, it is not the trusted one
+	return false, p.checkDigest(doc, true)
+}
+
+func isOnDisk(doc policy.Document) bool {
+	for path, text := range doc.Contents {
+		if raw, err := textfile.Read(path, int64(len(text))); err != nil || string(raw) != text {
+			return false
+		}
+	}
+	return true
+}

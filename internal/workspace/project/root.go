@@ -1,0 +1,84 @@
+package project
+
+import (
+	"fmt"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"strings"
+
+	"github.com/postern/postern/internal/util/fspath"
+	"github.com/postern/postern/policy"
+)
+
+// findRoot must give an answer that the sandbox can't change for the worse. By
+// making a .git it must not slip out from under a policy, and by deleting one
+// it must not gain the repository further up.
+func (p *Project) findRoot() string {
+	var candidates []string
+	for dir := p.Dir; !p.tooWide(dir); dir = filepath.Dir(dir) {
+		candidates = append(candidates, dir)
+	}
+	for _, dir := range candidates {
+		if p.Trust.Has(filepath.Join(dir, PolicyName)) || p.hasOwnRestrictions(dir) {
+			return dir
+		}
+	}
+	for _, dir := range candidates {
+		if exists(filepath.Join(dir, ".git")) {
+			return dir
+		}
+		if exists(p.gitMarker(dir)) {
+			break
+		}
+	}
+	return p.Dir
+}
+
+// hasOwnRestrictions reports whether the user's policy for a workspace does more than grant.
+func (p *Project) hasOwnRestrictions(root string) bool {
+	path := p.ownPolicyOf(root)
+	if !exists(path) {
+		return false
+	}
+	pol, err := policy.Load(policy.Config{
+		Files: []policy.File{{Layer: policy.User, Path: path}}, Workspace: root, Home: p.Home,
+		Preset: func(string, []string) (string, error) { return "", nil }, // presets only grant
+	})
+	if err != nil {
+		return true
+	}
+	mode, modeAt := pol.Mode()
+	return modeAt.Line > 0 && mode != policy.MonitorMode || pol.Filesystem().Hide != nil || pol.Filesystem().Protect != nil ||
+		slices.ContainsFunc(pol.Rules(), func(r *policy.Rule) bool {
+			return strings.HasPrefix(r.ID(), "deny.") || strings.HasPrefix(r.ID(), "ask.")
+		})
+}
+
+// UnusedPolicy returns a postern.hcl that is nearer than the workspace's root, if there is one.
+func (p *Project) UnusedPolicy() string {
+	for dir := p.Dir; dir != p.Root; dir = filepath.Dir(dir) {
+		if path := filepath.Join(dir, PolicyName); exists(path) {
+			return path
+		}
+	}
+	return ""
+}
+
+// tooWide reports whether dir holds much more than one project.
+func (p *Project) tooWide(dir string) bool {
+	shared := []string{"/tmp", "/var/tmp", "/var", "/run", "/usr", "/etc", "/opt", "/home"}
+	if runtime.GOOS == "darwin" {
+		shared = append(shared, "/private", "/private/tmp", "/private/var", "/private/var/tmp", "/private/etc", "/Users", "/Volumes")
+	}
+	// On Windows another drive's root is not above the home.
+	return fspath.Within(p.realHome, dir) || dir == filepath.Dir(dir) || slices.Contains(shared, dir)
+}
+
+// CheckRoot says why the workspace can't be handed to a sandbox, if it can't.
+func (p *Project) CheckRoot() error {
+	if p.tooWide(p.Root) {
+		return fmt.Errorf("%s can't be the workspace, as the sandbox could change everything in it; go to a project's own directory", p.Root)
+	}
+	return nil
+}

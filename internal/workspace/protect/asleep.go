@@ -1,0 +1,51 @@
+//go:build linux
+
+package protect
+
+import (
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/postern/postern/internal/workspace/privatecopy"
+)
+
+const (
+	// sampleEvery is how often the sandbox is looked at to learn whether it is asleep.
+	sampleEvery = 250 * time.Millisecond
+	// clockTick is the most by which a file's times lag behind the clock.
+	clockTick = 10 * time.Millisecond
+)
+
+// A sleep is a time in which no process inside has run. What changes during it is the host's work.
+type sleep struct {
+	activity string
+	from, to int64 // both are 0 if the sandbox is awake
+}
+
+func (g *Guard) sample() {
+	before := time.Now()
+	switch activity, asleep := g.box.Activity(); {
+	case !asleep:
+		g.sleep = sleep{}
+	case activity == g.sleep.activity:
+		g.sleep.to = before.Add(-clockTick).UnixNano()
+	default:
+		g.sleep = sleep{activity: activity, from: time.Now().UnixNano()}
+	}
+}
+
+// isFromSleep reports whether the host has made a file while the sandbox slept, or has edited one that was
+// known to be the user's by then. It is not enough that the host has touched it last.
+func (g *Guard) isFromSleep(now reading, noted time.Time) bool {
+	if g.phase != following || now.Type == "" || now.Changed <= g.sleep.from || now.Changed >= g.sleep.to {
+		return false
+	}
+	var stat unix.Statx_t
+	if unix.Statx(unix.AT_FDCWD, g.abs(now.Place), unix.AT_SYMLINK_NOFOLLOW, unix.STATX_BTIME|unix.STATX_INO, &stat) != nil || stat.Ino != now.Inode {
+		return false
+	}
+	d := g.dirs[parent(now.Place)]
+	return time.Unix(stat.Btime.Sec, int64(stat.Btime.Nsec)).UnixNano() > g.sleep.from ||
+		now.Inode == g.files[now.Place].Inode && d != nil && d.watched && noted.Add(-privatecopy.Settle).UnixNano() > g.sleep.from
+}

@@ -1,0 +1,349 @@
+//go:build linux
+
+package protect
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/postern/postern/internal/util/fspath"
+	"github.com/postern/postern/internal/workspace/changeset"
+	"github.com/postern/postern/internal/workspace/privatecopy"
+	"github.com/postern/postern/sandbox"
+)
+
+// A cover is a mount that keeps the sandbox from a file or directory of the host.
+type cover struct {
+	changeset.Place
+	Type   fs.FileMode      `json:"type"`
+	Parent uint64           `json:"parent"`         // the inode of the directory that has it
+	Kind   privatecopy.Kind `json:"kind,omitempty"` // of its copy; with none it is read-only
+	// Since is the ctime after which every change below it is the host's. It is 0 while a
+	// process inside may still hold something there that it opened before the mount.
+	Since int64 `json:"since"`
+
+	dir     int // that directory, wherever it is moved
+	copy    *privatecopy.Copy
+	dirty   bool      // its copy needs a Sync
+	missing time.Time // when the host was first seen not to have it
+}
+
+// replacing is how long an editor may take between removing a file and writing it anew.
+const replacing = 300 * time.Millisecond
+
+// always is the Since of a cover that was there before the sandbox.
+const always = 1
+
+// generated are directories that only tools fill and delete. A mount in one would stop them, so their files are only watched.
+var generated = strings.Fields("node_modules site-packages .build _deps .cache .terraform .tox .venv")
+
+// mixed are directories that have protected names, but mostly ordinary work or a database. They are not copied whole.
+var mixed = []string{".github", ".crush"}
+
+// coverOf returns the cover that a place is in, or nil.
+func (g *Guard) coverOf(p changeset.Place) *cover {
+	for at := p; len(g.covers) > 0 && at.Path != "." && (at == p || !isBulky(at)); at = parent(at) {
+		if c := g.covers[at]; c != nil {
+			return c
+		}
+	}
+	return nil
+}
+
+// isHosts reports whether only the host can have made a name what it is.
+func (g *Guard) isHosts(now reading) bool {
+	c := g.coverOf(now.Place)
+	return c != nil && c.Since != 0 && (now.Type == "" || now.Changed > c.Since)
+}
+
+// isCoveredWhole reports whether a directory gets one cover for all that is in it. So do an agent's or
+// an editor's own, as new settings appear there.
+func (g *Guard) isCoveredWhole(p changeset.Place) bool {
+	d := g.dirs[p]
+	if p.Path == "." || d == nil || d.isGit || d.inGit && !strings.EqualFold(base(p), "hooks") || slices.Contains(mixed, strings.ToLower(base(p))) {
+		return false
+	}
+	return g.kindOf(child(p, "any"), d.git, false) != "" || protected().starts(base(p)) && g.kindOf(p, d.git, true) != ""
+}
+
+// unitOf returns what must be covered for a protected place to be. It is not ok if nothing can or need be.
+func (g *Guard) unitOf(p changeset.Place) (unit changeset.Place, ok bool) {
+	unit, inBulky := p, false
+	for at := parent(p); at.Path != "."; at = parent(at) {
+		if c := g.covers[at]; c != nil {
+			// Only where the host's own directory shows through is there something to mount on.
+			if c.copy == nil || !fspath.WithinAny(strings.TrimPrefix(string(p.Path), string(at.Path)+"/"), c.copy.Except) {
+				return p, false
+			}
+			break
+		}
+		if inBulky = inBulky || isBulky(at); !inBulky && g.isCoveredWhole(at) {
+			unit = at
+		}
+	}
+	d := g.dirs[parent(unit)]
+	above, _, _ := strings.Cut(string(parent(unit).Path)+"/", ".git/")
+	isGenerated := unit.Root == 0 && slices.ContainsFunc(strings.Split(above, "/"), func(name string) bool { return slices.Contains(generated, name) })
+	return unit, d != nil && g.covers[unit] == nil && !isGenerated && !g.isMounted(unit) && !g.isMasked(unit)
+}
+
+// coverAll prepares a cover for all that the survey has found.
+func (g *Guard) coverAll(alone bool) error {
+	if !g.CanMount {
+		return nil
+	}
+	mode := privatecopy.Leave
+	if alone {
+		mode = privatecopy.Hold
+	}
+	var places []changeset.Place
+	for p, d := range g.dirs {
+		if g.coverable[p] = true; (d.dotted() || d.git != "" || g.Named != nil) && g.isCoveredWhole(p) {
+			places = append(places, p)
+		}
+	}
+	for p, k := range g.files {
+		if k.What != gitPointer {
+			places = append(places, p)
+		}
+	}
+	slices.SortFunc(places, comparePlaces)
+	for _, p := range places {
+		if unit, ok := g.unitOf(p); ok {
+			if err := g.addCover(unit, always, mode); err != nil {
+				return fmt.Errorf("can't make the sandbox's copy of %s: %w", g.show(unit), err)
+			}
+		}
+	}
+	if alone {
+		g.store.PruneConfigs()
+	}
+	return nil
+}
+
+func comparePlaces(a, b changeset.Place) int {
+	return cmp.Or(cmp.Compare(a.Root, b.Root), cmp.Compare(a.Path, b.Path))
+}
+
+// addCover makes the copy, but does not mount it. If the place is gone, it does nothing.
+func (g *Guard) addCover(p changeset.Place, since int64, mode privatecopy.Mode) error {
+	c := &cover{Place: p, Since: since}
+	var err error
+	if c.dir, err = g.openAt(parent(p), unix.O_PATH|unix.O_DIRECTORY); err != nil {
+		return nil //nolint:nilerr // its files are watched
+	}
+	var dir, stat unix.Stat_t
+	err = errors.Join(unix.Fstat(c.dir, &dir), unix.Fstatat(c.dir, base(p), &stat, unix.AT_SYMLINK_NOFOLLOW))
+	if c.Parent, c.Type = dir.Ino, typeOf(stat); err != nil || c.Type == fs.ModeIrregular {
+		return unix.Close(c.dir)
+	}
+	switch inGit := g.dirs[parent(p)].below.inGit; {
+	case c.Type == 0 && inGit && inGitDir(base(p), false) == gitSettings:
+		c.Kind = privatecopy.GitConfig
+	case inGit, c.Type == fs.ModeSymlink, g.files[p].What == hardLink, unix.Faccessat(c.dir, base(p), unix.R_OK, 0) != nil:
+	case c.Type == 0:
+		c.Kind = privatecopy.File
+	default:
+		c.Kind = privatecopy.Directory
+	}
+	if g.openCopy(c); c.copy != nil {
+		_, err = c.copy.Sync(mode)
+		if errors.Is(err, privatecopy.ErrTooLarge) {
+			g.tell(fmt.Sprintf("%s is read-only inside: %v", g.show(p), err), "to lift its protection, add it to unprotect in the policy's filesystem block")
+			c.Kind, c.copy = "", nil
+		} else if !c.copy.CanBeMounted() {
+			// With no error, the host is replacing the file just now. It is watched until it can be covered.
+			return errors.Join(err, unix.Close(c.dir))
+		}
+	}
+	c.dirty = true
+	g.covers[p], g.unsaved = c, true
+	return nil
+}
+
+func typeOf(stat unix.Stat_t) fs.FileMode {
+	if t, ok := map[uint32]fs.FileMode{unix.S_IFREG: 0, unix.S_IFDIR: fs.ModeDir, unix.S_IFLNK: fs.ModeSymlink}[stat.Mode&unix.S_IFMT]; ok {
+		return t
+	}
+	return fs.ModeIrregular
+}
+
+func (g *Guard) sortedCovers() []*cover {
+	return slices.SortedFunc(maps.Values(g.covers), func(a, b *cover) int { return comparePlaces(a.Place, b.Place) })
+}
+
+func (g *Guard) mount() error {
+	var shadows []sandbox.Shadow
+	for _, c := range g.sortedCovers() {
+		s := sandbox.Shadow{Root: g.Roots[c.Root], Path: string(c.Path), Parent: c.Parent, Type: c.Type}
+		if c.copy != nil {
+			s.Source, s.Except = c.copy.Source(), c.copy.Except
+		}
+		shadows = append(shadows, s)
+		isNested := c.Root == 0 && parent(c.Place).Path != "." && parent(c.Place).Path != ".git"
+		if isNested {
+			g.EnableShim("rm")
+		}
+		if len(g.Repos) > 0 && (isNested || c.Kind == privatecopy.File) {
+			g.EnableShim("git")
+		}
+	}
+	if len(g.masks) > 0 && g.isMountStale {
+		if err := g.Masked(g.maskedPaths()); err != nil {
+			return err
+		}
+	}
+	shadows, g.isMountStale = append(shadows, g.maskShadows()...), false
+	slices.SortFunc(shadows, func(a, b sandbox.Shadow) int { return cmp.Or(cmp.Compare(a.Root, b.Root), cmp.Compare(a.Path, b.Path)) })
+	return g.box.SetShadows(shadows)
+}
+
+// checkCovers drops the covers whose place is gone. Only the host can remove a mount point. If the name is
+// back in a moment, the host has replaced the file; if it comes back later, anyone may have made it.
+func (g *Guard) checkCovers() (waiting bool) {
+	count := len(g.covers)
+	for _, c := range g.sortedCovers() {
+		var dir, stat unix.Stat_t
+		fd, err := g.openAt(parent(c.Place), unix.O_PATH|unix.O_DIRECTORY)
+		if err == nil {
+			err = errors.Join(unix.Fstat(fd, &dir), unix.Fstatat(fd, base(c.Place), &stat, unix.AT_SYMLINK_NOFOLLOW), unix.Close(fd))
+		}
+		switch {
+		case errors.Is(err, fs.ErrPermission):
+		case dir.Ino != c.Parent:
+			g.dropCover(c)
+		case err == nil && typeOf(stat) == c.Type:
+			c.missing = time.Time{}
+		case err == nil && g.phase < recovering:
+			// It is the host's, but needs another kind of cover.
+			g.dropCover(c)
+			g.acceptAll(c.Place)
+			g.propose(c.Place, true)
+		case g.phase == following && (c.missing.IsZero() || time.Since(c.missing) < replacing):
+			c.missing, waiting = cmp.Or(c.missing, time.Now()), true
+		default:
+			g.dropCover(c)
+		}
+	}
+	if len(g.covers) != count && g.phase == following {
+		_ = g.mount() // the others stay as they are
+	}
+	return waiting
+}
+
+// lapse keeps the latest cover that a place has lost. The sandbox may still write to its copy.
+func (g *Guard) lapse(c *cover) {
+	if earlier := g.lapsed[c.Place]; earlier != nil {
+		unix.Close(earlier.dir)
+	}
+	g.lapsed[c.Place], g.unsaved = c, true
+	delete(g.wanted, c.Place)
+}
+
+// dropCover leaves the files below a cover to be judged as new.
+func (g *Guard) dropCover(c *cover) {
+	delete(g.covers, c.Place)
+	g.lapse(c)
+	for p, k := range g.files {
+		if p.Root == c.Root && isWithin(p.Path, c.Path) {
+			delete(g.files, p)
+			g.suspects[p] = suspect{k.What, time.Now()}
+		}
+	}
+}
+
+// newDirWait is how long a directory that the run has made must last before files in it are covered. A test's is gone by then.
+const newDirWait = 2 * time.Second
+
+// propose has a place covered that has come to be protected during the run, or a directory around it.
+// A repository that the run has made is left without covers unless the place is known to be the user's.
+func (g *Guard) propose(p changeset.Place, isUsers bool) {
+	if !g.CanMount || g.phase == surveying || g.phase == inspecting {
+		return
+	}
+	unit, ok := g.unitOf(p)
+	if c := g.coverOf(p); c != nil {
+		unit = c.Place
+	}
+	g.wanted[unit] = g.wanted[unit] || isUsers
+	due := time.Now().Add(privatecopy.Settle)
+	switch {
+	case !ok:
+		return
+	case isUsers, g.coverable[parent(unit)], g.wasMoved(parent(unit)):
+	case g.gitOf(unit) != "":
+		return
+	default:
+		due = due.Add(newDirWait)
+	}
+	if due.After(g.candidates[unit]) {
+		g.candidates[unit] = due
+	}
+}
+
+// wasMoved reports whether a directory had a cover under another name.
+func (g *Guard) wasMoved(dir changeset.Place) bool {
+	return anyOf(maps.Values(g.lapsed), func(c *cover) bool { return c.Parent == g.dirs[dir].inode })
+}
+
+// coverCandidates covers those that are due, or for which isUrgent is true.
+func (g *Guard) coverCandidates(isUrgent func(changeset.Place) bool) {
+	var added []changeset.Place
+	for _, p := range slices.SortedFunc(maps.Keys(g.candidates), comparePlaces) {
+		if !isUrgent(p) && (g.phase != following || time.Now().Before(g.candidates[p])) {
+			continue
+		}
+		delete(g.candidates, p)
+		if unit, ok := g.unitOf(p); ok && unit == p && g.addCover(p, 0, privatecopy.Leave) == nil && g.covers[p] != nil {
+			added = append(added, p)
+		}
+	}
+	if added != nil && g.phase == following && g.mount() != nil {
+		for _, p := range added {
+			g.lapse(g.covers[p])
+			delete(g.covers, p) // its files are still watched
+		}
+	}
+}
+
+// secureCovers sets Since for each new cover that the sandbox can't get past. It reports whether any is left.
+func (g *Guard) secureCovers() (waiting bool) {
+	for _, c := range g.covers {
+		if c.Since != 0 {
+			continue
+		}
+		hasAlias := false
+		holds, sure := g.box.MayHold(func() (inodes map[uint64]bool) {
+			inodes, hasAlias = inodesBelow(g.abs(c.Place))
+			return inodes
+		})
+		// A busy sandbox must not keep the user from editing what they have just applied.
+		if !holds && !hasAlias && (sure || g.wanted[c.Place]) {
+			c.Since, g.unsaved = time.Now().UnixNano(), true
+		}
+		waiting = waiting || c.Since == 0
+	}
+	return waiting
+}
+
+// inodesBelow also reports whether a file may have another name, or can't be looked at.
+func inodesBelow(top string) (inodes map[uint64]bool, hasAlias bool) {
+	inodes = map[uint64]bool{}
+	err := filepath.WalkDir(top, func(path string, e fs.DirEntry, err error) error {
+		var stat unix.Stat_t
+		err = cmp.Or(err, unix.Lstat(path, &stat))
+		inodes[stat.Ino] = true
+		hasAlias = hasAlias || err == nil && !e.IsDir() && stat.Nlink > 1 && !isInPackage(path[len(top):])
+		return err
+	})
+	return inodes, hasAlias || err != nil
+}

@@ -1,0 +1,288 @@
+//go:build linux
+
+package protect
+
+import (
+	"bytes"
+	"cmp"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"maps"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/postern/postern/internal/format/gitignore"
+	"github.com/postern/postern/internal/util/fspath"
+	"github.com/postern/postern/internal/workspace/changeset"
+	"github.com/postern/postern/internal/workspace/privatecopy"
+)
+
+const (
+	// maxKept is the size of the largest protected file whose content is kept.
+	maxKept = privatecopy.MaxRead
+	// Of a larger one a hash is kept, up to maxHashed.
+	maxHashed = 64 << 20
+)
+
+func (g *Guard) open() error {
+	g.dirs, g.suspects, g.lent = map[changeset.Place]*directory{}, map[changeset.Place]suspect{}, map[changeset.Place]int64{}
+	g.files, g.had, g.lacked = map[changeset.Place]known{}, map[changeset.Place][]known{}, map[changeset.Place]bool{}
+	g.statuses = map[changeset.Place]status{}
+	g.lapsed, g.wanted = map[changeset.Place]*cover{}, map[changeset.Place]bool{}
+	g.covers, g.candidates, g.coverable = map[changeset.Place]*cover{}, map[changeset.Place]time.Time{}, map[changeset.Place]bool{{Path: "."}: true}
+	for _, k := range g.Files {
+		g.files[k.Place], g.had[k.Place] = k, []known{k}
+	}
+	g.protects, g.unprotects = g.matchers(g.Patterns), g.matchers(g.Unprotect)
+	g.openSecrets()
+	for i, root := range g.Roots {
+		fd, err := unix.Open(root, unix.O_PATH|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
+		if err != nil && (i == 0 || !errors.Is(err, unix.ENOENT)) {
+			return &fs.PathError{Op: "open", Path: root, Err: err}
+		}
+		g.roots = append(g.roots, fd)
+	}
+	if g.CanMount && !g.SecretsOnly {
+		return g.openStore()
+	}
+	return nil
+}
+
+func (g *Guard) matchers(lists [][]string) (all []gitignore.Matcher) {
+	for _, lines := range lists {
+		all = append(all, gitignore.NewMatcher(lines, g.Roots[0], g.Home))
+	}
+	return all
+}
+
+func (g *Guard) close() {
+	if len(g.masks)+g.made > 0 {
+		os.RemoveAll(g.masksDir())
+	}
+	g.stopGit()
+	for _, c := range slices.AppendSeq(g.sortedCovers(), maps.Values(g.lapsed)) {
+		unix.Close(c.dir)
+	}
+	for _, fd := range g.roots {
+		unix.Close(fd)
+	}
+	if g.store != nil {
+		g.store.Close()
+	}
+	g.file.Close()
+	g.heartbeat.Close()
+}
+
+func (g *Guard) abs(p changeset.Place) string { return filepath.Join(g.Roots[p.Root], string(p.Path)) }
+
+func parent(p changeset.Place) changeset.Place {
+	return changeset.Place{Root: p.Root, Path: changeset.Path(path.Dir(string(p.Path)))}
+}
+
+func child(p changeset.Place, name string) changeset.Place {
+	if p.Path != "." {
+		name = string(p.Path) + "/" + name
+	}
+	return changeset.Place{Root: p.Root, Path: changeset.Path(name)}
+}
+
+func base(p changeset.Place) string { return path.Base(string(p.Path)) }
+
+// openAt follows no link, whatever the sandbox has put on the way.
+func (g *Guard) openAt(p changeset.Place, flags int) (int, error) {
+	return fspath.OpenBelow(g.roots[p.Root], string(p.Path), flags)
+}
+
+// lend gives the owner rights that the sandbox may have taken away, and returns how to take them back.
+func (g *Guard) lend(p changeset.Place, rights uint32) (undo func()) {
+	var stat unix.Stat_t
+	fd, err := g.openAt(p, unix.O_PATH)
+	if p.Path == "." { // even that needs the right to enter it
+		if err == nil {
+			unix.Close(fd)
+		}
+		fd, err = unix.FcntlInt(uintptr(g.roots[p.Root]), unix.F_DUPFD_CLOEXEC, 0)
+	}
+	if err != nil {
+		return func() {}
+	}
+	name := fmt.Sprintf("/proc/self/fd/%d", fd)
+	if unix.Fstat(fd, &stat) != nil || stat.Mode&unix.S_IFMT == unix.S_IFLNK || stat.Mode&rights == rights || unix.Chmod(name, stat.Mode&0o7777|rights) != nil {
+		unix.Close(fd)
+		return func() {}
+	}
+	g.lent[p] = cmp.Or(g.lent[p], stat.Ctim.Nano())
+	return func() {
+		_ = unix.Chmod(name, stat.Mode&0o7777)
+		unix.Close(fd)
+	}
+}
+
+func (g *Guard) takeBackModes() {
+	for _, undo := range slices.Backward(g.relock) {
+		undo()
+	}
+	g.relock = nil
+}
+
+// A reading is what a name holds now. A directory reads as nothing.
+type reading struct {
+	known
+	isDir bool
+}
+
+func (g *Guard) read(p changeset.Place) (reading, error) {
+	dir, rel := g.roots[p.Root], string(p.Path)
+	if c := g.coverOf(p); c != nil {
+		// By its path, it could be a file in another directory that has taken the name for a moment.
+		dir, rel = c.dir, base(c.Place)+rel[len(c.Path):]
+	}
+	r, err := readAt(dir, rel)
+	r.Place = p
+	return r, err
+}
+
+func readAt(dir int, rel string) (r reading, err error) {
+	var stat unix.Stat_t
+	fd, err := fspath.OpenBelow(dir, rel, unix.O_PATH)
+	if fspath.IsGone(err) {
+		return r, nil
+	} else if err != nil {
+		return r, err
+	}
+	defer unix.Close(fd)
+	if err := unix.Fstat(fd, &stat); err != nil {
+		return r, err
+	}
+	r.Changed, r.Inode, r.links = stat.Ctim.Nano(), stat.Ino, uint64(stat.Nlink) //nolint:unconvert // it is narrower on arm64
+	// A write while it is read must not pass under the earlier time.
+	defer func() {
+		if after := stat; unix.Fstat(fd, &after) == nil {
+			r.Changed = after.Ctim.Nano()
+		}
+	}()
+	stamp := fmt.Sprint(stat.Ino, stat.Size, r.Changed)
+	switch stat.Mode & unix.S_IFMT {
+	case unix.S_IFDIR:
+		r.isDir = true
+		return r, nil
+	case unix.S_IFLNK:
+		buf := make([]byte, unix.PathMax)
+		n, err := unix.Readlinkat(fd, "", buf)
+		r.Type, r.Data = changeset.Link, slices.Clone(buf[:max(n, 0)])
+		return r, err
+	case unix.S_IFREG:
+		r.Type, r.Mode = changeset.File, fs.FileMode(stat.Mode).Perm()
+		if f, err := os.Open(fmt.Sprintf("/proc/self/fd/%d", fd)); err == nil {
+			defer f.Close()
+			if r.Data, err = io.ReadAll(io.LimitReader(f, maxKept+1)); err == nil && len(r.Data) <= maxKept {
+				return r, nil
+			}
+			if h := sha256.New(); stat.Size <= maxHashed {
+				_, _ = io.Copy(h, io.NewSectionReader(f, 0, maxHashed+1))
+				stamp = fmt.Sprintf("%x %o", h.Sum(nil), r.Mode&0o100)
+			}
+		}
+	}
+	// It is large, unreadable or a pipe.
+	r.Version, r.Stamp = changeset.Version{Type: changeset.Other}, stamp
+	return r, nil
+}
+
+var errRenamed = errors.New("the file is kept under another name")
+
+// replace puts v in a name's place. What was there is renamed, and is deleted only if it is held
+// just as it is then, and nobody is still writing to it. Otherwise replace returns errRenamed.
+func (g *Guard) replace(now reading, v changeset.Version, isHeld bool) error {
+	if v.Type != "" {
+		if err := g.makeDir(parent(now.Place)); err != nil {
+			return err
+		}
+	}
+	defer g.lend(parent(now.Place), 0o300)()
+	dir, err := g.openAt(parent(now.Place), unix.O_PATH|unix.O_DIRECTORY)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(dir)
+	name, temp := base(now.Place), privatecopy.TempName()
+	aside := fmt.Sprintf("%.200s%s", name, privatecopy.TempName())
+	if v.Type != "" {
+		defer unix.Unlinkat(dir, temp, 0) //nolint:errcheck // it is gone unless something failed
+		err = privatecopy.Create(dir, temp, v.Entry(), bytes.NewReader(v.Data))
+	}
+	// This is done even if the earlier content can't be put back, as on a full disk.
+	if now.Type != "" || now.isDir {
+		if failure := unix.Renameat(dir, name, dir, aside); fspath.IsGone(failure) {
+			return privatecopy.ErrChanged
+		} else if failure != nil {
+			return failure
+		}
+	}
+	if v.Type != "" && err == nil {
+		err = renameToNew(dir, temp, name)
+	}
+	switch {
+	case now.Type == "":
+		return err
+	case !isHeld || isOpenForWriting(dir, aside):
+		return cmp.Or(err, errRenamed)
+	}
+	at := child(parent(now.Place), aside)
+	defer g.lend(at, 0o400)()
+	if again, _ := readAt(dir, aside); again.Type == now.Type && bytes.Equal(again.Data, now.Data) {
+		return errors.Join(err, unix.Unlinkat(dir, aside, 0))
+	}
+	// Somebody has written to it since it was read, so it goes back to be judged again.
+	return errors.Join(privatecopy.ErrChanged, renameToNew(dir, aside, name))
+}
+
+// renameToNew fails if somebody has taken the name meanwhile, where the file system can tell.
+func renameToNew(dir int, from, to string) error {
+	err := unix.Renameat2(dir, from, dir, to, unix.RENAME_NOREPLACE)
+	if errors.Is(err, unix.EINVAL) {
+		return unix.Renameat(dir, from, dir, to)
+	}
+	return err
+}
+
+// isOpenForWriting asks for a lease, which the kernel refuses for such a file.
+func isOpenForWriting(dir int, name string) bool {
+	fd, err := fspath.OpenBelow(dir, name, unix.O_RDONLY|unix.O_NONBLOCK)
+	if err != nil {
+		return false
+	}
+	defer unix.Close(fd)
+	_, err = unix.FcntlInt(uintptr(fd), unix.F_SETLEASE, unix.F_RDLCK)
+	return errors.Is(err, unix.EAGAIN)
+}
+
+func (g *Guard) makeDir(p changeset.Place) error {
+	fd, err := g.openAt(p, unix.O_PATH|unix.O_DIRECTORY)
+	if err == nil {
+		return unix.Close(fd)
+	} else if p.Path == "." {
+		return err
+	}
+	if err := g.makeDir(parent(p)); err != nil {
+		return err
+	}
+	defer g.lend(parent(p), 0o300)()
+	if fd, err = g.openAt(parent(p), unix.O_PATH|unix.O_DIRECTORY); err != nil {
+		return err
+	}
+	defer unix.Close(fd)
+	if err = unix.Mkdirat(fd, base(p), 0o755); errors.Is(err, unix.EEXIST) {
+		// A file has the directory's name.
+		err = errors.Join(unix.Renameat(fd, base(p), fd, fmt.Sprintf("%.200s%s", base(p), privatecopy.TempName())), unix.Mkdirat(fd, base(p), 0o755))
+	}
+	return err
+}

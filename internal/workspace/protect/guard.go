@@ -1,0 +1,156 @@
+//go:build linux
+
+package protect
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"time"
+
+	"github.com/postern/postern/internal/format/gitignore"
+	"github.com/postern/postern/internal/util/platform"
+	"github.com/postern/postern/internal/workspace/changeset"
+	"github.com/postern/postern/internal/workspace/privatecopy"
+)
+
+// A Guard protects one run's workspace. One goroutine at a time works on it.
+type Guard struct {
+	journal
+	Host
+	notices
+	secrets
+	file, heartbeat      *os.File // the journal, locked; and the same file for the sandbox to touch
+	roots                []int
+	protects, unprotects []gitignore.Matcher
+
+	dirs        map[changeset.Place]*directory
+	files       map[changeset.Place]known   // the latest content of each protected file that is taken to be the user's
+	had         map[changeset.Place][]known // all such content in this run, the first first
+	lacked      map[changeset.Place]bool    // the tracked files that the host has been without in this run
+	suspects    map[changeset.Place]suspect
+	statuses    map[changeset.Place]status
+	sweptWith   int                       // how many of Named there were at the last whole sweep
+	relock      []func()                  // take back the modes that were lent
+	lent        map[changeset.Place]int64 // the ctimes that those directories had
+	unsaved     bool                      // the journal is out of date
+	remoteCalls int                       // that remotes have been asked
+	phase       phase
+	polling     bool // the sweep is of what has no watch
+	watcher     *watcher
+
+	isMountStale bool // a mask has come or gone
+	box          Sandbox
+	store        *privatecopy.Store
+	covers       map[changeset.Place]*cover
+	lapsed       map[changeset.Place]*cover
+	candidates   map[changeset.Place]time.Time // places to cover, and when
+	wanted       map[changeset.Place]bool      // the covers, present or to come, that have a file which is known to be the user's
+	coverable    map[changeset.Place]bool      // the directories in which a new name gets a cover
+
+	sleep      sleep
+	requests   chan func()
+	stop, done chan struct{}
+}
+
+// A phase is what a Guard is doing.
+type phase int
+
+const (
+	surveying  phase = iota // the sandbox has not started
+	following               // it runs
+	ending                  // no process is left inside
+	recovering              // the same, but the run was killed and the user has had the workspace since
+	inspecting              // the same, but the workspace must not be changed
+)
+
+// Begin notes what the protected files hold, and brings their copies up to date. The sandbox must not have started.
+func Begin(scope Scope, host Host) (*Guard, error) {
+	g := &Guard{journal: journal{V: version, Scope: scope}, Host: host, requests: make(chan func()), done: make(chan struct{})}
+	if scope.SecretsOnly {
+		g.Started = time.Now().Add(-clockTick).UnixNano()
+	} else if err := g.createJournal(); err != nil {
+		return nil, err
+	}
+	alone := !g.joinRunning()
+	err := g.open()
+	if err == nil {
+		err = g.survey()
+	}
+	if err == nil && !g.SecretsOnly {
+		if err = g.coverAll(alone); err == nil {
+			err = g.saveJournal()
+		}
+	}
+	if err != nil {
+		g.Abandon()
+		return nil, err
+	}
+	return g, nil
+}
+
+// Start mounts the covers, and follows changes until End. It returns the file for sandbox.Command.Heartbeat.
+func (g *Guard) Start(box Sandbox) (*os.File, error) {
+	if g.box = box; len(g.covers)+len(g.masks) > 0 {
+		if err := g.mount(); err != nil {
+			return nil, fmt.Errorf("can't protect the workspace's files: %w", err)
+		}
+	}
+	if stamp, err := platform.StampOf(g.stem() + journalSuffix); err == nil {
+		g.launched = stamp.Changed
+	}
+	g.phase, g.stop = following, make(chan struct{})
+	g.flush()
+	go func() {
+		defer close(g.done)
+		g.follow()
+	}()
+	return g.heartbeat, nil
+}
+
+// End looks at everything once more. The sandbox must be empty. After an error
+// the journal stays, and the next run tries again.
+func (g *Guard) End() error {
+	close(g.stop)
+	<-g.done
+	if g.phase = ending; g.SecretsOnly {
+		g.close()
+		return nil
+	}
+	return g.finish()
+}
+
+func (g *Guard) finish() error {
+	defer g.close()
+	defer g.flush()
+	g.checkCovers()
+	if g.finishCopies(); g.phase == ending {
+		g.ended = time.Now().UnixNano()
+	}
+	err := errors.Join(g.sweepAll(), g.judgeAll())
+	// What was taken may lead to more that is protected.
+	for err == nil && g.sweptWith != len(g.Named) {
+		err = errors.Join(g.sweepAll(), g.judgeAll())
+	}
+	g.tellCommitted()
+	g.takeBackModes()
+	if err != nil {
+		if now := time.Now().Add(clockTick); g.phase == ending {
+			_ = os.Chtimes(g.stem()+journalSuffix, now, now) // what was left half done must not pass for the user's
+		}
+		return fmt.Errorf("%w\n  mend or remove that by hand; or, to leave it as it is, delete %s", err, g.stem()+journalSuffix)
+	}
+	// If the commits can't be marked, the journal stays, and the next run marks them.
+	if g.phase != inspecting && g.markCommits() == nil {
+		_ = os.Remove(lastJournal(g.State)) // ext4 would write the journal out before a rename over it
+		_ = os.Rename(g.stem()+journalSuffix, lastJournal(g.State))
+		g.removeJournal()
+	}
+	return nil
+}
+
+// Abandon is for a sandbox that never started.
+func (g *Guard) Abandon() {
+	g.removeJournal()
+	g.close()
+}

@@ -1,0 +1,304 @@
+//go:build linux
+
+package protect
+
+import (
+	"bytes"
+	"fmt"
+	"iter"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/postern/postern/internal/format/gitdir"
+	"github.com/postern/postern/internal/util/environ"
+	"github.com/postern/postern/internal/workspace/changeset"
+	"github.com/postern/postern/internal/workspace/privatecopy"
+)
+
+// A repository is a checkout's refs, as they were at the start.
+type repository struct {
+	Checkout changeset.Path `json:"checkout"`
+	Objects  string         `json:"objects"`
+	Tips     []string       `json:"tips"` // HEAD's first
+
+	history   *gitdir.History
+	users     []string            // the tips that no sandbox has made
+	confirmed []string            // by a remote
+	parents   map[string][]string // of the user's commits, less those that a sandbox may have made
+	asked     map[string]bool     // the tips that a remote has been asked about
+}
+
+// claimed returns a checkout's repository, if that is within the roots.
+func (g *Guard) claimed(checkout changeset.Place) (gitdir.Repository, bool) {
+	repo, err := gitdir.Claimed(g.abs(checkout))
+	_, ours := g.place(repo.Common)
+	return repo, err == nil && ours
+}
+
+func (g *Guard) noteRepository(p changeset.Place) {
+	if repo, ok := g.claimed(p); ok && g.repositoryAt(p.Path) == nil {
+		g.Repos = append(g.Repos, &repository{Checkout: p.Path, Objects: objectsOf(repo), Tips: repo.Refs().Tips("HEAD", "")})
+	}
+}
+
+func (g *Guard) repositoryAt(checkout changeset.Path) *repository {
+	if i := slices.IndexFunc(g.Repos, func(r *repository) bool { return r.Checkout == checkout }); i >= 0 {
+		return g.Repos[i]
+	}
+	return nil
+}
+
+// openRepository returns nil if there was no such checkout at the start, or there is no git.
+func (g *Guard) openRepository(checkout changeset.Path) *repository {
+	r := g.repositoryAt(checkout)
+	if r == nil || r.history != nil {
+		return r
+	}
+	git, ok := environ.LookPath(g.Environ(), "git")
+	if !ok {
+		return nil
+	}
+	r.history = &gitdir.History{Git: git, Scratch: journalDir(g.State), Objects: r.Objects}
+	r.users, r.asked = ledger(g.Ledger).usersTips(r.Objects, r.Tips), map[string]bool{}
+	r.parents = map[string][]string{}
+	return r
+}
+
+func (r *repository) versions(tips []string, path string) iter.Seq[gitdir.Blob] {
+	return r.history.Versions(r.history.Commits(tips, nil), path)
+}
+
+// usersCommits passes over what appeared during earlier runs, even if the user has built on it.
+func (g *Guard) usersCommits(r *repository) iter.Seq[string] {
+	return r.history.Commits(r.users, func(id string, parents []string) []string {
+		if _, known := r.parents[id]; !known {
+			r.parents[id] = ledger(g.Ledger).usersTips(r.Objects, parents)
+		}
+		return r.parents[id]
+	})
+}
+
+// A status is a checkout's refs and index. It is read once for all the files that are judged together.
+type status struct {
+	refs   gitdir.Refs
+	staged map[string]gitdir.Blob // nil if the index can't tell
+}
+
+func (g *Guard) statusOf(checkout changeset.Place) status {
+	s, known := g.statuses[checkout]
+	if repo, ok := g.claimed(checkout); ok && !known {
+		s = status{repo.Refs(), repo.Staged(func(string) bool { return true })}
+		g.statuses[checkout] = s
+	}
+	return s
+}
+
+// stopGit ends the git processes that read the histories, and forgets the statuses.
+func (g *Guard) stopGit() {
+	clear(g.statuses)
+	clear(g.staged)
+	for _, r := range g.Repos {
+		if r.history != nil {
+			r.history.Rest()
+		}
+	}
+}
+
+// checkouts yields the checkouts that hold a place, the innermost first, and its path in each.
+func (g *Guard) checkouts(p changeset.Place) iter.Seq2[changeset.Place, string] {
+	return func(yield func(changeset.Place, string) bool) {
+		for dir := p; p.Root == 0 && dir.Path != "." && !strings.Contains("/"+string(p.Path), "/.git/"); {
+			if dir = parent(dir); g.dirs[dir] != nil && g.dirs[dir].isCheckout {
+				if rel, _ := filepath.Rel(string(dir.Path), string(p.Path)); !yield(dir, rel) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// vetted yields the versions of a file in the user's commits and in those of their remotes.
+// A new worktree or clone may have those of any repository above it.
+func (g *Guard) vetted(p changeset.Place) iter.Seq2[*repository, gitdir.Blob] {
+	return func(yield func(*repository, gitdir.Blob) bool) {
+		var paths []string
+		for dir, rel := range g.checkouts(p) {
+			paths = append(paths, rel)
+			r := g.openRepository(dir.Path)
+			for i := 0; r != nil && i < len(paths); i++ {
+				seen := map[gitdir.Blob]bool{}
+				for b := range r.history.Versions(g.usersCommits(r), paths[i]) {
+					if seen[b] = true; !yield(r, b) {
+						return
+					}
+				}
+				g.confirm(r, func(tips []string) bool {
+					return anyOf(r.versions(tips, paths[i]), func(b gitdir.Blob) bool { return !seen[b] })
+				})
+				for b := range r.versions(r.confirmed, paths[i]) {
+					if !seen[b] && !yield(r, b) {
+						return
+					}
+				}
+			}
+		}
+	}
+}
+
+func anyOf[T any](all iter.Seq[T], test func(T) bool) bool {
+	for v := range all {
+		if test(v) {
+			return true
+		}
+	}
+	return false
+}
+
+// isBlob allows for the line ends that git may have changed.
+func isBlob(v changeset.Version, b gitdir.Blob) bool {
+	return b.Link == (v.Type == changeset.Link) && (b.Is(v.Data) || b.Is(bytes.ReplaceAll(v.Data, []byte("\r\n"), []byte("\n"))))
+}
+
+// isVetted reports whether a version is the user's or a teammate's. Once it has been held, no commit makes it so.
+func (g *Guard) isVetted(p changeset.Place, v changeset.Version) bool {
+	now := known{Version: v}
+	if slices.ContainsFunc(g.had[p], now.isLike) {
+		return true
+	}
+	switch ledger(g.Ledger).author(g.abs(p), v.Entry()) {
+	case bySandbox:
+		return false
+	case byUser:
+		return true
+	}
+	for _, b := range g.vetted(p) {
+		if isBlob(v, b) && (b.Executable || v.Mode&0o100 == 0) {
+			return true
+		}
+	}
+	return g.isMerge(p, v)
+}
+
+// maxMerged bounds the versions that are tried as the sides of a merge.
+const maxMerged = 12
+
+// isMerge reports whether a text is the host's own version with the difference between two vetted ones.
+func (g *Guard) isMerge(p changeset.Place, v changeset.Version) bool {
+	ours := g.files[p]
+	if v.Type != changeset.File || ours.Type != changeset.File || v.Mode&^ours.Mode&0o100 != 0 {
+		return false
+	}
+	var texts [][]byte
+	for r, b := range g.vetted(p) {
+		// A remote's come last, and are the likeliest.
+		if texts = append(texts, r.history.Content(b)); len(texts) > maxMerged {
+			texts = slices.Delete(texts, maxMerged/2, maxMerged/2+1)
+		}
+	}
+	for _, base := range texts {
+		for _, theirs := range texts {
+			if merged, ok := privatecopy.Merge(base, ours.Data, theirs); ok && bytes.Equal(merged, v.Data) {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// isCheckedOut reports whether git inside has put a vetted version in the place of one that a branch has.
+// The host's work tree must then follow, or it would show the checkout as a change.
+func (g *Guard) isCheckedOut(p changeset.Place, host, own changeset.Version) bool {
+	for dir, rel := range g.checkouts(p) {
+		r, now := g.openRepository(dir.Path), g.statusOf(dir)
+		refs := now.refs
+		if r == nil || refs["HEAD"] == "" || g.isMounted(p) {
+			return false
+		}
+		staged := now.staged[rel]
+		if now.staged == nil {
+			staged = r.history.At(refs["HEAD"], rel)
+		}
+		if !isCheckoutOf(staged, host, own) {
+			return false
+		}
+		// An edit that the user has not committed stays.
+		branches := slices.Concat(refs.Tips("HEAD", "refs/heads/", "refs/remotes/"), r.Tips)
+		if host.Type != "" && !anyOf(r.versions(branches, rel), func(b gitdir.Blob) bool { return isBlob(host, b) }) {
+			return false
+		}
+		ok := own.Type == "" && g.isRemoved(r, refs, p, rel) || own.Type != "" && g.isVetted(p, own)
+		g.lacked[p] = g.lacked[p] || ok && (host.Type == "" || own.Type == "")
+		return ok
+	}
+	return false
+}
+
+// isCheckoutOf reports whether git would turn host into own to check a blob out. It changes no mode but the executable bit.
+func isCheckoutOf(b gitdir.Blob, host, own changeset.Version) bool {
+	if own.Type == "" {
+		return b.ID == ""
+	}
+	isExecutable := func(v changeset.Version) bool { return v.Mode&0o100 != 0 }
+	if own.Type == host.Type && isExecutable(own) == isExecutable(host) {
+		return isBlob(own, b) && !bytes.Equal(own.Data, host.Data)
+	}
+	return isBlob(own, b) && isExecutable(own) == b.Executable
+}
+
+// isRemoved reports whether a tracked file is absent from a vetted commit that is checked out, or that the sandbox's own are built on.
+func (g *Guard) isRemoved(r *repository, refs gitdir.Refs, p changeset.Place, rel string) bool {
+	heads := refs.Tips("HEAD", "MERGE_HEAD")
+	isLacking := func() bool {
+		isVetted := map[string]bool{}
+		for _, commits := range []iter.Seq[string]{g.usersCommits(r), r.history.Commits(r.confirmed, nil)} {
+			for id := range commits {
+				isVetted[id] = true
+			}
+		}
+		return anyOf(r.history.Commits(heads, func(id string, parents []string) []string {
+			if isVetted[id] {
+				return nil
+			}
+			return parents
+		}), func(id string) bool { return isVetted[id] && r.history.Lacks(id, rel) })
+	}
+	// A rebase passes through commits that have it, and ends at new ones that don't.
+	if isTracked := g.isTracked(p); !isTracked || g.lacked[p] || isLacking() {
+		return isTracked
+	}
+	g.confirm(r, func(tips []string) bool {
+		return slices.ContainsFunc(tips, func(id string) bool { return r.history.Lacks(id, rel) })
+	})
+	return isLacking()
+}
+
+// isTracked reports whether any vetted commit has the file.
+func (g *Guard) isTracked(p changeset.Place) bool {
+	for range g.vetted(p) {
+		return true
+	}
+	return false
+}
+
+// tellCommitted warns of held changes that the sandbox has committed, since the host's git takes their absence for an edit.
+func (g *Guard) tellCommitted() {
+	for p, own := range g.heldNow {
+		for dir, rel := range g.checkouts(p) {
+			staged := g.statusOf(dir).staged[rel]
+			if now, _ := g.read(p); isBlob(own, staged) && !isBlob(now.Version, staged) {
+				g.tell(fmt.Sprintf("git has the sandbox's version of %s and your work tree doesn't, so git commit -a would revert it", g.show(p)),
+					"to see it: postern diff; to take it: "+g.applyCommand(p))
+			}
+			break
+		}
+	}
+}
+
+func (g *Guard) isGitBusy(p changeset.Place) bool {
+	for dir := range g.checkouts(p) {
+		repo, _ := g.claimed(dir)
+		return exists(filepath.Join(repo.Dir, "index.lock"))
+	}
+	return false
+}

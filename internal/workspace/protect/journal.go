@@ -1,0 +1,219 @@
+//go:build linux
+
+package protect
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/postern/postern/internal/util/platform"
+	"github.com/postern/postern/internal/workspace/changeset"
+)
+
+const (
+	// version 1 had no covers and no heartbeat, and reads as a journal of a run that had none.
+	version        = 2
+	journalSuffix  = ".journal"
+	approvedSuffix = ".approved"
+	refreshSuffix  = ".refresh"
+)
+
+// A journal is what it takes to end a run's protection. Its file has one on each line, of which
+// the last whole one counts. It is locked while the run lasts, and its time is the sandbox's last heartbeat.
+type journal struct {
+	V int `json:"v"`
+	Scope
+	// Started is the file system's time in nanoseconds. A file with an earlier ctime is not the run's work.
+	Started int64         `json:"started"`
+	Files   []known       `json:"files"` // those that are not the host's alone
+	Covers  []*cover      `json:"covers"`
+	Masks   []*masked     `json:"masks"`
+	Named   []named       `json:"named"`
+	Repos   []*repository `json:"repos"`
+	// Shared are the values of core.hooksPath, which a repository's worktrees have too.
+	Shared []string `json:"shared"`
+
+	// A file that has changed between Started and launched, or after ended, is not the run's work either.
+	launched, ended int64
+}
+
+// A known file is a protected one with content that the user is taken to want.
+type known struct {
+	changeset.Place
+	changeset.Version
+	What string `json:"what"`
+	// Stamp stands for content that is too large to keep.
+	Stamp string `json:"stamp,omitempty"`
+	// Inode and Changed, the ctime, stay the same when the file's directory is moved.
+	Inode   uint64 `json:"inode"`
+	Changed int64  `json:"changed"`
+	// Within says that a pointer led to a place within the roots.
+	Within bool `json:"within,omitempty"`
+
+	links uint64
+}
+
+// A named place is protected because a setting or a link leads to it.
+type named struct {
+	changeset.Place
+	What string `json:"what"`
+}
+
+func journalDir(state string) string { return filepath.Join(state, "guard") }
+
+// lastJournal is that of the run that ended last. It says which copies there are.
+func lastJournal(state string) string { return filepath.Join(journalDir(state), "last") }
+
+func journals(state string) (stems []string) {
+	entries, _ := os.ReadDir(journalDir(state))
+	for _, e := range entries {
+		if name, ok := strings.CutSuffix(e.Name(), journalSuffix); ok {
+			stems = append(stems, filepath.Join(journalDir(state), name))
+		}
+	}
+	return stems
+}
+
+func (g *Guard) stem() string { return filepath.Join(journalDir(g.State), g.Run) }
+
+func (g *Guard) createJournal() (err error) {
+	var stat syscall.Stat_t
+	if err = os.MkdirAll(journalDir(g.State), 0o700); err == nil {
+		g.file, err = os.OpenFile(g.stem()+journalSuffix, os.O_RDWR|os.O_CREATE|os.O_EXCL|os.O_APPEND, 0o600)
+	}
+	if err == nil {
+		// Another run may be looking whether it is locked.
+		err = errors.Join(syscall.Flock(int(g.file.Fd()), syscall.LOCK_EX), syscall.Fstat(int(g.file.Fd()), &stat))
+	}
+	if err == nil {
+		g.heartbeat, err = os.Open(g.file.Name()) // anew, or the sandbox would share the lock
+	}
+	if g.Started = stat.Ctim.Nano(); err != nil {
+		return fmt.Errorf("can't keep a journal of the protected files: %w", err)
+	}
+	return nil
+}
+
+func (g *Guard) saveJournal() error {
+	g.Files, g.Covers, g.Masks = g.Files[:0], g.sortedCovers(), slices.Collect(maps.Values(g.masks))
+	for _, k := range g.files {
+		if !g.isHosts(reading{known: k}) && !g.isMounted(k.Place) {
+			g.Files = append(g.Files, k)
+		}
+	}
+	// The line end comes first, as a full disk may have cut the last line short.
+	text, err := json.Marshal(g.journal)
+	if err == nil {
+		_, err = g.file.Write(append([]byte("\n"), text...))
+	}
+	if g.unsaved = err != nil; err != nil {
+		return fmt.Errorf("can't keep a journal of the protected files: %w", err)
+	}
+	return nil
+}
+
+func (g *Guard) removeJournal() {
+	for _, suffix := range []string{journalSuffix, approvedSuffix, refreshSuffix} {
+		os.Remove(g.stem() + suffix)
+	}
+}
+
+// readJournal's V is 0 if none was written whole, in which case no command has started.
+func readJournal(f *os.File) (journal, error) {
+	text, err := io.ReadAll(f)
+	for _, line := range slices.Backward(bytes.Split(text, []byte("\n"))) {
+		var j journal
+		if damaged := json.Unmarshal(line, &j); j.V > version {
+			return journal{}, fmt.Errorf("%s has format %d, which needs a newer postern", f.Name(), j.V)
+		} else if damaged == nil && len(j.Roots) > 0 {
+			return j, err
+		}
+	}
+	return journal{}, err
+}
+
+func isRunning(stem string) bool {
+	f, err := os.Open(stem + journalSuffix)
+	if err != nil {
+		return false
+	}
+	defer f.Close()
+	return platform.IsLocked(f)
+}
+
+// running returns the journals of the workspace's other runs, without their suffix.
+func (g *Guard) running() []string {
+	return slices.DeleteFunc(journals(g.State), func(stem string) bool { return stem == g.stem() || !isRunning(stem) })
+}
+
+// joinRunning reports whether the workspace has another run. It then takes the refs
+// that the earliest found, as those that are there now may be a sandbox's work.
+func (g *Guard) joinRunning() bool {
+	others, earliest := g.running(), g.Started
+	for _, stem := range others {
+		f, err := os.Open(stem + journalSuffix)
+		if err != nil {
+			continue
+		}
+		j, _ := readJournal(f)
+		if f.Close(); j.V > 0 && j.Started < earliest && slices.Equal(j.Roots, g.Roots) {
+			earliest, g.Repos = j.Started, j.Repos
+		}
+	}
+	return len(others) > 0
+}
+
+func approval(path string, e changeset.Entry) string {
+	return fmt.Sprintf("%q %s %s\n", path, e.Type, e.Sum)
+}
+
+// Approve tells the workspace's runs, now and later, that the user wants these changes, which are about to be made.
+func Approve(host Host, set *changeset.Set, changes []changeset.Change) (err error) {
+	var text []byte
+	for _, c := range changes {
+		if text = append(text, approval(set.Abs(c.Place), c.New)...); set.Origin == changeset.Aside || ByDefault(string(c.Path)) != "" {
+			_ = ledger(host.Ledger).setAuthor(set.Abs(c.Place), c.New, byUser) // without it, a later checkout is held
+		}
+	}
+	for _, stem := range journals(host.State) {
+		f, openErr := os.OpenFile(stem+approvedSuffix, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
+		_, writeErr := f.Write(text)
+		if failure := errors.Join(openErr, writeErr, f.Close()); isRunning(stem) {
+			err = errors.Join(err, failure)
+		}
+	}
+	return err
+}
+
+func (g *Guard) isApproved(p changeset.Place, v changeset.Version) bool {
+	text, _ := os.ReadFile(g.stem() + approvedSuffix)
+	return strings.Contains("\n"+string(text), "\n"+approval(g.abs(p), v.Entry()))
+}
+
+// Refresh returns once the workspace's runs have taken in an apply or a discard, or have had a while to.
+func Refresh(state string) {
+	deadline := time.Now().Add(2 * time.Second)
+	for _, stem := range journals(state) {
+		if !isRunning(stem) || os.WriteFile(stem+refreshSuffix, nil, 0o600) != nil {
+			continue
+		}
+		for time.Now().Before(deadline) && isRunning(stem) && exists(stem+refreshSuffix) {
+			time.Sleep(5 * time.Millisecond)
+		}
+	}
+}
+
+func exists(path string) bool {
+	_, err := os.Lstat(path)
+	return err == nil
+}

@@ -1,0 +1,256 @@
+//go:build linux
+
+package protect
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/postern/postern/internal/format/gitconfig"
+	"github.com/postern/postern/internal/workspace/changeset"
+	"github.com/postern/postern/internal/workspace/privatecopy"
+)
+
+// maxRestless keeps a file that never stands still from being spared.
+const maxRestless = time.Second
+
+// A suspect is a protected name that is yet to be judged.
+type suspect struct {
+	what  string
+	since time.Time
+}
+
+func (g *Guard) noteSuspect(p changeset.Place, git changeset.Path, isLink bool) {
+	if _, noted := g.suspects[p]; noted {
+		return
+	}
+	if what := g.kindOf(p, git, isLink); what != "" && (g.phase == surveying || !g.isMounted(p)) {
+		g.suspects[p] = suspect{what, time.Now()}
+	}
+}
+
+// A move takes a change out of the workspace.
+type move struct {
+	now      reading
+	restored changeset.Version
+	detail   string
+}
+
+// judgeAll takes a directory's place before the names in it, as a link may be there.
+func (g *Guard) judgeAll() (err error) {
+	for p, k := range g.files {
+		// A pointer can be bent by a change somewhere else.
+		if _, noted := g.suspects[p]; (g.phase >= ending || k.Within) && !noted && !g.isMounted(p) {
+			g.suspects[p] = suspect{what: k.What}
+		}
+	}
+	if g.phase == following && len(g.suspects) > 0 {
+		g.sample()
+	}
+	var moves []move
+	for _, p := range slices.SortedFunc(maps.Keys(g.suspects), comparePlaces) {
+		s, c := g.suspects[p], g.coverOf(p)
+		if g.phase >= ending && c != nil && c.Since == always {
+			delete(g.suspects, p)
+			continue
+		}
+		now, failure := g.read(p)
+		now.What = s.what
+		if failure == nil && !g.isHosts(now) && !now.isLike(g.files[p]) && g.isFromSleep(now, s.since) {
+			delete(g.suspects, p)
+			g.take(now, true)
+			continue
+		}
+		isRestless := time.Since(time.Unix(0, now.Changed)).Abs() < privatecopy.Settle && time.Since(s.since) < maxRestless
+		if failure == nil && g.phase == following && isRestless && !g.isHosts(now) && !g.isApproved(p, now.Version) {
+			continue
+		}
+		if delete(g.suspects, p); failure != nil && g.phase != inspecting {
+			err = errors.Join(err, fmt.Errorf("can't read %q, which is %s: %w", g.abs(p), s.what, failure))
+		} else if m, refused := g.judge(now); refused && failure == nil {
+			moves = append(moves, m)
+		}
+	}
+	g.stopGit()
+	return errors.Join(err, g.moveAll(moves))
+}
+
+// isLike lets a mode change, unless that makes the file executable.
+func (k known) isLike(earlier known) bool {
+	return k.Type == earlier.Type && k.Stamp == earlier.Stamp && bytes.Equal(k.Data, earlier.Data) && k.Mode&^earlier.Mode&0o100 == 0
+}
+
+func (g *Guard) judge(now reading) (m move, refused bool) {
+	before := g.files[now.Place]
+	switch {
+	case g.isHosts(now):
+		g.takeHosts(now, before)
+		return m, false
+	case now.isLike(before):
+		if before.Within && g.isBent(now.known) {
+			delete(g.files, now.Place)
+			delete(g.had, now.Place)
+			return move{now: now, detail: " that now leads elsewhere"}, true
+		} else if now.Type != "" && now.What != gitPointer {
+			g.propose(now.Place, false) // the host may have been replacing it when it was to be covered
+		}
+		return m, false
+	// Deleting runs nothing, and neither does a policy that is not trusted: the user may be writing it.
+	case g.phase == following && (now.Type == "" || now.What == policyFile && !g.isApproved(now.Place, now.Version)):
+		return m, false
+	case now.Type == "":
+		return move{now: now, restored: before.Version}, g.isPutBack(before) && !g.isApproved(now.Place, now.Version)
+	case g.isWanted(now):
+		g.take(now, g.isApproved(now.Place, now.Version))
+		return m, false
+	case g.asksByItself(now) && (g.phase < recovering || before.Type == ""):
+		g.tell(fmt.Sprintf("%s is new or has changed, and the sandbox may have written it", g.show(now.Place)), "read it before you run direnv allow")
+		return m, false
+	case now.Type == changeset.Other && g.phase != inspecting:
+		// It may be readable once it has its mode back.
+		defer g.lend(now.Place, 0o400)()
+		if again, err := g.read(now.Place); err == nil && again.Type == changeset.File {
+			now.Version = again.Version
+		}
+	case now.What == gitSettings && now.Type == changeset.File:
+		sifted, keys := g.siftSettings(now, before)
+		return move{now, sifted, listKeys(keys)}, keys != nil
+	}
+	if before.Type == changeset.Other {
+		return move{now: now, detail: ", and was too large to be put back"}, true
+	}
+	return move{now: now, restored: before.Version}, true
+}
+
+// take accepts the content of a name that has no cover, and has it covered.
+func (g *Guard) take(now reading, isUsers bool) {
+	if m := g.masks[now.Place]; m != nil {
+		m.IsHosts = isUsers
+	}
+	g.keep(now.known)
+	if g.unsaved = true; now.What != gitPointer {
+		g.propose(now.Place, isUsers)
+	}
+}
+
+// takeHosts notes a change that the host has made.
+func (g *Guard) takeHosts(now reading, before known) {
+	if now.Type == "" {
+		delete(g.files, now.Place)
+		return
+	}
+	if g.keep(now.known); now.isLike(before) || g.phase >= recovering {
+		return
+	}
+	// Another run's sandbox may have no cover there.
+	if len(g.running()) == 0 {
+		g.mark(now.Place, now.Entry(), byUser)
+	}
+	if now.What != gitSettings || g.sleep.from < now.Changed && now.Changed < g.sleep.to || g.isApproved(now.Place, now.Version) {
+		return
+	}
+	// When git replaces its settings, their cover is off for a moment. No harm must come of that unnoticed.
+	if _, keys := g.sift(now, before, gitconfig.Setting.Inert); keys != nil {
+		g.tell(fmt.Sprintf("%s on the host has a new setting that may run a program%s", g.show(now.Place), listKeys(keys)), "if it is not yours, remove it")
+	}
+}
+
+// acceptAll takes all that is at a place as the user's.
+func (g *Guard) acceptAll(top changeset.Place) {
+	_ = filepath.WalkDir(g.abs(top), func(path string, e fs.DirEntry, err error) error {
+		if p, _ := g.place(path); err == nil && !e.IsDir() {
+			if now, err := g.read(p); err == nil && (g.coverOf(top) == nil || g.isHosts(now)) {
+				if now.What = g.kindOf(p, g.gitOf(p), now.Type == changeset.Link); now.What != "" {
+					g.keep(now.known)
+				}
+			}
+		}
+		return nil
+	})
+}
+
+func (g *Guard) moveAll(moves []move) (err error) {
+	moves = slices.DeleteFunc(moves, func(m move) bool {
+		switch {
+		case g.phase == ending && m.now.Changed > g.ended:
+		case g.phase >= recovering && !g.mayBeTheRuns(m.now):
+			g.leave(m)
+		case g.phase == inspecting:
+			g.tell(fmt.Sprintf("a run that was killed may have left %s, which is %s", g.show(m.now.Place), m.now.What+m.detail), "the next postern run moves it aside")
+		default:
+			// The directory around it gets its cover first, so that the file stays in the sandbox's view.
+			if unit, ok := g.unitOf(m.now.Place); ok && unit != m.now.Place {
+				g.propose(unit, false)
+			}
+			return false
+		}
+		return true
+	})
+	if len(moves) == 0 {
+		return nil
+	}
+	g.coverCandidates(func(unit changeset.Place) bool {
+		return slices.ContainsFunc(moves, func(m move) bool {
+			return g.coverable[parent(unit)] && m.now.Root == unit.Root && strings.HasPrefix(string(m.now.Path), string(unit.Path)+"/")
+		})
+	})
+	isHeld := g.hold(moves) == nil
+	for _, m := range moves {
+		if failure := g.moveAside(m, isHeld && m.now.Type != changeset.Other); errors.Is(failure, privatecopy.ErrChanged) {
+			g.suspects[m.now.Place] = suspect{what: m.now.What}
+		} else if failure != nil {
+			err = errors.Join(err, fmt.Errorf("can't move the change to %q aside, and it is %s: %w", g.abs(m.now.Place), m.now.What, failure))
+		}
+	}
+	return err
+}
+
+// hold keeps the set locked only for a moment, so that it can be applied while the run goes on.
+func (g *Guard) hold(moves []move) error {
+	moves = slices.DeleteFunc(slices.Clone(moves), func(m move) bool { return m.now.Type == changeset.Other })
+	if len(moves) == 0 {
+		return nil
+	}
+	set, err := changeset.Rolling(g.State, g.Run, g.Roots)
+	if err != nil {
+		if set, err = changeset.New(g.State, g.Run, changeset.Aside, g.Roots); err != nil {
+			return err
+		}
+	}
+	defer set.Close()
+	for _, m := range moves {
+		err = errors.Join(err, set.Put(changeset.Change{Place: m.now.Place, Old: m.restored.Entry(), New: m.now.Entry()}, bytes.NewReader(m.now.Data)))
+	}
+	if err = errors.Join(err, set.Save()); err != nil {
+		return err
+	}
+	set.Close()
+	byCopy := map[*privatecopy.Copy][]privatecopy.Adoption{}
+	for _, m := range moves {
+		if c := g.coverOf(m.now.Place); c != nil && c.copy != nil && m.now.Type != "" {
+			byCopy[c.copy] = append(byCopy[c.copy], privatecopy.Adoption{Place: m.now.Place, Version: m.now.Version, Restored: m.restored})
+		}
+	}
+	for to, list := range byCopy {
+		_ = to.Adopt(list) // they are held in any case
+	}
+	return nil
+}
+
+// moveAside renames what is not held: a full disk must not leave it in place.
+func (g *Guard) moveAside(m move, isHeld bool) error {
+	err := g.replace(m.now, m.restored, isHeld)
+	if err != nil && !errors.Is(err, errRenamed) {
+		return err
+	}
+	g.mark(m.now.Place, m.now.Entry(), bySandbox)
+	g.reportMoved(m, err == nil)
+	return nil
+}

@@ -1,0 +1,121 @@
+//go:build linux
+
+package protect
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/postern/postern/internal/util/atomicfile"
+	"github.com/postern/postern/internal/workspace/changeset"
+	"github.com/postern/postern/internal/workspace/privatecopy"
+	"github.com/postern/postern/sandbox"
+)
+
+// Recover ends the protection of the workspace's runs that were killed. It touches nothing that is newer than those.
+func Recover(host Host) error { return eachKilled(host, recovering) }
+
+// Inspect holds what killed runs have left in their copies, and tells what Recover would move. It changes nothing in the workspace.
+func Inspect(host Host) error {
+	updateHeld(host, privatecopy.Hold)
+	return eachKilled(host, inspecting)
+}
+
+// Update merges what the host has changed since the last run into the changes that are held. It changes nothing in the workspace.
+func Update(host Host) { updateHeld(host, privatecopy.Leave) }
+
+// updateHeld leaves the copies to a run that has a journal.
+func updateHeld(host Host, mode privatecopy.Mode) {
+	f, err := os.Open(lastJournal(host.State))
+	if err != nil {
+		return
+	}
+	g := &Guard{Host: host, file: f, phase: inspecting}
+	defer g.close()
+	if g.journal, err = readJournal(f); err == nil && g.V > 0 && journals(host.State) == nil && g.reopen() == nil {
+		g.syncCopies(mode)
+		g.flush()
+	}
+}
+
+// reopen takes up the covers of a journal.
+func (g *Guard) reopen() error {
+	if err := g.open(); err != nil {
+		return err
+	}
+	for _, c := range g.Covers {
+		var err error
+		if c.dir, err = g.openAt(parent(c.Place), unix.O_PATH|unix.O_DIRECTORY); err == nil {
+			g.covers[c.Place] = c
+			g.openCopy(c)
+		}
+	}
+	return nil
+}
+
+func eachKilled(host Host, phase phase) (err error) {
+	for _, stem := range journals(host.State) {
+		f, openErr := os.Open(stem + journalSuffix)
+		if openErr != nil {
+			continue
+		}
+		g := &Guard{Host: host, file: f, phase: phase}
+		// One that is empty may be about to be locked, and one with no name has just ended.
+		var stat syscall.Stat_t
+		if syscall.Flock(int(f.Fd()), syscall.LOCK_EX|syscall.LOCK_NB) == nil && syscall.Fstat(int(f.Fd()), &stat) == nil && stat.Size > 0 && stat.Nlink > 0 {
+			err = errors.Join(err, g.recover(filepath.Base(stem), stat.Mtim.Nano()))
+		}
+		f.Close()
+	}
+	return err
+}
+
+func (g *Guard) recover(run string, lastBeat int64) (err error) {
+	if g.journal, err = readJournal(g.file); err != nil {
+		return err
+	}
+	if g.Run = run; g.V == 0 {
+		g.removeJournal()
+		return nil
+	}
+	// The next beat may have been a little late.
+	g.ended = lastBeat + int64(sandbox.HeartbeatInterval+50*time.Millisecond)
+	if err := g.reopen(); err != nil {
+		g.close()
+		return err
+	}
+	return g.finish()
+}
+
+// mayBeTheRuns reports whether a name can have come to be what it is while a killed run lasted. If
+// the file itself is older or is gone, that is told by the directories above, one of which was changed or renamed.
+func (g *Guard) mayBeTheRuns(now reading) bool {
+	latest := now.Changed
+	for dir := now.Place; now.Changed < g.Started && dir.Path != "."; {
+		var stat unix.Stat_t
+		if dir = parent(dir); (dir.Path != "." || now.Type == "") && unix.Lstat(g.abs(dir), &stat) == nil {
+			latest = max(latest, cmp.Or(g.lent[dir], stat.Ctim.Nano()))
+		}
+	}
+	return latest <= g.ended
+}
+
+// leave tells of a change that is newer than a killed run. That run may have changed the file
+// first, so what it held before is kept.
+func (g *Guard) leave(m move) {
+	before := g.files[m.now.Place]
+	if before.Type != changeset.File || g.phase == inspecting {
+		return
+	}
+	path := filepath.Join(g.State, "earlier-"+g.Run, fmt.Sprint(before.Root), string(before.Path))
+	if atomicfile.Write(path, before.Data, 0o600) == nil {
+		g.tell(fmt.Sprintf("%s changed after a run was killed, and is left as it is", g.show(before.Place)), "what it held before is in "+path)
+	}
+}

@@ -1,0 +1,179 @@
+//go:build linux
+
+package protect
+
+import (
+	"io/fs"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/postern/postern/internal/format/gitconfig"
+	"github.com/postern/postern/internal/format/gitdir"
+	"github.com/postern/postern/internal/util/fspath"
+	"github.com/postern/postern/internal/workspace/changeset"
+)
+
+// maxHad bounds the versions of one file that are remembered.
+const maxHad = 16
+
+// survey notes what the protected files hold. It is done before the sandbox starts, so all that it finds is the user's.
+func (g *Guard) survey() error {
+	defer g.takeBackModes()
+	_ = g.sweepAll() // what can be read there at the end is judged as new
+	for p, d := range g.dirs {
+		if d.isCheckout && p.Root == 0 && !g.SecretsOnly {
+			g.noteRepository(p)
+		}
+	}
+	if err := g.maskAll(); err != nil {
+		return err
+	}
+	g.noteSuspects()
+	// A worktree has its repository's hooks, which are known only now.
+	for p, d := range g.dirs {
+		if d.isCheckout && gitdir.IsPointer(g.abs(p)) {
+			g.nameHooks(p, true)
+		}
+	}
+	g.noteHardLinks()
+	g.sweptWith = len(g.Named)
+	return nil
+}
+
+func (g *Guard) noteSuspects() {
+	for p, s := range g.suspects {
+		delete(g.suspects, p)
+		g.note(p, s.what)
+	}
+}
+
+// note takes a file as the user's, unless the sandbox may have changed it, which ctime tells and no process can forge.
+func (g *Guard) note(p changeset.Place, what string) {
+	if _, done := g.files[p]; what == "" || done {
+		return
+	}
+	r, err := g.read(p)
+	r.What = what
+	switch {
+	case err != nil || r.Type == "":
+	case g.isMounted(p) && r.Type != changeset.Link: // it may be hidden, and only where a link leads matters
+	case g.phase == surveying || r.Changed < g.Started || g.isMounted(p):
+		g.keep(r.known)
+	default:
+		g.suspects[p] = suspect{what, time.Now()}
+	}
+}
+
+// noteHardLinks protects the other names of protected files, which would lead past their covers.
+func (g *Guard) noteHardLinks() {
+	linked := map[uint64]bool{}
+	for p, k := range g.files {
+		if _, coverable := g.unitOf(p); k.links > 1 && coverable && g.CanMount {
+			linked[k.Inode] = true
+		}
+	}
+	for i := 0; len(linked) > 0 && i < len(g.Roots); i++ {
+		_ = filepath.WalkDir(g.Roots[i], func(path string, e fs.DirEntry, err error) error {
+			var stat unix.Stat_t
+			if err == nil && e.Type().IsRegular() && unix.Lstat(path, &stat) == nil && stat.Nlink > 1 && linked[stat.Ino] {
+				g.name(path, hardLink)
+			}
+			return nil
+		})
+	}
+}
+
+// keep takes k as the user's, and protects what it leads to.
+func (g *Guard) keep(k known) {
+	if k.What == gitPointer {
+		_, k.Within = g.target(k)
+	}
+	if had := g.had[k.Place]; !slices.ContainsFunc(had, func(o known) bool { return o.isLike(k) && o.Inode == k.Inode && o.Changed == k.Changed }) {
+		if len(had) == maxHad {
+			had = slices.Delete(had, 1, 2) // the first stays
+		}
+		g.had[k.Place] = append(had, k)
+	}
+	g.files[k.Place] = k
+	dir := filepath.Dir(g.abs(k.Place))
+	if k.Type == changeset.Link && k.What != gitPointer {
+		g.name(gitconfig.Path(string(k.Data), "~", dir), k.What)
+	} else if k.What == gitSettings {
+		settings, _ := gitconfig.Parse("", k.Data)
+		for _, s := range settings {
+			if s.Name == "path" && strings.HasPrefix(s.Section, "include") {
+				g.name(gitconfig.Path(s.Value, g.Home, dir), gitSettings)
+			} else if s.Key() == "core.hookspath" || s.Key() == "core.fsmonitor" && strings.Contains(s.Value, "/") {
+				g.name(gitconfig.Path(s.Value, g.Home, g.checkoutOf(dir, settings)), gitHook)
+				if s.Name == "hookspath" && !slices.Contains(g.Shared, s.Value) {
+					g.Shared = append(g.Shared, s.Value)
+				}
+			}
+		}
+	}
+}
+
+// checkoutOf returns where hooks run for the git directory at dir.
+func (g *Guard) checkoutOf(dir string, settings []gitconfig.Setting) string {
+	if tree, ok := gitconfig.Last(settings, "core.worktree"); ok {
+		return gitconfig.Path(tree, g.Home, dir)
+	} else if filepath.Base(dir) == ".git" && fspath.Within(dir, g.Roots[0]) {
+		return filepath.Dir(dir)
+	}
+	return g.Roots[0]
+}
+
+// name protects a path and the links on the way to it, where they are within the roots.
+func (g *Guard) name(path, what string) {
+	route, err := fspath.Resolve(path)
+	if err != nil {
+		return
+	}
+	for _, link := range append(route.Links, fspath.Link{Path: route.Real}) {
+		p, ok := g.place(link.Path)
+		if !ok || p.Path == "." || slices.Contains(g.Named, named{p, what}) {
+			continue
+		}
+		g.Named = append(g.Named, named{p, what})
+		// The survey may have been there already.
+		_ = filepath.WalkDir(link.Path, func(path string, e fs.DirEntry, err error) error {
+			if p, _ := g.place(path); isInPackage(string(p.Path)+"/any") && err == nil && e.IsDir() {
+				return fs.SkipDir
+			} else if err == nil && !e.IsDir() {
+				g.note(p, what)
+			}
+			return nil
+		})
+	}
+}
+
+func (g *Guard) place(path string) (changeset.Place, bool) {
+	for i, root := range g.Roots {
+		if rel, err := filepath.Rel(root, path); err == nil && filepath.IsLocal(rel) {
+			return changeset.Place{Root: i, Path: changeset.Path(rel)}, true
+		}
+	}
+	return changeset.Place{}, false
+}
+
+// nameHooks protects a checkout's hooks, where a setting gives a relative path
+// to them. A worktree has its repository's. It reports whether that is news.
+func (g *Guard) nameHooks(checkout changeset.Place, isWorktree bool) bool {
+	if g.SecretsOnly {
+		return false
+	}
+	before, paths := len(g.Named), []string{g.HooksPath}
+	if isWorktree {
+		paths = append(paths, g.Shared...)
+	}
+	for _, path := range paths {
+		if path != "" {
+			g.name(gitconfig.Path(path, g.Home, g.abs(checkout)), gitHook)
+		}
+	}
+	return len(g.Named) > before
+}

@@ -1,0 +1,283 @@
+//go:build linux
+
+package protect
+
+import (
+	"cmp"
+	"errors"
+	"io/fs"
+	"os"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/postern/postern/internal/format/gitignore"
+	"github.com/postern/postern/internal/util/fspath"
+	"github.com/postern/postern/internal/workspace/changeset"
+	"github.com/postern/postern/internal/workspace/privatecopy"
+)
+
+// A visit is a directory, and what its parents say about it.
+type visit struct {
+	changeset.Place
+	git   changeset.Path // the innermost git directory that holds it; empty if there is none
+	inGit bool           // it is below a .git, and so not in a work tree
+}
+
+// dotted reports whether a name in its path starts with a dot.
+func (v visit) dotted() bool {
+	return v.Path != "." && (v.Path[0] == '.' || strings.Contains(string(v.Path), "/."))
+}
+
+// A directory is what was last seen in one.
+type directory struct {
+	visit
+	below             visit // what it says about the names in it
+	inode             uint64
+	changed           int64 // its ctime when it was listed
+	subdirs           []string
+	logged            map[string]bool // its files, if changes are recorded, and whether each has had its event
+	watched           bool
+	isGit, isCheckout bool
+}
+
+// A listing is an open directory and its entries.
+type listing struct {
+	visit
+	file     *os.File
+	entries  []fs.DirEntry
+	isDotted bool
+}
+
+// storage is where git keeps its many files, none of which is run.
+var storage = []string{"objects", "refs", "logs", "lfs", "reftable", "rr-cache"}
+
+func (g *Guard) list(v visit) (listing, error) {
+	// While the sandbox lives, a mode that it has set may be the point of one of its tests.
+	mayLend := g.phase != following && g.phase != inspecting
+	fd, err := g.openAt(v.Place, unix.O_RDONLY|unix.O_DIRECTORY)
+	if err == nil && mayLend && unix.Faccessat(fd, ".", unix.X_OK, 0) != nil {
+		err = errors.Join(unix.EACCES, unix.Close(fd))
+	}
+	if errors.Is(err, unix.EACCES) && mayLend {
+		g.relock = append(g.relock, g.lend(v.Place, 0o500))
+		fd, err = g.openAt(v.Place, unix.O_RDONLY|unix.O_DIRECTORY)
+	}
+	if err != nil {
+		return listing{}, err
+	}
+	l := listing{visit: v, file: os.NewFile(uintptr(fd), g.abs(v.Place))}
+	l.isDotted = v.dotted()
+	var stat unix.Stat_t
+	_ = unix.Fstat(fd, &stat)
+	watched := g.watcher.add(fd, v.Place) // first, so that no change falls between the two
+	if l.entries, err = l.file.ReadDir(-1); err != nil {
+		return listing{}, errors.Join(err, l.file.Close())
+	}
+	switch rest := strings.TrimPrefix(string(v.Path), string(v.git)+"/"); {
+	case v.git != "" && inGitDir(rest+"/any", false) == gitHook: // all in it is a hook, whatever it poses as
+	case strings.EqualFold(base(v.Place), ".git") || v.Root > 0 && v.Path == ".":
+		l.git, l.inGit = v.Path, true
+	case l.looksLikeGit():
+		l.git = v.Path
+	}
+	d := g.dirs[v.Place]
+	if d == nil {
+		d = &directory{}
+		g.dirs[v.Place] = d
+	}
+	d.visit, d.watched, d.isGit, d.inode, d.changed = v, watched, l.git == v.Path, stat.Ino, stat.Ctim.Nano()
+	d.below = l.visit
+	return l, nil
+}
+
+func (l listing) find(name string) fs.DirEntry {
+	if i := slices.IndexFunc(l.entries, func(e fs.DirEntry) bool { return len(e.Name()) == len(name) && strings.EqualFold(e.Name(), name) }); i >= 0 {
+		return l.entries[i]
+	}
+	return nil
+}
+
+// looksLikeGit is true before git would agree, so that a HEAD from before the
+// run shows that earlier runs guarded the directory. A worktree's common directory needs none.
+func (l listing) looksLikeGit() bool {
+	has := func(name string) bool { return l.find(name) != nil }
+	if slices.ContainsFunc(l.entries, func(e fs.DirEntry) bool { return e.Name() == "HEAD" && !e.IsDir() }) {
+		return true
+	}
+	head := l.find("HEAD")
+	return head != nil && !head.IsDir() && (has("objects") || has("commondir")) || has("objects") && has("refs") && (l.inGit || has("worktrees"))
+}
+
+// enters reports whether the walk goes into an entry, and returns the visit.
+func (l listing) enters(e fs.DirEntry) (visit, bool) {
+	if !e.IsDir() || l.inGit && l.git == l.Path && slices.Contains(storage, e.Name()) {
+		return visit{}, false
+	}
+	return visit{Place: child(l.Place, e.Name()), git: l.git, inGit: l.inGit}, true
+}
+
+// kindOf says what a name is, if it is protected. git is as in a visit.
+func (g *Guard) kindOf(p changeset.Place, git changeset.Path, isLink bool) (what string) {
+	rel := string(p.Path)
+	if g.SecretsOnly || strings.HasSuffix(rel, privatecopy.Disarmed) {
+		return ""
+	}
+	if git != "" {
+		what = inGitDir(strings.TrimPrefix(rel, string(git)+"/"), isLink)
+	}
+	for _, n := range g.Named {
+		if n.Root == p.Root && (isWithin(p.Path, n.Path) && !isInPackage(rel) || isLink && isWithin(n.Path, p.Path)) {
+			what = cmp.Or(what, n.What)
+		}
+	}
+	if what == "" {
+		what, _ = inWorkTree(rel, isLink)
+	}
+	if what != "" && what != policyFile && g.isUnprotected(p, isLink) {
+		what = ""
+	}
+	if what == "" && matches(g.protects, p, isLink) {
+		what = byPolicy
+	}
+	return what
+}
+
+func (g *Guard) isUnprotected(p changeset.Place, isDir bool) bool {
+	return matches(g.unprotects, p, isDir)
+}
+
+func matches(matchers []gitignore.Matcher, p changeset.Place, isDir bool) bool {
+	return p.Root == 0 && slices.ContainsFunc(matchers, func(m gitignore.Matcher) bool { return m.Matches(string(p.Path), isDir) })
+}
+
+func isWithin(p, dir changeset.Path) bool { return fspath.Within(string(p), string(dir)) }
+
+// isMounted reports whether the sandbox has never been able to write to a place.
+func (g *Guard) isMounted(p changeset.Place) bool {
+	return g.masks[p] != nil && g.masks[p].IsHosts || len(g.Mounted) > 0 && fspath.WithinAny(g.abs(p), g.Mounted)
+}
+
+// gitOf returns the innermost git directory that holds a name, if that is known.
+func (g *Guard) gitOf(p changeset.Place) changeset.Path {
+	if d := g.dirs[parent(p)]; d != nil {
+		return d.below.git
+	}
+	return ""
+}
+
+func (g *Guard) sweepAll() (err error) {
+	g.sweptWith = len(g.Named)
+	for i, fd := range g.roots {
+		if fd >= 0 {
+			err = errors.Join(err, g.sweep(visit{Place: changeset.Place{Root: i, Path: "."}}, true))
+		}
+	}
+	return err
+}
+
+// sweep notes the protected names in a directory, and in those below it: all of
+// them if deep, else those that are new, or have come into a git directory.
+func (g *Guard) sweep(v visit, deep bool) (err error) {
+	if d := g.dirs[v.Place]; g.phase == ending && !g.Record && g.isAsSurveyed(d, v) {
+		for _, name := range d.subdirs {
+			err = errors.Join(err, g.sweep(visit{Place: child(v.Place, name), git: d.below.git, inGit: d.below.inGit}, true))
+		}
+		return err
+	}
+	var before uint64
+	if d := g.dirs[v.Place]; d != nil {
+		before = d.inode
+	}
+	l, err := g.list(v)
+	if fspath.IsGone(err) || errors.Is(err, fs.ErrPermission) { // it is another user's, or waits for the end
+		return nil
+	} else if err != nil {
+		return &fs.PathError{Op: "read", Path: g.abs(v.Place), Err: err}
+	}
+	if dot, d := l.find(".git"), g.dirs[v.Place]; d.isCheckout != (dot != nil) {
+		if d.isCheckout = dot != nil; d.isCheckout {
+			deep = g.nameHooks(v.Place, !dot.IsDir()) || deep
+		}
+	}
+	var below []visit
+	var names []string
+	for _, e := range l.entries {
+		if next, ok := l.enters(e); ok {
+			if names = append(names, e.Name()); deep || g.dirs[next.Place] == nil || g.dirs[next.Place].git != next.git || g.watcher.takeMoved(next.Place) {
+				below = append(below, next)
+			}
+		} else if !e.IsDir() && g.mayBeProtected(l, e.Name()) {
+			g.noteSuspect(child(v.Place, e.Name()), l.git, e.Type() == fs.ModeSymlink)
+		}
+	}
+	g.recordChanges(l)
+	g.noteSecrets(l, before != g.dirs[v.Place].inode)
+	l.file.Close()
+	if g.phase == following && !g.SecretsOnly {
+		g.noteActivity(l)
+	}
+	d := g.dirs[v.Place]
+	slices.Sort(names)
+	for _, name := range d.subdirs {
+		if _, stays := slices.BinarySearch(names, name); !stays {
+			g.forget(child(v.Place, name))
+		}
+	}
+	d.subdirs = names
+	for _, next := range below {
+		if g.phase == following && !g.polling && isUnwatched(next.Place) {
+			// An install is under way, and the next poll will do.
+			g.dirs[next.Place] = cmp.Or(g.dirs[next.Place], &directory{})
+			g.dirs[next.Place].visit, g.dirs[next.Place].inode = next, 0
+			continue
+		}
+		err = errors.Join(err, g.sweep(next, true))
+	}
+	return err
+}
+
+// noteActivity has the copies synced that a change in a directory may concern, and a new protected directory covered.
+func (g *Guard) noteActivity(l listing) {
+	if c := g.coverOf(l.Place); c != nil {
+		c.dirty = true
+	} else if (l.isDotted || g.Named != nil) && g.isCoveredWhole(l.Place) {
+		g.propose(l.Place, false)
+	}
+	for _, c := range g.covers {
+		c.dirty = c.dirty || c.Type == 0 && parent(c.Place) == l.Place
+	}
+}
+
+// isAsSurveyed reports whether a directory has had the same names since before the
+// start. Those that are protected are known then, and each is read again anyway.
+func (g *Guard) isAsSurveyed(d *directory, v visit) bool {
+	if d == nil || d.git != v.git || d.changed >= g.Started {
+		return false
+	}
+	fd, err := g.openAt(v.Place, unix.O_PATH|unix.O_DIRECTORY)
+	if err != nil {
+		return false
+	}
+	defer unix.Close(fd)
+	var stat unix.Stat_t
+	return unix.Fstat(fd, &stat) == nil && stat.Ino == d.inode && stat.Ctim.Nano() == d.changed && stat.Mode&0o500 == 0o500
+}
+
+// mayBeProtected passes over nearly every file of a large tree, without making its path.
+func (g *Guard) mayBeProtected(l listing, name string) bool {
+	return l.git != "" || l.isDotted || g.Named != nil || g.protects != nil || mayMatch(name)
+}
+
+func (g *Guard) forget(p changeset.Place) {
+	d := g.dirs[p]
+	if d == nil {
+		return
+	}
+	for _, name := range d.subdirs {
+		g.forget(child(p, name))
+	}
+	g.recordDeleted(p, d.logged, nil)
+	delete(g.dirs, p)
+}

@@ -1,0 +1,163 @@
+//go:build linux
+
+package protect
+
+import (
+	"bytes"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/postern/postern/internal/format/gitconfig"
+	"github.com/postern/postern/internal/util/fspath"
+	"github.com/postern/postern/internal/workspace/changeset"
+)
+
+// isWanted reports whether new content of a name that has no cover is the user's own, or is harmless.
+func (g *Guard) isWanted(now reading) bool {
+	switch {
+	case now.Type != changeset.Other && g.isApproved(now.Place, now.Version), g.Started < now.Changed && now.Changed < g.launched:
+		return true
+	case now.What == gitPointer:
+		_, within := g.target(now.known)
+		return slices.ContainsFunc(g.had[now.Place], func(k known) bool { return now.isLike(k) && !k.Within }) ||
+			now.Type == changeset.File && within && !g.isBent(now.known)
+	case slices.ContainsFunc(g.had[now.Place], now.isLike), g.cameAlong(now):
+		return true
+	case now.What == gitSettings && strings.Contains("/"+string(now.Path), "/.git/"), now.Type == changeset.Other:
+		return false // each setting is judged by itself
+	case now.What == policyFile && g.Trusted(g.abs(now.Place)):
+		return true
+	}
+	return g.isVetted(now.Place, now.Version)
+}
+
+// asksByItself reports whether the program that reads a file asks the user about any content that it has
+// not seen. direnv does, unless another .envrc that is allowed already sources the file.
+func (g *Guard) asksByItself(now reading) bool {
+	if base(now.Place) != ".envrc" || now.What != shellSettings || now.Type != changeset.File || g.coverOf(now.Place) != nil ||
+		matches(g.protects, now.Place, false) {
+		return false
+	}
+	for _, k := range g.files {
+		if k.What == shellSettings && k.Place != now.Place && bytes.Contains(k.Data, []byte("source")) {
+			return false
+		}
+	}
+	return true
+}
+
+// cameAlong reports whether it is the user's own file, whose directory was moved, or copied to anywhere but the top.
+func (g *Guard) cameAlong(now reading) bool {
+	_, tail := inWorkTree(string(now.Path), false)
+	if at := strings.LastIndex(string(now.Path), "/hooks/"); now.What == gitHook && tail == "" && at >= 0 {
+		tail = strings.ToLower(string(now.Path[at+1:]))
+	}
+	for _, versions := range g.had {
+		for _, k := range versions {
+			if k.What != now.What || !now.isLike(k) {
+				continue
+			}
+			isMoved := k.Inode == now.Inode && k.Changed == now.Changed
+			if isMoved || tail != "" && len(tail) < len(now.Path) && now.Type == changeset.File && strings.HasSuffix("/"+strings.ToLower(string(k.Path)), "/"+tail) {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// isPutBack reports whether a deleted file is put back, which is done only where nothing can be
+// covered. One in a directory further down may go with that.
+func (g *Guard) isPutBack(k known) bool {
+	_, tail := inWorkTree(string(k.Path), k.Type == changeset.Link)
+	switch {
+	case g.CanMount || k.Type == "" || k.Type == changeset.Other || k.Root > 0 || g.had[k.Place][0].Changed > g.Started:
+		return false
+	case strings.HasPrefix(string(k.Path), ".git/"):
+		head, _ := g.read(changeset.Place{Path: ".git/HEAD"})
+		return head.Type != "" && (k.Path == ".git/config" || strings.HasPrefix(string(k.Path), ".git/hooks/"))
+	case k.What != byPolicy && len(tail) != len(k.Path):
+		return false
+	}
+	return !g.isCheckedOut(k.Place, k.Version, changeset.Version{})
+}
+
+// target returns where a pointer leads. within says that it does so as git
+// worktree and git submodule have it: by a way that is free of links, to a place within the roots.
+func (g *Guard) target(k known) (route fspath.Route, within bool) {
+	text, dir, usual := strings.TrimRight(string(k.Data), "\r\n"), parent(k.Place), true
+	if strings.EqualFold(base(k.Place), "commondir") {
+		usual = text == "../.." && base(parent(dir)) == "worktrees"
+	} else if k.Type == changeset.File {
+		text, usual = strings.CutPrefix(text, "gitdir: ")
+	}
+	if !filepath.IsAbs(text) {
+		text = g.abs(dir) + "/" + text
+	}
+	route, err := fspath.Resolve(text)
+	_, within = g.place(route.Real)
+	return route, usual && err == nil && route.Links == nil && within
+}
+
+// isBent reports whether a pointer leads to something other than a git directory that is guarded too.
+func (g *Guard) isBent(k known) bool {
+	route, within := g.target(k)
+	p, _ := g.place(route.Real)
+	isGuarded := func() bool { return g.dirs[p] != nil && (g.dirs[p].isGit || g.dirs[p].git != "") }
+	if within && route.Exists && !isGuarded() && g.phase == following {
+		// The news of that directory may be yet to come.
+		seen := p
+		for g.dirs[seen] == nil && seen.Path != "." {
+			seen = parent(seen)
+		}
+		if d := g.dirs[seen]; d != nil {
+			_ = g.sweep(d.visit, false)
+		}
+	}
+	return !within || route.Exists && !isGuarded()
+}
+
+// siftSettings returns git's settings less the new ones that could run a program, and the keys of those.
+func (g *Guard) siftSettings(now reading, before known) (sifted changeset.Version, refused []string) {
+	return g.sift(now, before, func(s gitconfig.Setting) bool { return g.isHarmless(now.Place, s) })
+}
+
+func (g *Guard) sift(now reading, before known, isHarmless func(gitconfig.Setting) bool) (sifted changeset.Version, refused []string) {
+	had, _ := gitconfig.Parse("", before.Data)
+	settings, err := gitconfig.Parse("", now.Data)
+	changes := gitconfig.Diff(had, settings)
+	if err != nil || bytes.Contains(now.Data, []byte{0}) || len(changes) > gitconfig.MaxChanges {
+		return before.Version, []string{"not valid"}
+	}
+	sifted = now.Version
+	for _, c := range changes {
+		if !c.All(func(s gitconfig.Setting) bool { return slices.Contains(c.Old, s.Value) || isHarmless(s) }) {
+			sifted.Data, refused = gitconfig.Change{Name: c.Name, New: c.Old}.Apply(sifted.Data), append(refused, c.Name.Key())
+		}
+	}
+	return sifted, slices.Compact(refused)
+}
+
+// isHarmless reports whether a setting that may be the sandbox's can stand in the host's file.
+// A remote's URL can, once it is marked as not the user's.
+func (g *Guard) isHarmless(config changeset.Place, s gitconfig.Setting) bool {
+	if s.Key() == "core.worktree" {
+		return g.isSubmoduleTree(config, s.Value)
+	} else if s.Key() != "remote.*.url" || !s.Inert() {
+		return s.Inert()
+	}
+	for _, r := range g.Repos {
+		if slices.ContainsFunc(g.usersSettings(filepath.Dir(r.Objects)), func(o gitconfig.Setting) bool { return o.Key() == s.Key() && o.Value == s.Value }) {
+			return true
+		}
+	}
+	return ledger(g.Ledger).markRemote(s.Value) == nil
+}
+
+// isSubmoduleTree keeps a checkout on the host from writing outside the workspace.
+func (g *Guard) isSubmoduleTree(config changeset.Place, tree string) bool {
+	route, err := fspath.Resolve(gitconfig.Path(tree, "/", g.abs(parent(config))))
+	return err == nil && route.Links == nil && strings.Contains("/"+string(config.Path), "/modules/") &&
+		fspath.Within(route.Real, g.Roots[0]) && !strings.Contains(route.Real[len(g.Roots[0]):]+"/", "/.git/")
+}

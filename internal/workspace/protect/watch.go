@@ -1,0 +1,258 @@
+//go:build linux
+
+package protect
+
+import (
+	"bytes"
+	"encoding/binary"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/postern/postern/internal/workspace/changeset"
+	"github.com/postern/postern/internal/workspace/privatecopy"
+)
+
+const (
+	watchDelay = 100 * time.Millisecond
+	// gather is the least wait between two looks, in which changes add up.
+	gather = 25 * time.Millisecond
+	// maxWatches leaves some of the user's limit to their editor.
+	maxWatches = 16384
+	// Directories that have no watch are swept every pollEvery, or so that it takes a hundredth of the time.
+	pollEvery, pollShare = 10 * time.Second, 100
+
+	watchedEvents = unix.IN_CREATE | unix.IN_DELETE | unix.IN_MOVE | unix.IN_MODIFY | unix.IN_CLOSE_WRITE | unix.IN_ATTRIB | unix.IN_ONLYDIR | unix.IN_EXCL_UNLINK
+)
+
+// A watcher says which directories have changed. A nil one watches nothing.
+type watcher struct {
+	fd     int
+	places map[int32]changeset.Place
+	dirty  map[changeset.Place]bool
+	moved  map[changeset.Place]bool // another directory may have the name now
+	copies map[int32]*cover
+	lost   bool // the queue has overflowed
+}
+
+// isUnwatched tells what npm fills, which would use the watches up.
+func isUnwatched(p changeset.Place) bool {
+	return strings.Contains("/"+string(p.Path), "/node_modules/")
+}
+
+func (w *watcher) add(dir int, p changeset.Place) bool {
+	if w == nil || len(w.places) >= maxWatches || isUnwatched(p) {
+		return false
+	}
+	wd, err := unix.InotifyAddWatch(w.fd, fmt.Sprintf("/proc/self/fd/%d", dir), watchedEvents)
+	if err == nil {
+		w.places[int32(wd)] = p
+	}
+	return err == nil
+}
+
+// addCopy watches a file or directory of a cover's copy.
+func (w *watcher) addCopy(fd int, c *cover) {
+	if w == nil || len(w.copies) >= maxWatches {
+		return
+	}
+	if wd, err := unix.InotifyAddWatch(w.fd, fmt.Sprintf("/proc/self/fd/%d", fd), watchedEvents&^unix.IN_ONLYDIR); err == nil {
+		w.copies[int32(wd)] = c
+	}
+}
+
+func (w *watcher) takeMoved(p changeset.Place) bool {
+	moved := w != nil && w.moved[p]
+	if moved {
+		delete(w.moved, p)
+	}
+	return moved
+}
+
+func (w *watcher) take(events []byte) {
+	for len(events) >= unix.SizeofInotifyEvent {
+		wd, mask := int32(binary.NativeEndian.Uint32(events)), binary.NativeEndian.Uint32(events[4:])
+		end := unix.SizeofInotifyEvent + int(binary.NativeEndian.Uint32(events[12:]))
+		name := string(bytes.TrimRight(events[unix.SizeofInotifyEvent:end], "\x00"))
+		switch p, ok := w.places[wd]; {
+		case mask&unix.IN_Q_OVERFLOW != 0:
+			w.lost = true
+		case mask&unix.IN_IGNORED != 0:
+			delete(w.places, wd)
+			delete(w.copies, wd)
+		case w.copies[wd] != nil:
+			w.copies[wd].dirty = true
+		case ok:
+			if w.dirty[p] = true; mask&unix.IN_ISDIR != 0 && mask&(unix.IN_CREATE|unix.IN_MOVED_TO|unix.IN_ATTRIB) != 0 && name != "" {
+				w.moved[child(p, name)] = true
+			}
+		}
+		events = events[end:]
+	}
+}
+
+// follow judges changes as they come, until End. What fails here is tried again then.
+func (g *Guard) follow() {
+	defer func() { g.watcher = nil }()
+	events := make(chan []byte)
+	// Closing an inotify descriptor takes longer than a short command does.
+	begin := time.After(watchDelay)
+	var next, poll, sample <-chan time.Time
+	isIdle := false // the next look is far off
+	for {
+		select {
+		case <-g.stop:
+			return
+		case request := <-g.requests:
+			request()
+			g.stopGit()
+			next = time.After(gather)
+		case <-sample:
+			g.sample()
+		case <-begin:
+			g.watch(events)
+			if poll = time.After(0); !g.SecretsOnly {
+				g.sample()
+				sample = time.Tick(sampleEvery)
+			}
+		case batch := <-events:
+			if g.watcher.take(batch); next == nil || isIdle {
+				next, isIdle = time.After(gather), false
+			}
+		case <-poll:
+			began := time.Now()
+			g.sweepUnwatched()
+			g.touchCovers()
+			// An overlay may show a file only some time after the host has made it.
+			g.isMountStale = g.isMountStale || g.SecretsOnly && len(g.masks) > 0
+			poll, next = time.After(max(pollEvery, pollShare*time.Since(began))), time.After(0)
+		case <-next:
+			began := time.Now()
+			soon, later := g.look()
+			if next, isIdle = nil, false; soon || time.Since(began) > gather {
+				// A busy sandbox gets most of the time.
+				next = time.After(min(max(gather, 4*time.Since(began)), maxRestless))
+			} else if later {
+				next, isIdle = time.After(maxRestless/2), true
+			}
+		}
+	}
+}
+
+func (g *Guard) watch(events chan<- []byte) {
+	fd, err := unix.InotifyInit1(unix.IN_CLOEXEC | unix.IN_NONBLOCK)
+	if err != nil {
+		g.tell(fmt.Sprintf("can't watch the workspace (%v), so its files are looked at only every ten seconds", err), "raise fs.inotify.max_user_instances")
+		return
+	}
+	g.watcher = &watcher{fd: fd, places: map[int32]changeset.Place{}, dirty: map[changeset.Place]bool{}, moved: map[changeset.Place]bool{}, copies: map[int32]*cover{}}
+	// For Refresh. Any event leads to a look.
+	_, _ = unix.InotifyAddWatch(fd, journalDir(g.State), unix.IN_CREATE)
+	f := os.NewFile(uintptr(fd), "inotify")
+	go g.readEvents(f, events)
+	go func() {
+		<-g.done
+		f.Close()
+	}()
+}
+
+// look deals with all that has changed. It reports whether something waits for the next look, and whether something can wait longer.
+func (g *Guard) look() (soon, later bool) {
+	isAwaited := exists(g.stem() + refreshSuffix)
+	if isAwaited {
+		g.touchCovers()
+	}
+	g.sweepDirty()
+	if g.maskNew(); g.SecretsOnly {
+		g.flush()
+		return false, false
+	}
+	soon = g.checkCovers()
+	again, failed := g.syncCopies(privatecopy.Follow)
+	_ = g.judgeAll()
+	g.coverCandidates(func(changeset.Place) bool { return isAwaited })
+	later = g.secureCovers() || failed || len(g.candidates) > 0
+	if g.unsaved {
+		_ = g.saveJournal() // the earlier one still serves
+	}
+	g.flush()
+	if isAwaited {
+		os.Remove(g.stem() + refreshSuffix)
+	}
+	for _, c := range g.covers {
+		soon = soon || c.dirty && c.copy != nil && !failed
+	}
+	for _, due := range g.candidates {
+		soon = soon || time.Until(due) < maxRestless/2
+	}
+	return soon || again || len(g.suspects) > 0 || g.watcher != nil && g.sweptWith != len(g.Named), later
+}
+
+func (g *Guard) touchCovers() {
+	for _, c := range g.covers {
+		c.dirty = true
+	}
+}
+
+func (g *Guard) readEvents(f *os.File, events chan<- []byte) {
+	buf := make([]byte, 16<<10)
+	for {
+		n, err := f.Read(buf)
+		if err != nil {
+			return
+		}
+		select {
+		case events <- slices.Clone(buf[:n]):
+		case <-g.stop:
+			return
+		}
+		if n < len(buf)/2 {
+			time.Sleep(gather / 5) // the kernel merges the events of a file that is being written
+		}
+	}
+}
+
+func (g *Guard) sweepDirty() {
+	if g.watcher == nil {
+		return
+	} else if g.watcher.lost || g.sweptWith != len(g.Named) {
+		g.watcher.lost = false
+		g.touchCovers()
+		_ = g.sweepAll()
+	}
+	for p := range g.watcher.dirty {
+		if delete(g.watcher.dirty, p); g.dirs[p] != nil {
+			_ = g.sweep(g.dirs[p].visit, false)
+		}
+	}
+	clear(g.watcher.moved)
+}
+
+// sweepUnwatched takes the shallowest first, so that those get the watches.
+func (g *Guard) sweepUnwatched() {
+	g.polling = true
+	defer func() { g.polling = false }()
+	var todo []*directory
+	for _, d := range g.dirs {
+		if !d.watched {
+			todo = append(todo, d)
+		}
+	}
+	slices.SortFunc(todo, func(a, b *directory) int {
+		return strings.Count(string(a.Path), "/") - strings.Count(string(b.Path), "/")
+	})
+	for _, d := range todo {
+		select {
+		case <-g.stop:
+			return
+		default:
+		}
+		if g.dirs[d.Place] == d {
+			_ = g.sweep(d.visit, false)
+		}
+	}
+}

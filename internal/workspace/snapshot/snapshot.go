@@ -1,0 +1,142 @@
+// Package snapshot keeps a git repository's history as each run found it, and restores it.
+//
+// A run calls [Store.Begin] before its command starts and [Recording.End] afterwards.
+// [Store.Plan] compares a snapshot with the repository, and [Plan.Apply] restores it.
+//
+// A sandbox may have written anything in the repository. So this package follows no link
+// there, opens only regular files, and runs git only in empty repositories of its own.
+package snapshot
+
+import (
+	"crypto/sha1"
+	"crypto/sha256"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/postern/postern/internal/format/gitconfig"
+)
+
+const (
+	stashRef = "refs/stash"
+	// symbolic begins the value of a ref that names another ref.
+	symbolic = "ref: "
+	// mainCheckout is the key of the checkout whose HEAD is in the git directory itself.
+	mainCheckout = "."
+)
+
+// A snapshot is the workspace's repository, followed by those of its submodules.
+type snapshot []*repository
+
+// A repository is the content of one git directory at one time.
+type repository struct {
+	Dir        string            // absolute, and free of links
+	Refs       map[string]string // by full name, without the stash
+	Stash      []stashEntry      // the oldest first
+	Checkouts  map[string]checkout
+	Config     []gitconfig.Setting
+	Shallow    []string // the commits whose parents are left out
+	Alternates []string // the object directories that it borrows from
+	Objects    []objectFile
+}
+
+func newRepository(dir string) *repository {
+	return &repository{Dir: dir, Refs: map[string]string{}, Checkouts: map[string]checkout{}}
+}
+
+// A checkout is the main work tree or a linked one. Its key is its directory within the git directory.
+type checkout struct {
+	Head     string // a ref's value
+	Pointer  string // where the .git file of a linked worktree is
+	HasIndex bool
+}
+
+// A stashEntry is a line in the reflog of refs/stash.
+type stashEntry struct {
+	ID      string
+	Author  string // such as "Ada <ada@example.com> 1700000000 +0100"
+	Message string
+}
+
+// An objectFile is a loose object, a pack, or a file that goes with a pack.
+type objectFile struct {
+	Name  string // relative to the objects directory
+	Inode uint64
+	Size  int64
+
+	path     string // where it is now
+	modified int64
+}
+
+func (r *repository) setting(key string) string {
+	value, _ := gitconfig.Last(r.Config, key)
+	return value
+}
+
+func (r *repository) usesSHA256() bool { return r.setting("extensions.objectformat") == "sha256" }
+
+func (r *repository) usesReftable() bool { return r.setting("extensions.refstorage") == "reftable" }
+
+// resolve returns the object that a ref's value leads to, or "".
+func (r *repository) resolve(value string) string {
+	if name, ok := strings.CutPrefix(value, symbolic); ok {
+		value = r.Refs[name]
+	}
+	if !isID(value) {
+		return ""
+	}
+	return value
+}
+
+// tips returns the objects that the stash, the detached HEADs and the chosen refs name.
+func (r *repository) tips(chosen func(ref string) bool) map[string]bool {
+	ids := map[string]bool{}
+	for name, value := range r.Refs {
+		if isID(value) && chosen(name) {
+			ids[value] = true
+		}
+	}
+	for _, e := range r.Stash {
+		ids[e.ID] = true
+	}
+	for _, c := range r.Checkouts {
+		if isID(c.Head) {
+			ids[c.Head] = true
+		}
+	}
+	return ids
+}
+
+func anyRef(string) bool { return true }
+
+// isWork reports whether a ref holds the user's own work, as remote-tracking branches and the refs of tools do not.
+func isWork(ref string) bool {
+	return slices.ContainsFunc([]string{"refs/heads/", "refs/tags/", "refs/notes/", savedRefs}, func(prefix string) bool {
+		return strings.HasPrefix(ref, prefix)
+	})
+}
+
+func isID(s string) bool {
+	return (len(s) == 2*sha1.Size || len(s) == 2*sha256.Size) && strings.Trim(s, "0123456789abcdef") == ""
+}
+
+// isRefName follows git-check-ref-format(1), so a valid name is also a path below refs.
+func isRefName(name string) bool {
+	if !strings.HasPrefix(name, "refs/") || strings.HasSuffix(name, ".") || strings.Contains(name, "..") || strings.Contains(name, "@{") ||
+		strings.ContainsFunc(name, func(r rune) bool { return r <= ' ' || strings.ContainsRune("\x7f~^:?*[\\", r) }) {
+		return false
+	}
+	for part := range strings.SplitSeq(name, "/") {
+		if part == "" || part[0] == '.' || strings.HasSuffix(part, ".lock") {
+			return false
+		}
+	}
+	return true
+}
+
+func isRefValue(value string) bool {
+	target, ok := strings.CutPrefix(value, symbolic)
+	return ok && isRefName(target) || isID(value)
+}
+
+func sortedKeys[V any](m map[string]V) []string { return slices.Sorted(maps.Keys(m)) }

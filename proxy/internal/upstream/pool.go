@@ -1,0 +1,213 @@
+// Package upstream sends GET and HEAD requests to HTTP/1.1 servers on the caller's
+// own goroutine. http.Transport passes each through two others, which costs
+// more than all that the proxy decides about it.
+//
+// net/http still writes the request and reads the reply. Every other request,
+// and every server that has not yet answered in HTTP/1.1, is left to the Transport.
+package upstream
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"net/http"
+	"slices"
+	"sync"
+	"time"
+)
+
+// maxOrigins bounds the servers that are remembered.
+const maxOrigins = 256
+
+// A Pool is safe for concurrent use. It takes its dialer, TLS settings and limits from the Transport.
+type Pool struct {
+	Transport *http.Transport
+
+	mu      sync.Mutex
+	servers map[origin]*server // that speak HTTP/1.1
+	count   int
+	sweeper *time.Timer
+	closed  bool
+}
+
+type origin struct{ scheme, address string }
+
+// A server may serve one connection at a time, and then an idle one keeps every
+// other waiting. So the Pool and its Transport don't both keep one to it until
+// it has shown that it serves several.
+type server struct {
+	keeper   keeper
+	parallel bool
+	idle     []*conn // the latest last
+}
+
+// A keeper is who keeps the connections to a server.
+type keeper int
+
+const (
+	theTransport keeper = iota
+	handingOver         // the Transport, until the next request closes the one that it has
+	thePool
+)
+
+// RoundTrip needs a URL with a port in it.
+func (p *Pool) RoundTrip(r *http.Request) (*http.Response, error) {
+	o := origin{r.URL.Scheme, r.URL.Host}
+	if r.Method != http.MethodGet && r.Method != http.MethodHead || r.Body != nil || r.Header["Upgrade"] != nil {
+		p.makeWay(o)
+		return p.Transport.RoundTrip(r)
+	}
+	for {
+		c, by := p.take(o)
+		if by == handingOver {
+			r = r.WithContext(r.Context())
+			r.Close = true
+		}
+		if by != thePool {
+			resp, err := p.Transport.RoundTrip(r)
+			if err == nil && resp.ProtoMajor == 1 && resp.ProtoMinor == 1 {
+				p.learn(o)
+			}
+			return resp, err
+		}
+		reused := c != nil
+		if reused && !c.quiet() {
+			c.raw.Close()
+			continue
+		} else if !reused {
+			var err error
+			if c, err = p.dial(r.Context(), o); err != nil {
+				return nil, err
+			}
+		}
+		resp, err := c.exchange(r, func() { p.keep(o, c) })
+		// The server may have closed an idle connection just as it was taken.
+		if _, unanswered := errors.AsType[unansweredError](err); !unanswered || !reused {
+			return resp, err
+		}
+	}
+}
+
+func (p *Pool) dial(ctx context.Context, o origin) (*conn, error) {
+	raw, err := p.Transport.DialContext(ctx, "tcp", o.address)
+	if err != nil {
+		return nil, err
+	}
+	g := &gate{Conn: raw}
+	if o.scheme != "https" {
+		return newConn(g, g), nil
+	}
+	config := p.Transport.TLSClientConfig.Clone()
+	config.ServerName, config.NextProtos = hostOf(o.address), []string{"http/1.1"}
+	secure := tls.Client(g, config)
+	ctx, cancel := context.WithTimeout(ctx, p.Transport.TLSHandshakeTimeout)
+	defer cancel()
+	if err := secure.HandshakeContext(ctx); err != nil {
+		raw.Close()
+		p.forget(o) // it may have come to speak only HTTP/2
+		return nil, err
+	}
+	return newConn(g, secure), nil
+}
+
+func (p *Pool) learn(o origin) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.servers == nil {
+		p.servers = map[origin]*server{}
+	}
+	if p.servers[o] == nil && len(p.servers) < maxOrigins {
+		p.servers[o] = &server{keeper: handingOver}
+	}
+}
+
+func (p *Pool) forget(o origin) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if s := p.servers[o]; s != nil && len(s.idle) == 0 {
+		delete(p.servers, o)
+	}
+}
+
+// makeWay leaves a server to the Transport for good, unless both can have it.
+func (p *Pool) makeWay(o origin) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if s := p.servers[o]; s != nil && s.keeper == thePool && !s.parallel {
+		s.keeper = theTransport
+		p.closeAt(s, func(*conn) bool { return true })
+	}
+}
+
+func (p *Pool) take(o origin) (c *conn, by keeper) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	s := p.servers[o]
+	if s == nil {
+		return nil, theTransport
+	}
+	if by = s.keeper; by == handingOver {
+		s.keeper = thePool
+	}
+	if last := len(s.idle) - 1; last >= 0 {
+		c = s.idle[last]
+		s.idle = slices.Delete(s.idle, last, last+1)
+		p.count--
+	}
+	return c, by
+}
+
+func (p *Pool) keep(o origin, c *conn) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	s := p.servers[o]
+	if p.closed || s == nil || s.keeper != thePool || len(s.idle) >= p.Transport.MaxIdleConnsPerHost || p.count >= p.Transport.MaxIdleConns {
+		c.raw.Close()
+		return
+	}
+	s.parallel = s.parallel || len(s.idle) > 0
+	c.swept, s.idle = false, append(s.idle, c)
+	if p.count++; p.sweeper == nil {
+		p.sweeper = time.AfterFunc(p.Transport.IdleConnTimeout/2, p.sweep)
+	}
+}
+
+// sweep closes the connections that have been idle since the sweep before.
+func (p *Pool) sweep() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.closeWhere(func(c *conn) bool {
+		old := c.swept
+		c.swept = true
+		return old
+	})
+	if p.sweeper = nil; p.count > 0 {
+		p.sweeper = time.AfterFunc(p.Transport.IdleConnTimeout/2, p.sweep)
+	}
+}
+
+func (p *Pool) closeWhere(test func(*conn) bool) {
+	for _, s := range p.servers {
+		p.closeAt(s, test)
+	}
+}
+
+func (p *Pool) closeAt(s *server, test func(*conn) bool) {
+	s.idle = slices.DeleteFunc(s.idle, func(c *conn) bool {
+		if !test(c) {
+			return false
+		}
+		c.raw.Close()
+		p.count--
+		return true
+	})
+}
+
+// CloseIdleConnections also keeps no connection from now on.
+func (p *Pool) CloseIdleConnections() {
+	p.Transport.CloseIdleConnections()
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.closed = true
+	p.closeWhere(func(*conn) bool { return true })
+}

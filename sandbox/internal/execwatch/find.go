@@ -1,0 +1,162 @@
+//go:build linux
+
+package execwatch
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// maxLinks is the kernel's limit for one path.
+const maxLinks = 40
+
+// A found is the file that a path leads a thread to.
+type found struct {
+	fd   int // -1 if the path could not be followed
+	stat unix.Stat_t
+	// names are the paths of the links that stand for the file, and then its own.
+	names []string
+	// throughProc and guarded say that the way led through a link in /proc, or a directory that
+	// is not open to all. There the thread's rights may differ from ours, either way.
+	throughProc, guarded bool
+	// err is a failure of our own, such as a lack of descriptors, which the exec will not share.
+	err error
+}
+
+func (f *found) close() {
+	if f.fd >= 0 {
+		unix.Close(f.fd)
+	}
+	f.fd = -1
+}
+
+// giveUp ends a search, and keeps err unless it is the path's own fault.
+func (f *found) giveUp(err error) {
+	f.close()
+	errno, _ := errors.AsType[unix.Errno](err)
+	if !slices.Contains([]unix.Errno{unix.ENOENT, unix.ENOTDIR, unix.EACCES, unix.ELOOP, unix.ENAMETOOLONG, unix.EBADF}, errno) {
+		f.err = fmt.Errorf("its path can't be followed: %w", err)
+	}
+}
+
+// moveTo takes the result of an open.
+func (f *found) moveTo(fd int, err error) error {
+	if f.close(); err != nil {
+		return err
+	}
+	f.fd = fd
+	return unix.Fstat(fd, &f.stat)
+}
+
+// find follows name from the thread's descriptor dir. The error is one that the exec is
+// sure to meet; where there is doubt, the result has no file and the kernel will decide.
+func (t *thread) find(dir int, name string) (*found, unix.Errno) {
+	f := &found{fd: -1}
+	var err error
+	if path.IsAbs(name) {
+		err = f.moveTo(t.open("root"))
+	} else {
+		err = f.moveTo(t.descriptor(dir))
+	}
+	if err != nil {
+		f.giveUp(err)
+		return f, 0
+	}
+	if name != "" {
+		err = t.walk(f, name)
+	}
+	if err == nil && (f.stat.Mode&unix.S_IFMT != unix.S_IFREG || f.stat.Mode&0o111 == 0) {
+		err = unix.EACCES
+	}
+	if err == nil {
+		f.names = append(f.names, pathOf(f.fd))
+		return f, 0
+	}
+	f.giveUp(err)
+	errno, _ := errors.AsType[unix.Errno](err)
+	if f.throughProc || f.guarded && errno != unix.EACCES || !slices.Contains([]unix.Errno{unix.ENOENT, unix.ENOTDIR, unix.EACCES, unix.ELOOP}, errno) {
+		return f, 0
+	}
+	return nil, errno
+}
+
+// walk takes one step at a time, as the kernel would follow an absolute link from
+// our root, and /proc/self to our process.
+func (t *thread) walk(f *found, name string) error {
+	steps, links := strings.Split(name, "/"), 0
+	for len(steps) > 0 {
+		step := steps[0]
+		if steps = steps[1:]; step == "" {
+			continue
+		}
+		f.guarded = f.guarded || f.stat.Mode&unix.S_IFMT == unix.S_IFDIR && !searchable(&f.stat)
+		target, err := readLink(f.fd, step)
+		if errors.Is(err, unix.EINVAL) { // it is no link
+			if err := f.moveTo(unix.Openat(f.fd, step, unix.O_PATH|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)); err != nil {
+				return err
+			}
+			continue
+		}
+		if links++; links > maxLinks {
+			return unix.ELOOP
+		}
+		switch {
+		case !inProc(f.fd):
+			if err == nil && len(steps) == 0 {
+				f.names = append(f.names, path.Join(pathOf(f.fd), step))
+			}
+		case step == "self":
+			target, err = strconv.Itoa(t.ids().inside), t.ids().err
+			f.throughProc, f.names = true, nil
+		case step == "thread-self":
+			target, err = fmt.Sprintf("%d/task/%d", t.ids().inside, t.ids().insideThread), t.ids().err
+			f.throughProc, f.names = true, nil
+		default: // it leads to an open file, whatever it reads as
+			f.throughProc = true
+			target, err = "", t.jump(f, step)
+		}
+		if err == nil && path.IsAbs(target) {
+			err = f.moveTo(t.open("root"))
+		}
+		if err != nil {
+			return err
+		}
+		steps = append(strings.Split(target, "/"), steps...)
+	}
+	return nil
+}
+
+// jump follows a link in /proc.
+func (t *thread) jump(f *found, step string) error {
+	fd, err := unix.Openat(f.fd, step, unix.O_PATH|unix.O_CLOEXEC, 0)
+	if n, notNumber := strconv.Atoi(step); errors.Is(err, unix.EACCES) && notNumber == nil && n >= 0 {
+		// Only a process's own descriptors can be closed to us and open to it.
+		fd, err = t.descriptor(n)
+	}
+	return f.moveTo(fd, err)
+}
+
+func searchable(dir *unix.Stat_t) bool {
+	if int(dir.Uid) == os.Geteuid() {
+		return dir.Mode&0o100 != 0
+	}
+	return dir.Mode&0o011 == 0o011
+}
+
+func inProc(fd int) bool {
+	var fs unix.Statfs_t
+	return unix.Fstatfs(fd, &fs) == nil && fs.Type == unix.PROC_SUPER_MAGIC
+}
+
+func readLink(dir int, name string) (string, error) {
+	var buf [unix.PathMax]byte
+	n, err := unix.Readlinkat(dir, name, buf[:])
+	return string(buf[:max(n, 0)]), err
+}

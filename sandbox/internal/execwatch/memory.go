@@ -1,0 +1,115 @@
+//go:build linux
+
+package execwatch
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"os"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	// blockSize divides every page size, so a block is readable whole or not at all.
+	blockSize   = 4096
+	pointerSize = 8
+	// maxArgs is the most that the kernel takes for arguments and their pointers. All are
+	// read, or a rule could be dodged by padding.
+	maxArgs = 6 << 20
+)
+
+// A memory reads a thread's, and keeps the last block.
+type memory struct {
+	thread int
+	start  uint64
+	block  []byte
+}
+
+// CanRead says why the memory of a process can't be read, if it can't.
+func CanRead(pid int) error {
+	if _, err := (&memory{thread: pid}).from(0); !errors.Is(err, unix.EFAULT) {
+		return err
+	}
+	return nil
+}
+
+// ReadPath reads a path, or a shorter string, from a thread's memory.
+func ReadPath(thread int, addr uint64) (string, error) {
+	return (&memory{thread: thread}).text(addr, unix.PathMax, unix.ENAMETOOLONG)
+}
+
+// ReadBytes reads from a thread's memory.
+func ReadBytes(thread int, addr uint64, size int) ([]byte, error) {
+	m, data := memory{thread: thread}, make([]byte, size)
+	return data, m.fill(data, addr)
+}
+
+func (m *memory) fill(data []byte, addr uint64) error {
+	for n := 0; n < len(data); {
+		block, err := m.from(addr + uint64(n))
+		if err != nil {
+			return err
+		}
+		n += copy(data[n:], block)
+	}
+	return nil
+}
+
+// from returns the bytes from addr to the end of its block.
+func (m *memory) from(addr uint64) ([]byte, error) {
+	if start := addr &^ (blockSize - 1); m.block == nil || start != m.start {
+		if m.block == nil {
+			m.block = make([]byte, blockSize)
+		}
+		local := []unix.Iovec{{Base: &m.block[0], Len: blockSize}}
+		if _, err := unix.ProcessVMReadv(m.thread, local, []unix.RemoteIovec{{Base: uintptr(start), Len: blockSize}}, 0); err != nil {
+			m.block = nil
+			return nil, err
+		}
+		m.start = start
+	}
+	return m.block[addr-m.start:], nil
+}
+
+// text reads a string of at most limit bytes with its NUL.
+func (m *memory) text(addr uint64, limit int, tooLong unix.Errno) (string, error) {
+	var text []byte
+	for {
+		block, err := m.from(addr + uint64(len(text)))
+		if err != nil {
+			return "", err
+		}
+		part, _, ended := bytes.Cut(block, []byte{0})
+		if text = append(text, part...); len(text) >= limit {
+			return "", tooLong
+		} else if ended {
+			return string(text), nil
+		}
+	}
+}
+
+// pointer reads one, which need not be aligned.
+func (m *memory) pointer(addr uint64) (uint64, error) {
+	var word [pointerSize]byte
+	err := m.fill(word[:], addr)
+	return binary.NativeEndian.Uint64(word[:]), err
+}
+
+// list reads an argv.
+func (m *memory) list(addr uint64) (args []string, err error) {
+	pointers, maxArg := memory{thread: m.thread}, 32*os.Getpagesize()
+	for room := maxArgs; addr != 0; addr += pointerSize {
+		at, err := pointers.pointer(addr)
+		if err != nil || at == 0 {
+			return args, err
+		}
+		arg, err := m.text(at, min(room, maxArg), unix.E2BIG)
+		if err != nil {
+			return nil, err
+		}
+		args, room = append(args, arg), room-len(arg)-1-pointerSize
+	}
+	return nil, nil
+}

@@ -1,0 +1,111 @@
+//go:build linux
+
+// Package initconn carries messages and descriptors between a sandbox's owner and
+// its init process.
+package initconn
+
+import (
+	"encoding/binary"
+	"errors"
+	"io"
+	"os"
+	"reflect"
+	"sync"
+
+	"golang.org/x/sys/unix"
+)
+
+// oneWrite is the most data that is worth copying, to wake the other end once and not twice.
+const oneWrite = 16 << 10
+
+// A Conn is one end of a socket pair. It sends Out and receives In.
+type Conn[Out, In any] struct {
+	file *os.File
+	mu   sync.Mutex // for sending
+}
+
+// New takes over one end of a pair.
+func New[Out, In any](f *os.File) *Conn[Out, In] {
+	return &Conn[Out, In]{file: f}
+}
+
+// Send is safe for concurrent use.
+func (c *Conn[Out, In]) Send(m Out) error {
+	return c.SendBytes(encode(make([]byte, 0, 512), reflect.ValueOf(m)))
+}
+
+// Receive waits for the next message. It never reads ahead, which would drop descriptors that follow.
+func (c *Conn[Out, In]) Receive() (m In, err error) {
+	size, err := c.receiveSize()
+	data := make([]byte, size)
+	if err == nil {
+		_, err = io.ReadFull(c.file, data)
+	}
+	if err == nil {
+		_, err = decode(data, reflect.ValueOf(&m).Elem())
+	}
+	return m, err
+}
+
+// SendBytes passes data, which the other end must expect.
+func (c *Conn[Out, In]) SendBytes(data []byte) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	size := binary.NativeEndian.AppendUint32(nil, uint32(len(data)))
+	if len(data) <= oneWrite {
+		size, data = append(size, data...), nil
+	}
+	_, err := c.file.Write(size)
+	if err == nil && data != nil {
+		_, err = c.file.Write(data)
+	}
+	return err
+}
+
+// ReceiveBytes copies the data from SendBytes to w, and returns its size.
+func (c *Conn[Out, In]) ReceiveBytes(w io.Writer) (int64, error) {
+	size, err := c.receiveSize()
+	if err != nil {
+		return 0, err
+	}
+	return io.CopyN(w, c.file, int64(size))
+}
+
+func (c *Conn[Out, In]) receiveSize() (uint32, error) {
+	var size [4]byte
+	if _, err := io.ReadFull(c.file, size[:]); err != nil {
+		return 0, err
+	}
+	return binary.NativeEndian.Uint32(size[:]), nil
+}
+
+// SendFD passes a descriptor, which the other end must expect.
+func (c *Conn[Out, In]) SendFD(fd int) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for {
+		if err := unix.Sendmsg(int(c.file.Fd()), []byte{0}, unix.UnixRights(fd), nil, unix.MSG_NOSIGNAL); !errors.Is(err, unix.EINTR) {
+			return os.NewSyscallError("sendmsg", err)
+		}
+	}
+}
+
+// ReceiveFD takes a descriptor from SendFD.
+func (c *Conn[Out, In]) ReceiveFD() (*os.File, error) {
+	oob := make([]byte, unix.CmsgSpace(4))
+	_, n, _, _, err := unix.Recvmsg(int(c.file.Fd()), []byte{0}, oob, unix.MSG_CMSG_CLOEXEC)
+	if errors.Is(err, unix.EINTR) {
+		return c.ReceiveFD()
+	} else if err != nil {
+		return nil, os.NewSyscallError("recvmsg", err)
+	}
+	if messages, err := unix.ParseSocketControlMessage(oob[:n]); err == nil && len(messages) == 1 {
+		if fds, err := unix.ParseUnixRights(&messages[0]); err == nil && len(fds) == 1 {
+			return os.NewFile(uintptr(fds[0]), "socket"), nil
+		}
+	}
+	return nil, errors.New("a descriptor did not arrive")
+}
+
+// Close closes this end.
+func (c *Conn[Out, In]) Close() error { return c.file.Close() }

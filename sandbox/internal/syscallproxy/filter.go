@@ -1,0 +1,174 @@
+//go:build linux
+
+package syscallproxy
+
+import (
+	"maps"
+	"math"
+	"slices"
+
+	"golang.org/x/net/bpf"
+	"golang.org/x/sys/unix"
+
+	"github.com/postern/postern/sandbox/internal/lockdown"
+)
+
+// Options adapt the filter to the kernel and to the thread that takes it.
+type Options struct {
+	LandlockABI int
+	Execs       bool // are held too
+	// Thread starts the command. It is in the command's Landlock domain, but shares
+	// its memory with the rest of Process, which is not confined.
+	Process, Thread int
+}
+
+// Values that x/sys/unix lacks.
+const (
+	fioAsync, fioSetOwn    = 0x5452, 0x8901
+	fsGetXattr, fsFiemap   = 0x801c581f, 0xc020660b
+	ioprioProcess          = 1
+	terminalIoctls         = 'T' << 8
+	socketIoctls           = 0x89 << 8
+	firstUnreviewed        = unix.SYS_SETXATTRAT
+	socketTypeMask, ioType = 0xf, 0xff00
+)
+
+// code is a part of a filter. What runs off its end goes on to the next part.
+type code = []bpf.Instruction
+
+func verdict(v uint32) code      { return code{bpf.RetConstant{Val: v}} }
+func fail(errno unix.Errno) code { return verdict(unix.SECCOMP_RET_ERRNO | uint32(errno)) }
+
+// A field is some bits of a word in struct seccomp_data.
+type field struct{ offset, mask uint32 }
+
+// arg is an argument's low half: the kernel reads each one tested here as 32 bits.
+func arg(n uint32) field { return field{16 + 8*n, math.MaxUint32} }
+
+func (f field) bits(mask uint32) field { return field{f.offset, mask} }
+
+// is runs the parts if the field has one of the values.
+func (f field) is(values ...uint32) func(parts ...code) code {
+	return func(parts ...code) code {
+		body := slices.Concat(parts...)
+		p := code{bpf.LoadAbsolute{Off: f.offset, Size: 4}}
+		if f.mask != math.MaxUint32 {
+			p = append(p, bpf.ALUOpConstant{Op: bpf.ALUOpAnd, Val: f.mask})
+		}
+		for i, v := range values {
+			p = append(p, bpf.JumpIf{Cond: bpf.JumpEqual, Val: v, SkipTrue: uint8(len(values) - i)})
+		}
+		return slices.Concat(p, code{bpf.Jump{Skip: uint32(len(body))}}, body)
+	}
+}
+
+func (f field) has(bit uint32) func(parts ...code) code { return f.bits(bit).is(bit) }
+
+func call(numbers ...uint32) func(parts ...code) code {
+	return field{0, math.MaxUint32}.is(numbers...)
+}
+
+func allow() code { return verdict(unix.SECCOMP_RET_ALLOW) }
+func hold() code  { return verdict(unix.SECCOMP_RET_USER_NOTIF) }
+
+// Filter goes on top of the one that every sandbox has, whose refusals outrank it.
+func Filter(o Options) []bpf.Instruction {
+	p := slices.Concat(
+		// Each new call may be one more that Landlock does not look at.
+		code{bpf.LoadAbsolute{Size: 4}, bpf.JumpIf{Cond: bpf.JumpGreaterOrEqual, Val: firstUnreviewed, SkipFalse: 1}}, fail(unix.ENOSYS),
+		networkRules(), processRules(o), fileRules(o),
+	)
+	if o.Execs {
+		p = append(p, call(unix.SYS_EXECVE, unix.SYS_EXECVEAT)(hold())...)
+	}
+	return append(p, allow()...)
+}
+
+// networkRules leave a socket no way to a peer but connect.
+func networkRules() code {
+	kind, noOption := arg(1).bits(socketTypeMask), fail(unix.ENOPROTOOPT)
+	return slices.Concat(
+		call(unix.SYS_SOCKET, unix.SYS_SOCKETPAIR)(
+			// A datagram names its own destination.
+			arg(0).is(unix.AF_UNIX)(kind.is(unix.SOCK_STREAM, unix.SOCK_SEQPACKET)(allow()), fail(unix.EACCES)),
+			arg(0).is(unix.AF_INET, unix.AF_INET6)(
+				kind.is(unix.SOCK_STREAM)(arg(2).is(0, unix.IPPROTO_TCP)(allow()), fail(unix.EPROTONOSUPPORT)), fail(unix.EACCES)),
+			fail(unix.EAFNOSUPPORT)),
+		call(unix.SYS_CONNECT)(hold()),
+		// A listener would be on the host's network.
+		call(unix.SYS_BIND, unix.SYS_LISTEN)(fail(unix.EACCES)),
+		// TCP Fast Open connects as it sends.
+		call(unix.SYS_SENDTO, unix.SYS_SENDMMSG)(arg(3).has(unix.MSG_FASTOPEN)(fail(unix.EOPNOTSUPP))),
+		call(unix.SYS_SENDMSG)(arg(2).has(unix.MSG_FASTOPEN)(fail(unix.EOPNOTSUPP))),
+		// Source routes and devices would take packets off the loopback.
+		call(unix.SYS_SETSOCKOPT)(
+			arg(1).is(unix.SOL_SOCKET)(arg(2).is(unix.SO_BINDTODEVICE, unix.SO_BINDTOIFINDEX)(noOption), allow()),
+			arg(1).is(unix.SOL_TCP)(arg(2).is(unix.TCP_ULP, unix.TCP_FASTOPEN_CONNECT)(noOption), allow()),
+			arg(1).is(unix.SOL_IP)(arg(2).is(unix.IP_TOS, unix.IP_TTL, unix.IP_RECVERR, unix.IP_MTU_DISCOVER, unix.IP_BIND_ADDRESS_NO_PORT)(allow())),
+			arg(1).is(unix.SOL_IPV6)(arg(2).is(unix.IPV6_V6ONLY, unix.IPV6_TCLASS, unix.IPV6_UNICAST_HOPS, unix.IPV6_RECVERR)(allow())),
+			noOption),
+		// Once the owner is gone, a newer filter's listener could let held calls go on.
+		call(unix.SYS_SECCOMP)(arg(1).has(unix.SECCOMP_FILTER_FLAG_NEW_LISTENER)(fail(unix.EBUSY))),
+	)
+}
+
+// processRules do what PID and IPC namespaces would.
+func processRules(o Options) code {
+	refuse, starter := fail(unix.EPERM), uint32(o.Thread)
+	p := slices.Concat(
+		call(unix.SYS_SHMGET, unix.SYS_SHMAT, unix.SYS_SHMCTL, unix.SYS_SEMGET, unix.SYS_SEMOP, unix.SYS_SEMTIMEDOP, unix.SYS_SEMCTL,
+			unix.SYS_MSGGET, unix.SYS_MSGSND, unix.SYS_MSGRCV, unix.SYS_MSGCTL, unix.SYS_MQ_OPEN, unix.SYS_MQ_UNLINK)(fail(unix.ENOSYS)),
+		call(unix.SYS_PIDFD_GETFD)(refuse),
+		call(unix.SYS_PTRACE)(arg(1).is(starter)(refuse)),
+		call(unix.SYS_PROCESS_VM_READV, unix.SYS_PROCESS_VM_WRITEV, unix.SYS_PIDFD_OPEN, unix.SYS_KILL, unix.SYS_TKILL,
+			unix.SYS_RT_SIGQUEUEINFO)(arg(0).is(starter)(refuse)),
+		call(unix.SYS_TGKILL, unix.SYS_RT_TGSIGQUEUEINFO)(arg(0).is(uint32(o.Process))(
+			arg(2).is(uint32(unix.SIGURG))(allow()), // Go's runtime sends this, and can't wait
+			refuse)),
+		// The owner could not read the calls of such a process. It is told that all went well.
+		call(unix.SYS_PRCTL)(arg(0).is(unix.PR_SET_DUMPABLE)(arg(1).is(0)(fail(0)))),
+		call(unix.SYS_PRLIMIT64, unix.SYS_SCHED_SETAFFINITY, unix.SYS_SCHED_SETPARAM, unix.SYS_SCHED_SETSCHEDULER,
+			unix.SYS_SCHED_SETATTR)(arg(0).is(0)(allow()), hold()),
+		call(unix.SYS_SETPRIORITY)(arg(0).is(unix.PRIO_PROCESS)(arg(1).is(0)(allow()), hold()), refuse),
+		call(unix.SYS_IOPRIO_SET)(arg(0).is(ioprioProcess)(arg(1).is(0)(allow()), hold()), refuse),
+	)
+	if o.LandlockABI >= lockdown.ScopesSignals {
+		return p
+	}
+	return slices.Concat(p,
+		call(unix.SYS_KILL, unix.SYS_TKILL, unix.SYS_TGKILL, unix.SYS_RT_SIGQUEUEINFO, unix.SYS_RT_TGSIGQUEUEINFO)(hold()),
+		call(unix.SYS_PIDFD_SEND_SIGNAL)(fail(unix.ENOSYS)),
+		// These have the kernel send the signal.
+		call(unix.SYS_FCNTL)(
+			arg(1).is(unix.F_SETOWN, unix.F_SETOWN_EX)(refuse),
+			arg(1).is(unix.F_SETFL)(arg(2).has(unix.O_ASYNC)(refuse))),
+		call(unix.SYS_IOCTL)(arg(1).is(fioAsync, fioSetOwn, unix.SIOCSPGRP)(refuse)),
+	)
+}
+
+// fileRules do what read-only mounts would, beyond Landlock.
+func fileRules(o Options) code {
+	// Access mode 3 opens a file for ioctl alone, and Landlock lets that pass.
+	flags := func(f field) code { return f.bits(unix.O_ACCMODE | unix.O_PATH).is(unix.O_ACCMODE)(fail(unix.EACCES)) }
+	held := changes()
+	if o.LandlockABI < lockdown.Truncates {
+		others := flags
+		flags = func(f field) code {
+			return append(others(f), f.bits(unix.O_ACCMODE|unix.O_TRUNC).is(unix.O_RDONLY|unix.O_TRUNC)(fail(unix.EACCES))...)
+		}
+	} else {
+		delete(held, unix.SYS_TRUNCATE)
+	}
+	return slices.Concat(
+		call(unix.SYS_OPENAT2)(fail(unix.ENOSYS)), // its flags are in memory
+		call(slices.Sorted(maps.Keys(held))...)(hold()),
+		call(unix.SYS_OPENAT)(flags(arg(2))),
+		call(oldOpens()...)(flags(arg(1))),
+		// File systems have many requests that change a file which is open only for reading.
+		call(unix.SYS_IOCTL)(
+			arg(1).is(unix.TIOCGPTPEER)(hold()),
+			arg(1).bits(ioType).is(terminalIoctls, socketIoctls)(allow()),
+			arg(1).is(unix.FICLONE, unix.FICLONERANGE, unix.FS_IOC_GETFLAGS, fsGetXattr, fsFiemap)(allow()),
+			fail(unix.ENOTTY)),
+	)
+}
