@@ -139,7 +139,7 @@ func New(c Config) *Broker {
 		c.Tokens = c.Shared.Tokens()
 	}
 	b := &Broker{shared: c.Tokens, workspace: c.Workspace, record: c.Record}
-	b.Follow(c.Policy)
+	b.SetPolicy(c.Policy)
 	b.places = secret.Places{Environ: c.Environ, Client: dial.OwnClient(c.Policy, c.Environ)}
 	byVariable := map[string]string{}
 	for _, credential := range c.Policy.Credentials() {
@@ -175,8 +175,11 @@ func New(c Config) *Broker {
 	return b
 }
 
-// Follow takes a policy that was loaded with the broker's own as Running, or with one that was.
-func (b *Broker) Follow(p *policy.Policy) { b.policy.Store(p) }
+// SetPolicy replaces the policy after a reload. Load p with Config.Running set to the previous policy.
+func (b *Broker) SetPolicy(p *policy.Policy) { b.policy.Store(p) }
+
+// Follow is SetPolicy.
+func (b *Broker) Follow(p *policy.Policy) { b.SetPolicy(p) }
 
 // source returns a reader for one of the credential's secrets. text is as for secret.Source.
 func (h *holder) source(s policy.SecretSource, text bool) *secret.Source {
