@@ -26,9 +26,9 @@ func ruleCommand(r draft.Rule) *cobra.Command {
 	kind := r.Kind()
 	cmd := &cobra.Command{
 		Use:   kind + " [flags] HOST",
-		Short: strings.ToUpper(kind[:1]) + kind[1:] + " a host in this workspace, at once",
-		Long: `Add a rule to your own policy for this workspace, which is kept outside it.
-Sandboxes that are running take it at once.`,
+		Short: strings.ToUpper(kind[:1]) + kind[1:] + " a host in this workspace, even while a sandbox runs",
+		Long: `Add a rule to your personal policy for this workspace. That file is kept outside the
+workspace, so the rule is not shared with the project. Running sandboxes apply it at once.`,
 		Example: fmt.Sprintf("  postern %[1]s example.com\n  postern %[1]s api.example.com --method GET --path '/v1/**' --for 1h", kind),
 		Args:    takes(1, 1),
 		PreRunE: outsideOnly,
@@ -71,7 +71,7 @@ Sandboxes that are running take it at once.`,
 		cmd.Flags().StringArrayVar(&r.Credentials, "credential", nil, "add the credential `NAME` to these requests; may be repeated")
 		cmd.Flags().StringSliceVar(&r.Addresses, "address", nil, "let the host resolve to a private address in `RANGE`; may be repeated")
 	}
-	cmd.Flags().StringVar(&duration, "for", "", "end the rule after `TIME`, as in 30m, 1h or 7d")
+	cmd.Flags().StringVar(&duration, "for", "", "make the rule expire after `TIME`, such as 30m, 1h or 7d")
 	cmd.Flags().BoolVar(&global, "global", false, "add it to your policy for every workspace")
 	cmd.Flags().BoolVar(&inProject, "project", false, "add it to the project's postern.hcl, which stays trusted")
 	return cmd

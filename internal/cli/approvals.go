@@ -25,11 +25,11 @@ func approvalsCommand() *cobra.Command {
 	var forget string
 	cmd := &cobra.Command{
 		Use:   "approvals [flags]",
-		Short: "List the requests that wait for your answer",
-		Long: `List the requests that wait for your answer, in every workspace. If the
-policy has a database, those on every replica of the gateway are listed too.
+		Short: "List the requests that are waiting for your approval",
+		Long: `List the requests that are waiting for your approval, in every workspace. If the policy has
+a database block, the list includes the requests on every replica of the gateway.
 
-With --watch at a terminal, each is put to you as it comes.`,
+With --watch at a terminal, you are asked about each request as it arrives.`,
 		Args:    takes(0, 0),
 		PreRunE: outsideOnly,
 		RunE: func(cmd *cobra.Command, _ []string) error {
@@ -51,7 +51,7 @@ With --watch at a terminal, each is put to you as it comes.`,
 				return in.forget(cmd, forget)
 			case asJSON:
 				show = func(q approval.Question) error { return json.NewEncoder(out).Encode(q) }
-			case watch && term.IsTerminal(int(os.Stdin.Fd())) && term.IsTerminal(int(os.Stdout.Fd())):
+			case watch && stdinIsTerminal() && term.IsTerminal(int(os.Stdout.Fd())):
 				fmt.Fprintln(out, "waiting for questions; Ctrl-C ends this")
 				show = func(q approval.Question) error { return askAtTerminal(out, in, q) }
 			}
@@ -68,10 +68,10 @@ With --watch at a terminal, each is put to you as it comes.`,
 			return err
 		},
 	}
-	cmd.Flags().BoolVar(&asJSON, "json", false, "print one JSON object a line")
-	cmd.Flags().BoolVar(&watch, "watch", false, "keep showing questions as they come")
-	cmd.Flags().BoolVar(&lasting, "lasting", false, "list the answers that a gateway's database keeps")
-	cmd.Flags().StringVar(&forget, "forget", "", "remove the lasting answer `ID` from the database")
+	cmd.Flags().BoolVar(&asJSON, "json", false, "print one JSON object per line")
+	cmd.Flags().BoolVar(&watch, "watch", false, "keep running, and show requests as they arrive")
+	cmd.Flags().BoolVar(&lasting, "lasting", false, "list the answers that are stored in a gateway's database")
+	cmd.Flags().StringVar(&forget, "forget", "", "remove the stored answer `ID` from the database")
 	cmd.Flags().StringVar(&flags.Policy, "policy", "", gatewayPolicyHelp)
 	return cmd
 }
@@ -126,9 +126,12 @@ func answerCommand(verb string, decision audit.Decision) *cobra.Command {
 	var flags project.Flags
 	var once, forRun, always bool
 	cmd := &cobra.Command{
-		Use:     verb + " [flags] ID",
-		Short:   strings.ToUpper(verb[:1]) + verb[1:] + " a waiting request",
-		Long:    "Answer a question that postern approvals lists. The answer is for once, unless a flag says more.\nA plan from postern request is approved for the run.\nWith a database, an answer for the run lasts a day, and one for always is kept there.",
+		Use:   verb + " [flags] ID",
+		Short: strings.ToUpper(verb[:1]) + verb[1:] + " a waiting request",
+		Long: `Answer a request that postern approvals lists. The answer applies once, unless you give --run
+or --always. A request made with postern request is approved for the rest of the run.
+
+On a gateway with a database, --run lasts for a day, and --always is stored in the database.`,
 		Args:    takes(1, 1),
 		PreRunE: outsideOnly,
 		RunE: func(cmd *cobra.Command, args []string) error {
@@ -151,7 +154,7 @@ func answerCommand(verb string, decision audit.Decision) *cobra.Command {
 			return answer(cmd.OutOrStdout(), in, args[0], a)
 		},
 	}
-	cmd.Flags().BoolVar(&once, "once", false, verb+" only what is waiting; the default")
+	cmd.Flags().BoolVar(&once, "once", false, verb+" only the waiting request (the default)")
 	cmd.Flags().BoolVar(&forRun, "run", false, verb+" it for the rest of the run")
 	cmd.Flags().BoolVar(&always, "always", false, "add a rule to your own policy for the run's workspace")
 	cmd.Flags().StringVar(&flags.Policy, "policy", "", gatewayPolicyHelp)

@@ -16,16 +16,16 @@ import (
 	"github.com/postern/postern/internal/workspace/project"
 )
 
-func bundleCommands() []*cobra.Command {
+func bundleCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "bundle keygen|sign|verify",
-		Short: "Sign a policy for many machines to follow",
+		Short: "Sign and verify policy bundles, which many machines can subscribe to",
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			return usageError(cmd, errors.New("bundle takes one of keygen, sign and verify"))
 		},
 	}
 	cmd.AddCommand(keygenCommand(), signCommand(), verifyBundleCommand())
-	return []*cobra.Command{cmd, syncCommand()}
+	return cmd
 }
 
 // needFlags names the first of the flags that has no value.

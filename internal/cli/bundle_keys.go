@@ -4,16 +4,12 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"os"
 	"strings"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/term"
 
 	"github.com/postern/postern/internal/format/bundle"
-
-	"github.com/postern/postern/internal/util/platform"
 	"github.com/postern/postern/internal/util/textfile"
 )
 
@@ -27,7 +23,7 @@ func keygenCommand() *cobra.Command {
 	var plain bool
 	cmd := &cobra.Command{
 		Use:   "keygen --out NAME [--no-passphrase]",
-		Short: "Make a minisign key pair, NAME.key and NAME.pub",
+		Short: "Create a minisign key pair for signing bundles",
 		Args:  takes(0, 0),
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if err := needFlags(cmd, "out"); err != nil {
@@ -36,7 +32,7 @@ func keygenCommand() *cobra.Command {
 			return makeKeys(cmd, name+".key", name+".pub", plain)
 		},
 	}
-	cmd.Flags().StringVar(&name, "out", "", "the files' `NAME`, without an ending")
+	cmd.Flags().StringVar(&name, "out", "", "write `NAME`.key and NAME.pub")
 	cmd.Flags().BoolVar(&plain, "no-passphrase", false, "leave the secret key unencrypted")
 	return cmd
 }
@@ -68,25 +64,12 @@ func makeKeys(cmd *cobra.Command, secretPath, publicPath string, plain bool) (er
 	return err
 }
 
-// createFile replaces nothing, and leaves no half-written file.
-func createFile(path string, data []byte, mode fs.FileMode) error {
-	f, err := platform.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, mode)
-	if err != nil {
-		return err
-	}
-	_, err = f.Write(data)
-	if err = errors.Join(err, f.Sync(), f.Close()); err != nil {
-		os.Remove(path)
-	}
-	return err
-}
-
 // readPassphrase takes the variable, or else asks at the terminal, or else reads stdin.
 func readPassphrase(stderr io.Writer, keyPath string, isNew bool) (string, error) {
 	if word := os.Getenv(passphraseVariable); word != "" {
 		return word, nil
 	}
-	if !term.IsTerminal(int(os.Stdin.Fd())) {
+	if !stdinIsTerminal() {
 		raw, err := io.ReadAll(io.LimitReader(os.Stdin, maxKeyFile))
 		line, _, _ := strings.Cut(string(raw), "\n")
 		if line = strings.TrimSuffix(line, "\r"); line == "" && err == nil {

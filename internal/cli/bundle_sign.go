@@ -47,9 +47,9 @@ func signCommand() *cobra.Command {
 	}
 	flags := cmd.Flags()
 	flags.StringVar(&f.key, "key", "", "the secret key's `FILE`")
-	flags.StringVar(&f.serial, "serial", "", "a `NUMBER` that is higher than any before it")
+	flags.StringVar(&f.serial, "serial", "", "the bundle's serial `NUMBER`, which must be higher than that of the previous one")
 	flags.StringVar(&f.expires, "expires", "90d", "`WHEN` it expires: 30d, 12h, 2027-01-31, a time with its zone, or never")
-	flags.StringVar(&f.name, "name", "", "the `NAME` that labels subscribers' bundle blocks; by default DIR's own")
+	flags.StringVar(&f.name, "name", "", "the bundle's `NAME`, which subscribers use as their block's label; by default, the name of DIR")
 	flags.StringVar(&f.out, "out", "", "the `FILE` to write")
 	return cmd
 }

@@ -16,15 +16,15 @@ import (
 	"github.com/postern/postern/policy"
 )
 
-func gatewayCommands() []*cobra.Command {
+func caCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "ca COMMAND",
-		Short: "Keep a gateway's certificate authority",
+		Short: "Manage a gateway's certificate authority",
 		Args:  takes(0, 0),
 		RunE:  func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
 	}
 	dir := new(ca.Dir)
-	cmd.PersistentFlags().StringVar((*string)(dir), "dir", "", "the CA is in `DIR` (default ~/.local/state/postern/ca)")
+	cmd.PersistentFlags().StringVar((*string)(dir), "dir", "", "keep the CA in `DIR` (default ~/.local/state/postern/ca)")
 	cmd.PersistentPreRunE = func(*cobra.Command, []string) error {
 		if *dir != "" {
 			return nil
@@ -36,13 +36,13 @@ func gatewayCommands() []*cobra.Command {
 		return err
 	}
 	cmd.AddCommand(caInitCommand(dir), caCertCommand(dir), caServerCommand(dir), caClientCommand(dir))
-	return []*cobra.Command{cmd}
+	return cmd
 }
 
 func caInitCommand(dir *ca.Dir) *cobra.Command {
 	return &cobra.Command{
 		Use:   "init [flags]",
-		Short: "Make the two roots: one for inspected hosts, one for the gateway and its clients",
+		Short: "Create two root certificates: one for inspected hosts, one for the gateway and its clients",
 		Args:  takes(0, 0),
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if err := dir.Init(); err != nil {
@@ -58,7 +58,7 @@ func caCertCommand(dir *ca.Dir) *cobra.Command {
 	var identity bool
 	cmd := &cobra.Command{
 		Use:   "cert [flags]",
-		Short: "Print the root that clients of inspected hosts must trust",
+		Short: "Print the root certificate that clients must trust for inspected hosts",
 		Args:  takes(0, 0),
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			pair := dir.Inspection()
@@ -102,7 +102,7 @@ func caServerCommand(dir *ca.Dir) *cobra.Command {
 		},
 	}
 	cmd.Flags().StringVar(&out, "out", "", "write `PREFIX`.pem and PREFIX.key (default DIR/gateway, where serve looks)")
-	cmd.Flags().StringVar(&expires, "expires", "365d", "it is valid for this `TIME`")
+	cmd.Flags().StringVar(&expires, "expires", "365d", "make the certificate valid for this `TIME`")
 	return cmd
 }
 
@@ -133,8 +133,8 @@ func caClientCommand(dir *ca.Dir) *cobra.Command {
 		},
 	}
 	cmd.Flags().StringVar(&out, "out", "", "write `PREFIX`.pem and PREFIX.key")
-	cmd.Flags().StringVar(&expires, "expires", "90d", "it is valid for this `TIME`")
-	cmd.Flags().StringArrayVar(&texts, "uri", nil, "also name this `URI`")
+	cmd.Flags().StringVar(&expires, "expires", "90d", "make the certificate valid for this `TIME`")
+	cmd.Flags().StringArrayVar(&texts, "uri", nil, "add this `URI` to the certificate; may be repeated")
 	return cmd
 }
 

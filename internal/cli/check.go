@@ -57,8 +57,10 @@ func checkCommand() *cobra.Command {
 	var list, again, admin bool
 	past := pastRuns{fileFlag: "log"}
 	cmd := &cobra.Command{
-		Use:     "check [flags] [FILE]",
-		Short:   "Look for mistakes in the policy, and run its tests",
+		Use:   "check [flags] [FILE]",
+		Short: "Check the policy for mistakes, and run its tests",
+		Long: `Check the policy for mistakes, and run its test blocks. With FILE, check that file in place
+of the project's postern.hcl. Nothing is sent over the network.`,
 		Example: "  postern check --effective\n  postern check --replay --since 7d new.hcl",
 		Args:    takes(0, 1),
 		RunE: func(cmd *cobra.Command, args []string) error {
@@ -95,8 +97,8 @@ func checkCommand() *cobra.Command {
 			return err
 		},
 	}
-	cmd.Flags().BoolVar(&list, "effective", false, "print the merged policy, with where each part is written")
-	cmd.Flags().BoolVar(&again, "replay", false, "show what the policy would have decided differently on this workspace's runs")
+	cmd.Flags().BoolVar(&list, "effective", false, "print every rule and setting in effect, with its file and line")
+	cmd.Flags().BoolVar(&again, "replay", false, "show what the policy would have decided differently in this workspace's past runs")
 	cmd.Flags().BoolVar(&admin, "admin", false, "check FILE by itself, as a draft of the admin's policy")
 	past.addFlags(cmd)
 	return cmd

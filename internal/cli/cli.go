@@ -1,26 +1,31 @@
-// Package cli is postern's command line.
+// Package cli implements postern's commands. Each one parses its flags, calls the package that does the
+// work, and prints the result. Root lists them all, in the groups that postern --help shows.
 package cli
 
 import (
+	"bufio"
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"log"
 	"os"
 	"runtime"
 	"runtime/debug"
-	"slices"
+	"strings"
 
 	"github.com/hashicorp/go-hclog"
 	"github.com/spf13/cobra"
+	"golang.org/x/term"
 
 	"github.com/postern/postern/audit"
 	"github.com/postern/postern/internal/cli/doctor"
 	"github.com/postern/postern/internal/explain/draft"
 	"github.com/postern/postern/internal/run"
+	"github.com/postern/postern/internal/util/platform"
 )
 
-// An exit is an error that chooses the exit status. With no err, nothing is printed.
+// An exit is an error that sets the exit status. If err is nil, nothing is printed.
 type exit struct {
 	status int
 	err    error
@@ -28,34 +33,57 @@ type exit struct {
 
 func (e exit) Error() string { return fmt.Sprint(e.err) }
 
+const rootHelp = `postern runs an agent, or any other command, in a sandbox with no network and no secrets.
+Its only way out is a proxy that allows what your policy allows, and adds credentials on the way.
+
+To begin, in your project's directory:
+
+  postern init                write a starting policy
+  postern run -- claude       run an agent, or any command, in the sandbox
+  postern log --blocked       see what was blocked, and why
+  postern allow example.com   allow a host, even while the agent runs`
+
 // Root returns the tree of commands.
 func Root() *cobra.Command {
 	root := &cobra.Command{
 		Use:           "postern",
 		Short:         "Run an agent with no network and no secrets, and one filtered way out",
+		Long:          rootHelp,
 		SilenceErrors: true,
 		SilenceUsage:  true,
 		Version:       version(),
 	}
 	root.SetVersionTemplate("{{.Version}}\n")
 	root.SetFlagErrorFunc(usageError)
-	root.AddCommand(
-		runCommand(), serveCommand(), attachCommand(), initCommand(), checkCommand(), trustCommand(),
-		explainCommand(), presetsCommand(), doctorCommand(), versionCommand(),
-	)
-	root.AddCommand(ruleCommand(draft.Rule{}), ruleCommand(draft.Rule{Deny: true}))
-	root.AddCommand(approvalsCommand(), answerCommand("approve", audit.Allow), answerCommand("reject", audit.Deny), whyCommand(), requestCommand())
+
+	cobra.EnableCommandSorting = false // within a group, the most used command comes first
+	group := func(id, title string, commands ...*cobra.Command) {
+		root.AddGroup(&cobra.Group{ID: id, Title: title})
+		for _, cmd := range commands {
+			cmd.GroupID = id
+		}
+		root.AddCommand(commands...)
+	}
 	logs := logCommand()
 	logs.AddCommand(exportCommand())
-	root.AddCommand(logs, runsCommand(), undoCommand(), suggestCommand(), uiCommand())
-	root.AddCommand(secretCommand(), loginCommand(), logoutCommand())
-	root.AddCommand(slices.Concat(reviewCommands(), hookCommands(), bundleCommands(), importCommands(), gatewayCommands())...)
+	group("start", "Set up and run:", initCommand(), runCommand(), doctorCommand(), hookCommand())
+	group("logs", "See what happened:", logs, runsCommand(), uiCommand())
+	group("policy", "Change and check the policy:",
+		ruleCommand(draft.Rule{}), ruleCommand(draft.Rule{Deny: true}), suggestCommand(), presetsCommand(),
+		explainCommand(), checkCommand(), trustCommand(), importCommand())
+	group("approvals", "Answer requests for access:",
+		approvalsCommand(), answerCommand("approve", audit.Allow), answerCommand("reject", audit.Deny))
+	group("review", "Review the agent's changes:", diffCommand(), applyCommand(), discardCommand(), undoCommand())
+	group("secrets", "Manage secrets and log-ins:", secretCommand(), loginCommand(), logoutCommand())
+	group("inside", "From inside the sandbox:", whyCommand(), requestCommand())
+	group("fleet", "Containers, gateways and fleets:", serveCommand(), attachCommand(), caCommand(), bundleCommand(), syncCommand())
+	root.AddCommand(versionCommand())
 	return root
 }
 
 // Main runs a command line and returns the exit status.
 func Main(args []string) int {
-	// net/http complains through this logger, quoting servers; they can echo a secret.
+	// net/http writes to the standard logger and quotes what servers send, which may echo a secret.
 	log.SetOutput(io.Discard)
 	root := Root()
 	root.SetArgs(args)
@@ -87,7 +115,7 @@ func usageError(cmd *cobra.Command, err error) error {
 	return fmt.Errorf("%w\n  usage: %s", err, cmd.UseLine())
 }
 
-// takes checks the number of arguments. A negative most is no limit.
+// takes checks the number of arguments. If most is negative, there is no maximum.
 func takes(least, most int) cobra.PositionalArgs {
 	return func(cmd *cobra.Command, args []string) error {
 		switch {
@@ -100,7 +128,7 @@ func takes(least, most int) cobra.PositionalArgs {
 	}
 }
 
-// outsideOnly guards the commands that would only change the private home.
+// outsideOnly refuses to run a command inside the sandbox, where it would change only the sandbox's private home.
 func outsideOnly(cmd *cobra.Command, _ []string) error {
 	if os.Getenv("POSTERN_RUN") != "" {
 		return fmt.Errorf("%s has no effect from inside the sandbox; run it outside\n  to ask for access from here: postern request HOST --reason TEXT", cmd.Name())
@@ -131,4 +159,28 @@ func versionCommand() *cobra.Command {
 		Args:  takes(0, 0),
 		Run:   func(cmd *cobra.Command, _ []string) { fmt.Fprintln(cmd.OutOrStdout(), version()) },
 	}
+}
+
+// stdinIsTerminal reports whether the user can be asked a question.
+func stdinIsTerminal() bool { return term.IsTerminal(int(os.Stdin.Fd())) }
+
+// confirm asks a yes-or-no question on standard input. Anything but yes means no.
+func confirm(w io.Writer, question string) bool {
+	fmt.Fprintf(w, "%s [y/N] ", question)
+	answer, _ := bufio.NewReader(os.Stdin).ReadString('\n')
+	answer = strings.ToLower(strings.TrimSpace(answer))
+	return answer == "y" || answer == "yes"
+}
+
+// createFile writes a new file. It never replaces an existing one, and removes its own after a failure.
+func createFile(path string, data []byte, mode fs.FileMode) error {
+	f, err := platform.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, mode)
+	if err != nil {
+		return err
+	}
+	_, err = f.Write(data)
+	if err = errors.Join(err, f.Sync(), f.Close()); err != nil {
+		os.Remove(path)
+	}
+	return err
 }

@@ -42,9 +42,9 @@ func explainCommand() *cobra.Command {
 	var asJSON bool
 	cmd := &cobra.Command{
 		Use:   "explain [flags] [METHOD] URL|HOST:PORT | --command LINE | --path PATH",
-		Short: "Say what the policy would do with a request, a command or a file, and why",
-		Long: `Say what the policy would do with a request, a connection, a line of shell or a change to a file,
-and why. Nothing is sent, looked up or run.
+		Short: "Show whether the policy allows a request, a command or a file, and why",
+		Long: `Show what the policy would decide about a request, a connection, a shell command or a change
+to a file, and which rule decides it. Nothing is sent, looked up or run.
 
 The exit status is 0 for allow or monitor, 1 for deny or ask, and 2 for an error.`,
 		Example: "  postern explain POST https://api.example.com/v1/items\n  postern explain db.example.com:5432\n" +
@@ -99,10 +99,10 @@ The exit status is 0 for allow or monitor, 1 for deny or ask, and 2 for an error
 		},
 	}
 	cmd.Flags().StringVar(&file, "policy", "", policyFlagHelp)
-	cmd.Flags().StringVar(&line, "command", "", "judge a `LINE` of shell by the commands rules")
+	cmd.Flags().StringVar(&line, "command", "", "check the shell command `LINE` against the policy's commands block")
 	cmd.Flags().StringVar(&path, "path", "", "say whether `PATH` may be read and changed")
-	cmd.Flags().StringArrayVar(&refs, "ref", nil, "the request is a git push to `REF`; :REF deletes it")
-	cmd.Flags().StringArrayVar(&operations, "operation", nil, "the request's body has `OPERATION`: query, mutation or 'tools/call NAME'")
+	cmd.Flags().StringArrayVar(&refs, "ref", nil, "treat the request as a git push to `REF`; :REF is a push that deletes it")
+	cmd.Flags().StringArrayVar(&operations, "operation", nil, "treat the request's body as holding `OPERATION`: query, mutation or 'tools/call NAME'")
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print one JSON object")
 	return cmd
 }

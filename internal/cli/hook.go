@@ -19,16 +19,17 @@ import (
 	"github.com/postern/postern/sandbox"
 )
 
-func hookCommands() []*cobra.Command {
+func hookCommand() *cobra.Command {
 	var file string
 	var install bool
 	cmd := &cobra.Command{
 		Use:   "hook [flags] claude-code|codex|gemini|cursor",
-		Short: "Answer an agent's pre-tool hook from the policy",
-		Long: `Read a tool call from standard input, and tell the agent whether the policy allows it.
-This is a gate for the agent's own tools. The sandbox is the boundary.
+		Short: "Check an agent's tool calls against the policy",
+		Long: `Act as an agent's pre-tool hook: read a tool call from standard input, and reply whether the
+policy allows it. To add the hook to the agent's settings, give --install.
 
-Any error is a refusal, with the exit status 2.`,
+The hook sees only the agent's own tool calls, so it is no substitute for the sandbox.
+On any error it refuses the call, and exits with status 2.`,
 		Example:   "  postern hook claude-code --install",
 		ValidArgs: []string{string(hook.ClaudeCode), string(hook.Codex), string(hook.Gemini), string(hook.Cursor)},
 		Args:      cobra.ArbitraryArgs,
@@ -58,7 +59,7 @@ Any error is a refusal, with the exit status 2.`,
 	cmd.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error { return exit{hook.Refused, usageError(cmd, err)} })
 	cmd.Flags().StringVar(&file, "policy", "", policyFlagHelp)
 	cmd.Flags().BoolVar(&install, "install", false, "add the hook to your settings for the agent")
-	return []*cobra.Command{cmd}
+	return cmd
 }
 
 // answerHook answers in time, whatever stalls: the input, a file or the run.

@@ -15,7 +15,7 @@ func TestHookRefusesWhenItsInputStalls(t *testing.T) {
 		in, agent := io.Pipe()
 		defer agent.Close()
 		var out strings.Builder
-		cmd := hookCommands()[0]
+		cmd := hookCommand()
 		cmd.SetIn(in)
 		cmd.SetOut(&out)
 		refusal, _ := errors.AsType[exit](cmd.RunE(cmd, []string{"claude-code"}))

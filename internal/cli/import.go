@@ -21,15 +21,19 @@ const (
 	maxPrinted = 256 << 10
 )
 
-func importCommands() []*cobra.Command {
+func importCommand() *cobra.Command {
 	var o importer.Options
 	var out string
 	cmd := &cobra.Command{
 		Use:   "import [flags] squid|srt|hosts FILE",
-		Short: "Turn another tool's list or settings into a policy",
-		Long: `Turn a Squid dstdomain list or squid.conf, the settings of sandbox-runtime or Claude Code, or a blocklist in hosts format into a policy.
+		Short: "Convert another tool's allowlist or settings to a policy",
+		Long: `Convert another tool's configuration to a policy. The formats are:
 
-The policy goes to stdout, and what could not be carried over to stderr.`,
+  squid   a Squid dstdomain list, or a squid.conf
+  srt     the settings of sandbox-runtime or Claude Code
+  hosts   a blocklist in the format of /etc/hosts
+
+The policy is printed on stdout. Anything that could not be converted is listed on stderr.`,
 		Example:   "  postern import squid allowed.txt\n  postern import hosts blocklist.txt --out ads.hcl",
 		Args:      takes(2, 2),
 		ValidArgs: []string{"squid", "srt", "hosts"},
@@ -67,10 +71,10 @@ The policy goes to stdout, and what could not be carried over to stderr.`,
 			return writeImport(cmd, result, out)
 		},
 	}
-	cmd.Flags().BoolVar(&o.Deny, "deny", false, "take a Squid list as hosts to deny")
+	cmd.Flags().BoolVar(&o.Deny, "deny", false, "treat a Squid list as hosts to deny instead of hosts to allow")
 	cmd.Flags().StringVar(&o.Name, "name", "", "give the rules this `LABEL`, in place of the format's name")
 	cmd.Flags().StringVar(&out, "out", "", "write the policy to a new `FILE`, and long lists beside it")
-	return []*cobra.Command{cmd}
+	return cmd
 }
 
 func tellDifferences(w io.Writer, r *importer.Result) {
@@ -98,18 +102,13 @@ func writeImport(cmd *cobra.Command, r *importer.Result, out string) error {
 	var written []string
 	for _, file := range append(files, importer.List{Name: filepath.Base(out), Text: text}) {
 		path := filepath.Join(filepath.Dir(out), file.Name)
-		f, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o644)
-		if err == nil {
-			written = append(written, path)
-			_, err = f.WriteString(file.Text)
-			err = errors.Join(err, f.Close())
-		}
-		if err != nil {
+		if err := createFile(path, []byte(file.Text), 0o644); err != nil {
 			for _, path := range written {
 				os.Remove(path)
 			}
 			return err
 		}
+		written = append(written, path)
 	}
 	fmt.Fprintf(cmd.ErrOrStderr(), "postern: wrote %s\n", strings.Join(written, " and "))
 	return nil

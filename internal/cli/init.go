@@ -5,12 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
 
+	"github.com/postern/postern/internal/explain"
 	"github.com/postern/postern/internal/explain/draft"
 	"github.com/postern/postern/internal/rules/detect"
 	"github.com/postern/postern/internal/util/textfile"
@@ -18,7 +19,7 @@ import (
 	"github.com/postern/postern/policy"
 )
 
-// starterPolicy has an empty list, use, for init to fill.
+// starterPolicy is the text that init writes, once it has filled in the empty use list.
 //
 //go:embed starter.hcl
 var starterPolicy string
@@ -26,9 +27,12 @@ var starterPolicy string
 func initCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "init",
-		Short: "Write a starting policy for this project, and trust it",
-		Long: `Write a postern.hcl with the presets that the project's files and git remotes call
-for. Show what it grants, and trust it.`,
+		Short: "Write a starting policy for this project",
+		Long: `Write a postern.hcl for this project, and trust it.
+
+The policy uses the presets that match the project: its agents' settings, its package
+manifests and its git remotes. Every other host is blocked. To see each rule that the
+presets add, run postern check --effective.`,
 		Args:    takes(0, 0),
 		PreRunE: outsideOnly,
 		RunE: func(cmd *cobra.Command, _ []string) error {
@@ -45,50 +49,68 @@ for. Show what it grants, and trust it.`,
 }
 
 func initialize(w io.Writer, p *project.Project) error {
-	exists := fmt.Errorf("%s is there already; edit it, then run postern trust", p.Show(p.Policy()))
-	if _, err := os.Lstat(p.Policy()); err == nil {
-		return exists
+	path := p.Policy()
+	if _, err := os.Lstat(path); err == nil {
+		return fmt.Errorf("%s is there already; edit it, then run postern trust", p.Show(path))
 	}
-	text := strings.Replace(starterPolicy, "use = []", "use = "+choosePresets(w, p), 1)
-	f, err := os.OpenFile(p.Policy(), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o644)
-	if errors.Is(err, fs.ErrExist) {
-		return exists
-	} else if err != nil {
+	list, chosen, leftOut := choosePresets(p)
+	if err := createFile(path, []byte(strings.Replace(starterPolicy, "use = []", "use = "+list, 1)), 0o644); err != nil {
 		return err
 	}
-	_, err = f.WriteString(text)
-	if err = errors.Join(err, f.Close()); err == nil {
-		err = approve(w, p, p.Policy(), false)
+	pol, err := loadForTrust(p, path)
+	if err == nil {
+		err = p.Trust.Approve(project.TrustKey(path), pol.Documents()[0].Digest)
 	}
 	if err != nil {
 		// A policy that is not trusted would stop every run here.
-		return errors.Join(err, os.Remove(p.Policy()))
+		return errors.Join(err, os.Remove(path))
 	}
-	fmt.Fprintln(w, "  after each edit: postern trust")
+	summary := []string{"presets: none (postern presets lists them)", "allowed: no host yet"}
+	if len(chosen) > 0 {
+		summary = []string{"presets: " + strings.Join(chosen, ", "), "allowed: " + summarizeGrants(pol)}
+	}
+	fmt.Fprintf(w, "wrote and trusted %s\n  %s\n", p.Show(path), strings.Join(slices.Concat(summary, leftOut, trustWarnings(p, pol)), "\n  "))
+	fmt.Fprintln(w, "to see every rule: postern check --effective; after an edit: postern trust")
+	fmt.Fprintln(w, "next: postern run -- COMMAND")
 	return nil
 }
 
-// choosePresets returns the list for use. A preset that doesn't load on this machine is a comment in it.
-func choosePresets(w io.Writer, p *project.Project) string {
+// summarizeGrants names each kind of access that the presets of a starter policy give.
+func summarizeGrants(pol *policy.Policy) string {
+	text := "the presets' hosts"
+	if len(pol.Credentials()) > 0 {
+		text += ", with your keys or log-ins for them"
+	}
+	if n := len(pol.Filesystem().Read); n > 0 {
+		text += "; reading " + explain.Count(n, "path") + " outside the workspace"
+	}
+	if n := len(pol.Filesystem().Write); n > 0 {
+		text += "; writing " + explain.Count(n, "path") + " outside the workspace"
+	}
+	return text
+}
+
+// choosePresets returns the HCL for the use list, and for the summary what is in it and what is left out.
+// A preset that doesn't load on this machine is left out, and becomes a comment in the list.
+func choosePresets(p *project.Project) (list string, chosen, leftOut []string) {
 	var lines []string
 	for _, choice := range detect.Presets(p.Root) {
 		c := p.Config()
 		c.Use = []string{choice.Preset}
-		item := draft.Quote(choice.Preset) + ","
+		item, label := draft.Quote(choice.Preset)+",", fmt.Sprintf("%s (%s)", choice.Preset, choice.Reason)
 		if _, err := policy.Load(c); err != nil {
 			if problems, ok := errors.AsType[policy.Problems](err); ok {
 				err = errors.New(problems[0].Message)
 			}
-			fmt.Fprintf(w, "left out %s (%s): %s\n", choice.Preset, choice.Reason, textfile.Printable(err.Error()))
+			leftOut = append(leftOut, fmt.Sprintf("left out %s: %s", label, textfile.Printable(err.Error())))
 			lines = append(lines, fmt.Sprintf("# %-12s # %s; `postern presets %s` says what is missing", item, choice.Reason, choice.Preset))
 			continue
 		}
-		fmt.Fprintf(w, "chose %s (%s)\n", choice.Preset, choice.Reason)
+		chosen = append(chosen, label)
 		lines = append(lines, fmt.Sprintf("%-14s # %s", item, choice.Reason))
 	}
 	if len(lines) == 0 {
-		fmt.Fprintln(w, "chose no preset, as nothing here calls for one; to list them: postern presets")
-		return "[]"
+		return "[]", nil, nil
 	}
-	return "[\n  " + strings.Join(lines, "\n  ") + "\n]"
+	return "[\n  " + strings.Join(lines, "\n  ") + "\n]", chosen, leftOut
 }

@@ -13,7 +13,7 @@ import (
 func presetsCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "presets [NAME]",
-		Short: "List the presets, or print one as it applies here",
+		Short: "List the ready-made sets of rules, or print one",
 		Args:  takes(0, 1),
 		ValidArgsFunction: func(_ *cobra.Command, args []string, _ string) ([]string, cobra.ShellCompDirective) {
 			var names []string

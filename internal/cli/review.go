@@ -30,8 +30,8 @@ func addReviewFlags(cmd *cobra.Command, o *run.ReviewOptions) {
 	var continued, branched string
 	flags := cmd.Flags()
 	flags.BoolVar(&o.On, "review", false, "hold every change to the workspace until postern apply")
-	flags.StringVar(&continued, "continue", "", "review, going on from the changes held for the run `ID`")
-	flags.StringVar(&branched, "branch", "", "review, beginning with a copy of the changes held for the run `ID`")
+	flags.StringVar(&continued, "continue", "", "like --review, but carry on from the changes held for the run `ID`")
+	flags.StringVar(&branched, "branch", "", "like --review, but start from a copy of the changes held for the run `ID`")
 	flags.Lookup("continue").NoOptDefVal, flags.Lookup("branch").NoOptDefVal = latest, latest
 	cmd.PreRunE = func(cmd *cobra.Command, _ []string) error {
 		if err := notEmpty(cmd, "continue", "branch"); err != nil {
@@ -44,10 +44,6 @@ func addReviewFlags(cmd *cobra.Command, o *run.ReviewOptions) {
 		}
 		return nil
 	}
-}
-
-func reviewCommands() []*cobra.Command {
-	return []*cobra.Command{diffCommand(), applyCommand(), discardCommand()}
 }
 
 // A selection is some of the changes that a set holds.
@@ -69,7 +65,7 @@ func (s selection) plan() *commits.Plan {
 
 // heldCommand gives cmd the run's flag and paths as arguments.
 func heldCommand(cmd *cobra.Command, act func(selection) error) *cobra.Command {
-	runID := cmd.Flags().String("run", "", "take the changes of the run with this `ID`, and not the latest")
+	runID := cmd.Flags().String("run", "", "use the changes of the run with this `ID` instead of the latest")
 	cmd.PreRunE = outsideOnly
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if err := notEmpty(cmd, "run"); err != nil {
@@ -135,9 +131,12 @@ func diffCommand() *cobra.Command {
 	var stat, list bool
 	cmd := &cobra.Command{
 		Use:   "diff [flags] [PATH]...",
-		Short: "Show the changes that are held back from this workspace",
-		Long: `Show the changes of the latest run with --review, or those to protected files.
-Files that can run later come first. Files that git ignores are summed up, unless you name them.`,
+		Short: "Show the file changes that are held for your review",
+		Long: `Show the changes that the sandbox made and that have not reached your workspace. These are
+all the changes of a run with --review, and any run's changes to protected files such as git hooks.
+
+Files that your machine may later run are shown first. Files that git ignores are
+only summarised, unless you name them.`,
 	}
 	heldCommand(cmd, func(s selection) error {
 		out := bufio.NewWriter(cmd.OutOrStdout())
@@ -170,7 +169,7 @@ Files that can run later come first. Files that git ignores are summed up, unles
 		}
 		return listHeld(cmd.OutOrStdout(), p)
 	}
-	cmd.Flags().BoolVar(&stat, "stat", false, "print a line for each file")
+	cmd.Flags().BoolVar(&stat, "stat", false, "print one line for each file instead of the diff")
 	cmd.Flags().BoolVar(&list, "list", false, "list the runs whose changes are held")
 	return cmd
 }
@@ -210,12 +209,13 @@ func applyCommand() *cobra.Command {
 	var force bool
 	cmd := &cobra.Command{
 		Use:   "apply [flags] [PATH]...",
-		Short: "Make held changes in the workspace",
-		Long: `Make the held changes, or those at and below the paths, in the workspace.
-If the host has changed one of those files meanwhile, nothing is applied. Commits are merged with the host's.
-After a crash, run it again.`,
+		Short: "Apply held changes to the workspace",
+		Long: `Apply the held changes to the workspace: all of them, or those at and below each PATH.
+
+If one of those files has also changed outside the sandbox, nothing is applied. The sandbox's
+commits are merged with yours. If apply is interrupted, run it again.`,
 	}
-	cmd.Flags().BoolVar(&force, "force", false, "overwrite the host's changes to the files that are named")
+	cmd.Flags().BoolVar(&force, "force", false, "overwrite your own changes to the named files")
 	return heldCommand(cmd, func(s selection) error {
 		if force && cmd.Flags().NArg() == 0 {
 			return usageError(cmd, errors.New("--force needs the paths to overwrite"))
@@ -245,8 +245,8 @@ After a crash, run it again.`,
 func discardCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "discard [flags] [PATH]...",
-		Short: "Throw held changes away",
-		Long:  "Throw away the held changes, or those at and below the paths. The workspace is not touched.",
+		Short: "Delete held changes without applying them",
+		Long:  "Delete the held changes: all of them, or those at and below each PATH. The workspace is not touched.",
 	}
 	return heldCommand(cmd, func(s selection) error {
 		if i := slices.IndexFunc(s.changes, s.Unseen); i >= 0 && len(s.paths) == 0 {

@@ -24,7 +24,7 @@ func syncCommand() *cobra.Command {
 	var ifDue bool
 	cmd := &cobra.Command{
 		Use:     "sync [flags]",
-		Short:   "Fetch the bundles that the policy subscribes to",
+		Short:   "Fetch the policy bundles that this machine subscribes to",
 		Args:    takes(0, 0),
 		PreRunE: outsideOnly,
 		RunE:    func(cmd *cobra.Command, _ []string) error { return syncBundles(cmd, ifDue) },

@@ -1,16 +1,14 @@
 package cli
 
 import (
-	"bufio"
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/term"
 
 	"github.com/postern/postern/internal/explain"
 	"github.com/postern/postern/internal/rules/describe"
@@ -22,11 +20,12 @@ func trustCommand() *cobra.Command {
 	var yes, revoke bool
 	cmd := &cobra.Command{
 		Use:   "trust [flags] [FILE]",
-		Short: "Review the project's policy and approve it as it is now",
-		Long: `Show what a policy file grants, and approve its present content.
+		Short: "Review the project's policy file and approve its current content",
+		Long: `Show what a policy file grants, and approve its current content. FILE defaults to postern.hcl.
 
-A policy that the sandbox can write to counts only while it is unchanged since it
-was approved. At a terminal you are asked first.`,
+The sandbox could edit a policy file in the workspace, so postern uses one only while it is
+unchanged since you approved it. Run trust again after each edit. At a terminal, you are
+asked to confirm.`,
 		Args:    takes(0, 1),
 		PreRunE: outsideOnly,
 		RunE: func(cmd *cobra.Command, args []string) error {
@@ -45,15 +44,15 @@ was approved. At a terminal you are asked first.`,
 			if filepath.Base(path) == project.PolicyName {
 				p.Root = filepath.Dir(project.TrustKey(path))
 			}
-			if err := approve(cmd.OutOrStdout(), p, path, !yes && term.IsTerminal(int(os.Stdin.Fd()))); err != nil {
+			if err := trustFile(cmd.OutOrStdout(), p, path, !yes && stdinIsTerminal()); err != nil {
 				return err
 			}
 			applyNow(cmd, p, p.Root)
 			return nil
 		},
 	}
-	cmd.Flags().BoolVarP(&yes, "yes", "y", false, "don't ask")
-	cmd.Flags().BoolVar(&revoke, "revoke", false, "forget that the file was ever trusted")
+	cmd.Flags().BoolVarP(&yes, "yes", "y", false, "don't ask for confirmation")
+	cmd.Flags().BoolVar(&revoke, "revoke", false, "withdraw the approval of the file")
 	return cmd
 }
 
@@ -68,57 +67,49 @@ func revokeTrust(w io.Writer, p *project.Project, path string) error {
 	return nil
 }
 
-// approve records the digest of the very bytes that it showed.
-func approve(w io.Writer, p *project.Project, path string, ask bool) error {
-	pol, err := policy.Load(p.Config(policy.File{Layer: policy.Project, Path: path}))
+// trustFile shows what a policy file grants, and records the digest of exactly the bytes that it showed.
+func trustFile(w io.Writer, p *project.Project, path string, ask bool) error {
+	pol, err := loadForTrust(p, path)
 	if err != nil {
 		return err
 	}
-	doc := pol.Documents()[0]
-	writable, err := p.Writable(pol)
-	if err != nil {
-		return err
+	var lines []string
+	for _, e := range describe.Written(pol, p.Show) {
+		lines = append(lines, e.String())
 	}
-	if p.Exposed(doc, writable) {
-		if err := p.CheckSources(pol, doc); err != nil {
-			return err
-		}
+	if len(lines) == 0 {
+		lines = []string{"grants nothing"}
 	}
-	fmt.Fprintf(w, "%s:\n", p.Show(path))
-	for _, line := range describeChange(p, pol) {
-		fmt.Fprintf(w, "  %s\n", line)
+	fmt.Fprintf(w, "%s:\n  %s\n", p.Show(path), strings.Join(append(lines, trustWarnings(p, pol)...), "\n  "))
+	if ask && !confirm(w, "Trust it?") {
+		return errors.New("not trusted")
 	}
-	// An admin's file that can't be used stops the run itself, and says so there.
-	caps, _ := p.CappedIn(doc.File, doc.Contents)
-	for _, line := range explain.Caps(caps) {
-		fmt.Fprintf(w, "  %s\n", line)
-	}
-	if ask {
-		fmt.Fprint(w, "Trust it? [y/N] ")
-		answer, _ := bufio.NewReader(os.Stdin).ReadString('\n')
-		if answer = strings.ToLower(strings.TrimSpace(answer)); answer != "y" && answer != "yes" {
-			return errors.New("not trusted")
-		}
-	}
-	if err := p.Trust.Approve(project.TrustKey(path), doc.Digest); err != nil {
+	if err := p.Trust.Approve(project.TrustKey(path), pol.Documents()[0].Digest); err != nil {
 		return err
 	}
 	fmt.Fprintf(w, "trusted %s\n", p.Show(path))
 	return nil
 }
 
-// describeChange lists all that a policy grants and restricts, and last what undoes the sandbox.
-func describeChange(p *project.Project, pol *policy.Policy) []string {
-	var lines []string
-	for _, e := range describe.Written(pol, p.Show) {
-		lines = append(lines, e.String())
+// loadForTrust loads one policy file by itself. It refuses a file that would be unsafe even if it were trusted.
+func loadForTrust(p *project.Project, path string) (*policy.Policy, error) {
+	pol, err := policy.Load(p.Config(policy.File{Layer: policy.Project, Path: path}))
+	if err != nil {
+		return nil, err
 	}
+	writable, err := p.Writable(pol)
+	if doc := pol.Documents()[0]; err == nil && p.Exposed(doc, writable) {
+		err = p.CheckSources(pol, doc)
+	}
+	return pol, err
+}
+
+// trustWarnings lists what in a policy file defeats the sandbox, and what the admin's limit overrules.
+func trustWarnings(p *project.Project, pol *policy.Policy) (lines []string) {
 	if mode, _ := pol.Mode(); mode == policy.MonitorMode {
 		lines = append(lines, "WARNING: monitor mode lets the command send ANYTHING it can read to ANY public host that no rule denies.")
 	}
-	lines = append(lines, explain.SocketWarnings(pol)...)
-	if len(lines) == 0 {
-		return []string{"grants nothing"}
-	}
-	return lines
+	doc := pol.Documents()[0]
+	caps, _ := p.CappedIn(doc.File, doc.Contents) // a broken admin policy is reported when it stops a run
+	return slices.Concat(lines, explain.SocketWarnings(pol), explain.Caps(caps))
 }

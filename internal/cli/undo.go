@@ -1,16 +1,13 @@
 package cli
 
 import (
-	"bufio"
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/term"
 
 	"github.com/postern/postern/internal/run"
 	"github.com/postern/postern/internal/util/textfile"
@@ -23,11 +20,14 @@ func undoCommand() *cobra.Command {
 	var yes bool
 	cmd := &cobra.Command{
 		Use:   "undo [flags]",
-		Short: "Restore the branches, tags, stash and commits that a run found",
-		Long: `Show, then restore, git's history as it was before the latest run after which something was lost or moved.
+		Short: "Restore git branches, tags and stashes to what they were before a run",
+		Long: `Restore git's branches, tags, stash and commits to what they were before a run. By default,
+that is the latest run after which any of them was deleted or moved.
 
-Nothing is lost: new branches stay, and a branch that is moved back is first saved under refs/before-undo.
-No file of the work tree changes. At a terminal you are asked first; elsewhere, give --yes.`,
+Nothing is lost: new branches stay, and a branch that is moved back is first saved under
+refs/before-undo. No file in the work tree changes.
+
+At a terminal, you are shown the plan and asked to confirm it. Elsewhere, give --yes.`,
 		Args:    takes(0, 0),
 		PreRunE: outsideOnly,
 		RunE: func(cmd *cobra.Command, _ []string) error {
@@ -48,8 +48,8 @@ No file of the work tree changes. At a terminal you are asked first; elsewhere, 
 			return undo(cmd.OutOrStdout(), p, plan, yes)
 		},
 	}
-	cmd.Flags().StringVar(&runID, "run", "", "restore what the run with this `ID` found")
-	cmd.Flags().BoolVarP(&yes, "yes", "y", false, "don't ask")
+	cmd.Flags().StringVar(&runID, "run", "", "restore the state from before the run with this `ID`")
+	cmd.Flags().BoolVarP(&yes, "yes", "y", false, "don't ask for confirmation")
 	return cmd
 }
 
@@ -66,7 +66,7 @@ func undo(w io.Writer, p *project.Project, plan *snapshot.Plan, yes bool) error 
 	if plan.IsEmpty() {
 		return errors.New("nothing can be restored")
 	}
-	if !yes && !confirmUndo(w) {
+	if !yes && (!stdinIsTerminal() || !confirm(w, "Restore it?")) {
 		return fmt.Errorf("nothing was changed\n  to restore it: postern undo --run %s --yes", plan.Run.ID)
 	}
 	if err := plan.Apply(); err != nil {
@@ -80,14 +80,4 @@ func undo(w io.Writer, p *project.Project, plan *snapshot.Plan, yes bool) error 
 		return errors.New("not everything could be restored")
 	}
 	return nil
-}
-
-func confirmUndo(w io.Writer) bool {
-	if !term.IsTerminal(int(os.Stdin.Fd())) {
-		return false
-	}
-	fmt.Fprint(w, "Restore it? [y/N] ")
-	answer, _ := bufio.NewReader(os.Stdin).ReadString('\n')
-	answer = strings.ToLower(strings.TrimSpace(answer))
-	return answer == "y" || answer == "yes"
 }
