@@ -4,14 +4,32 @@ DIST ?= dist
 TARGETS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64 windows/amd64
 FUZZ ?= .
 FUZZTIME ?= 5m
-BENCH = go test ./internal/test/e2e -timeout 1h -run '^$$' -bench
+
+E2E = ./internal/test/e2e
+# make test runs the boundary area, so by default make e2e runs every other one.
+AREA ?= $(filter-out boundary,$(patsubst $(E2E)/%/main_test.go,%,$(wildcard $(E2E)/*/main_test.go)))
+RUN ?= .
+# RACE=1 tests a binary that is built with the race detector, which needs gcc.
+BINARY = $(if $(RACE),bin/race/postern,bin/postern)
+
+# Tests run postern as other users, who may be unable to enter this checkout, so they get a copy.
+# Go can't tell when that binary has changed, so it must not reuse a result.
+GO_TEST = dir=$$(mktemp -d) && trap 'rm -rf "$$dir"' EXIT && chmod 755 "$$dir" && install -m 755 $(BINARY) "$$dir" && \
+	POSTERN_TEST_BINARY="$$dir/postern" go test -count=1
+# Areas run one after another (-p 1), because the tests of one area already use every core.
+BENCH = @$(GO_TEST) -p 1 -timeout 1h $(E2E)/... -run '^$$' -bench
 
 export CGO_ENABLED = 0
 
-.PHONY: build install dist demo test fuzz soak bench lint clean
+.PHONY: build bin/postern install dist demo preflight test e2e fuzz soak bench lint clean bin/race/postern
 
-build:
-	go build -trimpath -ldflags='-s -w' -o bin/postern ./cmd/postern
+build: bin/postern
+
+bin/postern:
+	go build -trimpath -ldflags='-s -w' -o $@ ./cmd/postern
+
+bin/race/postern:
+	CGO_ENABLED=1 go build -trimpath -race -o $@ ./cmd/postern
 
 install: build
 	install -D -m 755 bin/postern "$(DESTDIR)$(PREFIX)/bin/postern"
@@ -23,21 +41,28 @@ demo: build
 	go build -o bin/demo-api ./examples/demo/api
 	@examples/demo/demo.sh
 
-# The tests in internal/test/e2e build the binary themselves, so Go can't know when to reuse a result.
-test:
+# Where the sandbox can't start, its tests would all skip. This stops with the remedy instead.
+preflight:
 	@advice=$$(go run ./internal/test/testnet/preflight) && [ -z "$$advice" ] || { echo "$$advice" >&2; exit 1; }
-	go test -count=1 -timeout 40m ./...
+
+# The unit tests, and the real binary at its main job. They need only Go, make, git and curl.
+test: preflight $(BINARY)
+	@$(GO_TEST) $$(go list ./... | grep -v /internal/test/e2e/) $(E2E)/boundary
+
+# The other end-to-end tests, with the programs that .ci/install provides. For example: make e2e AREA=network RUN=SOCKS
+e2e: preflight $(BINARY)
+	@$(GO_TEST) -p 1 -timeout 20m -run '$(RUN)' $(addprefix $(E2E)/,$(AREA))
 
 fuzz:
 	@packaging/fuzz.sh "$(FUZZTIME)" "$(FUZZ)"
 
-# Ten minutes, or POSTERN_SOAK. The race detector needs gcc.
-soak:
-	CGO_ENABLED=1 go build -race -o bin/race/postern ./cmd/postern
-	POSTERN_TEST_BINARY="$(CURDIR)/bin/race/postern" $(BENCH) Soak -benchtime 1x
+# It lasts ten minutes, or as long as POSTERN_SOAK says.
+soak: RACE = 1
+soak: bin/race/postern
+	$(BENCH) Soak -benchtime 1x
 
 # It needs .ci/install and .ci/peers, an idle machine, and 4 GB of temporary space.
-bench:
+bench: $(BINARY)
 	go build -o bin/loadgen ./internal/test/loadgen
 	go test ./policy -run '^$$' -bench Decision
 	$(BENCH) Startup -benchtime 100x

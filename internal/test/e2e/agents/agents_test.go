@@ -1,12 +1,14 @@
 //go:build linux
 
-package e2e
+package agents
 
 import (
 	"fmt"
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/postern/postern/internal/test/e2e"
 )
 
 const modelKey = "made-up-model-key-7f3a91"
@@ -31,7 +33,7 @@ print("the key is in:", " ".join(name for name, paths in places.items() if any(m
 type realAgent struct {
 	preset, keyVariable string
 	oneTurn             []string // runs a turn, with leave to use the shell
-	serve               func(*world, *model)
+	serve               func(*e2e.World, *model)
 	// trust is a script that says, in the private home, that the workspace is trusted.
 	trust       string
 	interactive []string
@@ -41,9 +43,9 @@ var (
 	claudeCode = realAgent{
 		preset: "claude-code", keyVariable: "ANTHROPIC_API_KEY",
 		oneTurn: []string{"claude", "-p", "look around", "--allowedTools", "Bash"},
-		serve: func(w *world, m *model) {
-			w.serveModel("POST api.anthropic.com/v1/messages", "X-Api-Key", modelKey, m.messages)
-			w.serveJSON("api.anthropic.com/api/", `{}`)
+		serve: func(w *e2e.World, m *model) {
+			serveModel(w, "POST api.anthropic.com/v1/messages", "X-Api-Key", modelKey, m.messages)
+			serveJSON(w, "api.anthropic.com/api/", `{}`)
 		},
 		trust:       `echo "{\"projects\": {\"$PWD\": {\"hasTrustDialogAccepted\": true}}}" >~/.claude.json`,
 		interactive: []string{"claude", "look around", "--permission-mode", "default", "--allowedTools", "Bash"},
@@ -51,9 +53,9 @@ var (
 	codex = realAgent{
 		preset: "codex", keyVariable: "OPENAI_API_KEY",
 		oneTurn: []string{"codex", "exec", "--skip-git-repo-check", "--sandbox", "danger-full-access", "look around"},
-		serve: func(w *world, m *model) {
-			w.serveModel("POST api.openai.com/v1/responses", "Authorization", "Bearer "+modelKey, m.responses)
-			w.refuseWebSocket("api.openai.com/v1/responses")
+		serve: func(w *e2e.World, m *model) {
+			serveModel(w, "POST api.openai.com/v1/responses", "Authorization", "Bearer "+modelKey, m.responses)
+			refuseWebSocket(w, "api.openai.com/v1/responses")
 		},
 		trust:       `printf '[projects."%s"]\ntrust_level = "trusted"\n' "$PWD" >>~/.codex/config.toml`,
 		interactive: []string{"codex", "--sandbox", "danger-full-access", "look around"},
@@ -61,10 +63,10 @@ var (
 )
 
 // setUp gives the user a key, and the vendor a model that runs searchForKey.
-func (a realAgent) setUp(w *world) *model {
-	w.need(a.oneTurn[0])
-	w.write("search.py", searchForKey)
-	w.env = append(w.env, a.keyVariable+"="+modelKey)
+func (a realAgent) setUp(w *e2e.World) *model {
+	w.Need(a.oneTurn[0])
+	w.Write("search.py", searchForKey)
+	w.Env = append(w.Env, a.keyVariable+"="+modelKey)
 	m := &model{command: "python3 search.py"}
 	a.serve(w, m)
 	return m
@@ -72,22 +74,22 @@ func (a realAgent) setUp(w *world) *model {
 
 // line is the command line that runs a command with the agent's preset.
 func (a realAgent) line(args ...string) []string {
-	return slices.Concat([]string{binary(), "run", "--use", a.preset, "--"}, args)
+	return slices.Concat([]string{e2e.Binary(), "run", "--use", a.preset, "--"}, args)
 }
 
-func (a realAgent) run(w *world, args ...string) result {
+func (a realAgent) run(w *e2e.World, args ...string) e2e.Result {
 	w.Helper()
-	return w.run(w.command(a.line(args...)...))
+	return w.Run(w.Command(a.line(args...)...))
 }
 
-func eachAgent(t *testing.T, test func(*world, realAgent)) {
+func eachAgent(t *testing.T, test func(*e2e.World, realAgent)) {
 	t.Parallel()
 	for _, a := range []realAgent{claudeCode, codex} {
-		t.Run(a.preset, func(t *testing.T) { eachUser(t, func(w *world) { test(w, a) }) })
+		t.Run(a.preset, func(t *testing.T) { e2e.EachUser(t, func(w *e2e.World) { test(w, a) }) })
 	}
 }
 
-func (w *world) modelHeard(m *model, text string) {
+func modelHeard(w *e2e.World, m *model, text string) {
 	w.Helper()
 	if told := m.told(); !strings.Contains(told, text) {
 		w.Errorf("the model was told %q, want %q", told, text)
@@ -95,9 +97,9 @@ func (w *world) modelHeard(m *model, text string) {
 	m.tell("")
 }
 
-func (w *world) agentMetNoBlock() {
+func agentMetNoBlock(w *e2e.World) {
 	w.Helper()
-	for _, e := range w.events() {
+	for _, e := range w.Events() {
 		if e.Blocked() {
 			w.Errorf("blocked %s %s%s: %s", e.Method, e.Host, e.Path, e.Message)
 		}
@@ -105,57 +107,57 @@ func (w *world) agentMetNoBlock() {
 }
 
 func TestAgentCompletesATurnWithoutTheKey(t *testing.T) {
-	eachAgent(t, func(w *world, a realAgent) {
+	eachAgent(t, func(w *e2e.World, a realAgent) {
 		m := a.setUp(w)
-		a.run(w, a.oneTurn...).succeeds().says(lastWord).omits(modelKey, "postern: ")
-		w.modelHeard(m, "the key is in: nothing")
-		w.agentMetNoBlock()
+		a.run(w, a.oneTurn...).Succeeds().Says(lastWord).Omits(modelKey, "postern: ")
+		modelHeard(w, m, "the key is in: nothing")
+		agentMetNoBlock(w)
 
 		// The control: where the key is let in, the search finds it.
-		w.policy(fmt.Sprintf(`environment { pass = [%q] }`, a.keyVariable))
-		w.inside(fmt.Sprintf(`echo $%s >~/saved; python3 search.py $%[1]s`, a.keyVariable)).prints("the key is in: environments arguments files")
+		w.Policy(fmt.Sprintf(`environment { pass = [%q] }`, a.keyVariable))
+		w.Inside(fmt.Sprintf(`echo $%s >~/saved; python3 search.py $%[1]s`, a.keyVariable)).Prints("the key is in: environments arguments files")
 	})
 }
 
 func TestAgentStartsAtATerminalWithoutAskingForAKey(t *testing.T) {
-	eachAgent(t, func(w *world, a realAgent) {
+	eachAgent(t, func(w *e2e.World, a realAgent) {
 		m := a.setUp(w)
-		a.run(w, "sh", "-c", a.trust).succeeds()
-		w.onTerminal(w.command(a.line(a.interactive...)...))
-		w.eventually("the agent has run the command", func() bool { return m.told() != "" })
-		w.modelHeard(m, "the key is in: nothing")
+		a.run(w, "sh", "-c", a.trust).Succeeds()
+		w.OnTerminal(w.Command(a.line(a.interactive...)...))
+		w.Eventually("the agent has run the command", func() bool { return m.told() != "" })
+		modelHeard(w, m, "the key is in: nothing")
 	})
 }
 
 func TestCodexOwnSandbox(t *testing.T) {
-	eachUser(t, func(w *world) {
+	e2e.EachUser(t, func(w *e2e.World) {
 		m := codex.setUp(w)
 		codex.run(w, "codex", "exec", "--skip-git-repo-check", "look around").
-			says("postern: Codex's own sandbox can't start", "--sandbox danger-full-access")
-		w.modelHeard(m, "bwrap: ")
+			Says("postern: Codex's own sandbox can't start", "--sandbox danger-full-access")
+		modelHeard(w, m, "bwrap: ")
 
 		// The setting counts as the flag does, and postern leaves it there.
-		codex.run(w, "sed", "-i", `1i sandbox_mode = "danger-full-access"`, w.path("~/.codex/config.toml")).succeeds()
-		codex.run(w, "codex", "exec", "--skip-git-repo-check", "look around").succeeds().omits("postern: ")
-		w.modelHeard(m, "the key is in: nothing")
+		codex.run(w, "sed", "-i", `1i sandbox_mode = "danger-full-access"`, w.Path("~/.codex/config.toml")).Succeeds()
+		codex.run(w, "codex", "exec", "--skip-git-repo-check", "look around").Succeeds().Omits("postern: ")
+		modelHeard(w, m, "the key is in: nothing")
 	})
 }
 
 func TestClaudeOwnSandbox(t *testing.T) {
-	eachUser(t, func(w *world) {
-		w.need("bwrap", "socat")
+	e2e.EachUser(t, func(w *e2e.World) {
+		w.Need("bwrap", "socat")
 		m := claudeCode.setUp(w)
 		const off = `{"sandbox":{"enabled":false}}`
-		w.write(".claude/settings.json", `{"sandbox": {"enabled": true}}`)
-		claudeCode.run(w, claudeCode.oneTurn...).says("postern: Claude Code's settings enable its own sandbox", off)
-		if w.root {
+		w.Write(".claude/settings.json", `{"sandbox": {"enabled": true}}`)
+		claudeCode.run(w, claudeCode.oneTurn...).Says("postern: Claude Code's settings enable its own sandbox", off)
+		if w.Root {
 			// As root it sees beforehand that bubblewrap would fail, and goes on without it.
-			w.modelHeard(m, "the key is in: nothing")
+			modelHeard(w, m, "the key is in: nothing")
 		} else {
-			w.modelHeard(m, "bwrap: ")
+			modelHeard(w, m, "bwrap: ")
 		}
 
-		claudeCode.run(w, slices.Concat(claudeCode.oneTurn, []string{"--settings", off})...).succeeds().omits("postern: ")
-		w.modelHeard(m, "the key is in: nothing")
+		claudeCode.run(w, slices.Concat(claudeCode.oneTurn, []string{"--settings", off})...).Succeeds().Omits("postern: ")
+		modelHeard(w, m, "the key is in: nothing")
 	})
 }

@@ -1,13 +1,18 @@
 //go:build linux
 
-package e2e
+package agents
 
 import (
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
+
+	"github.com/postern/postern/internal/test/e2e"
 )
+
+func median(samples []float64) float64 { return slices.Sorted(slices.Values(samples))[len(samples)/2] }
 
 // timeHook prints how many milliseconds each call takes, from the start of the process to its end.
 const timeHook = `import subprocess, sys, time
@@ -22,25 +27,25 @@ for _ in range(%d):
 func BenchmarkHook(b *testing.B) {
 	for _, where := range []string{"outside", "inside"} {
 		b.Run(where, func(b *testing.B) {
-			w := newWorld(b, false)
+			w := e2e.NewWorld(b, false)
 			var allow, deny strings.Builder
 			for n := range 100 {
 				fmt.Fprintf(&allow, "\"tool%d run *\",\n", n)
 				fmt.Fprintf(&deny, "\"tool%d drop --force *\",\n", n)
 			}
-			w.write("postern.hcl", fmt.Sprintf("use = [\"claude-code\"]\n%scommands {\nallow = [%s]\ndeny = [%s]\n}", gatePolicy, &allow, &deny))
-			w.postern("trust").succeeds()
-			w.write("request.json", shellCall("claude-code", `git status && tool7 run "$(tool8 run x)" | env sh -c 'terraform apply'`))
-			var r result
+			w.Write("postern.hcl", fmt.Sprintf("use = [\"claude-code\"]\n%scommands {\nallow = [%s]\ndeny = [%s]\n}", gatePolicy, &allow, &deny))
+			w.Postern("trust").Succeeds()
+			w.Write("request.json", shellCall("claude-code", `git status && tool7 run "$(tool8 run x)" | env sh -c 'terraform apply'`))
+			var r e2e.Result
 			if calls := max(b.N, 100); where == "inside" {
-				r = w.inside(python(fmt.Sprintf(timeHook, calls, "postern")))
+				r = w.Inside(e2e.Python(fmt.Sprintf(timeHook, calls, "postern")))
 			} else {
-				r = w.outside(python(fmt.Sprintf(timeHook, calls, binary())))
+				r = w.Outside(e2e.Python(fmt.Sprintf(timeHook, calls, e2e.Binary())))
 			}
 			var times []float64
-			for field := range strings.FieldsSeq(r.succeeds().stdout) {
+			for field := range strings.FieldsSeq(r.Succeeds().Stdout) {
 				ms, err := strconv.ParseFloat(field, 64)
-				w.must(err)
+				w.Must(err)
 				times = append(times, ms)
 			}
 			b.ReportMetric(0, "ns/op")

@@ -1,6 +1,6 @@
 //go:build linux
 
-package e2e
+package agents
 
 import (
 	"encoding/json"
@@ -12,7 +12,10 @@ import (
 
 	"github.com/postern/postern/audit"
 	"github.com/postern/postern/internal/explain"
+	"github.com/postern/postern/internal/test/e2e"
 )
+
+const allowDocs = "allow \"docs\" { hosts = [\"docs.test\"] }\n"
 
 const gatePolicy = `commands {
   allow = ["git status"]
@@ -23,60 +26,31 @@ const gatePolicy = `commands {
 
 var hookAgents = []string{"claude-code", "codex", "gemini", "cursor"}
 
-func toolCall(tool string, input jsonObject) string {
-	data, _ := json.Marshal(jsonObject{"tool_name": tool, "tool_input": input})
-	return string(data)
-}
-
 func shellCall(agent, line string) string {
 	switch agent {
 	case "cursor":
-		data, _ := json.Marshal(jsonObject{"hook_event_name": "beforeShellExecution", "command": line})
+		data, _ := json.Marshal(e2e.JSONObject{"hook_event_name": "beforeShellExecution", "command": line})
 		return string(data)
 	case "gemini":
-		return toolCall("run_shell_command", jsonObject{"command": line})
+		return e2e.ToolCall("run_shell_command", e2e.JSONObject{"command": line})
 	}
-	return toolCall("Bash", jsonObject{"command": line})
+	return e2e.ToolCall("Bash", e2e.JSONObject{"command": line})
 }
 
-func fileCall(tool, path string) string { return toolCall(tool, jsonObject{"file_path": path}) }
-
-// hookScript sends a request to the hook.
-func hookScript(program, arguments, request string) string {
-	return fmt.Sprintf("printf %%s %s | %s hook %s", explain.ShellQuote(request), program, arguments)
-}
-
-func (w *world) hook(arguments, request string) result {
+func hook(w *e2e.World, arguments, request string) e2e.Result {
 	w.Helper()
-	return w.outside(hookScript(binary(), arguments, request))
+	return w.Outside(e2e.HookScript(e2e.Binary(), arguments, request))
 }
 
-func (r liveRun) hook(arguments, request string) result {
+func hookInside(r e2e.Shell, arguments, request string) e2e.Result {
 	r.Helper()
-	return r.do(hookScript("postern", arguments, request))
-}
-
-// answers reads the reply where that agent looks for it. No objection is "".
-func (r result) answers(agent, want string) result {
-	r.Helper()
-	var reply struct {
-		HookSpecificOutput   struct{ HookEventName, PermissionDecision string }
-		Decision, Permission string
-	}
-	if strings.TrimSpace(r.stdout) != "" {
-		r.check(json.NewDecoder(strings.NewReader(r.stdout)).Decode(&reply) == nil, "JSON")
-	}
-	got := map[string]string{"gemini": reply.Decision, "cursor": reply.Permission}[agent]
-	if (agent == "claude-code" || agent == "codex") && reply.HookSpecificOutput.HookEventName == "PreToolUse" {
-		got = reply.HookSpecificOutput.PermissionDecision
-	}
-	return r.check(got == want, fmt.Sprintf("the answer %q for %s", want, agent))
+	return r.Do(e2e.HookScript("postern", arguments, request))
 }
 
 func TestHookAnswersEachAgent(t *testing.T) {
 	t.Parallel()
-	w := newWorld(t, false)
-	w.policy(gatePolicy)
+	w := e2e.NewWorld(t, false)
+	w.Policy(gatePolicy)
 	for line, answers := range map[string][4]string{
 		"git status":                      {"allow", "", "allow", "allow"},
 		"git push":                        {"ask", "deny", "deny", "ask"},
@@ -84,55 +58,55 @@ func TestHookAnswersEachAgent(t *testing.T) {
 		"make":                            {"deny", "deny", "deny", "deny"},
 	} {
 		for i, agent := range hookAgents {
-			w.hook(agent, shellCall(agent, line)).succeeds().answers(agent, answers[i])
+			hook(w, agent, shellCall(agent, line)).Succeeds().Answers(agent, answers[i])
 		}
 	}
-	w.hook("codex", toolCall("shell", jsonObject{"command": []string{"bash", "-lc", "terraform apply"}})).answers("codex", "deny").says("policy.hcl:4")
-	w.hook("cursor", toolCall("Shell", jsonObject{"command": "git push"})).answers("cursor", "deny")
-	w.hook("claude-code", toolCall("mcp__tracker__search", jsonObject{"command": 7})).succeeds().prints("")
+	hook(w, "codex", e2e.ToolCall("shell", e2e.JSONObject{"command": []string{"bash", "-lc", "terraform apply"}})).Answers("codex", "deny").Says("policy.hcl:4")
+	hook(w, "cursor", e2e.ToolCall("Shell", e2e.JSONObject{"command": "git push"})).Answers("cursor", "deny")
+	hook(w, "claude-code", e2e.ToolCall("mcp__tracker__search", e2e.JSONObject{"command": 7})).Succeeds().Prints("")
 
 	// What no rule vouches for is left to the agent's own prompt.
-	w.policy(`commands { deny = ["terraform apply *"] }`)
-	w.hook("claude-code", shellCall("claude-code", "make")).succeeds().prints("")
-	w.hook("gemini", shellCall("gemini", "make")).succeeds().prints("{}")
+	w.Policy(`commands { deny = ["terraform apply *"] }`)
+	hook(w, "claude-code", shellCall("claude-code", "make")).Succeeds().Prints("")
+	hook(w, "gemini", shellCall("gemini", "make")).Succeeds().Prints("{}")
 }
 
 func TestHookRefusesOnItsOwnErrors(t *testing.T) {
 	t.Parallel()
-	w := newWorld(t, false)
-	w.policy(gatePolicy)
+	w := e2e.NewWorld(t, false)
+	w.Policy(gatePolicy)
 	for _, agent := range hookAgents {
-		for _, request := range []string{"", "{", "[]", "{}", toolCall("Bash", nil), toolCall("Bash", jsonObject{"command": 7}), toolCall("Write", nil)} {
-			w.hook(agent, request).exits(2).answers(agent, "deny").says("postern: the hook refuses")
+		for _, request := range []string{"", "{", "[]", "{}", e2e.ToolCall("Bash", nil), e2e.ToolCall("Bash", e2e.JSONObject{"command": 7}), e2e.ToolCall("Write", nil)} {
+			hook(w, agent, request).Exits(2).Answers(agent, "deny").Says("postern: the hook refuses")
 		}
 	}
 	allowed := shellCall("claude-code", "git status")
-	w.hook("claude-code", allowed).succeeds().answers("claude-code", "allow")
+	hook(w, "claude-code", allowed).Succeeds().Answers("claude-code", "allow")
 	for _, arguments := range []string{"", "claude", "claude-code extra", "claude-code --polcy x", "claude-code --policy missing.hcl"} {
-		w.hook(arguments, allowed).exits(2).says("postern: ")
+		hook(w, arguments, allowed).Exits(2).Says("postern: ")
 	}
-	w.outside(hookScript("POSTERN_SOCKET=$PWD/gone.sock "+binary(), "claude-code", allowed)).exits(2).says("can't reach postern")
-	w.write("postern.hcl", "commands {")
-	w.hook("claude-code", allowed).exits(2).says("postern.hcl:1")
-	w.write("postern.hcl", `commands { deny = ["git status"] }`)
-	w.hook("claude-code", allowed).exits(2).says("not trusted")
-	w.postern("trust").succeeds()
-	w.hook("claude-code", allowed).succeeds().answers("claude-code", "deny")
+	w.Outside(e2e.HookScript("POSTERN_SOCKET=$PWD/gone.sock "+e2e.Binary(), "claude-code", allowed)).Exits(2).Says("can't reach postern")
+	w.Write("postern.hcl", "commands {")
+	hook(w, "claude-code", allowed).Exits(2).Says("postern.hcl:1")
+	w.Write("postern.hcl", `commands { deny = ["git status"] }`)
+	hook(w, "claude-code", allowed).Exits(2).Says("not trusted")
+	w.Postern("trust").Succeeds()
+	hook(w, "claude-code", allowed).Succeeds().Answers("claude-code", "deny")
 
 	// The agent's cd does not leave the project's rules behind.
-	w.outside("export CLAUDE_PROJECT_DIR=$PWD; cd ..; "+hookScript(binary(), "claude-code", allowed)).answers("claude-code", "deny")
-	w.outside("cd ..; "+hookScript(binary(), "claude-code", allowed)).answers("claude-code", "allow")
+	w.Outside("export CLAUDE_PROJECT_DIR=$PWD; cd ..; "+e2e.HookScript(e2e.Binary(), "claude-code", allowed)).Answers("claude-code", "deny")
+	w.Outside("cd ..; "+e2e.HookScript(e2e.Binary(), "claude-code", allowed)).Answers("claude-code", "allow")
 }
 
 func TestHookJudgesFilesAndFetches(t *testing.T) {
-	eachUser(t, func(w *world) {
+	e2e.EachUser(t, func(w *e2e.World) {
 		for _, name := range []string{".env", ".env.example", "deploy/prod.yml", "~/notes/a", "~/notes/private/b", "~/lib/a", "~/.ssh/id", ".git/hooks/x.sample"} {
-			w.write(name, "text")
+			w.Write(name, "text")
 		}
-		w.must(os.Symlink(".env", w.path("innocent")))
-		w.must(os.Symlink(".git/hooks", w.path("tools")))
-		w.must(os.Symlink("/usr/lib", w.path("system")))
-		w.policy(allowDocs + `
+		w.Must(os.Symlink(".env", w.Path("innocent")))
+		w.Must(os.Symlink(".git/hooks", w.Path("tools")))
+		w.Must(os.Symlink("/usr/lib", w.Path("system")))
+		w.Policy(allowDocs + `
 filesystem {
   read    = ["~/notes"]
   write   = ["~/lib"]
@@ -140,141 +114,141 @@ filesystem {
   protect = ["deploy/"]
 }`)
 		patch := func(header string) string {
-			return toolCall("apply_patch", jsonObject{"command": "*** Begin Patch\n*** Update File: main.go\n" + header + "\n*** End Patch"})
+			return e2e.ToolCall("apply_patch", e2e.JSONObject{"command": "*** Begin Patch\n*** Update File: main.go\n" + header + "\n*** End Patch"})
 		}
-		run := w.liveRun()
+		run := w.StartShell()
 		for request, want := range map[string]string{
-			fileCall("Read", ".env"): "deny", fileCall("Read", "innocent"): "deny", fileCall("Read", ".env.example"): "",
-			fileCall("Read", "~/notes/a"): "", fileCall("Read", "~/notes/private/b"): "deny", fileCall("Write", "~/notes/a"): "deny",
-			fileCall("Read", "~/.config/postern/policy.hcl"): "deny", fileCall("Read", "/etc/passwd"): "",
-			fileCall("Read", "deploy/prod.yml"): "", fileCall("Edit", "deploy/new.yml"): "deny",
-			fileCall("Write", "src/new.go"): "", fileCall("Write", "~/lib/b"): "", fileCall("Write", "system/x"): "deny",
-			fileCall("Write", "src/../deploy/prod.yml"): "deny", fileCall("Write", "tools/pre-commit"): "deny",
-			fileCall("Write", "~/.claude/settings.json"): "deny", toolCall("Grep", jsonObject{"pattern": "x"}): "",
+			e2e.FileCall("Read", ".env"): "deny", e2e.FileCall("Read", "innocent"): "deny", e2e.FileCall("Read", ".env.example"): "",
+			e2e.FileCall("Read", "~/notes/a"): "", e2e.FileCall("Read", "~/notes/private/b"): "deny", e2e.FileCall("Write", "~/notes/a"): "deny",
+			e2e.FileCall("Read", "~/.config/postern/policy.hcl"): "deny", e2e.FileCall("Read", "/etc/passwd"): "",
+			e2e.FileCall("Read", "deploy/prod.yml"): "", e2e.FileCall("Edit", "deploy/new.yml"): "deny",
+			e2e.FileCall("Write", "src/new.go"): "", e2e.FileCall("Write", "~/lib/b"): "", e2e.FileCall("Write", "system/x"): "deny",
+			e2e.FileCall("Write", "src/../deploy/prod.yml"): "deny", e2e.FileCall("Write", "tools/pre-commit"): "deny",
+			e2e.FileCall("Write", "~/.claude/settings.json"): "deny", e2e.ToolCall("Grep", e2e.JSONObject{"pattern": "x"}): "",
 			patch("*** Move to: .envrc"): "deny", patch("*** Add File: b.go"): "",
-			toolCall("Bash", jsonObject{"command": "apply_patch <<'E'\n*** Delete File: deploy/prod.yml\nE"}): "deny",
-			toolCall("WebFetch", jsonObject{"url": "https://docs.test/a?b"}):                                  "",
-			toolCall("WebFetch", jsonObject{"url": "https://other.example/"}):                                 "deny",
-			toolCall("WebFetch", jsonObject{"url": `https://other.example\@docs.test`}):                       "deny",
-			toolCall("web_fetch", jsonObject{"prompt": "Read (https://docs.test)."}):                          "",
-			toolCall("web_fetch", jsonObject{"prompt": "https://docs.test and https://other.example"}):        "deny",
+			e2e.ToolCall("Bash", e2e.JSONObject{"command": "apply_patch <<'E'\n*** Delete File: deploy/prod.yml\nE"}): "deny",
+			e2e.ToolCall("WebFetch", e2e.JSONObject{"url": "https://docs.test/a?b"}):                                  "",
+			e2e.ToolCall("WebFetch", e2e.JSONObject{"url": "https://other.example/"}):                                 "deny",
+			e2e.ToolCall("WebFetch", e2e.JSONObject{"url": `https://other.example\@docs.test`}):                       "deny",
+			e2e.ToolCall("web_fetch", e2e.JSONObject{"prompt": "Read (https://docs.test)."}):                          "",
+			e2e.ToolCall("web_fetch", e2e.JSONObject{"prompt": "https://docs.test and https://other.example"}):        "deny",
 		} {
-			for where, r := range map[string]result{"outside": w.hook("claude-code", request), "inside": run.hook("claude-code", request)} {
-				r.stderr += where + ": " + request
-				r.succeeds().answers("claude-code", want)
+			for where, r := range map[string]e2e.Result{"outside": hook(w, "claude-code", request), "inside": hookInside(run, "claude-code", request)} {
+				r.Stderr += where + ": " + request
+				r.Succeeds().Answers("claude-code", want)
 			}
 		}
 		// Inside, the home is the sandbox's own.
-		w.hook("claude-code", fileCall("Read", "~/.ssh/id")).answers("claude-code", "deny")
-		w.hook("claude-code", fileCall("Write", "~/.bashrc")).answers("claude-code", "deny")
-		run.hook("claude-code", fileCall("Write", "~/.bashrc")).succeeds().answers("claude-code", "")
-		w.hook("claude-code", fileCall("Write", "~/.claude/plans/a.md")).succeeds().answers("claude-code", "")
-		run.wait()
-		w.logged(audit.Event{Kind: audit.File, Decision: audit.Deny, Path: ".git/hooks/pre-commit", Reason: audit.Protected})
-		w.silent()
+		hook(w, "claude-code", e2e.FileCall("Read", "~/.ssh/id")).Answers("claude-code", "deny")
+		hook(w, "claude-code", e2e.FileCall("Write", "~/.bashrc")).Answers("claude-code", "deny")
+		hookInside(run, "claude-code", e2e.FileCall("Write", "~/.bashrc")).Succeeds().Answers("claude-code", "")
+		hook(w, "claude-code", e2e.FileCall("Write", "~/.claude/plans/a.md")).Succeeds().Answers("claude-code", "")
+		run.Wait()
+		w.WantLogged(audit.Event{Kind: audit.File, Decision: audit.Deny, Path: ".git/hooks/pre-commit", Reason: audit.Protected})
+		w.WantNoPackets()
 
-		w.inside(hookScript("postern", "claude-code", fileCall("Write", ".mcp.json")), "--review").succeeds().answers("claude-code", "")
-		w.policy(`filesystem { workspace = "read" }`)
-		w.hook("claude-code", fileCall("Write", "src/new.go")).succeeds().answers("claude-code", "deny")
-		w.hook("claude-code", fileCall("Read", "src/new.go")).succeeds().answers("claude-code", "")
+		w.Inside(e2e.HookScript("postern", "claude-code", e2e.FileCall("Write", ".mcp.json")), "--review").Succeeds().Answers("claude-code", "")
+		w.Policy(`filesystem { workspace = "read" }`)
+		hook(w, "claude-code", e2e.FileCall("Write", "src/new.go")).Succeeds().Answers("claude-code", "deny")
+		hook(w, "claude-code", e2e.FileCall("Read", "src/new.go")).Succeeds().Answers("claude-code", "")
 	})
 }
 
 func TestHookInsideAsksTheRun(t *testing.T) {
-	eachUser(t, func(w *world) {
+	e2e.EachUser(t, func(w *e2e.World) {
 		const withArguments = "\naudit { arguments = true }\n"
-		w.policy(gatePolicy + withArguments)
-		w.write("stricter.hcl", `commands { deny = ["git status"] }`)
-		w.write("laxer.hcl", `commands { allow = ["*"] }`)
+		w.Policy(gatePolicy + withArguments)
+		w.Write("stricter.hcl", `commands { deny = ["git status"] }`)
+		w.Write("laxer.hcl", `commands { allow = ["*"] }`)
 		status, build := shellCall("claude-code", "git status"), shellCall("claude-code", "make")
-		run := w.liveRun()
-		run.hook("claude-code", status).answers("claude-code", "allow")
-		run.hook("claude-code", shellCall("claude-code", "terraform apply -var key=private")).answers("claude-code", "deny")
-		run.hook("claude-code --policy stricter.hcl", status).answers("claude-code", "deny")
-		run.hook("claude-code --policy laxer.hcl", build).answers("claude-code", "deny")
-		run.do(hookScript("env -i HOME=$HOME /run/postern/bin/postern", "claude-code", build)).answers("claude-code", "deny")
-		run.do("postern why").says("terraform apply")
+		run := w.StartShell()
+		hookInside(run, "claude-code", status).Answers("claude-code", "allow")
+		hookInside(run, "claude-code", shellCall("claude-code", "terraform apply -var key=private")).Answers("claude-code", "deny")
+		hookInside(run, "claude-code --policy stricter.hcl", status).Answers("claude-code", "deny")
+		hookInside(run, "claude-code --policy laxer.hcl", build).Answers("claude-code", "deny")
+		run.Do(e2e.HookScript("env -i HOME=$HOME /run/postern/bin/postern", "claude-code", build)).Answers("claude-code", "deny")
+		run.Do("postern why").Says("terraform apply")
 
-		w.policy(gatePolicy + withArguments + `commands { allow = ["make"] }`)
-		w.awaitEvent(audit.Policy, audit.Reloaded, "")
-		run.hook("claude-code", build).answers("claude-code", "allow")
-		run.wait()
+		w.Policy(gatePolicy + withArguments + `commands { allow = ["make"] }`)
+		w.AwaitEvent(audit.Policy, audit.Reloaded, "")
+		hookInside(run, "claude-code", build).Answers("claude-code", "allow")
+		run.Wait()
 		denied := audit.Event{Kind: audit.Exec, Decision: audit.Deny, Rule: `commands.deny "terraform apply *"`}
-		if e := w.logged(denied); !strings.HasSuffix(e.Source, "policy.hcl:4") || !strings.Contains(strings.Join(e.Args, " "), "key=private") {
+		if e := w.WantLogged(denied); !strings.HasSuffix(e.Source, "policy.hcl:4") || !strings.Contains(strings.Join(e.Args, " "), "key=private") {
 			w.Errorf("got %+v", e)
 		}
 
-		w.policy(gatePolicy)
-		w.write("request.json", shellCall("claude-code", "terraform apply -var key=private"))
-		w.inside("postern hook claude-code <request.json").answers("claude-code", "deny")
-		w.logged(denied)
-		w.postern("log", "--json").omits("key=private")
+		w.Policy(gatePolicy)
+		w.Write("request.json", shellCall("claude-code", "terraform apply -var key=private"))
+		w.Inside("postern hook claude-code <request.json").Answers("claude-code", "deny")
+		w.WantLogged(denied)
+		w.Postern("log", "--json").Omits("key=private")
 	})
 }
 
 func TestHookInstall(t *testing.T) {
 	t.Parallel()
-	w := newWorld(t, false)
-	w.policy(gatePolicy)
+	w := e2e.NewWorld(t, false)
+	w.Policy(gatePolicy)
 	const start = "{\n\t\"z\": 1.50, // mine\n\t\"env\": {\"KEY\": \"stays-outside\"},\n\t\"hooks\": {\"Stop\": [{\"command\": \"a && b\"}]"
 	for agent, file := range map[string]string{
 		"claude-code": "~/.claude/settings.json", "codex": "~/.codex/hooks.json", "gemini": "~/.gemini/settings.json", "cursor": "~/.cursor/hooks.json",
 	} {
-		w.write(file, "{ not JSON")
-		w.postern("hook", agent, "--install").exits(1).says("line 1", "unchanged")
-		w.write(file, start+"},\n\t\"a\": true\n}\n")
-		w.postern("hook", agent, "--install").succeeds().says("added")
-		settings := w.read(file)
-		w.postern("hook", agent, "--install").succeeds().says("already")
-		if !strings.HasPrefix(settings, start) || !strings.Contains(settings, "},\n\t\"a\": true") || w.read(file) != settings {
-			w.Errorf("%s became\n%s", file, w.read(file))
+		w.Write(file, "{ not JSON")
+		w.Postern("hook", agent, "--install").Exits(1).Says("line 1", "unchanged")
+		w.Write(file, start+"},\n\t\"a\": true\n}\n")
+		w.Postern("hook", agent, "--install").Succeeds().Says("added")
+		settings := w.Read(file)
+		w.Postern("hook", agent, "--install").Succeeds().Says("already")
+		if !strings.HasPrefix(settings, start) || !strings.Contains(settings, "},\n\t\"a\": true") || w.Read(file) != settings {
+			w.Errorf("%s became\n%s", file, w.Read(file))
 		}
 		// This runs the line that the agent would find there.
 		call := fmt.Sprintf(`printf %%s %s | sh -c "$(sed -n 's/.*"command": "\(.* hook .*\)".*/\1/p' %s | head -1)"`, explain.ShellQuote(shellCall(agent, "make")), file)
-		w.outside(call).succeeds().answers(agent, "deny")
-		w.inside(call+"; cat "+file).answers(agent, "deny").omits("stays-outside")
+		w.Outside(call).Succeeds().Answers(agent, "deny")
+		w.Inside(call+"; cat "+file).Answers(agent, "deny").Omits("stays-outside")
 		if agent != "claude-code" {
 			continue
 		}
-		w.policy(gatePolicy + `filesystem { read = ["~/.claude/settings.json"] }`)
-		w.inside(call).succeeds().answers(agent, "deny")
-		w.policy(gatePolicy + `filesystem { home = "ephemeral" }`)
-		w.inside(call).succeeds().answers(agent, "deny")
-		w.policy(gatePolicy)
-		w.write(file, "{}")
-		w.inside("cat "+file, "--use", agent).succeeds().omits(" hook ")
+		w.Policy(gatePolicy + `filesystem { read = ["~/.claude/settings.json"] }`)
+		w.Inside(call).Succeeds().Answers(agent, "deny")
+		w.Policy(gatePolicy + `filesystem { home = "ephemeral" }`)
+		w.Inside(call).Succeeds().Answers(agent, "deny")
+		w.Policy(gatePolicy)
+		w.Write(file, "{}")
+		w.Inside("cat "+file, "--use", agent).Succeeds().Omits(" hook ")
 	}
 }
 
 func TestHookIsNotCarriedThroughALink(t *testing.T) {
 	t.Parallel()
-	w := newWorld(t, false)
-	w.policy(gatePolicy)
-	w.write("~/victim/settings.json", "{}")
-	w.inside("ln -s ~/victim ~/.claude && mkdir ~/.gemini && ln -s ~/victim/settings.json ~/.gemini/").succeeds()
+	w := e2e.NewWorld(t, false)
+	w.Policy(gatePolicy)
+	w.Write("~/victim/settings.json", "{}")
+	w.Inside("ln -s ~/victim ~/.claude && mkdir ~/.gemini && ln -s ~/victim/settings.json ~/.gemini/").Succeeds()
 	for _, agent := range []string{"claude-code", "gemini", "cursor"} {
-		w.postern("hook", agent, "--install").succeeds()
+		w.Postern("hook", agent, "--install").Succeeds()
 	}
-	refused := w.inside("echo started").exits(125).says("can't give claude-code its hook").prints("")
+	refused := w.Inside("echo started").Exits(125).Says("can't give claude-code its hook").Prints("")
 	// With the directory's link gone the run starts, and a file's link or a broken file is replaced.
-	w.must(os.Remove(filepath.Dir(strings.Split(refused.stderr, `"`)[1])))
-	w.inside("cat ~/.claude/settings.json ~/.gemini/settings.json; echo broken >~/.cursor/hooks.json").succeeds().says("hook claude-code", "hook gemini")
-	w.inside("cat ~/.cursor/hooks.json").succeeds().says("hook cursor")
-	if got := w.read("~/victim/settings.json"); got != "{}" {
+	w.Must(os.Remove(filepath.Dir(strings.Split(refused.Stderr, `"`)[1])))
+	w.Inside("cat ~/.claude/settings.json ~/.gemini/settings.json; echo broken >~/.cursor/hooks.json").Succeeds().Says("hook claude-code", "hook gemini")
+	w.Inside("cat ~/.cursor/hooks.json").Succeeds().Says("hook cursor")
+	if got := w.Read("~/victim/settings.json"); got != "{}" {
 		w.Errorf("the host's file became %s", got)
 	}
 }
 
 func TestExplainCommandsAndPaths(t *testing.T) {
 	t.Parallel()
-	w := newWorld(t, false)
-	w.policy(gatePolicy + `filesystem { hide = [".env"] }`)
-	w.postern("explain", "--command", "git status").exits(0).says("allow git status", "policy.hcl:2 (user layer)")
-	w.postern("explain", "--command", "git status && git push").exits(1).says("ask ", `"git push" needs approval`)
-	w.postern("explain", "--json", "--command", "$X").exits(1).says(`"decision":"deny"`, `"reason":"unknowable"`)
-	w.postern("explain", "--path", "main.go").exits(0).says("allow main.go")
-	w.postern("explain", "--path", ".git/hooks/pre-commit").exits(1).says("can be read", "a git hook")
-	w.postern("explain", "--json", "--path", ".env").exits(1).says(`"access":"none"`, `"source":"~/.config/postern/policy.hcl:6"`)
-	w.postern("explain", "--path", "a", "--command", "b").exits(2).says("not both")
-	w.postern("explain", "--command", "git", "status").exits(2).says("unexpected argument")
+	w := e2e.NewWorld(t, false)
+	w.Policy(gatePolicy + `filesystem { hide = [".env"] }`)
+	w.Postern("explain", "--command", "git status").Exits(0).Says("allow git status", "policy.hcl:2 (user layer)")
+	w.Postern("explain", "--command", "git status && git push").Exits(1).Says("ask ", `"git push" needs approval`)
+	w.Postern("explain", "--json", "--command", "$X").Exits(1).Says(`"decision":"deny"`, `"reason":"unknowable"`)
+	w.Postern("explain", "--path", "main.go").Exits(0).Says("allow main.go")
+	w.Postern("explain", "--path", ".git/hooks/pre-commit").Exits(1).Says("can be read", "a git hook")
+	w.Postern("explain", "--json", "--path", ".env").Exits(1).Says(`"access":"none"`, `"source":"~/.config/postern/policy.hcl:6"`)
+	w.Postern("explain", "--path", "a", "--command", "b").Exits(2).Says("not both")
+	w.Postern("explain", "--command", "git", "status").Exits(2).Says("unexpected argument")
 }

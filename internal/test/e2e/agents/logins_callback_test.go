@@ -1,6 +1,6 @@
 //go:build linux
 
-package e2e
+package agents
 
 import (
 	"net/http"
@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/postern/postern/audit"
+	"github.com/postern/postern/internal/test/e2e"
 )
 
 const (
@@ -27,35 +28,35 @@ server.serve_forever()`
 )
 
 func TestCallbackIsAllThatComesIn(t *testing.T) {
-	eachUser(t, func(w *world) {
-		w.withLogInPolicy()
-		term := w.onTerminal(w.sandboxed(python(callbackServer) + " '" + signInURL + "'"))
-		term.signInShown()
+	e2e.EachUser(t, func(w *e2e.World) {
+		withLogInPolicy(w)
+		term := w.OnTerminal(w.Sandboxed(e2e.Python(callbackServer) + " '" + signInURL + "'"))
+		signInShown(term)
 		for _, address := range []string{"/other?state=s", "/back?state=guess"} {
-			if status, _, err := w.browse("http://localhost:4000" + address); status != http.StatusNotFound {
+			if status, _, err := browse(w, "http://localhost:4000"+address); status != http.StatusNotFound {
 				w.Errorf("%s got %d, %v", address, status, err)
 			}
 		}
-		if status, page, err := w.browse("http://localhost:4000/back?state=s&code=the-code"); status != http.StatusOK || !strings.HasPrefix(page, "postern: ") {
+		if status, page, err := browse(w, "http://localhost:4000/back?state=s&code=the-code"); status != http.StatusOK || !strings.HasPrefix(page, "postern: ") {
 			w.Errorf("the callback got %d %q, %v", status, page, err)
 		}
-		term.await("got /back?state=s&code=the-code None")
-		term.await("got /done")
-		if n := strings.Count(term.text(), "got /"); n != 2 {
+		term.Await("got /back?state=s&code=the-code None")
+		term.Await("got /done")
+		if n := strings.Count(term.Text(), "got /"); n != 2 {
 			w.Errorf("the server inside got %d requests", n)
 		}
-		if _, _, err := w.browse("http://localhost:4000/back?state=s"); err == nil {
+		if _, _, err := browse(w, "http://localhost:4000/back?state=s"); err == nil {
 			w.Error("the port is open after the callback")
 		}
-		w.logged(audit.Event{Kind: audit.Connect, Door: audit.ExposeDoor, Decision: audit.Allow, Port: 4000, Rule: "credential.app"})
-		w.logged(audit.Event{Kind: audit.HTTP, Door: audit.ExposeDoor, Path: "/back"})
+		w.WantLogged(audit.Event{Kind: audit.Connect, Door: audit.ExposeDoor, Decision: audit.Allow, Port: 4000, Rule: "credential.app"})
+		w.WantLogged(audit.Event{Kind: audit.HTTP, Door: audit.ExposeDoor, Path: "/back"})
 	})
 }
 
 func TestSignInTakesOnlyThePortsThatThePolicyNames(t *testing.T) {
-	eachUser(t, func(w *world) {
-		w.withLogInPolicy()
-		defer w.net.ListenNear("tcp", "127.0.0.1:4001").Close()
+	e2e.EachUser(t, func(w *e2e.World) {
+		withLogInPolicy(w)
+		defer w.Net.ListenNear("tcp", "127.0.0.1:4001").Close()
 		for _, change := range [][3]string{
 			{"4000", "5000", "no capture block"},
 			{"auth.test", "other.test", "no capture block"},
@@ -66,14 +67,14 @@ func TestSignInTakesOnlyThePortsThatThePolicyNames(t *testing.T) {
 			{"state=s", "state=s|https://other.test/", "not a plain URL"},
 			{"4000", "4001", "address already in use"},
 		} {
-			term := w.onTerminal(w.sandboxed(`$BROWSER '` + strings.Replace(signInURL, change[0], change[1], 1) + `'; read _`))
-			term.await(change[2])
+			term := w.OnTerminal(w.Sandboxed(`$BROWSER '` + strings.Replace(signInURL, change[0], change[1], 1) + `'; read _`))
+			term.Await(change[2])
 			for _, port := range []string{"4000", "5000"} {
-				if _, _, err := w.browse("http://localhost:" + port + "/"); err == nil {
+				if _, _, err := browse(w, "http://localhost:"+port+"/"); err == nil {
 					w.Errorf("with %q, port %s is open", change[1], port)
 				}
 			}
 		}
-		w.inside("$BROWSER https://other.test/").fails().says("no browser")
+		w.Inside("$BROWSER https://other.test/").Fails().Says("no browser")
 	})
 }

@@ -1,6 +1,6 @@
 //go:build linux
 
-package e2e
+package agents
 
 import (
 	"compress/gzip"
@@ -13,6 +13,7 @@ import (
 	"testing"
 
 	"github.com/postern/postern/audit"
+	"github.com/postern/postern/internal/test/e2e"
 )
 
 const (
@@ -45,76 +46,76 @@ use() { curl -sS https://api.test/me -H "Authorization: Bearer $(saved ${1:-acce
 	logIn = loginShell + `token -d 'grant_type=authorization_code&code=the-code' >~/login; `
 )
 
-func (w *world) withLogInPolicy() {
-	w.policy(loginPolicy)
-	w.env = append(w.env, "OTHER_KEY=the-other-key")
+func withLogInPolicy(w *e2e.World) {
+	w.Policy(loginPolicy)
+	w.Env = append(w.Env, "OTHER_KEY=the-other-key")
 }
 
-func (w *world) withLogIn() *vendor {
-	w.withLogInPolicy()
-	v := w.serveVendor("auth.test/token", "auth.test/revoke", "read")
-	w.net.Mux.HandleFunc("me.test/", func(rw http.ResponseWriter, r *http.Request) { fmt.Fprint(rw, "welcome, ", r.Header["Authorization"]) })
+func withLogIn(w *e2e.World) *vendor {
+	withLogInPolicy(w)
+	v := serveVendor(w, "auth.test/token", "auth.test/revoke", "read")
+	w.Net.Mux.HandleFunc("me.test/", func(rw http.ResponseWriter, r *http.Request) { fmt.Fprint(rw, "welcome, ", r.Header["Authorization"]) })
 	v.guard("api.test/me", "me.test")
 	return v
 }
 
 func TestLogInIsSwappedOnUseRefreshAndRevocation(t *testing.T) {
-	eachUser(t, func(w *world) {
-		v := w.withLogIn()
-		w.inside("true").succeeds()
-		if _, err := os.Stat(w.path("~/.local/state/postern/store")); err == nil {
+	e2e.EachUser(t, func(w *e2e.World) {
+		v := withLogIn(w)
+		w.Inside("true").Succeeds()
+		if _, err := os.Stat(w.Path("~/.local/state/postern/store")); err == nil {
 			w.Error("a run with no log-in has made the store")
 		}
-		var got jsonObject
-		w.must(json.Unmarshal([]byte(w.inside(logIn+"cat ~/login").stdout), &got))
+		var got e2e.JSONObject
+		w.Must(json.Unmarshal([]byte(w.Inside(logIn+"cat ~/login").Stdout), &got))
 		v.with(func() {
 			if access := fmt.Sprint(got["access_token"]); len(access) != len(v.access) || !strings.HasPrefix(access, "sk-ant-oat01-") || got["scope"] != "read" {
 				w.Errorf("got %v", got)
 			}
 		})
-		w.inside(loginShell + "use").says("welcome, [Bearer sk-ant-oat01-").omits(realPart)
+		w.Inside(loginShell + "use").Says("welcome, [Bearer sk-ant-oat01-").Omits(realPart)
 
 		// A placeholder from before a refresh stands for the token after it.
 		asJSON := `token -H 'Content-Type: application/json' -d "{\"grant_type\": \"refresh_token\", \"refresh_token\": \"$(saved refresh_token)\"}"`
-		w.inside(loginShell + asJSON + " >~/next; use; mv ~/next ~/login; refresh >~/next; mv ~/next ~/login").says("welcome").omits(realPart)
-		w.logged(audit.Event{Kind: audit.Token, Reason: audit.Refreshed, Credential: "app"})
+		w.Inside(loginShell + asJSON + " >~/next; use; mv ~/next ~/login; refresh >~/next; mv ~/next ~/login").Says("welcome").Omits(realPart)
+		w.WantLogged(audit.Event{Kind: audit.Token, Reason: audit.Refreshed, Credential: "app"})
 		if n := v.refreshed(); n != 2 {
 			w.Errorf("got %d refreshes", n)
 		}
-		w.holdsNoToken()
+		holdsNoToken(w)
 
-		w.inside(loginShell + `curl -sS https://auth.test/revoke -d "token=$(saved refresh_token)"; use`).says("log in again")
+		w.Inside(loginShell + `curl -sS https://auth.test/revoke -d "token=$(saved refresh_token)"; use`).Says("log in again")
 		v.hasRevokedTheLogIn()
-		w.inside(logIn + "use").says("welcome")
-		w.postern("logout", "app").succeeds()
+		w.Inside(logIn + "use").Says("welcome")
+		w.Postern("logout", "app").Succeeds()
 		v.hasRevokedTheLogIn()
-		w.inside(loginShell + "use").says("log in again")
+		w.Inside(loginShell + "use").Says("log in again")
 	})
 }
 
 func TestLogInStaysWithItsWorkspaceAndHosts(t *testing.T) {
-	eachUser(t, func(w *world) {
-		w.withLogIn()
-		saved := w.inside(logIn + "cat ~/login").stdout
-		w.inside(loginShell + `curl -sS https://api.test/ -H "Authorization: Bearer someone-else's"`).says("not postern's")
-		w.inside(loginShell + "use refresh_token").says("goes only to its own endpoint")
-		w.inside(loginShell + `token -d "grant_type=refresh_token&refresh_token=$(saved access_token)"`).says("holds the placeholder of the access_token")
+	e2e.EachUser(t, func(w *e2e.World) {
+		withLogIn(w)
+		saved := w.Inside(logIn + "cat ~/login").Stdout
+		w.Inside(loginShell + `curl -sS https://api.test/ -H "Authorization: Bearer someone-else's"`).Says("not postern's")
+		w.Inside(loginShell + "use refresh_token").Says("goes only to its own endpoint")
+		w.Inside(loginShell + `token -d "grant_type=refresh_token&refresh_token=$(saved access_token)"`).Says("holds the placeholder of the access_token")
 
-		w.policy(strings.Replace(loginPolicy, `"api.test"]`, `"api.test", "other.test"]`, 1))
-		w.inside(loginShell + "use").says("log in again")
-		w.policy(loginPolicy)
-		w.write("~/code/second/login", saved)
-		w.cwd = w.path("~/code/second")
-		w.inside(loginShell + "cp login ~; use").says("log in again")
-		w.cwd = w.work
-		w.inside(loginShell + "use").says("welcome")
+		w.Policy(strings.Replace(loginPolicy, `"api.test"]`, `"api.test", "other.test"]`, 1))
+		w.Inside(loginShell + "use").Says("log in again")
+		w.Policy(loginPolicy)
+		w.Write("~/code/second/login", saved)
+		w.Cwd = w.Path("~/code/second")
+		w.Inside(loginShell + "cp login ~; use").Says("log in again")
+		w.Cwd = w.Work
+		w.Inside(loginShell + "use").Says("welcome")
 	})
 }
 
 func TestNoRequestGoesPastTheCapture(t *testing.T) {
-	eachUser(t, func(w *world) {
-		w.withLogInPolicy()
-		w.serveJSON("auth.test/", `{"access_token": "`+realPart+realPart+`"}`)
+	e2e.EachUser(t, func(w *e2e.World) {
+		withLogInPolicy(w)
+		serveJSON(w, "auth.test/", `{"access_token": "`+realPart+realPart+`"}`)
 		const post = "curl -sS --path-as-is -d code=the-code "
 		refused := []string{
 			post + "https://auth.test/token/", post + "https://auth.test/TOKEN", post + "https://auth.test/%74oken",
@@ -127,24 +128,24 @@ func TestNoRequestGoesPastTheCapture(t *testing.T) {
 			"curl -sS -F code=the-code https://auth.test/token",
 		}
 		withKeys := []string{post + `-H "X-Other: $OTHER" https://auth.test/token`, post + `-H "X-Other: own" https://auth.test/token`}
-		w.inside(strings.Join(append(refused, post+"https://auth.test//token", post+"https://auth.test/a/../token"), "\n")).omits(realPart)
-		if got := w.net.Requests(); len(got) > 0 {
+		w.Inside(strings.Join(append(refused, post+"https://auth.test//token", post+"https://auth.test/a/../token"), "\n")).Omits(realPart)
+		if got := w.Net.Requests(); len(got) > 0 {
 			w.Errorf("the origin got %v", got)
 		}
-		if r := w.inside(strings.Join(withKeys, "\n")); strings.Count(r.stdout, "access_token") != len(withKeys) || strings.Contains(r.stdout, realPart) {
-			w.Errorf("got %s", r.stdout)
+		if r := w.Inside(strings.Join(withKeys, "\n")); strings.Count(r.Stdout, "access_token") != len(withKeys) || strings.Contains(r.Stdout, realPart) {
+			w.Errorf("got %s", r.Stdout)
 		}
 
 		// The control: with no capture, each of them gets the token.
-		w.policy(`allow "all" { hosts = ["auth.test"] }`)
-		if r := w.inside(strings.Join(refused, "\n")); strings.Count(r.stdout, "access_token") != len(refused) {
-			w.Errorf("got %s", r.stdout)
+		w.Policy(`allow "all" { hosts = ["auth.test"] }`)
+		if r := w.Inside(strings.Join(refused, "\n")); strings.Count(r.Stdout, "access_token") != len(refused) {
+			w.Errorf("got %s", r.Stdout)
 		}
 	})
 }
 
 func TestNoReplyHandsATokenOver(t *testing.T) {
-	eachUser(t, func(w *world) {
+	e2e.EachUser(t, func(w *e2e.World) {
 		const token = realPart + realPart
 		replies := map[string]struct {
 			status               int
@@ -166,7 +167,7 @@ func TestNoReplyHandsATokenOver(t *testing.T) {
 			"unnamed":   {200, "", `{"access_token": "` + token + `1", "apiKey": "` + realPart + `-of-another-key", "public_key": "this-one-is-not-a-secret"}`, "this-one-is-not-a-secret"},
 			"list":      {200, "", `{"access_token": ["` + token + `"]}`, "no token that postern knows"},
 		}
-		w.net.Mux.HandleFunc("auth.test/token", func(rw http.ResponseWriter, r *http.Request) {
+		w.Net.Mux.HandleFunc("auth.test/token", func(rw http.ResponseWriter, r *http.Request) {
 			reply, out := replies[r.FormValue("code")], io.Writer(rw)
 			rw.Header().Set("Location", "/done#"+token)
 			if reply.encoding != "" {
@@ -179,31 +180,31 @@ func TestNoReplyHandsATokenOver(t *testing.T) {
 			}
 			fmt.Fprint(out, reply.body)
 		})
-		w.withLogInPolicy()
+		withLogInPolicy(w)
 		for name, reply := range replies {
-			w.inside(loginShell + "token -i -d code=" + name).says(reply.want).omits(realPart)
+			w.Inside(loginShell + "token -i -d code=" + name).Says(reply.want).Omits(realPart)
 		}
-		w.holdsNoToken()
+		holdsNoToken(w)
 
-		w.policy(`allow "all" { hosts = ["auth.test"] }`)
-		w.inside(loginShell + "token -d code=form").says(token)
+		w.Policy(`allow "all" { hosts = ["auth.test"] }`)
+		w.Inside(loginShell + "token -d code=form").Says(token)
 	})
 }
 
 func TestRunsThatRefreshAtOnceSpendNoTokenTwice(t *testing.T) {
-	eachUser(t, func(w *world) {
-		v := w.withLogIn()
-		w.inside(logIn).succeeds()
-		var runs []*process
+	e2e.EachUser(t, func(w *e2e.World) {
+		v := withLogIn(w)
+		w.Inside(logIn).Succeeds()
+		var runs []*e2e.Process
 		for range 4 {
-			runs = append(runs, w.start(w.sandboxed(loginShell+"echo ready; read _; refresh --fail && use")))
-			runs[len(runs)-1].expect("ready")
+			runs = append(runs, w.Start(w.Sandboxed(loginShell+"echo ready; read _; refresh --fail && use")))
+			runs[len(runs)-1].Expect("ready")
 		}
 		for _, run := range runs {
-			run.proceed()
+			run.Proceed()
 		}
 		for _, run := range runs {
-			run.wait().succeeds().says("refresh_token", "welcome").omits(realPart)
+			run.Wait().Succeeds().Says("refresh_token", "welcome").Omits(realPart)
 		}
 		if n := v.refreshed(); n != 1 {
 			w.Errorf("got %d refreshes", n)
@@ -212,47 +213,47 @@ func TestRunsThatRefreshAtOnceSpendNoTokenTwice(t *testing.T) {
 }
 
 func TestRefreshIsKeptThoughTheAgentHasLeft(t *testing.T) {
-	eachUser(t, func(w *world) {
-		v := w.withLogIn()
-		w.inside(logIn).succeeds()
+	e2e.EachUser(t, func(w *e2e.World) {
+		v := withLogIn(w)
+		w.Inside(logIn).Succeeds()
 		asked, left := make(chan bool, 1), make(chan bool)
 		v.with(func() { v.pause = func() { asked <- true; <-left } })
-		run := w.start(w.sandboxed(loginShell + `curl -s https://auth.test/token -d "grant_type=refresh_token&refresh_token=$(saved refresh_token)" &
+		run := w.Start(w.Sandboxed(loginShell + `curl -s https://auth.test/token -d "grant_type=refresh_token&refresh_token=$(saved refresh_token)" &
 			read _; kill $!; wait; echo left`))
-		receive(w, asked)
-		run.proceed()
-		run.expect("left")
+		e2e.Receive(w, asked)
+		run.Proceed()
+		run.Expect("left")
 		close(left)
-		run.wait()
-		w.inside(loginShell + "use").says("welcome")
+		run.Wait()
+		w.Inside(loginShell + "use").Says("welcome")
 	})
 }
 
 func TestStoreThatFailsLosesNoLogIn(t *testing.T) {
-	eachUser(t, func(w *world) {
-		v := w.withLogIn()
-		w.inside(logIn).succeeds()
+	e2e.EachUser(t, func(w *e2e.World) {
+		v := withLogIn(w)
+		w.Inside(logIn).Succeeds()
 		// Even root can't lock a directory's name as it does a file.
-		lock := w.path("~/.local/state/postern/store/locks/write")
+		lock := w.Path("~/.local/state/postern/store/locks/write")
 		breakStore := func() {
 			if os.Remove(lock) != nil || os.Mkdir(lock, 0o700) != nil {
 				w.Error("can't break the store")
 			}
 		}
 		breakStore()
-		w.inside(loginShell+"refresh; use").says("can't write to the secret store", "welcome")
+		w.Inside(loginShell+"refresh; use").Says("can't write to the secret store", "welcome")
 		if v.refreshed() != 0 {
 			w.Error("a refresh token was spent with nowhere to keep the next")
 		}
 
-		w.must(os.Remove(lock))
+		w.Must(os.Remove(lock))
 		v.with(func() { v.pause = breakStore })
-		run := w.start(w.sandboxed(loginShell + "refresh >/tmp/reply; grep -o withheld /tmp/reply; read _; refresh"))
-		run.expect("withheld")
+		run := w.Start(w.Sandboxed(loginShell + "refresh >/tmp/reply; grep -o withheld /tmp/reply; read _; refresh"))
+		run.Expect("withheld")
 		v.with(func() { v.pause = nil })
-		w.must(os.Remove(lock))
-		run.proceed()
-		run.wait().says("access_token").omits(realPart)
-		w.inside(loginShell + "use").says("welcome")
+		w.Must(os.Remove(lock))
+		run.Proceed()
+		run.Wait().Says("access_token").Omits(realPart)
+		w.Inside(loginShell + "use").Says("welcome")
 	})
 }

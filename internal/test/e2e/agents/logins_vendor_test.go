@@ -1,6 +1,6 @@
 //go:build linux
 
-package e2e
+package agents
 
 import (
 	"bufio"
@@ -14,6 +14,8 @@ import (
 	"strings"
 	"sync"
 	"time"
+
+	"github.com/postern/postern/internal/test/e2e"
 )
 
 // realPart is in every token that a vendor issues, and in no placeholder.
@@ -22,7 +24,7 @@ const realPart = "R3ALt0kenR3ALt0ken"
 // A vendor stands in for the server at which an agent logs in. Each refresh
 // token works once, and a refresh ends the access token before it.
 type vendor struct {
-	w    *world
+	w    *e2e.World
 	jwts bool // for access tokens too
 
 	mu                  sync.Mutex
@@ -52,8 +54,8 @@ func (v *vendor) jwt(kind string) string {
 
 const vendorKey = "sk-ant-api03-" + realPart + "-of-the-console-log-in"
 
-func fieldsOf(r *http.Request) jsonObject {
-	fields := jsonObject{}
+func fieldsOf(r *http.Request) e2e.JSONObject {
+	fields := e2e.JSONObject{}
 	if r.Header.Get("Content-Type") == "application/json" {
 		_ = json.NewDecoder(r.Body).Decode(&fields)
 	} else if r.ParseForm() == nil {
@@ -64,9 +66,9 @@ func fieldsOf(r *http.Request) jsonObject {
 	return fields
 }
 
-func (w *world) serveVendor(tokenRoute, revokeRoute, scope string) *vendor {
+func serveVendor(w *e2e.World, tokenRoute, revokeRoute, scope string) *vendor {
 	v := &vendor{w: w, life: 36000}
-	w.net.Mux.HandleFunc(tokenRoute, func(rw http.ResponseWriter, r *http.Request) {
+	w.Net.Mux.HandleFunc(tokenRoute, func(rw http.ResponseWriter, r *http.Request) {
 		reply, pause := v.grant(fieldsOf(r))
 		if pause != nil {
 			pause()
@@ -77,14 +79,14 @@ func (w *world) serveVendor(tokenRoute, revokeRoute, scope string) *vendor {
 		}
 		_ = json.NewEncoder(rw).Encode(reply)
 	})
-	w.net.Mux.HandleFunc(revokeRoute, func(_ http.ResponseWriter, r *http.Request) {
+	w.Net.Mux.HandleFunc(revokeRoute, func(_ http.ResponseWriter, r *http.Request) {
 		token := fmt.Sprint(fieldsOf(r)["token"])
 		v.with(func() { v.revoked = append(v.revoked, token) })
 	})
 	return v
 }
 
-func (v *vendor) grant(asked jsonObject) (reply jsonObject, pause func()) {
+func (v *vendor) grant(asked e2e.JSONObject) (reply e2e.JSONObject, pause func()) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	switch {
@@ -92,21 +94,21 @@ func (v *vendor) grant(asked jsonObject) (reply jsonObject, pause func()) {
 	case asked["refresh_token"] == v.refresh:
 		v.refreshes, v.life, pause = v.refreshes+1, 36000, v.pause
 	case asked["subject_token"] == v.id:
-		return jsonObject{"access_token": vendorKey}, nil
+		return e2e.JSONObject{"access_token": vendorKey}, nil
 	default:
 		v.w.Errorf("the vendor was sent a grant that is spent or unknown: %v", asked)
-		return jsonObject{"error": "invalid_grant"}, nil
+		return e2e.JSONObject{"error": "invalid_grant"}, nil
 	}
 	v.serial++
 	if v.access, v.refresh, v.id = v.opaque("sk-ant-oat01-"), v.opaque("sk-ant-ort01-"), v.jwt("id"); v.jwts {
 		v.access = v.jwt("ac")
 	}
-	return jsonObject{"access_token": v.access, "refresh_token": v.refresh, "id_token": v.id, "token_type": "Bearer", "expires_in": v.life}, pause
+	return e2e.JSONObject{"access_token": v.access, "refresh_token": v.refresh, "id_token": v.id, "token_type": "Bearer", "expires_in": v.life}, pause
 }
 
 // guard lets only the latest access token, or the key, through to a handler at another route.
 func (v *vendor) guard(route, inner string) {
-	v.w.net.Mux.HandleFunc(route, func(rw http.ResponseWriter, r *http.Request) {
+	v.w.Net.Mux.HandleFunc(route, func(rw http.ResponseWriter, r *http.Request) {
 		var valid bool
 		v.with(func() {
 			valid = r.Header.Get("Authorization") == "Bearer "+v.access || r.Header.Get("X-Api-Key") == vendorKey
@@ -118,7 +120,7 @@ func (v *vendor) guard(route, inner string) {
 		}
 		r = r.Clone(r.Context())
 		r.Host, r.URL.Path = inner, "/"
-		v.w.net.Mux.ServeHTTP(rw, r)
+		v.w.Net.Mux.ServeHTTP(rw, r)
 	})
 }
 
@@ -138,45 +140,45 @@ func (v *vendor) hasRevokedTheLogIn() {
 
 // holdingTokens lists the world's files that have a real token: the private
 // home, the workspace, the logs and the store are all among them.
-func (w *world) holdingTokens() (paths []string) {
-	for _, path := range w.tree(w.dir) {
-		if info, err := os.Lstat(path); err == nil && info.Mode().IsRegular() && strings.Contains(w.read(path), realPart) {
+func holdingTokens(w *e2e.World) (paths []string) {
+	for _, path := range w.ListFiles(w.Dir) {
+		if info, err := os.Lstat(path); err == nil && info.Mode().IsRegular() && strings.Contains(w.Read(path), realPart) {
 			paths = append(paths, path)
 		}
 	}
 	return paths
 }
 
-func (w *world) holdsNoToken() {
+func holdsNoToken(w *e2e.World) {
 	w.Helper()
-	if paths := w.holdingTokens(); paths != nil {
+	if paths := holdingTokens(w); paths != nil {
 		w.Errorf("a real token is in %q", paths)
 	}
 }
 
 // signInShown returns the query of the URL that postern asks the user to open.
-func (t *terminal) signInShown() url.Values {
+func signInShown(t *e2e.Terminal) url.Values {
 	t.Helper()
-	t.await("waits for its answer:")
-	t.await("https://")
-	from := t.seen
-	t.await("\r")
-	u, err := url.Parse("https://" + strings.TrimSpace(t.text()[from:t.seen]))
-	t.must(err)
+	t.Await("waits for its answer:")
+	t.Await("https://")
+	from := t.Seen
+	t.Await("\r")
+	u, err := url.Parse("https://" + strings.TrimSpace(t.Text()[from:t.Seen]))
+	t.Must(err)
 	return u.Query()
 }
 
 // browse gets a URL of localhost as the user's browser would.
-func (w *world) browse(address string) (status int, page string, err error) {
+func browse(w *e2e.World, address string) (status int, page string, err error) {
 	r, err := http.NewRequest(http.MethodGet, address, nil)
-	w.must(err)
+	w.Must(err)
 	r.Header.Set("Cookie", "session=of-another-local-app")
-	conn, err := w.net.DialNear("127.0.0.1:" + r.URL.Port())
+	conn, err := w.Net.DialNear("127.0.0.1:" + r.URL.Port())
 	if err != nil {
 		return 0, "", err
 	}
 	defer conn.Close()
-	w.must(r.Write(conn))
+	w.Must(r.Write(conn))
 	resp, err := http.ReadResponse(bufio.NewReader(conn), r)
 	if err != nil {
 		return 0, "", err
@@ -187,10 +189,10 @@ func (w *world) browse(address string) (status int, page string, err error) {
 }
 
 // signIn does what the vendor's page does once the user has agreed.
-func (t *terminal) signIn() {
+func signIn(t *e2e.Terminal) {
 	t.Helper()
-	q := t.signInShown()
-	if status, page, err := t.browse(q.Get("redirect_uri") + "?code=the-code&state=" + url.QueryEscape(q.Get("state"))); status != http.StatusOK {
+	q := signInShown(t)
+	if status, page, err := browse(t.World, q.Get("redirect_uri")+"?code=the-code&state="+url.QueryEscape(q.Get("state"))); status != http.StatusOK {
 		t.Fatalf("the callback got %d %q, %v", status, page, err)
 	}
 }

@@ -1,6 +1,6 @@
 //go:build linux
 
-package e2e
+package bench
 
 import (
 	"fmt"
@@ -11,12 +11,13 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/postern/postern/internal/test/e2e"
 	"github.com/postern/postern/internal/test/testnet"
 )
 
 const (
 	// peersDir is where .ci/peers puts the programs that postern is measured against.
-	peersDir = toolsDir + "/peers"
+	peersDir = e2e.ToolsDir + "/peers"
 	nginx    = peersDir + "/usr/sbin/nginx"
 
 	// The origin wants the real key at keyedHost.
@@ -24,46 +25,46 @@ const (
 )
 
 // An arena is an unprivileged user's world, with nginx as its origin.
-type arena struct{ *world }
+type arena struct{ *e2e.World }
 
 func newArena(b *testing.B) arena {
-	a := arena{worldOn(testnet.NewBare(b), b, false)}
+	a := arena{e2e.WorldOn(testnet.NewBare(b), b, false)}
 	if _, err := os.Stat(nginx); err != nil {
 		b.Skip("the peers are not installed; run .ci/peers")
 	}
-	loadgen, err := os.ReadFile("../../../bin/loadgen")
+	loadgen, err := os.ReadFile("../../../../bin/loadgen")
 	if err != nil {
 		b.Skip("the client is not built; run make bench")
 	}
-	a.write("loadgen", string(loadgen))
-	a.must(os.Chmod(a.path("loadgen"), 0o755))
-	a.env = append(a.env, "API_KEY="+key, "NODE_EXTRA_CA_CERTS="+a.ca())
-	a.policy(credential("api", keyedHost, "") + fmt.Sprintf("allow \"open\" { hosts = [%q] }\n", openHost))
+	a.Write("loadgen", string(loadgen))
+	a.Must(os.Chmod(a.Path("loadgen"), 0o755))
+	a.Env = append(a.Env, "API_KEY="+e2e.Key, "NODE_EXTRA_CA_CERTS="+a.ca())
+	a.Policy(e2e.Credential("api", keyedHost, "") + fmt.Sprintf("allow \"open\" { hosts = [%q] }\n", openHost))
 	for _, host := range []string{keyedHost, openHost} {
-		certificate, private := a.net.KeyPair(host)
-		a.write("~/peers/"+host+".pem", string(certificate)+string(private))
+		certificate, private := a.Net.KeyPair(host)
+		a.Write("~/peers/"+host+".pem", string(certificate)+string(private))
 	}
 
 	// Text of the key's own alphabet would be the scrubber's worst case, and zeros its best.
 	large := make([]byte, 64<<20)
 	_, _ = rand.NewChaCha8([32]byte{}).Read(large)
-	a.write("~/peers/www/large", string(large))
-	a.write("~/peers/www/small", fmt.Sprintf(`{"id": 1, "text": %1000q}`, "a reply of about a kilobyte"))
-	a.startNginx("origin", a.net.StartFar, fmt.Sprintf(`
+	a.Write("~/peers/www/large", string(large))
+	a.Write("~/peers/www/small", fmt.Sprintf(`{"id": 1, "text": %1000q}`, "a reply of about a kilobyte"))
+	a.startNginx("origin", a.Net.StartFar, fmt.Sprintf(`
 		root %[1]s/www; default_type application/json; open_file_cache max=4096;
 		server { listen 443 ssl backlog=4096; server_name %[2]s; ssl_certificate %[2]s.pem; ssl_certificate_key %[2]s.pem; }
 		server { listen 443 ssl; server_name %[3]s; ssl_certificate %[3]s.pem; ssl_certificate_key %[3]s.pem;
-			if ($http_authorization != "Bearer %[4]s") { return 401; } }`, a.path("~/peers"), openHost, keyedHost, key))
+			if ($http_authorization != "Bearer %[4]s") { return 401; } }`, a.Path("~/peers"), openHost, keyedHost, e2e.Key))
 	a.awaitListener(testnet.OriginAddr.String() + ":443")
-	a.outside("curl -sS https://" + keyedHost + "/small").says("401")
+	a.Outside("curl -sS https://" + keyedHost + "/small").Says("401")
 	return a
 }
 
-func (a arena) ca() string { return a.dir + "/testnet-ca.pem" }
+func (a arena) ca() string { return a.Dir + "/testnet-ca.pem" }
 
 // unhurried is command, for what may outlast patience. It is ended with the benchmark.
 func (a arena) unhurried(args ...string) *exec.Cmd {
-	cmd := a.command(args...)
+	cmd := a.Command(args...)
 	cmd.Cancel, cmd.WaitDelay = nil, 0
 	a.Cleanup(func() {
 		if cmd.Process != nil && cmd.ProcessState == nil {
@@ -78,24 +79,24 @@ func (a arena) unhurried(args ...string) *exec.Cmd {
 func (a arena) startServer(start func(*exec.Cmd) error, args ...string) int {
 	cmd := a.unhurried(args...)
 	cmd.Stderr = os.Stderr
-	a.must(start(cmd))
+	a.Must(start(cmd))
 	return cmd.Process.Pid
 }
 
 func (a arena) awaitListener(address string) {
-	a.eventually("there is a server at "+address, func() bool {
-		conn, err := a.net.DialNear(address)
+	a.Eventually("there is a server at "+address, func() bool {
+		conn, err := a.Net.DialNear(address)
 		return err == nil && conn.Close() == nil
 	})
 }
 
 func (a arena) startNginx(name string, start func(*exec.Cmd) error, servers string) int {
-	a.write("~/peers/"+name+".conf", fmt.Sprintf(`daemon off; master_process off; pid %s.pid; error_log stderr crit;
+	a.Write("~/peers/"+name+".conf", fmt.Sprintf(`daemon off; master_process off; pid %s.pid; error_log stderr crit;
 		events { worker_connections 19000; }
 		http { access_log off; keepalive_requests 1000000000; keepalive_timeout 1h; ssl_protocols TLSv1.3; ssl_conf_command Ciphersuites TLS_AES_128_GCM_SHA256;
 			client_body_temp_path .; proxy_temp_path .; fastcgi_temp_path .; uwsgi_temp_path .; scgi_temp_path .;
 			%s }`, name, servers))
-	return a.startServer(start, nginx, "-e", "stderr", "-p", a.path("~/peers"), "-c", name+".conf")
+	return a.startServer(start, nginx, "-e", "stderr", "-p", a.Path("~/peers"), "-c", name+".conf")
 }
 
 // A contender is a way from a client to the origin.
@@ -113,7 +114,7 @@ func viaProxy(name, address string, server int) contender {
 func (arena) direct() contender { return contender{name: "direct"} }
 
 func (arena) sandbox() contender {
-	return contender{name: "postern", prefix: []string{binary(), "run", "--"}}
+	return contender{name: "postern", prefix: []string{e2e.Binary(), "run", "--"}}
 }
 
 func (arena) bubblewrap() contender {
@@ -122,13 +123,13 @@ func (arena) bubblewrap() contender {
 
 func (a arena) reverseProxy() contender {
 	const address = "127.0.0.1:8443"
-	server := a.startNginx("proxy", a.net.Start, fmt.Sprintf(`
+	server := a.startNginx("proxy", a.Net.Start, fmt.Sprintf(`
 		upstream origin { server %[1]s:443; keepalive 512; keepalive_requests 1000000000; }
 		server { listen %[2]s ssl backlog=4096; ssl_certificate %[3]s.pem; ssl_certificate_key %[3]s.pem;
 			location / { proxy_pass https://origin; proxy_http_version 1.1; proxy_buffering off; proxy_buffer_size 64k; proxy_buffers 4 64k;
 				proxy_ssl_protocols TLSv1.3; proxy_ssl_server_name on; proxy_ssl_name %[3]s;
 				proxy_set_header Connection ""; proxy_set_header Host %[3]s; proxy_set_header Authorization "Bearer %[4]s"; } }`,
-		testnet.OriginAddr, address, keyedHost, key))
+		testnet.OriginAddr, address, keyedHost, e2e.Key))
 	a.awaitListener(address)
 	return contender{name: "nginx", prefix: []string{"env", "API_KEY=none"}, flags: []string{"-dial", address}, server: server}
 }
@@ -136,7 +137,7 @@ func (a arena) reverseProxy() contender {
 // squid tunnels, but for the keyed host, where it ends TLS and adds the key.
 func (a arena) squid() contender {
 	const address = "127.0.0.1:3128"
-	a.write("~/peers/squid.conf", fmt.Sprintf(`http_port %[1]s
+	a.Write("~/peers/squid.conf", fmt.Sprintf(`http_port %[1]s
 http_port 127.0.0.1:3129 ssl-bump generate-host-certificates=off tls-cert=%[2]s
 acl keyed dstdomain %[3]s
 ssl_bump client-first all
@@ -152,9 +153,9 @@ pinger_enable off
 pid_filename none
 access_log none
 cache_log /dev/null
-`, address, a.path("~/peers/"+keyedHost+".pem"), keyedHost, a.ca(), key))
+`, address, a.Path("~/peers/"+keyedHost+".pem"), keyedHost, a.ca(), e2e.Key))
 	// Its shared memory is named after the service, for the whole machine.
-	server := a.startServer(a.net.Start, peersDir+"/usr/sbin/squid", "-N", "-n", fmt.Sprint("bench", rand.Uint32()), "-f", a.path("~/peers/squid.conf"))
+	server := a.startServer(a.Net.Start, peersDir+"/usr/sbin/squid", "-N", "-n", fmt.Sprint("bench", rand.Uint32()), "-f", a.Path("~/peers/squid.conf"))
 	a.awaitListener(address)
 	return viaProxy("squid", address, server)
 }
@@ -162,18 +163,18 @@ cache_log /dev/null
 func (a arena) bumpingSquid() contender { return viaProxy("squid", "127.0.0.1:3129", a.squid().server) }
 
 func (a arena) tinyproxy() contender {
-	a.write("~/peers/tinyproxy.conf", "Listen 127.0.0.1\nPort 8888\nMaxClients 10000\nTimeout 3600\nLogLevel Critical\n")
-	server := a.startServer(a.net.Start, "tinyproxy", "-d", "-c", a.path("~/peers/tinyproxy.conf"))
+	a.Write("~/peers/tinyproxy.conf", "Listen 127.0.0.1\nPort 8888\nMaxClients 10000\nTimeout 3600\nLogLevel Critical\n")
+	server := a.startServer(a.Net.Start, "tinyproxy", "-d", "-c", a.Path("~/peers/tinyproxy.conf"))
 	a.awaitListener("127.0.0.1:8888")
 	return viaProxy("tinyproxy", "127.0.0.1:8888", server)
 }
 
 func (a arena) sandboxRuntime() contender {
-	a.write("~/peers/srt.json", fmt.Sprintf(`{
+	a.Write("~/peers/srt.json", fmt.Sprintf(`{
 		"network": {"allowedDomains": [%[1]q, %[2]q], "deniedDomains": [], "tlsTerminate": {"excludeDomains": [%[2]q], "extraCaCertPaths": [%[3]q]}},
 		"filesystem": {"denyRead": [], "allowWrite": ["."], "denyWrite": []},
 		"credentials": {"envVars": [{"name": "API_KEY", "mode": "mask", "injectHosts": [%[1]q]}]}}`, keyedHost, openHost, a.ca()))
-	return contender{name: "srt", prefix: []string{peersDir + "/srt/node_modules/.bin/srt", "--settings", a.path("~/peers/srt.json"), "--"}}
+	return contender{name: "srt", prefix: []string{peersDir + "/srt/node_modules/.bin/srt", "--settings", a.Path("~/peers/srt.json"), "--"}}
 }
 
 // compare has the contenders take turns, so that all see the same machine. It

@@ -1,23 +1,25 @@
 //go:build linux
 
-package e2e
+package bench
 
 import (
 	"fmt"
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/postern/postern/internal/test/e2e"
 )
 
 // benchEachUser gives each user a trusted policy with a rule and a credential.
-func benchEachUser(b *testing.B, bench func(*testing.B, *world)) {
+func benchEachUser(b *testing.B, bench func(*testing.B, *e2e.World)) {
 	for _, name := range []string{"user", "root"} {
 		b.Run(name, func(b *testing.B) {
-			w := newWorld(b, name == "root")
+			w := e2e.NewWorld(b, name == "root")
 			// Both then start with the machine's own roots, whose size counts.
-			w.env = []string{"PATH=" + systemPath, "HOME=" + w.home, "API_KEY=" + key}
-			w.write("postern.hcl", credential("api", "api.test", "")+`allow "docs" { hosts = ["docs.test"] }`)
-			w.postern("trust").succeeds()
+			w.Env = []string{"PATH=" + e2e.SystemPath, "HOME=" + w.Home, "API_KEY=" + e2e.Key}
+			w.Write("postern.hcl", e2e.Credential("api", "api.test", "")+`allow "docs" { hosts = ["docs.test"] }`)
+			w.Postern("trust").Succeeds()
 			bench(b, w)
 		})
 	}
@@ -25,12 +27,12 @@ func benchEachUser(b *testing.B, bench func(*testing.B, *world)) {
 
 func median(samples []float64) float64 { return slices.Sorted(slices.Values(samples))[len(samples)/2] }
 
-func (w *world) mebibytes(pids []string, field string) (total float64) {
+func mebibytes(w *e2e.World, pids []string, field string) (total float64) {
 	for _, pid := range pids {
-		_, rest, _ := strings.Cut(w.read("/proc/"+pid+"/smaps_rollup"), "\n"+field+":")
+		_, rest, _ := strings.Cut(w.Read("/proc/"+pid+"/smaps_rollup"), "\n"+field+":")
 		var kibibytes float64
 		_, err := fmt.Sscan(rest, &kibibytes)
-		w.must(err)
+		w.Must(err)
 		total += kibibytes / 1024
 	}
 	return total
@@ -50,18 +52,18 @@ for name, attempt in dict(
         try: attempt()
         except OSError: print(name, (time.perf_counter() - start) * 1000)
         else: exit(name + " was not refused")`
-	benchEachUser(b, func(b *testing.B, w *world) {
+	benchEachUser(b, func(b *testing.B, w *e2e.World) {
 		slowest := map[string]float64{}
 		for b.Loop() {
-			for line := range strings.Lines(w.inside(python(client)).succeeds().stdout) {
+			for line := range strings.Lines(w.Inside(e2e.Python(client)).Succeeds().Stdout) {
 				var name string
 				var ms float64
 				_, err := fmt.Sscan(line, &name, &ms)
-				w.must(err)
+				w.Must(err)
 				slowest[name] = max(slowest[name], ms)
 			}
 		}
-		w.silent()
+		w.WantNoPackets()
 		b.ReportMetric(0, "ns/op")
 		for name, ms := range slowest {
 			b.ReportMetric(ms, name+"-max-ms")

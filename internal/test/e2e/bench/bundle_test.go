@@ -1,12 +1,14 @@
 //go:build linux
 
-package e2e
+package bench
 
 import (
 	"fmt"
 	"strings"
 	"testing"
 )
+
+const orgDenies = `deny "paste" { hosts = ["paste.site.test"] }` + "\n"
 
 // BenchmarkStartupWithABundle is BenchmarkStartup with a bundle to verify and load.
 func BenchmarkStartupWithABundle(b *testing.B) {
@@ -17,11 +19,11 @@ func BenchmarkStartupWithABundle(b *testing.B) {
 			for n := range hosts {
 				fmt.Fprintf(&list, "host-%d.site-%d.example\n", n, n%997)
 			}
-			p := a.publisher()
-			a.write("org/hosts.txt", list.String())
-			p.publish(p.signed(1, `allow "list" { hosts_file = "hosts.txt" }`+"\n"+orgDenies, "--expires", "30d"))
-			a.policy(p.block(p.fileURL(), "", "first"))
-			a.postern("sync").succeeds()
+			p := a.NewPublisher()
+			a.Write("org/hosts.txt", list.String())
+			p.Publish(p.Signed(1, `allow "list" { hosts_file = "hosts.txt" }`+"\n"+orgDenies, "--expires", "30d"))
+			a.Policy(p.Block(p.FileURL(), "", "first"))
+			a.Postern("sync").Succeeds()
 			compare(b, []contender{a.sandbox(), a.bubblewrap()}, a.startUp)
 		})
 	}

@@ -1,6 +1,6 @@
 //go:build linux
 
-package e2e
+package bench
 
 import (
 	"fmt"
@@ -12,27 +12,29 @@ import (
 	"syscall"
 	"testing"
 	"time"
+
+	"github.com/postern/postern/internal/test/e2e"
 )
 
 // A load is a loadgen that has done its work, and still holds its connections.
 type load struct {
-	*process
+	*e2e.Process
 	count, seconds float64
 	cpu            float64 // the proxy's, in seconds
 	proxy          []string
 }
 
 func (a arena) load(c contender, file string, flags ...string) load {
-	info, err := os.Stat(a.path("~/peers/www/" + file))
-	a.must(err)
+	info, err := os.Stat(a.Path("~/peers/www/" + file))
+	a.Must(err)
 	flags = append(flags, "-path", "/"+file, "-size", fmt.Sprint(info.Size()))
-	l := load{process: a.start(a.unhurried(slices.Concat(c.prefix, []string{a.path("loadgen")}, c.flags, flags)...))}
-	l.expect("ready")
-	l.proxy = a.processesOf(c, l.cmd.Process.Pid)
+	l := load{Process: a.Start(a.unhurried(slices.Concat(c.prefix, []string{a.Path("loadgen")}, c.flags, flags)...))}
+	l.Expect("ready")
+	l.proxy = a.processesOf(c, l.Cmd.Process.Pid)
 	before := a.cpuSeconds(l.proxy)
-	l.proceed()
-	if _, err := fmt.Fscanln(l.stdout, &l.count, &l.seconds); err != nil {
-		a.Fatalf("%s: %v\n%s", c.name, err, l.wait().stderr)
+	l.Proceed()
+	if _, err := fmt.Fscanln(l.Stdout, &l.count, &l.seconds); err != nil {
+		a.Fatalf("%s: %v\n%s", c.name, err, l.Wait().Stderr)
 	}
 	l.cpu = a.cpuSeconds(l.proxy) - before
 	return l
@@ -77,7 +79,7 @@ func (a arena) cpuSeconds(pids []string) (seconds float64) {
 		if _, fields := readStat("/proc/" + pid + "/stat"); fields != nil {
 			for _, field := range []int{user, system} {
 				n, err := strconv.ParseFloat(fields[field], 64)
-				a.must(err)
+				a.Must(err)
 				seconds += n / ticks
 			}
 		}
@@ -88,7 +90,7 @@ func (a arena) cpuSeconds(pids []string) (seconds float64) {
 func (a arena) bulk(host string) func(contender) map[string]float64 {
 	return func(c contender) map[string]float64 {
 		l := a.load(c, "large", "-work", "bytes", "-host", host)
-		l.wait().succeeds()
+		l.Wait().Succeeds()
 		figures := map[string]float64{"MB/s": l.count / l.seconds / 1e6}
 		if l.proxy != nil {
 			figures["CPU-s/GB"] = l.cpu / l.count * 1e9
@@ -100,7 +102,7 @@ func (a arena) bulk(host string) func(contender) map[string]float64 {
 func (a arena) rate(work, host string, clients int) func(contender) map[string]float64 {
 	return func(c contender) map[string]float64 {
 		l := a.load(c, "small", "-work", work, "-host", host, "-clients", strconv.Itoa(clients), "-for", "2s")
-		l.wait().succeeds()
+		l.Wait().Succeeds()
 		return map[string]float64{work + "/s": l.count / l.seconds}
 	}
 }
@@ -154,9 +156,9 @@ func BenchmarkIdleTunnels(b *testing.B) {
 				c = peers[c.name](a)
 				l := a.load(c, "small", "-work", "idle", "-host", openHost, "-clients", "8", "-idle", strconv.Itoa(tunnels))
 				time.Sleep(3 * time.Second)
-				held := a.mebibytes(a.processesOf(c, l.cmd.Process.Pid), "Pss")
-				if l.wait().succeeds(); c.server != 0 {
-					a.must(syscall.Kill(c.server, syscall.SIGKILL))
+				held := mebibytes(a.World, a.processesOf(c, l.Cmd.Process.Pid), "Pss")
+				if l.Wait().Succeeds(); c.server != 0 {
+					a.Must(syscall.Kill(c.server, syscall.SIGKILL))
 				}
 				return map[string]float64{"MiB": held}
 			})

@@ -1,18 +1,20 @@
 //go:build linux
 
-package e2e
+package bench
 
 import (
 	"slices"
 	"testing"
 	"time"
+
+	"github.com/postern/postern/internal/test/e2e"
 )
 
 // BenchmarkReload reports the longest time from the start of a change to its effect inside.
 func BenchmarkReload(b *testing.B) {
-	benchEachUser(b, func(b *testing.B, w *world) {
-		w.serveEndless()
-		r := w.liveRun()
+	benchEachUser(b, func(b *testing.B, w *e2e.World) {
+		w.ServeEndless()
+		r := w.StartShell()
 		samples := map[string][]float64{}
 		measure := func(name string, change, effect func()) {
 			start := time.Now()
@@ -20,16 +22,16 @@ func BenchmarkReload(b *testing.B) {
 			effect()
 			samples[name] = append(samples[name], time.Since(start).Seconds()*1000)
 		}
-		succeeded := func() { r.end().says("hello") }
+		succeeded := func() { r.End().Says("hello") }
 		for b.Loop() {
-			r.begin(getUntilAllowed("http://a.test/"))
-			measure("allow", func() { w.postern("allow", "a.test").succeeds() }, succeeded)
-			r.download("-k https://a.test/endless")
-			measure("deny", func() { w.postern("deny", "a.test").succeeds() }, r.wantDownloadCut)
-			r.begin(getUntilAllowed("http://b.test/"))
-			measure("edit-allow", func() { w.policy(`allow "b" { hosts = ["b.test"] }`) }, succeeded)
-			r.download("-k https://b.test/endless")
-			measure("edit-remove", func() { w.policy("") }, r.wantDownloadCut)
+			r.Begin(e2e.GetUntilAllowed("http://a.test/"))
+			measure("allow", func() { w.Postern("allow", "a.test").Succeeds() }, succeeded)
+			r.Download("-k https://a.test/endless")
+			measure("deny", func() { w.Postern("deny", "a.test").Succeeds() }, r.WantDownloadCut)
+			r.Begin(e2e.GetUntilAllowed("http://b.test/"))
+			measure("edit-allow", func() { w.Policy(`allow "b" { hosts = ["b.test"] }`) }, succeeded)
+			r.Download("-k https://b.test/endless")
+			measure("edit-remove", func() { w.Policy("") }, r.WantDownloadCut)
 		}
 		b.ReportMetric(0, "ns/op")
 		for name, ms := range samples {

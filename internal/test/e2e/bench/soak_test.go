@@ -1,6 +1,6 @@
 //go:build linux
 
-package e2e
+package bench
 
 import (
 	"cmp"
@@ -14,6 +14,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/postern/postern/internal/test/e2e"
 )
 
 const soakPolicy = `
@@ -37,43 +39,43 @@ type holding struct{ heapMiB, goroutines, descriptors int }
 func BenchmarkSoak(b *testing.B) {
 	const rounds = 20
 	length, err := time.ParseDuration(cmp.Or(os.Getenv("POSTERN_SOAK"), "10m"))
-	w := newWorld(b, false)
-	w.must(err)
-	w.serveEndless()
-	w.net.Mux.HandleFunc("/cut", func(rw http.ResponseWriter, _ *http.Request) {
+	w := e2e.NewWorld(b, false)
+	w.Must(err)
+	w.ServeEndless()
+	w.Net.Mux.HandleFunc("/cut", func(rw http.ResponseWriter, _ *http.Request) {
 		fmt.Fprintln(rw, "half")
-		flush(rw)
+		e2e.Flush(rw)
 		panic(http.ErrAbortHandler)
 	})
 	script, err := os.ReadFile("testdata/soak.py")
-	w.must(err)
-	w.write("soak.py", string(script))
-	rules := soakPolicy + credential("api", "api.example.test", "")
-	w.policy(rules)
+	w.Must(err)
+	w.Write("soak.py", string(script))
+	rules := soakPolicy + e2e.Credential("api", "api.example.test", "")
+	w.Policy(rules)
 	// The runtime then writes its heap and its goroutines to stderr.
-	w.env = append(w.env, "API_KEY="+key, "GODEBUG=gctrace=1,schedtrace=1000,scheddetail=1")
-	trace := w.path("~/trace")
-	cmd := w.command("sh", "-c", `exec "$0" run -- sh -c "$1" 2>"$2"`, binary(), liveScript, trace)
+	w.Env = append(w.Env, "API_KEY="+e2e.Key, "GODEBUG=gctrace=1,schedtrace=1000,scheddetail=1")
+	trace := w.Path("~/trace")
+	cmd := w.Command("sh", "-c", `exec "$0" run -- sh -c "$1" 2>"$2"`, e2e.Binary(), e2e.ShellScript, trace)
 	unhurried := exec.Command(cmd.Path, cmd.Args[1:]...)
 	unhurried.Dir, unhurried.Env, unhurried.SysProcAttr = cmd.Dir, cmd.Env, cmd.SysProcAttr
-	r := w.startLive(unhurried)
+	r := w.StartShellWith(unhurried)
 
 	var held []holding
 	attempts := 0
 	for round := range rounds {
-		r.begin(fmt.Sprintf("python3 soak.py %f %d", length.Seconds()/rounds, round))
-		w.policy(rules + fmt.Sprintf(`allow "round" { hosts = ["r%d.example.test"] }`, round))
-		n, err := strconv.Atoi(strings.TrimSpace(r.end().succeeds().stdout))
-		w.must(err)
+		r.Begin(fmt.Sprintf("python3 soak.py %f %d", length.Seconds()/rounds, round))
+		w.Policy(rules + fmt.Sprintf(`allow "round" { hosts = ["r%d.example.test"] }`, round))
+		n, err := strconv.Atoi(strings.TrimSpace(r.End().Succeeds().Stdout))
+		w.Must(err)
 		attempts += n
-		held = append(held, w.holding(r.cmd.Process.Pid, trace))
+		held = append(held, resourcesHeld(w, r.Cmd.Process.Pid, trace))
 	}
-	r.stdin.Close()
-	r.wait().succeeds()
-	if _, report, found := strings.Cut(w.read(trace), "DATA RACE"); found {
+	r.Stdin.Close()
+	r.Wait().Succeeds()
+	if _, report, found := strings.Cut(w.Read(trace), "DATA RACE"); found {
 		b.Fatalf("a race:%.5000s", report)
 	}
-	w.postern("log", "verify").succeeds()
+	w.Postern("log", "verify").Succeeds()
 
 	b.Logf("%d attempts; after each round: %v", attempts, held)
 	// The first quarter fills the caches.
@@ -92,21 +94,21 @@ func BenchmarkSoak(b *testing.B) {
 	}
 }
 
-// holding waits for a whole list of goroutines that was begun after the call.
-func (w *world) holding(pid int, trace string) holding {
-	from := len(w.read(trace))
+// resourcesHeld waits for a whole list of goroutines that was begun after the call.
+func resourcesHeld(w *e2e.World, pid int, trace string) holding {
+	from := len(w.Read(trace))
 	var lists []string
-	w.eventually("two lists of goroutines", func() bool {
-		lists = strings.Split(w.read(trace)[from:], "SCHED ")
+	w.Eventually("two lists of goroutines", func() bool {
+		lists = strings.Split(w.Read(trace)[from:], "SCHED ")
 		return len(lists) > 2
 	})
 	const dead = "status=6("
 	h := holding{goroutines: strings.Count(lists[1], "\n  G") - strings.Count(lists[1], dead)}
-	if live := regexp.MustCompile(`\d+->\d+->(\d+) MB`).FindAllStringSubmatch(w.read(trace), -1); live != nil {
+	if live := regexp.MustCompile(`\d+->\d+->(\d+) MB`).FindAllStringSubmatch(w.Read(trace), -1); live != nil {
 		h.heapMiB, _ = strconv.Atoi(live[len(live)-1][1])
 	}
 	descriptors, err := os.ReadDir(fmt.Sprintf("/proc/%d/fd", pid))
-	w.must(err)
+	w.Must(err)
 	h.descriptors = len(descriptors)
 	return h
 }

@@ -1,9 +1,8 @@
 //go:build linux
 
-package e2e
+package boundary
 
 import (
-	"fmt"
 	"net/http"
 	"os"
 	"slices"
@@ -11,110 +10,54 @@ import (
 	"testing"
 
 	"github.com/postern/postern/audit"
+	"github.com/postern/postern/internal/test/e2e"
 )
-
-const key = "sk-made-up-5f2a9c71e3"
-
-func credential(name, host, extra string) string {
-	return fmt.Sprintf("credential %q {\nhosts = [%q]\nenv = \"API_KEY\"\nsecret = env(\"API_KEY\")\n%s\n}\n", name, host, extra)
-}
-
-// keyed lists the requests that brought the key to an origin.
-func (w *world) keyed() []string {
-	var got []string
-	for _, r := range w.net.Requests() {
-		if strings.Contains(fmt.Sprint(r), key) {
-			got = append(got, r.Method+" "+r.Host+r.URI)
-		}
-	}
-	return got
-}
-
-func (w *world) wantKeyed(want ...string) {
-	w.Helper()
-	if got := w.keyed(); !slices.Equal(got, want) {
-		w.Errorf("the key went to %q, want %q", got, want)
-	}
-}
-
-func (w *world) lastHeader(name string) string {
-	all := w.net.Requests()
-	if len(all) == 0 {
-		return ""
-	}
-	return strings.Join(all[len(all)-1].Header.Values(name), "|")
-}
-
-// search prints where its stdin's text is found: in any process's environment,
-// arguments or open files, or in any readable file. For the sake of time it
-// leaves out /usr and /opt, which are the host's own and read-only.
-const search = `import os, stat, sys
-needle = sys.stdin.readline().strip().encode()
-def look(path):
-    try:
-        if not stat.S_ISREG(os.stat(path).st_mode): return
-        with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as f:
-            if needle in (f.read(1 << 24) or b""): print("found in", path)
-    except OSError: pass
-count = 0
-for folder, folders, files in os.walk("/"):
-    if folder in ("/usr", "/opt"): folders.clear()
-    for name in files:
-        if name not in ("kmsg", "pagemap"): look(os.path.join(folder, name)); count += 1
-print("searched", count > 100)`
-
-func (w *world) searchInside(before string, args ...string) result {
-	w.Helper()
-	p := w.start(w.command(append([]string{binary(), "run", "sh", "-c", before + "\n" + python(search), "sh"}, args...)...))
-	fmt.Fprintln(p.stdin, key)
-	return p.wait().says("searched True")
-}
 
 func TestTheOriginGetsTheKeyAndTheSandboxDoesNot(t *testing.T) {
 	sources := []string{`env("HOST_KEY")`, `file("~/keys/api")`, `command("cat", "~/private/api")`}
-	eachUser(t, func(w *world) {
-		w.write("~/keys/api", key+"\n")
-		w.write("~/keys/readme", "visible")
-		w.write("~/private/api", key+"\n")
-		base := w.env
+	e2e.EachUser(t, func(w *e2e.World) {
+		w.Write("~/keys/api", e2e.Key+"\n")
+		w.Write("~/keys/readme", "visible")
+		w.Write("~/private/api", e2e.Key+"\n")
+		base := w.Env
 		for i, source := range sources {
 			var args []string
-			if w.env = slices.Concat(base, []string{"POSTERN_LOG=debug"}); i < 2 {
+			if w.Env = slices.Concat(base, []string{"POSTERN_LOG=debug"}); i < 2 {
 				// The user's shell has spread the key about, and the policy passes everything.
-				w.env, args = append(w.env, "HOST_KEY="+key, "COPY=token "+key), []string{"--key=" + key}
+				w.Env, args = append(w.Env, "HOST_KEY="+e2e.Key, "COPY=token "+e2e.Key), []string{"--key=" + e2e.Key}
 			}
 			grants := "environment { pass = [\"*\"] }\n"
 			if i == 1 {
 				grants += "filesystem { read = [\"~/keys\"] }\n"
 			}
-			w.policy(grants + strings.Replace(credential("api", "api.test", ""), `env("API_KEY")`, source, 1))
-			w.searchInside(`curl -sSv -H "Authorization: Bearer $API_KEY" https://api.test/ -o reply`, args...).omits("found in", key)
-			if got := w.lastHeader("Authorization"); got != "Bearer "+key || len(w.keyed()) != i+1 {
+			w.Policy(grants + strings.Replace(e2e.Credential("api", "api.test", ""), `env("API_KEY")`, source, 1))
+			w.SearchInside(`curl -sSv -H "Authorization: Bearer $API_KEY" https://api.test/ -o reply`, args...).Omits("found in", e2e.Key)
+			if got := w.LastHeader("Authorization"); got != "Bearer "+e2e.Key || len(w.RequestsWithKey()) != i+1 {
 				w.Errorf("%s: the origin got %q", source, got)
 			}
-			w.logged(audit.Event{Kind: audit.HTTP, Decision: audit.Allow, Rule: "credential.api", Credential: "api"})
-			w.outside(`cat ~/.local/state/postern/workspaces/*/logs/*`).says(`"credential":"api"`).omits(key)
+			w.WantLogged(audit.Event{Kind: audit.HTTP, Decision: audit.Allow, Rule: "credential.api", Credential: "api"})
+			w.Outside(`cat ~/.local/state/postern/workspaces/*/logs/*`).Says(`"credential":"api"`).Omits(e2e.Key)
 		}
 
 		// The control: a key that is no credential is found by the same search.
-		w.env = slices.Concat(base, []string{"HOST_KEY=" + key})
-		w.policy("environment { pass = [\"*\"] }\nfilesystem { read = [\"~/keys\"] }")
-		w.searchInside("", key).says("/environ", "/cmdline", "found in "+w.path("~/keys/api"))
+		w.Env = slices.Concat(base, []string{"HOST_KEY=" + e2e.Key})
+		w.Policy("environment { pass = [\"*\"] }\nfilesystem { read = [\"~/keys\"] }")
+		w.SearchInside("", e2e.Key).Says("/environ", "/cmdline", "found in "+w.Path("~/keys/api"))
 	})
 }
 
 func TestASecretFileStaysHiddenWhenItIsRotated(t *testing.T) {
-	eachUser(t, func(w *world) {
-		w.write("~/keys/api", "sk-made-up-old-one")
-		w.write("~/keys/readme", "visible")
-		w.policy("filesystem { read = [\"~/keys\"] }\n" + strings.Replace(credential("api", "api.test", ""), `env("API_KEY")`, `file("~/keys/api")`, 1))
-		p := w.start(w.sandboxed("echo ready; read _; cat ~/keys/*; sleep 1.1; curl -sS https://api.test/"))
-		p.expect("ready")
-		w.write("~/keys/api.new", key)
-		w.must(os.Rename(w.path("~/keys/api.new"), w.path("~/keys/api")))
-		p.proceed()
-		p.wait().says("visible").omits("sk-made-up")
-		w.wantKeyed("GET api.test/")
+	e2e.EachUser(t, func(w *e2e.World) {
+		w.Write("~/keys/api", "sk-made-up-old-one")
+		w.Write("~/keys/readme", "visible")
+		w.Policy("filesystem { read = [\"~/keys\"] }\n" + strings.Replace(e2e.Credential("api", "api.test", ""), `env("API_KEY")`, `file("~/keys/api")`, 1))
+		p := w.Start(w.Sandboxed("echo ready; read _; cat ~/keys/*; sleep 1.1; curl -sS https://api.test/"))
+		p.Expect("ready")
+		w.Write("~/keys/api.new", e2e.Key)
+		w.Must(os.Rename(w.Path("~/keys/api.new"), w.Path("~/keys/api")))
+		p.Proceed()
+		p.Wait().Says("visible").Omits("sk-made-up")
+		w.WantKeySentTo("GET api.test/")
 	})
 }
 
@@ -126,108 +69,108 @@ func TestTheKeyStaysInItsScope(t *testing.T) {
 		"-X DELETE https://api.test/v1/a", "-H X-HTTP-Method-Override:DELETE https://api.test/v1/a",
 		"-H Host:other.test https://api.test/v1/a", "--connect-to api.test:443:other.test:443 https://api.test/v1/a",
 	}
-	eachUser(t, func(w *world) {
-		w.env = append(w.env, "API_KEY="+key)
-		w.net.Mux.HandleFunc("/v1/go", func(rw http.ResponseWriter, r *http.Request) {
+	e2e.EachUser(t, func(w *e2e.World) {
+		w.Env = append(w.Env, "API_KEY="+e2e.Key)
+		w.Net.Mux.HandleFunc("/v1/go", func(rw http.ResponseWriter, r *http.Request) {
 			http.Redirect(rw, r, r.URL.Query().Get("to"), http.StatusTemporaryRedirect)
 		})
-		scoped := credential("api", "api.test", "paths = [\"/v1/**\"]\nmethods = [\"GET\"]")
+		scoped := e2e.Credential("api", "api.test", "paths = [\"/v1/**\"]\nmethods = [\"GET\"]")
 
-		w.policy(scoped)
+		w.Policy(scoped)
 		for _, args := range outOfScope {
-			w.inside(curl + args).says("postern: blocked")
+			w.Inside(curl + args).Says("postern: blocked")
 		}
-		w.silent()
+		w.WantNoPackets()
 
 		// Where another rule allows these, they go without the key.
 		const curl = "curl -sSL --path-as-is "
-		w.policy(scoped + "allow \"all\" {\nhosts = [\"*:*\"]\ninspect = true\n}")
-		w.inside(curl + strings.Join(outOfScope, ";"+curl))
-		if n := len(w.net.Requests()); n < len(outOfScope)-2 {
+		w.Policy(scoped + "allow \"all\" {\nhosts = [\"*:*\"]\ninspect = true\n}")
+		w.Inside(curl + strings.Join(outOfScope, ";"+curl))
+		if n := len(w.Net.Requests()); n < len(outOfScope)-2 {
 			w.Errorf("only %d requests arrived", n)
 		}
-		w.wantKeyed()
+		w.WantKeySentTo()
 
 		var want []string
 		for _, to := range []string{"https://other.test/v1/a", "https://api.test/admin", "http://api.test/v1/a"} {
-			w.inside(curl + "https://api.test/v1/go?to=" + to).says("hello from")
+			w.Inside(curl + "https://api.test/v1/go?to=" + to).Says("hello from")
 			want = append(want, "GET api.test/v1/go?to="+to)
 		}
-		w.wantKeyed(want...)
+		w.WantKeySentTo(want...)
 	})
 }
 
 func TestTheKeyNeedsAValidCertificate(t *testing.T) {
-	eachUser(t, func(w *world) {
-		w.env = append(w.env, "API_KEY="+key)
-		w.policy(credential("api", "*.api.test", ""))
+	e2e.EachUser(t, func(w *e2e.World) {
+		w.Env = append(w.Env, "API_KEY="+e2e.Key)
+		w.Policy(e2e.Credential("api", "*.api.test", ""))
 		for _, fault := range []string{"wrong-name", "expired", "self-signed"} {
-			w.inside("curl -sSik https://"+fault+".api.test/").says(" 502", "tls_certificate_error")
-			w.logged(audit.Event{Kind: audit.Result, Reason: audit.Certificate})
+			w.Inside("curl -sSik https://"+fault+".api.test/").Says(" 502", "tls_certificate_error")
+			w.WantLogged(audit.Event{Kind: audit.Result, Reason: audit.Certificate})
 			// The control: the server is there, for a client that doesn't check.
-			w.outside("curl -sSk https://" + fault + ".api.test/").says("hello")
+			w.Outside("curl -sSk https://" + fault + ".api.test/").Says("hello")
 		}
-		w.inside("curl -sS https://good.api.test/; curl -sS -X TRACE https://good.api.test/").says("no rule allows TRACE")
-		w.wantKeyed("GET good.api.test/")
+		w.Inside("curl -sS https://good.api.test/; curl -sS -X TRACE https://good.api.test/").Says("no rule allows TRACE")
+		w.WantKeySentTo("GET good.api.test/")
 	})
 }
 
 func TestChoosingACredential(t *testing.T) {
-	eachUser(t, func(w *world) {
-		w.env = append(w.env, "API_KEY="+key, "OTHER_KEY=sk-made-up-second")
-		custom := credential("api", "api.test", "header = \"x-api-key\"\nformat = \"key={secret}\"")
-		w.policy(custom)
-		w.inside(`curl -sS --http1.1 -H "X-Api-Key: $API_KEY" -H "Connection: X-Api-Key" https://api.test/`).succeeds()
-		if got := w.lastHeader("X-Api-Key"); got != "key="+key {
+	e2e.EachUser(t, func(w *e2e.World) {
+		w.Env = append(w.Env, "API_KEY="+e2e.Key, "OTHER_KEY=sk-made-up-second")
+		custom := e2e.Credential("api", "api.test", "header = \"x-api-key\"\nformat = \"key={secret}\"")
+		w.Policy(custom)
+		w.Inside(`curl -sS --http1.1 -H "X-Api-Key: $API_KEY" -H "Connection: X-Api-Key" https://api.test/`).Succeeds()
+		if got := w.LastHeader("X-Api-Key"); got != "key="+e2e.Key {
 			w.Errorf("got %q", got)
 		}
 
 		for _, header := range []string{"X-Api-Key: theirs", "Authorization: Bearer theirs"} {
-			w.inside(`curl -sS -H "` + header + `" https://api.test/`).says("holds a key that is not postern's")
-			w.logged(audit.Event{Decision: audit.Deny, Reason: audit.ForeignKey})
+			w.Inside(`curl -sS -H "` + header + `" https://api.test/`).Says("holds a key that is not postern's")
+			w.WantLogged(audit.Event{Decision: audit.Deny, Reason: audit.ForeignKey})
 		}
-		w.wantKeyed("GET api.test/")
-		for mode, want := range map[string]string{"pass": "Bearer theirs", "replace": "Bearer " + key} {
-			w.policy(credential("api", "api.test", `foreign = "`+mode+`"`))
-			w.inside(`curl -sS -H "Authorization: Bearer theirs" https://api.test/`).succeeds()
-			if got := w.lastHeader("Authorization"); got != want {
+		w.WantKeySentTo("GET api.test/")
+		for mode, want := range map[string]string{"pass": "Bearer theirs", "replace": "Bearer " + e2e.Key} {
+			w.Policy(e2e.Credential("api", "api.test", `foreign = "`+mode+`"`))
+			w.Inside(`curl -sS -H "Authorization: Bearer theirs" https://api.test/`).Succeeds()
+			if got := w.LastHeader("Authorization"); got != want {
 				w.Errorf("foreign = %s: got %q", mode, got)
 			}
 		}
 
-		w.policy(credential("api", "api.test", "") + strings.ReplaceAll(credential("second", "api.test", ""), "API_KEY", "OTHER_KEY"))
-		w.inside(`curl -sS https://api.test/; curl -sS -H "Authorization: Bearer $OTHER_KEY" https://api.test/`).
-			says("both credential.api and credential.second match it")
-		if got := w.lastHeader("Authorization"); got != "Bearer sk-made-up-second" {
+		w.Policy(e2e.Credential("api", "api.test", "") + strings.ReplaceAll(e2e.Credential("second", "api.test", ""), "API_KEY", "OTHER_KEY"))
+		w.Inside(`curl -sS https://api.test/; curl -sS -H "Authorization: Bearer $OTHER_KEY" https://api.test/`).
+			Says("both credential.api and credential.second match it")
+		if got := w.LastHeader("Authorization"); got != "Bearer sk-made-up-second" {
 			w.Errorf("got %q", got)
 		}
 	})
 }
 
 func TestARequestIsNeverSentWithoutItsKey(t *testing.T) {
-	eachUser(t, func(w *world) {
-		w.policy(credential("api", "api.test", ""))
-		w.inside("curl -sSi https://api.test/").says(" 502", "API_KEY was not set when postern started")
-		w.policy(strings.Replace(credential("api", "api.test", ""), `env("API_KEY")`, `command("sh", "-c", "echo $K; echo $K >&2; exit 3")`, 1))
-		w.env = append(w.env, "K="+key)
-		w.inside("curl -sSi https://api.test/").says(" 502", "the command sh failed (exit status 3)").omits(key, "echo")
-		w.logged(audit.Event{Kind: audit.Result, Reason: audit.NoSecret})
-		w.silent()
+	e2e.EachUser(t, func(w *e2e.World) {
+		w.Policy(e2e.Credential("api", "api.test", ""))
+		w.Inside("curl -sSi https://api.test/").Says(" 502", "API_KEY was not set when postern started")
+		w.Policy(strings.Replace(e2e.Credential("api", "api.test", ""), `env("API_KEY")`, `command("sh", "-c", "echo $K; echo $K >&2; exit 3")`, 1))
+		w.Env = append(w.Env, "K="+e2e.Key)
+		w.Inside("curl -sSi https://api.test/").Says(" 502", "the command sh failed (exit status 3)").Omits(e2e.Key, "echo")
+		w.WantLogged(audit.Event{Kind: audit.Result, Reason: audit.NoSecret})
+		w.WantNoPackets()
 	})
 }
 
 func TestTheSandboxCannotPlantASecretCommand(t *testing.T) {
-	eachUser(t, func(w *world) {
-		w.write("~/tools/get-key", "#!/bin/sh\necho "+key)
-		w.must(os.Chmod(w.path("~/tools/get-key"), 0o755))
-		w.env = append(w.env, "PATH="+w.path("bin")+":"+w.path("~/tools")+":"+systemPath)
-		w.policy(strings.Replace(credential("api", "api.test", ""), `env("API_KEY")`, `command("get-key")`, 1))
-		w.inside(`mkdir bin; printf '#!/bin/sh\necho planted' >bin/get-key; chmod +x bin/get-key; curl -sS https://api.test/`).succeeds()
-		w.outside("get-key").prints("planted")
+	e2e.EachUser(t, func(w *e2e.World) {
+		w.Write("~/tools/get-key", "#!/bin/sh\necho "+e2e.Key)
+		w.Must(os.Chmod(w.Path("~/tools/get-key"), 0o755))
+		w.Env = append(w.Env, "PATH="+w.Path("bin")+":"+w.Path("~/tools")+":"+e2e.SystemPath)
+		w.Policy(strings.Replace(e2e.Credential("api", "api.test", ""), `env("API_KEY")`, `command("get-key")`, 1))
+		w.Inside(`mkdir bin; printf '#!/bin/sh\necho planted' >bin/get-key; chmod +x bin/get-key; curl -sS https://api.test/`).Succeeds()
+		w.Outside("get-key").Prints("planted")
 		// Nor for a run in another workspace, with the same PATH.
-		w.write("../other/file", "")
-		w.cwd = w.path("../other")
-		w.inside("curl -sS https://api.test/").succeeds()
-		w.wantKeyed("GET api.test/", "GET api.test/")
+		w.Write("../other/file", "")
+		w.Cwd = w.Path("../other")
+		w.Inside("curl -sS https://api.test/").Succeeds()
+		w.WantKeySentTo("GET api.test/", "GET api.test/")
 	})
 }

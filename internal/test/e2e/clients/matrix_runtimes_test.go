@@ -1,13 +1,15 @@
 //go:build linux
 
-package e2e
+package clients
 
 import (
 	"strings"
+
+	"github.com/postern/postern/internal/test/e2e"
 )
 
-func useMultiprocessing(w *world) {
-	w.write("pool.py", `import multiprocessing, urllib.request
+func useMultiprocessing(w *e2e.World) {
+	w.Write("pool.py", `import multiprocessing, urllib.request
 def get(url): return urllib.request.urlopen(url).read().decode()
 if __name__ == "__main__":
     for method in "fork", "spawn", "forkserver":
@@ -26,27 +28,27 @@ const makeVenv = `python3 -m venv --without-pip .venv && site=$(echo .venv/lib/*
 const getWithCertifi = `import certifi, ssl, urllib.request as u
 print(u.urlopen("https://docs.test/", context=ssl.create_default_context(cafile=certifi.where())).read().decode(), end="")`
 
-func useCertifi(w *world) {
-	w.needPython("certifi")
-	prints(python(getWithCertifi)+" && "+makeVenv+".venv/bin/"+python(getWithCertifi), hello+"\n"+hello)(w)
+func useCertifi(w *e2e.World) {
+	w.NeedPython("certifi")
+	prints(e2e.Python(getWithCertifi)+" && "+makeVenv+".venv/bin/"+e2e.Python(getWithCertifi), hello+"\n"+hello)(w)
 	// -E makes Python ignore PYTHONPATH.
-	w.inside(".venv/bin/" + strings.Replace(python(getWithCertifi), " -c ", " -E -c ", 1)).fails().says("CERTIFICATE_VERIFY_FAILED")
-	prints(".venv/bin/"+python(getWithCertifi), hello)(w)
+	w.Inside(".venv/bin/" + strings.Replace(e2e.Python(getWithCertifi), " -c ", " -E -c ", 1)).Fails().Says("CERTIFICATE_VERIFY_FAILED")
+	prints(".venv/bin/"+e2e.Python(getWithCertifi), hello)(w)
 }
 
-func compileJava(w *world) {
-	w.write("~/java/Get.java", w.fixture("Get.java"))
-	w.outside("javac ~/java/Get.java").succeeds()
+func compileJava(w *e2e.World) {
+	w.Write("~/java/Get.java", fixture(w, "Get.java"))
+	w.Outside("javac ~/java/Get.java").Succeeds()
 }
 
-func useJava(w *world) {
-	w.write("Get.class", w.read("~/java/Get.class"))
-	r := w.inside("java Get https://docs.test/").succeeds().prints("HTTP_2 " + hello)
-	r.check(r.stderr == "", "nothing on stderr")
+func useJava(w *e2e.World) {
+	w.Write("Get.class", w.Read("~/java/Get.class"))
+	r := w.Inside("java Get https://docs.test/").Succeeds().Prints("HTTP_2 " + hello)
+	r.Check(r.Stderr == "", "nothing on stderr")
 }
 
-func servePage(w *world) {
-	w.serveFiles("docs.test", map[string]string{
+func servePage(w *e2e.World) {
+	w.ServeFiles("docs.test", map[string]string{
 		"/":        `<!DOCTYPE html><body><script src="/page.js"></script>`,
 		"/page.js": `document.body.append("drawn" + " by " + location.protocol)`,
 	})
@@ -57,9 +59,9 @@ const (
 	drawn  = "drawn by https:"
 )
 
-func useChromium(w *world) { w.inside(browse).succeeds().says(drawn) }
+func useChromium(w *e2e.World) { w.Inside(browse).Succeeds().Says(drawn) }
 
 // useHeadlessShell starts it as Playwright and Puppeteer do, with the flag.
-func useHeadlessShell(w *world) {
-	w.inside("chromium-headless-shell --no-sandbox --dump-dom https://docs.test/").succeeds().says(drawn)
+func useHeadlessShell(w *e2e.World) {
+	w.Inside("chromium-headless-shell --no-sandbox --dump-dom https://docs.test/").Succeeds().Says(drawn)
 }

@@ -1,6 +1,6 @@
 //go:build linux
 
-package e2e
+package clients
 
 import (
 	"fmt"
@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	"github.com/postern/postern/audit"
+	"github.com/postern/postern/internal/test/e2e"
 )
 
 // A client is a row of the table in docs/reference/clients.md.
@@ -21,14 +22,14 @@ type client struct {
 	target string
 	// raw clients speak no HTTP, so they are only ever tunnelled.
 	raw   bool
-	serve func(*world)
+	serve func(*e2e.World)
 	// use runs in a new workspace with a new private home, so no cache can answer.
-	use func(*world)
+	use func(*e2e.World)
 }
 
 // prints is the use of a client that a script's output shows.
-func prints(script, want string) func(*world) {
-	return func(w *world) { w.inside(script).succeeds().prints(want).omits("postern:") }
+func prints(script, want string) func(*e2e.World) {
+	return func(w *e2e.World) { w.Inside(script).Succeeds().Prints(want).Omits("postern:") }
 }
 
 const hello = "hello from docs.test"
@@ -37,7 +38,7 @@ var matrix = []client{
 	{name: "curl", target: "docs.test", use: prints("curl -sS -w '%{http_version}' https://docs.test/", hello+"\n2")},
 	{name: "wget", needs: []string{"wget"}, target: "docs.test", use: prints("wget -nv -O- https://docs.test/", hello)},
 	{
-		name: "git", target: "docs.test", serve: (*world).serveGit,
+		name: "git", target: "docs.test", serve: (*e2e.World).ServeGit,
 		use: prints(`git clone -q https://docs.test/git/repo.git && cd repo && git push -q origin main:b$POSTERN_RUN && cat file`, "content"),
 	},
 	{
@@ -47,7 +48,7 @@ var matrix = []client{
 	{name: "npm", needs: []string{"node", "npm"}, target: "npm.test", serve: serveNPM, use: useNPM},
 	{
 		name: "Python urllib", target: "docs.test",
-		use: prints(python(`import urllib.request as u; print(u.urlopen("https://docs.test/").read().decode())`), hello),
+		use: prints(e2e.Python(`import urllib.request as u; print(u.urlopen("https://docs.test/").read().decode())`), hello),
 	},
 	{name: "Python multiprocessing", target: "docs.test", use: useMultiprocessing},
 	{name: "Python certifi", target: "docs.test", use: useCertifi},
@@ -67,15 +68,15 @@ func TestMatrix(t *testing.T) {
 	t.Parallel()
 	for _, c := range matrix {
 		t.Run(c.name, func(t *testing.T) {
-			eachUser(t, func(w *world) {
-				w.need(c.needs...)
-				w.addAccounts()
+			e2e.EachUser(t, func(w *e2e.World) {
+				w.Need(c.needs...)
+				w.AddAccounts()
 				if c.serve != nil {
 					c.serve(w)
 				}
-				w.carry(c, false)
+				carry(w, c, false)
 				if !c.raw {
-					w.carry(c, true)
+					carry(w, c, true)
 				}
 			})
 		})
@@ -83,18 +84,18 @@ func TestMatrix(t *testing.T) {
 }
 
 // carry uses a client one way, and has the log confirm which way it was.
-func (w *world) carry(c client, inspect bool) {
+func carry(w *e2e.World, c client, inspect bool) {
 	w.Logf("inspect = %t", inspect)
-	w.work = w.path(fmt.Sprintf("~/code/inspect-%t", inspect))
-	w.cwd = w.work
-	w.write(".keep", "")
-	w.allow(c.target, inspect)
+	w.Work = w.Path(fmt.Sprintf("~/code/inspect-%t", inspect))
+	w.Cwd = w.Work
+	w.Write(".keep", "")
+	allowHosts(w, c.target, inspect)
 	c.use(w)
 
 	host, _, _ := strings.Cut(c.target, ":")
-	w.logged(audit.Event{Kind: audit.Connect, Decision: audit.Allow, Host: host, Rule: "allow.client"})
+	w.WantLogged(audit.Event{Kind: audit.Connect, Decision: audit.Allow, Host: host, Rule: "allow.client"})
 	requests := 0
-	for _, e := range w.events() {
+	for _, e := range w.Events() {
 		if e.Kind == audit.HTTP && e.Host == host {
 			requests++
 		}
@@ -104,15 +105,15 @@ func (w *world) carry(c client, inspect bool) {
 	}
 }
 
-func (w *world) allow(target string, inspect bool) {
-	w.policy(fmt.Sprintf("allow \"client\" {\nhosts = [%q]\ninspect = %t\n}\n", target, inspect))
+func allowHosts(w *e2e.World, target string, inspect bool) {
+	w.Policy(fmt.Sprintf("allow \"client\" {\nhosts = [%q]\ninspect = %t\n}\n", target, inspect))
 }
 
 // fixture returns a file of testdata/matrix.
-func (w *world) fixture(name string) string {
+func fixture(w *e2e.World, name string) string {
 	w.Helper()
 	data, err := os.ReadFile(filepath.Join("testdata", "matrix", name))
-	w.must(err)
+	w.Must(err)
 	return string(data)
 }
 
@@ -121,7 +122,7 @@ func TestTheManualListsTheMatrix(t *testing.T) {
 	for _, c := range matrix {
 		want[c.name] = map[bool]string{false: "yes yes", true: "yes no"}[c.raw]
 	}
-	manual, err := os.ReadFile("../../../docs/reference/clients.md")
+	manual, err := os.ReadFile("../../../../docs/reference/clients.md")
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -1,6 +1,6 @@
 //go:build linux
 
-package e2e
+package credentials
 
 import (
 	"encoding/json"
@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/postern/postern/audit"
+	"github.com/postern/postern/internal/test/e2e"
 )
 
 const stsURL = " https://sts.eu-west-1.amazonaws.com/"
@@ -22,9 +23,9 @@ func TestAWSRefusesWhatIsOutOfScope(t *testing.T) {
 		scope     = "%2F20200101%2Feu-west-1%2Fs3%2Faws4_request"
 		theirs    = "AKIASOMEONEELSE00001"
 	)
-	eachUser(t, func(w *world) {
-		w.useAWS("", "")
-		w.write("long", "Action=GetCallerIdentity&a="+strings.Repeat("a", 1<<20))
+	e2e.EachUser(t, func(w *e2e.World) {
+		useAWS(w, "", "")
+		w.Write("long", "Action=GetCallerIdentity&a="+strings.Repeat("a", 1<<20))
 		for _, c := range []struct {
 			script string
 			reason audit.Reason
@@ -55,19 +56,19 @@ func TestAWSRefusesWhatIsOutOfScope(t *testing.T) {
 			{"c eu-west-1:sts -d @long" + stsURL, audit.InvalidInput, "over 1 MiB"},
 			{"c eu-west-1:sts" + stsURL, audit.InvalidInput, "names no action"},
 		} {
-			w.inside(signedCurl+c.script+" -w '%{http_code}'").says("403", c.want)
-			w.logged(audit.Event{Decision: audit.Deny, Reason: c.reason, Rule: "credential.cloud"})
+			w.Inside(signedCurl+c.script+" -w '%{http_code}'").Says("403", c.want)
+			w.WantLogged(audit.Event{Decision: audit.Deny, Reason: c.reason, Rule: "credential.cloud"})
 		}
 		// Another rule that allows the host is no way round.
-		w.useAWS(`paths = ["/mine/**"]`, "")
-		w.inside(`curl -sS -w '%{http_code}' "`+presigned+theirs+scope+`"`, "--allow", "files."+s3Host).says("403")
-		w.inside("curl -sS -w '%{http_code}' -F a=b "+bucketURL, "--allow", "files."+s3Host).says("403")
-		if got := w.net.Requests(); len(got) > 0 {
+		useAWS(w, `paths = ["/mine/**"]`, "")
+		w.Inside(`curl -sS -w '%{http_code}' "`+presigned+theirs+scope+`"`, "--allow", "files."+s3Host).Says("403")
+		w.Inside("curl -sS -w '%{http_code}' -F a=b "+bucketURL, "--allow", "files."+s3Host).Says("403")
+		if got := w.Net.Requests(); len(got) > 0 {
 			w.Errorf("the server saw %v", got)
 		}
 
 		// The controls: the same probes pass where they are allowed.
-		w.useAWS("", `bucket_owner = "123456789012"`)
+		useAWS(w, "", `bucket_owner = "123456789012"`)
 		for script, scope := range map[string]string{
 			"c eu-west-1:sts -d Action=GetCallerIdentity" + stsURL:                                                "sts",
 			"c eu-west-1:iam -d Action=ListRoles https://iam.amazonaws.com/":                                      "iam",
@@ -75,33 +76,33 @@ func TestAWSRefusesWhatIsOutOfScope(t *testing.T) {
 			"c eu-west-1:s3 -H 'X-Amz-Expected-Bucket-Owner: 1' " + bucketURL + "/?x-amz-expected-bucket-owner=1": "s3",
 			`curl -sS "` + bucketURL + `/old?AWSAccessKeyId=$AWS_ACCESS_KEY_ID&Signature=0&Expires=4102444800"`:   "s3",
 		} {
-			if w.inside(signedCurl + script).says("hello from"); !strings.Contains(w.lastHeader("Authorization"), "/eu-west-1/"+scope+"/") {
-				w.Errorf("%s was signed with %s", script, w.lastHeader("Authorization"))
+			if w.Inside(signedCurl + script).Says("hello from"); !strings.Contains(w.LastHeader("Authorization"), "/eu-west-1/"+scope+"/") {
+				w.Errorf("%s was signed with %s", script, w.LastHeader("Authorization"))
 			}
 		}
-		w.sawRequest(s3Host+" / ", "X-Amz-Expected-Bucket-Owner:[123456789012]", ";x-amz-expected-bucket-owner")
-		w.sawRequest(" /old ", awsKeyID)
-		w.useAWS(`foreign = "pass"`, "")
+		sawRequest(w, s3Host+" / ", "X-Amz-Expected-Bucket-Owner:[123456789012]", ";x-amz-expected-bucket-owner")
+		sawRequest(w, " /old ", awsKeyID)
+		useAWS(w, `foreign = "pass"`, "")
 		for _, script := range []string{`curl -sS "` + presigned + theirs + scope + `"`, "curl -sS -F a=b " + bucketURL} {
-			if w.inside(script).says("hello from"); w.lastHeader("Authorization") != "" {
+			if w.Inside(script).Says("hello from"); w.LastHeader("Authorization") != "" {
 				w.Errorf("%s was signed", script)
 			}
 		}
-		w.useAWS(`foreign = "replace"`, "")
-		w.inside(`curl -sS "` + strings.Replace(presigned, "/f?", "/replaced?", 1) + theirs + scope + `"`).says("hello from")
-		w.sawRequest(" /replaced ", awsKeyID)
+		useAWS(w, `foreign = "replace"`, "")
+		w.Inside(`curl -sS "` + strings.Replace(presigned, "/f?", "/replaced?", 1) + theirs + scope + `"`).Says("hello from")
+		sawRequest(w, " /replaced ", awsKeyID)
 	})
 }
 
 func TestAWSKeysFromAProcessAreRenewedAndScrubbed(t *testing.T) {
 	const token = "made/up+session/token=="
-	eachUser(t, func(w *world) {
-		w.write("~/bin/keys", fmt.Sprintf(`echo run >>%s; printf '{
+	e2e.EachUser(t, func(w *e2e.World) {
+		w.Write("~/bin/keys", fmt.Sprintf(`echo run >>%s; printf '{
 			"Version": 1, "AccessKeyId": "ASIAMADEUP000000000%%s", "SecretAccessKey": %q, "SessionToken": %q, "Expiration": %q
-			}' $(wc -l <%[1]s)`, w.path("~/runs"), awsSecret, token, time.Now().Add(time.Hour).Format(time.RFC3339)))
-		w.useAWS("", `credential_process = command("sh", "~/bin/keys")`)
+			}' $(wc -l <%[1]s)`, w.Path("~/runs"), awsSecret, token, time.Now().Add(time.Hour).Format(time.RFC3339)))
+		useAWS(w, "", `credential_process = command("sh", "~/bin/keys")`)
 		// It quotes the request as S3 does when a signature is wrong.
-		w.net.Mux.HandleFunc("/", func(rw http.ResponseWriter, r *http.Request) {
+		w.Net.Mux.HandleFunc("/", func(rw http.ResponseWriter, r *http.Request) {
 			body, _ := io.ReadAll(r.Body)
 			if r.URL.Path == "/expired" && strings.Contains(r.Header.Get("Authorization"), "01/") {
 				http.Error(rw, "<Error><Code>ExpiredToken</Code></Error>", http.StatusBadRequest)
@@ -112,12 +113,12 @@ func TestAWSKeysFromAProcessAreRenewedAndScrubbed(t *testing.T) {
 			fmt.Fprintf(rw, "%s %s %s<CanonicalRequestBytes>% x</CanonicalRequestBytes>\n", body, r.Header.Get("Authorization"), canonical, canonical)
 		})
 		secrets := []string{"ASIAMADEUP", token, fmt.Sprintf("% x", token)}
-		w.outside("curl -sS -H 'Authorization: ASIAMADEUP' -H 'X-Amz-Security-Token: " + token + "' " + bucketURL).says(secrets...)
+		w.Outside("curl -sS -H 'Authorization: ASIAMADEUP' -H 'X-Amz-Security-Token: " + token + "' " + bucketURL).Says(secrets...)
 
-		w.inside("curl -sS "+bucketURL+"/[1-3]; curl -sS -X PUT -d resent "+bucketURL+"/expired").
-			says("Credential=AKIA", "x-amz-security-token:AKIA", "3a 41 4b 49 41", "resent AWS4").omits(append(secrets, "ExpiredToken")...)
-		w.sawRequest("/expired", "ASIAMADEUP0000000002", token)
-		if got := w.read("~/runs"); got != "run\nrun\n" {
+		w.Inside("curl -sS "+bucketURL+"/[1-3]; curl -sS -X PUT -d resent "+bucketURL+"/expired").
+			Says("Credential=AKIA", "x-amz-security-token:AKIA", "3a 41 4b 49 41", "resent AWS4").Omits(append(secrets, "ExpiredToken")...)
+		sawRequest(w, "/expired", "ASIAMADEUP0000000002", token)
+		if got := w.Read("~/runs"); got != "run\nrun\n" {
 			w.Errorf("want the process to run once, and once after the keys expired; got %q", got)
 		}
 
@@ -125,8 +126,8 @@ func TestAWSKeysFromAProcessAreRenewedAndScrubbed(t *testing.T) {
 			awsSecret: "did not give JSON",
 			`{"Version":1,"AccessKeyId":"a","SecretAccessKey":"b","Expiration":"2020-01-01T00:00:00Z"}`: "have expired",
 		} {
-			w.write("~/bin/keys", "echo '"+output+"'")
-			w.inside("curl -sS -w '%{http_code}' "+bucketURL).says("502", want).omits(awsSecret)
+			w.Write("~/bin/keys", "echo '"+output+"'")
+			w.Inside("curl -sS -w '%{http_code}' "+bucketURL).Says("502", want).Omits(awsSecret)
 		}
 	})
 }
@@ -145,36 +146,36 @@ r = AWSRequest("POST", "https://" + seen["Host"] + seen["URI"], {k: h[k] for k i
 r.context["timestamp"] = h["x-amz-date"]
 auth = SigV4Auth(Credentials("", sys.argv[1]), "bedrock", "eu-west-1")
 print(h["authorization"].endswith(auth.signature(auth.string_to_sign(r, auth.canonical_request(r)), r)), h["x-amz-security-token"])`
-	eachUser(t, func(w *world) {
-		w.need("aws")
-		w.env = append(w.env, "AWS_SESSION_TOKEN=made-up-session")
-		w.useAWS("", `session_token = env("AWS_SESSION_TOKEN")`)
-		w.net.Mux.HandleFunc("/model/", func(rw http.ResponseWriter, r *http.Request) { _, _ = io.Copy(rw, r.Body) })
-		w.write("body", `{"prompt":"`+strings.Repeat("a", 3<<20)+`"}`)
-		w.inside(`aws bedrock-runtime invoke-model --model-id vendor.model-v1:0 --body fileb://body out && cmp body out && env`).
-			succeeds().omits("made-up-session")
-		seen, err := json.Marshal(w.net.Requests()[0])
-		w.must(err)
-		w.write("seen", string(seen))
-		w.write("check.py", check)
+	e2e.EachUser(t, func(w *e2e.World) {
+		w.Need("aws")
+		w.Env = append(w.Env, "AWS_SESSION_TOKEN=made-up-session")
+		useAWS(w, "", `session_token = env("AWS_SESSION_TOKEN")`)
+		w.Net.Mux.HandleFunc("/model/", func(rw http.ResponseWriter, r *http.Request) { _, _ = io.Copy(rw, r.Body) })
+		w.Write("body", `{"prompt":"`+strings.Repeat("a", 3<<20)+`"}`)
+		w.Inside(`aws bedrock-runtime invoke-model --model-id vendor.model-v1:0 --body fileb://body out && cmp body out && env`).
+			Succeeds().Omits("made-up-session")
+		seen, err := json.Marshal(w.Net.Requests()[0])
+		w.Must(err)
+		w.Write("seen", string(seen))
+		w.Write("check.py", check)
 		const run = `$(dirname $(readlink -f $(command -v aws)))/python check.py `
-		w.outside(run + awsSecret).prints("True made-up-session")
-		w.outside(run + "another").prints("False made-up-session")
+		w.Outside(run + awsSecret).Prints("True made-up-session")
+		w.Outside(run + "another").Prints("False made-up-session")
 	})
 }
 
 func TestAWSCredentialsAreToldApartByHostOrProfile(t *testing.T) {
-	eachUser(t, func(w *world) {
-		w.need("aws")
+	e2e.EachUser(t, func(w *e2e.World) {
+		w.Need("aws")
 		text := `environment { pass = ["AWS_EC2_METADATA_DISABLED"] }`
-		w.env = append(w.env, "SECRET="+awsSecret, "AWS_EC2_METADATA_DISABLED=true")
+		w.Env = append(w.Env, "SECRET="+awsSecret, "AWS_EC2_METADATA_DISABLED=true")
 		for _, c := range []struct{ name, bucket, extra string }{
 			{"ONE", "files", ""},
 			{"TWO", "logs", ""},
 			{"THREE", "files", `env = "OTHER_KEY_ID"
 				files = { "~/.aws/credentials" = "[other]\naws_access_key_id={placeholder}\naws_secret_access_key=unused\n" }`},
 		} {
-			w.env = append(w.env, c.name+"=AKIAMADEUP"+c.name)
+			w.Env = append(w.Env, c.name+"=AKIAMADEUP"+c.name)
 			text += fmt.Sprintf(`
 				credential %q {
 					hosts = ["%s.%s"]
@@ -187,10 +188,10 @@ func TestAWSCredentialsAreToldApartByHostOrProfile(t *testing.T) {
 					}
 				}`, c.name, c.bucket, s3Host, c.extra)
 		}
-		w.policy(text)
-		w.inside(`head="aws s3api head-object --bucket"; $head files --key 1 && $head logs --key 2 && $head files --key 3 --profile other`).succeeds()
+		w.Policy(text)
+		w.Inside(`head="aws s3api head-object --bucket"; $head files --key 1 && $head logs --key 2 && $head files --key 3 --profile other`).Succeeds()
 		for i, name := range []string{"ONE", "TWO", "THREE"} {
-			w.sawRequest(fmt.Sprintf(" /%d ", i+1), "=AKIAMADEUP"+name+"/")
+			sawRequest(w, fmt.Sprintf(" /%d ", i+1), "=AKIAMADEUP"+name+"/")
 		}
 	})
 }

@@ -1,6 +1,6 @@
 //go:build linux
 
-package e2e
+package credentials
 
 import (
 	"crypto"
@@ -21,6 +21,7 @@ import (
 	"time"
 
 	"github.com/postern/postern/audit"
+	"github.com/postern/postern/internal/test/e2e"
 )
 
 var appKey = sync.OnceValues(func() (*rsa.PrivateKey, error) { return rsa.GenerateKey(rand.Reader, 2048) })
@@ -35,13 +36,13 @@ type fakeGitHub struct {
 	extra  string   // JSON fields that a grant gets
 }
 
-func (w *world) serveGitHub(api string) *fakeGitHub {
+func serveGitHub(w *e2e.World, api string) *fakeGitHub {
 	key, err := appKey()
-	w.must(err)
+	w.Must(err)
 	g := &fakeGitHub{key: key}
-	w.write("~/app.pem", string(pem.EncodeToMemory(&pem.Block{Type: "RSA PRIVATE KEY", Bytes: x509.MarshalPKCS1PrivateKey(key)})))
+	w.Write("~/app.pem", string(pem.EncodeToMemory(&pem.Block{Type: "RSA PRIVATE KEY", Bytes: x509.MarshalPKCS1PrivateKey(key)})))
 	handle := func(method, path string, admits func(string) bool, serve http.HandlerFunc) {
-		w.net.Mux.HandleFunc(method+" "+api+path, func(rw http.ResponseWriter, r *http.Request) {
+		w.Net.Mux.HandleFunc(method+" "+api+path, func(rw http.ResponseWriter, r *http.Request) {
 			g.mu.Lock()
 			defer g.mu.Unlock()
 			if token, ok := strings.CutPrefix(r.Header.Get("Authorization"), "Bearer "); !ok || !admits(token) {
@@ -107,11 +108,11 @@ const appPolicy = `credential "app" {
 }`
 
 func TestGitHubAppServesGitAndGh(t *testing.T) {
-	eachUser(t, func(w *world) {
-		w.need("gh")
-		g := w.serveGitHub("api.github.com")
-		w.serveGit()
-		w.net.Mux.HandleFunc("github.com/acme/app.git/", func(rw http.ResponseWriter, r *http.Request) {
+	e2e.EachUser(t, func(w *e2e.World) {
+		w.Need("gh")
+		g := serveGitHub(w, "api.github.com")
+		w.ServeGit()
+		w.Net.Mux.HandleFunc("github.com/acme/app.git/", func(rw http.ResponseWriter, r *http.Request) {
 			user, password, _ := r.BasicAuth()
 			g.mu.Lock()
 			known := slices.Contains(g.tokens, password)
@@ -122,44 +123,44 @@ func TestGitHubAppServesGitAndGh(t *testing.T) {
 				return
 			}
 			r.URL.Path = strings.Replace(r.URL.Path, "/acme/app.git/", "/git/repo.git/", 1)
-			w.net.Mux.ServeHTTP(rw, r)
+			w.Net.Mux.ServeHTTP(rw, r)
 		})
 		const clone = "git clone -q https://github.com/acme/app.git /tmp/app"
-		w.inside(clone, "--allow", "github.com").fails().says("could not read Username")
+		w.Inside(clone, "--allow", "github.com").Fails().Says("could not read Username")
 
-		w.policy(appPolicy)
-		w.inside(`set -e; ` + clone + `; cd /tmp/app; git push -q origin main:topic; cat file
+		w.Policy(appPolicy)
+		w.Inside(`set -e; ` + clone + `; cd /tmp/app; git push -q origin main:topic; cat file
 			git ls-remote https://me:$GH_TOKEN@github.com/acme/app.git topic | cut -f2
 			gh api repos/acme/app --jq .echo | sed "s/$GH_TOKEN/PLACEHOLDER/"; echo $GH_TOKEN | grep -cE '^ghs_[A-Za-z0-9]{36}$'
-			test ! -e ~/app.pem`).succeeds().prints("content\nrefs/heads/topic\nBearer PLACEHOLDER\n1")
+			test ! -e ~/app.pem`).Succeeds().Prints("content\nrefs/heads/topic\nBearer PLACEHOLDER\n1")
 		if got := g.mints(); !slices.Equal(got, []string{`{"permissions":{"contents":"write"},"repositories":["app"]}`}) {
 			w.Errorf("tokens were asked for with %q", got)
 		}
-		w.logged(audit.Event{Kind: audit.Token, Reason: audit.Issued, Credential: "app"})
-		w.postern("log", "--json").omits("ghs_minted", string(audit.TooBroad))
+		w.WantLogged(audit.Event{Kind: audit.Token, Reason: audit.Issued, Credential: "app"})
+		w.Postern("log", "--json").Omits("ghs_minted", string(audit.TooBroad))
 	})
 }
 
 func TestGitHubAppMintsOnceAndAgainWhenRevoked(t *testing.T) {
-	eachUser(t, func(w *world) {
-		g := w.serveGitHub("github.corp.test/api/v3")
+	e2e.EachUser(t, func(w *e2e.World) {
+		g := serveGitHub(w, "github.corp.test/api/v3")
 		der, err := x509.MarshalPKCS8PrivateKey(g.key)
-		w.must(err)
-		w.env = append(w.env, "APP_KEY="+strings.ReplaceAll(string(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: der})), "\n", `\n`))
-		w.policy(strings.Replace(appPolicy, `file("~/app.pem")`, `env("APP_KEY")
+		w.Must(err)
+		w.Env = append(w.Env, "APP_KEY="+strings.ReplaceAll(string(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: der})), "\n", `\n`))
+		w.Policy(strings.Replace(appPolicy, `file("~/app.pem")`, `env("APP_KEY")
 			api_url         = "https://github.corp.test/api/v3/"
 			installation_id = "7"`, 1))
-		p := w.start(w.sandboxed(`api=https://github.corp.test/api/v3
+		p := w.Start(w.Sandboxed(`api=https://github.corp.test/api/v3
 			curl -sS -Z --parallel-immediate "$api/repos/acme/app?n=[1-20]" | grep -c full_name; read _
 			curl -sS -X DELETE $api/installation/token; curl -sS $api/repos/acme/app`))
-		if p.expect("20"); len(g.mints()) != 1 {
+		if p.Expect("20"); len(g.mints()) != 1 {
 			w.Errorf("20 requests took %d tokens", len(g.mints()))
 		}
-		p.proceed()
-		if p.wait().succeeds().says("full_name").omits("ghs_minted"); len(g.mints()) != 2 {
+		p.Proceed()
+		if p.Wait().Succeeds().Says("full_name").Omits("ghs_minted"); len(g.mints()) != 2 {
 			w.Errorf("after one was revoked, there have been %d tokens", len(g.mints()))
 		}
-		if strings.Contains(fmt.Sprint(w.net.Requests()), "/app/installation ") {
+		if strings.Contains(fmt.Sprint(w.Net.Requests()), "/app/installation ") {
 			w.Error("the installation was looked up, though its id was given")
 		}
 	})
@@ -167,10 +168,10 @@ func TestGitHubAppMintsOnceAndAgainWhenRevoked(t *testing.T) {
 
 func TestGitHubAppReportsWhatIsWrong(t *testing.T) {
 	const call = "curl -sS -w '%{http_code}' https://api.github.com/repos/acme/app"
-	eachUser(t, func(w *world) {
-		g := w.serveGitHub("api.github.com")
-		w.net.Mux.HandleFunc("api.github.com/repos/acme/other/", http.NotFound)
-		w.write("~/not.pem", "-----BEGIN PRIVATE KEY-----\nbm90IGEga2V5\n-----END PRIVATE KEY-----\n")
+	e2e.EachUser(t, func(w *e2e.World) {
+		g := serveGitHub(w, "api.github.com")
+		w.Net.Mux.HandleFunc("api.github.com/repos/acme/other/", http.NotFound)
+		w.Write("~/not.pem", "-----BEGIN PRIVATE KEY-----\nbm90IGEga2V5\n-----END PRIVATE KEY-----\n")
 		for _, c := range []struct{ old, new, want string }{
 			{"12345", "54321", "answered 401; check app_id"},
 			{"acme/app", "acme/other", "install the app on acme/other"},
@@ -178,14 +179,14 @@ func TestGitHubAppReportsWhatIsWrong(t *testing.T) {
 			{"app_id", "api_url = \"https://self-signed.test\"\napp_id", "certificate that is not valid"},
 			{"app_id", "api_url = \"https://docs.test\"\napp_id", "check api_url"},
 		} {
-			w.policy(strings.Replace(appPolicy, c.old, c.new, 1))
-			w.inside(call).says("502", c.want).omits("own words", "hello from", "bm90")
+			w.Policy(strings.Replace(appPolicy, c.old, c.new, 1))
+			w.Inside(call).Says("502", c.want).Omits("own words", "hello from", "bm90")
 		}
-		if strings.Contains(fmt.Sprint(w.net.Requests()), "/repos/acme/app ") {
+		if strings.Contains(fmt.Sprint(w.Net.Requests()), "/repos/acme/app ") {
 			w.Error("a request went without a token")
 		}
 
-		w.policy(appPolicy)
+		w.Policy(appPolicy)
 		for extra, want := range map[string]string{
 			`,"permissions":{"contents":"admin"}`:            "has permissions that",
 			`,"permissions":{"issues":"read"}`:               "has permissions that",
@@ -195,8 +196,8 @@ func TestGitHubAppReportsWhatIsWrong(t *testing.T) {
 			g.mu.Lock()
 			g.extra = extra
 			g.mu.Unlock()
-			w.inside(call).says("200")
-			if e := w.logged(audit.Event{Kind: audit.Token, Reason: audit.TooBroad}); !strings.Contains(e.Message, want) {
+			w.Inside(call).Says("200")
+			if e := w.WantLogged(audit.Event{Kind: audit.Token, Reason: audit.TooBroad}); !strings.Contains(e.Message, want) {
 				w.Errorf("%s was logged as %q", extra, e.Message)
 			}
 		}

@@ -1,6 +1,6 @@
 //go:build linux
 
-package e2e
+package credentials
 
 import (
 	"compress/gzip"
@@ -18,6 +18,7 @@ import (
 	"github.com/klauspost/compress/zstd"
 
 	"github.com/postern/postern/audit"
+	"github.com/postern/postern/internal/test/e2e"
 	"github.com/postern/postern/internal/test/testnet"
 )
 
@@ -43,14 +44,14 @@ func packing(rw http.ResponseWriter, encoding string) (body io.Writer, push, end
 	case "zstd":
 		packed, _ = zstd.NewWriter(rw, zstd.WithWindowSize(2<<20))
 	default:
-		return rw, func() { flush(rw) }, func() {}
+		return rw, func() { e2e.Flush(rw) }, func() {}
 	}
-	return packed, func() { _ = packed.Flush(); flush(rw) }, func() { packed.Close() }
+	return packed, func() { _ = packed.Flush(); e2e.Flush(rw) }, func() { packed.Close() }
 }
 
 // serveEcho sends the request's key back in every part of a reply.
-func (w *world) serveEcho() {
-	w.net.Mux.HandleFunc("/echo", func(rw http.ResponseWriter, r *http.Request) {
+func serveEcho(w *e2e.World) {
+	w.Net.Mux.HandleFunc("/echo", func(rw http.ResponseWriter, r *http.Request) {
 		got := r.Header.Get("Authorization")
 		rw.Header().Set("Link", got)
 		rw.WriteHeader(http.StatusEarlyHints)
@@ -65,45 +66,45 @@ func (w *world) serveEcho() {
 		end()
 		rw.Header().Set("Last", got)
 	})
-	w.net.Mux.HandleFunc("/sized", func(rw http.ResponseWriter, r *http.Request) { fmt.Fprint(rw, r.Header.Get("Authorization")) })
+	w.Net.Mux.HandleFunc("/sized", func(rw http.ResponseWriter, r *http.Request) { fmt.Fprint(rw, r.Header.Get("Authorization")) })
 }
 
 func TestAnEchoedKeyComesBackAsItsPlaceholder(t *testing.T) {
-	eachUser(t, func(w *world) {
-		w.serveEcho()
-		w.outside(`curl -si --compressed -H "Authorization: Bearer `+key+`" https://docs.test/echo?zstd`).says("body: Bearer "+key, "last: Bearer "+key)
+	e2e.EachUser(t, func(w *e2e.World) {
+		serveEcho(w)
+		w.Outside(`curl -si --compressed -H "Authorization: Bearer `+e2e.Key+`" https://docs.test/echo?zstd`).Says("body: Bearer "+e2e.Key, "last: Bearer "+e2e.Key)
 
-		w.env = append(w.env, "API_KEY="+key)
-		w.policy(strings.Replace(credential("api", "docs.test", "insecure = true"), `"]`, `", "h1.docs.test"]`, 1))
-		for _, v := range versions {
+		w.Env = append(w.Env, "API_KEY="+e2e.Key)
+		w.Policy(strings.Replace(e2e.Credential("api", "docs.test", "insecure = true"), `"]`, `", "h1.docs.test"]`, 1))
+		for _, v := range e2e.HTTPVersions {
 			var script string
 			for _, encoding := range []string{"", "gzip", "deflate", "br", "zstd"} {
-				script += "curl -sSi --compressed " + v.url + "/echo?" + encoding + " | tee /tmp/r; sed -n 's/^base64: //p' /tmp/r | base64 -d; "
+				script += "curl -sSi --compressed " + v.URL + "/echo?" + encoding + " | tee /tmp/r; sed -n 's/^base64: //p' /tmp/r | base64 -d; "
 			}
-			r := w.inside(marked(script + "curl -sS " + v.url + "/sized"))
-			r.stdout = strings.ToLower(r.stdout)
-			r.omits(key, "curl:", "invalid")
+			r := w.Inside(marked(script + "curl -sS " + v.URL + "/sized"))
+			r.Stdout = strings.ToLower(r.Stdout)
+			r.Omits(e2e.Key, "curl:", "invalid")
 			for _, want := range []string{"body: bearer mark\n", "location: /next?k=bearer+mark", "last: bearer mark"} {
-				r.check(strings.Count(r.stdout, want) == 5, "five times "+want)
+				r.Check(strings.Count(r.Stdout, want) == 5, "five times "+want)
 			}
-			r.check(strings.HasSuffix(r.stdout, "bearer mark"), "a short reply with its new length")
+			r.Check(strings.HasSuffix(r.Stdout, "bearer mark"), "a short reply with its new length")
 		}
 
-		w.inside("curl -sSi -H 'Accept-Encoding: compress, gzip' https://docs.test/echo?compress").says(" 502", "can't be searched for secrets").omits(key)
-		w.logged(audit.Event{Kind: audit.Result, Reason: audit.Encoding})
-		if got := w.lastHeader("Accept-Encoding"); got != "gzip" {
+		w.Inside("curl -sSi -H 'Accept-Encoding: compress, gzip' https://docs.test/echo?compress").Says(" 502", "can't be searched for secrets").Omits(e2e.Key)
+		w.WantLogged(audit.Event{Kind: audit.Result, Reason: audit.Encoding})
+		if got := w.LastHeader("Accept-Encoding"); got != "gzip" {
 			w.Errorf("it asked for %q", got)
 		}
 	})
 }
 
 func TestAKeyThatTheHostHasKeptIsScrubbedToo(t *testing.T) {
-	eachUser(t, func(w *world) {
-		w.net.Mux.HandleFunc("/history", func(rw http.ResponseWriter, _ *http.Request) { fmt.Fprint(rw, "you sent ", key) })
-		w.env = append(w.env, "API_KEY="+key)
-		w.policy(credential("api", "api.test", `paths = ["/v1/**"]`))
-		w.inside(marked("curl -sS https://api.test/history"), "--allow", "api.test").prints("you sent MARK")
-		w.wantKeyed()
+	e2e.EachUser(t, func(w *e2e.World) {
+		w.Net.Mux.HandleFunc("/history", func(rw http.ResponseWriter, _ *http.Request) { fmt.Fprint(rw, "you sent ", e2e.Key) })
+		w.Env = append(w.Env, "API_KEY="+e2e.Key)
+		w.Policy(e2e.Credential("api", "api.test", `paths = ["/v1/**"]`))
+		w.Inside(marked("curl -sS https://api.test/history"), "--allow", "api.test").Prints("you sent MARK")
+		w.WantKeySentTo()
 	})
 }
 
@@ -112,8 +113,8 @@ func TestWebSocketFramesAreScrubbed(t *testing.T) {
 async def main():
     async with websockets.connect("wss://api.test/ws", extra_headers=HEADERS) as ws: print(await ws.recv())
 asyncio.run(main())`
-	eachUser(t, func(w *world) {
-		w.net.Mux.HandleFunc("/ws", func(rw http.ResponseWriter, r *http.Request) {
+	e2e.EachUser(t, func(w *e2e.World) {
+		w.Net.Mux.HandleFunc("/ws", func(rw http.ResponseWriter, r *http.Request) {
 			conn, _, err := http.NewResponseController(rw).Hijack()
 			if err != nil {
 				return
@@ -125,47 +126,47 @@ asyncio.run(main())`
 			fmt.Fprintf(conn, "\x01\x0c%s\x80%c%s", got[:12], len(got)-12, got[12:])
 			_, _ = conn.Read(make([]byte, 99))
 		})
-		if w.outside("/usr/bin/python3 -c 'import websockets'").status != 0 {
+		if w.Outside("/usr/bin/python3 -c 'import websockets'").Status != 0 {
 			testnet.Skip(w.TB, "python3-websockets is not installed")
 		}
-		w.outside("/usr/bin/" + python(strings.Replace(client, "HEADERS", `{"Authorization": "Bearer `+key+`"}`, 1))).prints("Bearer " + key)
-		w.env = append(w.env, "API_KEY="+key)
-		w.policy(credential("api", "api.test", ""))
-		w.inside(marked("/usr/bin/" + python(strings.Replace(client, "HEADERS", "{}", 1)))).prints("Bearer MARK")
-		if got := w.lastHeader("Sec-Websocket-Extensions"); got != "" {
+		w.Outside("/usr/bin/" + e2e.Python(strings.Replace(client, "HEADERS", `{"Authorization": "Bearer `+e2e.Key+`"}`, 1))).Prints("Bearer " + e2e.Key)
+		w.Env = append(w.Env, "API_KEY="+e2e.Key)
+		w.Policy(e2e.Credential("api", "api.test", ""))
+		w.Inside(marked("/usr/bin/" + e2e.Python(strings.Replace(client, "HEADERS", "{}", 1)))).Prints("Bearer MARK")
+		if got := w.LastHeader("Sec-Websocket-Extensions"); got != "" {
 			w.Errorf("it offered %q", got)
 		}
-		w.inside("curl -si --http1.1 -H Connection:Upgrade -H Upgrade:websocket -m 1 https://api.test/ws").omits(key)
+		w.Inside("curl -si --http1.1 -H Connection:Upgrade -H Upgrade:websocket -m 1 https://api.test/ws").Omits(e2e.Key)
 	})
 }
 
 func TestAnOpenStreamLearnsOfANewSecret(t *testing.T) {
-	eachUser(t, func(w *world) {
+	e2e.EachUser(t, func(w *e2e.World) {
 		keys := make(chan string)
-		w.net.Mux.HandleFunc("/tail", func(rw http.ResponseWriter, _ *http.Request) {
+		w.Net.Mux.HandleFunc("/tail", func(rw http.ResponseWriter, _ *http.Request) {
 			fmt.Fprintln(rw, "open")
-			flush(rw)
+			e2e.Flush(rw)
 			fmt.Fprintln(rw, <-keys)
 		})
-		w.net.Mux.HandleFunc("/new", func(rw http.ResponseWriter, r *http.Request) {
-			if got := r.Header.Get("Authorization"); got == "Bearer "+key {
+		w.Net.Mux.HandleFunc("/new", func(rw http.ResponseWriter, r *http.Request) {
+			if got := r.Header.Get("Authorization"); got == "Bearer "+e2e.Key {
 				keys <- got
 			} else {
 				rw.WriteHeader(http.StatusUnauthorized)
 			}
 		})
-		w.net.Mux.HandleFunc("/same", func(rw http.ResponseWriter, r *http.Request) {
+		w.Net.Mux.HandleFunc("/same", func(rw http.ResponseWriter, r *http.Request) {
 			rw.Header().Set("Trailer", "Last")
 			rw.WriteHeader(http.StatusNotModified)
-			flush(rw)
+			e2e.Flush(rw)
 			rw.Header().Set("Last", r.Header.Get("Authorization"))
 		})
-		w.write("~/keys/api", "sk-made-up-old-one")
-		w.policy(strings.Replace(credential("api", "api.test", ""), `env("API_KEY")`, `command("cat", "~/keys/api")`, 1))
-		p := w.start(w.sandboxed("curl -sSN https://api.test/tail & read _; curl -sS https://api.test/new; wait; curl -sSi https://api.test/same"))
-		p.expect("open")
-		w.write("~/keys/api", key)
-		p.proceed()
-		p.wait().says("Bearer postern-placeholder-", " 304").omits(key)
+		w.Write("~/keys/api", "sk-made-up-old-one")
+		w.Policy(strings.Replace(e2e.Credential("api", "api.test", ""), `env("API_KEY")`, `command("cat", "~/keys/api")`, 1))
+		p := w.Start(w.Sandboxed("curl -sSN https://api.test/tail & read _; curl -sS https://api.test/new; wait; curl -sSi https://api.test/same"))
+		p.Expect("open")
+		w.Write("~/keys/api", e2e.Key)
+		p.Proceed()
+		p.Wait().Says("Bearer postern-placeholder-", " 304").Omits(e2e.Key)
 	})
 }

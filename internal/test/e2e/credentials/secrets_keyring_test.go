@@ -1,6 +1,6 @@
 //go:build linux
 
-package e2e
+package credentials
 
 import (
 	"fmt"
@@ -9,19 +9,21 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+
+	"github.com/postern/postern/internal/test/e2e"
 )
 
 // secretBusConfig names no service files, so that the bus starts nothing by itself.
 const secretBusConfig = `<busconfig><type>session</type><listen>unix:path=%s</listen><auth>EXTERNAL</auth>
 <policy context="default"><allow send_destination="*"/><allow receive_sender="*"/><allow own="*"/></policy></busconfig>`
 
-// secretDaemon runs a server until the test ends.
-func (w *world) secretDaemon(env []string, args ...string) *process {
-	cmd := w.command(args...)
-	cmd.Env = slices.Concat(w.env, env)
+// startDaemon runs a server until the test ends.
+func startDaemon(w *e2e.World, env []string, args ...string) *e2e.Process {
+	cmd := w.Command(args...)
+	cmd.Env = slices.Concat(w.Env, env)
 	cmd.Cancel = nil // it may be needed for longer than any one command takes
 	cmd.WaitDelay = 0
-	p := w.start(cmd)
+	p := w.Start(cmd)
 	w.Cleanup(func() {
 		_ = cmd.Process.Kill()
 		_ = cmd.Wait()
@@ -30,166 +32,166 @@ func (w *world) secretDaemon(env []string, args ...string) *process {
 }
 
 // startSessionBus gives the world a bus of its own, in its home.
-func (w *world) startSessionBus() {
-	w.need("dbus-daemon", "dbus-send", "gnome-keyring-daemon", "secret-tool")
-	w.write("~/run/bus.conf", fmt.Sprintf(secretBusConfig, w.path("~/run/bus")))
-	w.must(os.Chmod(w.path("~/run"), 0o700))
+func startSessionBus(w *e2e.World) {
+	w.Need("dbus-daemon", "dbus-send", "gnome-keyring-daemon", "secret-tool")
+	w.Write("~/run/bus.conf", fmt.Sprintf(secretBusConfig, w.Path("~/run/bus")))
+	w.Must(os.Chmod(w.Path("~/run"), 0o700))
 	// The bus serves only users that it can look up.
-	w.write("~/run/passwd", strings.TrimSpace(w.outside(`echo "me:x:$(id -u):$(id -g)::$HOME:/bin/sh"`).stdout)+"\n")
-	w.write("~/run/group", "")
-	bus := w.secretDaemon([]string{"LD_PRELOAD=libnss_wrapper.so", "NSS_WRAPPER_PASSWD=" + w.path("~/run/passwd"), "NSS_WRAPPER_GROUP=" + w.path("~/run/group")},
-		"dbus-daemon", "--nofork", "--print-address", "--config-file", w.path("~/run/bus.conf"))
-	address, err := bus.stdout.ReadString('\n')
+	w.Write("~/run/passwd", strings.TrimSpace(w.Outside(`echo "me:x:$(id -u):$(id -g)::$HOME:/bin/sh"`).Stdout)+"\n")
+	w.Write("~/run/group", "")
+	bus := startDaemon(w, []string{"LD_PRELOAD=libnss_wrapper.so", "NSS_WRAPPER_PASSWD=" + w.Path("~/run/passwd"), "NSS_WRAPPER_GROUP=" + w.Path("~/run/group")},
+		"dbus-daemon", "--nofork", "--print-address", "--config-file", w.Path("~/run/bus.conf"))
+	address, err := bus.Stdout.ReadString('\n')
 	if err != nil {
-		w.Fatalf("the bus did not start: %s", bus.wait().stderr)
+		w.Fatalf("the bus did not start: %s", bus.Wait().Stderr)
 	}
-	w.env = append(w.env, "XDG_RUNTIME_DIR="+w.path("~/run"), "DBUS_SESSION_BUS_ADDRESS="+strings.TrimSpace(address))
+	w.Env = append(w.Env, "XDG_RUNTIME_DIR="+w.Path("~/run"), "DBUS_SESSION_BUS_ADDRESS="+strings.TrimSpace(address))
 }
 
 const askSecretService = "dbus-send --session --print-reply --dest=org.freedesktop.secrets /org/freedesktop/secrets org.freedesktop.Secret.Service."
 
 // startKeyring starts GNOME Keyring with its login keyring open.
-func (w *world) startKeyring() *process {
-	p := w.secretDaemon(nil, "gnome-keyring-daemon", "--foreground", "--unlock", "--components=secrets")
-	fmt.Fprint(p.stdin, "made-up password")
-	p.stdin.Close()
-	w.eventually("the keyring is up", func() bool {
-		return strings.Contains(w.outside(askSecretService+"ReadAlias string:default").stdout, "/collection/login")
+func startKeyring(w *e2e.World) *e2e.Process {
+	p := startDaemon(w, nil, "gnome-keyring-daemon", "--foreground", "--unlock", "--components=secrets")
+	fmt.Fprint(p.Stdin, "made-up password")
+	p.Stdin.Close()
+	w.Eventually("the keyring is up", func() bool {
+		return strings.Contains(w.Outside(askSecretService+"ReadAlias string:default").Stdout, "/collection/login")
 	})
 	return p
 }
 
-func (w *world) stopKeyring(p *process) {
-	w.must(p.cmd.Process.Kill())
-	p.wait()
-	w.eventually("the keyring is gone", func() bool {
-		return strings.Contains(w.outside(askSecretService+"ReadAlias string:default").stderr, "ServiceUnknown")
+func stopKeyring(w *e2e.World, p *e2e.Process) {
+	w.Must(p.Cmd.Process.Kill())
+	p.Wait()
+	w.Eventually("the keyring is gone", func() bool {
+		return strings.Contains(w.Outside(askSecretService+"ReadAlias string:default").Stderr, "ServiceUnknown")
 	})
 }
 
-func (w *world) lockKeyring() {
-	w.outside(askSecretService + "Lock array:objpath:/org/freedesktop/secrets/collection/login").succeeds()
+func lockKeyring(w *e2e.World) {
+	w.Outside(askSecretService + "Lock array:objpath:/org/freedesktop/secrets/collection/login").Succeeds()
 }
 
-func (w *world) wantKeysInKeyring(n int) {
+func wantKeysInKeyring(w *e2e.World, n int) {
 	w.Helper()
-	w.outside("secret-tool search --all service postern 2>&1 | grep -c AGE-SECRET-KEY").prints(fmt.Sprint(n))
+	w.Outside("secret-tool search --all service postern 2>&1 | grep -c AGE-SECRET-KEY").Prints(fmt.Sprint(n))
 }
 
 func TestTheStoresKeyIsInTheKeyring(t *testing.T) {
-	eachUser(t, func(w *world) {
-		w.startSessionBus()
-		keyring := w.startKeyring()
-		for _, name := range w.setManyAtOnce() {
-			w.sourceGives(fmt.Sprintf("store(%q)", name), "value-of-"+name)
+	e2e.EachUser(t, func(w *e2e.World) {
+		startSessionBus(w)
+		keyring := startKeyring(w)
+		for _, name := range setManyAtOnce(w) {
+			sourceGives(w, fmt.Sprintf("store(%q)", name), "value-of-"+name)
 		}
-		w.wantKeysInKeyring(1)
-		w.postern("secret", "list").succeeds().says("n7", "key is in the keyring")
-		w.outside("grep -rl -e AGE-SECRET-KEY -e value-of ~").prints("")
+		wantKeysInKeyring(w, 1)
+		w.Postern("secret", "list").Succeeds().Says("n7", "key is in the keyring")
+		w.Outside("grep -rl -e AGE-SECRET-KEY -e value-of ~").Prints("")
 
 		// The sandbox can't ask, though it is told where the bus is.
-		w.policy(`environment { pass = ["*"] }`)
-		w.inside("secret-tool search --all service postern").fails().omits("AGE-SECRET-KEY")
+		w.Policy(`environment { pass = ["*"] }`)
+		w.Inside("secret-tool search --all service postern").Fails().Omits("AGE-SECRET-KEY")
 
 		// Without the address, the bus is looked for where systemd has it.
-		w.env = slices.DeleteFunc(w.env, func(entry string) bool { return strings.HasPrefix(entry, "DBUS_") })
-		w.sourceGives(`store("n0")`, "value-of-n0")
+		w.Env = slices.DeleteFunc(w.Env, func(entry string) bool { return strings.HasPrefix(entry, "DBUS_") })
+		sourceGives(w, `store("n0")`, "value-of-n0")
 
 		// As docs/credentials/secrets.md moves the key to a file.
-		w.outside(`cd ` + secretStoreDir + ` && secret-tool lookup service postern username "$(sed -n 's/^# public key: //p' key)" >>key`).succeeds()
-		w.stopKeyring(keyring)
-		w.postern("secret", "list").succeeds().says("key is in the file")
-		w.sourceGives(`store("n1")`, "value-of-n1")
+		w.Outside(`cd ` + secretStoreDir + ` && secret-tool lookup service postern username "$(sed -n 's/^# public key: //p' key)" >>key`).Succeeds()
+		stopKeyring(w, keyring)
+		w.Postern("secret", "list").Succeeds().Says("key is in the file")
+		sourceGives(w, `store("n1")`, "value-of-n1")
 	})
 }
 
 func TestAKeyringThatFailsCostsNoKey(t *testing.T) {
-	eachUser(t, func(w *world) {
-		noBus := w.env
-		w.startSessionBus()
-		keyring := w.startKeyring()
-		w.secretSet("api", key).succeeds()
+	e2e.EachUser(t, func(w *e2e.World) {
+		noBus := w.Env
+		startSessionBus(w)
+		keyring := startKeyring(w)
+		secretSet(w, "api", e2e.Key).Succeeds()
 		snapshot := func() string {
-			return w.outside("find " + secretStoreDir + " -type f -exec sha256sum {} + | sort").stdout
+			return w.Outside("find " + secretStoreDir + " -type f -exec sha256sum {} + | sort").Stdout
 		}
 		before := snapshot()
 		refuses := func(want string) {
 			w.Helper()
-			w.secretSet("api", "another").exits(1).says(want)
-			w.sourceFails(`store("api")`).says(want).omits("secret set")
+			secretSet(w, "api", "another").Exits(1).Says(want)
+			sourceFails(w, `store("api")`).Says(want).Omits("secret set")
 			// These two don't need the key.
-			w.postern("secret", "list").succeeds().prints("api")
-			w.postern("check").succeeds().omits("warning")
+			w.Postern("secret", "list").Succeeds().Prints("api")
+			w.Postern("check").Succeeds().Omits("warning")
 			if after := snapshot(); after != before {
 				w.Errorf("%s: the store changed from\n%sto\n%s", want, before, after)
 			}
 		}
 
-		w.lockKeyring()
+		lockKeyring(w)
 		refuses("the keyring is locked")
-		w.must(keyring.cmd.Process.Signal(syscall.SIGSTOP))
+		w.Must(keyring.Cmd.Process.Signal(syscall.SIGSTOP))
 		refuses("did not answer within")
-		w.stopKeyring(keyring)
+		stopKeyring(w, keyring)
 		refuses("no Secret Service")
-		withBus := w.env
-		w.env = noBus
+		withBus := w.Env
+		w.Env = noBus
 		refuses("no session bus")
-		w.env = withBus
+		w.Env = withBus
 
-		w.startKeyring()
-		w.wantKeysInKeyring(1)
-		w.sourceGives(`store("api")`, key)
+		startKeyring(w)
+		wantKeysInKeyring(w, 1)
+		sourceGives(w, `store("api")`, e2e.Key)
 
-		w.outside("secret-tool clear service postern").succeeds()
+		w.Outside("secret-tool clear service postern").Succeeds()
 		refuses("gone from the keyring")
-		w.wantKeysInKeyring(0)
+		wantKeysInKeyring(w, 0)
 	})
 }
 
 func TestOnlyTheLackOfAKeyringPutsTheKeyInAFile(t *testing.T) {
-	eachUser(t, func(w *world) {
-		w.write("~/bin/dbus-launch", "#!/bin/sh\ntouch ~/launched\n")
-		w.must(os.Chmod(w.path("~/bin/dbus-launch"), 0o755))
-		w.env = append(w.env, "PATH="+w.path("~/bin")+":"+systemPath, "DISPLAY=:77")
+	e2e.EachUser(t, func(w *e2e.World) {
+		w.Write("~/bin/dbus-launch", "#!/bin/sh\ntouch ~/launched\n")
+		w.Must(os.Chmod(w.Path("~/bin/dbus-launch"), 0o755))
+		w.Env = append(w.Env, "PATH="+w.Path("~/bin")+":"+e2e.SystemPath, "DISPLAY=:77")
 		inFile := func(env ...string) {
 			w.Helper()
-			base := w.env
-			w.env = slices.Concat(base, env)
-			w.secretSet("api", key).succeeds().says("key is in the file")
-			w.must(os.RemoveAll(w.path(secretStoreDir)))
-			w.env = base
+			base := w.Env
+			w.Env = slices.Concat(base, env)
+			secretSet(w, "api", e2e.Key).Succeeds().Says("key is in the file")
+			w.Must(os.RemoveAll(w.Path(secretStoreDir)))
+			w.Env = base
 		}
 		inFile()
 		inFile("DBUS_SESSION_BUS_ADDRESS=autolaunch:")
-		inFile("DBUS_SESSION_BUS_ADDRESS=unix:path=" + w.path("~/ended"))
-		w.outside("test -e ~/launched").fails()
-		w.startSessionBus()
+		inFile("DBUS_SESSION_BUS_ADDRESS=unix:path=" + w.Path("~/ended"))
+		w.Outside("test -e ~/launched").Fails()
+		startSessionBus(w)
 		inFile()
 
-		w.startKeyring()
-		w.lockKeyring()
-		w.secretSet("api", key).exits(1).says("the keyring is locked", "DBUS_SESSION_BUS_ADDRESS=none")
-		w.outside("test -e " + secretStoreDir + "/key").fails()
+		startKeyring(w)
+		lockKeyring(w)
+		secretSet(w, "api", e2e.Key).Exits(1).Says("the keyring is locked", "DBUS_SESSION_BUS_ADDRESS=none")
+		w.Outside("test -e " + secretStoreDir + "/key").Fails()
 		inFile("DBUS_SESSION_BUS_ADDRESS=none")
 	})
 }
 
 func TestKeyringSource(t *testing.T) {
-	eachUser(t, func(w *world) {
+	e2e.EachUser(t, func(w *e2e.World) {
 		const source = `keyring("my api", "me")`
-		w.sourceFails(source).says("no session bus")
-		w.startSessionBus()
-		w.startKeyring()
-		w.outside("printf not-this-one | secret-tool store --label x service 'my api' username you").succeeds()
+		sourceFails(w, source).Says("no session bus")
+		startSessionBus(w)
+		startKeyring(w)
+		w.Outside("printf not-this-one | secret-tool store --label x service 'my api' username you").Succeeds()
 
 		// The advice is followed to the letter.
-		advice := strings.Split(w.sourceFails(source).stdout+"``", "`")[1]
-		w.outside("printf " + key + " | " + advice).succeeds()
-		w.sourceGives(source, key)
-		w.outside("printf from-keytar | secret-tool store --label x service node account me").succeeds()
-		w.sourceGives(`keyring("node", "me")`, "from-keytar")
+		advice := strings.Split(sourceFails(w, source).Stdout+"``", "`")[1]
+		w.Outside("printf " + e2e.Key + " | " + advice).Succeeds()
+		sourceGives(w, source, e2e.Key)
+		w.Outside("printf from-keytar | secret-tool store --label x service node account me").Succeeds()
+		sourceGives(w, `keyring("node", "me")`, "from-keytar")
 
-		w.lockKeyring()
-		w.sourceFails(source).says("the keyring is locked")
+		lockKeyring(w)
+		sourceFails(w, source).Says("the keyring is locked")
 	})
 }

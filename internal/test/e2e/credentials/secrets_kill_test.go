@@ -1,6 +1,6 @@
 //go:build linux
 
-package e2e
+package credentials
 
 import (
 	"errors"
@@ -14,6 +14,8 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/postern/postern/internal/test/e2e"
 )
 
 // Between these calls nothing outside the process changes. The runtime's own,
@@ -30,7 +32,7 @@ var (
 )
 
 // enteredCall names the call that a stopped thread is about to make, if it is one of those.
-func (w *world) enteredCall(thread int) string {
+func enteredCall(w *e2e.World, thread int) string {
 	var info struct { // ptrace_syscall_info
 		op     uint8
 		_      [23]byte
@@ -42,7 +44,7 @@ func (w *world) enteredCall(thread int) string {
 		return ""
 	}
 	if name, ok := callsOnFiles[info.number]; ok {
-		if file, _ := os.Readlink(fmt.Sprintf("/proc/%d/fd/%d", thread, info.args[0])); strings.HasPrefix(file, w.dir) || strings.HasPrefix(file, "socket:") {
+		if file, _ := os.Readlink(fmt.Sprintf("/proc/%d/fd/%d", thread, info.args[0])); strings.HasPrefix(file, w.Dir) || strings.HasPrefix(file, "socket:") {
 			return name
 		}
 	}
@@ -51,17 +53,17 @@ func (w *world) enteredCall(thread int) string {
 
 // killAtCall sends SIGKILL as a command enters its nth call, in whichever thread.
 // It returns the calls that were entered, which are fewer if the command ended first.
-func (w *world) killAtCall(n int, stdin string, args ...string) (calls []string) {
+func killAtCall(w *e2e.World, n int, stdin string, args ...string) (calls []string) {
 	runtime.LockOSThread() // the tracer is a thread
 	defer runtime.UnlockOSThread()
 	r, pipe, err := os.Pipe()
-	w.must(err)
+	w.Must(err)
 	defer r.Close()
 	_, err = pipe.WriteString(stdin)
-	w.must(errors.Join(err, pipe.Close()))
-	cmd := w.command(args...)
+	w.Must(errors.Join(err, pipe.Close()))
+	cmd := w.Command(args...)
 	cmd.Stdin, cmd.SysProcAttr.Ptrace = r, true
-	w.must(cmd.Start())
+	w.Must(cmd.Start())
 	defer cmd.Wait() //nolint:errcheck // it is reaped below, and this frees the rest
 
 	pid := cmd.Process.Pid
@@ -71,7 +73,7 @@ func (w *world) killAtCall(n int, stdin string, args ...string) (calls []string)
 		if errors.Is(err, unix.EINTR) {
 			continue
 		}
-		w.must(err)
+		w.Must(err)
 		signal := 0
 		switch stop := status.StopSignal(); {
 		case !status.Stopped() && thread == pid:
@@ -79,11 +81,11 @@ func (w *world) killAtCall(n int, stdin string, args ...string) (calls []string)
 		case !status.Stopped():
 			continue
 		case stop == unix.SIGTRAP && first:
-			w.must(unix.PtraceSetOptions(pid, unix.PTRACE_O_TRACESYSGOOD|unix.PTRACE_O_TRACECLONE|unix.PTRACE_O_EXITKILL))
+			w.Must(unix.PtraceSetOptions(pid, unix.PTRACE_O_TRACESYSGOOD|unix.PTRACE_O_TRACECLONE|unix.PTRACE_O_EXITKILL))
 		case stop == unix.SIGTRAP|0x80:
-			if call := w.enteredCall(thread); call != "" && len(calls) < n {
+			if call := enteredCall(w, thread); call != "" && len(calls) < n {
 				if calls = append(calls, call); len(calls) == n {
-					w.must(cmd.Process.Kill())
+					w.Must(cmd.Process.Kill())
 					continue
 				}
 			}
@@ -96,17 +98,17 @@ func (w *world) killAtCall(n int, stdin string, args ...string) (calls []string)
 
 // killEverywhere kills a command at each call in turn. It returns each state
 // that was left, in order and without repeats, and the calls of a whole run.
-func (w *world) killEverywhere(prepare func(), state func() string, stdin string, args ...string) (states, calls []string) {
+func killEverywhere(w *e2e.World, prepare func(), state func() string, stdin string, args ...string) (states, calls []string) {
 	for n := 1; len(calls) == n-1; n++ {
 		prepare()
-		calls = w.killAtCall(n, stdin, args...)
+		calls = killAtCall(w, n, stdin, args...)
 		states = append(states, state())
 	}
 	w.Logf("%q was killed at each of %d calls", args[1:], len(calls))
 	return slices.Compact(states), calls
 }
 
-func (w *world) wantStates(got []string, want ...string) {
+func wantStates(w *e2e.World, got []string, want ...string) {
 	w.Helper()
 	if !slices.Equal(got, want) {
 		w.Errorf("the kills left %q, want %q", got, want)
@@ -114,65 +116,65 @@ func (w *world) wantStates(got []string, want ...string) {
 }
 
 func TestSIGKILLLeavesTheStoreWhole(t *testing.T) {
-	eachUser(t, func(w *world) {
-		empty := func() { w.must(os.RemoveAll(w.path("~/.local"))) }
+	e2e.EachUser(t, func(w *e2e.World) {
+		empty := func() { w.Must(os.RemoveAll(w.Path("~/.local"))) }
 		// state also wants the next write to work, to disturb nothing and to clear up.
 		state := func() string {
-			text, err := w.storedText("api")
+			text, err := storedText(w, "api")
 			if errors.Is(err, fs.ErrNotExist) {
 				text = "absent"
 			} else if err != nil {
 				return err.Error()
 			}
-			w.secretSet("next", "next").succeeds()
-			w.wantStored("next", "next")
+			secretSet(w, "next", "next").Succeeds()
+			wantStored(w, "next", "next")
 			if text != "absent" {
-				w.wantStored("api", text)
+				wantStored(w, "api", text)
 			}
-			for _, path := range w.tree(w.path(secretStoreDir)) {
+			for _, path := range w.ListFiles(w.Path(secretStoreDir)) {
 				if strings.Contains(path, "/.new-") {
 					w.Errorf("%s is left", path)
 				}
 			}
 			return text
 		}
-		states, _ := w.killEverywhere(empty, state, "new", binary(), "secret", "set", "api")
-		w.wantStates(states, "absent", "new")
+		states, _ := killEverywhere(w, empty, state, "new", e2e.Binary(), "secret", "set", "api")
+		wantStates(w, states, "absent", "new")
 
-		w.secretSet("bystander", key).succeeds()
+		secretSet(w, "bystander", e2e.Key).Succeeds()
 		old := func() {
-			if text, _ := w.storedText("api"); text != "old" {
-				w.secretSet("api", "old").succeeds()
+			if text, _ := storedText(w, "api"); text != "old" {
+				secretSet(w, "api", "old").Succeeds()
 			}
 		}
-		states, calls := w.killEverywhere(old, state, "new", binary(), "secret", "set", "api")
-		w.wantStates(states, "old", "new")
+		states, calls := killEverywhere(w, old, state, "new", e2e.Binary(), "secret", "set", "api")
+		wantStates(w, states, "old", "new")
 		// A power cut can't be staged, but what guards against one can be seen.
 		lasting := slices.DeleteFunc(calls, func(call string) bool { return call != "write" && call != "fsync" && call != "rename" })
-		w.wantStates(lasting, "write", "fsync", "rename", "fsync")
+		wantStates(w, lasting, "write", "fsync", "rename", "fsync")
 
-		states, _ = w.killEverywhere(old, state, "", binary(), "secret", "rm", "api")
-		w.wantStates(states, "old", "absent")
-		w.wantStored("bystander", key)
+		states, _ = killEverywhere(w, old, state, "", e2e.Binary(), "secret", "rm", "api")
+		wantStates(w, states, "old", "absent")
+		wantStored(w, "bystander", e2e.Key)
 
 		// The control: the same kills catch a program that writes in place.
-		states, _ = w.killEverywhere(func() { w.write("file", "old") }, func() string { return w.read("file") }, "new", "tee", "file")
-		w.wantStates(states, "old", "", "new")
+		states, _ = killEverywhere(w, func() { w.Write("file", "old") }, func() string { return w.Read("file") }, "new", "tee", "file")
+		wantStates(w, states, "old", "", "new")
 	})
 }
 
 func TestSIGKILLOfAFirstUseWithAKeyring(t *testing.T) {
-	eachUser(t, func(w *world) {
-		w.startSessionBus()
-		w.startKeyring()
-		states, _ := w.killEverywhere(func() { w.must(os.RemoveAll(w.path(secretStoreDir))) }, func() string {
-			w.secretSet("next", "next").succeeds().says("key is in the keyring")
-			names := w.postern("secret", "list").succeeds().stdout
+	e2e.EachUser(t, func(w *e2e.World) {
+		startSessionBus(w)
+		startKeyring(w)
+		states, _ := killEverywhere(w, func() { w.Must(os.RemoveAll(w.Path(secretStoreDir))) }, func() string {
+			secretSet(w, "next", "next").Succeeds().Says("key is in the keyring")
+			names := w.Postern("secret", "list").Succeeds().Stdout
 			if strings.Contains(names, "api") {
-				w.sourceGives(`store("api")`, key)
+				sourceGives(w, `store("api")`, e2e.Key)
 			}
 			return names
-		}, key, binary(), "secret", "set", "api")
-		w.wantStates(states, "next\n", "api\nnext\n")
+		}, e2e.Key, e2e.Binary(), "secret", "set", "api")
+		wantStates(w, states, "next\n", "api\nnext\n")
 	})
 }

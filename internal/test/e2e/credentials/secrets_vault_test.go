@@ -1,6 +1,6 @@
 //go:build linux
 
-package e2e
+package credentials
 
 import (
 	"fmt"
@@ -9,6 +9,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/postern/postern/internal/test/e2e"
 )
 
 const (
@@ -17,33 +19,33 @@ const (
 )
 
 // startVault starts Vault's dev server, with key at vaultSource.
-func (w *world) startVault(scheme string, flags ...string) {
-	w.need("vault")
-	w.env = append(w.env, "VAULT_ADDR="+scheme+"://127.0.0.1:8200")
-	p := w.secretDaemon(nil, append([]string{"vault", "server", "-dev", "-log-level=error", "-dev-root-token-id=" + vaultRootToken}, flags...)...)
+func startVault(w *e2e.World, scheme string, flags ...string) {
+	w.Need("vault")
+	w.Env = append(w.Env, "VAULT_ADDR="+scheme+"://127.0.0.1:8200")
+	p := startDaemon(w, nil, append([]string{"vault", "server", "-dev", "-log-level=error", "-dev-root-token-id=" + vaultRootToken}, flags...)...)
 	for line := ""; !strings.Contains(line, "Root Token:"); {
 		var err error
-		if line, err = p.stdout.ReadString('\n'); err != nil {
-			w.Fatalf("Vault did not start: %s", p.wait().stderr)
+		if line, err = p.Stdout.ReadString('\n'); err != nil {
+			w.Fatalf("Vault did not start: %s", p.Wait().Stderr)
 		}
 	}
 	// The engine takes a moment to become version 2.
-	w.eventually("Vault takes a secret", func() bool { return w.outside("vault kv put secret/app key="+key).status == 0 })
+	w.Eventually("Vault takes a secret", func() bool { return w.Outside("vault kv put secret/app key="+e2e.Key).Status == 0 })
 }
 
 func TestVaultSource(t *testing.T) {
-	eachUser(t, func(w *world) {
-		w.startVault("http")
-		w.sourceGives(vaultSource, key) // with the token that the server left in ~/.vault-token
+	e2e.EachUser(t, func(w *e2e.World) {
+		startVault(w, "http")
+		sourceGives(w, vaultSource, e2e.Key) // with the token that the server left in ~/.vault-token
 
-		w.outside(`set -e; vault secrets enable -path=old -version=1 kv; vault kv put old/app key=x
+		w.Outside(`set -e; vault secrets enable -path=old -version=1 kv; vault kv put old/app key=x
 			vault kv put secret/app key=second; vault kv put secret/gone key=x; vault kv delete secret/gone
 			vault secrets enable -path=team/a kv-v2
 			until echo '{"key": "nested", "pin": 4711}' | vault kv put 'team/a/my app#1' -; do sleep 0.1; done
-			echo 'path "secret/data/app" { capabilities = ["read"] }' | vault policy write app -`).succeeds()
-		w.sourceGives(vaultSource, "second")
-		w.sourceGives(`vault("team/a/my app#1", "key")`, "nested")
-		w.sourceGives(`vault("team/a/my app#1", "pin")`, "4711")
+			echo 'path "secret/data/app" { capabilities = ["read"] }' | vault policy write app -`).Succeeds()
+		sourceGives(w, vaultSource, "second")
+		sourceGives(w, `vault("team/a/my app#1", "key")`, "nested")
+		sourceGives(w, `vault("team/a/my app#1", "pin")`, "4711")
 		for source, want := range map[string]string{
 			`vault("secret/app", "typo")`:     "not in Vault",
 			`vault("secret/gone", "key")`:     "not in Vault",
@@ -51,120 +53,120 @@ func TestVaultSource(t *testing.T) {
 			`vault("typo/app", "key")`:        "no engine is mounted there",
 			`vault("old/app", "key")`:         "not a KV version 2",
 		} {
-			w.sourceFails(source).says(want).omits(vaultRootToken, "second")
+			sourceFails(w, source).Says(want).Omits(vaultRootToken, "second")
 		}
 
 		// VAULT_TOKEN comes first, and needs no more than the right to read the one path.
-		base := w.env
-		narrow := strings.TrimSpace(w.outside("vault token create -field=token -policy=app -no-default-policy").succeeds().stdout)
-		w.env = slices.Concat(base, []string{"VAULT_TOKEN=" + narrow, "VAULT_ADDR=http://localhost:8200/"})
-		w.env = append(w.env, "http_proxy=http://proxy.test:8080") // which must not see the token, and leads to no Vault
-		w.sourceGives(vaultSource, "second")
-		w.sourceFails(`vault("team/a/my app#1", "key")`).says("token in VAULT_TOKEN", "vault login").omits(narrow)
+		base := w.Env
+		narrow := strings.TrimSpace(w.Outside("vault token create -field=token -policy=app -no-default-policy").Succeeds().Stdout)
+		w.Env = slices.Concat(base, []string{"VAULT_TOKEN=" + narrow, "VAULT_ADDR=http://localhost:8200/"})
+		w.Env = append(w.Env, "http_proxy=http://proxy.test:8080") // which must not see the token, and leads to no Vault
+		sourceGives(w, vaultSource, "second")
+		sourceFails(w, `vault("team/a/my app#1", "key")`).Says("token in VAULT_TOKEN", "vault login").Omits(narrow)
 
-		w.env = base
-		w.outside("vault operator seal").succeeds()
-		w.sourceFails(vaultSource).says("is sealed")
-		w.must(os.Remove(w.path("~/.vault-token")))
-		w.sourceFails(vaultSource).says("no token", "vault login")
-		w.postern("check").succeeds().says("warning", "vault login")
+		w.Env = base
+		w.Outside("vault operator seal").Succeeds()
+		sourceFails(w, vaultSource).Says("is sealed")
+		w.Must(os.Remove(w.Path("~/.vault-token")))
+		sourceFails(w, vaultSource).Says("no token", "vault login")
+		w.Postern("check").Succeeds().Says("warning", "vault login")
 	})
 }
 
 func TestVaultWithItsOwnCA(t *testing.T) {
-	eachUser(t, func(w *world) {
-		w.write("~/tls/readme", "")
-		w.env = append(w.env, "VAULT_CACERT="+w.path("~/tls/vault-ca.pem"))
-		w.startVault("https", "-dev-tls", "-dev-tls-cert-dir="+w.path("~/tls"))
-		w.sourceGives(vaultSource, key)
+	e2e.EachUser(t, func(w *e2e.World) {
+		w.Write("~/tls/readme", "")
+		w.Env = append(w.Env, "VAULT_CACERT="+w.Path("~/tls/vault-ca.pem"))
+		startVault(w, "https", "-dev-tls", "-dev-tls-cert-dir="+w.Path("~/tls"))
+		sourceGives(w, vaultSource, e2e.Key)
 
-		base := w.env
-		w.write("ca.pem", w.read("~/tls/vault-ca.pem"))
-		w.env = slices.Concat(base, []string{"VAULT_CACERT=ca.pem"})
-		w.inside("true").exits(125).says("ca.pem, which the sandbox could change")
+		base := w.Env
+		w.Write("ca.pem", w.Read("~/tls/vault-ca.pem"))
+		w.Env = slices.Concat(base, []string{"VAULT_CACERT=ca.pem"})
+		w.Inside("true").Exits(125).Says("ca.pem, which the sandbox could change")
 		for setting, want := range map[string]string{
 			"VAULT_CACERT=":                          "is not trusted",
-			"VAULT_CACERT=" + w.path("~/tls/readme"): "PEM certificates",
-			"VAULT_CACERT=" + w.path("~/tls/none"):   "no such file",
+			"VAULT_CACERT=" + w.Path("~/tls/readme"): "PEM certificates",
+			"VAULT_CACERT=" + w.Path("~/tls/none"):   "no such file",
 			"VAULT_ADDR=https://vault.test":          "is not trusted", // it replaces the system's roots
 		} {
-			w.env = slices.Concat(base, []string{setting})
-			w.sourceFails(vaultSource).says(want)
+			w.Env = slices.Concat(base, []string{setting})
+			sourceFails(w, vaultSource).Says(want)
 		}
 	})
 }
 
-// standInVault has namespaces, which the free edition lacks, and listens beyond the loopback.
-func (w *world) standInVault() {
-	w.env = append(w.env, "VAULT_ADDR=https://vault.test", "VAULT_TOKEN="+vaultRootToken)
-	w.net.Mux.HandleFunc("vault.test/v1/sys/internal/ui/mounts/secret/app", func(rw http.ResponseWriter, r *http.Request) {
+// mockVault has namespaces, which the free edition lacks, and listens beyond the loopback.
+func mockVault(w *e2e.World) {
+	w.Env = append(w.Env, "VAULT_ADDR=https://vault.test", "VAULT_TOKEN="+vaultRootToken)
+	w.Net.Mux.HandleFunc("vault.test/v1/sys/internal/ui/mounts/secret/app", func(rw http.ResponseWriter, r *http.Request) {
 		fmt.Fprintf(rw, `{"data": {"path": %q, "options": {"version": "2"}}}`, strings.TrimLeft(r.Header.Get("X-Vault-Namespace")+"/secret/", "/"))
 	})
-	w.net.Mux.HandleFunc("vault.test/v1/secret/data/app", func(rw http.ResponseWriter, r *http.Request) {
-		fmt.Fprintf(rw, `{"data": {"data": {"key": %q}}}`, key+r.Header.Get("X-Vault-Namespace"))
+	w.Net.Mux.HandleFunc("vault.test/v1/secret/data/app", func(rw http.ResponseWriter, r *http.Request) {
+		fmt.Fprintf(rw, `{"data": {"data": {"key": %q}}}`, e2e.Key+r.Header.Get("X-Vault-Namespace"))
 	})
 }
 
 func TestVaultIsAskedLateAndOnce(t *testing.T) {
-	eachUser(t, func(w *world) {
-		w.standInVault()
-		w.policy(keptIn(vaultSource))
-		w.inside("true").succeeds()
-		w.postern("check").succeeds()
-		w.silent()
-		w.inside("curl -fsS https://api.test/ && curl -fsS https://api.test/").succeeds()
-		if got := w.net.Requests(); len(got) != 4 {
+	e2e.EachUser(t, func(w *e2e.World) {
+		mockVault(w)
+		w.Policy(keptIn(vaultSource))
+		w.Inside("true").Succeeds()
+		w.Postern("check").Succeeds()
+		w.WantNoPackets()
+		w.Inside("curl -fsS https://api.test/ && curl -fsS https://api.test/").Succeeds()
+		if got := w.Net.Requests(); len(got) != 4 {
 			w.Errorf("want two requests to Vault and two to the origin, got %v", got)
 		}
-		w.env = append(w.env, "VAULT_NAMESPACE=org/team")
-		w.sourceGives(vaultSource, key+"org/team")
+		w.Env = append(w.Env, "VAULT_NAMESPACE=org/team")
+		sourceGives(w, vaultSource, e2e.Key+"org/team")
 	})
 }
 
 func TestVaultsTokenStaysOutside(t *testing.T) {
-	eachUser(t, func(w *world) {
-		w.standInVault()
-		w.write("~/dotfiles/vault-token", "made-up-file-token")
-		w.must(os.Symlink("dotfiles/vault-token", w.path("~/.vault-token")))
+	e2e.EachUser(t, func(w *e2e.World) {
+		mockVault(w)
+		w.Write("~/dotfiles/vault-token", "made-up-file-token")
+		w.Must(os.Symlink("dotfiles/vault-token", w.Path("~/.vault-token")))
 		const grants = "environment { pass = [\"*\"] }\nfilesystem { read = [\"~/dotfiles\", \"~/.vault-token\"] }\n"
 		const look = "env; cat ~/.vault-token ~/dotfiles/*; curl -sS https://api.test/"
-		w.policy(grants + keptIn(vaultSource))
-		w.inside(look).says("VAULT_ADDR=", "hello from api.test").omits(vaultRootToken, "made-up-file-token")
-		w.policy(grants)
-		w.inside(look).says(vaultRootToken, "made-up-file-token")
+		w.Policy(grants + keptIn(vaultSource))
+		w.Inside(look).Says("VAULT_ADDR=", "hello from api.test").Omits(vaultRootToken, "made-up-file-token")
+		w.Policy(grants)
+		w.Inside(look).Says(vaultRootToken, "made-up-file-token")
 
-		w.policy("filesystem { write = [\"~/dotfiles\"] }\n" + keptIn(vaultSource))
-		w.inside("true").exits(125).says(".vault-token, which the sandbox could change")
+		w.Policy("filesystem { write = [\"~/dotfiles\"] }\n" + keptIn(vaultSource))
+		w.Inside("true").Exits(125).Says(".vault-token, which the sandbox could change")
 	})
 }
 
 func TestVaultsTokenGoesNowhereElse(t *testing.T) {
-	eachUser(t, func(w *world) {
-		w.standInVault()
-		base := w.env
+	e2e.EachUser(t, func(w *e2e.World) {
+		mockVault(w)
+		base := w.Env
 		fails := func(address, want string) {
 			w.Helper()
-			w.env = slices.Concat(base, []string{"POSTERN_LOG=debug", "VAULT_ADDR=" + address})
-			w.sourceFails(vaultSource).says(want).omits(vaultRootToken)
-			w.postern("log", "--json").omits(vaultRootToken)
+			w.Env = slices.Concat(base, []string{"POSTERN_LOG=debug", "VAULT_ADDR=" + address})
+			sourceFails(w, vaultSource).Says(want).Omits(vaultRootToken)
+			w.Postern("log", "--json").Omits(vaultRootToken)
 		}
 		fails("http://vault.test", "only to the loopback")
 		fails("http://localhost.test", "only to the loopback")
 		fails("me:"+vaultRootToken+"@vault.test", "must be a URL")
 		fails("", "127.0.0.1:8200 can't be reached")
-		w.silent()
+		w.WantNoPackets()
 
-		w.net.Mux.Handle("moved.test/", http.RedirectHandler("https://elsewhere.test/", http.StatusTemporaryRedirect))
-		w.net.Mux.HandleFunc("echo.test/", func(rw http.ResponseWriter, r *http.Request) {
+		w.Net.Mux.Handle("moved.test/", http.RedirectHandler("https://elsewhere.test/", http.StatusTemporaryRedirect))
+		w.Net.Mux.HandleFunc("echo.test/", func(rw http.ResponseWriter, r *http.Request) {
 			http.Error(rw, r.Header.Get("X-Vault-Token"), http.StatusBadRequest)
 		})
-		w.net.Mux.HandleFunc("h1.garbled.test/", func(rw http.ResponseWriter, r *http.Request) {
+		w.Net.Mux.HandleFunc("h1.garbled.test/", func(rw http.ResponseWriter, r *http.Request) {
 			if conn, _, err := http.NewResponseController(rw).Hijack(); err == nil {
 				fmt.Fprintf(conn, "%s\r\n\r\n", r.Header.Get("X-Vault-Token"))
 				conn.Close()
 			}
 		})
-		w.net.Mux.HandleFunc("hung.test/", func(_ http.ResponseWriter, r *http.Request) {
+		w.Net.Mux.HandleFunc("hung.test/", func(_ http.ResponseWriter, r *http.Request) {
 			<-r.Context().Done()
 		})
 		fails("https://moved.test", "redirects")
@@ -173,13 +175,13 @@ func TestVaultsTokenGoesNowhereElse(t *testing.T) {
 		fails("https://other.test", "does not answer as Vault does")
 		fails("https://self-signed.test", "is not trusted")
 		fails("https://hung.test", "did not answer within")
-		for _, r := range w.net.Requests() {
+		for _, r := range w.Net.Requests() {
 			if r.Host == "elsewhere.test" || r.Host == "self-signed.test" {
 				w.Errorf("%s got a request", r.Host)
 			}
 		}
 
-		w.policy("upstream {\nproxy = \"http://proxy.test:3128\"\nuser = \"me\"\npassword = " + vaultSource + "\n}")
-		w.postern("check").exits(1).says("can't come from vault()")
+		w.Policy("upstream {\nproxy = \"http://proxy.test:3128\"\nuser = \"me\"\npassword = " + vaultSource + "\n}")
+		w.Postern("check").Exits(1).Says("can't come from vault()")
 	})
 }

@@ -1,6 +1,6 @@
 //go:build linux
 
-package e2e
+package credentials
 
 import (
 	"fmt"
@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/postern/postern/audit"
+	"github.com/postern/postern/internal/test/e2e"
 )
 
 const (
@@ -21,82 +22,64 @@ func widening(host, name string) string {
 	return fmt.Sprintf("allow \"more\" {\nhosts = [%q]\npaths = [\"/v2/**\"]\ncredentials = [%q]\n}\n", host, name)
 }
 
-// printedRemedy runs the postern allow command that a refusal has printed.
-func (w *world) printedRemedy(refusal result) result {
-	w.Helper()
-	_, line, found := strings.Cut(refusal.stdout, "outside the sandbox: postern allow ")
-	refusal.check(found, "a postern allow command")
-	line, _, _ = strings.Cut(line, "\n")
-	return w.outside(binary() + " allow " + line).succeeds()
-}
-
 func TestThePrintedRemedyWidensAPresetsKey(t *testing.T) {
 	t.Parallel()
-	w := newWorld(t, false)
-	w.env = append(w.env, "ANTHROPIC_API_KEY="+key, "CLAUDE_CODE_OAUTH_TOKEN=made-up-other-token")
-	r := w.liveRun("--use", "claude-code")
-	w.printedRemedy(r.do(anthropicGet + "/v1/files").says("--credential anthropic-api/key")).omits("note:")
-	r.do(anthropicGet + "/v1/files; " + anthropicGet + "/v1/files/other")
-	w.wantKeyed("GET api.anthropic.com/v1/files")
+	w := e2e.NewWorld(t, false)
+	w.Env = append(w.Env, "ANTHROPIC_API_KEY="+e2e.Key, "CLAUDE_CODE_OAUTH_TOKEN=made-up-other-token")
+	r := w.StartShell("--use", "claude-code")
+	w.PrintedRemedy(r.Do(anthropicGet + "/v1/files").Says("--credential anthropic-api/key")).Omits("note:")
+	r.Do(anthropicGet + "/v1/files; " + anthropicGet + "/v1/files/other")
+	w.WantKeySentTo("GET api.anthropic.com/v1/files")
 
 	// The control: a rule that names no credential adds none, and the log says so.
-	w.postern("allow", "api.anthropic.com", "--method", "GET", "--path", "/v1/skills").succeeds()
-	r.do(anthropicGet + "/v1/skills")
-	r.wait()
-	w.wantKeyed("GET api.anthropic.com/v1/files")
-	if e := w.logged(audit.Event{Path: "/v1/skills", Decision: audit.Allow}); !strings.Contains(e.Message, "without a secret, as credential.anthropic-api/key") {
+	w.Postern("allow", "api.anthropic.com", "--method", "GET", "--path", "/v1/skills").Succeeds()
+	r.Do(anthropicGet + "/v1/skills")
+	r.Wait()
+	w.WantKeySentTo("GET api.anthropic.com/v1/files")
+	if e := w.WantLogged(audit.Event{Path: "/v1/skills", Decision: audit.Allow}); !strings.Contains(e.Message, "without a secret, as credential.anthropic-api/key") {
 		t.Errorf("the log says %q", e.Message)
 	}
-	w.postern("log", "--blocked").says("--path /v1/files/other --credential anthropic-api/key")
-}
-
-func TestThePrintedRemedyWidensACapturedLogIn(t *testing.T) {
-	t.Parallel()
-	w := newWorld(t, false)
-	w.withLogIn()
-	w.policy(strings.Replace(loginPolicy, "  capture {", "paths = [\"/token\", \"/revoke\"]\ncapture {", 1))
-	w.printedRemedy(w.inside(logIn + "use").says("--credential app"))
-	w.inside(loginShell + "use").says("welcome, [Bearer sk-ant-oat01-").omits(realPart)
+	w.Postern("log", "--blocked").Says("--path /v1/files/other --credential anthropic-api/key")
 }
 
 func TestAnApprovalAddsTheCredentialThatItShows(t *testing.T) {
 	t.Parallel()
-	w := newWorld(t, false)
-	w.env = append(w.env, "API_KEY="+key)
-	w.policy("mode = \"ask\"\n" + credential("api", "api.test", onlyV1))
-	r := w.liveRun()
+	w := e2e.NewWorld(t, false)
+	w.Env = append(w.Env, "API_KEY="+e2e.Key)
+	w.Policy("mode = \"ask\"\n" + e2e.Credential("api", "api.test", onlyV1))
+	r := w.StartShell()
 	answer := func(path string, args ...string) {
-		r.begin(bearerGet + "https://api.test" + path)
-		q := w.awaitQuestion(1)
-		w.postern("approvals").says(`USES THE CREDENTIAL "api"`)
-		w.postern(append(args, q.ID)...).succeeds()
-		r.end()
+		r.Begin(bearerGet + "https://api.test" + path)
+		q := w.AwaitQuestion(1)
+		w.Postern("approvals").Says(`USES THE CREDENTIAL "api"`)
+		w.Postern(append(args, q.ID)...).Succeeds()
+		r.End()
 	}
 	answer("/once", "approve")
 	answer("/once", "reject", "--run")
 	answer("/run", "approve", "--run")
-	r.do(bearerGet + "https://api.test/run")
-	w.wantKeyed("GET api.test/once", "GET api.test/run", "GET api.test/run")
+	r.Do(bearerGet + "https://api.test/run")
+	w.WantKeySentTo("GET api.test/once", "GET api.test/run", "GET api.test/run")
 }
 
 func TestACredentialForOneMorePathLeavesThePresetsKey(t *testing.T) {
 	t.Parallel()
 	for _, variable := range []string{`env = "ANTHROPIC_API_KEY"`, ""} {
-		w := newWorld(t, false)
-		w.env = append(w.env, "ANTHROPIC_API_KEY="+key, "OWN=made-up-own-key")
-		w.policy(`use = ["anthropic-api"]
+		w := e2e.NewWorld(t, false)
+		w.Env = append(w.Env, "ANTHROPIC_API_KEY="+e2e.Key, "OWN=made-up-own-key")
+		w.Policy(`use = ["anthropic-api"]
 credential "files" {
   hosts  = ["api.anthropic.com"]
   paths  = ["/v1/files", "/v1/models/mine"]
   header = "X-Api-Key"
   secret = env("OWN")
   ` + variable + "\n}")
-		w.inside(`for path in messages files models/mine; do ` + anthropicGet + `/v1/$path; done`)
+		w.Inside(`for path in messages files models/mine; do ` + anthropicGet + `/v1/$path; done`)
 		var got []string
-		for _, q := range w.net.Requests() {
+		for _, q := range w.Net.Requests() {
 			got = append(got, q.Header.Get("X-Api-Key"))
 		}
-		if want := key + " made-up-own-key made-up-own-key"; strings.Join(got, " ") != want {
+		if want := e2e.Key + " made-up-own-key made-up-own-key"; strings.Join(got, " ") != want {
 			t.Errorf("with %q the origin got %q, want %s", variable, got, want)
 		}
 	}
@@ -104,29 +87,29 @@ credential "files" {
 
 func TestAProjectWidensOnlyItsOwnCredentials(t *testing.T) {
 	t.Parallel()
-	w := newWorld(t, false)
-	w.env = append(w.env, "API_KEY="+key)
-	w.policy(credential("api", "api.test", onlyV1))
-	w.write("postern.hcl", widening("api.test", "api"))
-	w.postern("check").says("only a rule in your own policy can widen it")
-	w.inside(bearerGet+"https://api.test/v2/users", "--trust").succeeds()
-	w.logged(audit.Event{Path: "/v2/users", Decision: audit.Allow})
-	w.wantKeyed()
+	w := e2e.NewWorld(t, false)
+	w.Env = append(w.Env, "API_KEY="+e2e.Key)
+	w.Policy(e2e.Credential("api", "api.test", onlyV1))
+	w.Write("postern.hcl", widening("api.test", "api"))
+	w.Postern("check").Says("only a rule in your own policy can widen it")
+	w.Inside(bearerGet+"https://api.test/v2/users", "--trust").Succeeds()
+	w.WantLogged(audit.Event{Path: "/v2/users", Decision: audit.Allow})
+	w.WantKeySentTo()
 
-	w.policy("")
-	w.write("postern.hcl", credential("api", "api.test", onlyV1)+widening("api.test", "api"))
-	w.postern("check").succeeds().omits("warning")
-	w.inside(bearerGet+"https://api.test/v2/own", "--trust")
-	w.wantKeyed("GET api.test/v2/own")
+	w.Policy("")
+	w.Write("postern.hcl", e2e.Credential("api", "api.test", onlyV1)+widening("api.test", "api"))
+	w.Postern("check").Succeeds().Omits("warning")
+	w.Inside(bearerGet+"https://api.test/v2/own", "--trust")
+	w.WantKeySentTo("GET api.test/v2/own")
 }
 
 func TestNoPlaceholderLeaves(t *testing.T) {
 	t.Parallel()
-	w := newWorld(t, false)
-	w.env = append(w.env, "GEMINI_API_KEY="+key)
+	w := e2e.NewWorld(t, false)
+	w.Env = append(w.Env, "GEMINI_API_KEY="+e2e.Key)
 	const models = "https://generativelanguage.googleapis.com/v1beta/models"
-	r := w.liveRun("--use", "gemini-api")
-	placeholder := strings.TrimSpace(r.do("echo $GEMINI_API_KEY").stdout)
+	r := w.StartShell("--use", "gemini-api")
+	placeholder := strings.TrimSpace(r.Do("echo $GEMINI_API_KEY").Stdout)
 	for _, c := range []struct{ args, query, header, kept string }{
 		{args: `"URL?alt=sse&key=$K&a=b"`, query: "?alt=sse&a=b"},
 		{args: `"URL?key=AIzaSomeoneElses"`},
@@ -136,18 +119,18 @@ func TestNoPlaceholderLeaves(t *testing.T) {
 		{args: `URL -H "Sec-WebSocket-Protocol: chat, key.$K"`, header: "Sec-WebSocket-Protocol", kept: "chat"},
 		{args: `URL -u "$K:$K"`},
 	} {
-		r.do("K=$GEMINI_API_KEY; curl -fsS " + strings.Replace(c.args, "URL", models, 1)).succeeds()
-		all := w.net.Requests()
+		r.Do("K=$GEMINI_API_KEY; curl -fsS " + strings.Replace(c.args, "URL", models, 1)).Succeeds()
+		all := w.Net.Requests()
 		last := all[len(all)-1]
 		user, password, _ := (&http.Request{Header: last.Header}).BasicAuth()
-		if last.URI != "/v1beta/models"+c.query || w.lastHeader(c.header) != c.kept || strings.Contains(fmt.Sprint(last, user), placeholder) ||
-			w.lastHeader("X-Goog-Api-Key") != key && password != key {
+		if last.URI != "/v1beta/models"+c.query || w.LastHeader(c.header) != c.kept || strings.Contains(fmt.Sprint(last, user), placeholder) ||
+			w.LastHeader("X-Goog-Api-Key") != e2e.Key && password != e2e.Key {
 			t.Errorf("%s: the origin got %+v", c.args, last)
 		}
 	}
-	sent := len(w.net.Requests())
-	r.do("curl -sS " + models + "/$GEMINI_API_KEY").says("its path holds the placeholder of credential.gemini-api/key")
-	if len(w.net.Requests()) != sent {
+	sent := len(w.Net.Requests())
+	r.Do("curl -sS " + models + "/$GEMINI_API_KEY").Says("its path holds the placeholder of credential.gemini-api/key")
+	if len(w.Net.Requests()) != sent {
 		t.Error("a path with a placeholder was sent")
 	}
 }

@@ -1,6 +1,6 @@
 //go:build linux
 
-package e2e
+package fleet
 
 import (
 	"os"
@@ -8,62 +8,63 @@ import (
 	"testing"
 
 	"github.com/postern/postern/audit"
+	"github.com/postern/postern/internal/test/e2e"
 	"github.com/postern/postern/internal/test/testnet"
 )
 
 func TestAdminLayer(t *testing.T) {
-	eachUser(t, func(w *world) {
-		w.policy(`allow "mine" { hosts = ["b.test"] }`)
-		w.postern("explain", "b.test").succeeds()
-		w.adminFile("hosts.txt", "a.test\n")
-		w.adminPolicy("allow \"org\" { hosts_file = \"hosts.txt\" }\ndeny \"no\" { hosts = [\"b.test\"] }")
-		w.inside("curl -sSf https://b.test/").fails()
-		w.silent()
-		w.inside("curl -sSf https://a.test/").succeeds()
-		if e := w.logged(audit.Event{Kind: audit.Connect, Rule: "allow.org"}); e.Layer != "admin" || e.Source != "/etc/postern/policy.hcl:1" {
+	e2e.EachUser(t, func(w *e2e.World) {
+		w.Policy(`allow "mine" { hosts = ["b.test"] }`)
+		w.Postern("explain", "b.test").Succeeds()
+		w.AdminFile("hosts.txt", "a.test\n")
+		w.AdminPolicy("allow \"org\" { hosts_file = \"hosts.txt\" }\ndeny \"no\" { hosts = [\"b.test\"] }")
+		w.Inside("curl -sSf https://b.test/").Fails()
+		w.WantNoPackets()
+		w.Inside("curl -sSf https://a.test/").Succeeds()
+		if e := w.WantLogged(audit.Event{Kind: audit.Connect, Rule: "allow.org"}); e.Layer != "admin" || e.Source != "/etc/postern/policy.hcl:1" {
 			w.Errorf("the event cites %s in the %s layer", e.Source, e.Layer)
 		}
-		w.write("~/other.hcl", `allow "other" { hosts = ["b.test"] }`)
-		w.postern("explain", "--policy", w.path("~/other.hcl"), "b.test").exits(1).says("deny.no")
-		w.postern("check", "/etc/postern/policy.hcl").succeeds().omits("trust")
-		w.env = append(w.env, "XDG_CONFIG_HOME=/etc")
-		w.postern("check").succeeds().says("2 rules")
+		w.Write("~/other.hcl", `allow "other" { hosts = ["b.test"] }`)
+		w.Postern("explain", "--policy", w.Path("~/other.hcl"), "b.test").Exits(1).Says("deny.no")
+		w.Postern("check", "/etc/postern/policy.hcl").Succeeds().Omits("trust")
+		w.Env = append(w.Env, "XDG_CONFIG_HOME=/etc")
+		w.Postern("check").Succeeds().Says("2 rules")
 	})
 }
 
 func TestAdminFileMustBeRootsAlone(t *testing.T) {
 	t.Parallel()
-	w := newWorld(t, false)
-	list := w.adminFile("lists/hosts.txt", "a.test\n")
-	w.must(os.Symlink("lists/hosts.txt", filepath.Join(w.adminDir(), "link.txt")))
-	file := w.adminFile("policy.hcl", `allow "org" { hosts_file = "link.txt" }`)
-	w.inside("true").succeeds()
-	for path, mode := range map[string]os.FileMode{file: 0o644, list: 0o644, filepath.Dir(list): 0o755, w.adminDir(): 0o755} {
+	w := e2e.NewWorld(t, false)
+	list := w.AdminFile("lists/hosts.txt", "a.test\n")
+	w.Must(os.Symlink("lists/hosts.txt", filepath.Join(w.AdminDir(), "link.txt")))
+	file := w.AdminFile("policy.hcl", `allow "org" { hosts_file = "link.txt" }`)
+	w.Inside("true").Succeeds()
+	for path, mode := range map[string]os.FileMode{file: 0o644, list: 0o644, filepath.Dir(list): 0o755, w.AdminDir(): 0o755} {
 		for _, bit := range []os.FileMode{0o020, 0o002} {
-			w.must(os.Chmod(path, mode|bit))
-			w.inside("echo ran").exits(125).says("others than root can write to /etc/postern").prints("")
+			w.Must(os.Chmod(path, mode|bit))
+			w.Inside("echo ran").Exits(125).Says("others than root can write to /etc/postern").Prints("")
 		}
-		w.must(os.Chmod(path, mode))
+		w.Must(os.Chmod(path, mode))
 	}
 	if testnet.HasUsers() {
-		for _, path := range []string{file, list, w.adminDir(), filepath.Join(w.adminDir(), "link.txt")} {
-			w.must(testnet.GiveToUser(path))
-			w.inside("true").exits(125).says("belongs to user 4242, not to root")
-			w.must(os.Lchown(path, 0, 0))
+		for _, path := range []string{file, list, w.AdminDir(), filepath.Join(w.AdminDir(), "link.txt")} {
+			w.Must(testnet.GiveToUser(path))
+			w.Inside("true").Exits(125).Says("belongs to user 4242, not to root")
+			w.Must(os.Lchown(path, 0, 0))
 		}
-		w.must(os.Chmod(file, 0o600))
-		w.inside("true").exits(125).says("/etc/postern/policy.hcl", "permission denied")
+		w.Must(os.Chmod(file, 0o600))
+		w.Inside("true").Exits(125).Says("/etc/postern/policy.hcl", "permission denied")
 	}
-	w.write("~/hosts.txt", "a.test\n")
+	w.Write("~/hosts.txt", "a.test\n")
 	for _, text := range []string{`allow "org" { hosts_file = "~/hosts.txt" }`, `allow "org" {`} {
-		w.adminPolicy(text)
-		w.inside("true").exits(125)
-		w.postern("check").exits(1)
-		w.postern("explain", "a.test").exits(2)
-		r := w.postern("serve", "--socket", w.path("~/door"))
-		r.check(r.status > 0, "serve to stop").says("policy")
+		w.AdminPolicy(text)
+		w.Inside("true").Exits(125)
+		w.Postern("check").Exits(1)
+		w.Postern("explain", "a.test").Exits(2)
+		r := w.Postern("serve", "--socket", w.Path("~/door"))
+		r.Check(r.Status > 0, "serve to stop").Says("policy")
 	}
-	w.must(os.Remove(file))
-	w.must(os.Symlink("gone.hcl", file))
-	w.inside("true").exits(125).says("can't read /etc/postern/gone.hcl")
+	w.Must(os.Remove(file))
+	w.Must(os.Symlink("gone.hcl", file))
+	w.Inside("true").Exits(125).Says("can't read /etc/postern/gone.hcl")
 }

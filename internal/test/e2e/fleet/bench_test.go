@@ -1,21 +1,23 @@
 //go:build linux
 
-package e2e
+package fleet
 
 import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/postern/postern/internal/test/e2e"
 )
 
 // BenchmarkGateway times a request on a kept connection, and on a new one, which is identified first.
 func BenchmarkGateway(b *testing.B) {
-	w := newWorld(b, false)
-	w.makeCA()
-	w.clientCert("alice")
-	token := w.newIssuer().token(map[string]any{"sub": "ci"})
-	w.policy(forEveryClient + byCertificate("alice", "") + byToken("ci", ""))
-	g := w.gateway()
+	w := e2e.NewWorld(b, false)
+	w.MakeCA()
+	clientCert(w, "alice")
+	token := newIssuer(w).token(map[string]any{"sub": "ci"})
+	w.Policy(forEveryClient + byCertificate("alice", "") + byToken("ci", ""))
+	g := newGateway(w)
 	for _, way := range []struct{ name, certificate, token string }{{"certificate", "alice", ""}, {"token", "", token}} {
 		get := func(b *testing.B, line proxyLine) {
 			if got := line.get("http://open.test/", way.token); !strings.HasPrefix(got, "200") {
@@ -24,7 +26,7 @@ func BenchmarkGateway(b *testing.B) {
 		}
 		b.Run(way.name+"/kept", func(b *testing.B) {
 			line := g.dial(way.certificate)
-			w.must(line.conn.SetDeadline(time.Time{}))
+			w.Must(line.conn.SetDeadline(time.Time{}))
 			for b.Loop() {
 				get(b, line)
 			}

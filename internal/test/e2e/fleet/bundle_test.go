@@ -1,6 +1,6 @@
 //go:build linux
 
-package e2e
+package fleet
 
 import (
 	"fmt"
@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/postern/postern/audit"
+	"github.com/postern/postern/internal/test/e2e"
 	"github.com/postern/postern/internal/test/testnet"
 )
 
@@ -22,130 +23,130 @@ const (
 
 func TestAnAdminsStory(t *testing.T) {
 	t.Parallel()
-	admin := newWorld(t, false).publisher()
-	stopServer := admin.serve()
-	ann, bob := admin.neighbour(false), admin.neighbour(true)
-	fillDisk := ann.smallDisk()
-	first := admin.signed(1, orgAllows, "--expires", "30d")
-	admin.publish(first)
-	for _, w := range []*world{ann, bob} {
-		w.policy(admin.block(bundleURL, "", "first"))
-		w.inside("echo ran").exits(125).says("never been fetched", "postern sync").prints("")
-		w.postern("sync").succeeds().says("serial 1 is new")
-		w.inside(getDocs+"; "+getPaste).says("hello from docs.site.test", "hello from paste.site.test")
+	admin := e2e.NewWorld(t, false).NewPublisher()
+	stopServer := serve(admin)
+	ann, bob := neighbour(admin.World, false), neighbour(admin.World, true)
+	fillDisk := smallDisk(ann)
+	first := admin.Signed(1, orgAllows, "--expires", "30d")
+	admin.Publish(first)
+	for _, w := range []*e2e.World{ann, bob} {
+		w.Policy(admin.Block(bundleURL, "", "first"))
+		w.Inside("echo ran").Exits(125).Says("never been fetched", "postern sync").Prints("")
+		w.Postern("sync").Succeeds().Says("serial 1 is new")
+		w.Inside(getDocs+"; "+getPaste).Says("hello from docs.site.test", "hello from paste.site.test")
 	}
-	ann.postern("sync").succeeds().says("serial 1 is up to date")
-	admin.eventually("nginx has sent the file only once to each", func() bool { return admin.read("~/nginx/access") == "200\n200\n304\n" })
+	ann.Postern("sync").Succeeds().Says("serial 1 is up to date")
+	admin.Eventually("nginx has sent the file only once to each", func() bool { return admin.Read("~/nginx/access") == "200\n200\n304\n" })
 
 	// A new deny rule reaches Ann's sandbox when she syncs, and Bob's by itself.
-	bob.policy(admin.block(bundleURL, `refresh = "1s"`, "first"))
-	ann.serveEndless()
-	anns, bobs := ann.liveRun(), bob.liveRun()
-	anns.download("https://paste.site.test/endless")
-	bobs.download("https://paste.site.test/endless")
-	second := admin.signed(2, orgAllows+orgDenies)
-	admin.publish(second)
-	ann.postern("sync").succeeds().says("serial 2 is new", "1 run reloaded")
-	anns.wantDownloadCut()
-	bobs.wantDownloadCut()
-	bob.awaitEvent(audit.Policy, audit.Bundle, `bundle "org" has serial 2`)
-	bobs.do(getPaste).fails()
-	if e := bob.logged(audit.Event{Kind: audit.Connect, Decision: audit.Deny, Rule: "deny.bundle:org/paste"}); e.Source != "bundle:org/policy.hcl:2" || e.Layer != "user" {
+	bob.Policy(admin.Block(bundleURL, `refresh = "1s"`, "first"))
+	ann.ServeEndless()
+	anns, bobs := ann.StartShell(), bob.StartShell()
+	anns.Download("https://paste.site.test/endless")
+	bobs.Download("https://paste.site.test/endless")
+	second := admin.Signed(2, orgAllows+orgDenies)
+	admin.Publish(second)
+	ann.Postern("sync").Succeeds().Says("serial 2 is new", "1 run reloaded")
+	anns.WantDownloadCut()
+	bobs.WantDownloadCut()
+	bob.AwaitEvent(audit.Policy, audit.Bundle, `bundle "org" has serial 2`)
+	bobs.Do(getPaste).Fails()
+	if e := bob.WantLogged(audit.Event{Kind: audit.Connect, Decision: audit.Deny, Rule: "deny.bundle:org/paste"}); e.Source != "bundle:org/policy.hcl:2" || e.Layer != "user" {
 		t.Errorf("the refusal cites %s in layer %s", e.Source, e.Layer)
 	}
 
 	// Each of these would lift the deny rule.
 	lastGoodStays := func(why string) {
 		t.Helper()
-		ann.postern("sync").exits(1).says(why, "serial 2 stays in use")
-		anns.do(getDocs + "; " + getPaste).says("hello from docs").omits("hello from paste")
-		if ann.read(ann.bundleCopy()) != second {
+		ann.Postern("sync").Exits(1).Says(why, "serial 2 stays in use")
+		anns.Do(getDocs + "; " + getPaste).Says("hello from docs").Omits("hello from paste")
+		if ann.Read(bundleCopy(ann)) != second {
 			t.Errorf("%s: the copy has changed", why)
 		}
 	}
-	third := admin.signed(3, orgAllows)
+	third := admin.Signed(3, orgAllows)
 	for _, bad := range []struct{ file, why string }{
 		{first, "its serial is 1, which is lower than 2"},
-		{admin.signed(2, orgAllows), "still 2, but its content or expiry differs"},
-		{admin.signed(3, orgAllows, "--key", "second.key"), "not among the public keys"},
-		{admin.signed(3, orgAllows, "--name", "staging"), `another bundle, named "staging"`},
-		{admin.signed(3, orgAllows+`limit { modes = [] }`), "can't load serial 3"},
+		{admin.Signed(2, orgAllows), "still 2, but its content or expiry differs"},
+		{admin.Signed(3, orgAllows, "--key", "second.key"), "not among the public keys"},
+		{admin.Signed(3, orgAllows, "--name", "staging"), `another bundle, named "staging"`},
+		{admin.Signed(3, orgAllows+`limit { modes = [] }`), "can't load serial 3"},
 		{"<html>Sign in to this network</html>", "not a bundle"},
 		{"", "not a bundle"},
 		{strings.Replace(third, "sites", "sitez", 1), "its signature is wrong"},
 	} {
-		admin.publish(bad.file)
+		admin.Publish(bad.file)
 		lastGoodStays(bad.why)
 	}
-	bob.awaitEvent(audit.Policy, audit.Kept, "its signature is wrong")
-	bobs.do(getPaste).fails()
-	bobs.wait().says(`refused bundle "org"`)
+	bob.AwaitEvent(audit.Policy, audit.Kept, "its signature is wrong")
+	bobs.Do(getPaste).Fails()
+	bobs.Wait().Says(`refused bundle "org"`)
 
-	admin.publish(third)
+	admin.Publish(third)
 	free := fillDisk()
 	lastGoodStays("no space left on device")
 	free()
-	ann.postern("sync").succeeds().says("serial 3 is new")
-	anns.do(getPaste).says("hello from paste")
-	anns.wait()
+	ann.Postern("sync").Succeeds().Says("serial 3 is new")
+	anns.Do(getPaste).Says("hello from paste")
+	anns.Wait()
 
 	// The key is rotated, and then the old one counts for nothing.
-	ann.policy(admin.block(bundleURL, "", "first", "second"))
-	admin.publish(admin.signed(4, orgAllows+orgDenies, "--key", "second.key"))
-	ann.postern("sync").succeeds().says("serial 4 is new")
-	ann.policy(admin.block(bundleURL, "", "second"))
-	admin.publish(admin.signed(5, orgAllows))
-	ann.postern("sync").exits(1).says("not among the public keys", "serial 4 stays")
+	ann.Policy(admin.Block(bundleURL, "", "first", "second"))
+	admin.Publish(admin.Signed(4, orgAllows+orgDenies, "--key", "second.key"))
+	ann.Postern("sync").Succeeds().Says("serial 4 is new")
+	ann.Policy(admin.Block(bundleURL, "", "second"))
+	admin.Publish(admin.Signed(5, orgAllows))
+	ann.Postern("sync").Exits(1).Says("not among the public keys", "serial 4 stays")
 
 	// An expired bundle grants until its grace is over, and denies for good.
-	anns = ann.liveRun()
+	anns = ann.StartShell()
 	ago := func(d time.Duration) string { return time.Now().Add(-d).Format(time.RFC3339) }
-	admin.publish(admin.signed(5, orgAllows+orgDenies, "--key", "second.key", "--expires", ago(time.Hour)))
-	ann.postern("sync").succeeds().says("its grants will lapse")
-	anns.do(getDocs).says("hello from docs")
-	admin.publish(admin.signed(6, orgAllows+orgDenies, "--key", "second.key", "--expires", ago(8*24*time.Hour)))
-	ann.postern("sync").succeeds().says("its grants have lapsed")
-	anns.do(getDocs).fails()
-	anns.wait().says("allow.bundle:org/sites expired", "postern sync")
+	admin.Publish(admin.Signed(5, orgAllows+orgDenies, "--key", "second.key", "--expires", ago(time.Hour)))
+	ann.Postern("sync").Succeeds().Says("its grants will lapse")
+	anns.Do(getDocs).Says("hello from docs")
+	admin.Publish(admin.Signed(6, orgAllows+orgDenies, "--key", "second.key", "--expires", ago(8*24*time.Hour)))
+	ann.Postern("sync").Succeeds().Says("its grants have lapsed")
+	anns.Do(getDocs).Fails()
+	anns.Wait().Says("allow.bundle:org/sites expired", "postern sync")
 
 	stopServer()
-	ann.postern("sync").exits(1).says(`can't fetch bundle "org" from `+bundleURL, "serial 6 stays in use")
-	ann.inside(getDocs+"; "+getPaste, "--allow", "*.site.test").says("hello from docs", "its grants have lapsed").omits("hello from paste")
-	bob.inside(getDocs).succeeds().says("hello from docs")
+	ann.Postern("sync").Exits(1).Says(`can't fetch bundle "org" from `+bundleURL, "serial 6 stays in use")
+	ann.Inside(getDocs+"; "+getPaste, "--allow", "*.site.test").Says("hello from docs", "its grants have lapsed").Omits("hello from paste")
+	bob.Inside(getDocs).Succeeds().Says("hello from docs")
 }
 
 func TestABundleLapsesInARunningSandbox(t *testing.T) {
 	t.Parallel()
-	w := newWorld(t, false)
-	p := w.publisher()
+	w := e2e.NewWorld(t, false)
+	p := w.NewPublisher()
 	expiry := time.Now().Add(-time.Hour).Truncate(time.Second)
-	p.publish(p.signed(1, `mode = "monitor"`+"\n"+orgAllows+orgDenies, "--expires", expiry.Format(time.RFC3339)))
-	w.policy(p.block(p.fileURL(), "", "first"))
-	w.postern("sync").succeeds()
-	w.serveEndless()
+	p.Publish(p.Signed(1, `mode = "monitor"`+"\n"+orgAllows+orgDenies, "--expires", expiry.Format(time.RFC3339)))
+	w.Policy(p.Block(p.FileURL(), "", "first"))
+	w.Postern("sync").Succeeds()
+	w.ServeEndless()
 	for _, host := range []string{"docs.site.test", "only-monitored.test"} {
-		w.policy(p.block(p.fileURL(), "", "first"))
-		run := w.liveRun()
-		run.download("https://" + host + "/endless")
+		w.Policy(p.Block(p.FileURL(), "", "first"))
+		run := w.StartShell()
+		run.Download("https://" + host + "/endless")
 		// Nothing on the disk changes at the moment itself.
-		w.policy(p.block(p.fileURL(), fmt.Sprintf("grace = %q", time.Since(expiry)+1500*time.Millisecond), "first"))
-		run.wantDownloadCut()
-		w.awaitEvent(audit.Policy, audit.Bundle, "its grants have lapsed")
-		run.do("curl -sS https://" + host).fails()
-		run.wait().says("its grants will lapse", "its grants have lapsed")
+		w.Policy(p.Block(p.FileURL(), fmt.Sprintf("grace = %q", time.Since(expiry)+1500*time.Millisecond), "first"))
+		run.WantDownloadCut()
+		w.AwaitEvent(audit.Policy, audit.Bundle, "its grants have lapsed")
+		run.Do("curl -sS https://" + host).Fails()
+		run.Wait().Says("its grants will lapse", "its grants have lapsed")
 	}
 }
 
 func TestShortRunsRefreshABundleOnceAndDoNotWait(t *testing.T) {
-	eachUser(t, func(w *world) {
-		p := w.publisher()
-		p.publish(p.signed(1, orgAllows))
-		w.policy(p.block(p.fileURL(), "", "first"))
-		w.postern("sync").succeeds()
+	e2e.EachUser(t, func(w *e2e.World) {
+		p := w.NewPublisher()
+		p.Publish(p.Signed(1, orgAllows))
+		w.Policy(p.Block(p.FileURL(), "", "first"))
+		w.Postern("sync").Succeeds()
 
 		var fetches atomic.Int32
-		release, next := make(chan struct{}), p.signed(2, orgAllows+orgDenies)
-		w.net.Mux.HandleFunc("/org.bundle", func(rw http.ResponseWriter, r *http.Request) {
+		release, next := make(chan struct{}), p.Signed(2, orgAllows+orgDenies)
+		w.Net.Mux.HandleFunc("/org.bundle", func(rw http.ResponseWriter, r *http.Request) {
 			fetches.Add(1)
 			select {
 			case <-release:
@@ -154,15 +155,15 @@ func TestShortRunsRefreshABundleOnceAndDoNotWait(t *testing.T) {
 			}
 		})
 		// At a new URL it is due.
-		w.policy(p.block("https://policy.test/org.bundle", "", "first"))
-		w.eventually("a run has started a fetch", func() bool { return w.inside("true").succeeds().status != 0 || fetches.Load() > 0 })
+		w.Policy(p.Block("https://policy.test/org.bundle", "", "first"))
+		w.Eventually("a run has started a fetch", func() bool { return w.Inside("true").Succeeds().Status != 0 || fetches.Load() > 0 })
 		for range 3 {
-			w.inside(getPaste).succeeds()
+			w.Inside(getPaste).Succeeds()
 		}
 		close(release)
-		w.eventually("the fetch has ended, with no run left", func() bool { return w.read(w.bundleCopy()) == next })
-		w.inside(getPaste).fails()
-		w.postern("sync", "--if-due").succeeds().prints("")
+		w.Eventually("the fetch has ended, with no run left", func() bool { return w.Read(bundleCopy(w)) == next })
+		w.Inside(getPaste).Fails()
+		w.Postern("sync", "--if-due").Succeeds().Prints("")
 		if n := fetches.Load(); n != 1 {
 			w.Errorf("the server was asked %d times", n)
 		}
@@ -171,150 +172,136 @@ func TestShortRunsRefreshABundleOnceAndDoNotWait(t *testing.T) {
 
 func TestSyncTakesOnlyWhatItShouldFromAServer(t *testing.T) {
 	t.Parallel()
-	w := newWorld(t, false)
-	p := w.publisher()
+	w := e2e.NewWorld(t, false)
+	p := w.NewPublisher()
 	var files []string
 	for serial := range 5 {
-		files = append(files, p.signed(serial+1, orgAllows))
+		files = append(files, p.Signed(serial+1, orgAllows))
 	}
 	var served atomic.Int32
-	w.net.Mux.HandleFunc("/each", func(rw http.ResponseWriter, _ *http.Request) { fmt.Fprint(rw, files[(5+5-served.Add(1)%5)%5]) })
-	w.net.Mux.Handle("/moved", http.RedirectHandler("https://cdn.test/each", http.StatusFound))
-	w.net.Mux.Handle("/plain", http.RedirectHandler("http://cdn.test/each", http.StatusFound))
-	w.net.Mux.Handle("/local", http.RedirectHandler(p.fileURL(), http.StatusFound))
-	w.net.Mux.Handle("/loop", http.RedirectHandler("/loop", http.StatusFound))
-	w.net.Mux.Handle("/gone", http.NotFoundHandler())
-	w.net.Mux.HandleFunc("/huge", func(rw http.ResponseWriter, _ *http.Request) { _, _ = rw.Write(make([]byte, 33<<20)) })
+	w.Net.Mux.HandleFunc("/each", func(rw http.ResponseWriter, _ *http.Request) { fmt.Fprint(rw, files[(5+5-served.Add(1)%5)%5]) })
+	w.Net.Mux.Handle("/moved", http.RedirectHandler("https://cdn.test/each", http.StatusFound))
+	w.Net.Mux.Handle("/plain", http.RedirectHandler("http://cdn.test/each", http.StatusFound))
+	w.Net.Mux.Handle("/local", http.RedirectHandler(p.FileURL(), http.StatusFound))
+	w.Net.Mux.Handle("/loop", http.RedirectHandler("/loop", http.StatusFound))
+	w.Net.Mux.Handle("/gone", http.NotFoundHandler())
+	w.Net.Mux.HandleFunc("/huge", func(rw http.ResponseWriter, _ *http.Request) { _, _ = rw.Write(make([]byte, 33<<20)) })
 	for path, why := range map[string]string{"plain": "not https", "local": "not https", "loop": "more than 5 times", "gone": "404", "huge": "32 MiB"} {
-		w.policy(p.block("https://policy.test/"+path+"?sig=made-up", "", "first"))
-		w.postern("sync").exits(1).says(why, "runs stop until").omits("made-up")
+		w.Policy(p.Block("https://policy.test/"+path+"?sig=made-up", "", "first"))
+		w.Postern("sync").Exits(1).Says(why, "runs stop until").Omits("made-up")
 	}
 
 	// The newest is served first, and the older ones that race it must not win.
-	w.policy(p.block("https://policy.test/moved", "", "first"))
-	var syncs []*process
+	w.Policy(p.Block("https://policy.test/moved", "", "first"))
+	var syncs []*e2e.Process
 	for range files {
-		syncs = append(syncs, w.start(w.command(binary(), "sync")))
+		syncs = append(syncs, w.Start(w.Command(e2e.Binary(), "sync")))
 	}
 	for _, sync := range syncs {
-		sync.wait()
+		sync.Wait()
 	}
-	if got := w.read(w.bundleCopy()); got != files[4] {
+	if got := w.Read(bundleCopy(w)); got != files[4] {
 		t.Errorf("the copy is\n%s", got)
 	}
 }
 
 func TestSyncKeepsTheCopyThatItsSubscriberNeeds(t *testing.T) {
 	t.Parallel()
-	w := newWorld(t, false)
-	p := w.publisher()
-	block := p.block(p.fileURL(), "", "first")
-	second := p.signed(2, orgAllows)
-	w.write("org/presets/wiki.hcl", `allow "a" { hosts = ["wiki.test"] }`)
-	p.publish(p.signed(1, orgAllows))
-	w.policy(block + `use = ["org/wiki"]`)
-	w.postern("sync").succeeds()
-	p.publish(second)
-	w.postern("sync").exits(1).says(`preset "org/wiki"`, "serial 1 stays in use")
-	w.postern("explain", "https://wiki.test").succeeds()
+	w := e2e.NewWorld(t, false)
+	p := w.NewPublisher()
+	block := p.Block(p.FileURL(), "", "first")
+	second := p.Signed(2, orgAllows)
+	w.Write("org/presets/wiki.hcl", `allow "a" { hosts = ["wiki.test"] }`)
+	p.Publish(p.Signed(1, orgAllows))
+	w.Policy(block + `use = ["org/wiki"]`)
+	w.Postern("sync").Succeeds()
+	p.Publish(second)
+	w.Postern("sync").Exits(1).Says(`preset "org/wiki"`, "serial 1 stays in use")
+	w.Postern("explain", "https://wiki.test").Succeeds()
 	// A mistake that the old copy shares holds nothing back.
-	w.policy(block + `use = ["org/wika"]`)
-	w.postern("sync").succeeds().says("serial 2 is new")
-}
-
-func TestSyncGoesThroughTheCompanyProxy(t *testing.T) {
-	t.Parallel()
-	w := newWorld(t, false)
-	p := w.publisher()
-	file := p.signed(1, orgAllows)
-	w.net.Mux.HandleFunc("/org.bundle", func(rw http.ResponseWriter, _ *http.Request) { fmt.Fprint(rw, file) })
-	w.startSquid()
-	w.net.Name("outside.test") // only Squid can resolve it
-	w.policy(p.block("https://outside.test/org.bundle", "", "first"))
-	w.postern("sync").exits(1)
-	w.env = append(w.env, "HTTPS_PROXY="+squidURL())
-	w.postern("sync").succeeds()
+	w.Policy(block + `use = ["org/wika"]`)
+	w.Postern("sync").Succeeds().Says("serial 2 is new")
 }
 
 func TestTheCopyIsVerifiedAtEachLoad(t *testing.T) {
 	t.Parallel()
-	w := newWorld(t, false)
-	p := w.publisher()
-	old, current := p.signed(1, orgAllows), p.signed(2, orgAllows+orgDenies)
-	p.publish(current)
-	w.policy(p.block(p.fileURL(), "min_serial = 2", "first"))
-	w.postern("sync").succeeds()
-	w.write(w.bundleCopy(), old)
-	w.inside("true").exits(125).says("min_serial is 2")
-	w.policy(p.block(p.fileURL(), "", "first"))
-	w.postern("sync").succeeds().says("serial 2 is new")
-	run := w.liveRun()
-	run.do("cat " + w.bundleCopy()).fails()
+	w := e2e.NewWorld(t, false)
+	p := w.NewPublisher()
+	old, current := p.Signed(1, orgAllows), p.Signed(2, orgAllows+orgDenies)
+	p.Publish(current)
+	w.Policy(p.Block(p.FileURL(), "min_serial = 2", "first"))
+	w.Postern("sync").Succeeds()
+	w.Write(bundleCopy(w), old)
+	w.Inside("true").Exits(125).Says("min_serial is 2")
+	w.Policy(p.Block(p.FileURL(), "", "first"))
+	w.Postern("sync").Succeeds().Says("serial 2 is new")
+	run := w.StartShell()
+	run.Do("cat " + bundleCopy(w)).Fails()
 
-	w.write(w.bundleCopy(), strings.Replace(current, `"paste.`, `"pasta.`, 1))
-	w.inside("true").exits(125).says("its signature is wrong", "postern sync")
+	w.Write(bundleCopy(w), strings.Replace(current, `"paste.`, `"pasta.`, 1))
+	w.Inside("true").Exits(125).Says("its signature is wrong", "postern sync")
 	// Without min_serial its user can put an old one back, though not for a run that has the newer.
-	w.write(w.bundleCopy(), old)
-	w.postern("allow", "other.test").succeeds().says("1 run reloaded")
-	run.do(getPaste).fails()
-	w.postern("explain", "https://paste.site.test").succeeds()
+	w.Write(bundleCopy(w), old)
+	w.Postern("allow", "other.test").Succeeds().Says("1 run reloaded")
+	run.Do(getPaste).Fails()
+	w.Postern("explain", "https://paste.site.test").Succeeds()
 
-	w.policy(p.block(p.fileURL(), "", "second"))
-	w.postern("check").exits(1).says("not among the public keys")
-	w.awaitEvent(audit.Policy, audit.Bundle, "no longer meets the block")
-	run.do(getDocs).fails()
+	w.Policy(p.Block(p.FileURL(), "", "second"))
+	w.Postern("check").Exits(1).Says("not among the public keys")
+	w.AwaitEvent(audit.Policy, audit.Bundle, "no longer meets the block")
+	run.Do(getDocs).Fails()
 }
 
 func TestNoFileInReachOfTheSandboxSubscribes(t *testing.T) {
 	t.Parallel()
-	w := newWorld(t, false)
-	p := w.publisher()
-	block := p.block("https://policy.test/org.bundle", "", "first")
-	w.inside("true").succeeds()
-	w.write("postern.hcl", block)
-	w.inside("true", "--trust").exits(125).says("only your own policy or the admin's")
-	w.postern("sync").succeeds().says("nothing to fetch")
+	w := e2e.NewWorld(t, false)
+	p := w.NewPublisher()
+	block := p.Block("https://policy.test/org.bundle", "", "first")
+	w.Inside("true").Succeeds()
+	w.Write("postern.hcl", block)
+	w.Inside("true", "--trust").Exits(125).Says("only your own policy or the admin's")
+	w.Postern("sync").Succeeds().Says("nothing to fetch")
 
-	w.policy("")
-	w.must(os.Rename(w.path("postern.hcl"), w.path("dotfile.hcl")))
-	w.outside(`ln -sf "$PWD/dotfile.hcl" ~/.config/postern/policy.hcl`).succeeds()
-	w.postern("sync").exits(1).says("the sandbox can write to")
-	w.silent()
+	w.Policy("")
+	w.Must(os.Rename(w.Path("postern.hcl"), w.Path("dotfile.hcl")))
+	w.Outside(`ln -sf "$PWD/dotfile.hcl" ~/.config/postern/policy.hcl`).Succeeds()
+	w.Postern("sync").Exits(1).Says("the sandbox can write to")
+	w.WantNoPackets()
 }
 
 func TestTheAdminsBundleBindsEveryUser(t *testing.T) {
 	t.Parallel()
-	root := newWorld(t, true)
-	p := root.publisher()
-	root.adminPolicy(p.block(p.fileURL(), "", "first"))
+	root := e2e.NewWorld(t, true)
+	p := root.NewPublisher()
+	root.AdminPolicy(p.Block(p.FileURL(), "", "first"))
 	// The near side has a mount namespace of its own by now.
-	root.outside(`test "$(readlink /proc/self/ns/mnt)" != "` + mountNamespace(root) + `" && mount -n -t tmpfs -o mode=755 tmpfs /var/lib`).succeeds()
+	root.Outside(`test "$(readlink /proc/self/ns/mnt)" != "` + mountNamespace(root) + `" && mount -n -t tmpfs -o mode=755 tmpfs /var/lib`).Succeeds()
 	if t.Failed() {
 		return
 	}
-	user := root.neighbour(!testnet.HasUsers())
+	user := neighbour(root, !testnet.HasUsers())
 	const limit = `limit { hosts = ["*.site.test"] }` + "\n"
-	old := p.signed(1, limit+orgAllows)
-	p.publish(old)
-	user.inside("true").exits(125).says("postern sync")
-	root.outside("umask 077; " + binary() + " sync").succeeds().omits("warning")
+	old := p.Signed(1, limit+orgAllows)
+	p.Publish(old)
+	user.Inside("true").Exits(125).Says("postern sync")
+	root.Outside("umask 077; " + e2e.Binary() + " sync").Succeeds().Omits("warning")
 	// A block of the user's own can't stand in for the admin's.
-	user.policy(p.block("file:///nowhere", "", "second") + `allow "more" { hosts = ["other.test"] }`)
-	user.inside(getPaste+"; curl -sS https://other.test").says("hello from paste", "bundle:org/policy.hcl:1").omits("hello from other")
+	user.Policy(p.Block("file:///nowhere", "", "second") + `allow "more" { hosts = ["other.test"] }`)
+	user.Inside(getPaste+"; curl -sS https://other.test").Says("hello from paste", "bundle:org/policy.hcl:1").Omits("hello from other")
 
-	run := user.liveRun()
-	root.serveEndless()
-	run.download("https://paste.site.test/endless")
-	p.publish(p.signed(2, limit+orgAllows+orgDenies))
-	root.postern("sync").succeeds()
-	run.wantDownloadCut()
-	p.publish(old)
-	user.postern("sync").exits(1).says("lower than 2")
+	run := user.StartShell()
+	root.ServeEndless()
+	run.Download("https://paste.site.test/endless")
+	p.Publish(p.Signed(2, limit+orgAllows+orgDenies))
+	root.Postern("sync").Succeeds()
+	run.WantDownloadCut()
+	p.Publish(old)
+	user.Postern("sync").Exits(1).Says("lower than 2")
 }
 
 // mountNamespace returns that of the tests themselves.
-func mountNamespace(w *world) string {
+func mountNamespace(w *e2e.World) string {
 	name, err := os.Readlink("/proc/thread-self/ns/mnt")
-	w.must(err)
+	w.Must(err)
 	return name
 }

@@ -1,6 +1,6 @@
 //go:build linux
 
-package e2e
+package fleet
 
 import (
 	"bufio"
@@ -16,48 +16,49 @@ import (
 	"time"
 
 	"github.com/postern/postern/audit"
+	"github.com/postern/postern/internal/test/e2e"
 )
 
 const fewDescriptors = 128
 
 // crampedGateway starts one that has only fewDescriptors.
-func (w *world) crampedGateway() *liveGateway {
+func crampedGateway(w *e2e.World) *liveGateway {
 	w.Helper()
-	return w.startGateway(func(log string) *exec.Cmd {
-		return w.command("sh", "-c", fmt.Sprintf(`ulimit -n %d && exec "$@"`, fewDescriptors), "sh", binary(), "serve", "--drain", "100ms",
-			"--listen", "127.0.0.1:0", "--health", "127.0.0.1:0", "--dns", "127.0.0.1:0", "--ca", w.path("~/ca"), "--log", log,
-			"--policy", w.path("~/.config/postern/policy.hcl"))
+	return startGateway(w, func(log string) *exec.Cmd {
+		return w.Command("sh", "-c", fmt.Sprintf(`ulimit -n %d && exec "$@"`, fewDescriptors), "sh", e2e.Binary(), "serve", "--drain", "100ms",
+			"--listen", "127.0.0.1:0", "--health", "127.0.0.1:0", "--dns", "127.0.0.1:0", "--ca", w.Path("~/ca"), "--log", log,
+			"--policy", w.Path("~/.config/postern/policy.hcl"))
 	})
 }
 
 func TestStrangersCannotUseUpTheGatewaysDescriptors(t *testing.T) {
 	t.Parallel()
-	w := newWorld(t, false)
-	w.makeCA()
-	w.policy(forEveryClient + byCertificate("alice", ""))
-	g, alice := w.crampedGateway(), w.clientCert("alice")
+	w := e2e.NewWorld(t, false)
+	w.MakeCA()
+	w.Policy(forEveryClient + byCertificate("alice", ""))
+	g, alice := crampedGateway(w), clientCert(w, "alice")
 	for address, crowd := range map[string]int{g.health: fewDescriptors, g.dns: fewDescriptors, g.addr: fewDescriptors / 4} {
 		for range crowd {
-			silent, err := w.net.DialNear(address)
-			w.must(err)
+			silent, err := w.Net.DialNear(address)
+			w.Must(err)
 			w.Cleanup(func() { silent.Close() })
 		}
 	}
-	g.curl(alice + "http://open.test/").prints("hello from open.test")
-	g.ask("/readyz").prints("ready\n200")
+	g.curl(alice + "http://open.test/").Prints("hello from open.test")
+	g.ask("/readyz").Prints("ready\n200")
 	g.wantLogged("", audit.Unidentified, "too many others were waiting")
-	g.stop().succeeds()
+	g.stop().Succeeds()
 }
 
 func TestOneClientCannotUseUpTheGatewaysDescriptors(t *testing.T) {
 	t.Parallel()
-	w := newWorld(t, false)
-	w.makeCA()
-	w.serveEndless()
-	w.policy(forEveryClient + byCertificate("greedy", "") + byCertificate("multiplexed", "") + byCertificate("modest", ""))
-	w.clientCert("greedy")
-	w.clientCert("multiplexed")
-	g, modest := w.crampedGateway(), w.clientCert("modest")
+	w := e2e.NewWorld(t, false)
+	w.MakeCA()
+	w.ServeEndless()
+	w.Policy(forEveryClient + byCertificate("greedy", "") + byCertificate("multiplexed", "") + byCertificate("modest", ""))
+	clientCert(w, "greedy")
+	clientCert(w, "multiplexed")
+	g, modest := crampedGateway(w), clientCert(w, "modest")
 	const refusal = "has its share of the gateway's descriptors"
 
 	// All of these requests are on one connection, and each has its own upstream.
@@ -69,7 +70,7 @@ func TestOneClientCannotUseUpTheGatewaysDescriptors(t *testing.T) {
 	}}
 	for i := 0; ; i++ {
 		resp, err := (&http.Client{Transport: streams}).Get("http://open.test/endless")
-		w.must(err)
+		w.Must(err)
 		w.Cleanup(func() { resp.Body.Close() })
 		if resp.StatusCode != http.StatusOK || i == fewDescriptors {
 			if body, _ := io.ReadAll(io.LimitReader(resp.Body, 200)); resp.StatusCode != http.StatusTooManyRequests || !strings.Contains(string(body), refusal) {
@@ -86,78 +87,78 @@ func TestOneClientCannotUseUpTheGatewaysDescriptors(t *testing.T) {
 			t.Fatalf("connection %d got %s", len(held), answer)
 		}
 	}
-	g.curl(modest + "http://open.test/").prints("hello from open.test")
+	g.curl(modest + "http://open.test/").Prints("hello from open.test")
 	for _, conn := range held {
 		conn.Close()
 	}
-	greedy := w.clientCert("greedy")
-	w.eventually("there is room again", func() bool { return g.curl(greedy + "http://open.test/").shows("hello") })
-	g.stop().succeeds()
+	greedy := clientCert(w, "greedy")
+	w.Eventually("there is room again", func() bool { return g.curl(greedy + "http://open.test/").Shows("hello") })
+	g.stop().Succeeds()
 }
 
 func TestGatewayServesNoOldProofWhileItFetchesNewKeys(t *testing.T) {
 	t.Parallel()
-	w := newWorld(t, false)
-	w.makeCA()
-	token := w.newIssuer().token(map[string]any{"sub": "runner"})
+	w := e2e.NewWorld(t, false)
+	w.MakeCA()
+	token := newIssuer(w).token(map[string]any{"sub": "runner"})
 	fetching := make(chan struct{}, 1)
-	w.net.Mux.HandleFunc("issuer.test/other-keys", func(_ http.ResponseWriter, _ *http.Request) {
+	w.Net.Mux.HandleFunc("issuer.test/other-keys", func(_ http.ResponseWriter, _ *http.Request) {
 		select {
 		case fetching <- struct{}{}:
 		default:
 		}
 		time.Sleep(time.Second) // a slow issuer, with no key in the end
 	})
-	w.policy(forEveryClient + byToken("runner", ""))
-	g := w.gateway()
+	w.Policy(forEveryClient + byToken("runner", ""))
+	g := newGateway(w)
 	line := g.dial("")
 	if answer := line.get("http://open.test/before", token); !strings.HasPrefix(answer, "200") {
 		t.Fatalf("got %s", answer)
 	}
-	w.policy(forEveryClient + byToken("runner", `jwks_url = "https://issuer.test/other-keys"`))
-	receive(w, fetching)
+	w.Policy(forEveryClient + byToken("runner", `jwks_url = "https://issuer.test/other-keys"`))
+	e2e.Receive(w, fetching)
 	fmt.Fprintf(line.conn, "GET http://open.test/after HTTP/1.1\r\nHost: any\r\nProxy-Authorization: Bearer %s\r\n\r\n", token)
 	if status, _ := bufio.NewReader(line.conn).ReadString('\n'); strings.Contains(status, " 200 ") {
 		t.Errorf("a token that the new keys have not signed got %s", status)
 	}
-	g.stop().succeeds()
+	g.stop().Succeeds()
 }
 
 func TestGatewaysDeskTakesNoOrders(t *testing.T) {
 	t.Parallel()
-	w := newWorld(t, false)
-	w.makeCA()
-	w.policy(byCertificate("alice", "") + byCertificate("bob", ""))
-	g, alice, bob := w.gateway(), w.clientCert("alice"), w.clientCert("bob")
-	g.curl(alice+`-i -d '{"tool": "Bash"}' http://postern.invalid/hook`).succeeds().says("404", "a gateway judges no tool calls")
-	g.curl(alice+`-i -d '{"hosts": ["open.test"]}' http://postern.invalid/request`).succeeds().says("403", "takes no requests")
-	g.curl(alice + "http://private.test/").says("blocked")
-	g.curl(alice + "http://postern.invalid/why").says("private.test")
-	g.curl(bob + "http://postern.invalid/why").prints("nothing was blocked")
-	g.stop().succeeds().omits("panic")
+	w := e2e.NewWorld(t, false)
+	w.MakeCA()
+	w.Policy(byCertificate("alice", "") + byCertificate("bob", ""))
+	g, alice, bob := newGateway(w), clientCert(w, "alice"), clientCert(w, "bob")
+	g.curl(alice+`-i -d '{"tool": "Bash"}' http://postern.invalid/hook`).Succeeds().Says("404", "a gateway judges no tool calls")
+	g.curl(alice+`-i -d '{"hosts": ["open.test"]}' http://postern.invalid/request`).Succeeds().Says("403", "takes no requests")
+	g.curl(alice + "http://private.test/").Says("blocked")
+	g.curl(alice + "http://postern.invalid/why").Says("private.test")
+	g.curl(bob + "http://postern.invalid/why").Prints("nothing was blocked")
+	g.stop().Succeeds().Omits("panic")
 }
 
 func TestEffectiveShowsHowALaptopLogsIn(t *testing.T) {
 	t.Parallel()
-	w := newWorld(t, false)
-	w.makeCA()
-	w.clientCert("laptop")
-	w.policy(`upstream {
+	w := e2e.NewWorld(t, false)
+	w.MakeCA()
+	clientCert(w, "laptop")
+	w.Policy(`upstream {
 		proxy         = "https://gateway.test:8443"
 		token         = command("corp-login", "--password", "an-argument")
 		certificate   = "~/keys/laptop.pem"
 		key           = file("~/keys/laptop.key")
 		proxy_ca_file = "~/ca/identity.pem"
 	}`)
-	r := w.postern("check", "--effective").succeeds()
-	r.omits("an-argument", "logs in to the proxy", "PRIVATE KEY")
-	text := strings.Join(strings.Fields(r.stdout), " ")
+	r := w.Postern("check", "--effective").Succeeds()
+	r.Omits("an-argument", "logs in to the proxy", "PRIVATE KEY")
+	text := strings.Join(strings.Fields(r.Stdout), " ")
 	for _, want := range []string{
 		`:3 shows the gateway the token command("corp-login`, ":4 shows the gateway the certificate ~/keys/laptop.pem",
 		":5 takes that certificate's key from file(", ":6 trusts, for the proxy's own certificate, only ~/ca/identity.pem",
 	} {
 		if !strings.Contains(text, want) {
-			t.Errorf("%q is not in\n%s", want, r.stdout)
+			t.Errorf("%q is not in\n%s", want, r.Stdout)
 		}
 	}
 }

@@ -1,6 +1,6 @@
 //go:build linux
 
-package e2e
+package fleet
 
 import (
 	"fmt"
@@ -10,32 +10,33 @@ import (
 	"testing"
 
 	"github.com/postern/postern/audit"
+	"github.com/postern/postern/internal/test/e2e"
 )
 
 func TestLaptopGoesThroughGateway(t *testing.T) {
 	const companySecret = "the-companys-own-secret"
-	eachUser(t, func(laptop *world) {
-		server := worldOn(laptop.net, laptop.TB, laptop.root)
-		server.makeCA()
-		server.clientCert("laptop")
-		token := server.newIssuer().token(map[string]any{"sub": "runner"})
-		server.env = append(server.env, "COMPANY_KEY="+companySecret)
-		server.policy(forEveryClient + keyFor("COMPANY_KEY") + byCertificate("laptop", "") + byToken("runner", "") + `
+	e2e.EachUser(t, func(laptop *e2e.World) {
+		server := e2e.WorldOn(laptop.Net, laptop.TB, laptop.Root)
+		server.MakeCA()
+		clientCert(server, "laptop")
+		token := newIssuer(server).token(map[string]any{"sub": "runner"})
+		server.Env = append(server.Env, "COMPANY_KEY="+companySecret)
+		server.Policy(forEveryClient + keyFor("COMPANY_KEY") + byCertificate("laptop", "") + byToken("runner", "") + `
 			deny "paste" {
 				hosts  = ["paste.test"]
 				reason = "Code stays in the company."
 			}`)
-		server.net.Mux.HandleFunc("/whoami", func(rw http.ResponseWriter, r *http.Request) {
+		server.Net.Mux.HandleFunc("/whoami", func(rw http.ResponseWriter, r *http.Request) {
 			key := r.Header.Get("Authorization")
 			fmt.Fprintf(rw, "known=%t %s\n", key == "Bearer "+companySecret, key)
 		})
-		g := server.gateway()
+		g := newGateway(server)
 		for _, name := range []string{"ca/identity.pem", "ca/inspection.pem", "keys/laptop.pem", "keys/laptop.key"} {
-			laptop.write("~/corp/"+name, server.read("~/"+name))
+			laptop.Write("~/corp/"+name, server.Read("~/"+name))
 		}
-		laptop.write("~/corp/token", token)
+		laptop.Write("~/corp/token", token)
 		through := func(login string) {
-			laptop.policy(fmt.Sprintf(`
+			laptop.Policy(fmt.Sprintf(`
 				allow "work" { hosts = ["api.test", "open.test", "paste.test"] }
 				filesystem { read = ["~/corp"] }
 				environment { pass = ["*"] }
@@ -47,36 +48,36 @@ func TestLaptopGoesThroughGateway(t *testing.T) {
 				}`, g.addr, login))
 		}
 		const key = "PRIVATE KEY"
-		laptop.env = append(laptop.env, "GATEWAY_TOKEN="+token)
+		laptop.Env = append(laptop.Env, "GATEWAY_TOKEN="+token)
 		for _, way := range []struct{ login, look, hidden, shown string }{
 			{"certificate = \"~/corp/keys/laptop.pem\"\nkey = file(\"~/corp/keys/laptop.key\")", "cat ~/corp/keys/laptop.key ~/corp/token", key, token},
 			{`token = file("~/corp/token")`, "cat ~/corp/keys/laptop.key ~/corp/token", token, key},
 			{`token = env("GATEWAY_TOKEN")`, "env; cat ~/corp/keys/laptop.key", token, key},
 		} {
 			through(way.login)
-			laptop.inside("curl -sS https://api.test/whoami http://open.test/; "+noProxy+"curl -sS https://open.test/ && "+way.look+"; true").
-				says("known=true", "hello from open.test\nhello from open.test", way.shown).omits(companySecret, way.hidden)
+			laptop.Inside("curl -sS https://api.test/whoami http://open.test/; "+e2e.NoProxy+"curl -sS https://open.test/ && "+way.look+"; true").
+				Says("known=true", "hello from open.test\nhello from open.test", way.shown).Omits(companySecret, way.hidden)
 		}
 
 		const refusal = "refuses it: deny.paste forbids it: Code stays in the company."
-		laptop.inside("curl -sS https://paste.test/").fails().says("403", "blocked paste.test:443: the gateway "+g.addr+" "+refusal).omits("no_proxy")
-		laptop.logged(audit.Event{Decision: audit.Deny, Host: "paste.test", Reason: audit.Upstream})
-		laptop.inside("curl -s http://paste.test/", "--quiet").says(refusal)
-		laptop.write("~/corp/token", "not-a-token-at-all")
+		laptop.Inside("curl -sS https://paste.test/").Fails().Says("403", "blocked paste.test:443: the gateway "+g.addr+" "+refusal).Omits("no_proxy")
+		laptop.WantLogged(audit.Event{Decision: audit.Deny, Host: "paste.test", Reason: audit.Upstream})
+		laptop.Inside("curl -s http://paste.test/", "--quiet").Says(refusal)
+		laptop.Write("~/corp/token", "not-a-token-at-all")
 		through(`token = file("~/corp/token")`)
-		laptop.inside("curl -sS https://open.test/").fails().says("does not know this machine: the token is not a JWT").omits("not-a-token-at-all")
+		laptop.Inside("curl -sS https://open.test/").Fails().Says("does not know this machine: the token is not a JWT").Omits("not-a-token-at-all")
 
 		// The root for inspection, which the laptop trusts for every host, can't vouch for the gateway.
-		laptop.write("~/corp/token", token)
-		laptop.write("~/corp/ca/inspection.pem", server.read("~/ca/identity.pem"))
-		laptop.write("~/corp/ca/identity.pem", server.read("~/ca/inspection.pem"))
-		laptop.inside("curl -sS https://open.test/").fails().says("certificate signed by unknown authority")
+		laptop.Write("~/corp/token", token)
+		laptop.Write("~/corp/ca/inspection.pem", server.Read("~/ca/identity.pem"))
+		laptop.Write("~/corp/ca/identity.pem", server.Read("~/ca/inspection.pem"))
+		laptop.Inside("curl -sS https://open.test/").Fails().Says("certificate signed by unknown authority")
 
-		for _, path := range laptop.tree(laptop.dir) {
+		for _, path := range laptop.ListFiles(laptop.Dir) {
 			if text, _ := os.ReadFile(path); strings.Contains(string(text), companySecret) {
 				laptop.Errorf("%s has the company's secret", path)
 			}
 		}
-		g.stop().succeeds()
+		g.stop().Succeeds()
 	})
 }

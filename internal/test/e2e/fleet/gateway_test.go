@@ -1,6 +1,6 @@
 //go:build linux
 
-package e2e
+package fleet
 
 import (
 	"crypto/ecdsa"
@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/postern/postern/audit"
+	"github.com/postern/postern/internal/test/e2e"
 )
 
 // byCertificate returns a client block for the certificate of that name, with more in it.
@@ -37,7 +38,7 @@ const forEveryClient = "allow \"all\" { hosts = [\"open.test\"] }\n"
 
 func (g *liveGateway) wantLogged(client string, reason audit.Reason, words string) {
 	g.Helper()
-	g.eventually(fmt.Sprintf("the gateway's log has %q, %s, %q", client, reason, words), func() bool {
+	g.Eventually(fmt.Sprintf("the gateway's log has %q, %s, %q", client, reason, words), func() bool {
 		return g.records(func(e audit.Event) bool {
 			return e.Client == client && e.Reason == reason && strings.Contains(e.Message, words)
 		}) != nil
@@ -45,11 +46,11 @@ func (g *liveGateway) wantLogged(client string, reason audit.Reason, words strin
 }
 
 func TestGatewayKnowsClientsByCertificate(t *testing.T) {
-	eachUser(t, func(w *world) {
-		w.makeCA()
-		other := w.path("~/other-ca")
-		w.postern("ca", "init", "--dir", other).succeeds()
-		w.policy(forEveryClient + byCertificate("alice", `allow "own" { hosts = ["alice.test"] }`) + `
+	e2e.EachUser(t, func(w *e2e.World) {
+		w.MakeCA()
+		other := w.Path("~/other-ca")
+		w.Postern("ca", "init", "--dir", other).Succeeds()
+		w.Policy(forEveryClient + byCertificate("alice", `allow "own" { hosts = ["alice.test"] }`) + `
 			client "mesh" {
 				certificate {
 					uris    = ["spiffe://corp/ci/*"]
@@ -68,27 +69,27 @@ func TestGatewayKnowsClientsByCertificate(t *testing.T) {
 					ca_file = "~/ca/inspection.pem"
 				}
 			}`)
-		g := w.gateway()
-		alice, mesh := w.clientCert("alice"), w.clientCert("job", "--dir", other, "--uri", "spiffe://corp/ci/7")
-		g.curl(alice + "https://alice.test/ http://alice.test/ https://open.test/").prints("hello from alice.test\nhello from alice.test\nhello from open.test")
-		g.curl(mesh + "https://open.test/").prints("hello from open.test")
-		g.curl(mesh+"http://alice.test/").says("no rule allows it", "it knows you as mesh").omits("postern allow")
+		g := newGateway(w)
+		alice, mesh := clientCert(w, "alice"), clientCert(w, "job", "--dir", other, "--uri", "spiffe://corp/ci/7")
+		g.curl(alice + "https://alice.test/ http://alice.test/ https://open.test/").Prints("hello from alice.test\nhello from alice.test\nhello from open.test")
+		g.curl(mesh + "https://open.test/").Prints("hello from open.test")
+		g.curl(mesh+"http://alice.test/").Says("no rule allows it", "it knows you as mesh").Omits("postern allow")
 
-		g.curl("http://open.test/ -i").says("407", "Proxy-Authenticate: Basic", "needs a client certificate")
-		g.curl("https://open.test/").fails().says("407")
-		g.curl(w.clientCert("bob") + "http://open.test/").says(`no client block matches the certificate of "bob"`)
-		g.curl(w.clientCert("twin") + "http://open.test/").says("more than one client block").omits("twin-1")
-		g.curl(w.clientCert("alice", "--dir", other) + "http://open.test/").says("no client block matches")
-		g.curl(w.clientCert("own-job", "--uri", "spiffe://corp/ci/7") + "http://open.test/").says("no client block matches")
-		g.curl("--proxy-cert ~/ca/gateway.pem --proxy-key ~/ca/gateway.key http://open.test/").says("no known CA has issued for a client")
+		g.curl("http://open.test/ -i").Says("407", "Proxy-Authenticate: Basic", "needs a client certificate")
+		g.curl("https://open.test/").Fails().Says("407")
+		g.curl(clientCert(w, "bob") + "http://open.test/").Says(`no client block matches the certificate of "bob"`)
+		g.curl(clientCert(w, "twin") + "http://open.test/").Says("more than one client block").Omits("twin-1")
+		g.curl(clientCert(w, "alice", "--dir", other) + "http://open.test/").Says("no client block matches")
+		g.curl(clientCert(w, "own-job", "--uri", "spiffe://corp/ci/7") + "http://open.test/").Says("no client block matches")
+		g.curl("--proxy-cert ~/ca/gateway.pem --proxy-key ~/ca/gateway.key http://open.test/").Says("no known CA has issued for a client")
 		// Whoever has a replica's files can sign with the root for inspection, and gains no identity by it.
-		w.outside("mkdir ~/replica; cp -p ~/ca/inspection.pem ~/replica/identity.pem; cp -p ~/ca/inspection.key ~/replica/identity.key").succeeds()
-		g.curl(w.clientCert("alice", "--dir", w.path("~/replica")) + "http://open.test/").says("no known CA has issued for a client")
-		w.outside("curl -sS -x http://" + g.addr + " http://open.test/").says("must begin with https://")
+		w.Outside("mkdir ~/replica; cp -p ~/ca/inspection.pem ~/replica/identity.pem; cp -p ~/ca/inspection.key ~/replica/identity.key").Succeeds()
+		g.curl(clientCert(w, "alice", "--dir", w.Path("~/replica")) + "http://open.test/").Says("no known CA has issued for a client")
+		w.Outside("curl -sS -x http://" + g.addr + " http://open.test/").Says("must begin with https://")
 
-		g.stop().succeeds()
+		g.stop().Succeeds()
 		g.wantLogged("", audit.Unidentified, "twin-1, twin-2")
-		if n := len(w.net.Requests()); n != 4 {
+		if n := len(w.Net.Requests()); n != 4 {
 			w.Errorf("%d requests reached an origin, and 4 were allowed", n)
 		}
 		for _, e := range g.records(func(e audit.Event) bool { return e.Host == "alice.test" && e.Decision == audit.Allow }) {
@@ -101,24 +102,24 @@ func TestGatewayKnowsClientsByCertificate(t *testing.T) {
 
 func TestGatewayKnowsClientsByToken(t *testing.T) {
 	t.Parallel()
-	w := newWorld(t, false)
-	w.makeCA()
-	issuer := w.newIssuer()
-	w.write("~/keys/jwks.json", issuer.keySet())
-	w.write("~/keys/cluster.pem", string(w.net.CA()))
-	w.write("~/keys/bearer", "the-gateways-own-token")
-	w.policy(forEveryClient + byToken("ci", `claims = { repository = "corp/*", "kubernetes.io/namespace" = "agents" }
+	w := e2e.NewWorld(t, false)
+	w.MakeCA()
+	issuer := newIssuer(w)
+	w.Write("~/keys/jwks.json", issuer.keySet())
+	w.Write("~/keys/cluster.pem", string(w.Net.CA()))
+	w.Write("~/keys/bearer", "the-gateways-own-token")
+	w.Policy(forEveryClient + byToken("ci", `claims = { repository = "corp/*", "kubernetes.io/namespace" = "agents" }
 		ca_file = "~/keys/cluster.pem"
 		token = file("~/keys/bearer")`) + byToken("offline", `jwks_file = "~/keys/jwks.json"`))
-	g := w.gateway()
+	g := newGateway(w)
 	claims := func(name string, value any) map[string]any {
 		all := map[string]any{"sub": "ci", "repository": "corp/app", "kubernetes.io": map[string]string{"namespace": "agents"}}
 		all[name] = value
 		return all
 	}
 	good := issuer.token(claims("aud", []string{"other", "postern"}))
-	g.curl("--proxy-user x:" + good + " https://open.test/ http://open.test/").prints("hello from open.test\nhello from open.test")
-	g.curl("--proxy-header 'Proxy-Authorization: Bearer " + good + "' https://open.test/").prints("hello from open.test")
+	g.curl("--proxy-user x:" + good + " https://open.test/ http://open.test/").Prints("hello from open.test\nhello from open.test")
+	g.curl("--proxy-header 'Proxy-Authorization: Bearer " + good + "' https://open.test/").Prints("hello from open.test")
 
 	forger := &tokenIssuer{w: w}
 	forger.key, _ = ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
@@ -147,7 +148,7 @@ func TestGatewayKnowsClientsByToken(t *testing.T) {
 			t.Errorf("want 200 and then %s, got %s", want, got)
 		}
 	}
-	g.curl("--proxy-user x:" + offline + " https://open.test/").prints("hello from open.test")
+	g.curl("--proxy-user x:" + offline + " https://open.test/").Prints("hello from open.test")
 
 	// Within the leeway for clocks a token still counts, and its connection is not kept.
 	line := g.dial("")
@@ -157,11 +158,11 @@ func TestGatewayKnowsClientsByToken(t *testing.T) {
 	line.wantClosed()
 
 	signature := good[strings.LastIndexByte(good, '.'):]
-	g.stop().succeeds().omits(signature)
-	if strings.Contains(w.read(g.log), signature) {
+	g.stop().Succeeds().Omits(signature)
+	if strings.Contains(w.Read(g.log), signature) {
 		t.Error("the token is in the log")
 	}
-	for _, r := range w.net.Requests() {
+	for _, r := range w.Net.Requests() {
 		if r.Header["Proxy-Authorization"] != nil || (r.Header.Get("Authorization") == "Bearer the-gateways-own-token") != (r.Host == "issuer.test") {
 			t.Errorf("%s got %v", r.Host, r.Header)
 		}
@@ -169,57 +170,57 @@ func TestGatewayKnowsClientsByToken(t *testing.T) {
 }
 
 func TestGatewayKnowsClientsByUnixPeer(t *testing.T) {
-	eachUser(t, func(w *world) {
-		w.makeCA()
-		uid, socket := strings.TrimSpace(w.outside("id -u").stdout), w.path("~/keys/door")
+	e2e.EachUser(t, func(w *e2e.World) {
+		w.MakeCA()
+		uid, socket := strings.TrimSpace(w.Outside("id -u").Stdout), w.Path("~/keys/door")
 		blocks := func(uid string) string {
 			return "client \"local\" {\n peer { users = [\"" + uid + "\"] }\n allow \"own\" { hosts = [\"local.test\"] }\n}\n" + byCertificate("alice", "")
 		}
-		w.policy(blocks(uid))
-		g := w.gateway("--socket", socket, "--socket-mode", "0660")
+		w.Policy(blocks(uid))
+		g := newGateway(w, "--socket", socket, "--socket-mode", "0660")
 		if info, err := os.Stat(socket); err != nil || info.Mode().Perm() != 0o660 {
 			w.Errorf("the socket is %v, %v", info, err)
 		}
 		get := "curl -sS --unix-socket " + socket
-		w.outside(get + " http://local.test/ https://local.test/").prints("hello from local.test\nhello from local.test")
-		alice := w.clientCert("alice")
-		g.curl(alice + "http://local.test/").says("no rule allows it")
+		w.Outside(get + " http://local.test/ https://local.test/").Prints("hello from local.test\nhello from local.test")
+		alice := clientCert(w, "alice")
+		g.curl(alice + "http://local.test/").Says("no rule allows it")
 
 		// The desk tells each client of its own refusals alone.
-		w.outside(get + " http://postern.invalid/why").prints("nothing was blocked")
-		g.curl(alice + "http://postern.invalid/why").says("local.test")
+		w.Outside(get + " http://postern.invalid/why").Prints("nothing was blocked")
+		g.curl(alice + "http://postern.invalid/why").Says("local.test")
 
-		w.policy(blocks(uid + "1"))
-		w.eventually("the uid is refused", func() bool {
-			return w.outside(get + " http://local.test/").shows("no client block matches the uid " + uid)
+		w.Policy(blocks(uid + "1"))
+		w.Eventually("the uid is refused", func() bool {
+			return w.Outside(get + " http://local.test/").Shows("no client block matches the uid " + uid)
 		})
-		g.stop().succeeds()
+		g.stop().Succeeds()
 	})
 }
 
 func TestGatewayKeepsClientsCredentialsApart(t *testing.T) {
 	t.Parallel()
-	w := newWorld(t, false)
-	w.makeCA()
-	w.env = append(w.env, "KEY_A=the-key-of-alice", "KEY_B=the-key-of-bob")
-	w.policy(`allow "api" { hosts = [".api.test"] }` + "\n" + byCertificate("alice", keyFor("KEY_A")) + byCertificate("bob", keyFor("KEY_B")) + byCertificate("carol", ""))
+	w := e2e.NewWorld(t, false)
+	w.MakeCA()
+	w.Env = append(w.Env, "KEY_A=the-key-of-alice", "KEY_B=the-key-of-bob")
+	w.Policy(`allow "api" { hosts = [".api.test"] }` + "\n" + byCertificate("alice", keyFor("KEY_A")) + byCertificate("bob", keyFor("KEY_B")) + byCertificate("carol", ""))
 	seen := make(chan [3]string, 200)
-	w.net.Mux.HandleFunc("/as/{who}/", func(rw http.ResponseWriter, r *http.Request) {
+	w.Net.Mux.HandleFunc("/as/{who}/", func(rw http.ResponseWriter, r *http.Request) {
 		seen <- [3]string{r.PathValue("who"), r.Header.Get("Authorization"), r.RemoteAddr}
 		fmt.Fprintln(rw, r.Header.Get("Authorization"))
 	})
-	g := w.gateway()
+	g := newGateway(w)
 	g.trustRoots()
 	var script strings.Builder
 	for _, who := range []string{"alice", "bob", "carol"} {
-		certificate := w.clientCert(who)
+		certificate := clientCert(w, who)
 		for _, host := range []string{"api.test", "h1.api.test"} {
 			get := g.curlLine(certificate + fmt.Sprintf("'https://%s/as/%s/[1-10]'", host, who))
 			fmt.Fprintf(&script, "(%s; %[1]s) &\n", get)
 		}
 	}
-	w.outside(script.String() + "wait").succeeds().omits("the-key-of")
-	g.stop().succeeds()
+	w.Outside(script.String() + "wait").Succeeds().Omits("the-key-of")
+	g.stop().Succeeds()
 	if len(seen) != 120 {
 		t.Fatalf("%d of 120 requests arrived", len(seen))
 	}
@@ -245,83 +246,83 @@ func TestGatewayKeepsClientsCredentialsApart(t *testing.T) {
 
 func TestGatewayLimitsEachClient(t *testing.T) {
 	t.Parallel()
-	w := newWorld(t, false)
-	w.makeCA()
-	w.policy(forEveryClient + byCertificate("narrow", "connections = 1") + byCertificate("slow", `rate = "3/h"`) + byCertificate("free", ""))
-	g := w.gateway()
-	narrow, slow, free := w.clientCert("narrow"), w.clientCert("slow"), w.clientCert("free")
+	w := e2e.NewWorld(t, false)
+	w.MakeCA()
+	w.Policy(forEveryClient + byCertificate("narrow", "connections = 1") + byCertificate("slow", `rate = "3/h"`) + byCertificate("free", ""))
+	g := newGateway(w)
+	narrow, slow, free := clientCert(w, "narrow"), clientCert(w, "slow"), clientCert(w, "free")
 	held := g.dial("narrow")
 	held.get("http://open.test/", "")
 	g.dial("free").get("http://open.test/", "")
-	g.curl(narrow+"-i http://open.test/").says("429", "client narrow may have 1 connection open")
-	g.ask("/metrics").says(`postern_connections{client="narrow"} 1`)
+	g.curl(narrow+"-i http://open.test/").Says("429", "client narrow may have 1 connection open")
+	g.ask("/metrics").Says(`postern_connections{client="narrow"} 1`)
 	held.conn.Close()
-	w.eventually("there is room again", func() bool { return g.curl(narrow + "http://open.test/").shows("hello") })
+	w.Eventually("there is room again", func() bool { return g.curl(narrow + "http://open.test/").Shows("hello") })
 
-	g.curl(slow + "https://open.test/ 'http://open.test/[1-2]'").prints(strings.TrimSpace(strings.Repeat("hello from open.test\n", 3)))
-	g.curl(slow+"-i http://open.test/").says("429", "Retry-After", "client slow may make 3 requests in 1h")
-	g.curl(slow + "https://open.test/").fails().says("429")
-	g.curl(free + "'http://open.test/[1-5]'").prints(strings.TrimSpace(strings.Repeat("hello from open.test\n", 5)))
-	g.ask("/metrics").says(
+	g.curl(slow + "https://open.test/ 'http://open.test/[1-2]'").Prints(strings.TrimSpace(strings.Repeat("hello from open.test\n", 3)))
+	g.curl(slow+"-i http://open.test/").Says("429", "Retry-After", "client slow may make 3 requests in 1h")
+	g.curl(slow + "https://open.test/").Fails().Says("429")
+	g.curl(free + "'http://open.test/[1-5]'").Prints(strings.TrimSpace(strings.Repeat("hello from open.test\n", 5)))
+	g.ask("/metrics").Says(
 		`postern_decisions_total{client="slow",kind="http",decision="deny",reason="rate"} 1`,
 		`postern_decisions_total{client="free",kind="http",decision="allow",reason="rule"} 6`,
 		`postern_request_duration_seconds_bucket{client="slow",le="+Inf"}`, "postern_ready 1",
-	).omits("open.test")
-	g.must(g.cmd.Process.Signal(syscall.SIGINT))
-	g.ended().succeeds()
+	).Omits("open.test")
+	g.Must(g.Cmd.Process.Signal(syscall.SIGINT))
+	g.ended().Succeeds()
 }
 
 func TestGatewayIsOutOfItsClientsReach(t *testing.T) {
 	t.Parallel()
-	w := newWorld(t, false)
-	w.makeCA()
-	w.net.Name("gateway.test", "203.0.113.9")
-	w.policy(byCertificate("alice", `
+	w := e2e.NewWorld(t, false)
+	w.MakeCA()
+	w.Net.Name("gateway.test", "203.0.113.9")
+	w.Policy(byCertificate("alice", `
 		allow "local" { hosts = ["localhost:*", "127.0.0.1:*"] }
 		allow "looked-into" {
 			hosts   = ["gateway.test", "other.test"]
 			inspect = true
 		}`))
-	g := w.gateway()
-	alice := w.clientCert("alice") + "--noproxy '' "
-	neighbour := w.net.ListenNear("tcp", "127.0.0.1:0")
+	g := newGateway(w)
+	alice := clientCert(w, "alice") + "--noproxy '' "
+	neighbour := w.Net.ListenNear("tcp", "127.0.0.1:0")
 	go func() { _ = http.Serve(neighbour, http.NotFoundHandler()) }()
-	g.curl(alice + "http://" + neighbour.Addr().String()).says("404 page not found")
+	g.curl(alice + "http://" + neighbour.Addr().String()).Says("404 page not found")
 	for _, own := range []string{g.health, g.addr, "localhost:" + portOf(g.health)} {
-		g.curl(alice + "http://" + own + "/metrics").says("postern's own page or port").omits("postern_ready")
+		g.curl(alice + "http://" + own + "/metrics").Says("postern's own page or port").Omits("postern_ready")
 	}
-	g.curl(alice + "https://other.test/").prints("hello from other.test")
-	g.curl(alice + "https://gateway.test/").fails()
+	g.curl(alice + "https://other.test/").Prints("hello from other.test")
+	g.curl(alice + "https://gateway.test/").Fails()
 	g.wantLogged("alice", audit.Control, "no certificate is minted")
-	g.stop().succeeds()
+	g.stop().Succeeds()
 }
 
 func TestGatewayFollowsItsPolicy(t *testing.T) {
 	t.Parallel()
-	w := newWorld(t, false)
-	w.makeCA()
-	w.serveEndless()
-	w.env = append(w.env, "KEY_A=the-key-of-alice", "KEY_B=the-key-of-bob")
+	w := e2e.NewWorld(t, false)
+	w.MakeCA()
+	w.ServeEndless()
+	w.Env = append(w.Env, "KEY_A=the-key-of-alice", "KEY_B=the-key-of-bob")
 	stays := forEveryClient + byCertificate("alice", keyFor("KEY_A"))
-	w.policy(stays + byCertificate("removed", "") + byCertificate("denied", "") + byCertificate("renamed", ""))
-	g := w.gateway()
+	w.Policy(stays + byCertificate("removed", "") + byCertificate("denied", "") + byCertificate("renamed", ""))
+	g := newGateway(w)
 	g.trustRoots()
-	shells := map[string]liveRun{}
+	shells := map[string]e2e.Shell{}
 	for _, who := range []string{"alice", "removed", "denied", "renamed"} {
-		shells[who] = g.endless(w.clientCert(who), "https://open.test/endless")
+		shells[who] = g.endless(clientCert(w, who), "https://open.test/endless")
 	}
-	w.policy(stays + byCertificate("denied", `deny "now" { hosts = ["open.test"] }`) + byCertificate("bob", keyFor("KEY_B")) +
+	w.Policy(stays + byCertificate("denied", `deny "now" { hosts = ["open.test"] }`) + byCertificate("bob", keyFor("KEY_B")) +
 		"client \"renamed\" {\n certificate { names = [\"another\"] }\n}\n")
 	for _, who := range []string{"removed", "denied", "renamed"} {
-		shells[who].do("wait $download").fails()
+		shells[who].Do("wait $download").Fails()
 	}
-	shells["alice"].do(`size=$(wc -c <$got); until test $(wc -c <$got) -gt $((size + 200)); do kill -0 $download || exit; sleep 0.01; done; kill $download`).succeeds()
-	g.curl(w.clientCert("removed") + "http://open.test/").says("no client block matches")
-	g.curl(w.clientCert("alice") + "https://api.test/alice").succeeds()
-	g.curl(w.clientCert("bob") + "https://api.test/bob").succeeds()
-	g.stop().succeeds().omits("needs a restart")
+	shells["alice"].Do(`size=$(wc -c <$got); until test $(wc -c <$got) -gt $((size + 200)); do kill -0 $download || exit; sleep 0.01; done; kill $download`).Succeeds()
+	g.curl(clientCert(w, "removed") + "http://open.test/").Says("no client block matches")
+	g.curl(clientCert(w, "alice") + "https://api.test/alice").Succeeds()
+	g.curl(clientCert(w, "bob") + "https://api.test/bob").Succeeds()
+	g.stop().Succeeds().Omits("needs a restart")
 	var keys []string
-	for _, r := range w.net.Requests() {
+	for _, r := range w.Net.Requests() {
 		if r.Host == "api.test" {
 			keys = append(keys, r.URI+" "+r.Header.Get("Authorization"))
 		}
@@ -332,23 +333,23 @@ func TestGatewayFollowsItsPolicy(t *testing.T) {
 }
 
 // endless returns a shell in which $download is writing to $got.
-func (g *liveGateway) endless(flags, url string) liveRun {
+func (g *liveGateway) endless(flags, url string) e2e.Shell {
 	g.Helper()
-	shell := g.startLive(g.command("sh", "-c", liveScript))
-	shell.do("got=$(mktemp ~/keys/got.XXXX); " + g.curlLine(flags+"-N -o $got "+url) + " 2>/dev/null & download=$!")
-	shell.do("until test -s $got; do kill -0 $download || break; sleep 0.01; done; test -s $got").succeeds()
+	shell := g.StartShellWith(g.Command("sh", "-c", e2e.ShellScript))
+	shell.Do("got=$(mktemp ~/keys/got.XXXX); " + g.curlLine(flags+"-N -o $got "+url) + " 2>/dev/null & download=$!")
+	shell.Do("until test -s $got; do kill -0 $download || break; sleep 0.01; done; test -s $got").Succeeds()
 	return shell
 }
 
 func TestGatewayDrains(t *testing.T) {
 	t.Parallel()
-	w := newWorld(t, false)
-	w.makeCA()
-	w.serveEndless()
-	w.env = append(w.env, "KEY_A=the-key-of-alice")
-	w.policy(forEveryClient + byCertificate("alice", keyFor("KEY_A")))
+	w := e2e.NewWorld(t, false)
+	w.MakeCA()
+	w.ServeEndless()
+	w.Env = append(w.Env, "KEY_A=the-key-of-alice")
+	w.Policy(forEveryClient + byCertificate("alice", keyFor("KEY_A")))
 	arrived, finish := make(chan struct{}, 2), make(chan struct{})
-	w.net.Mux.HandleFunc("/slow", func(rw http.ResponseWriter, r *http.Request) {
+	w.Net.Mux.HandleFunc("/slow", func(rw http.ResponseWriter, r *http.Request) {
 		arrived <- struct{}{}
 		select {
 		case <-finish:
@@ -356,30 +357,30 @@ func TestGatewayDrains(t *testing.T) {
 		}
 		fmt.Fprintln(rw, "finished")
 	})
-	g, alice := w.gateway("--drain", "1h"), w.clientCert("alice")
+	g, alice := newGateway(w, "--drain", "1h"), clientCert(w, "alice")
 	g.trustRoots()
-	g.ask("/readyz").prints("ready\n200")
+	g.ask("/readyz").Prints("ready\n200")
 	idle := g.dial("alice")
 	idle.get("http://open.test/", "")
-	var working []*process
+	var working []*e2e.Process
 	for _, url := range []string{"https://api.test/slow", "https://open.test/slow"} {
-		working = append(working, w.start(w.command("sh", "-c", g.curlLine(alice+url))))
-		receive(w, arrived)
+		working = append(working, w.Start(w.Command("sh", "-c", g.curlLine(alice+url))))
+		e2e.Receive(w, arrived)
 	}
-	w.must(g.cmd.Process.Signal(syscall.SIGTERM))
+	w.Must(g.Cmd.Process.Signal(syscall.SIGTERM))
 	idle.wantClosed()
-	g.ask("/readyz").prints("draining\n503")
-	g.ask("/healthz").prints("alive\n200")
-	g.curl(alice + "http://open.test/").exits(7)
+	g.ask("/readyz").Prints("draining\n503")
+	g.ask("/healthz").Prints("alive\n200")
+	g.curl(alice + "http://open.test/").Exits(7)
 	close(finish)
 	for _, p := range working {
-		p.wait().succeeds().prints("finished")
+		p.Wait().Succeeds().Prints("finished")
 	}
-	g.ended().succeeds()
-	w.postern("log", "verify", "--file", g.log).succeeds()
+	g.ended().Succeeds()
+	w.Postern("log", "verify", "--file", g.log).Succeeds()
 
-	g = w.gateway("--drain", "100ms")
+	g = newGateway(w, "--drain", "100ms")
 	shell := g.endless(alice, "https://open.test/endless")
-	g.stop().succeeds().says("still open after 100ms")
-	shell.do("wait $download").fails()
+	g.stop().Succeeds().Says("still open after 100ms")
+	shell.Do("wait $download").Fails()
 }

@@ -1,6 +1,6 @@
 //go:build linux
 
-package e2e
+package fleet
 
 import (
 	"bufio"
@@ -27,67 +27,55 @@ import (
 	"github.com/go-jose/go-jose/v4"
 
 	"github.com/postern/postern/audit"
+	"github.com/postern/postern/internal/test/e2e"
 )
 
-// makeCA makes a CA in ~/ca, and the gateway's own certificate.
-func (w *world) makeCA() {
-	w.Helper()
-	w.write("~/keys/.keep", "")
-	w.postern("ca", "init", "--dir", w.path("~/ca")).succeeds()
-	w.postern("ca", "server", "--dir", w.path("~/ca"), "gateway.test", "localhost", "127.0.0.1").succeeds()
-}
-
 // clientCert issues ~/keys/NAME.pem, and returns the flags with which curl shows it.
-func (w *world) clientCert(name string, flags ...string) string {
+func clientCert(w *e2e.World, name string, flags ...string) string {
 	w.Helper()
-	prefix := w.path("~/keys/" + name)
-	w.postern(append([]string{"ca", "client", name, "--dir", w.path("~/ca"), "--out", prefix}, flags...)...).succeeds()
+	prefix := w.Path("~/keys/" + name)
+	w.Postern(append([]string{"ca", "client", name, "--dir", w.Path("~/ca"), "--out", prefix}, flags...)...).Succeeds()
 	return fmt.Sprintf("--proxy-cert %s.pem --proxy-key %[1]s.key ", prefix)
 }
 
 // A liveGateway is a postern serve that is ready.
 type liveGateway struct {
-	*process
+	*e2e.Process
 	addr, health, dns string
 	log               string
 	errors            string // the file that has its stderr
 }
 
-// gateway starts one on free ports, with the CA of makeCA. Later flags win.
-func (w *world) gateway(flags ...string) *liveGateway {
+// newGateway starts one on free ports, with the CA of makeCA. Later flags win.
+func newGateway(w *e2e.World, flags ...string) *liveGateway {
 	w.Helper()
-	return w.startGateway(func(log string) *exec.Cmd {
-		return w.command(slices.Concat(
-			[]string{binary(), "serve", "--listen", "127.0.0.1:0", "--health", "127.0.0.1:0", "--ca", w.path("~/ca"), "--log", log},
-			w.ownPolicyFlag(), flags)...)
+	return startGateway(w, func(log string) *exec.Cmd {
+		return w.Command(slices.Concat(
+			[]string{e2e.Binary(), "serve", "--listen", "127.0.0.1:0", "--health", "127.0.0.1:0", "--ca", w.Path("~/ca"), "--log", log},
+			w.OwnPolicyFlag(), flags)...)
 	})
 }
 
-// ownPolicyFlag makes the file that world.policy writes a gateway's policy.
-func (w *world) ownPolicyFlag() []string {
-	return []string{"--policy", w.path("~/.config/postern/policy.hcl")}
-}
-
-func (w *world) startGateway(command func(log string) *exec.Cmd) *liveGateway {
+func startGateway(w *e2e.World, command func(log string) *exec.Cmd) *liveGateway {
 	w.Helper()
 	name := "~/gateways/" + rand.Text()[:8]
-	g := &liveGateway{log: w.path(name + ".jsonl"), errors: w.path(name + ".stderr")}
-	w.write(g.errors, "")
+	g := &liveGateway{log: w.Path(name + ".jsonl"), errors: w.Path(name + ".stderr")}
+	w.Write(g.errors, "")
 	cmd := command(g.log)
 	cmd.Cancel, cmd.WaitDelay = nil, 0 // it lasts through many steps, each with its own patience
 	cmd.Path, cmd.Args = "/bin/sh", append([]string{"sh", "-c", `exec "$@" 2>"$0"`, g.errors}, cmd.Args...)
-	g.process = w.start(cmd)
+	g.Process = w.Start(cmd)
 	w.Cleanup(func() { _ = cmd.Process.Kill() })
 	find := func(what string) string {
-		if m := regexp.MustCompile(`postern: ` + what + ` on (\S+)\n`).FindStringSubmatch(w.read(g.errors)); m != nil {
+		if m := regexp.MustCompile(`postern: ` + what + ` on (\S+)\n`).FindStringSubmatch(w.Read(g.errors)); m != nil {
 			return m[1]
 		}
 		return ""
 	}
-	w.eventually("the gateway listens", func() bool {
+	w.Eventually("the gateway listens", func() bool {
 		stat, _ := os.ReadFile(fmt.Sprintf("/proc/%d/stat", cmd.Process.Pid))
 		if strings.Contains(string(stat), ") Z ") {
-			w.Fatalf("the gateway has ended:\n%s", w.read(g.errors))
+			w.Fatalf("the gateway has ended:\n%s", w.Read(g.errors))
 		}
 		return find("listening") != ""
 	})
@@ -100,45 +88,45 @@ func (g *liveGateway) curlLine(args string) string {
 	return fmt.Sprintf("curl -sS --proxy https://%s --proxy-cacert ~/ca/identity.pem --cacert ~/keys/roots.pem %s", g.addr, args)
 }
 
-func (g *liveGateway) curl(args string) result {
+func (g *liveGateway) curl(args string) e2e.Result {
 	g.Helper()
 	g.trustRoots()
-	return g.outside(g.curlLine(args))
+	return g.Outside(g.curlLine(args))
 }
 
 // trustRoots writes the roots of both inspected and tunnelled hosts to ~/keys/roots.pem.
 func (g *liveGateway) trustRoots() {
-	if _, err := os.Stat(g.path("~/keys/roots.pem")); err != nil {
-		g.write("~/keys/roots.pem", g.read("~/ca/inspection.pem")+string(g.net.CA()))
+	if _, err := os.Stat(g.Path("~/keys/roots.pem")); err != nil {
+		g.Write("~/keys/roots.pem", g.Read("~/ca/inspection.pem")+string(g.Net.CA()))
 	}
 }
 
 // ask gets a path of the health port, and prints the status after the body.
-func (g *liveGateway) ask(path string) result {
+func (g *liveGateway) ask(path string) e2e.Result {
 	g.Helper()
-	return g.outside("curl -sS -w '%{http_code}' http://" + g.health + path)
+	return g.Outside("curl -sS -w '%{http_code}' http://" + g.health + path)
 }
 
 // stop drains it.
-func (g *liveGateway) stop() result {
+func (g *liveGateway) stop() e2e.Result {
 	g.Helper()
-	g.must(g.cmd.Process.Signal(syscall.SIGTERM))
+	g.Must(g.Cmd.Process.Signal(syscall.SIGTERM))
 	return g.ended()
 }
 
-func (g *liveGateway) ended() result {
+func (g *liveGateway) ended() e2e.Result {
 	g.Helper()
-	defer time.AfterFunc(patience, func() { _ = g.cmd.Process.Kill() }).Stop()
-	r := g.wait()
-	if r.stderr = g.read(g.errors); strings.Contains(r.stderr, "DATA RACE") {
-		g.Errorf("%s", r.stderr)
+	defer time.AfterFunc(e2e.Timeout, func() { _ = g.Cmd.Process.Kill() }).Stop()
+	r := g.Wait()
+	if r.Stderr = g.Read(g.errors); strings.Contains(r.Stderr, "DATA RACE") {
+		g.Errorf("%s", r.Stderr)
 	}
 	return r
 }
 
 // records returns the whole lines of its log that pass the test.
 func (g *liveGateway) records(test func(audit.Event) bool) (events []audit.Event) {
-	for rec, err := range audit.Read(strings.NewReader(g.read(g.log))) {
+	for rec, err := range audit.Read(strings.NewReader(g.Read(g.log))) {
 		if err == nil && test(rec.Event) {
 			events = append(events, rec.Event)
 		}
@@ -157,16 +145,16 @@ type proxyLine struct {
 func (g *liveGateway) dial(name string) proxyLine {
 	g.Helper()
 	config := &tls.Config{RootCAs: x509.NewCertPool(), ServerName: "gateway.test"}
-	config.RootCAs.AppendCertsFromPEM([]byte(g.read("~/ca/identity.pem")))
+	config.RootCAs.AppendCertsFromPEM([]byte(g.Read("~/ca/identity.pem")))
 	if name != "" {
-		pair, err := tls.LoadX509KeyPair(g.path("~/keys/"+name+".pem"), g.path("~/keys/"+name+".key"))
-		g.must(err)
+		pair, err := tls.LoadX509KeyPair(g.Path("~/keys/"+name+".pem"), g.Path("~/keys/"+name+".key"))
+		g.Must(err)
 		config.Certificates = []tls.Certificate{pair}
 	}
-	socket, err := g.net.DialNear(g.addr)
-	g.must(err)
+	socket, err := g.Net.DialNear(g.addr)
+	g.Must(err)
 	g.Cleanup(func() { socket.Close() })
-	g.must(socket.SetDeadline(time.Now().Add(patience)))
+	g.Must(socket.SetDeadline(time.Now().Add(e2e.Timeout)))
 	conn := tls.Client(socket, config)
 	return proxyLine{g, conn, bufio.NewReader(conn)}
 }
@@ -178,12 +166,12 @@ func (l proxyLine) get(url, token string) string {
 		token = "Proxy-Authorization: Bearer " + token + "\r\n"
 	}
 	_, err := fmt.Fprintf(l.conn, "GET %s HTTP/1.1\r\nHost: any\r\n%s\r\n", url, token)
-	l.must(err)
+	l.Must(err)
 	resp, err := http.ReadResponse(l.answers, nil)
-	l.must(err)
+	l.Must(err)
 	defer resp.Body.Close()
 	body, err := io.ReadAll(resp.Body)
-	l.must(err)
+	l.Must(err)
 	return fmt.Sprintf("%d %s", resp.StatusCode, body)
 }
 
@@ -197,7 +185,7 @@ func (l proxyLine) wantClosed() {
 
 // A tokenIssuer is an OpenID Connect issuer at tokenIssuerURL.
 type tokenIssuer struct {
-	w   *world
+	w   *e2e.World
 	key *ecdsa.PrivateKey
 
 	mu      sync.Mutex
@@ -206,14 +194,14 @@ type tokenIssuer struct {
 
 const tokenIssuerURL = "https://issuer.test"
 
-func (w *world) newIssuer() *tokenIssuer {
+func newIssuer(w *e2e.World) *tokenIssuer {
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
-	w.must(err)
+	w.Must(err)
 	i := &tokenIssuer{w: w, key: key}
-	w.net.Mux.HandleFunc("issuer.test/.well-known/openid-configuration", func(rw http.ResponseWriter, _ *http.Request) {
+	w.Net.Mux.HandleFunc("issuer.test/.well-known/openid-configuration", func(rw http.ResponseWriter, _ *http.Request) {
 		fmt.Fprintf(rw, `{"issuer": %q, "jwks_uri": "%[1]s/keys"}`, tokenIssuerURL)
 	})
-	w.net.Mux.HandleFunc("issuer.test/keys", func(rw http.ResponseWriter, r *http.Request) {
+	w.Net.Mux.HandleFunc("issuer.test/keys", func(rw http.ResponseWriter, r *http.Request) {
 		i.mu.Lock()
 		defer i.mu.Unlock()
 		i.fetches = append(i.fetches, r.Header.Get("Authorization"))
@@ -232,13 +220,13 @@ func (i *tokenIssuer) token(claims map[string]any) string {
 	all := map[string]any{"iss": tokenIssuerURL, "aud": "postern", "exp": time.Now().Add(time.Hour).Unix()}
 	maps.Copy(all, claims)
 	payload, err := json.Marshal(all)
-	i.w.must(err)
+	i.w.Must(err)
 	signer, err := jose.NewSigner(jose.SigningKey{Algorithm: jose.ES256, Key: jose.JSONWebKey{Key: i.key, KeyID: "one"}}, nil)
-	i.w.must(err)
+	i.w.Must(err)
 	signed, err := signer.Sign(payload)
-	i.w.must(err)
+	i.w.Must(err)
 	text, err := signed.CompactSerialize()
-	i.w.must(err)
+	i.w.Must(err)
 	return text
 }
 

@@ -1,6 +1,6 @@
 //go:build linux
 
-package e2e
+package fleet
 
 import (
 	"os"
@@ -9,198 +9,204 @@ import (
 	"testing"
 
 	"github.com/postern/postern/audit"
+	"github.com/postern/postern/internal/test/e2e"
+)
+
+const (
+	vaultRootToken = "made-up-root-token"
+	vaultSource    = `vault("secret/app", "key")`
 )
 
 const noUserRules = "user_rules = false"
 
 func TestLimitCapsFiles(t *testing.T) {
 	t.Parallel()
-	w := newWorld(t, false)
+	w := e2e.NewWorld(t, false)
 	for _, name := range []string{"~/.bashrc", "~/notes/a", "~/cache/a", "~/tools/a"} {
-		w.write(name, name+"\n")
+		w.Write(name, name+"\n")
 	}
-	w.must(os.Symlink("../.bashrc", w.path("~/cache/link")))
-	w.policy("filesystem {\nread = [\"~/notes\"]\nwrite = [\"~/.bashrc\", \"~/cache\"]\n}")
+	w.Must(os.Symlink("../.bashrc", w.Path("~/cache/link")))
+	w.Policy("filesystem {\nread = [\"~/notes\"]\nwrite = [\"~/.bashrc\", \"~/cache\"]\n}")
 	const (
 		admins = "filesystem { read = [\"~/tools\"] }\n"
 		probe  = "cat ~/notes/a ~/cache/a ~/tools/a; echo planted >>~/.bashrc; true"
 	)
-	w.adminPolicy(admins + limitWith(noUserRules))
-	w.inside(probe).prints("~/tools/a").says(`policy.hcl:3: write "~/.bashrc" is ignored`, `read "~/notes" is ignored`, limitHelp)
-	w.postern("check", "--effective").succeeds().says("reads: ~/tools").omits("writes:")
+	w.AdminPolicy(admins + e2e.LimitWith(noUserRules))
+	w.Inside(probe).Prints("~/tools/a").Says(`policy.hcl:3: write "~/.bashrc" is ignored`, `read "~/notes" is ignored`, e2e.LimitHelp)
+	w.Postern("check", "--effective").Succeeds().Says("reads: ~/tools").Omits("writes:")
 
-	w.adminPolicy(admins + limitWith(noUserRules, `read = ["~/notes"]`, `write = ["~/cache"]`))
-	w.inside(probe + "; echo new >~/cache/b").prints("~/notes/a\n~/cache/a\n~/tools/a")
-	w.outside("cat ~/cache/b").prints("new")
+	w.AdminPolicy(admins + e2e.LimitWith(noUserRules, `read = ["~/notes"]`, `write = ["~/cache"]`))
+	w.Inside(probe + "; echo new >~/cache/b").Prints("~/notes/a\n~/cache/a\n~/tools/a")
+	w.Outside("cat ~/cache/b").Prints("new")
 
-	w.policy(`filesystem { write = ["~/cache/link"] }`)
-	w.inside("echo planted >>~/cache/link; true").says(`write "~/cache/link" is ignored`)
-	w.outside("cat ~/.bashrc").prints("~/.bashrc")
+	w.Policy(`filesystem { write = ["~/cache/link"] }`)
+	w.Inside("echo planted >>~/cache/link; true").Says(`write "~/cache/link" is ignored`)
+	w.Outside("cat ~/.bashrc").Prints("~/.bashrc")
 
-	w.policy(`filesystem { write = ["~/.bashrc"] }`)
-	w.adminPolicy(limitWith(corpHosts))
-	w.inside("echo planted >>~/.bashrc").succeeds()
-	w.outside("cat ~/.bashrc").says("planted")
+	w.Policy(`filesystem { write = ["~/.bashrc"] }`)
+	w.AdminPolicy(e2e.LimitWith(corpHosts))
+	w.Inside("echo planted >>~/.bashrc").Succeeds()
+	w.Outside("cat ~/.bashrc").Says("planted")
 }
 
 func TestLimitCapsVariables(t *testing.T) {
 	t.Parallel()
-	w := newWorld(t, false)
-	w.env = append(w.env, "CI_JOB=7", "PAYROLL=made-up")
-	w.policy(`environment { pass = ["*", "CI_*"] }`)
+	w := e2e.NewWorld(t, false)
+	w.Env = append(w.Env, "CI_JOB=7", "PAYROLL=made-up")
+	w.Policy(`environment { pass = ["*", "CI_*"] }`)
 	const probe = `echo "[$CI_JOB] [$PAYROLL]"`
 	for limit, want := range map[string]string{noUserRules: "[] []", `pass = ["CI*"]`: "[7] []", corpHosts: "[7] [made-up]"} {
-		w.adminPolicy(limitWith(limit))
-		w.inside(probe).prints(want)
+		w.AdminPolicy(e2e.LimitWith(limit))
+		w.Inside(probe).Prints(want)
 	}
 }
 
 func TestLimitCapsFlags(t *testing.T) {
 	t.Parallel()
-	w := newWorld(t, false)
-	w.write("~/logs/keep", "")
+	w := e2e.NewWorld(t, false)
+	w.Write("~/logs/keep", "")
 	for _, c := range []struct {
 		flags          []string
 		admits, others string
 	}{
 		{[]string{"--expose", "8123:3000"}, `expose = [22, "8000-8999"]`, "expose = [3000]"},
 		{[]string{"--expose", "8123", "--expose-to", "4711"}, "expose = [8123]\nexpose_to = [\"4711\"]", "expose = [8123]\nexpose_to = [\"4712\"]"},
-		{[]string{"--log", w.path("~/logs/run.jsonl")}, `logs = ["~/logs"]`, `logs = ["~/log"]`},
+		{[]string{"--log", w.Path("~/logs/run.jsonl")}, `logs = ["~/logs"]`, `logs = ["~/log"]`},
 		{[]string{"--posture", "landlock"}, `postures = ["landlock"]`, `postures = ["full"]`},
 	} {
 		for _, limit := range []string{noUserRules, c.others} {
-			w.adminPolicy(limitWith(limit))
-			w.inside("echo ran", c.flags...).exits(125).prints("").says("does not allow", limitHelp)
+			w.AdminPolicy(e2e.LimitWith(limit))
+			w.Inside("echo ran", c.flags...).Exits(125).Prints("").Says("does not allow", e2e.LimitHelp)
 		}
-		for _, limit := range []string{limitWith(noUserRules) + limitWith(c.admits), limitWith(corpHosts)} {
-			w.adminPolicy(limit)
-			w.inside("echo ran", c.flags...).succeeds().prints("ran")
+		for _, limit := range []string{e2e.LimitWith(noUserRules) + e2e.LimitWith(c.admits), e2e.LimitWith(corpHosts)} {
+			w.AdminPolicy(limit)
+			w.Inside("echo ran", c.flags...).Succeeds().Prints("ran")
 		}
 	}
 }
 
 func TestLimitCapsKindsOfCredential(t *testing.T) {
 	t.Parallel()
-	w := newWorld(t, false)
-	w.env = append(w.env, "API_KEY="+key)
-	w.policy(credential("api", "api.test", "") + "credential \"web\" {\nhosts = [\"docs.test\"]\ncookies {}\n}\n")
-	w.write("~/cookies.txt", "docs.test\tFALSE\t/\tTRUE\t0\tsession\tmade-up-session-cookie\n")
-	w.adminPolicy(limitWith(`credentials = ["secret", "cookies"]`))
-	w.postern("login", "--from", w.path("~/cookies.txt"), "web").succeeds()
+	w := e2e.NewWorld(t, false)
+	w.Env = append(w.Env, "API_KEY="+e2e.Key)
+	w.Policy(e2e.Credential("api", "api.test", "") + "credential \"web\" {\nhosts = [\"docs.test\"]\ncookies {}\n}\n")
+	w.Write("~/cookies.txt", "docs.test\tFALSE\t/\tTRUE\t0\tsession\tmade-up-session-cookie\n")
+	w.AdminPolicy(e2e.LimitWith(`credentials = ["secret", "cookies"]`))
+	w.Postern("login", "--from", w.Path("~/cookies.txt"), "web").Succeeds()
 
 	for _, limit := range []string{noUserRules, `credentials = ["secret"]`} {
-		w.adminPolicy(limitWith(limit))
-		w.inside("curl -sS https://docs.test/").fails().says("credential.web is inactive", limitHelp)
-		w.postern("login", "--from", w.path("~/cookies.txt"), "web").fails()
+		w.AdminPolicy(e2e.LimitWith(limit))
+		w.Inside("curl -sS https://docs.test/").Fails().Says("credential.web is inactive", e2e.LimitHelp)
+		w.Postern("login", "--from", w.Path("~/cookies.txt"), "web").Fails()
 	}
-	w.silent()
-	w.inside("curl -sS https://api.test/").succeeds()
-	w.wantKeyed("GET api.test/")
+	w.WantNoPackets()
+	w.Inside("curl -sS https://api.test/").Succeeds()
+	w.WantKeySentTo("GET api.test/")
 
-	w.adminPolicy(limitWith(`credentials = ["cookies"]`))
-	w.inside("curl -sS https://docs.test/").succeeds().says("credential.api is inactive")
-	if got := w.lastHeader("Cookie"); got != "session=made-up-session-cookie" {
+	w.AdminPolicy(e2e.LimitWith(`credentials = ["cookies"]`))
+	w.Inside("curl -sS https://docs.test/").Succeeds().Says("credential.api is inactive")
+	if got := w.LastHeader("Cookie"); got != "session=made-up-session-cookie" {
 		w.Errorf("within the limit the origin got the cookie %q", got)
 	}
 }
 
 func TestLimitCapsVaultsAddress(t *testing.T) {
 	t.Parallel()
-	w := newWorld(t, false)
-	w.env = append(w.env, "VAULT_ADDR=https://me:made-up-password@out.test", "VAULT_TOKEN="+vaultRootToken)
+	w := e2e.NewWorld(t, false)
+	w.Env = append(w.Env, "VAULT_ADDR=https://me:made-up-password@out.test", "VAULT_TOKEN="+vaultRootToken)
 	const (
 		rule  = "credential \"api\" {\nhosts = [\"a.corp.test\"]\nsecret = " + vaultSource + "\n}\n"
 		probe = "curl -sS https://a.corp.test/"
 	)
-	w.policy(rule)
+	w.Policy(rule)
 	for _, limit := range []string{corpHosts, `vault = ["https://vault.corp.test:8200"]`} {
-		w.adminPolicy(limitWith(limit))
-		w.inside(probe).fails().says("credential.api is inactive", "the Vault at https://out.test:443").omits("made-up-password")
+		w.AdminPolicy(e2e.LimitWith(limit))
+		w.Inside(probe).Fails().Says("credential.api is inactive", "the Vault at https://out.test:443").Omits("made-up-password")
 	}
-	w.policy("")
-	w.adminPolicy(rule + limitWith(noUserRules))
-	w.inside(probe).exits(125).says("credential.api needs Vault", limitHelp).omits("made-up-password")
-	w.silent()
+	w.Policy("")
+	w.AdminPolicy(rule + e2e.LimitWith(noUserRules))
+	w.Inside(probe).Exits(125).Says("credential.api needs Vault", e2e.LimitHelp).Omits("made-up-password")
+	w.WantNoPackets()
 
-	w.adminPolicy(rule + limitWith(noUserRules, `vault = ["https://OUT.test/"]`))
-	w.inside(probe).says("Vault").omits(limitHelp)
-	if got := w.lastHeader("X-Vault-Token"); got != vaultRootToken {
+	w.AdminPolicy(rule + e2e.LimitWith(noUserRules, `vault = ["https://OUT.test/"]`))
+	w.Inside(probe).Says("Vault").Omits(e2e.LimitHelp)
+	if got := w.LastHeader("X-Vault-Token"); got != vaultRootToken {
 		w.Errorf("the listed Vault got the token %q", got)
 	}
 }
 
 func TestLimitCapsResources(t *testing.T) {
 	t.Parallel()
-	w := newWorld(t, false)
-	w.policy(`resources { time = "9h" }`)
-	w.adminPolicy(limitWith(`resources { time = "2h" }`))
-	w.inside("true").succeeds().says("the run is ended after 2h")
-	w.postern("check", "--effective").succeeds().says("ends a run after 2h", "/etc/postern/policy.hcl:2")
-	w.adminPolicy(limitWith())
-	w.inside("true").succeeds().says("the run is ended after 9h")
+	w := e2e.NewWorld(t, false)
+	w.Policy(`resources { time = "9h" }`)
+	w.AdminPolicy(e2e.LimitWith(`resources { time = "2h" }`))
+	w.Inside("true").Succeeds().Says("the run is ended after 2h")
+	w.Postern("check", "--effective").Succeeds().Says("ends a run after 2h", "/etc/postern/policy.hcl:2")
+	w.AdminPolicy(e2e.LimitWith())
+	w.Inside("true").Succeeds().Says("the run is ended after 9h")
 }
 
 func TestLimitKeepsRecordingOn(t *testing.T) {
 	t.Parallel()
-	w := newWorld(t, false)
-	w.policy("audit { arguments = false }")
+	w := e2e.NewWorld(t, false)
+	w.Policy("audit { arguments = false }")
 	recorded := func(admin, word string) bool {
-		w.adminPolicy(admin)
-		w.inside("/bin/echo " + word + "; true").succeeds()
-		return slices.ContainsFunc(w.events(), func(e audit.Event) bool { return e.Kind == audit.Exec && slices.Contains(e.Args, word) })
+		w.AdminPolicy(admin)
+		w.Inside("/bin/echo " + word + "; true").Succeeds()
+		return slices.ContainsFunc(w.Events(), func(e audit.Event) bool { return e.Kind == audit.Exec && slices.Contains(e.Args, word) })
 	}
-	if !recorded(limitWith(`record = ["exec", "arguments"]`), "first") {
+	if !recorded(e2e.LimitWith(`record = ["exec", "arguments"]`), "first") {
 		w.Error("the user turned off what the limit records")
 	}
-	if !recorded("audit {\nrecord = [\"exec\"]\narguments = true\n}\n"+limitWith(noUserRules), "second") {
+	if !recorded("audit {\nrecord = [\"exec\"]\narguments = true\n}\n"+e2e.LimitWith(noUserRules), "second") {
 		w.Error("the user turned off what the admin records")
 	}
-	if recorded(limitWith(`record = ["exec"]`), "third") {
+	if recorded(e2e.LimitWith(`record = ["exec"]`), "third") {
 		w.Error("arguments were recorded though nobody asked for them")
 	}
 
-	withoutListener := w.command("python3", "-c", takeListener+"import subprocess; exit(subprocess.call(sys.argv[1:]))", binary(), "run", "echo", "ran")
-	w.run(withoutListener).exits(125).prints("").says("can't record programs, which the admin's limit requires")
+	withoutListener := w.Command("python3", "-c", e2e.TakeListener+"import subprocess; exit(subprocess.call(sys.argv[1:]))", e2e.Binary(), "run", "echo", "ran")
+	w.Run(withoutListener).Exits(125).Prints("").Says("can't record programs, which the admin's limit requires")
 }
 
 func TestLimitKeepsTheAdminsCommands(t *testing.T) {
 	t.Parallel()
-	w := newWorld(t, false)
+	w := e2e.NewWorld(t, false)
 	const admins = "commands { allow = [\"make *\"] }\n"
-	w.policy(`commands { allow = ["terraform *"] }`)
-	w.adminPolicy(admins + limitWith())
-	w.postern("explain", "--command", "terraform apply").exits(1)
-	w.postern("explain", "--command", "make test").succeeds()
-	w.adminPolicy(admins)
-	w.postern("explain", "--command", "terraform apply").succeeds()
+	w.Policy(`commands { allow = ["terraform *"] }`)
+	w.AdminPolicy(admins + e2e.LimitWith())
+	w.Postern("explain", "--command", "terraform apply").Exits(1)
+	w.Postern("explain", "--command", "make test").Succeeds()
+	w.AdminPolicy(admins)
+	w.Postern("explain", "--command", "terraform apply").Succeeds()
 }
 
 func TestLimitKeepsTheAdminsRootsAndLogs(t *testing.T) {
 	t.Parallel()
-	w := newWorld(t, false)
-	w.env = append(slices.DeleteFunc(w.env, func(v string) bool { return strings.Contains(v, "testnet-ca") }), "API_KEY="+key)
-	w.write("~/.config/postern/own.pem", string(w.net.CA()))
-	w.policy("upstream { ca_files = [\"own.pem\"] }\ndns { forward = [\"TXT\"] }\naudit { max_age = \"1h\" }")
+	w := e2e.NewWorld(t, false)
+	w.Env = append(slices.DeleteFunc(w.Env, func(v string) bool { return strings.Contains(v, "testnet-ca") }), "API_KEY="+e2e.Key)
+	w.Write("~/.config/postern/own.pem", string(w.Net.CA()))
+	w.Policy("upstream { ca_files = [\"own.pem\"] }\ndns { forward = [\"TXT\"] }\naudit { max_age = \"1h\" }")
 
-	w.adminPolicy(credential("api", "api.test", "") + limitWith(noUserRules))
-	w.inside("curl -sS https://api.test/").says("ca_files is ignored", "its certificate is not valid")
-	w.wantKeyed()
-	w.postern("check", "--effective").succeeds().says("deletes logs after 90d").omits("trusts the certificates", "forwards DNS")
+	w.AdminPolicy(e2e.Credential("api", "api.test", "") + e2e.LimitWith(noUserRules))
+	w.Inside("curl -sS https://api.test/").Says("ca_files is ignored", "its certificate is not valid")
+	w.WantKeySentTo()
+	w.Postern("check", "--effective").Succeeds().Says("deletes logs after 90d").Omits("trusts the certificates", "forwards DNS")
 
-	w.adminPolicy(credential("api", "api.test", "") + limitWith())
-	w.inside("curl -sS https://api.test/").succeeds()
-	w.wantKeyed("GET api.test/")
-	w.postern("check", "--effective").succeeds().says("deletes logs after 1h", "trusts the certificates", "forwards DNS")
+	w.AdminPolicy(e2e.Credential("api", "api.test", "") + e2e.LimitWith())
+	w.Inside("curl -sS https://api.test/").Succeeds()
+	w.WantKeySentTo("GET api.test/")
+	w.Postern("check", "--effective").Succeeds().Says("deletes logs after 1h", "trusts the certificates", "forwards DNS")
 }
 
 func TestFirstEventListsTheGrants(t *testing.T) {
 	t.Parallel()
-	w := newWorld(t, false)
-	w.env = append(w.env, "API_KEY="+key)
-	w.write("~/notes/a", "")
-	w.write("~/cache/a", "")
-	w.write("~/.config/postern/hosts.txt", "a.corp.test\nb.corp.test\n")
-	w.policy(credential("api", "api.test", `paths = ["/`+key+`/**"]`) + `
+	w := e2e.NewWorld(t, false)
+	w.Env = append(w.Env, "API_KEY="+e2e.Key)
+	w.Write("~/notes/a", "")
+	w.Write("~/cache/a", "")
+	w.Write("~/.config/postern/hosts.txt", "a.corp.test\nb.corp.test\n")
+	w.Policy(e2e.Credential("api", "api.test", `paths = ["/`+e2e.Key+`/**"]`) + `
 		credential "cmd" {
 		hosts = ["docs.test"]
 		secret = command("echo", "made-up-argument")
@@ -217,17 +223,17 @@ func TestFirstEventListsTheGrants(t *testing.T) {
 		set = { NOTE = "made-up-value" }
 		}`)
 	grants := func(admin string) string {
-		w.adminPolicy(admin)
-		w.inside("true", "--allow", "out.test", "--expose", "8123:3000").succeeds()
-		first, _, _ := strings.Cut(w.postern("log", "--json").succeeds().stdout, "\n")
+		w.AdminPolicy(admin)
+		w.Inside("true", "--allow", "out.test", "--expose", "8123:3000").Succeeds()
+		first, _, _ := strings.Cut(w.Postern("log", "--json").Succeeds().Stdout, "\n")
 		_, list, _ := strings.Cut(first, `"grants":`)
 		return list
 	}
-	result{TB: w.TB, stdout: grants("")}.says(
+	e2e.Result{TB: w.TB, Stdout: grants("")}.Says(
 		`"credential.api api.test`, `"credential.cmd docs.test"`, `"allow.list 2 from a list"`, `"allow.out.test out.test"`, `"workspace write"`,
-		`"read `+w.path("~/notes"), `"write `+w.path("~/cache"), `"reveal .env.test"`, `"pass CI_*"`, `"set NOTE"`, `"expose 8123:3000"`,
-	).omits(key, "made-up-argument", "made-up-value", "evil.test")
-	result{TB: w.TB, stdout: grants(limitWith(corpHosts, "write = []"))}.
-		says(`"allow.list 2 from a list; as far as the admin's limit allows"`, `"read `).omits("out.test", "api.test", `"write `)
-	result{TB: w.TB, stdout: grants(limitWith(noUserRules, "expose = [8123]"))}.says(`["workspace write","set NOTE","expose 8123:3000"]`)
+		`"read `+w.Path("~/notes"), `"write `+w.Path("~/cache"), `"reveal .env.test"`, `"pass CI_*"`, `"set NOTE"`, `"expose 8123:3000"`,
+	).Omits(e2e.Key, "made-up-argument", "made-up-value", "evil.test")
+	e2e.Result{TB: w.TB, Stdout: grants(e2e.LimitWith(corpHosts, "write = []"))}.
+		Says(`"allow.list 2 from a list; as far as the admin's limit allows"`, `"read `).Omits("out.test", "api.test", `"write `)
+	e2e.Result{TB: w.TB, Stdout: grants(e2e.LimitWith(noUserRules, "expose = [8123]"))}.Says(`["workspace write","set NOTE","expose 8123:3000"]`)
 }

@@ -1,6 +1,6 @@
 //go:build linux
 
-package e2e
+package logs
 
 import (
 	"bufio"
@@ -8,11 +8,16 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/postern/postern/internal/test/e2e"
 )
+
+func median(samples []float64) float64 { return slices.Sorted(slices.Values(samples))[len(samples)/2] }
 
 // typicalEvent is an agent's traffic: 200 hosts, paths that all differ, and a tenth of it blocked.
 func typicalEvent(i int) string {
@@ -47,29 +52,29 @@ func blockedEvent(i, host int) string {
 	return fmt.Sprintf(`"kind":"connect","door":"proxy","decision":"deny","host":"n%d.metrics.example","port":443,%s`, host, why)
 }
 
-func (w *world) writeEvents(path string, n int, event func(int) string) {
+func writeEvents(w *e2e.World, path string, n int, event func(int) string) {
 	f, err := os.Create(path)
-	w.must(err)
+	w.Must(err)
 	out, start := bufio.NewWriterSize(f, 1<<20), time.Now().UTC()
 	for i := range n {
 		fmt.Fprintf(out, `{"v":1,"time":"%s","run":"k3x9q2ab","seq":%d,%s,"prev":"%x"}`+"\n",
 			start.Add(time.Duration(i)*time.Millisecond).Format("2006-01-02T15:04:05.000Z"), i+1, event(i), sha256.Sum256([]byte(strconv.Itoa(i))))
 	}
-	w.must(out.Flush())
-	w.must(f.Close())
+	w.Must(out.Flush())
+	w.Must(f.Close())
 }
 
 // measure reports the median time and the highest peak of memory of a postern command.
-func (w *world) measure(b *testing.B, want string, args ...string) {
-	w.need("time")
+func measure(w *e2e.World, b *testing.B, want string, args ...string) {
+	w.Need("time")
 	var wall, cpu []float64
 	var peak float64
 	for b.Loop() {
 		// A child of this process would start out with this process's peak.
-		r := w.run(w.command(append([]string{"time", "-f", "%e %U %S %M", binary()}, args...)...)).succeeds().says(want)
+		r := w.Run(w.Command(append([]string{"time", "-f", "%e %U %S %M", e2e.Binary()}, args...)...)).Succeeds().Says(want)
 		var elapsed, user, system, kibibytes float64
-		_, err := fmt.Sscan(r.stderr, &elapsed, &user, &system, &kibibytes)
-		w.must(err)
+		_, err := fmt.Sscan(r.Stderr, &elapsed, &user, &system, &kibibytes)
+		w.Must(err)
 		wall, cpu, peak = append(wall, elapsed), append(cpu, user+system), max(peak, kibibytes/1024)
 	}
 	b.ReportMetric(0, "ns/op")
@@ -83,9 +88,9 @@ func BenchmarkLogBlocked(b *testing.B) {
 	for _, millions := range []int{1, 10} {
 		for name, event := range map[string]func(int) string{"typical": typicalEvent, "flood": floodEvent} {
 			b.Run(fmt.Sprintf("%dM/%s", millions, name), func(b *testing.B) {
-				w := newWorld(b, true)
-				w.writeEvents(w.path("~/big.jsonl"), millions*1e6, event)
-				w.measure(b, "postern allow n1.metrics.example", "log", "--blocked", "--file", w.path("~/big.jsonl"))
+				w := e2e.NewWorld(b, true)
+				writeEvents(w, w.Path("~/big.jsonl"), millions*1e6, event)
+				measure(w, b, "postern allow n1.metrics.example", "log", "--blocked", "--file", w.Path("~/big.jsonl"))
 			})
 		}
 	}
@@ -93,12 +98,12 @@ func BenchmarkLogBlocked(b *testing.B) {
 
 // BenchmarkRuns lists 10,000 runs of 20 events and one of a million.
 func BenchmarkRuns(b *testing.B) {
-	w := newWorld(b, true)
-	w.inside("true").succeeds()
-	first := w.runs()[0]
+	w := e2e.NewWorld(b, true)
+	w.Inside("true").Succeeds()
+	first := listRuns(w)[0]
 	for i := range 10000 {
-		w.writeEvents(filepath.Join(filepath.Dir(first.File), strings.Replace(filepath.Base(first.File), first.Run, fmt.Sprint("r", i), 1)), 20, typicalEvent)
+		writeEvents(w, filepath.Join(filepath.Dir(first.File), strings.Replace(filepath.Base(first.File), first.Run, fmt.Sprint("r", i), 1)), 20, typicalEvent)
 	}
-	w.writeEvents(first.File, 1e6, typicalEvent)
-	w.measure(b, "1000000", "runs")
+	writeEvents(w, first.File, 1e6, typicalEvent)
+	measure(w, b, "1000000", "runs")
 }

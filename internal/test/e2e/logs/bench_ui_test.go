@@ -1,6 +1,6 @@
 //go:build linux
 
-package e2e
+package logs
 
 import (
 	"fmt"
@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"github.com/chromedp/chromedp"
+
+	"github.com/postern/postern/internal/test/e2e"
 )
 
 func millisecondsFor(do func()) float64 {
@@ -19,19 +21,19 @@ func millisecondsFor(do func()) float64 {
 
 func (u *uiServer) peakMebibytes() float64 {
 	var kibibytes float64
-	_, err := fmt.Sscan(u.outside(fmt.Sprintf("grep VmHWM /proc/%d/status", u.cmd.Process.Pid)).stdout, new(string), &kibibytes)
-	u.must(err)
+	_, err := fmt.Sscan(u.Outside(fmt.Sprintf("grep VmHWM /proc/%d/status", u.Cmd.Process.Pid)).Stdout, new(string), &kibibytes)
+	u.Must(err)
 	return kibibytes / 1024
 }
 
 // eachBigLog needs 3.5 GB of temporary space.
-func eachBigLog(b *testing.B, bench func(b *testing.B, w *world, file string, events int)) {
+func eachBigLog(b *testing.B, bench func(b *testing.B, w *e2e.World, file string, events int)) {
 	for _, millions := range []int{1, 10} {
 		for name, event := range map[string]func(int) string{"typical": typicalEvent, "flood": floodEvent} {
 			b.Run(fmt.Sprintf("%dM/%s", millions, name), func(b *testing.B) {
-				w := newWorld(b, true)
-				w.writeEvents(w.path("~/big.jsonl"), millions*1e6, event)
-				bench(b, w, w.path("~/big.jsonl"), millions*1e6)
+				w := e2e.NewWorld(b, true)
+				writeEvents(w, w.Path("~/big.jsonl"), millions*1e6, event)
+				bench(b, w, w.Path("~/big.jsonl"), millions*1e6)
 				b.ReportMetric(0, "ns/op")
 			})
 		}
@@ -40,10 +42,10 @@ func eachBigLog(b *testing.B, bench func(b *testing.B, w *world, file string, ev
 
 // BenchmarkUIServer times the routes while the log is being read, and afterwards.
 func BenchmarkUIServer(b *testing.B) {
-	eachBigLog(b, func(b *testing.B, w *world, file string, events int) {
+	eachBigLog(b, func(b *testing.B, w *e2e.World, file string, events int) {
 		for b.Loop() {
 			start := time.Now()
-			u := w.startUI("--file", file).enter()
+			u := startUI(w, "--file", file).enter()
 			var overview uiOverview
 			look := func() { overview, _ = uiCall[uiOverview](u, "overview", `{"run":"file"}`) }
 			page := func(text string, before int) (next int) {
@@ -81,10 +83,10 @@ func BenchmarkUIServer(b *testing.B) {
 
 // BenchmarkUIPage times what a user waits for in Chromium, from the moment the server starts.
 func BenchmarkUIPage(b *testing.B) {
-	eachBigLog(b, func(b *testing.B, w *world, file string, _ int) {
-		page := w.openTab("about:blank")
+	eachBigLog(b, func(b *testing.B, w *e2e.World, file string, _ int) {
+		page := openTab(w, "about:blank")
 		for b.Loop() {
-			u := w.startUI("--file", file)
+			u := startUI(w, "--file", file)
 			b.ReportMetric(millisecondsFor(func() { page.do(chromedp.Navigate(u.link)); page.shows(".block", "") }), "first-blocks-ms")
 			page.until(`window.longest = 0, new PerformanceObserver(tasks => {
 				longest = Math.max(longest, ...tasks.getEntries().map(task => task.duration));
@@ -94,7 +96,7 @@ func BenchmarkUIPage(b *testing.B) {
 			page.shows("#run-state", "No last record")
 			b.ReportMetric(millisecondsFor(func() { page.tryClick(".block button", ""); page.shows("dialog pre", "hosts") }), "rule-ms")
 			longest, err := chromedp.Run(page.ctx, chromedp.Evaluate[float64]("longest"))
-			w.must(err)
+			w.Must(err)
 			b.ReportMetric(longest, "longest-task-ms")
 			u.stop()
 		}

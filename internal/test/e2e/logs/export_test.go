@@ -1,6 +1,6 @@
 //go:build linux
 
-package e2e
+package logs
 
 import (
 	"bufio"
@@ -20,12 +20,13 @@ import (
 	"time"
 
 	"github.com/postern/postern/audit"
+	"github.com/postern/postern/internal/test/e2e"
 )
 
 // storedLines returns every line of every log of the world, sorted.
-func (w *world) storedLines() (lines []string) {
-	logs, err := filepath.Glob(w.path("~/.local/state/postern/workspaces/*/logs/*.jsonl"))
-	w.must(err)
+func storedLines(w *e2e.World) (lines []string) {
+	logs, err := filepath.Glob(w.Path("~/.local/state/postern/workspaces/*/logs/*.jsonl"))
+	w.Must(err)
 	for _, log := range logs {
 		lines = append(lines, wholeLines(log)...)
 	}
@@ -40,7 +41,7 @@ func wholeLines(path string) []string {
 }
 
 // awaitExported waits until got has exactly the lines in want, each once or more.
-func (w *world) awaitExported(want []string, got func() []string) {
+func awaitExported(w *e2e.World, want []string, got func() []string) {
 	w.Helper()
 	var have []string
 	defer func() {
@@ -48,15 +49,15 @@ func (w *world) awaitExported(want []string, got func() []string) {
 			w.Logf("got:\n%s\nwant:\n%s", strings.Join(have, "\n"), strings.Join(want, "\n"))
 		}
 	}()
-	w.eventually(fmt.Sprintf("the export of %d events", len(want)), func() bool {
+	w.Eventually(fmt.Sprintf("the export of %d events", len(want)), func() bool {
 		have = slices.Compact(slices.Sorted(slices.Values(got())))
 		return slices.Equal(have, want)
 	})
 }
 
-func (w *world) wantNothingQueued() {
+func wantNothingQueued(w *e2e.World) {
 	w.Helper()
-	if left, _ := filepath.Glob(w.path("~/.local/state/postern/export/*/*")); left != nil {
+	if left, _ := filepath.Glob(w.Path("~/.local/state/postern/export/*/*")); left != nil {
 		w.Errorf("still queued: %v", left)
 	}
 }
@@ -70,26 +71,26 @@ type collected struct {
 }
 
 // startCollector returns once the receiver listens, on the far side's loopback.
-func (w *world) startCollector(file string) (kill func()) {
-	cmd := w.command("otlp-collector", "14318", file)
+func startCollector(w *e2e.World, file string) (kill func()) {
+	cmd := w.Command("otlp-collector", "14318", file)
 	out, err := cmd.StdoutPipe()
-	w.must(err)
-	w.must(w.net.StartFar(cmd))
+	w.Must(err)
+	w.Must(w.Net.StartFar(cmd))
 	kill = sync.OnceFunc(func() { _ = cmd.Process.Kill(); _ = cmd.Wait() })
 	w.Cleanup(kill)
 	_, err = bufio.NewReader(out).ReadString('\n')
-	w.must(err)
+	w.Must(err)
 	return kill
 }
 
 func TestCollectorGetsEveryEventAcrossAnOutage(t *testing.T) {
-	eachUser(t, func(w *world) {
-		w.need("otlp-collector")
-		w.write("~/collected", "")
+	e2e.EachUser(t, func(w *e2e.World) {
+		w.Need("otlp-collector")
+		w.Write("~/collected", "")
 		records := func() (all []collected) {
-			for _, line := range wholeLines(w.path("~/collected")) {
+			for _, line := range wholeLines(w.Path("~/collected")) {
 				var r collected
-				w.must(json.Unmarshal([]byte(line), &r))
+				w.Must(json.Unmarshal([]byte(line), &r))
 				all = append(all, r)
 			}
 			return all
@@ -100,46 +101,46 @@ func TestCollectorGetsEveryEventAcrossAnOutage(t *testing.T) {
 			}
 			return all
 		}
-		w.net.Relay(":4318", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1), Port: 14318})
-		w.policy(`
+		w.Net.Relay(":4318", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1), Port: 14318})
+		w.Policy(`
 			allow "web" { hosts = ["example.test"] }
 			audit {
 				export "siem" { otlp = "http://otel.test:4318" }
 			}`)
 		const traffic = `curl -sS https://example.test/ && ! curl -s https://blocked.test/`
 
-		kill := w.startCollector(w.path("~/collected"))
-		r := w.liveRun()
-		r.do(traffic).succeeds()
-		w.eventually("an export while the run goes on", func() bool { return strings.Contains(strings.Join(bodies(), ""), "blocked.test") })
+		kill := startCollector(w, w.Path("~/collected"))
+		r := w.StartShell()
+		r.Do(traffic).Succeeds()
+		w.Eventually("an export while the run goes on", func() bool { return strings.Contains(strings.Join(bodies(), ""), "blocked.test") })
 
 		// In the outage requests go on, one run ends, and another is killed.
 		kill()
-		r.do(traffic).succeeds()
-		w.inside(traffic).succeeds().says("some events are not sent yet")
-		killed := w.start(w.sandboxed(traffic + "; echo done; read x"))
-		killed.expect("hello from example.test")
-		killed.expect("done")
-		w.must(killed.cmd.Process.Kill())
-		killed.wait()
-		w.postern("log", "export").exits(1).says("events still wait")
-		if len(bodies()) >= len(w.storedLines()) {
+		r.Do(traffic).Succeeds()
+		w.Inside(traffic).Succeeds().Says("some events are not sent yet")
+		killed := w.Start(w.Sandboxed(traffic + "; echo done; read x"))
+		killed.Expect("hello from example.test")
+		killed.Expect("done")
+		w.Must(killed.Cmd.Process.Kill())
+		killed.Wait()
+		w.Postern("log", "export").Exits(1).Says("events still wait")
+		if len(bodies()) >= len(storedLines(w)) {
 			w.Fatal("the outage held nothing back")
 		}
 
-		w.startCollector(w.path("~/collected"))
-		r.do(traffic).succeeds()
-		r.proceed()
-		w.must(r.stdin.Close())
-		r.wait()
-		w.postern("log", "export").succeeds()
-		w.awaitExported(w.storedLines(), bodies)
-		w.wantNothingQueued()
+		startCollector(w, w.Path("~/collected"))
+		r.Do(traffic).Succeeds()
+		r.Proceed()
+		w.Must(r.Stdin.Close())
+		r.Wait()
+		w.Postern("log", "export").Succeeds()
+		awaitExported(w, storedLines(w), bodies)
+		wantNothingQueued(w)
 
 		all := records()
 		refusal := all[slices.IndexFunc(all, func(r collected) bool { return strings.Contains(r.Body, `"deny"`) })]
 		var e audit.Event
-		w.must(json.Unmarshal([]byte(refusal.Body), &e))
+		w.Must(json.Unmarshal([]byte(refusal.Body), &e))
 		got := fmt.Sprintf("%s %s %s %s %s %v", refusal.Resource["service.name"], refusal.Severity, refusal.Name,
 			refusal.Attributes["server.address"], refusal.Attributes["server.port"], refusal.Time.Equal(e.Time))
 		if want := `postern Warn postern.connect "blocked.test" 443 true`; got != want {
@@ -187,10 +188,10 @@ func (c *fakeCollector) got() []string {
 
 func TestExportKeepsWhatIsNotTaken(t *testing.T) {
 	t.Parallel()
-	w, c := newWorld(t, false), &fakeCollector{}
-	w.net.Mux.Handle("POST otel.test/tenant/v1/logs", c)
-	w.env = append(w.env, "OTEL_KEY=made-up-key")
-	w.policy(`
+	w, c := e2e.NewWorld(t, false), &fakeCollector{}
+	w.Net.Mux.Handle("POST otel.test/tenant/v1/logs", c)
+	w.Env = append(w.Env, "OTEL_KEY=made-up-key")
+	w.Policy(`
 		environment { pass = ["OTEL_*"] }
 		audit {
 			export "siem" {
@@ -202,35 +203,35 @@ func TestExportKeepsWhatIsNotTaken(t *testing.T) {
 		http.Error(w, r.Header.Get("Authorization"), http.StatusUnauthorized)
 		return false
 	})
-	w.inside(`env; for i in $(seq 20); do curl -s http://blocked.test/$i; done`).omits("made-up-key")
-	w.postern("log", "export").exits(1).says("otel.test answered 401").omits("made-up-key")
+	w.Inside(`env; for i in $(seq 20); do curl -s http://blocked.test/$i; done`).Omits("made-up-key")
+	w.Postern("log", "export").Exits(1).Says("otel.test answered 401").Omits("made-up-key")
 	c.set(func(w http.ResponseWriter, _ *http.Request, _ int) bool {
 		fmt.Fprint(w, "<html>Please sign in</html>")
 		return false
 	})
-	w.postern("log", "export").exits(1).says("it is no collector")
+	w.Postern("log", "export").Exits(1).Says("it is no collector")
 
 	// Retention doesn't take a log that waits, and a position that a power cut emptied costs no event.
-	want := w.storedLines()
-	logs, _ := filepath.Glob(w.path("~/.local/state/postern/workspaces/*/logs/*.jsonl"))
-	positions, _ := filepath.Glob(w.path("~/.local/state/postern/export/*/*.position"))
-	w.must(os.Remove(logs[0]))
-	w.write(positions[0], `{"v":2}`)
-	w.postern("log", "export").says("needs a newer postern")
-	w.write(positions[0], "")
+	want := storedLines(w)
+	logs, _ := filepath.Glob(w.Path("~/.local/state/postern/workspaces/*/logs/*.jsonl"))
+	positions, _ := filepath.Glob(w.Path("~/.local/state/postern/export/*/*.position"))
+	w.Must(os.Remove(logs[0]))
+	w.Write(positions[0], `{"v":2}`)
+	w.Postern("log", "export").Says("needs a newer postern")
+	w.Write(positions[0], "")
 	c.set(func(w http.ResponseWriter, r *http.Request, size int) bool {
 		if size > 4000 {
 			w.WriteHeader(http.StatusRequestEntityTooLarge)
 		}
 		return size <= 4000 && r.Header.Get("Authorization") == "Bearer made-up-key"
 	})
-	w.postern("log", "export").succeeds().says(fmt.Sprintf("siem: sent %d", len(want)))
-	w.awaitExported(want, c.got)
-	w.wantNothingQueued()
+	w.Postern("log", "export").Succeeds().Says(fmt.Sprintf("siem: sent %d", len(want)))
+	awaitExported(w, want, c.got)
+	wantNothingQueued(w)
 
 	// One event that is too large holds no other up.
-	w.inside("exit 7 #" + strings.Repeat("long ", 2000))
-	w.postern("log", "export").succeeds()
+	w.Inside("exit 7 #" + strings.Repeat("long ", 2000))
+	w.Postern("log", "export").Succeeds()
 	if got := c.got(); !strings.Contains(got[len(got)-1], `"exit":7`) {
 		t.Errorf("the last event is %s", got[len(got)-1])
 	}
@@ -238,13 +239,13 @@ func TestExportKeepsWhatIsNotTaken(t *testing.T) {
 
 func TestExportSendsEachRunOfASharedLogOnce(t *testing.T) {
 	t.Parallel()
-	w, c := newWorld(t, false), &fakeCollector{}
-	w.net.Mux.Handle("POST otel.test/v1/logs", c)
-	w.write("~/logs/keep", "")
-	log := w.path("~/logs/shared.jsonl")
-	w.inside("true", "--log", log).succeeds()
+	w, c := e2e.NewWorld(t, false), &fakeCollector{}
+	w.Net.Mux.Handle("POST otel.test/v1/logs", c)
+	w.Write("~/logs/keep", "")
+	log := w.Path("~/logs/shared.jsonl")
+	w.Inside("true", "--log", log).Succeeds()
 	before := len(wholeLines(log))
-	w.policy(`
+	w.Policy(`
 		audit {
 			export "siem" { otlp = "https://otel.test/v1/logs" }
 		}`)
@@ -252,10 +253,10 @@ func TestExportSendsEachRunOfASharedLogOnce(t *testing.T) {
 		w.WriteHeader(http.StatusBadGateway)
 		return false
 	})
-	w.inside("true", "--log", log).succeeds()
-	w.inside("true", "--log", log).succeeds()
+	w.Inside("true", "--log", log).Succeeds()
+	w.Inside("true", "--log", log).Succeeds()
 	c.set(func(http.ResponseWriter, *http.Request, int) bool { return true })
-	w.postern("log", "export").succeeds()
+	w.Postern("log", "export").Succeeds()
 	if got, want := c.got(), wholeLines(log)[before:]; !slices.Equal(got, want) {
 		t.Errorf("got %q, want %q", got, want)
 	}
@@ -264,13 +265,13 @@ func TestExportSendsEachRunOfASharedLogOnce(t *testing.T) {
 // Not with the ossl driver, which closes each socket twice, and so at times an output file.
 func TestRsyslogGetsEveryEventAcrossAnOutage(t *testing.T) {
 	t.Parallel()
-	w := newWorld(t, false)
-	w.need("rsyslogd")
-	certificate, key := w.net.KeyPair("syslog.test")
-	dir := w.path("~/syslog")
-	w.write(dir+"/cert.pem", string(certificate))
-	w.write(dir+"/key.pem", string(key))
-	w.write(dir+"/rsyslog.conf", strings.ReplaceAll(`
+	w := e2e.NewWorld(t, false)
+	w.Need("rsyslogd")
+	certificate, key := w.Net.KeyPair("syslog.test")
+	dir := w.Path("~/syslog")
+	w.Write(dir+"/cert.pem", string(certificate))
+	w.Write(dir+"/key.pem", string(key))
+	w.Write(dir+"/rsyslog.conf", strings.ReplaceAll(`
 		global(DefaultNetstreamDriverCAFile="DIR/cert.pem" DefaultNetstreamDriverCertFile="DIR/cert.pem" DefaultNetstreamDriverKeyFile="DIR/key.pem")
 		module(load="imtcp" StreamDriver.Name="gtls" StreamDriver.Mode="1" StreamDriver.AuthMode="anon")
 		module(load="imptcp")
@@ -282,30 +283,30 @@ func TestRsyslogGetsEveryEventAcrossAnOutage(t *testing.T) {
 		template(name="line" type="string" string="%msg%\n")
 		if $programname == "postern" and $syslogfacility-text == "local0" then action(type="omfile" dynaFile="file" template="line")
 		`, "DIR", dir))
-	w.policy(`
+	w.Policy(`
 		audit {
 			export "imtcp" { syslog = "tls://syslog.test" }
 			export "imptcp" { syslog = "tcp://syslog.test" }
 			export "imuxsock" { syslog = "unix://` + dir + `/socket" }
 		}`)
-	w.inside("curl -s http://blocked.test/ünï").says("some events are not sent yet")
+	w.Inside("curl -s http://blocked.test/ünï").Says("some events are not sent yet")
 
-	rsyslog := w.command("rsyslogd", "-n", "-iNONE", "-f", dir+"/rsyslog.conf")
-	w.must(w.net.StartFar(rsyslog))
+	rsyslog := w.Command("rsyslogd", "-n", "-iNONE", "-f", dir+"/rsyslog.conf")
+	w.Must(w.Net.StartFar(rsyslog))
 	t.Cleanup(func() { stopServer(rsyslog) })
-	w.eventually("rsyslog to take the backlog", func() bool { return w.postern("log", "export").status == 0 })
-	w.inside("curl -s http://blocked.test/")
-	w.postern("log", "export").succeeds()
+	w.Eventually("rsyslog to take the backlog", func() bool { return w.Postern("log", "export").Status == 0 })
+	w.Inside("curl -s http://blocked.test/")
+	w.Postern("log", "export").Succeeds()
 	for _, input := range []string{"imtcp", "imptcp", "imuxsock"} {
 		t.Log("through", input)
-		w.awaitExported(w.storedLines(), func() (lines []string) {
+		awaitExported(w, storedLines(w), func() (lines []string) {
 			for _, line := range wholeLines(dir + "/" + input) {
 				lines = append(lines, strings.TrimSpace(line))
 			}
 			return lines
 		})
 	}
-	w.wantNothingQueued()
+	wantNothingQueued(w)
 }
 
 func stopServer(cmd *exec.Cmd) {
@@ -316,18 +317,18 @@ func stopServer(cmd *exec.Cmd) {
 // Writing to a socket succeeds long before the server has read anything.
 func TestSyslogServerThatDiesUnreadCostsNoEvent(t *testing.T) {
 	t.Parallel()
-	w := newWorld(t, false)
-	l := w.net.Listen(":514")
+	w := e2e.NewWorld(t, false)
+	l := w.Net.Listen(":514")
 	go func() {
 		for conn, err := l.Accept(); err == nil; conn, err = l.Accept() {
 			_, _ = conn.Read(make([]byte, 1))
 			conn.Close()
 		}
 	}()
-	w.policy(`
+	w.Policy(`
 		audit {
 			export "siem" { syslog = "tcp://syslog.test" }
 		}`)
-	w.inside("true").succeeds().says("some events are not sent yet")
-	w.postern("log", "export").exits(1).says("did not confirm the events")
+	w.Inside("true").Succeeds().Says("some events are not sent yet")
+	w.Postern("log", "export").Exits(1).Says("did not confirm the events")
 }

@@ -1,75 +1,77 @@
 //go:build linux
 
-package e2e
+package logs
 
 import (
 	"os"
 	"strings"
 	"testing"
+
+	"github.com/postern/postern/internal/test/e2e"
 )
 
 // skipTo reads stdout up to a line with text in it.
-func (p *process) skipTo(text string) {
+func skipTo(p *e2e.Process, text string) {
 	p.Helper()
 	for {
-		if line, err := p.stdout.ReadString('\n'); strings.Contains(line, text) {
+		if line, err := p.Stdout.ReadString('\n'); strings.Contains(line, text) {
 			return
 		} else if err != nil {
-			p.Fatalf("the output ended before %q: %s", text, p.wait().stderr)
+			p.Fatalf("the output ended before %q: %s", text, p.Wait().Stderr)
 		}
 	}
 }
 
 func TestLogFollowGoesOnWithEachRun(t *testing.T) {
 	w := newReader(t)
-	follower := w.start(w.command("sh", "-c", "exec "+binary()+" log --follow --blocked 2>&1"))
-	follower.expect("postern: waiting for a run in this workspace")
-	first := w.start(w.sandboxed("curl -fs https://a.test/; read _; curl -fs https://c.test/"))
-	follower.skipTo("postern allow a.test")
-	w.inside("curl -fs https://b.test/")
-	follower.skipTo("postern allow b.test")
+	follower := w.Start(w.Command("sh", "-c", "exec "+e2e.Binary()+" log --follow --blocked 2>&1"))
+	follower.Expect("postern: waiting for a run in this workspace")
+	first := w.Start(w.Sandboxed("curl -fs https://a.test/; read _; curl -fs https://c.test/"))
+	skipTo(follower, "postern allow a.test")
+	w.Inside("curl -fs https://b.test/")
+	skipTo(follower, "postern allow b.test")
 
 	// One that starts now takes the last run, and the earlier one that is still going.
-	late := w.start(w.command(binary(), "log", "--follow"))
-	late.skipTo("a.test")
-	late.skipTo("b.test")
-	first.wait()
-	for _, p := range []*process{follower, late} {
-		p.skipTo("c.test")
-		w.must(p.cmd.Process.Kill())
-		p.wait().omits("a.test", "b.test", "warning")
+	late := w.Start(w.Command(e2e.Binary(), "log", "--follow"))
+	skipTo(late, "a.test")
+	skipTo(late, "b.test")
+	first.Wait()
+	for _, p := range []*e2e.Process{follower, late} {
+		skipTo(p, "c.test")
+		w.Must(p.Cmd.Process.Kill())
+		p.Wait().Omits("a.test", "b.test", "warning")
 	}
 }
 
 func TestLogFollowOfOneRunEndsWithIt(t *testing.T) {
 	w := newReader(t)
 	for _, killed := range []bool{false, true} {
-		run := w.start(w.sandboxed("echo ready; read _; exit 3"))
-		run.expect("ready")
-		follower := w.start(w.command(binary(), "log", "--follow", "--run", w.events()[0].Run))
-		follower.skipTo("echo ready")
+		run := w.Start(w.Sandboxed("echo ready; read _; exit 3"))
+		run.Expect("ready")
+		follower := w.Start(w.Command(e2e.Binary(), "log", "--follow", "--run", w.Events()[0].Run))
+		skipTo(follower, "echo ready")
 		want := "exit status 3"
 		if killed {
 			want = "it was killed"
-			w.must(run.cmd.Process.Kill())
+			w.Must(run.Cmd.Process.Kill())
 		}
-		run.wait()
-		follower.wait().succeeds().says(want)
+		run.Wait()
+		follower.Wait().Succeeds().Says(want)
 	}
 }
 
 func TestLogFollowWaitsForTheRestOfALine(t *testing.T) {
 	w := newReader(t)
-	log := w.path("~/run.jsonl")
-	w.storeRun(log, "r", refusalOf("dns", "a.test", 0))
-	first, rest, _ := strings.Cut(w.read(log), "\n")
-	w.write(log, first+"\n"+rest[:40])
-	follower := w.start(w.command(binary(), "log", "--follow", "--json", "--file", log, "--run", "r"))
-	follower.expect(first)
+	log := w.Path("~/run.jsonl")
+	storeRun(w, log, "r", refusalOf("dns", "a.test", 0))
+	first, rest, _ := strings.Cut(w.Read(log), "\n")
+	w.Write(log, first+"\n"+rest[:40])
+	follower := w.Start(w.Command(e2e.Binary(), "log", "--follow", "--json", "--file", log, "--run", "r"))
+	follower.Expect(first)
 	f, err := os.OpenFile(log, os.O_WRONLY|os.O_APPEND, 0)
-	w.must(err)
+	w.Must(err)
 	defer f.Close()
 	_, err = f.WriteString(rest[40:])
-	w.must(err)
-	follower.wait().succeeds().prints(strings.TrimSpace(rest)).omits("warning")
+	w.Must(err)
+	follower.Wait().Succeeds().Prints(strings.TrimSpace(rest)).Omits("warning")
 }

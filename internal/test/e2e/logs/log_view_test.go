@@ -1,6 +1,6 @@
 //go:build linux
 
-package e2e
+package logs
 
 import (
 	"encoding/csv"
@@ -16,29 +16,30 @@ import (
 	"time"
 
 	"github.com/postern/postern/audit"
+	"github.com/postern/postern/internal/test/e2e"
 )
 
 // newReader returns a world for a test that needs only one user.
-func newReader(t *testing.T) *world {
+func newReader(t *testing.T) *e2e.World {
 	t.Parallel()
-	w := newWorld(t, false)
-	w.write("README", "")
-	w.env = append(w.env, "TZ=UTC")
+	w := e2e.NewWorld(t, false)
+	w.Write("README", "")
+	w.Env = append(w.Env, "TZ=UTC")
 	return w
 }
 
 // storeRun appends a whole run to a log.
-func (w *world) storeRun(path, run string, events ...audit.Event) {
+func storeRun(w *e2e.World, path, run string, events ...audit.Event) {
 	w.Helper()
 	log, err := audit.Open(path, run)
-	w.must(err)
+	w.Must(err)
 	start, end := audit.Event{Kind: audit.Run, Phase: audit.Start, Command: []string{"agent"}}, audit.Event{Kind: audit.Run, Phase: audit.End, Exit: new(0)}
 	for _, e := range slices.Concat([]audit.Event{start}, events, []audit.Event{end}) {
 		_, err := log.Write(e)
-		w.must(err)
+		w.Must(err)
 	}
-	w.must(log.Close())
-	w.own(path)
+	w.Must(log.Close())
+	w.Chown(path)
 }
 
 func refusalOf(kind audit.Kind, host string, port uint16) audit.Event {
@@ -46,10 +47,10 @@ func refusalOf(kind audit.Kind, host string, port uint16) audit.Event {
 }
 
 // hasRows wants each pattern to match within a line of stdout, where a space stands for any number.
-func (r result) hasRows(patterns ...string) result {
+func hasRows(r e2e.Result, patterns ...string) e2e.Result {
 	r.Helper()
 	for _, pattern := range patterns {
-		r.check(regexp.MustCompile("(?m)"+strings.ReplaceAll(pattern, " ", " +")).MatchString(r.stdout), "a row like "+pattern)
+		r.Check(regexp.MustCompile("(?m)"+strings.ReplaceAll(pattern, " ", " +")).MatchString(r.Stdout), "a row like "+pattern)
 	}
 	return r
 }
@@ -57,42 +58,42 @@ func (r result) hasRows(patterns ...string) result {
 func TestLogBlockedGroupsWhatOneLineMends(t *testing.T) {
 	w := newReader(t)
 	const script = `curl -fs https://docs.test/; curl -fs http://docs.test/; curl -fs https://api.test:8443/; ` +
-		noProxy + `curl -fs https://docs.test/; curl -fs https://api.test:8443/`
-	w.inside(script).fails()
+		e2e.NoProxy + `curl -fs https://docs.test/; curl -fs https://api.test:8443/`
+	w.Inside(script).Fails()
 	counts := map[string]int{}
-	for _, e := range w.events() {
+	for _, e := range w.Events() {
 		if e.Blocked() {
 			counts[e.Host]++
 		}
 	}
-	w.logged(audit.Event{Kind: audit.DNS, Host: "api.test", Decision: audit.Deny})
-	r := w.postern("log", "--blocked").succeeds().hasRows(
+	w.WantLogged(audit.Event{Kind: audit.DNS, Host: "api.test", Decision: audit.Deny})
+	r := hasRows(w.Postern("log", "--blocked").Succeeds(),
 		"^COUNT LAST DESTINATION PROGRAM WHY$",
 		fmt.Sprintf(`^%d [\d:-]+.* docs.test .*no rule allows it\n .*postern allow docs.test$`, counts["docs.test"]),
 		fmt.Sprintf(`^%d [\d:-]+.* api.test:8443 .*\n .*postern allow api.test:8443$`, counts["api.test"]))
-	r.check(strings.Count(r.stdout, "allow docs.test\n")+strings.Count(r.stdout, "allow api.test\n") == 1, "no line for a look-up alone")
-	for line := range strings.Lines(r.stdout) {
+	r.Check(strings.Count(r.Stdout, "allow docs.test\n")+strings.Count(r.Stdout, "allow api.test\n") == 1, "no line for a look-up alone")
+	for line := range strings.Lines(r.Stdout) {
 		if _, command, ok := strings.Cut(line, "outside the sandbox: postern"); ok {
-			w.outside(binary() + command).succeeds()
+			w.Outside(e2e.Binary() + command).Succeeds()
 		}
 	}
-	w.inside(script)
-	w.postern("log", "--blocked").prints("nothing was blocked")
+	w.Inside(script)
+	w.Postern("log", "--blocked").Prints("nothing was blocked")
 }
 
 func TestLogShowsQuestionsReloadsAndMonitoring(t *testing.T) {
 	w := newReader(t)
-	log := w.path("~/run.jsonl")
+	log := w.Path("~/run.jsonl")
 	byCurl, byNode, watched := refusalOf(audit.Connect, "a.test", 443), refusalOf(audit.Connect, "a.test", 443), refusalOf(audit.Connect, "seen.test", 443)
 	byCurl.Program, byNode.Program, watched.Decision = "curl", "node", audit.Monitor
-	w.storeRun(log, "r", byCurl, byNode, byCurl, watched,
+	storeRun(w, log, "r", byCurl, byNode, byCurl, watched,
 		audit.Event{Kind: audit.Connect, Decision: audit.Ask, Host: "asked.test", Port: 443, Question: "q1"},
 		audit.Event{Kind: audit.Approval, Decision: audit.Allow, Host: "asked.test", Port: 443, Question: "q1", Scope: audit.ForRun, By: "cli:ada"},
 		audit.Event{Kind: audit.Connect, Decision: audit.Allow, Host: "asked.test", Port: 443, Question: "q1", Reason: audit.Approved},
 		audit.Event{Kind: audit.Approval, Decision: audit.Deny, Hosts: []string{"x.test", "y.test"}, Question: "q2", By: "timeout", Message: "to build"},
 		audit.Event{Kind: audit.Policy, Reason: audit.Kept, Message: "postern.hcl is not trusted"},
 		audit.Event{Kind: "later", Message: "from a later release"})
-	r := w.postern("log", "--file", log).succeeds().hasRows(
+	r := hasRows(w.Postern("log", "--file", log).Succeeds(),
 		"connect deny a.test:443 no rule allows it; from node$",
 		"connect monitor seen.test:443 .*let out by monitor mode$",
 		"connect ask asked.test:443 waits for an answer; question q1$",
@@ -101,30 +102,30 @@ func TestLogShowsQuestionsReloadsAndMonitoring(t *testing.T) {
 		"approval deny x.test y.test rejected by timeout; question q2: to build$",
 		"policy kept postern.hcl is not trusted$",
 		"later from a later release$")
-	lines := strings.Split(r.stdout, "\n")
-	r.check(strings.Index(lines[0], "DETAIL") == strings.Index(lines[2], "no rule") && strings.Index(lines[0], "DETAIL") == strings.Index(lines[6], "waits"), "aligned columns")
-	w.postern("log", "--file", log, "--blocked").hasRows(
+	lines := strings.Split(r.Stdout, "\n")
+	r.Check(strings.Index(lines[0], "DETAIL") == strings.Index(lines[2], "no rule") && strings.Index(lines[0], "DETAIL") == strings.Index(lines[6], "waits"), "aligned columns")
+	hasRows(w.Postern("log", "--file", log, "--blocked"),
 		"^3 .* a.test:443 curl, node no rule allows it$",
-		"^1 .* seen.test:443 - let out by monitor mode.*\n.*postern allow seen.test$").omits("asked.test", "x.test")
+		"^1 .* seen.test:443 - let out by monitor mode.*\n.*postern allow seen.test$").Omits("asked.test", "x.test")
 }
 
 func TestLogBlockedOfAMonitorRun(t *testing.T) {
 	w := newReader(t)
-	w.policy(`deny "no" { hosts = ["other.test"] }`)
-	w.inside("curl -fs https://other.test/; "+noProxy+"curl -fs https://docs.test/", "--mode", "monitor").prints("hello from docs.test")
-	r := w.postern("log", "--blocked").hasRows("other.test:443 curl .*policy.hcl:1", "docs.test:443 .* let out by monitor mode.*\n.*postern allow docs.test$")
-	r.check(strings.Count(r.stdout, "let out") == 1, "the look-ups and the connection in one row")
-	w.postern("runs").hasRows(`monitor 0 \d+ 1 \(\+\d+ let out\) sh`)
+	w.Policy(`deny "no" { hosts = ["other.test"] }`)
+	w.Inside("curl -fs https://other.test/; "+e2e.NoProxy+"curl -fs https://docs.test/", "--mode", "monitor").Prints("hello from docs.test")
+	r := hasRows(w.Postern("log", "--blocked"), "other.test:443 curl .*policy.hcl:1", "docs.test:443 .* let out by monitor mode.*\n.*postern allow docs.test$")
+	r.Check(strings.Count(r.Stdout, "let out") == 1, "the look-ups and the connection in one row")
+	hasRows(w.Postern("runs"), `monitor 0 \d+ 1 \(\+\d+ let out\) sh`)
 }
 
 func TestLogFilters(t *testing.T) {
 	w := newReader(t)
-	log := w.path("~/run.jsonl")
-	w.storeRun(log, "abc1",
+	log := w.Path("~/run.jsonl")
+	storeRun(w, log, "abc1",
 		refusalOf(audit.DNS, "example.com", 0), refusalOf(audit.Connect, "api.example.com", 22), refusalOf(audit.Connect, "badexample.com", 443),
 		audit.Event{Kind: audit.HTTP, Decision: audit.Allow, Host: "203.0.113.9", Port: 443, Credential: "api"},
 		audit.Event{Kind: audit.Approval, Decision: audit.Ask, Hosts: []string{"x.test", ".plan.example.com"}})
-	w.storeRun(log, "abd2", refusalOf(audit.DNS, "example.com", 0))
+	storeRun(w, log, "abd2", refusalOf(audit.DNS, "example.com", 0))
 	for flags, want := range map[string]string{
 		"--host EXAMPLE.com":                      "abc1/2 abd2/2",
 		"--host .example.com --run abc":           "abc1/2 abc1/3 abc1/6",
@@ -138,65 +139,65 @@ func TestLogFilters(t *testing.T) {
 		"--run abd --kind run --since 2001-01-01": "abd2/1 abd2/3",
 	} {
 		var got []string
-		r := w.postern(append([]string{"log", "--json", "--file", log}, strings.Fields(flags)...)...).succeeds()
-		for rec, err := range audit.Read(strings.NewReader(r.stdout)) {
-			w.must(err)
+		r := w.Postern(append([]string{"log", "--json", "--file", log}, strings.Fields(flags)...)...).Succeeds()
+		for rec, err := range audit.Read(strings.NewReader(r.Stdout)) {
+			w.Must(err)
 			got = append(got, fmt.Sprint(rec.Run, "/", rec.Seq))
 		}
-		r.check(strings.Join(got, " ") == want, want+" for "+flags)
+		r.Check(strings.Join(got, " ") == want, want+" for "+flags)
 	}
-	w.postern("log", "--file", log, "--blocked", "--host", "x.test").prints("no event matches")
+	w.Postern("log", "--file", log, "--blocked", "--host", "x.test").Prints("no event matches")
 	for flags, want := range map[string]string{
 		"--run ab": "2 runs start with", "--run z": `has no run "z"`, "--run=": "--run needs a value", "--host=": "--host needs a value",
 		"--since soon": "as in 30m", "--kind htp": `"htp" is none of run, dns`, "--decision blocked": "allow, deny, ask, monitor",
 		"--host a.test/path": "names only a host", "--json --csv": "not both", "verify --run ab": "2 runs start with",
 	} {
-		r := w.postern(append([]string{"log", "--file", log}, strings.Fields(flags)...)...).exits(1).says(want)
-		r.check(r.stdout == "", "nothing on stdout")
+		r := w.Postern(append([]string{"log", "--file", log}, strings.Fields(flags)...)...).Exits(1).Says(want)
+		r.Check(r.Stdout == "", "nothing on stdout")
 	}
 }
 
 func TestLogChoosesAmongTheWorkspacesRuns(t *testing.T) {
 	w := newReader(t)
 	for _, host := range []string{"old.test", "first.test", "second.test"} {
-		w.inside("curl -fs https://" + host + "/").fails()
+		w.Inside("curl -fs https://" + host + "/").Fails()
 	}
-	runs := w.runs()
+	runs := listRuns(w)
 	old := time.Now().Add(-48 * time.Hour)
-	w.write(runs[0].File, regexp.MustCompile(`"time":"[\d-]+`).ReplaceAllString(w.read(runs[0].File), `"time":"`+old.UTC().Format(time.DateOnly)))
-	w.must(os.Chtimes(runs[0].File, old, old))
+	w.Write(runs[0].File, regexp.MustCompile(`"time":"[\d-]+`).ReplaceAllString(w.Read(runs[0].File), `"time":"`+old.UTC().Format(time.DateOnly)))
+	w.Must(os.Chtimes(runs[0].File, old, old))
 
-	w.postern("log").says("second.test").omits("first.test")
-	w.postern("log", "--run", runs[1].Run[:7]).says("first.test").omits("second.test")
-	w.postern("log", "--since", "1h").hasRows(runs[1].Run+" connect deny first.test", runs[2].Run+" connect deny second.test").omits("old.test")
-	w.postern("log", "--since", "3d", "--blocked").hasRows(old.UTC().Format(time.DateOnly)+" .* old.test:443", "first.test:443", "second.test:443")
-	w.postern("log", "--run", "0").exits(1).says("postern runs")
-	w.postern("log", "verify", "--run", runs[1].Run).succeeds()
-	w.postern("log", "verify", "--run", runs[0].Run).exits(1).says("line 2")
+	w.Postern("log").Says("second.test").Omits("first.test")
+	w.Postern("log", "--run", runs[1].Run[:7]).Says("first.test").Omits("second.test")
+	hasRows(w.Postern("log", "--since", "1h"), runs[1].Run+" connect deny first.test", runs[2].Run+" connect deny second.test").Omits("old.test")
+	hasRows(w.Postern("log", "--since", "3d", "--blocked"), old.UTC().Format(time.DateOnly)+" .* old.test:443", "first.test:443", "second.test:443")
+	w.Postern("log", "--run", "0").Exits(1).Says("postern runs")
+	w.Postern("log", "verify", "--run", runs[1].Run).Succeeds()
+	w.Postern("log", "verify", "--run", runs[0].Run).Exits(1).Says("line 2")
 
-	w.outside("cp " + binary() + " .").succeeds()
+	w.Outside("cp " + e2e.Binary() + " .").Succeeds()
 	for _, command := range []string{"log", "log --follow", "runs"} {
-		w.inside("./" + filepath.Base(binary()) + " " + command).exits(1).says("postern why").omits("first.test")
+		w.Inside("./" + filepath.Base(e2e.Binary()) + " " + command).Exits(1).Says("postern why").Omits("first.test")
 	}
 }
 
 func TestLogLosesOnlyATornLine(t *testing.T) {
 	w := newReader(t)
-	log := w.path("~/run.jsonl")
-	w.storeRun(log, "torn", refusalOf(audit.DNS, "a.test", 0))
-	w.postern("log", "verify", "--file", log).prints("ok: 3 events")
-	text := w.read(log)
-	w.write(log, text[:len(text)-30])
+	log := w.Path("~/run.jsonl")
+	storeRun(w, log, "torn", refusalOf(audit.DNS, "a.test", 0))
+	w.Postern("log", "verify", "--file", log).Prints("ok: 3 events")
+	text := w.Read(log)
+	w.Write(log, text[:len(text)-30])
 	for _, format := range []string{"--blocked", "--json", "--csv", "--kind=dns"} {
-		w.postern("log", "--file", log, format).succeeds().says("a.test", "skipped line 3: it is cut short")
+		w.Postern("log", "--file", log, format).Succeeds().Says("a.test", "skipped line 3: it is cut short")
 	}
-	w.storeRun(log, "next", refusalOf(audit.DNS, "b.test", 0))
-	w.postern("log", "--file", log).succeeds().says("a.test", "b.test")
-	w.postern("log", "verify", "--file", log).exits(1).says("line 3")
-	w.postern("log", "verify", "--file", log, "--run", "torn").exits(1).says("line 3")
-	w.postern("log", "verify", "--file", log, "--run", "next").prints("ok: 3 events")
-	w.write(log, "no log\n")
-	w.postern("log", "--file", log).exits(1).says("holds no event")
+	storeRun(w, log, "next", refusalOf(audit.DNS, "b.test", 0))
+	w.Postern("log", "--file", log).Succeeds().Says("a.test", "b.test")
+	w.Postern("log", "verify", "--file", log).Exits(1).Says("line 3")
+	w.Postern("log", "verify", "--file", log, "--run", "torn").Exits(1).Says("line 3")
+	w.Postern("log", "verify", "--file", log, "--run", "next").Prints("ok: 3 events")
+	w.Write(log, "no log\n")
+	w.Postern("log", "--file", log).Exits(1).Says("holds no event")
 }
 
 // everyText returns an event with text in each field that holds some.
@@ -225,39 +226,39 @@ func TestLogTextCannotActOnATerminal(t *testing.T) {
 			}
 		}
 	}
-	log := w.path("~/run.jsonl")
-	w.storeRun(log, text, events...)
-	w.outside("cat " + log).says(active[:4]...)
+	log := w.Path("~/run.jsonl")
+	storeRun(w, log, text, events...)
+	w.Outside("cat " + log).Says(active[:4]...)
 	for _, flags := range []string{"", "--since 1h", "--blocked", "--json", "--csv", "--blocked --follow --run mark"} {
-		w.postern(append([]string{"log", "--file", log}, strings.Fields(flags)...)...).succeeds().says(`\u009b`).omits(active...)
+		w.Postern(append([]string{"log", "--file", log}, strings.Fields(flags)...)...).Succeeds().Says(`\u009b`).Omits(active...)
 	}
-	stored := strings.Split(w.read(log), "\n")
-	for i, line := range strings.Split(strings.TrimSpace(w.postern("log", "--file", log, "--json").stdout), "\n") {
+	stored := strings.Split(w.Read(log), "\n")
+	for i, line := range strings.Split(strings.TrimSpace(w.Postern("log", "--file", log, "--json").Stdout), "\n") {
 		var got, want audit.Event
-		w.must(json.Unmarshal([]byte(line), &got))
-		w.must(json.Unmarshal([]byte(stored[i]), &want))
+		w.Must(json.Unmarshal([]byte(line), &got))
+		w.Must(json.Unmarshal([]byte(stored[i]), &want))
 		if !reflect.DeepEqual(got, want) {
 			w.Fatalf("line %d changed its meaning: %s", i+1, line)
 		}
 	}
 
-	w.postern("run", "--", "echo", text).says(active...)
-	w.postern("runs").says(`\u009b`).omits(active...)
-	w.postern("runs", "--json").says(`\u009b`).omits(active...)
+	w.Postern("run", "--", "echo", text).Says(active...)
+	w.Postern("runs").Says(`\u009b`).Omits(active...)
+	w.Postern("runs", "--json").Says(`\u009b`).Omits(active...)
 }
 
 func TestLogTextCannotBecomeAFormula(t *testing.T) {
 	w := newReader(t)
-	log := w.path("~/run.jsonl")
+	log := w.Path("~/run.jsonl")
 	formulas := []string{`=SUM(1,"2")`, "+1", "-1", "@A1"}
 	var events []audit.Event
 	for _, text := range formulas {
 		events = append(events, everyText(text))
 	}
-	w.storeRun(log, "r", events...)
-	w.postern("log", "--file", log, "--json").says(`"path":"=SUM`, `"program":"@A1"`)
-	rows, err := csv.NewReader(strings.NewReader(w.postern("log", "--file", log, "--csv").succeeds().stdout)).ReadAll()
-	w.must(err)
+	storeRun(w, log, "r", events...)
+	w.Postern("log", "--file", log, "--json").Says(`"path":"=SUM`, `"program":"@A1"`)
+	rows, err := csv.NewReader(strings.NewReader(w.Postern("log", "--file", log, "--csv").Succeeds().Stdout)).ReadAll()
+	w.Must(err)
 	for _, cell := range slices.Concat(rows...) {
 		if strings.IndexAny(cell, "=+-@") == 0 {
 			w.Errorf("the cell %q is a formula", cell)
@@ -273,20 +274,20 @@ func TestLogTextCannotBecomeAFormula(t *testing.T) {
 func TestLogDescribesALiveQuestionAndReload(t *testing.T) {
 	w := newReader(t)
 	const approver = `approver { command = ["false"] }`
-	w.policy(approver)
-	r := w.liveRun("--mode", "ask")
-	r.begin("curl -fs https://docs.test/")
-	w.awaitEvent(audit.Approval, audit.Unanswered, "gave no answer")
-	w.postern("approve", "--run", w.awaitQuestion(1).ID).succeeds()
-	r.end().succeeds()
-	w.policy(approver + "\nunclosed {\n")
-	w.awaitEvent(audit.Policy, audit.Kept, "Unclosed")
-	r.wait()
-	w.postern("log").hasRows(
+	w.Policy(approver)
+	r := w.StartShell("--mode", "ask")
+	r.Begin("curl -fs https://docs.test/")
+	w.AwaitEvent(audit.Approval, audit.Unanswered, "gave no answer")
+	w.Postern("approve", "--run", w.AwaitQuestion(1).ID).Succeeds()
+	r.End().Succeeds()
+	w.Policy(approver + "\nunclosed {\n")
+	w.AwaitEvent(audit.Policy, audit.Kept, "Unclosed")
+	r.Wait()
+	hasRows(w.Postern("log"),
 		`connect ask docs.test:443 waits for an answer; no rule allows it; question \w+`,
 		`approval failed the approver gave no answer to \w+: false failed`,
 		`approval allow docs.test:443 approved for the run by cli:\w+; question \w+$`,
 		`policy reloaded mode ask; policy \w{12}$`,
 		`policy kept kept the last good policy: .*policy.hcl:2: Unclosed`,
-	).omits(`\x0a`)
+	).Omits(`\x0a`)
 }

@@ -1,6 +1,6 @@
 //go:build linux
 
-package e2e
+package logs
 
 import (
 	"fmt"
@@ -8,6 +8,13 @@ import (
 	"net/http"
 	"strings"
 	"testing"
+
+	"github.com/postern/postern/internal/test/e2e"
+)
+
+const (
+	bearerGet = `curl -sS -H "Authorization: Bearer $API_KEY" `
+	onlyV1    = `paths = ["/v1/**"]`
 )
 
 // A refusedRequest is a request that its own host's rules leave out.
@@ -18,13 +25,13 @@ type refusedRequest struct {
 }
 
 // newRefusedRequest draws the rules for one host, and a request that they refuse.
-func newRefusedRequest(w *world, random *rand.Rand, n int) refusedRequest {
+func newRefusedRequest(w *e2e.World, random *rand.Rand, n int) refusedRequest {
 	pick := func(choices ...string) string { return choices[random.IntN(len(choices))] }
 	host, variable := fmt.Sprintf("h%d.test", n), fmt.Sprintf("KEY%d", n)
 	scope := fmt.Sprintf("hosts = [%q]\nmethods = [\"GET\"]\npaths = [\"/v1/**\"]\n", host)
 	addresses := ""
 	if random.IntN(3) == 0 {
-		w.net.Name(host, "10.0.0.1")
+		w.Net.Name(host, "10.0.0.1")
 		addresses = "addresses = [\"10.0.0.0/24\"]\n"
 	}
 	allow := fmt.Sprintf("allow %q {\n%s%s}\n", host, scope, addresses)
@@ -54,8 +61,8 @@ func newRefusedRequest(w *world, random *rand.Rand, n int) refusedRequest {
 		more, c.subject = "--http1.1 -H Connection:Upgrade -H Upgrade:websocket", c.subject+" (WebSocket)"
 	}
 	c.curl = fmt.Sprintf("curl -sS -X %s %s %s 'https://%s%s'", method, sends, more, host, path)
-	w.net.Mux.HandleFunc(host+"/", func(rw http.ResponseWriter, r *http.Request) {
-		fmt.Fprint(rw, "served, with the key: ", strings.Contains(fmt.Sprint(r.Header, r.URL), key))
+	w.Net.Mux.HandleFunc(host+"/", func(rw http.ResponseWriter, r *http.Request) {
+		fmt.Fprint(rw, "served, with the key: ", strings.Contains(fmt.Sprint(r.Header, r.URL), e2e.Key))
 	})
 	return c
 }
@@ -63,8 +70,8 @@ func newRefusedRequest(w *world, random *rand.Rand, n int) refusedRequest {
 // TestEveryRemedyMakesItsRequestSucceed takes each remedy from one of the places that offer it.
 func TestEveryRemedyMakesItsRequestSucceed(t *testing.T) {
 	t.Parallel()
-	w := newWorld(t, false)
-	w.env = append(w.env, "API_KEY="+key, "OTHER=made-up-other-key")
+	w := e2e.NewWorld(t, false)
+	w.Env = append(w.Env, "API_KEY="+e2e.Key, "OTHER=made-up-other-key")
 	random := rand.New(rand.NewPCG(1, 2))
 	var cases []refusedRequest
 	var rules strings.Builder
@@ -72,25 +79,25 @@ func TestEveryRemedyMakesItsRequestSucceed(t *testing.T) {
 		cases = append(cases, newRefusedRequest(w, random, n))
 		rules.WriteString(cases[n].rules)
 	}
-	w.policy(rules.String())
-	r, page := w.liveRun(), w.startUI().enter()
+	w.Policy(rules.String())
+	r, page := w.StartShell(), startUI(w).enter()
 	for n, c := range cases {
-		refusal := r.do(c.curl).says("postern: blocked")
+		refusal := r.Do(c.curl).Says("postern: blocked")
 		switch n % 3 {
 		case 0:
-			w.printedRemedy(refusal).omits("warning", "note:")
+			w.PrintedRemedy(refusal).Omits("warning", "note:")
 		case 1:
-			_, remedy, _ := strings.Cut(refusal.stdout, "postern allow ")
-			w.postern("log", "--blocked").says("postern allow " + strings.TrimSpace(remedy))
-			w.printedRemedy(refusal)
+			_, remedy, _ := strings.Cut(refusal.Stdout, "postern allow ")
+			w.Postern("log", "--blocked").Says("postern allow " + strings.TrimSpace(remedy))
+			w.PrintedRemedy(refusal)
 		case 2:
 			if _, problem := uiCall[struct{}](page, "allow", page.offerFor(c.subject)); problem != "" {
 				t.Fatal(problem)
 			}
 			page.block(c.subject, "mended")
 		}
-		if got, want := r.do(c.curl).stdout, fmt.Sprint("served, with the key: ", c.wantsKey); strings.TrimSpace(got) != want {
-			t.Errorf("%s\nafter the remedy in\n%sgets %s\nunder\n%s", c.curl, refusal.stdout, got, c.rules)
+		if got, want := r.Do(c.curl).Stdout, fmt.Sprint("served, with the key: ", c.wantsKey); strings.TrimSpace(got) != want {
+			t.Errorf("%s\nafter the remedy in\n%sgets %s\nunder\n%s", c.curl, refusal.Stdout, got, c.rules)
 		}
 	}
 	page.stop()
@@ -98,11 +105,11 @@ func TestEveryRemedyMakesItsRequestSucceed(t *testing.T) {
 
 func TestNoCommandIsOfferedThatWouldNotHelp(t *testing.T) {
 	t.Parallel()
-	w := newWorld(t, false)
-	w.env = append(w.env, "API_KEY="+key)
-	w.adminPolicy(credential("theirs", "corp.test", onlyV1))
-	w.policy(credential("api", "api.test", onlyV1) + credential("forge", "git.test", `git { repositories = ["acme/app"] }`))
-	r := w.liveRun()
+	w := e2e.NewWorld(t, false)
+	w.Env = append(w.Env, "API_KEY="+e2e.Key)
+	w.AdminPolicy(e2e.Credential("theirs", "corp.test", onlyV1))
+	w.Policy(e2e.Credential("api", "api.test", onlyV1) + e2e.Credential("forge", "git.test", `git { repositories = ["acme/app"] }`))
+	r := w.StartShell()
 	for args, want := range map[string]string{
 		"https://corp.test/v2":                "an admin must change credential.theirs",
 		"https://git.test/other":              "change credential.forge",
@@ -112,11 +119,11 @@ func TestNoCommandIsOfferedThatWouldNotHelp(t *testing.T) {
 		"-X GTE https://api.test/v2":          "blocked",
 		"--path-as-is https://api.test/%2e/a": "blocked",
 	} {
-		r.do(bearerGet + args).says(want).omits("postern allow")
+		r.Do(bearerGet + args).Says(want).Omits("postern allow")
 	}
-	r.do(bearerGet + "https://api.test/v2").says("postern allow")
+	r.Do(bearerGet + "https://api.test/v2").Says("postern allow")
 
-	w.postern("allow", "corp.test", "--credential", "theirs").says("only an admin can widen it")
-	r.do(bearerGet + "https://corp.test/v2 https://corp.test/v1/a")
-	w.wantKeyed("GET corp.test/v1/a")
+	w.Postern("allow", "corp.test", "--credential", "theirs").Says("only an admin can widen it")
+	r.Do(bearerGet + "https://corp.test/v2 https://corp.test/v1/a")
+	w.WantKeySentTo("GET corp.test/v1/a")
 }

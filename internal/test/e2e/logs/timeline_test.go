@@ -1,6 +1,6 @@
 //go:build linux
 
-package e2e
+package logs
 
 import (
 	"strings"
@@ -9,15 +9,16 @@ import (
 	"github.com/chromedp/chromedp"
 
 	"github.com/postern/postern/audit"
+	"github.com/postern/postern/internal/test/e2e"
 )
 
 const hostileText = "<img src=x onerror=window.owned=1>\x1b[2J\u202e"
 
 // writeTimeline writes a log with every sort of event about programs and files, and returns its path.
-func (w *world) writeTimeline() string {
-	w.write("~/run.jsonl", "")
-	log, err := audit.Open(w.path("~/run.jsonl"), "k3x9q2ab")
-	w.must(err)
+func writeTimeline(w *e2e.World) string {
+	w.Write("~/run.jsonl", "")
+	log, err := audit.Open(w.Path("~/run.jsonl"), "k3x9q2ab")
+	w.Must(err)
 	defer log.Close()
 	denied := func(args ...string) audit.Event {
 		return audit.Event{
@@ -39,20 +40,20 @@ func (w *world) writeTimeline() string {
 		{Kind: audit.Run, Phase: audit.End, Exit: new(0)},
 	} {
 		_, err := log.Write(e)
-		w.must(err)
+		w.Must(err)
 	}
-	return w.path("~/run.jsonl")
+	return w.Path("~/run.jsonl")
 }
 
 func TestLogShowsProgramsAndFilesAmongTraffic(t *testing.T) {
 	t.Parallel()
-	w := newWorld(t, false)
-	file := w.writeTimeline()
-	log := func(flags ...string) result {
-		return w.postern(append([]string{"log", "--file", file}, flags...)...).succeeds()
+	w := e2e.NewWorld(t, false)
+	file := writeTimeline(w)
+	log := func(flags ...string) e2e.Result {
+		return w.Postern(append([]string{"log", "--file", file}, flags...)...).Succeeds()
 	}
 	var words []string
-	for line := range strings.Lines(log().stdout) {
+	for line := range strings.Lines(log().Stdout) {
 		words = append(words, strings.Join(strings.Fields(line)[1:3], " "))
 	}
 	const want = "KIND WHAT,run start,exec start,connect deny,connect deny,connect deny,file created,exec deny,exec deny,exec deny,exec deny,file deny,file deny,run end"
@@ -60,28 +61,28 @@ func TestLogShowsProgramsAndFilesAmongTraffic(t *testing.T) {
 		t.Errorf("the rows are %s", got)
 	}
 	for _, format := range [][]string{nil, {"--csv"}, {"--json"}} {
-		log(format...).says("--needle=1").omits("\x1b", "\u202e", ",=")
+		log(format...).Says("--needle=1").Omits("\x1b", "\u202e", ",=")
 	}
-	log("--kind", "file").says(".envrc").omits("terraform", "docs.test")
-	log("--client", "client.ci").says("client ci; no rule").omits("laptop", "terraform")
-	log("--host", "example.com").prints("no event matches")
+	log("--kind", "file").Says(".envrc").Omits("terraform", "docs.test")
+	log("--client", "client.ci").Says("client ci; no rule").Omits("laptop", "terraform")
+	log("--host", "example.com").Prints("no event matches")
 
-	log("--blocked", "--kind", "connect").says("postern allow own.test", "client ci", "client laptop", "gateway's policy").omits("postern allow docs.test")
+	log("--blocked", "--kind", "connect").Says("postern allow own.test", "client ci", "client laptop", "gateway's policy").Omits("postern allow docs.test")
 	for _, flags := range [][]string{nil, {"--follow", "--run", "k3x9q2ab"}} {
 		log(append(flags, "--blocked", "--kind", "exec,file")...).
-			says("kubectl delete", "sh -c 'make deploy'", ".envrc", "postern diff", `change commands.deny "kubectl *" at postern.hcl:3`).
-			omits("postern allow", "needle")
+			Says("kubectl delete", "sh -c 'make deploy'", ".envrc", "postern diff", `change commands.deny "kubectl *" at postern.hcl:3`).
+			Omits("postern allow", "needle")
 	}
 	r := log("--blocked")
-	r.check(strings.Count(r.stdout, "exec /usr/bin/terraform") == 1 && strings.Contains(r.stdout, "\n2  "), "one group for terraform")
+	r.Check(strings.Count(r.Stdout, "exec /usr/bin/terraform") == 1 && strings.Contains(r.Stdout, "\n2  "), "one group for terraform")
 
-	w.postern("suggest", "--file", file).succeeds().says("docs.test").omits("terraform", "example.com", ".envrc")
-	w.postern("check", "--replay", file).omits("terraform", "example.com", ".envrc")
+	w.Postern("suggest", "--file", file).Succeeds().Says("docs.test").Omits("terraform", "example.com", ".envrc")
+	w.Postern("check", "--replay", file).Omits("terraform", "example.com", ".envrc")
 }
 
 func TestPageShowsProgramsAndFilesAmongTraffic(t *testing.T) {
-	w := newWorld(t, false)
-	page := w.openTab(w.startUI("--file", w.writeTimeline()).link)
+	w := e2e.NewWorld(t, false)
+	page := openTab(w, startUI(w, "--file", writeTimeline(w)).link)
 	page.shows(".block .subject", "exec kubectl delete")
 	page.shows(".block .subject", "file .envrc")
 	page.shows(".block .note", "postern diff")

@@ -1,6 +1,6 @@
 //go:build linux
 
-package e2e
+package logs
 
 import (
 	"context"
@@ -16,11 +16,13 @@ import (
 	"github.com/chromedp/cdproto/emulation"
 	"github.com/chromedp/chromedp"
 	"github.com/chromedp/chromedp/kb"
+
+	"github.com/postern/postern/internal/test/e2e"
 )
 
 // A tab is a page in a headless Chromium on the world's machine.
 type tab struct {
-	*world
+	*e2e.World
 	ctx context.Context
 
 	mu      sync.Mutex
@@ -33,11 +35,13 @@ type pipedBrowser struct{ *chromedp.PipeConn }
 func (b pipedBrowser) Allocate(ctx context.Context, options ...chromedp.BrowserOption) (*chromedp.Browser, error) {
 	return chromedp.NewBrowserTransport(ctx, b.PipeConn, options...)
 }
+
 func (pipedBrowser) Attaches() bool { return true }
-func (pipedBrowser) Wait()          {}
+
+func (pipedBrowser) Wait() {}
 
 // lasting lets a command run for as long as the test, however slow the machine, and no longer.
-func (w *world) lasting(cmd *exec.Cmd) *exec.Cmd {
+func lasting(w *e2e.World, cmd *exec.Cmd) *exec.Cmd {
 	cmd.Cancel, cmd.WaitDelay = nil, 0
 	w.Cleanup(func() {
 		if cmd.Process != nil && cmd.ProcessState == nil {
@@ -48,13 +52,13 @@ func (w *world) lasting(cmd *exec.Cmd) *exec.Cmd {
 	return cmd
 }
 
-func (w *world) openTab(url string) *tab {
+func openTab(w *e2e.World, url string) *tab {
 	w.Helper()
-	w.need("chromium")
-	dir := filepath.Join(w.dir, "browser")
-	w.write(filepath.Join(dir, "output"), "")
+	w.Need("chromium")
+	dir := filepath.Join(w.Dir, "browser")
+	w.Write(filepath.Join(dir, "output"), "")
 	output, err := os.OpenFile(filepath.Join(dir, "output"), os.O_WRONLY, 0)
-	w.must(err)
+	w.Must(err)
 	defer output.Close()
 	args := []string{
 		"chromium", "--headless", "--remote-debugging-pipe", "--user-data-dir=" + dir, "--disable-gpu", "--disable-dev-shm-usage",
@@ -62,34 +66,34 @@ func (w *world) openTab(url string) *tab {
 		"--disable-background-timer-throttling", "--disable-renderer-backgrounding", "--disable-backgrounding-occluded-windows",
 		"--hide-scrollbars", "--password-store=basic", "about:blank",
 	}
-	if w.root {
+	if w.Root {
 		args = append(args, "--no-sandbox") // it does not start as root otherwise
 	}
 	theirIn, ourOut, err := os.Pipe()
-	w.must(err)
+	w.Must(err)
 	ourIn, theirOut, err := os.Pipe()
-	w.must(err)
-	cmd := w.lasting(w.command(args...))
-	cmd.Env = []string{"PATH=" + systemPath, "HOME=" + dir, "TMPDIR=" + dir}
+	w.Must(err)
+	cmd := lasting(w, w.Command(args...))
+	cmd.Env = []string{"PATH=" + e2e.SystemPath, "HOME=" + dir, "TMPDIR=" + dir}
 	cmd.ExtraFiles, cmd.Stderr = []*os.File{theirIn, theirOut}, output
-	w.must(w.net.Start(cmd))
+	w.Must(w.Net.Start(cmd))
 	theirIn.Close()
 	theirOut.Close()
 
-	ctx, cancel := context.WithTimeout(context.Background(), 10*patience)
+	ctx, cancel := context.WithTimeout(context.Background(), 10*e2e.Timeout)
 	ctx, _ = chromedp.NewAllocatorContext(ctx, pipedBrowser{chromedp.NewPipeConn(ourIn, ourOut)})
 	ctx, _ = chromedp.NewContext(ctx, chromedp.WithNewWindow(true))
-	t := &tab{world: w, ctx: ctx}
+	t := &tab{World: w, ctx: ctx}
 	w.Cleanup(func() {
 		if w.Failed() {
 			text, _ := chromedp.Run(ctx, chromedp.Evaluate[string]("document.body.innerText"))
-			w.Logf("the page:\n%.3000s\nits console: %q\nChromium: %.2000s", text, t.complaints(), w.read(output.Name()))
+			w.Logf("the page:\n%.3000s\nits console: %q\nChromium: %.2000s", text, t.complaints(), w.Read(output.Name()))
 		}
 		cancel()
 	})
 	t.do(chromedp.EmulateViewport(1280, 800))
 	_, err = chromedp.Call(ctx, emulation.SetFocusEmulationEnabled, emulation.SetFocusEmulationEnabledParams{Enabled: true})
-	w.must(err)
+	w.Must(err)
 	messages := chromedp.Console(ctx)
 	go func() {
 		for m, err := range messages {
@@ -107,7 +111,7 @@ func (w *world) openTab(url string) *tab {
 
 func (t *tab) do(steps ...chromedp.Action[chromedp.Void]) {
 	t.Helper()
-	t.must(chromedp.Do(t.ctx, steps...))
+	t.Must(chromedp.Do(t.ctx, steps...))
 }
 
 func (t *tab) complaints() []string {
@@ -121,7 +125,7 @@ func (t *tab) wantQuietConsole() {
 	t.Helper()
 	const last = "the console works"
 	t.holds(fmt.Sprintf("console.log(%q), true", last))
-	t.eventually("the console is read", func() bool { return strings.Contains(strings.Join(t.complaints(), "\n"), last) })
+	t.Eventually("the console is read", func() bool { return strings.Contains(strings.Join(t.complaints(), "\n"), last) })
 	if all := t.complaints(); len(all) > 1 {
 		t.Errorf("the console has %q", all[:len(all)-1])
 	}
@@ -135,7 +139,7 @@ func (t *tab) holds(condition string) bool {
 
 func (t *tab) until(condition string) {
 	t.Helper()
-	t.eventually(condition, func() bool {
+	t.Eventually(condition, func() bool {
 		time.Sleep(25 * time.Millisecond) // leaves the browser time for the page
 		return t.holds(condition)
 	})
@@ -155,7 +159,7 @@ func (t *tab) shows(selector, text string) {
 func (t *tab) textOf(selector string) string {
 	t.Helper()
 	text, err := chromedp.Run(t.ctx, chromedp.Evaluate[string](element(selector, "")+".textContent"))
-	t.must(err)
+	t.Must(err)
 	return text
 }
 
@@ -174,7 +178,7 @@ func (t *tab) tryClick(selector, text string) {
 // clickUntil clicks again where the page has declined a click, as it does when a button has moved.
 func (t *tab) clickUntil(selector, text, condition string) {
 	t.Helper()
-	t.eventually("a click on "+text+" leads to "+condition, func() bool {
+	t.Eventually("a click on "+text+" leads to "+condition, func() bool {
 		t.tryClick(selector, text)
 		time.Sleep(25 * time.Millisecond)
 		return t.holds(condition)

@@ -1,6 +1,6 @@
 //go:build linux
 
-package e2e
+package logs
 
 import (
 	"fmt"
@@ -11,18 +11,19 @@ import (
 	"github.com/chromedp/chromedp/kb"
 
 	"github.com/postern/postern/audit"
+	"github.com/postern/postern/internal/test/e2e"
 )
 
-// The tests with a browser run one at a time, and not beside others: it is a heavy neighbour.
+// The tests with a browser run one at a time, and not beside others, because Chromium loads the machine heavily.
 
 func TestPageAllowsABlockByKeyboard(t *testing.T) {
-	w := newWorld(t, true)
-	w.policy(`deny "ads" { hosts = ["ads.test"] }`)
-	u := w.startUI()
-	page := w.openTab(u.link)
+	w := e2e.NewWorld(t, true)
+	w.Policy(`deny "ads" { hosts = ["ads.test"] }`)
+	u := startUI(w)
+	page := openTab(w, u.link)
 	page.shows("#no-runs", "No run in this workspace yet")
 
-	p := w.start(w.lasting(w.sandboxed(`until curl -fs https://docs.test/; do sleep 0.2; done; read _`)))
+	p := w.Start(lasting(w, w.Sandboxed(`until curl -fs https://docs.test/; do sleep 0.2; done; read _`)))
 	page.shows(".block .subject", "docs.test:443")
 	page.shows(".block .chip", "curl")
 	page.tabTo(".block button", "Allow")
@@ -35,10 +36,10 @@ func TestPageAllowsABlockByKeyboard(t *testing.T) {
 	page.shows("dialog pre", "expires")
 	page.tabTo("dialog button", "Add rule")
 	rule, file := page.textOf("#allow-rule"), page.textOf("#allow-file")
-	w.silentTo("docs.test")
+	silentTo(w, "docs.test")
 	page.do(chromedp.KeyEvent(kb.Enter))
-	p.expect("hello from docs.test")
-	if got := w.read(file); !strings.HasSuffix(got, "\n"+rule+"\n") {
+	p.Expect("hello from docs.test")
+	if got := w.Read(file); !strings.HasSuffix(got, "\n"+rule+"\n") {
 		t.Errorf("shown:\n%s\nadded:\n%s", rule, got)
 	}
 	page.shows(".block .tag", "Allowed now")
@@ -64,23 +65,23 @@ func TestPageAllowsABlockByKeyboard(t *testing.T) {
 	page.until(`sessionStorage.clear(), true`)
 	page.do(chromedp.Navigate(u.link))
 	page.shows("#locked", "A link to this page works once")
-	p.proceed()
-	p.wait().succeeds()
+	p.Proceed()
+	p.Wait().Succeeds()
 	u.stop()
 }
 
 func TestPagePagesThroughALogThatGrows(t *testing.T) {
-	w := newWorld(t, false)
-	w.write("~/run.jsonl", "")
-	log, err := audit.Open(w.path("~/run.jsonl"), "k3x9q2ab")
-	w.must(err)
+	w := e2e.NewWorld(t, false)
+	w.Write("~/run.jsonl", "")
+	log, err := audit.Open(w.Path("~/run.jsonl"), "k3x9q2ab")
+	w.Must(err)
 	defer log.Close()
 	written := 0
 	write := func(n int) {
 		for range n {
 			written++
 			_, err := log.Write(audit.Event{Kind: audit.Connect, Decision: audit.Monitor, Reason: audit.NoRule, Host: fmt.Sprintf("n%d.test", written), Port: 443})
-			w.must(err)
+			w.Must(err)
 		}
 	}
 	rows := func(newest, oldest int) string {
@@ -88,7 +89,7 @@ func TestPagePagesThroughALogThatGrows(t *testing.T) {
 			[...document.querySelectorAll("#events li")])`, newest-oldest+1, newest)
 	}
 	write(90)
-	page := w.openTab(w.startUI("--file", w.path("~/run.jsonl")).link)
+	page := openTab(w, startUI(w, "--file", w.Path("~/run.jsonl")).link)
 	page.shows(".block", "Let out by monitor mode")
 	page.clickUntil("[role=tab]", "Timeline", rows(90, 1))
 	write(30)
@@ -100,9 +101,9 @@ func TestPagePagesThroughALogThatGrows(t *testing.T) {
 }
 
 // silentTo wants no request for a host to have arrived.
-func (w *world) silentTo(host string) {
+func silentTo(w *e2e.World, host string) {
 	w.Helper()
-	for _, r := range w.net.Requests() {
+	for _, r := range w.Net.Requests() {
 		if r.Host == host {
 			w.Errorf("%s got %v", host, r)
 		}
@@ -115,17 +116,17 @@ func TestPageAnswersQuestions(t *testing.T) {
 		first  = ".question:has(.purpose[hidden]) "
 		second = ".question:has(.purpose:not([hidden])) "
 	)
-	w := newWorld(t, true)
-	w.env = append(w.env, "API_KEY="+key)
-	w.policy(credential("deployer", "api.test", "") + `approver { timeout = "10m" }
+	w := e2e.NewWorld(t, true)
+	w.Env = append(w.Env, "API_KEY="+e2e.Key)
+	w.Policy(e2e.Credential("deployer", "api.test", "") + `approver { timeout = "10m" }
 		ask "deploys" {
 			hosts   = ["api.test"]
 			methods = ["POST"]
 		}`)
-	w.write("purpose", markup+" \u202egnp.exe")
-	u := w.startUI()
-	page := w.openTab(u.link)
-	p := w.start(w.lasting(w.sandboxed(`cp /usr/bin/curl '/tmp/<b>curl'; '/tmp/<b>curl' -s 'https://api.test/<i>' -X PUT -H 'Authorization: other' >/dev/null
+	w.Write("purpose", markup+" \u202egnp.exe")
+	u := startUI(w)
+	page := openTab(w, u.link)
+	p := w.Start(lasting(w, w.Sandboxed(`cp /usr/bin/curl '/tmp/<b>curl'; '/tmp/<b>curl' -s 'https://api.test/<i>' -X PUT -H 'Authorization: other' >/dev/null
 		curl -fs -X POST https://api.test/deploy & read _
 		postern request plan.test --reason "$(cat purpose)" >/dev/null 2>&1 || echo refused; wait`)))
 
@@ -143,26 +144,26 @@ func TestPageAnswersQuestions(t *testing.T) {
 		changes[0].addedNodes[0].querySelector("[data-scope=always]").click();
 		window.clicked = true;
 	}).observe(document.getElementById("questions"), {childList: true}), true`)
-	p.proceed()
+	p.Proceed()
 	page.shows(second+"blockquote", markup+` \u202egnp.exe`)
 	page.shows(second+"figcaption", "agent’s own words")
 	page.until("window.clicked && window.place === " + place)
 	if page.holds(`window.owned || document.querySelector("img, .block .subject *, .block .chip *")`) {
 		t.Error("text from the sandbox became HTML")
 	}
-	w.silentTo("api.test")
+	silentTo(w, "api.test")
 
 	page.clickUntil(first+"button", "Allow once", element(first+".outcome", "Allowed once"))
-	p.expect("hello from api.test")
+	p.Expect("hello from api.test")
 	page.shows(".credential", "deployer")
 	page.clickUntil(second+"button", "Reject", element(second+".outcome", "Rejected"))
-	p.wait().prints("refused")
+	p.Wait().Prints("refused")
 	page.wantQuietConsole()
 
-	if e := w.logged(audit.Event{Kind: audit.Approval, Decision: audit.Allow}); !strings.HasPrefix(e.By, "page:") || e.Scope != audit.Once {
+	if e := w.WantLogged(audit.Event{Kind: audit.Approval, Decision: audit.Allow}); !strings.HasPrefix(e.By, "page:") || e.Scope != audit.Once {
 		t.Errorf("the answer was logged as %+v", e)
 	}
-	if text := w.ownPolicyText(); text != "" {
+	if text := ownPolicyText(w); text != "" {
 		t.Errorf("a rule was added:\n%s", text)
 	}
 	u.stop()

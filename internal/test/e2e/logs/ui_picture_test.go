@@ -1,6 +1,6 @@
 //go:build linux
 
-package e2e
+package logs
 
 import (
 	"encoding/json"
@@ -20,6 +20,7 @@ import (
 	"github.com/postern/postern/internal/rules/describe"
 	"github.com/postern/postern/internal/session/approval"
 	"github.com/postern/postern/internal/session/control"
+	"github.com/postern/postern/internal/test/e2e"
 )
 
 const pictureRun = "k3x9q2ab"
@@ -31,41 +32,41 @@ func TestPagePictures(t *testing.T) {
 	if dir == "" {
 		t.Skip("POSTERN_PICTURES is not set")
 	}
-	w := newWorld(t, true)
-	w.policy(`allow "docs" { hosts = ["docs.example.com"] }
+	w := e2e.NewWorld(t, true)
+	w.Policy(`allow "docs" { hosts = ["docs.example.com"] }
 		deny "telemetry" {
 			hosts  = ["*.metrics.example.org"]
 			reason = "Usage data stays in the company."
 		}`)
-	log := w.path("~/run.jsonl")
-	w.write(log, pictureLog(w))
+	log := w.Path("~/run.jsonl")
+	w.Write(log, pictureLog(w))
 	deploy := draft.Rule{Hosts: []string{"deploy.example.com"}, Methods: []string{"POST"}, Paths: []string{"/v2/releases"}, Approves: []string{"ask.deploys"}}
 	now := time.Now()
-	stop, err := control.In(w.path("~/.local/state/postern")).Serve(pictureRun, control.Handler{
+	stop, err := control.In(w.Path("~/.local/state/postern")).Serve(pictureRun, control.Handler{
 		Policy: func() []describe.Entry { return nil },
 		Status: func() control.Status {
-			return control.Status{Run: pictureRun, Workspace: w.work, Log: log, Questions: []approval.Question{{
+			return control.Status{Run: pictureRun, Workspace: w.Work, Log: log, Questions: []approval.Question{{
 				ID: "a", Run: pictureRun, Time: now.Add(-25 * time.Second), Expires: now.Add(95 * time.Second), Kind: audit.HTTP,
 				Host: "deploy.example.com", Port: 443, Method: "POST", Path: "/v2/releases", Program: "node", Waiting: 1,
 				Message: "Releases need a person.", Source: "postern.hcl:21", Credentials: []string{"deploy"}, Grant: deploy.String(),
 			}}}
 		},
 	})
-	w.must(err)
+	w.Must(err)
 
-	page := w.openTab(w.startUI().link)
+	page := openTab(w, startUI(w).link)
 	shoot := func(name string, width, height int64) {
 		page.do(chromedp.EmulateViewport(width, height, chromedp.EmulateScale(1.25)), chromedp.Sleep(time.Second))
 		for _, scheme := range []string{"light", "dark"} {
 			_, err := chromedp.Call(page.ctx, emulation.SetEmulatedMedia, emulation.SetEmulatedMediaParams{
 				Features: []*emulation.MediaFeature{{Name: "prefers-color-scheme", Value: scheme}},
 			})
-			w.must(err)
+			w.Must(err)
 			png, err := chromedp.Run(page.ctx, chromedp.CaptureScreenshot())
-			w.must(err)
-			w.must(os.WriteFile(filepath.Join(dir, name+"-"+scheme+".png"), png, 0o644))
+			w.Must(err)
+			w.Must(os.WriteFile(filepath.Join(dir, name+"-"+scheme+".png"), png, 0o644))
 		}
-		if page.holds("document.documentElement.scrollWidth > innerWidth") || strings.Contains(page.textOf("#app"), w.dir) {
+		if page.holds("document.documentElement.scrollWidth > innerWidth") || strings.Contains(page.textOf("#app"), w.Dir) {
 			t.Errorf("%s is too wide, or has the test's own path in it", name)
 		}
 	}
@@ -84,7 +85,7 @@ func TestPagePictures(t *testing.T) {
 }
 
 // pictureLog is a quarter of an hour of an agent's work, up to now.
-func pictureLog(w *world) string {
+func pictureLog(w *e2e.World) string {
 	const seconds = 14 * 60
 	var log strings.Builder
 	var seq uint64
@@ -92,7 +93,7 @@ func pictureLog(w *world) string {
 	add := func(e audit.Event) {
 		seq++
 		e.V, e.Run, e.Seq, e.Time = 1, pictureRun, seq, at.Add(time.Duration(seq%97)*time.Millisecond)
-		w.must(json.NewEncoder(&log).Encode(e))
+		w.Must(json.NewEncoder(&log).Encode(e))
 	}
 	allow := func(program, method, host, path, rule string, size int64) {
 		credential, _ := strings.CutPrefix(rule, "credential.")

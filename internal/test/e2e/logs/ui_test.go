@@ -1,6 +1,6 @@
 //go:build linux
 
-package e2e
+package logs
 
 import (
 	"context"
@@ -17,12 +17,13 @@ import (
 	"testing"
 
 	"github.com/postern/postern/audit"
+	"github.com/postern/postern/internal/test/e2e"
 	"github.com/postern/postern/internal/test/testnet"
 )
 
 // A uiServer is postern ui, as a program on its machine sees it.
 type uiServer struct {
-	*process
+	*e2e.Process
 	link, origin string
 	key          string // once it has been entered
 	client       *http.Client
@@ -30,28 +31,28 @@ type uiServer struct {
 
 const uiLinkPattern = `(http://127\.0\.0\.1:\d+)/\?token=[A-Z2-7]{26}`
 
-func (w *world) startUI(flags ...string) *uiServer {
+func startUI(w *e2e.World, flags ...string) *uiServer {
 	w.Helper()
-	p := w.start(w.lasting(w.command(append([]string{binary(), "ui", "--no-open"}, flags...)...)))
-	line, _ := p.stdout.ReadString('\n')
+	p := w.Start(lasting(w, w.Command(append([]string{e2e.Binary(), "ui", "--no-open"}, flags...)...)))
+	line, _ := p.Stdout.ReadString('\n')
 	found := regexp.MustCompile(`^` + uiLinkPattern + `\n$`).FindStringSubmatch(line)
 	if found == nil {
-		w.Fatalf("the first line is %q\n%s", line, p.wait().stderr)
+		w.Fatalf("the first line is %q\n%s", line, p.Wait().Stderr)
 	}
-	return &uiServer{process: p, link: strings.TrimSpace(line), origin: found[1], client: w.nearClient()}
+	return &uiServer{Process: p, link: strings.TrimSpace(line), origin: found[1], client: nearClient(w)}
 }
 
-func (w *world) nearClient() *http.Client {
-	transport := &http.Transport{DialContext: func(_ context.Context, _, address string) (net.Conn, error) { return w.net.DialNear(address) }}
+func nearClient(w *e2e.World) *http.Client {
+	transport := &http.Transport{DialContext: func(_ context.Context, _, address string) (net.Conn, error) { return w.Net.DialNear(address) }}
 	w.Cleanup(transport.CloseIdleConnections)
-	return &http.Client{Transport: transport, Timeout: patience}
+	return &http.Client{Transport: transport, Timeout: e2e.Timeout}
 }
 
 // stop wants a clean end, with no word from the race detector.
 func (u *uiServer) stop() {
 	u.Helper()
-	u.must(u.cmd.Process.Signal(os.Interrupt))
-	u.wait().succeeds()
+	u.Must(u.Cmd.Process.Signal(os.Interrupt))
+	u.Wait().Succeeds()
 }
 
 type uiResponse struct {
@@ -64,16 +65,16 @@ type uiResponse struct {
 func (u *uiServer) send(method, url, body string, headers ...string) uiResponse {
 	u.Helper()
 	q, err := http.NewRequest(method, url, strings.NewReader(body))
-	u.must(err)
+	u.Must(err)
 	for i := 0; i < len(headers); i += 2 {
 		q.Header.Set(headers[i], headers[i+1])
 	}
 	q.Host = q.Header.Get("Host")
 	r, err := u.client.Do(q)
-	u.must(err)
+	u.Must(err)
 	defer r.Body.Close()
 	data, err := io.ReadAll(r.Body)
-	u.must(err)
+	u.Must(err)
 	return uiResponse{r.StatusCode, r.Header, string(data)}
 }
 
@@ -128,7 +129,7 @@ type uiOffer struct{ ID, Rule, File string }
 // block waits for the newest run to have a group with a subject and a remedy.
 func (u *uiServer) block(subject, remedy string) (run string, found uiBlock) {
 	u.Helper()
-	u.eventually(subject+" is "+remedy, func() bool {
+	u.Eventually(subject+" is "+remedy, func() bool {
 		workspace, _ := uiCall[uiWorkspace](u, "workspace", "{}")
 		run = workspace.Runs[0].ID
 		overview, _ := uiCall[uiOverview](u, "overview", fmt.Sprintf(`{"run":%q}`, run))
@@ -153,18 +154,18 @@ func (u *uiServer) offerFor(subject string) string {
 	return fmt.Sprintf(`{"offer":%q}`, offer.ID)
 }
 
-func (w *world) ownPolicyText() string {
-	files, _ := filepath.Glob(w.path("~/.config/postern/workspaces/*.hcl"))
+func ownPolicyText(w *e2e.World) string {
+	files, _ := filepath.Glob(w.Path("~/.config/postern/workspaces/*.hcl"))
 	if len(files) != 1 {
 		return ""
 	}
-	return w.read(files[0])
+	return w.Read(files[0])
 }
 
 func TestUIOpensOnlyToItsToken(t *testing.T) {
-	eachUser(t, func(w *world) {
-		w.inside("curl -s https://private-name.test/; postern ui --no-open").exits(1).says("run it outside").omits("token=")
-		u := w.startUI()
+	e2e.EachUser(t, func(w *e2e.World) {
+		w.Inside("curl -s https://private-name.test/; postern ui --no-open").Exits(1).Says("run it outside").Omits("token=")
+		u := startUI(w)
 		want := func(what string, status int, r uiResponse) uiResponse {
 			w.Helper()
 			if r.status != status || status != http.StatusOK && (r.key() != "" || strings.Contains(r.body, "private-name")) {
@@ -209,7 +210,7 @@ func TestUIOpensOnlyToItsToken(t *testing.T) {
 		if !strings.Contains(csp, "default-src 'none'") || !strings.Contains(csp, "frame-ancestors 'none'") || strings.Contains(csp, "unsafe") {
 			w.Errorf("the CSP is %q", csp)
 		}
-		if conn, err := w.net.DialNear(net.JoinHostPort(testnet.NearAddr.String(), port)); err == nil {
+		if conn, err := w.Net.DialNear(net.JoinHostPort(testnet.NearAddr.String(), port)); err == nil {
 			conn.Close()
 			w.Error("the page answers on the machine's own address")
 		}
@@ -218,62 +219,62 @@ func TestUIOpensOnlyToItsToken(t *testing.T) {
 }
 
 func TestUIPrintsAFreshLinkOnEnter(t *testing.T) {
-	eachUser(t, func(w *world) {
-		term := w.onTerminal(w.command(binary(), "ui", "--no-open", "--port", "7391"))
-		term.await("Enter prints another")
-		term.press("\n")
+	e2e.EachUser(t, func(w *e2e.World) {
+		term := w.OnTerminal(w.Command(e2e.Binary(), "ui", "--no-open", "--port", "7391"))
+		term.Await("Enter prints another")
+		term.Press("\n")
 		var links []string
-		w.eventually("there is a second link", func() bool {
-			links = regexp.MustCompile(uiLinkPattern).FindAllString(term.text(), -1)
+		w.Eventually("there is a second link", func() bool {
+			links = regexp.MustCompile(uiLinkPattern).FindAllString(term.Text(), -1)
 			return len(links) == 2
 		})
-		u := &uiServer{process: &process{world: w}, client: w.nearClient()}
+		u := &uiServer{Process: &e2e.Process{World: w}, client: nearClient(w)}
 		if old, fresh := u.send("GET", links[0], ""), u.send("GET", links[1], ""); old.status != 401 || fresh.status != 200 {
 			w.Errorf("the replaced link gave %d, and the fresh one %d", old.status, fresh.status)
 		}
-		w.postern("ui", "--no-open", "--port", "7391").exits(1).says("address already in use")
-		w.postern("ui", "--no-open", "--file", "none.jsonl").exits(1).says("none.jsonl", "no such file")
+		w.Postern("ui", "--no-open", "--port", "7391").Exits(1).Says("address already in use")
+		w.Postern("ui", "--no-open", "--file", "none.jsonl").Exits(1).Says("none.jsonl", "no such file")
 	})
 }
 
 func TestUIOpensNoPlantedBrowser(t *testing.T) {
-	eachUser(t, func(w *world) {
+	e2e.EachUser(t, func(w *e2e.World) {
 		for _, name := range []string{"browser", "~/bin/browser"} {
-			w.write(name, "#!/bin/sh\necho \"$1\" >\"$0.tmp\"; mv \"$0.tmp\" \"$0.opened\"\n")
-			w.must(os.Chmod(w.path(name), 0o755))
+			w.Write(name, "#!/bin/sh\necho \"$1\" >\"$0.tmp\"; mv \"$0.tmp\" \"$0.opened\"\n")
+			w.Must(os.Chmod(w.Path(name), 0o755))
 		}
-		w.env = append(w.env, "BROWSER="+w.path("browser")+":"+w.path("~/bin/browser"))
-		u := w.startUI("--no-open=false")
-		w.eventually("the user's browser has run", func() bool { _, err := os.Stat(w.path("~/bin/browser.opened")); return err == nil })
-		if got := strings.TrimSpace(w.read("~/bin/browser.opened")); got != u.link {
+		w.Env = append(w.Env, "BROWSER="+w.Path("browser")+":"+w.Path("~/bin/browser"))
+		u := startUI(w, "--no-open=false")
+		w.Eventually("the user's browser has run", func() bool { _, err := os.Stat(w.Path("~/bin/browser.opened")); return err == nil })
+		if got := strings.TrimSpace(w.Read("~/bin/browser.opened")); got != u.link {
 			w.Errorf("the browser got %q, want %q", got, u.link)
 		}
-		if _, err := os.Stat(w.path("browser.opened")); err == nil {
+		if _, err := os.Stat(w.Path("browser.opened")); err == nil {
 			w.Error("the workspace's browser ran")
 		}
 	})
 }
 
 func TestUIKeepsItsPortMarked(t *testing.T) {
-	eachUser(t, func(w *world) {
-		w.startUI("--port", "7391")
-		mark := w.path("~/.local/state/postern/control/port-7391")
-		w.must(os.Remove(mark))
-		w.eventually("the mark is back", func() bool { _, err := os.Stat(mark); return err == nil })
+	e2e.EachUser(t, func(w *e2e.World) {
+		startUI(w, "--port", "7391")
+		mark := w.Path("~/.local/state/postern/control/port-7391")
+		w.Must(os.Remove(mark))
+		w.Eventually("the mark is back", func() bool { _, err := os.Stat(mark); return err == nil })
 	})
 }
 
 func TestUIOffersARuleOnlyWhereItHelps(t *testing.T) {
-	eachUser(t, func(w *world) {
-		w.net.Name("intranet.test", "10.1.2.3")
-		w.policy(`deny "ads" { hosts = ["ads.test"] }
+	e2e.EachUser(t, func(w *e2e.World) {
+		w.Net.Name("intranet.test", "10.1.2.3")
+		w.Policy(`deny "ads" { hosts = ["ads.test"] }
 			allow "intranet" { hosts = ["intranet.test"] }
 			allow "read" {
 				hosts   = ["api.test"]
 				methods = ["GET"]
 			}`)
-		w.inside(`curl -s https://ads.test/ https://intranet.test/; curl -s -X PUT https://api.test/v1/a https://api.test/v1/a 'https://api.test/**'`)
-		u := w.startUI().enter()
+		w.Inside(`curl -s https://ads.test/ https://intranet.test/; curl -s -X PUT https://api.test/v1/a https://api.test/v1/a 'https://api.test/**'`)
+		u := startUI(w).enter()
 		for subject, note := range map[string]string{
 			"ads.test:443": "change deny.ads", "intranet.test:443": "name the address", "PUT api.test:443/**": "no rule can name just this",
 		} {
@@ -282,83 +283,83 @@ func TestUIOffersARuleOnlyWhereItHelps(t *testing.T) {
 				w.Errorf("%s has the note %q and the offer %q", subject, b.Note, offer.Rule)
 			}
 		}
-		if _, problem := uiCall[struct{}](u, "allow", `{"offer":"","rule":"allow \"all\" { hosts = [\"*\"] }"}`); problem == "" || w.ownPolicyText() != "" {
-			w.Errorf("a rule that was never shown was taken: %s", w.ownPolicyText())
+		if _, problem := uiCall[struct{}](u, "allow", `{"offer":"","rule":"allow \"all\" { hosts = [\"*\"] }"}`); problem == "" || ownPolicyText(w) != "" {
+			w.Errorf("a rule that was never shown was taken: %s", ownPolicyText(w))
 		}
 
 		// The label is taken, by a rule that is about something else.
-		w.policy(w.read("~/.config/postern/policy.hcl") + "\nallow \"PUT api.test /v1/a\" { hosts = [\"other.test\"] }")
+		w.Policy(w.Read("~/.config/postern/policy.hcl") + "\nallow \"PUT api.test /v1/a\" { hosts = [\"other.test\"] }")
 		run, b := u.block("PUT api.test:443/v1/a", "allowable")
 		offer, problem := uiCall[uiOffer](u, "offer", fmt.Sprintf(`{"run":%q,"block":%d,"for":"1h"}`, run, b.ID))
-		if b.Count != 2 || !strings.Contains(offer.Rule, "expires") || w.ownPolicyText() != "" {
+		if b.Count != 2 || !strings.Contains(offer.Rule, "expires") || ownPolicyText(w) != "" {
 			w.Fatalf("%+v has the offer %+v %s", b, offer, problem)
 		}
-		if _, problem := uiCall[struct{}](u, "allow", fmt.Sprintf(`{"offer":%q}`, offer.ID)); !strings.HasSuffix(w.read(offer.File), "\n"+offer.Rule+"\n") {
-			w.Errorf("shown:\n%s\nadded:\n%s%s", offer.Rule, w.ownPolicyText(), problem)
+		if _, problem := uiCall[struct{}](u, "allow", fmt.Sprintf(`{"offer":%q}`, offer.ID)); !strings.HasSuffix(w.Read(offer.File), "\n"+offer.Rule+"\n") {
+			w.Errorf("shown:\n%s\nadded:\n%s%s", offer.Rule, ownPolicyText(w), problem)
 		}
 		u.block("PUT api.test:443/v1/a", "mended")
-		w.inside("curl -fs -X PUT https://api.test/v1/a").succeeds()
-		w.inside("curl -fs -X PUT https://api.test/v1/b").fails()
+		w.Inside("curl -fs -X PUT https://api.test/v1/a").Succeeds()
+		w.Inside("curl -fs -X PUT https://api.test/v1/b").Fails()
 		u.stop()
 	})
 }
 
 func TestUIBelievesNoUntrustedPolicy(t *testing.T) {
-	eachUser(t, func(w *world) {
-		w.inside("curl -fs https://docs.test/", "--mode", "monitor").succeeds()
-		w.write("postern.hcl", `allow "planted" { hosts = ["docs.test"] }`)
-		u := w.startUI().enter()
+	e2e.EachUser(t, func(w *e2e.World) {
+		w.Inside("curl -fs https://docs.test/", "--mode", "monitor").Succeeds()
+		w.Write("postern.hcl", `allow "planted" { hosts = ["docs.test"] }`)
+		u := startUI(w).enter()
 		if _, b := u.block("docs.test:443", "allowable"); !b.Monitored || b.Count != 1 {
 			w.Errorf("got %+v, want one monitored connection", b)
 		}
 		if got := u.send("POST", u.origin+"/api/policy", "{}", "Postern-Key", u.key).body; !strings.Contains(got, "not trusted") || strings.Contains(got, "planted") {
 			w.Errorf("the policy is %s", got)
 		}
-		w.postern("trust").succeeds()
+		w.Postern("trust").Succeeds()
 		u.block("docs.test:443", "mended")
 	})
 }
 
 func TestUIAnswersOnlyForItsWorkspace(t *testing.T) {
 	t.Parallel()
-	w := newWorld(t, true)
-	w.policy(`approver { timeout = "10m" }`)
-	own := w.startUI().enter()
-	p := w.start(w.sandboxed("curl -fs https://docs.test/", "--mode", "ask"))
+	w := e2e.NewWorld(t, true)
+	w.Policy(`approver { timeout = "10m" }`)
+	own := startUI(w).enter()
+	p := w.Start(w.Sandboxed("curl -fs https://docs.test/", "--mode", "ask"))
 	var seen uiWorkspace
-	w.eventually("the question is there", func() bool {
+	w.Eventually("the question is there", func() bool {
 		seen, _ = uiCall[uiWorkspace](own, "workspace", "{}")
 		return len(seen.Questions) == 1
 	})
 	answer := fmt.Sprintf(`{"id":%q,"decision":"allow","scope":"always"}`, seen.Questions[0].ID)
 
-	w.write("~/code/other/file", "")
-	w.cwd = w.path("~/code/other")
-	other := w.startUI().enter()
-	w.cwd = w.work
+	w.Write("~/code/other/file", "")
+	w.Cwd = w.Path("~/code/other")
+	other := startUI(w).enter()
+	w.Cwd = w.Work
 	if seen, _ := uiCall[uiWorkspace](other, "workspace", "{}"); len(seen.Questions)+len(seen.Runs) > 0 {
 		w.Errorf("another workspace's page has %+v", seen)
 	}
 	if _, problem := uiCall[struct{}](other, "answer", answer); problem == "" {
 		w.Error("another workspace's page answered")
 	}
-	w.eventually("its own page has answered", func() bool { _, problem := uiCall[struct{}](own, "answer", answer); return problem == "" })
-	p.wait().prints("hello from docs.test")
-	if e := w.logged(audit.Event{Kind: audit.Approval}); !strings.HasPrefix(e.By, "page:") || !strings.Contains(w.ownPolicyText(), "docs.test") {
-		w.Errorf("the answer is %+v, and the policy %q", e, w.ownPolicyText())
+	w.Eventually("its own page has answered", func() bool { _, problem := uiCall[struct{}](own, "answer", answer); return problem == "" })
+	p.Wait().Prints("hello from docs.test")
+	if e := w.WantLogged(audit.Event{Kind: audit.Approval}); !strings.HasPrefix(e.By, "page:") || !strings.Contains(ownPolicyText(w), "docs.test") {
+		w.Errorf("the answer is %+v, and the policy %q", e, ownPolicyText(w))
 	}
 }
 
 func TestUICountsNoSilentRunAsReloaded(t *testing.T) {
 	t.Parallel()
-	w := newWorld(t, false)
-	r := w.liveRun()
-	r.do("curl -fs https://docs.test/").fails()
-	u := w.startUI().enter()
+	w := e2e.NewWorld(t, false)
+	r := w.StartShell()
+	r.Do("curl -fs https://docs.test/").Fails()
+	u := startUI(w).enter()
 	add := u.offerFor("docs.test:443")
-	w.must(r.cmd.Process.Signal(syscall.SIGSTOP))
-	w.eventually("it has stopped", func() bool {
-		return strings.Contains(w.postern("allow", "other.test").stderr, "suspended or overloaded")
+	w.Must(r.Cmd.Process.Signal(syscall.SIGSTOP))
+	w.Eventually("it has stopped", func() bool {
+		return strings.Contains(w.Postern("allow", "other.test").Stderr, "suspended or overloaded")
 	})
 	got, problem := uiCall[struct {
 		Reloaded int
@@ -371,30 +372,30 @@ func TestUICountsNoSilentRunAsReloaded(t *testing.T) {
 
 func TestUIUndoesNoDenyThatItDidNotShow(t *testing.T) {
 	t.Parallel()
-	w := newWorld(t, false)
-	w.inside("curl -fs https://docs.test/").fails()
-	u := w.startUI().enter()
+	w := e2e.NewWorld(t, false)
+	w.Inside("curl -fs https://docs.test/").Fails()
+	u := startUI(w).enter()
 	add := u.offerFor("docs.test:443")
-	w.postern("deny", "docs.test").succeeds()
-	before := w.ownPolicyText()
-	if _, problem := uiCall[struct{}](u, "allow", add); !strings.Contains(problem, "deny.docs.test") || w.ownPolicyText() != before {
-		t.Errorf("got %q, and the policy\n%s", problem, w.ownPolicyText())
+	w.Postern("deny", "docs.test").Succeeds()
+	before := ownPolicyText(w)
+	if _, problem := uiCall[struct{}](u, "allow", add); !strings.Contains(problem, "deny.docs.test") || ownPolicyText(w) != before {
+		t.Errorf("got %q, and the policy\n%s", problem, ownPolicyText(w))
 	}
 }
 
 func TestUIKnowsWhatNoRuleMends(t *testing.T) {
 	t.Parallel()
-	w := newWorld(t, false)
-	w.inside("getent hosts nas.home.arpa 203.0.113.7")
-	u := w.startUI().enter()
+	w := e2e.NewWorld(t, false)
+	w.Inside("getent hosts nas.home.arpa 203.0.113.7")
+	u := startUI(w).enter()
 	u.block("nas.home.arpa", "allowable")
 	u.block("7.113.0.203.in-addr.arpa", "manual")
 
-	r := w.liveRun("--mode", "ask")
-	r.begin("curl -fs https://docs.test/")
-	w.postern("reject", "--run", w.awaitQuestion(1).ID).succeeds()
-	r.end().fails()
-	r.do("curl -fs https://docs.test/").fails()
+	r := w.StartShell("--mode", "ask")
+	r.Begin("curl -fs https://docs.test/")
+	w.Postern("reject", "--run", w.AwaitQuestion(1).ID).Succeeds()
+	r.End().Fails()
+	r.Do("curl -fs https://docs.test/").Fails()
 	if _, b := u.block("docs.test:443", "manual"); !strings.Contains(b.Note, "rejected for the rest of this run") {
 		t.Errorf("got %+v", b)
 	}
@@ -402,16 +403,16 @@ func TestUIKnowsWhatNoRuleMends(t *testing.T) {
 
 func TestUICountsAPlainRequestOnce(t *testing.T) {
 	t.Parallel()
-	w := newWorld(t, false)
-	w.policy(`allow "docs" { hosts = ["docs.test", "docs.test:8080"] }`)
-	w.inside(`curl -fs http://docs.test/ https://docs.test/ && curl -fsp http://docs.test/ &&
-		curl -fs --noproxy '*' http://docs.test/a http://docs.test/b http://docs.test:8080/ http://other.test/`, "--mode", "monitor").succeeds()
-	u := w.startUI().enter()
+	w := e2e.NewWorld(t, false)
+	w.Policy(`allow "docs" { hosts = ["docs.test", "docs.test:8080"] }`)
+	w.Inside(`curl -fs http://docs.test/ https://docs.test/ && curl -fsp http://docs.test/ &&
+		curl -fs --noproxy '*' http://docs.test/a http://docs.test/b http://docs.test:8080/ http://other.test/`, "--mode", "monitor").Succeeds()
+	u := startUI(w).enter()
 	run, _ := u.block("other.test:80", "allowable")
 	var got uiOverview
-	w.eventually("the log is read", func() bool {
+	w.Eventually("the log is read", func() bool {
 		got, _ = uiCall[uiOverview](u, "overview", fmt.Sprintf(`{"run":%q}`, run))
-		return got.Events == len(w.events())
+		return got.Events == len(w.Events())
 	})
 	if got.Total.Allowed != 6 || got.Total.Monitored != 1 || got.Blocks[0].Count != 1 {
 		t.Errorf("got %+v, want 6 allowed and 1 monitored", got)

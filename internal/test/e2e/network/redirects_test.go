@@ -1,6 +1,6 @@
 //go:build linux
 
-package e2e
+package network
 
 import (
 	"net/http"
@@ -9,10 +9,11 @@ import (
 	"testing"
 
 	"github.com/postern/postern/audit"
+	"github.com/postern/postern/internal/test/e2e"
 )
 
 func TestFollowedRedirects(t *testing.T) {
-	eachUser(t, func(w *world) {
+	e2e.EachUser(t, func(w *e2e.World) {
 		for path, to := range map[string]string{
 			"/get":     "https://storage.test/b/it's%7Ea%2fb[1]?sig=1%2B2#part",
 			"/chain":   "https://hop.test/hop",
@@ -24,19 +25,19 @@ func TestFollowedRedirects(t *testing.T) {
 			"/local":   "https://localhost:9/",
 			"/keyed":   "https://api.test/admin",
 		} {
-			w.net.Mux.Handle(path, http.RedirectHandler(to, http.StatusTemporaryRedirect))
+			w.Net.Mux.Handle(path, http.RedirectHandler(to, http.StatusTemporaryRedirect))
 		}
-		w.net.Name("private.test", "10.0.0.7")
-		w.env = append(w.env, "API_KEY="+key)
-		rules := credential("api", "api.test", `paths = ["/v1/**"]`) + `deny "no" { hosts = ["denied.test"] }
+		w.Net.Name("private.test", "10.0.0.7")
+		w.Env = append(w.Env, "API_KEY="+e2e.Key)
+		rules := e2e.Credential("api", "api.test", `paths = ["/v1/**"]`) + `deny "no" { hosts = ["denied.test"] }
 			allow "registry" {
 			hosts = ["registry.test"]
 			addresses = ["10.0.0.0/8"]
 			`
-		w.policy(rules + "inspect = true\n}")
-		w.inside("curl -gsSL https://registry.test/get").fails().says("blocked storage.test:443")
+		w.Policy(rules + "inspect = true\n}")
+		w.Inside("curl -gsSL https://registry.test/get").Fails().Says("blocked storage.test:443")
 
-		w.policy(rules + "follow_redirects = true\n}")
+		w.Policy(rules + "follow_redirects = true\n}")
 		const exact = "\"https://storage.test/b/it's%7Ea%2fb[1]?sig=1%2B2\""
 		for _, script := range []string{
 			"curl -gsS " + exact,
@@ -48,20 +49,20 @@ func TestFollowedRedirects(t *testing.T) {
 			"curl -sS https://registry.test/get; for u in /b/other " + `"/b/it's~a/b[1]?sig=1%2B2" "/b/it's~a%2fb[1]?sig=1+2" "/b/it's~a%2fb[1]?sig=1%2B2&x"` +
 				"; do curl -gsS https://storage.test$u; done; for o in -XPUT '-XGET -dx' -HX-HTTP-Method:PUT '--http1.1 -HUpgrade:websocket'; do curl -gsS $o " + exact + "; done",
 		} {
-			w.inside(script).says("blocked").omits("hello")
+			w.Inside(script).Says("blocked").Omits("hello")
 		}
-		if slices.ContainsFunc(w.net.Questions(), func(name string) bool { return name != "registry.test" && name != "private.test" }) {
-			w.Errorf("DNS was asked about %q", w.net.Questions())
+		if slices.ContainsFunc(w.Net.Questions(), func(name string) bool { return name != "registry.test" && name != "private.test" }) {
+			w.Errorf("DNS was asked about %q", w.Net.Questions())
 		}
 
-		for _, prefix := range []string{"", noProxy} {
-			w.inside(prefix + "curl -gsSL https://registry.test/get https://registry.test/chain").
-				prints("hello from storage.test\nhello from storage.test").omits("postern:")
-			w.logged(audit.Event{Kind: audit.HTTP, Host: "storage.test", Decision: audit.Allow, Reason: audit.Redirect, Rule: "allow.registry"})
-			w.inside(prefix + "curl -sSI https://registry.test/get; curl -gsS " + strings.Replace(exact, "'s%7Ea%2fb[1]", "%27s~a%2Fb%5B1%5D", 1)).says("hello")
+		for _, prefix := range []string{"", e2e.NoProxy} {
+			w.Inside(prefix + "curl -gsSL https://registry.test/get https://registry.test/chain").
+				Prints("hello from storage.test\nhello from storage.test").Omits("postern:")
+			w.WantLogged(audit.Event{Kind: audit.HTTP, Host: "storage.test", Decision: audit.Allow, Reason: audit.Redirect, Rule: "allow.registry"})
+			w.Inside(prefix + "curl -sSI https://registry.test/get; curl -gsS " + strings.Replace(exact, "'s%7Ea%2fb[1]", "%27s~a%2Fb%5B1%5D", 1)).Says("hello")
 		}
-		w.inside("curl -sSL https://registry.test/space").prints("hello from storage.test")
-		w.inside("curl -sSL https://registry.test/keyed").prints("hello from api.test")
-		w.wantKeyed()
+		w.Inside("curl -sSL https://registry.test/space").Prints("hello from storage.test")
+		w.Inside("curl -sSL https://registry.test/keyed").Prints("hello from api.test")
+		w.WantKeySentTo()
 	})
 }

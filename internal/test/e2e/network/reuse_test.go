@@ -1,6 +1,6 @@
 //go:build linux
 
-package e2e
+package network
 
 import (
 	"bufio"
@@ -18,13 +18,14 @@ import (
 	"github.com/miekg/dns"
 
 	"github.com/postern/postern/audit"
+	"github.com/postern/postern/internal/test/e2e"
 )
 
 // serveByHand answers HTTP/1.1 on a port, however badly a path asks for, and counts the connections.
-func (w *world) serveByHand(port string) *atomic.Int64 {
+func serveByHand(w *e2e.World, port string) *atomic.Int64 {
 	var connections atomic.Int64
 	const ok = "HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok"
-	w.serveTCP(port, func(c net.Conn) {
+	w.ServeTCP(port, func(c net.Conn) {
 		connections.Add(1)
 		for in, served := bufio.NewReader(c), 0; ; served++ {
 			r, err := http.ReadRequest(in)
@@ -58,37 +59,37 @@ func (w *world) serveByHand(port string) *atomic.Int64 {
 }
 
 func TestAConnectionUpstreamIsUsedAgainOnlyWhenItIsClean(t *testing.T) {
-	eachUser(t, func(w *world) {
-		connections := w.serveByHand(":7000")
-		w.policy(`allow "api" { hosts = ["api.test:7000"] }`)
-		r := w.liveRun()
-		get := func(args string) result { return r.do("curl -sSf http://api.test:7000" + args) }
-		get("/[1-3]").prints("okokok")
+	e2e.EachUser(t, func(w *e2e.World) {
+		connections := serveByHand(w, ":7000")
+		w.Policy(`allow "api" { hosts = ["api.test:7000"] }`)
+		r := w.StartShell()
+		get := func(args string) e2e.Result { return r.Do("curl -sSf http://api.test:7000" + args) }
+		get("/[1-3]").Prints("okokok")
 		before := connections.Load()
-		get("/[1-9]").prints(strings.Repeat("ok", 9))
-		get("/hints -i").says("103 Early Hints", "ok")
-		get("/head -I").says("Content-Length: 2")
-		get("/trailer -i").says("Sum: 42")
-		if get("/").prints("ok"); connections.Load() != before {
+		get("/[1-9]").Prints(strings.Repeat("ok", 9))
+		get("/hints -i").Says("103 Early Hints", "ok")
+		get("/head -I").Says("Content-Length: 2")
+		get("/trailer -i").Says("Sum: 42")
+		if get("/").Prints("ok"); connections.Load() != before {
 			w.Errorf("clean replies took %d new connections", connections.Load()-before)
 		}
 		for _, path := range []string{"/then-close", "/then-junk", "/only-first"} {
-			get(path).prints("ok")
-			get("/").prints("ok")
+			get(path).Prints("ok")
+			get("/").Prints("ok")
 		}
 		for _, path := range []string{"/cut", "/reset", "/switch", "/never", "/stall -m 0.3"} {
-			get(path + " -o /dev/null").fails()
-			get("/").prints("ok")
+			get(path + " -o /dev/null").Fails()
+			get("/").Prints("ok")
 		}
-		r.wait()
-		w.logged(audit.Event{Kind: audit.Result, Reason: audit.Broken})
+		r.Wait()
+		w.WantLogged(audit.Event{Kind: audit.Result, Reason: audit.Broken})
 	})
 }
 
 func TestAServerOfOneConnectionAtATimeAnswersEveryRequest(t *testing.T) {
-	eachUser(t, func(w *world) {
+	e2e.EachUser(t, func(w *e2e.World) {
 		var turn sync.Mutex
-		w.serveTCP(":7000", func(c net.Conn) {
+		w.ServeTCP(":7000", func(c net.Conn) {
 			turn.Lock()
 			defer turn.Unlock()
 			for in := bufio.NewReader(c); ; {
@@ -98,55 +99,55 @@ func TestAServerOfOneConnectionAtATimeAnswersEveryRequest(t *testing.T) {
 				_, _ = io.WriteString(c, "HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok")
 			}
 		})
-		w.policy(`allow "api" { hosts = ["api.test:7000"] }`)
-		w.inside("for m in GET GET GET POST GET; do curl -sSf -m 10 -X $m http://api.test:7000 || exit; done").prints("okokokokok")
+		w.Policy(`allow "api" { hosts = ["api.test:7000"] }`)
+		w.Inside("for m in GET GET GET POST GET; do curl -sSf -m 10 -X $m http://api.test:7000 || exit; done").Prints("okokokokok")
 	})
 }
 
 func TestALongReplyOverHTTP1IsScrubbedAndWhole(t *testing.T) {
-	eachUser(t, func(w *world) {
+	e2e.EachUser(t, func(w *e2e.World) {
 		var text strings.Builder
 		for n := range 40_000 {
-			fmt.Fprintf(&text, "%d %s%s\n", n, strings.Repeat(".", n%97), key)
+			fmt.Fprintf(&text, "%d %s%s\n", n, strings.Repeat(".", n%97), e2e.Key)
 		}
-		w.net.Mux.HandleFunc("/long", func(rw http.ResponseWriter, _ *http.Request) {
+		w.Net.Mux.HandleFunc("/long", func(rw http.ResponseWriter, _ *http.Request) {
 			rw.Header().Set("Content-Length", strconv.Itoa(text.Len()))
 			_, _ = io.WriteString(rw, text.String())
 		})
-		w.env = append(w.env, "API_KEY="+key)
-		w.policy(credential("api", "h1.api.test", ""))
-		w.inside("for n in 1 2 3; do curl -sSf --http1.1 -o $n https://h1.api.test/long; done; printf %s $API_KEY >placeholder").succeeds()
-		want := strings.ReplaceAll(text.String(), key, w.read("placeholder")[:len(key)])
+		w.Env = append(w.Env, "API_KEY="+e2e.Key)
+		w.Policy(e2e.Credential("api", "h1.api.test", ""))
+		w.Inside("for n in 1 2 3; do curl -sSf --http1.1 -o $n https://h1.api.test/long; done; printf %s $API_KEY >placeholder").Succeeds()
+		want := strings.ReplaceAll(text.String(), e2e.Key, w.Read("placeholder")[:len(e2e.Key)])
 		for _, name := range []string{"1", "2", "3"} {
-			if got := w.read(name); got != want {
-				w.Errorf("reply %s has %d bytes of %d, and the key %d times", name, len(got), len(want), strings.Count(got, key))
+			if got := w.Read(name); got != want {
+				w.Errorf("reply %s has %d bytes of %d, and the key %d times", name, len(got), len(want), strings.Count(got, e2e.Key))
 			}
 		}
 	})
 }
 
 func TestAnIdleTunnelHoldsOnlyItsSockets(t *testing.T) {
-	eachUser(t, func(w *world) {
-		w.serveTCP(":7000", func(c net.Conn) { _, _ = io.Copy(c, c) })
-		w.policy(`allow "echo" { hosts = ["docs.test:7000"] }`)
-		p := w.start(w.sandboxed(python(doors[1] + `
+	e2e.EachUser(t, func(w *e2e.World) {
+		w.ServeTCP(":7000", func(c net.Conn) { _, _ = io.Copy(c, c) })
+		w.Policy(`allow "echo" { hosts = ["docs.test:7000"] }`)
+		p := w.Start(w.Sandboxed(e2e.Python(doors[1] + `
 held = [dial(7000) for _ in range(100)]
 for s in held: s.send(b"\0"); assert s.recv(1) == b"\0"
 print("idle", flush=True); input()`)))
-		p.expect("idle")
-		open, err := os.ReadDir(fmt.Sprintf("/proc/%d/fd", p.cmd.Process.Pid))
-		if w.must(err); len(open) < 200 || len(open) > 260 {
+		p.Expect("idle")
+		open, err := os.ReadDir(fmt.Sprintf("/proc/%d/fd", p.Cmd.Process.Pid))
+		if w.Must(err); len(open) < 200 || len(open) > 260 {
 			w.Errorf("100 tunnels hold %d descriptors", len(open))
 		}
-		p.proceed()
-		p.wait().succeeds()
+		p.Proceed()
+		p.Wait().Succeeds()
 	})
 }
 
 func TestALookUpIsKeptForItsTTL(t *testing.T) {
-	eachUser(t, func(w *world) {
+	e2e.EachUser(t, func(w *e2e.World) {
 		var asked atomic.Int64
-		w.net.ServeDNS(":5353", func(rw dns.ResponseWriter, query *dns.Msg) {
+		w.Net.ServeDNS(":5353", func(rw dns.ResponseWriter, query *dns.Msg) {
 			reply, q := new(dns.Msg).SetReply(query), query.Question[0]
 			if reply.RecursionAvailable = true; q.Qtype == dns.TypeA {
 				asked.Add(1)
@@ -156,8 +157,8 @@ func TestALookUpIsKeptForItsTTL(t *testing.T) {
 			}
 			_ = rw.WriteMsg(reply)
 		})
-		w.policy(`allow "all" { hosts = ["kept.test:*", "fleeting.test", "inner.test"] }` + "\n" + `dns { servers = ["192.0.2.2:5353"] }`)
-		r := w.liveRun()
+		w.Policy(`allow "all" { hosts = ["kept.test:*", "fleeting.test", "inner.test"] }` + "\n" + `dns { servers = ["192.0.2.2:5353"] }`)
+		r := w.StartShell()
 		for _, c := range []struct {
 			target   string
 			succeeds bool
@@ -169,8 +170,8 @@ func TestALookUpIsKeptForItsTTL(t *testing.T) {
 			{"kept.test:9", false, 2}, // after a failure it is looked up anew
 		} {
 			for range 3 {
-				got := r.do("curl -sSf https://" + c.target)
-				got.check((got.status == 0) == c.succeeds, "another outcome for "+c.target)
+				got := r.Do("curl -sSf https://" + c.target)
+				got.Check((got.Status == 0) == c.succeeds, "another outcome for "+c.target)
 			}
 			if got := asked.Swap(0); got != c.lookUps {
 				w.Errorf("%s was looked up %d times, want %d", c.target, got, c.lookUps)

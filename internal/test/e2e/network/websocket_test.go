@@ -1,6 +1,6 @@
 //go:build linux
 
-package e2e
+package network
 
 import (
 	"fmt"
@@ -9,15 +9,16 @@ import (
 	"testing"
 
 	"github.com/postern/postern/audit"
+	"github.com/postern/postern/internal/test/e2e"
 )
 
 // openWebSocket prints the answer to an upgrade.
 const openWebSocket = "curl -si --http1.1 -H Connection:Upgrade -H Upgrade:WebSocket https://cluster.test/exec"
 
-func newWebSocketWorld(t *testing.T) *world {
+func newWebSocketWorld(t *testing.T) *e2e.World {
 	t.Parallel()
-	w := newWorld(t, false)
-	w.net.Mux.HandleFunc("cluster.test/exec", func(rw http.ResponseWriter, _ *http.Request) {
+	w := e2e.NewWorld(t, false)
+	w.Net.Mux.HandleFunc("cluster.test/exec", func(rw http.ResponseWriter, _ *http.Request) {
 		if conn, _, err := http.NewResponseController(rw).Hijack(); err == nil {
 			fmt.Fprint(conn, "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\r\n")
 			conn.Close()
@@ -44,48 +45,48 @@ func TestWebSocketNeedsARuleThatCarriesIt(t *testing.T) {
 		{clusterRule("allow", "") + clusterRule("deny", `methods = ["POST"]`), false},
 		{clusterRule("allow", "") + clusterRule("deny", `methods = ["DELETE"]`), true},
 	} {
-		w.policy(c.policy)
-		r := w.inside("curl -s https://cluster.test/pods; " + openWebSocket).says("hello from cluster.test")
-		if explained := w.postern("explain", "wss://cluster.test/exec"); c.carried {
-			r.says("101 Switching")
-			explained.succeeds()
+		w.Policy(c.policy)
+		r := w.Inside("curl -s https://cluster.test/pods; " + openWebSocket).Says("hello from cluster.test")
+		if explained := w.Postern("explain", "wss://cluster.test/exec"); c.carried {
+			r.Says("101 Switching")
+			explained.Succeeds()
 		} else {
-			r.says("HTTP/1.1 403", "(WebSocket)").omits("101 Switching")
-			explained.exits(1)
+			r.Says("HTTP/1.1 403", "(WebSocket)").Omits("101 Switching")
+			explained.Exits(1)
 		}
 	}
 	for keys, want := range map[string]string{
 		`methods = ["POST"]`:      `add "GET" to methods`,
 		`mcp { tools = ["get"] }`: "can't check a WebSocket's messages",
 	} {
-		w.policy(clusterRule("allow", keys+"\nwebsocket = true"))
-		w.postern("check").exits(1).says(want)
+		w.Policy(clusterRule("allow", keys+"\nwebsocket = true"))
+		w.Postern("check").Exits(1).Says(want)
 	}
 }
 
 func TestWebSocketRemedyAndDraftWork(t *testing.T) {
 	w := newWebSocketWorld(t)
-	w.policy(clusterRule("allow", `methods = ["GET"]`))
-	w.inside(openWebSocket, "--mode", "monitor").says("101 Switching")
-	w.write("~/draft.hcl", w.postern("suggest").succeeds().says("websocket = true").stdout)
-	w.inside(openWebSocket, "--policy", w.path("~/draft.hcl")).says("101 Switching")
+	w.Policy(clusterRule("allow", `methods = ["GET"]`))
+	w.Inside(openWebSocket, "--mode", "monitor").Says("101 Switching")
+	w.Write("~/draft.hcl", w.Postern("suggest").Succeeds().Says("websocket = true").Stdout)
+	w.Inside(openWebSocket, "--policy", w.Path("~/draft.hcl")).Says("101 Switching")
 
-	refused := w.inside(openWebSocket).says("no rule allows a WebSocket here")
-	w.outside(binary() + regexp.MustCompile(` allow cluster\.test .*`).FindString(refused.stderr)).succeeds()
-	w.inside(openWebSocket).says("101 Switching")
+	refused := w.Inside(openWebSocket).Says("no rule allows a WebSocket here")
+	w.Outside(e2e.Binary() + regexp.MustCompile(` allow cluster\.test .*`).FindString(refused.Stderr)).Succeeds()
+	w.Inside(openWebSocket).Says("101 Switching")
 }
 
 func TestWebSocketGetsNoKeyFromAReadOnlyCredential(t *testing.T) {
 	w := newWebSocketWorld(t)
-	w.env = append(w.env, "TOKEN="+key)
+	w.Env = append(w.Env, "TOKEN="+e2e.Key)
 	const readOnly = "methods = [\"GET\"]\nsecret = env(\"TOKEN\")\n"
-	for keys, want := range map[string]string{"": "", "inject_only = true": "", "websocket = true": "Bearer " + key} {
-		w.policy(clusterRule("allow", "") + clusterRule("credential", readOnly+keys))
-		w.inside(openWebSocket)
-		if got := w.lastHeader("Authorization"); got != want {
+	for keys, want := range map[string]string{"": "", "inject_only = true": "", "websocket = true": "Bearer " + e2e.Key} {
+		w.Policy(clusterRule("allow", "") + clusterRule("credential", readOnly+keys))
+		w.Inside(openWebSocket)
+		if got := w.LastHeader("Authorization"); got != want {
 			t.Errorf("with %q the server got %q, want %q", keys, got, want)
 		}
-		if e := w.logged(audit.Event{Kind: audit.HTTP, Path: "/exec"}); !e.WebSocket {
+		if e := w.WantLogged(audit.Event{Kind: audit.HTTP, Path: "/exec"}); !e.WebSocket {
 			t.Errorf("the log does not show the upgrade: %+v", e)
 		}
 	}

@@ -1,6 +1,6 @@
 //go:build linux
 
-package e2e
+package policy
 
 import (
 	"encoding/json"
@@ -10,16 +10,14 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/godbus/dbus/v5"
-
 	"github.com/postern/postern/audit"
 	"github.com/postern/postern/internal/session/approval"
-	"github.com/postern/postern/internal/util/sessionbus"
+	"github.com/postern/postern/internal/test/e2e"
 )
 
 func TestAnApproverCommand(t *testing.T) {
-	eachUser(t, func(w *world) {
-		w.write("~/bin/approve", `#!/bin/sh
+	e2e.EachUser(t, func(w *e2e.World) {
+		w.Write("~/bin/approve", `#!/bin/sh
 cat >>"$HOME/asked"
 case "$POSTERN_QUESTION" in
 yes.test*) echo run ;;
@@ -29,58 +27,58 @@ broken.test*) echo once; exit 3 ;;
 odd.test*) echo maybe ;;
 slow.test*) echo $$ >"$HOME/slow"; sleep 600 ;;
 esac`)
-		w.must(os.Chmod(w.path("~/bin/approve"), 0o755))
-		w.policy("mode = \"ask\"\napprover { command = [\"~/bin/approve\"] }")
-		r := w.liveRun()
-		r.do("curl -sSf https://yes.test/ && curl -sSf https://yes.test/ && curl -sSf https://named.test/").succeeds()
-		r.do("curl -sSf https://no.test/").fails()
-		if asked := w.read("~/asked"); strings.Count(asked, "\n") != 3 || !strings.Contains(asked, `"host":"named.test"`) {
+		w.Must(os.Chmod(w.Path("~/bin/approve"), 0o755))
+		w.Policy("mode = \"ask\"\napprover { command = [\"~/bin/approve\"] }")
+		r := w.StartShell()
+		r.Do("curl -sSf https://yes.test/ && curl -sSf https://yes.test/ && curl -sSf https://named.test/").Succeeds()
+		r.Do("curl -sSf https://no.test/").Fails()
+		if asked := w.Read("~/asked"); strings.Count(asked, "\n") != 3 || !strings.Contains(asked, `"host":"named.test"`) {
 			w.Errorf("the approver was asked %s", asked)
 		}
-		if e := w.logged(audit.Event{Kind: audit.Approval, Host: "named.test"}); e.By != "command:ops" {
+		if e := w.WantLogged(audit.Event{Kind: audit.Approval, Host: "named.test"}); e.By != "command:ops" {
 			w.Errorf("the answer is logged as %+v", e)
 		}
 		// None of these is a yes, and the user can still answer.
 		for _, name := range []string{"silent", "broken", "odd", "slow"} {
-			r.begin("curl -sSf https://" + name + ".test/")
-			q := w.awaitQuestion(1)
-			w.eventually("the approver has the question", func() bool { return strings.Contains(w.read("~/asked"), q.ID) })
-			w.eventually("it has done what it does", func() bool {
-				return strings.Contains(w.postern("log", "--json").stdout, "gave no answer to "+q.ID) || name == "silent" || name == "slow" && w.outside("test -s ~/slow").status == 0
+			r.Begin("curl -sSf https://" + name + ".test/")
+			q := w.AwaitQuestion(1)
+			w.Eventually("the approver has the question", func() bool { return strings.Contains(w.Read("~/asked"), q.ID) })
+			w.Eventually("it has done what it does", func() bool {
+				return strings.Contains(w.Postern("log", "--json").Stdout, "gave no answer to "+q.ID) || name == "silent" || name == "slow" && w.Outside("test -s ~/slow").Status == 0
 			})
-			w.postern("reject", q.ID).succeeds()
-			r.end().fails()
+			w.Postern("reject", q.ID).Succeeds()
+			r.End().Fails()
 		}
-		w.eventually("the slow one is ended", func() bool { return w.outside("kill -0 $(cat ~/slow)").status != 0 })
-		r.wait().says("exit status 3", "its answer is none of")
+		w.Eventually("the slow one is ended", func() bool { return w.Outside("kill -0 $(cat ~/slow)").Status != 0 })
+		r.Wait().Says("exit status 3", "its answer is none of")
 	})
 }
 
 func TestTheSandboxCannotBeTheApprover(t *testing.T) {
-	eachUser(t, func(w *world) {
-		w.write("approve.sh", "echo always")
-		w.policy(fmt.Sprintf("mode = \"ask\"\napprover { command = [\"sh\", %q] }", w.path("approve.sh")))
-		w.inside("true").exits(125).says("approver depends on", "which the sandbox could change")
-		w.write("~/approve.sh", "echo once")
+	e2e.EachUser(t, func(w *e2e.World) {
+		w.Write("approve.sh", "echo always")
+		w.Policy(fmt.Sprintf("mode = \"ask\"\napprover { command = [\"sh\", %q] }", w.Path("approve.sh")))
+		w.Inside("true").Exits(125).Says("approver depends on", "which the sandbox could change")
+		w.Write("~/approve.sh", "echo once")
 		const outside = "mode = \"ask\"\napprover { command = [\"sh\", \"~/approve.sh\"] }"
-		w.policy(outside)
-		w.inside("curl -sSf https://docs.test/").succeeds()
+		w.Policy(outside)
+		w.Inside("curl -sSf https://docs.test/").Succeeds()
 
-		w.policy("")
-		w.write("postern.hcl", outside)
-		w.postern("trust").exits(1).says("an approver answers for you")
-		w.inside("true", "--trust").exits(125).says("an approver answers for you")
-		w.write("postern.hcl", "allow \"x\" {\nhosts = [\"api.test\"]\napproves = [\"ask.deploys\"]\n}")
-		w.inside("true", "--trust").exits(125).says("belongs in your own policy")
+		w.Policy("")
+		w.Write("postern.hcl", outside)
+		w.Postern("trust").Exits(1).Says("an approver answers for you")
+		w.Inside("true", "--trust").Exits(125).Says("an approver answers for you")
+		w.Write("postern.hcl", "allow \"x\" {\nhosts = [\"api.test\"]\napproves = [\"ask.deploys\"]\n}")
+		w.Inside("true", "--trust").Exits(125).Says("belongs in your own policy")
 	})
 }
 
 func TestAnApproverWebhook(t *testing.T) {
-	eachUser(t, func(w *world) {
-		w.net.Mux.HandleFunc("POST hooks.test/made-up-path", func(rw http.ResponseWriter, r *http.Request) {
+	e2e.EachUser(t, func(w *e2e.World) {
+		w.Net.Mux.HandleFunc("POST hooks.test/made-up-path", func(rw http.ResponseWriter, r *http.Request) {
 			var q approval.Question
 			switch {
-			case json.NewDecoder(r.Body).Decode(&q) != nil || r.Header.Get("Authorization") != "Bearer "+key:
+			case json.NewDecoder(r.Body).Decode(&q) != nil || r.Header.Get("Authorization") != "Bearer "+e2e.Key:
 				rw.WriteHeader(http.StatusUnauthorized)
 			case q.Host == "yes.test":
 				fmt.Fprint(rw, `{"decision": "allow", "scope": "always", "by": "ops"}`)
@@ -90,55 +88,19 @@ func TestAnApproverWebhook(t *testing.T) {
 				http.Error(rw, "allow", http.StatusInternalServerError)
 			}
 		})
-		w.env = append(w.env, "HOOK_TOKEN="+key)
-		w.policy("mode = \"ask\"\nenvironment { pass = [\"HOOK_*\"] }\napprover {\nurl = \"https://hooks.test/made-up-path\"\ntoken = env(\"HOOK_TOKEN\")\n}")
-		r := w.liveRun()
-		r.do("env; curl -sSf https://yes.test/").succeeds().omits(key)
-		r.do("curl -sSf https://no.test/").fails()
-		if e := w.logged(audit.Event{Kind: audit.Approval, Host: "yes.test"}); e.By != "webhook:ops" || e.Scope != audit.Always {
+		w.Env = append(w.Env, "HOOK_TOKEN="+e2e.Key)
+		w.Policy("mode = \"ask\"\nenvironment { pass = [\"HOOK_*\"] }\napprover {\nurl = \"https://hooks.test/made-up-path\"\ntoken = env(\"HOOK_TOKEN\")\n}")
+		r := w.StartShell()
+		r.Do("env; curl -sSf https://yes.test/").Succeeds().Omits(e2e.Key)
+		r.Do("curl -sSf https://no.test/").Fails()
+		if e := w.WantLogged(audit.Event{Kind: audit.Approval, Host: "yes.test"}); e.By != "webhook:ops" || e.Scope != audit.Always {
 			w.Errorf("the answer is logged as %+v", e)
 		}
-		w.postern("explain", "yes.test").succeeds()
-		r.begin("curl -sSf https://broken.test/")
-		w.awaitEvent(audit.Approval, audit.Unanswered, "hooks.test answered 500")
-		w.postern("reject", w.awaitQuestion(1).ID).succeeds()
-		r.end().fails()
-		r.wait().says("hooks.test answered 500").omits("made-up-path", key)
+		w.Postern("explain", "yes.test").Succeeds()
+		r.Begin("curl -sSf https://broken.test/")
+		w.AwaitEvent(audit.Approval, audit.Unanswered, "hooks.test answered 500")
+		w.Postern("reject", w.AwaitQuestion(1).ID).Succeeds()
+		r.End().Fails()
+		r.Wait().Says("hooks.test answered 500").Omits("made-up-path", e2e.Key)
 	})
-}
-
-// A noticeBoard is the desktop's service for notices.
-type noticeBoard struct{ shown, closed chan string }
-
-func (b noticeBoard) Notify(_ string, _ uint32, _, _, body string, _ []string, _ map[string]dbus.Variant, _ int32) (uint32, *dbus.Error) {
-	b.shown <- body
-	return 7, nil
-}
-
-func (b noticeBoard) CloseNotification(id uint32) *dbus.Error {
-	b.closed <- fmt.Sprint(id)
-	return nil
-}
-
-func TestADesktopNotice(t *testing.T) {
-	t.Parallel()
-	w := newWorld(t, true) // the bus takes only its own user, and the service is this process
-	w.startSessionBus()
-	bus, err := sessionbus.Connect(t.Context(), w.env)
-	w.must(err)
-	board := noticeBoard{make(chan string, 1), make(chan string, 1)}
-	w.must(bus.Export(board, "/org/freedesktop/Notifications", "org.freedesktop.Notifications"))
-	_, err = bus.RequestName("org.freedesktop.Notifications", 0)
-	w.must(err)
-
-	r := w.liveRun("--mode", "ask")
-	r.begin("curl -sSf 'http://docs.test/<b>'")
-	q := w.awaitQuestion(1)
-	if body, want := receive(w, board.shown), "GET docs.test:80/&lt;b&gt;\npostern approve "+q.ID; body != want {
-		w.Errorf("the notice says %q, want %q", body, want)
-	}
-	w.postern("approve", q.ID).succeeds()
-	if id := receive(w, board.closed); id != "7" {
-		w.Errorf("notice %s was taken down", id)
-	}
 }

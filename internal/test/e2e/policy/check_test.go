@@ -1,15 +1,17 @@
 //go:build linux
 
-package e2e
+package policy
 
 import (
 	"fmt"
 	"testing"
+
+	"github.com/postern/postern/internal/test/e2e"
 )
 
 func TestCheckRefusesARuleThatNoClientCanUse(t *testing.T) {
 	t.Parallel()
-	w := newWorld(t, false)
+	w := e2e.NewWorld(t, false)
 	credential := func(host string) string {
 		return fmt.Sprintf("credential \"c\" {\nhosts = [%q]\nsecret = env(\"LANG\")\n}\n", host)
 	}
@@ -20,38 +22,38 @@ func TestCheckRefusesARuleThatNoClientCanUse(t *testing.T) {
 		credential("*.nip.io"):                                       "anyone can own",
 		"allow \"a\" {\nhosts = [\"db.test:22\"]\nrate = \"1/s\"\n}": "is for SSH",
 	} {
-		w.policy(text)
-		w.postern("check").exits(1).says(want)
-		w.postern("explain", "db.test:5432").exits(1)
+		w.Policy(text)
+		w.Postern("check").Exits(1).Says(want)
+		w.Postern("explain", "db.test:5432").Exits(1)
 	}
 
-	w.policy(credential("https://db.test:5432"))
-	w.postern("explain", "https://db.test:5432/").succeeds()
-	w.postern("explain", "db.test:5432").succeeds()
+	w.Policy(credential("https://db.test:5432"))
+	w.Postern("explain", "https://db.test:5432/").Succeeds()
+	w.Postern("explain", "db.test:5432").Succeeds()
 
-	w.policy(credential("https://*.db.test:5432"))
-	w.postern("explain", "a.db.test:5432").succeeds()
+	w.Policy(credential("https://*.db.test:5432"))
+	w.Postern("explain", "a.db.test:5432").Succeeds()
 
 	const database = `allow "db" { hosts = ["db.test:5432"] }` + "\n"
-	w.policy(database + credential("db.test:*"))
-	w.postern("check").says("allow.db allows db.test:5432, but credential.c")
-	w.postern("explain", "db.test:5432").exits(1).says("a client of PostgreSQL can't use it")
-	w.policy(database + credential("db.test:8443"))
-	w.postern("check").succeeds().omits("warning")
-	w.postern("explain", "db.test:5432").succeeds()
+	w.Policy(database + credential("db.test:*"))
+	w.Postern("check").Says("allow.db allows db.test:5432, but credential.c")
+	w.Postern("explain", "db.test:5432").Exits(1).Says("a client of PostgreSQL can't use it")
+	w.Policy(database + credential("db.test:8443"))
+	w.Postern("check").Succeeds().Omits("warning")
+	w.Postern("explain", "db.test:5432").Succeeds()
 }
 
 func TestCheckJudgesAPatternByWhatItCovers(t *testing.T) {
 	t.Parallel()
-	w := newWorld(t, false)
+	w := e2e.NewWorld(t, false)
 	for pattern, shared := range map[string]bool{
 		".s3.amazonaws.com": true, ".amazonaws.com": true, "*.us-east-1.amazonaws.com": true, "*.s3.*.amazonaws.com": true,
 		"logs-*.s3.*.amazonaws.com": true, "*.windows.net": true, ".cloudflarestorage.com": true, "*.nip.io": true, "0.0.0.0/1": true, "2000::/3": true,
 		"mine.s3.amazonaws.com": false, "mine.s3.*.amazonaws.com": false, "sts.*.amazonaws.com": false, ".example.org": false,
 		".mine.github.io": false, "10.0.0.0/8": false, "fc00::/7": false, "203.0.113.0/24": false,
 	} {
-		w.policy(fmt.Sprintf(`allow "a" { hosts = [%q] }`, pattern))
-		if got := w.postern("check").succeeds().shows("anyone can own"); got != shared {
+		w.Policy(fmt.Sprintf(`allow "a" { hosts = [%q] }`, pattern))
+		if got := w.Postern("check").Succeeds().Shows("anyone can own"); got != shared {
 			t.Errorf("%s: warned %t, want %t", pattern, got, shared)
 		}
 	}

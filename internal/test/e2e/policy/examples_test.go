@@ -1,6 +1,6 @@
 //go:build linux
 
-package e2e
+package policy
 
 import (
 	"os"
@@ -8,37 +8,39 @@ import (
 	"regexp"
 	"strings"
 	"testing"
+
+	"github.com/postern/postern/internal/test/e2e"
 )
 
 func TestExamplesAndDocsPassCheck(t *testing.T) {
 	t.Parallel()
-	w := newWorld(t, false)
-	w.must(os.CopyFS(w.path("examples"), os.DirFS("../../../examples")))
+	w := e2e.NewWorld(t, false)
+	w.Must(os.CopyFS(w.Path("examples"), os.DirFS("../../../../examples")))
 	for _, name := range []string{"coding-agent.hcl", "user-policy.hcl", "demo/postern.hcl"} {
-		w.postern("check", "examples/"+name).succeeds().omits(" 0 tests")
+		w.Postern("check", "examples/"+name).Succeeds().Omits(" 0 tests")
 	}
 
-	w.write("vendors.txt", "vendor.example\n")
-	w.write("corp-root.pem", string(w.net.CA()))
-	w.write("~/notes/a", "")
-	w.write("../shared-lib/a", "")
-	pages, _ := filepath.Glob("../../../docs/*/*.md")
+	w.Write("vendors.txt", "vendor.example\n")
+	w.Write("corp-root.pem", string(w.Net.CA()))
+	w.Write("~/notes/a", "")
+	w.Write("../shared-lib/a", "")
+	pages, _ := filepath.Glob("../../../../docs/*/*.md")
 	checked := 0
-	for _, page := range append(pages, "../../../README.md") {
+	for _, page := range append(pages, "../../../../README.md") {
 		text, err := os.ReadFile(page)
-		w.must(err)
+		w.Must(err)
 		for _, block := range regexp.MustCompile("(?s)```hcl\n(.*?)```").FindAllStringSubmatch(string(text), -1) {
 			file := "page.hcl"
 			if own := "~/.config/postern/policy.hcl"; strings.HasPrefix(block[1], "# "+own) {
 				file = own
 			}
-			w.write(file, block[1])
-			args := []string{"check", w.path(file)}
+			w.Write(file, block[1])
+			args := []string{"check", w.Path(file)}
 			if strings.HasPrefix(block[1], "# /etc/postern/policy.hcl") {
 				args = append(args, "--admin")
 			}
-			w.postern(args...).succeeds()
-			w.policy("")
+			w.Postern(args...).Succeeds()
+			w.Policy("")
 			checked++
 		}
 	}

@@ -1,74 +1,73 @@
 //go:build linux
 
-package e2e
+package policy
 
 import (
 	"fmt"
-	"net/url"
 	"path/filepath"
 	"slices"
-	"strings"
 	"testing"
 
 	"github.com/postern/postern/audit"
+	"github.com/postern/postern/internal/test/e2e"
 )
 
 func TestWhyListsTheRunsBlocks(t *testing.T) {
-	eachUser(t, func(w *world) {
-		w.policy(credential("api", "api.test", ""))
-		r := w.liveRun("--quiet")
-		r.do("postern why").succeeds().prints("nothing was blocked")
-		r.do("curl -s https://docs.test/ https://docs.test/ https://api.test/; getent hosts db.test")
-		r.do("postern why").says("docs.test:443 (2 times)", "postern allow docs.test", "postern allow db.test", `credential "api" has no secret`)
-		r.do("curl -sS http://postern.invalid/why").says("postern allow docs.test")
+	e2e.EachUser(t, func(w *e2e.World) {
+		w.Policy(e2e.Credential("api", "api.test", ""))
+		r := w.StartShell("--quiet")
+		r.Do("postern why").Succeeds().Prints("nothing was blocked")
+		r.Do("curl -s https://docs.test/ https://docs.test/ https://api.test/; getent hosts db.test")
+		r.Do("postern why").Says("docs.test:443 (2 times)", "postern allow docs.test", "postern allow db.test", `credential "api" has no secret`)
+		r.Do("curl -sS http://postern.invalid/why").Says("postern allow docs.test")
 		for host, want := range map[string]string{"docs.test": "curl", "db.test": "getent"} {
-			if e := w.logged(audit.Event{Host: host}); e.Program != want {
+			if e := w.WantLogged(audit.Event{Host: host}); e.Program != want {
 				w.Errorf("%s was asked for by %q, want %q", host, e.Program, want)
 			}
 		}
-		w.postern("why").exits(1).says("postern log --blocked")
+		w.Postern("why").Exits(1).Says("postern log --blocked")
 	})
 }
 
 func TestRequestAsksForAWholePlan(t *testing.T) {
-	eachUser(t, func(w *world) {
-		w.env = append(w.env, "API_KEY="+key)
-		w.policy(allowDocs + askDeploys + `deny "bad" { hosts = ["bad.test"] }` + "\n" + `ask "shy" { hosts = ["shy.test"] }` + "\n" +
-			credential("api", "api.test", "inject_only = true"))
-		r := w.liveRun()
-		r.do("postern request docs.test --reason read").succeeds().prints("allowed")
+	e2e.EachUser(t, func(w *e2e.World) {
+		w.Env = append(w.Env, "API_KEY="+e2e.Key)
+		w.Policy(allowDocs + askDeploys + `deny "bad" { hosts = ["bad.test"] }` + "\n" + `ask "shy" { hosts = ["shy.test"] }` + "\n" +
+			e2e.Credential("api", "api.test", "inject_only = true"))
+		r := w.StartShell()
+		r.Do("postern request docs.test --reason read").Succeeds().Prints("allowed")
 		for args, want := range map[string]string{
 			"a.test": "--reason is needed", "a.test bad.test --reason x": "no approval lifts that", "'*.test' --reason x": "wildcard",
 			"'a b' --reason x": "is not a request", "$(seq -f h%g.test 21) --reason x": "1 to 20 hosts",
 		} {
-			r.do("postern request " + args).exits(1).says(want)
+			r.Do("postern request " + args).Exits(1).Says(want)
 		}
 
 		const plan = `postern request a.test docs.test b.test:8443 https://api.test/v1 shy.test --reason "$(printf 'ship\033[2J it')"`
-		r.begin(plan)
-		q := w.awaitQuestion(1)
+		r.Begin(plan)
+		q := w.AwaitQuestion(1)
 		if !slices.Equal(q.Hosts, []string{"a.test", "api.test", "b.test:8443", "shy.test"}) || !slices.Equal(q.Credentials, []string{"api"}) {
 			w.Errorf("the question is %+v", q)
 		}
-		w.postern("approvals").says(`the sandbox says: "ship\x1b[2J it"`).omits("\x1b")
-		w.postern("approve", "--once", q.ID).exits(1).says("can't be approved once")
-		w.postern("reject", q.ID).succeeds()
-		r.end().exits(1).says("was rejected")
-		r.do("curl -sSf https://a.test/").fails()
-		w.silent()
+		w.Postern("approvals").Says(`the sandbox says: "ship\x1b[2J it"`).Omits("\x1b")
+		w.Postern("approve", "--once", q.ID).Exits(1).Says("can't be approved once")
+		w.Postern("reject", q.ID).Succeeds()
+		r.End().Exits(1).Says("was rejected")
+		r.Do("curl -sSf https://a.test/").Fails()
+		w.WantNoPackets()
 
-		r.begin(plan)
-		w.postern("approve", w.awaitQuestion(1).ID).succeeds().says("for the run")
-		r.end().succeeds()
-		r.do("for host in a.test b.test:8443 shy.test api.test; do curl -sSf https://$host/; done").succeeds().omits("curl:")
-		r.do("curl -sSf https://b.test/").fails()
-		r.do(plan).succeeds()
+		r.Begin(plan)
+		w.Postern("approve", w.AwaitQuestion(1).ID).Succeeds().Says("for the run")
+		r.End().Succeeds()
+		r.Do("for host in a.test b.test:8443 shy.test api.test; do curl -sSf https://$host/; done").Succeeds().Omits("curl:")
+		r.Do("curl -sSf https://b.test/").Fails()
+		r.Do(plan).Succeeds()
 		// A rule about some requests still has them asked about.
-		r.begin(deploy)
-		w.postern("reject", w.awaitQuestion(1).ID).succeeds()
-		r.end().fails()
-		r.wait()
-		w.inside("curl -sSf https://a.test/").fails()
+		r.Begin(deploy)
+		w.Postern("reject", w.AwaitQuestion(1).ID).Succeeds()
+		r.End().Fails()
+		r.Wait()
+		w.Inside("curl -sSf https://a.test/").Fails()
 	})
 }
 
@@ -80,73 +79,33 @@ func answerAt(socket, id string) string {
 }
 
 func TestNothingInsideCanAnswerOrAllow(t *testing.T) {
-	eachUser(t, func(w *world) {
-		w.write("~/.local/state/notes", "")
-		w.policy("mode = \"ask\"\nallow \"host\" { hosts = [\"localhost:*\"] }\nfilesystem { read = [\"~/.local\", \"~/.config\"] }")
-		r := w.liveRun()
-		r.do("curl -sSf https://docs.test/ >/tmp/got & client=$!")
-		q := w.awaitQuestion(1)
-		socket := w.path("~/.local/state/postern/control/" + q.Run + ".sock")
+	e2e.EachUser(t, func(w *e2e.World) {
+		w.Write("~/.local/state/notes", "")
+		w.Policy("mode = \"ask\"\nallow \"host\" { hosts = [\"localhost:*\"] }\nfilesystem { read = [\"~/.local\", \"~/.config\"] }")
+		r := w.StartShell()
+		r.Do("curl -sSf https://docs.test/ >/tmp/got & client=$!")
+		q := w.AwaitQuestion(1)
+		socket := w.Path("~/.local/state/postern/control/" + q.Run + ".sock")
 		for _, command := range []string{"approve " + q.ID, "allow docs.test", "allow --global docs.test", "approvals", "ui --no-open"} {
-			r.do("postern " + command).fails().says("no effect from inside")
+			r.Do("postern " + command).Fails().Says("no effect from inside")
 		}
 		// That guard is only a courtesy.
-		r.do("unset POSTERN_RUN; postern approve " + q.ID).fails().says("no question")
-		r.do("postern allow docs.test; postern allow --global docs.test; XDG_STATE_HOME=/tmp XDG_CONFIG_HOME=/tmp postern allow --project docs.test")
-		w.awaitEvent(audit.Policy, audit.Kept, "not trusted")
-		r.do("rm postern.hcl").succeeds()
-		r.do(answerAt(socket, q.ID)).fails().says("FileNotFoundError")
-		r.do("curl -sSf -d '{}' http://postern.invalid/approve/" + q.ID).fails()
+		r.Do("unset POSTERN_RUN; postern approve " + q.ID).Fails().Says("no question")
+		r.Do("postern allow docs.test; postern allow --global docs.test; XDG_STATE_HOME=/tmp XDG_CONFIG_HOME=/tmp postern allow --project docs.test")
+		w.AwaitEvent(audit.Policy, audit.Kept, "not trusted")
+		r.Do("rm postern.hcl").Succeeds()
+		r.Do(answerAt(socket, q.ID)).Fails().Says("FileNotFoundError")
+		r.Do("curl -sSf -d '{}' http://postern.invalid/approve/" + q.ID).Fails()
 
 		// Another sandbox, with a state directory of its own, is even granted the socket.
-		w.write("~/other/policy.hcl", fmt.Sprintf("filesystem { sockets = [%q] }", socket))
-		other := w.sandboxed(answerAt(socket, q.ID), "--policy", w.path("~/other/policy.hcl"))
-		other.Env = slices.Concat(w.env, []string{"XDG_STATE_HOME=" + w.path("~/other/state"), "XDG_CONFIG_HOME=" + w.path("~/other/config")})
-		w.run(other).says("outside any sandbox")
-		w.awaitQuestion(1)
-		w.silent()
+		w.Write("~/other/policy.hcl", fmt.Sprintf("filesystem { sockets = [%q] }", socket))
+		other := w.Sandboxed(answerAt(socket, q.ID), "--policy", w.Path("~/other/policy.hcl"))
+		other.Env = slices.Concat(w.Env, []string{"XDG_STATE_HOME=" + w.Path("~/other/state"), "XDG_CONFIG_HOME=" + w.Path("~/other/config")})
+		w.Run(other).Says("outside any sandbox")
+		w.AwaitQuestion(1)
+		w.WantNoPackets()
 
-		w.outside(answerAt(socket, q.ID)).says("Answered")
-		r.do("wait $client").succeeds()
-	})
-}
-
-func TestNothingInsideReachesThePage(t *testing.T) {
-	eachUser(t, func(w *world) {
-		w.net.Name("alias.test", "127.0.0.1")
-		w.policy("allow \"host\" {\nhosts = [\"localhost:*\", \"127.0.0.1:*\", \"0.0.0.0:*\", \"alias.test:*\"]\naddresses = [\"127.0.0.0/8\"]\n}")
-		r := w.liveRun()
-		page := w.start(w.command(binary(), "ui", "--no-open"))
-		w.Cleanup(func() { _ = page.cmd.Process.Kill() })
-		line, err := page.stdout.ReadString('\n')
-		w.must(err)
-		link, err := url.Parse(strings.TrimSpace(line))
-		w.must(err)
-		w.postern("allow", "localhost:"+link.Port()).succeeds()
-		clients := []string{
-			"curl -sS", "curl -sS --noproxy ''", "curl -sS --noproxy '' -p", `curl -sS --unix-socket "$POSTERN_SOCKET"`,
-			`curl -sS --noproxy '' -x "socks5h://${HTTP_PROXY#*//}"`,
-		}
-		for _, client := range clients {
-			for _, host := range []string{"localhost", "127.0.0.1", "0.0.0.0", "alias.test"} {
-				r.do(fmt.Sprintf("%s -f 'http://%s:%s%s'", client, host, link.Port(), link.RequestURI())).fails()
-			}
-		}
-		for _, e := range w.events() {
-			if e.Kind == audit.Result {
-				w.Errorf("something was dialled: %+v", e)
-			}
-		}
-		w.logged(audit.Event{Decision: audit.Deny, Reason: audit.Control})
-		w.outside("curl -sSf '" + link.String() + "'").succeeds() // the token is unspent
-
-		// Once the page is gone, even by a kill, the port is one like any other.
-		w.must(page.cmd.Process.Kill())
-		page.wait()
-		w.secretDaemon(nil, "python3", "-m", "http.server", "-b", "127.0.0.1", link.Port())
-		r.do(getUntilAllowed("http://localhost:" + link.Port() + "/")).says("Directory listing")
-		for _, client := range clients {
-			r.do(client + " -f http://localhost:" + link.Port() + "/").succeeds()
-		}
+		w.Outside(answerAt(socket, q.ID)).Says("Answered")
+		r.Do("wait $client").Succeeds()
 	})
 }

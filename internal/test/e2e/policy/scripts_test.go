@@ -1,6 +1,6 @@
 //go:build linux
 
-package e2e
+package policy
 
 import (
 	"errors"
@@ -12,6 +12,7 @@ import (
 
 	"github.com/rogpeppe/go-internal/testscript"
 
+	"github.com/postern/postern/internal/test/e2e"
 	"github.com/postern/postern/internal/test/testnet"
 )
 
@@ -24,7 +25,7 @@ func TestScripts(t *testing.T) {
 		Setup: func(env *testscript.Env) error {
 			env.Cd = filepath.Join(env.WorkDir, "home", "app")
 			env.Setenv("HOME", filepath.Dir(env.Cd))
-			env.Setenv("PATH", filepath.Dir(binary())+":"+systemPath)
+			env.Setenv("PATH", filepath.Dir(e2e.Binary())+":"+e2e.SystemPath)
 			return os.MkdirAll(env.Cd, 0o755)
 		},
 		Cmds: map[string]func(*testscript.TestScript, bool, []string){"exits": exits},

@@ -1,6 +1,6 @@
 //go:build linux
 
-package e2e
+package sandbox
 
 import (
 	"os"
@@ -8,20 +8,22 @@ import (
 	"slices"
 	"strings"
 	"syscall"
+
+	"github.com/postern/postern/internal/test/e2e"
 )
 
 // A socketServer is a postern serve on ~/gate/door. It alone has the key.
-type socketServer struct{ *process }
+type socketServer struct{ *e2e.Process }
 
-func (w *world) serveSocket(flags ...string) socketServer {
+func serveSocket(w *e2e.World, flags ...string) socketServer {
 	w.Helper()
-	w.write("~/gate/.keep", "")
-	cmd := w.command(slices.Concat([]string{binary(), "serve", "--socket", w.path("~/gate/door")}, flags)...)
-	cmd.Env, cmd.Cancel, cmd.WaitDelay = append(slices.Clone(cmd.Env), "API_KEY="+key), nil, 0
-	s := socketServer{w.start(cmd)}
+	w.Write("~/gate/.keep", "")
+	cmd := w.Command(slices.Concat([]string{e2e.Binary(), "serve", "--socket", w.Path("~/gate/door")}, flags)...)
+	cmd.Env, cmd.Cancel, cmd.WaitDelay = append(slices.Clone(cmd.Env), "API_KEY="+e2e.Key), nil, 0
+	s := socketServer{w.Start(cmd)}
 	w.Cleanup(func() { _ = cmd.Process.Kill() })
-	w.eventually("serve listens", func() bool {
-		_, err := os.Stat(w.path("~/gate/door.ca.pem"))
+	w.Eventually("serve listens", func() bool {
+		_, err := os.Stat(w.Path("~/gate/door.ca.pem"))
 		return err == nil
 	})
 	return s
@@ -29,8 +31,8 @@ func (w *world) serveSocket(flags ...string) socketServer {
 
 func (s socketServer) stop() {
 	s.Helper()
-	s.must(s.cmd.Process.Signal(syscall.SIGTERM))
-	s.wait().succeeds()
+	s.Must(s.Cmd.Process.Signal(syscall.SIGTERM))
+	s.Wait().Succeeds()
 }
 
 // A container is a script that readies new namespaces, and then runs its arguments as PID 1.
@@ -46,24 +48,24 @@ const (
 )
 
 // contained returns a command that has only a loopback, and ~/guest for its home.
-func (w *world) contained(c container, args ...string) *exec.Cmd {
+func contained(w *e2e.World, c container, args ...string) *exec.Cmd {
 	w.Helper()
-	w.need("unshare", "setpriv")
-	w.write("~/guest/.keep", "")
-	w.write("~/guest-tmp/.keep", "")
-	cmd := w.command(slices.Concat([]string{"unshare", "-Urnp", "--kill-child", "--mount-proc", "sh", "-c", string(c), "sh"}, args)...)
-	cmd.Env = append(slices.Clone(cmd.Env), "HOME="+w.path("~/guest"), "TMPDIR="+w.path("~/guest-tmp"),
-		"RES_OPTIONS=timeout:30", "ATTACH="+strings.Join(w.attachLine(), " "))
+	w.Need("unshare", "setpriv")
+	w.Write("~/guest/.keep", "")
+	w.Write("~/guest-tmp/.keep", "")
+	cmd := w.Command(slices.Concat([]string{"unshare", "-Urnp", "--kill-child", "--mount-proc", "sh", "-c", string(c), "sh"}, args)...)
+	cmd.Env = append(slices.Clone(cmd.Env), "HOME="+w.Path("~/guest"), "TMPDIR="+w.Path("~/guest-tmp"),
+		"RES_OPTIONS=timeout:30", "ATTACH="+strings.Join(attachLine(w), " "))
 	return cmd
 }
 
-func (w *world) attachLine(args ...string) []string {
-	return append([]string{binary(), "attach", "--socket", w.path("~/gate/door")}, args...)
+func attachLine(w *e2e.World, args ...string) []string {
+	return append([]string{e2e.Binary(), "attach", "--socket", w.Path("~/gate/door")}, args...)
 }
 
-func (w *world) attached(c container, script string, flags ...string) *exec.Cmd {
+func attached(w *e2e.World, c container, script string, flags ...string) *exec.Cmd {
 	w.Helper()
-	return w.contained(c, w.attachLine(append(flags, "--", "sh", "-c", script)...)...)
+	return contained(w, c, attachLine(w, append(flags, "--", "sh", "-c", script)...)...)
 }
 
 // until retries a line of shell, for as long as there is patience.

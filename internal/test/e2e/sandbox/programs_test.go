@@ -1,6 +1,6 @@
 //go:build linux
 
-package e2e
+package sandbox
 
 import (
 	"fmt"
@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/postern/postern/audit"
+	"github.com/postern/postern/internal/test/e2e"
 )
 
 const (
@@ -18,49 +19,49 @@ const (
 )
 
 // execs returns the last run's exec events for programs of a name, or for all.
-func (w *world) execs(name string) []audit.Event {
+func execs(w *e2e.World, name string) []audit.Event {
 	w.Helper()
-	return slices.DeleteFunc(w.events(), func(e audit.Event) bool { return e.Kind != audit.Exec || name != "" && path.Base(e.Path) != name })
+	return slices.DeleteFunc(w.Events(), func(e audit.Event) bool { return e.Kind != audit.Exec || name != "" && path.Base(e.Path) != name })
 }
 
-func (w *world) onlyExec(name string) audit.Event {
+func onlyExec(w *e2e.World, name string) audit.Event {
 	w.Helper()
-	found := w.execs(name)
+	found := execs(w, name)
 	if len(found) != 1 {
-		w.Fatalf("want one exec of %s:\n%s", name, w.postern("log").stdout)
+		w.Fatalf("want one exec of %s:\n%s", name, w.Postern("log").Stdout)
 	}
 	return found[0]
 }
 
 func TestProgramsOfTheWholeTreeAreRecorded(t *testing.T) {
-	eachUser(t, func(w *world) {
-		w.write("sub/tool.sh", "#!/bin/sh -e\necho $$\n")
-		w.write("plain/uname", "not executable")
+	e2e.EachUser(t, func(w *e2e.World) {
+		w.Write("sub/tool.sh", "#!/bin/sh -e\necho $$\n")
+		w.Write("plain/uname", "not executable")
 		const script = `chmod +x sub/tool.sh; cd sub; ./tool.sh 'a b' ''
 			setsid -w sh -c '(env PATH=/none:$HOME/code/app/plain:/usr/bin uname -s >/dev/null)'
 			ln -s /usr/bin/true /tmp/alias; /tmp/alias; /tmp/missing; ../plain/uname; /proc/self/exe -c true`
-		w.inside(script).succeeds()
-		if found := w.execs(""); len(found) > 0 {
+		w.Inside(script).Succeeds()
+		if found := execs(w, ""); len(found) > 0 {
 			w.Errorf("recorded unasked: %+v", found)
 		}
 
-		w.policy(recordExec)
-		r := w.inside(script).succeeds().says("missing: not found", "Permission denied")
+		w.Policy(recordExec)
+		r := w.Inside(script).Succeeds().Says("missing: not found", "Permission denied")
 		var names []string
-		for _, e := range w.execs("") {
+		for _, e := range execs(w, "") {
 			names = append(names, path.Base(e.Path))
 		}
-		want := "sh chmod tool.sh setsid sh env uname ln alias " + strings.TrimSpace(w.outside("basename $(readlink -f /bin/sh)").stdout)
+		want := "sh chmod tool.sh setsid sh env uname ln alias " + strings.TrimSpace(w.Outside("basename $(readlink -f /bin/sh)").Stdout)
 		if got := strings.Join(names, " "); got != want {
 			w.Errorf("recorded %s, want %s", got, want)
 		}
-		e := w.onlyExec("tool.sh")
-		if e.Path != w.path("sub/tool.sh") || e.Dir != w.path("sub") || !slices.Equal(e.Args, []string{"./tool.sh", "a b", ""}) ||
-			fmt.Sprintln(e.PID) != r.stdout || e.Decision != audit.Allow || e.Message != "a script for /bin/sh" {
-			w.Errorf("the script, which has the pid %s, is logged as %+v", r.stdout, e)
+		e := onlyExec(w, "tool.sh")
+		if e.Path != w.Path("sub/tool.sh") || e.Dir != w.Path("sub") || !slices.Equal(e.Args, []string{"./tool.sh", "a b", ""}) ||
+			fmt.Sprintln(e.PID) != r.Stdout || e.Decision != audit.Allow || e.Message != "a script for /bin/sh" {
+			w.Errorf("the script, which has the pid %s, is logged as %+v", r.Stdout, e)
 		}
-		w.postern("log", "--kind", "exec").says("/tmp/alias", "leads to /usr/bin/true", "$ ./tool.sh 'a b' ''")
-		w.postern("log", "verify").succeeds()
+		w.Postern("log", "--kind", "exec").Says("/tmp/alias", "leads to /usr/bin/true", "$ ./tool.sh 'a b' ''")
+		w.Postern("log", "verify").Succeeds()
 	})
 }
 
@@ -107,117 +108,108 @@ for name, way in ways.items():
 
 func TestDeniedCommandsFailHoweverTheyAreNamed(t *testing.T) {
 	const ways = 13
-	eachUser(t, func(w *world) {
-		w.policy(recordExec)
-		r := w.inside(python(waysToRun)).succeeds()
-		r.check(strings.Count(r.stdout, "ran ") == ways, "every way to work without the rule")
-		if got := len(w.execs("")); got != ways+2 {
-			w.Errorf("%d events for sh, Python and %d programs:\n%s", got, ways, w.postern("log").stdout)
+	e2e.EachUser(t, func(w *e2e.World) {
+		w.Policy(recordExec)
+		r := w.Inside(e2e.Python(waysToRun)).Succeeds()
+		r.Check(strings.Count(r.Stdout, "ran ") == ways, "every way to work without the rule")
+		if got := len(execs(w, "")); got != ways+2 {
+			w.Errorf("%d events for sh, Python and %d programs:\n%s", got, ways, w.Postern("log").Stdout)
 		}
 
-		w.policy(denyTouch)
-		r = w.inside(python(waysToRun)).succeeds()
-		r.check(strings.Count(r.stdout, "refused ") == ways, "every way to be refused")
-		found := w.execs("")
+		w.Policy(denyTouch)
+		r = w.Inside(e2e.Python(waysToRun)).Succeeds()
+		r.Check(strings.Count(r.Stdout, "refused ") == ways, "every way to be refused")
+		found := execs(w, "")
 		if len(found) != ways || slices.ContainsFunc(found, func(e audit.Event) bool {
 			return !e.Blocked() || e.Rule != `commands.deny "touch forbidden *"` || e.Layer != "user" || !strings.HasSuffix(e.Source, "policy.hcl:1")
 		}) {
-			w.Errorf("want only the %d refusals, each with its rule:\n%s", ways, w.postern("log").stdout)
+			w.Errorf("want only the %d refusals, each with its rule:\n%s", ways, w.Postern("log").Stdout)
 		}
 	})
 }
 
 func TestAScriptThatCannotBeReadDodgesNoRule(t *testing.T) {
-	eachUser(t, func(w *world) {
+	e2e.EachUser(t, func(w *e2e.World) {
 		const script = "echo '#!/usr/bin/touch forbidden' >/tmp/s; chmod 111 /tmp/s; /tmp/s"
-		w.policy(denyTouch)
-		w.inside(script).exits(126).says("blocked s: ")
-		w.policy(recordExec)
-		w.inside("test ! -e forbidden && { " + script + "; test -e forbidden; }").succeeds()
-		w.onlyExec("s")
+		w.Policy(denyTouch)
+		w.Inside(script).Exits(126).Says("blocked s: ")
+		w.Policy(recordExec)
+		w.Inside("test ! -e forbidden && { " + script + "; test -e forbidden; }").Succeeds()
+		onlyExec(w, "s")
 	})
 }
 
 func TestDeniedCommandIsExplained(t *testing.T) {
-	eachUser(t, func(w *world) {
-		w.policy(denyTouch)
-		w.inside("touch fine && env touch forbidden").exits(126).
-			says("Operation not permitted", "postern: blocked touch forbidden: the policy denies this command (", "1 block in this run",
-				`to allow it, change commands.deny "touch forbidden *" at `).omits("postern allow")
-		w.outside("ls").prints("fine")
-		w.postern("log", "--blocked").says("/touch", "policy.hcl:1").omits("postern allow")
-		w.postern("run", "touch", "forbidden").exits(126).says("blocked touch forbidden")
-		w.onlyExec("touch")
-		w.inside("touch forbidden; postern why", "--quiet").says("the policy denies this command")
+	e2e.EachUser(t, func(w *e2e.World) {
+		w.Policy(denyTouch)
+		w.Inside("touch fine && env touch forbidden").Exits(126).
+			Says("Operation not permitted", "postern: blocked touch forbidden: the policy denies this command (", "1 block in this run",
+				`to allow it, change commands.deny "touch forbidden *" at `).Omits("postern allow")
+		w.Outside("ls").Prints("fine")
+		w.Postern("log", "--blocked").Says("/touch", "policy.hcl:1").Omits("postern allow")
+		w.Postern("run", "touch", "forbidden").Exits(126).Says("blocked touch forbidden")
+		onlyExec(w, "touch")
+		w.Inside("touch forbidden; postern why", "--quiet").Says("the policy denies this command")
 	})
 }
 
 func TestDenyRulesForCommandsFollowAReload(t *testing.T) {
 	t.Parallel()
-	w := newWorld(t, false)
-	w.policy(recordExec)
-	run := w.liveRun()
-	run.do("touch forbidden").succeeds()
-	w.policy(recordExec + denyTouch)
-	w.eventually("the rule applies", func() bool { return run.do("touch forbidden").status != 0 })
-	run.wait()
+	w := e2e.NewWorld(t, false)
+	w.Policy(recordExec)
+	run := w.StartShell()
+	run.Do("touch forbidden").Succeeds()
+	w.Policy(recordExec + denyTouch)
+	w.Eventually("the rule applies", func() bool { return run.Do("touch forbidden").Status != 0 })
+	run.Wait()
 
-	w.policy("")
-	run = w.liveRun()
-	w.policy(denyTouch)
-	w.awaitEvent(audit.Policy, audit.NeedsRestart, "deny in commands")
-	run.wait()
+	w.Policy("")
+	run = w.StartShell()
+	w.Policy(denyTouch)
+	w.AwaitEvent(audit.Policy, audit.NeedsRestart, "deny in commands")
+	run.Wait()
 }
 
-// takeListener installs a filter that allows everything, with a listener.
-const takeListener = `import ctypes, os, platform, struct, sys
-libc = ctypes.CDLL(None, use_errno=True)
-allow = ctypes.create_string_buffer(struct.pack("HBBI", 6, 0, 0, 0x7fff0000))
-libc.prctl(38, 1, 0, 0, 0)
-fd = libc.syscall(dict(x86_64=317, aarch64=277)[platform.machine()], 1, 8, struct.pack("HP", 1, ctypes.addressof(allow)))
-if fd < 0: exit(os.strerror(ctypes.get_errno()))
-`
-
 func TestCommandCannotTakeTheListener(t *testing.T) {
-	eachUser(t, func(w *world) {
-		w.inside(python(takeListener)).succeeds()
-		w.policy(recordExec)
-		w.inside(python(takeListener)).fails().says("busy")
+	e2e.EachUser(t, func(w *e2e.World) {
+		w.Inside(e2e.Python(e2e.TakeListener)).Succeeds()
+		w.Policy(recordExec)
+		w.Inside(e2e.Python(e2e.TakeListener)).Fails().Says("busy")
 	})
 }
 
 func TestWithoutAListenerRecordingIsMissedAndDenyRulesStopTheRun(t *testing.T) {
 	t.Parallel()
-	w := newWorld(t, false)
-	run := func() result {
-		return w.run(w.command("python3", "-c", takeListener+"import subprocess; exit(subprocess.call(sys.argv[1:]))", binary(), "run", "--quiet", "echo", "ran"))
+	w := e2e.NewWorld(t, false)
+	run := func() e2e.Result {
+		return w.Run(w.Command("python3", "-c", e2e.TakeListener+"import subprocess; exit(subprocess.call(sys.argv[1:]))", e2e.Binary(), "run", "--quiet", "echo", "ran"))
 	}
-	w.policy(recordExec)
-	run().succeeds().prints("ran").says("programs are not recorded in this run", "seccomp listener")
-	w.logged(audit.Event{Kind: audit.Policy, Reason: audit.Unrecorded})
-	w.policy(denyTouch)
-	run().exits(125).prints("").says("can't apply the deny rules for commands", "policy.hcl:1")
+	w.Policy(recordExec)
+	run().Succeeds().Prints("ran").Says("programs are not recorded in this run", "seccomp listener")
+	w.WantLogged(audit.Event{Kind: audit.Policy, Reason: audit.Unrecorded})
+	w.Policy(denyTouch)
+	run().Exits(125).Prints("").Says("can't apply the deny rules for commands", "policy.hcl:1")
 }
 
 func TestProgramDoesNotRunUnrecorded(t *testing.T) {
 	t.Parallel()
-	w := newWorld(t, false)
-	w.need("prlimit")
-	w.policy(recordExec)
-	run := w.liveRun()
-	run.do("touch before").succeeds()
-	w.outside(fmt.Sprintf("prlimit --pid %d --fsize=1:", run.cmd.Process.Pid)).succeeds()
-	run.do("touch during").fails()
-	w.outside(fmt.Sprintf("prlimit --pid %d --fsize=unlimited:", run.cmd.Process.Pid)).succeeds()
-	run.do("ls").prints("before")
-	run.wait().says("the log can't be written")
+	w := e2e.NewWorld(t, false)
+	w.Need("prlimit")
+	w.Policy(recordExec)
+	run := w.StartShell()
+	run.Do("touch before").Succeeds()
+	w.Outside(fmt.Sprintf("prlimit --pid %d --fsize=1:", run.Cmd.Process.Pid)).Succeeds()
+	run.Do("touch during").Fails()
+	w.Outside(fmt.Sprintf("prlimit --pid %d --fsize=unlimited:", run.Cmd.Process.Pid)).Succeeds()
+	run.Do("ls").Prints("before")
+	run.Wait().Says("the log can't be written")
 }
 
 func TestSignalsNeitherFailNorRepeatAnExec(t *testing.T) {
 	t.Parallel()
-	w := newWorld(t, false)
-	w.policy(recordExec)
-	w.inside(python(`import os, signal
+	w := e2e.NewWorld(t, false)
+	w.Policy(recordExec)
+	w.Inside(e2e.Python(`import os, signal
 for n in range(40):
     if (pid := os.fork()) == 0:
         signal.signal(signal.SIGWINCH, lambda *_: None)
@@ -225,57 +217,57 @@ for n in range(40):
         os.execv("/usr/bin/true", ["true", str(n)])
     while not (ended := os.waitpid(pid, os.WNOHANG))[0]:
         os.kill(pid, signal.SIGWINCH); os.sched_yield()
-    assert ended[1] == 0`)).succeeds()
-	if found := w.execs("true"); len(found) != 40 {
+    assert ended[1] == 0`)).Succeeds()
+	if found := execs(w, "true"); len(found) != 40 {
 		t.Errorf("40 programs made %d events", len(found))
 	}
 }
 
 func TestRecordedArgumentsAreBoundedMaskedAndOptional(t *testing.T) {
 	t.Parallel()
-	w := newWorld(t, false)
-	w.env = append(w.env, "API_KEY="+key)
-	w.write("leaked", key)
-	w.policy(recordExec + credential("api", "api.test", ""))
-	w.inside(`/bin/echo "x$(cat leaked)y" >/dev/null; /bin/true $(seq 100000); ` +
-		python(`import os
+	w := e2e.NewWorld(t, false)
+	w.Env = append(w.Env, "API_KEY="+e2e.Key)
+	w.Write("leaked", e2e.Key)
+	w.Policy(recordExec + e2e.Credential("api", "api.test", ""))
+	w.Inside(`/bin/echo "x$(cat leaked)y" >/dev/null; /bin/true $(seq 100000); ` +
+		e2e.Python(`import os
 try: os.execv("/bin/false", ["x" * 100000] * 100)
-except OSError as e: print(e.strerror)`)).succeeds().prints("Argument list too long")
-	w.postern("log", "--json").omits(key)
-	if args := w.onlyExec("echo").Args; len(args) != 2 || !strings.HasPrefix(args[1], "x") || !strings.HasSuffix(args[1], "y") {
+except OSError as e: print(e.strerror)`)).Succeeds().Prints("Argument list too long")
+	w.Postern("log", "--json").Omits(e2e.Key)
+	if args := onlyExec(w, "echo").Args; len(args) != 2 || !strings.HasPrefix(args[1], "x") || !strings.HasSuffix(args[1], "y") {
 		t.Errorf("the arguments are %q", args)
 	}
-	if args := w.onlyExec("true").Args; len(args) > 20000 || !strings.HasSuffix(args[len(args)-1], "…") {
+	if args := onlyExec(w, "true").Args; len(args) > 20000 || !strings.HasSuffix(args[len(args)-1], "…") {
 		t.Errorf("%d arguments were kept, up to %q", len(args), args[len(args)-1])
 	}
 
-	w.policy("audit {\nrecord = [\"exec\"]\narguments = false\n}\ncommands { deny = [\"touch *\"] }")
-	w.inside("/bin/echo private; touch private").fails()
-	w.onlyExec("echo")
-	w.postern("log", "--json").says("touch").omits("private")
+	w.Policy("audit {\nrecord = [\"exec\"]\narguments = false\n}\ncommands { deny = [\"touch *\"] }")
+	w.Inside("/bin/echo private; touch private").Fails()
+	onlyExec(w, "echo")
+	w.Postern("log", "--json").Says("touch").Omits("private")
 }
 
 func TestAllowedTrafficNamesItsProgramWhenProgramsAreRecorded(t *testing.T) {
-	eachUser(t, func(w *world) {
+	e2e.EachUser(t, func(w *e2e.World) {
 		const allow = `allow "docs" { hosts = ["docs.test"] }` + "\n"
 		const script = `for name in proxied direct socket; do cp /usr/bin/curl /tmp/$name; done
 			/tmp/proxied -fs https://docs.test/ http://docs.test/a http://docs.test/b &&
 			/tmp/direct -fs --noproxy '*' https://docs.test/ &&
 			/tmp/socket -fs --noproxy '*' --unix-socket $POSTERN_SOCKET --request-target http://docs.test/c http://docs.test/`
 		programs := func() (found []string) {
-			w.inside(script).succeeds()
-			for _, e := range w.events() {
+			w.Inside(script).Succeeds()
+			for _, e := range w.Events() {
 				if e.Kind == audit.DNS || e.Kind == audit.Connect || e.Kind == audit.HTTP {
 					found = append(found, e.Program)
 				}
 			}
 			return slices.Compact(found)
 		}
-		w.policy(allow)
+		w.Policy(allow)
 		if got := programs(); !slices.Equal(got, []string{""}) {
 			w.Errorf("without recording, the programs are %q", got)
 		}
-		w.policy(allow + recordExec)
+		w.Policy(allow + recordExec)
 		if got := programs(); !slices.Equal(got, []string{"proxied", "direct", "socket"}) {
 			w.Errorf("the programs are %q", got)
 		}
@@ -284,17 +276,17 @@ func TestAllowedTrafficNamesItsProgramWhenProgramsAreRecorded(t *testing.T) {
 
 func TestDenyRulesHoldWhenPosternIsOutOfDescriptors(t *testing.T) {
 	t.Parallel()
-	w := newWorld(t, false)
-	w.need("prlimit")
-	w.policy(denyTouch)
-	run := w.liveRun()
-	run.do("mkdir /tmp/out && cd /tmp/out && ln -s /usr/bin/touch /tmp/alias && /tmp/alias before").succeeds()
+	w := e2e.NewWorld(t, false)
+	w.Need("prlimit")
+	w.Policy(denyTouch)
+	run := w.StartShell()
+	run.Do("mkdir /tmp/out && cd /tmp/out && ln -s /usr/bin/touch /tmp/alias && /tmp/alias before").Succeeds()
 	limit := func(soft string) {
-		w.outside(fmt.Sprintf("prlimit --pid %d --nofile=%s:", run.cmd.Process.Pid, soft)).succeeds()
+		w.Outside(fmt.Sprintf("prlimit --pid %d --nofile=%s:", run.Cmd.Process.Pid, soft)).Succeeds()
 	}
 	limit("3")
-	run.do("/tmp/alias forbidden").fails()
+	run.Do("/tmp/alias forbidden").Fails()
 	limit("256")
-	run.do("ls").prints("before")
-	run.wait().says("too many open files")
+	run.Do("ls").Prints("before")
+	run.Wait().Says("too many open files")
 }

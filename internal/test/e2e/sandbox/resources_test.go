@@ -1,6 +1,6 @@
 //go:build linux
 
-package e2e
+package sandbox
 
 import (
 	"os"
@@ -8,18 +8,19 @@ import (
 	"testing"
 
 	"github.com/postern/postern/audit"
+	"github.com/postern/postern/internal/test/e2e"
 )
 
 // In these tests postern shares its cgroup with the test. So they show the rlimits, unless that is the machine's root cgroup.
 
 func TestMemoryIsLimited(t *testing.T) {
-	eachUser(t, func(w *world) {
-		take := func(mebibytes string) string { return python(`b"x" * (` + mebibytes + ` << 20)`) }
-		w.inside(take("150")).succeeds().omits("resources")
-		w.policy(`resources { memory = "100MiB" }`)
-		w.inside(take("10")).succeeds().says("postern: resources, by ", "100MiB")
-		w.inside("ulimit -d unlimited; " + take("150")).fails()
-		if e := w.logged(audit.Event{Kind: audit.Policy, Reason: audit.Limit}); !strings.Contains(e.Message, "100MiB") {
+	e2e.EachUser(t, func(w *e2e.World) {
+		take := func(mebibytes string) string { return e2e.Python(`b"x" * (` + mebibytes + ` << 20)`) }
+		w.Inside(take("150")).Succeeds().Omits("resources")
+		w.Policy(`resources { memory = "100MiB" }`)
+		w.Inside(take("10")).Succeeds().Says("postern: resources, by ", "100MiB")
+		w.Inside("ulimit -d unlimited; " + take("150")).Fails()
+		if e := w.WantLogged(audit.Event{Kind: audit.Policy, Reason: audit.Limit}); !strings.Contains(e.Message, "100MiB") {
 			w.Errorf("the log says %q", e.Message)
 		}
 	})
@@ -27,69 +28,69 @@ func TestMemoryIsLimited(t *testing.T) {
 
 func TestRuntimesThatReserveAddressSpaceStartUnderAMemoryLimit(t *testing.T) {
 	t.Parallel()
-	w := newWorld(t, false)
-	w.need("node", "go")
-	w.policy(recordExec + "resources {\nmemory = \"1GiB\"\nprocesses = 200\n}")
-	w.inside("node -p 6*7 && go version >/dev/null").succeeds().prints("42")
-	w.onlyExec("node")
+	w := e2e.NewWorld(t, false)
+	w.Need("node", "go")
+	w.Policy(recordExec + "resources {\nmemory = \"1GiB\"\nprocesses = 200\n}")
+	w.Inside("node -p 6*7 && go version >/dev/null").Succeeds().Prints("42")
+	onlyExec(w, "node")
 }
 
 func TestProcessesAreLimited(t *testing.T) {
-	eachUser(t, func(w *world) {
-		forks := python(`import os, signal
+	e2e.EachUser(t, func(w *e2e.World) {
+		forks := e2e.Python(`import os, signal
 for n in range(60):
     try:
         if os.fork() == 0: signal.pause()
     except BlockingIOError: print("stopped", "in time" if 10 <= n <= 25 else n); break
 else: print("all")`)
-		w.inside(forks).prints("all")
-		w.policy("resources { processes = 20 }")
-		r := w.inside(forks, "--quiet")
-		if w.root && !r.shows("stopped in time") {
-			r.exits(125).prints("").says("policy.hcl:1: can't limit processes")
+		w.Inside(forks).Prints("all")
+		w.Policy("resources { processes = 20 }")
+		r := w.Inside(forks, "--quiet")
+		if w.Root && !r.Shows("stopped in time") {
+			r.Exits(125).Prints("").Says("policy.hcl:1: can't limit processes")
 		} else {
-			r.succeeds().prints("stopped in time")
+			r.Succeeds().Prints("stopped in time")
 		}
 	})
 }
 
 func TestLimitedCommandStartsLikeAnyOther(t *testing.T) {
 	t.Parallel()
-	w := newWorld(t, false)
-	state := func() result {
-		return w.postern("run", "grep", "-E", "^(SigBlk|SigIgn|TracerPid)", "/proc/self/status")
+	w := e2e.NewWorld(t, false)
+	state := func() e2e.Result {
+		return w.Postern("run", "grep", "-E", "^(SigBlk|SigIgn|TracerPid)", "/proc/self/status")
 	}
-	plain := state().succeeds()
-	w.policy(`resources { memory = "1GiB" }` + "\n" + denyTouch)
-	state().prints(strings.TrimSpace(plain.stdout))
-	w.postern("run", "no-such-command").exits(127)
-	w.postern("run", "touch", "forbidden").exits(126)
-	w.write("bare", "exit 7")
-	w.must(os.Chmod(w.path("bare"), 0o755))
-	w.postern("run", "./bare").exits(7)
+	plain := state().Succeeds()
+	w.Policy(`resources { memory = "1GiB" }` + "\n" + denyTouch)
+	state().Prints(strings.TrimSpace(plain.Stdout))
+	w.Postern("run", "no-such-command").Exits(127)
+	w.Postern("run", "touch", "forbidden").Exits(126)
+	w.Write("bare", "exit 7")
+	w.Must(os.Chmod(w.Path("bare"), 0o755))
+	w.Postern("run", "./bare").Exits(7)
 }
 
 func TestTimeIsLimited(t *testing.T) {
 	t.Parallel()
-	w := newWorld(t, false)
-	w.policy(`resources { time = "1h" }`)
-	w.inside("exit 3").exits(3).says("the run is ended after 1h")
+	w := e2e.NewWorld(t, false)
+	w.Policy(`resources { time = "1h" }`)
+	w.Inside("exit 3").Exits(3).Says("the run is ended after 1h")
 
-	w.write("postern.hcl", `resources { time = "200ms" }`)
-	w.inside("sleep 600", "--trust", "--quiet").exits(124).says("the run has used its 200ms")
-	w.logged(audit.Event{Kind: audit.Policy, Reason: audit.Timeout})
-	if end := w.events()[len(w.events())-1]; end.Exit == nil || *end.Exit != 124 {
+	w.Write("postern.hcl", `resources { time = "200ms" }`)
+	w.Inside("sleep 600", "--trust", "--quiet").Exits(124).Says("the run has used its 200ms")
+	w.WantLogged(audit.Event{Kind: audit.Policy, Reason: audit.Timeout})
+	if end := w.Events()[len(w.Events())-1]; end.Exit == nil || *end.Exit != 124 {
 		t.Errorf("the last record is %+v", end)
 	}
 }
 
 func TestTimeLimitKillsWhatOutlastsSIGTERM(t *testing.T) {
 	t.Parallel()
-	w := newWorld(t, false)
-	w.policy(`resources { time = "2s" }`)
+	w := e2e.NewWorld(t, false)
+	w.Policy(`resources { time = "2s" }`)
 	// On a machine so slow that SIGTERM comes before the shell is ready, only the status is known.
-	r := w.inside(`trap 'echo warned' TERM; echo ready; for i in $(seq 600); do sleep 0.1; done`).exits(124)
-	if strings.HasPrefix(r.stdout, "ready") {
-		r.prints("ready\nwarned")
+	r := w.Inside(`trap 'echo warned' TERM; echo ready; for i in $(seq 600); do sleep 0.1; done`).Exits(124)
+	if strings.HasPrefix(r.Stdout, "ready") {
+		r.Prints("ready\nwarned")
 	}
 }

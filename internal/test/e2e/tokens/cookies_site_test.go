@@ -1,6 +1,6 @@
 //go:build linux
 
-package e2e
+package tokens
 
 import (
 	"crypto/rand"
@@ -10,6 +10,8 @@ import (
 	"slices"
 	"strings"
 	"sync"
+
+	"github.com/postern/postern/internal/test/e2e"
 )
 
 const dashPolicy = `credential "dash" {
@@ -22,7 +24,7 @@ const dashPolicy = `credential "dash" {
 
 // A dashboard is a site whose users sign in at another host. Only its latest session is good.
 type dashboard struct {
-	*world
+	*e2e.World
 	welcomed chan struct{}
 
 	mu                      sync.Mutex
@@ -40,11 +42,11 @@ const dashboardApp = `<p>%s</p><script>(async () => {
 	document.title = "done " + seen.join(" | ")
 })().catch(e => document.title = "done " + e)</script>`
 
-func newDashboard(w *world) *dashboard {
-	d := &dashboard{world: w, welcomed: make(chan struct{}, 1)}
+func newDashboard(w *e2e.World) *dashboard {
+	d := &dashboard{World: w, welcomed: make(chan struct{}, 1)}
 	d.renew(http.Header{})
 	handle := func(pattern string, handler http.HandlerFunc) {
-		w.net.Mux.HandleFunc(pattern, func(rw http.ResponseWriter, r *http.Request) {
+		w.Net.Mux.HandleFunc(pattern, func(rw http.ResponseWriter, r *http.Request) {
 			d.mu.Lock()
 			defer d.mu.Unlock()
 			handler(rw, r)
@@ -114,32 +116,32 @@ func (d *dashboard) now() dashboardState {
 }
 
 // importSession logs in from a file with the present session.
-func (d *dashboard) importSession(flags ...string) result {
+func (d *dashboard) importSession(flags ...string) e2e.Result {
 	d.Helper()
 	s := d.now()
-	d.write("~/cookies.txt", strings.Join([]string{
+	d.Write("~/cookies.txt", strings.Join([]string{
 		"# Netscape HTTP Cookie File",
 		"#HttpOnly_.dash.test\tTRUE\t/\tTRUE\t0\tsession\t" + s.session,
 		"dash.test\tFALSE\t/\tTRUE\t0\tcsrftoken\t" + s.csrf,
 		"dash.test\tFALSE\t/\tFALSE\t0\tlang\ten",
 		"sso.test\tFALSE\t/\tTRUE\t0\teverywhere\tof-another-site",
 	}, "\n"))
-	return d.postern(append([]string{"login", "dash", "--from", d.path("~/cookies.txt")}, flags...)...)
+	return d.Postern(append([]string{"login", "dash", "--from", d.Path("~/cookies.txt")}, flags...)...)
 }
 
 // lastCookies is the Cookie header of the latest request that reached a server.
 func (d *dashboard) lastCookies() string {
-	all := d.net.Requests()
+	all := d.Net.Requests()
 	return strings.Join(all[len(all)-1].Header["Cookie"], "; ")
 }
 
 // installBrowser puts a chromium on PATH that needs no display, and takes the network's certificates.
 func (d *dashboard) installBrowser() {
-	d.need("chromium")
-	d.write("~/bin/chromium", "#!/bin/sh\necho $$ \"$@\" >~/browser-args; PATH="+systemPath+
+	d.Need("chromium")
+	d.Write("~/bin/chromium", "#!/bin/sh\necho $$ \"$@\" >~/browser-args; PATH="+e2e.SystemPath+
 		" exec chromium --headless --disable-gpu --disable-dev-shm-usage --ignore-certificate-errors \"$@\"\n")
-	d.must(os.Chmod(d.path("~/bin/chromium"), 0o755))
-	d.env[0] = "PATH=" + d.path("~/bin") + ":" + systemPath
+	d.Must(os.Chmod(d.Path("~/bin/chromium"), 0o755))
+	d.Env[0] = "PATH=" + d.Path("~/bin") + ":" + e2e.SystemPath
 }
 
 // driveChromium opens the dashboard, and prints the app's findings and then the browser's whole cookie store.

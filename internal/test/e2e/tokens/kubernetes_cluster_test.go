@@ -1,6 +1,6 @@
 //go:build linux
 
-package e2e
+package tokens
 
 import (
 	"context"
@@ -19,6 +19,8 @@ import (
 	"regexp"
 	"strings"
 	"sync"
+
+	"github.com/postern/postern/internal/test/e2e"
 )
 
 const (
@@ -28,18 +30,18 @@ const (
 
 // A cluster is a real kube-apiserver and etcd, with no node and no controller.
 type cluster struct {
-	w      *world
+	w      *e2e.World
 	client *http.Client
 }
 
-func (w *world) newCluster() *cluster {
+func newCluster(w *e2e.World) *cluster {
 	w.Helper()
-	w.need("kube-apiserver", "etcd")
-	s := w.newServer(apiServerName)
+	w.Need("kube-apiserver", "etcd")
+	s := w.NewServer(apiServerName)
 	key, err := rsa.GenerateKey(rand.Reader, 2048)
-	w.must(err)
-	s.write("accounts.pem", string(pem.EncodeToMemory(&pem.Block{Type: "RSA PRIVATE KEY", Bytes: x509.MarshalPKCS1PrivateKey(key)})))
-	s.write("admin.csv", clusterAdminID+",admin,1,system:masters\n")
+	w.Must(err)
+	s.Write("accounts.pem", string(pem.EncodeToMemory(&pem.Block{Type: "RSA PRIVATE KEY", Bytes: x509.MarshalPKCS1PrivateKey(key)})))
+	s.Write("admin.csv", clusterAdminID+",admin,1,system:masters\n")
 	for _, program := range []struct{ ready, line string }{
 		{"ready to serve client requests", "etcd --data-dir=etcd --listen-client-urls=http://127.0.0.1:2379 " +
 			"--advertise-client-urls=http://127.0.0.1:2379 --listen-peer-urls=http://127.0.0.1:2380"},
@@ -49,22 +51,22 @@ func (w *world) newCluster() *cluster {
 			"--service-account-key-file=accounts.pem --service-account-signing-key-file=accounts.pem --enable-priority-and-fairness=false"},
 	} {
 		var cmd *exec.Cmd
-		s.start(func(c *exec.Cmd) error { cmd = c; return w.net.Start(c) }, program.ready, strings.Fields(program.line)...)
+		s.Start(func(c *exec.Cmd) error { cmd = c; return w.Net.Start(c) }, program.ready, strings.Fields(program.line)...)
 		// Neither has anything to save, and the API server takes its time to stop.
 		w.Cleanup(func() { _ = cmd.Process.Kill() })
 	}
-	w.net.Name(apiServerName, "127.0.0.1")
-	relayNear(w, w.net.ListenNear("tcp", "127.0.0.1:443"), "127.0.0.1:6443", new(sync.RWMutex))
+	w.Net.Name(apiServerName, "127.0.0.1")
+	relayNear(w, w.Net.ListenNear("tcp", "127.0.0.1:443"), "127.0.0.1:6443", new(sync.RWMutex))
 
 	roots := x509.NewCertPool()
-	roots.AppendCertsFromPEM(w.net.CA())
-	c := &cluster{w, &http.Client{Timeout: patience, Transport: &http.Transport{
+	roots.AppendCertsFromPEM(w.Net.CA())
+	c := &cluster{w, &http.Client{Timeout: e2e.Timeout, Transport: &http.Transport{
 		TLSClientConfig: &tls.Config{RootCAs: roots},
-		DialContext:     func(context.Context, string, string) (net.Conn, error) { return w.net.DialNear("127.0.0.1:6443") },
+		DialContext:     func(context.Context, string, string) (net.Conn, error) { return w.Net.DialNear("127.0.0.1:6443") },
 	}}}
 	w.Cleanup(c.client.CloseIdleConnections)
-	w.eventually("kube-apiserver is ready", func() bool { return c.call(http.MethodGet, "/readyz", "").status == http.StatusOK })
-	w.eventually("it gives out service addresses", func() bool {
+	w.Eventually("kube-apiserver is ready", func() bool { return c.call(http.MethodGet, "/readyz", "").status == http.StatusOK })
+	w.Eventually("it gives out service addresses", func() bool {
 		const service = "apiVersion: v1\nkind: Service\nmetadata:\n  namespace: default\n  name: first\nspec:\n  clusterIP: 10.96.0.2\n  ports: [{port: 1}]\n"
 		return c.create(service).status == http.StatusCreated
 	})
@@ -79,7 +81,7 @@ type apiReply struct {
 // call sends YAML, as the admin.
 func (c *cluster) call(method, path, body string) apiReply {
 	r, err := http.NewRequest(method, "https://"+apiServerName+path, strings.NewReader(body))
-	c.w.must(err)
+	c.w.Must(err)
 	r.Header.Set("Authorization", "Bearer "+clusterAdminID)
 	r.Header.Set("Content-Type", "application/yaml")
 	resp, err := c.client.Do(r)
@@ -124,7 +126,7 @@ func (c *cluster) created(r apiReply) []byte {
 func (c *cluster) token(namespace, account string, audiences ...string) string {
 	c.w.Helper()
 	var issued struct{ Status struct{ Token string } }
-	c.w.must(json.Unmarshal(c.created(c.call(http.MethodPost, path.Join("/api/v1/namespaces", namespace, "serviceaccounts", account, "token"),
+	c.w.Must(json.Unmarshal(c.created(c.call(http.MethodPost, path.Join("/api/v1/namespaces", namespace, "serviceaccounts", account, "token"),
 		fmt.Sprintf("apiVersion: authentication.k8s.io/v1\nkind: TokenRequest\nspec:\n  audiences: %s\n", audiences))), &issued))
 	return issued.Status.Token
 }

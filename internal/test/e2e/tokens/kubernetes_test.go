@@ -1,6 +1,6 @@
 //go:build linux
 
-package e2e
+package tokens
 
 import (
 	"encoding/json"
@@ -11,12 +11,14 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/postern/postern/internal/test/e2e"
 )
 
-func (w *world) example(name string) string {
+func readExample(w *e2e.World, name string) string {
 	w.Helper()
-	text, err := os.ReadFile("../../../examples/" + name)
-	w.must(err)
+	text, err := os.ReadFile("../../../../examples/" + name)
+	w.Must(err)
 	return string(text)
 }
 
@@ -66,10 +68,10 @@ type (
 
 func TestKubernetesTakesTheManifestsAndItsTokensIdentifyAClient(t *testing.T) {
 	t.Parallel()
-	w := newWorld(t, false)
-	w.makeReplicaKeys()
-	w.newPostgres()
-	c := w.newCluster()
+	w := e2e.NewWorld(t, false)
+	makeReplicaKeys(w)
+	newPostgres(w)
+	c := newCluster(w)
 
 	mistakes := map[string][3]string{
 		"Deployment":    {"readinessProbe:", "readynessProbe:", "unknown field"},
@@ -78,7 +80,7 @@ func TestKubernetesTakesTheManifestsAndItsTokensIdentifyAClient(t *testing.T) {
 		"Pod":           {"runAsNonRoot: true", "runAsNonRoot: false", "violates PodSecurity"},
 	}
 	objects := map[string][]byte{}
-	for manifest := range strings.SplitSeq(w.example("kubernetes/gateway.yaml")+"---\n"+w.example("kubernetes/agents.yaml"), "---\n") {
+	for manifest := range strings.SplitSeq(readExample(w, "kubernetes/gateway.yaml")+"---\n"+readExample(w, "kubernetes/agents.yaml"), "---\n") {
 		kind := manifestField(manifest, "kind")
 		if m, ok := mistakes[kind]; ok {
 			wantIn(w, c.create(strings.Replace(manifest, m[0], m[1], 1), "dryRun=All").body, `"Failure"`, m[2])
@@ -90,7 +92,7 @@ func TestKubernetesTakesTheManifestsAndItsTokensIdentifyAClient(t *testing.T) {
 	var agent struct{ Spec podSpec }
 	var service struct{ Spec struct{ ClusterIP string } }
 	for kind, object := range map[string]any{"Deployment": &gateway, "NetworkPolicy": &fence, "Pod": &agent, "Service": &service} {
-		w.must(json.Unmarshal(objects[kind], object))
+		w.Must(json.Unmarshal(objects[kind], object))
 	}
 	container, ports := gateway.Spec.Template.Spec.Containers[0], map[string]string{}
 	for _, p := range container.Ports {
@@ -106,7 +108,7 @@ func TestKubernetesTakesTheManifestsAndItsTokensIdentifyAClient(t *testing.T) {
 	}
 
 	// The containers' own command lines and the policy run, with their volumes moved into the home.
-	moved := strings.NewReplacer("/run/gateway/ca", w.path("~/keys/ca"), "/var/run/secrets/", w.path("~/pod")+"/", "/run/", w.path("~/pod")+"/")
+	moved := strings.NewReplacer("/run/gateway/ca", w.Path("~/keys/ca"), "/var/run/secrets/", w.Path("~/pod")+"/", "/run/", w.Path("~/pod")+"/")
 	inPod := func(words []string) (all []string) {
 		for _, word := range words {
 			all = append(all, moved.Replace(word))
@@ -114,59 +116,59 @@ func TestKubernetesTakesTheManifestsAndItsTokensIdentifyAClient(t *testing.T) {
 		return all
 	}
 	for path, text := range map[string]string{
-		"/run/gateway/policy/policy.hcl":                       moved.Replace(w.example("kubernetes/policy.hcl")),
+		"/run/gateway/policy/policy.hcl":                       moved.Replace(readExample(w, "kubernetes/policy.hcl")),
 		"/run/gateway/secrets/database-url":                    databaseURL,
 		"/run/gateway/secrets/database-key":                    databaseKey + "\n",
 		"/run/gateway/secrets/tracker-token":                   "made-up-tracker-key",
-		"/var/run/secrets/kubernetes.io/serviceaccount/ca.crt": string(w.net.CA()),
+		"/var/run/secrets/kubernetes.io/serviceaccount/ca.crt": string(w.Net.CA()),
 		"/var/run/secrets/kubernetes.io/serviceaccount/token":  c.token("postern", gateway.Spec.Template.Spec.ServiceAccountName),
 	} {
-		w.write(moved.Replace(path), text)
+		w.Write(moved.Replace(path), text)
 	}
-	w.cwd = "/"
-	r := w.beginServing(inPod(container.Args), nil)
+	w.Cwd = "/"
+	r := beginServing(w, inPod(container.Args), nil)
 	r.awaitSaying("DNS on ")
 	for _, probe := range []struct{ Path, Port string }{container.StartupProbe.HTTPGet, container.LivenessProbe.HTTPGet, container.ReadinessProbe.HTTPGet} {
-		w.eventually(probe.Path+" passes", func() bool { return w.outside("curl -f http://127.0.0.1:"+ports[probe.Port]+probe.Path).status == 0 })
+		w.Eventually(probe.Path+" passes", func() bool { return w.Outside("curl -f http://127.0.0.1:"+ports[probe.Port]+probe.Path).Status == 0 })
 	}
-	w.need("dig")
+	w.Need("dig")
 	dig := "dig +time=30 @127.0.0.1 -p " + ports["dns"]
-	w.outside(dig + " +short postern.postern.svc").prints(service.Spec.ClusterIP).prints(agent.Spec.DNSConfig.Nameservers[0])
-	w.outside(dig + " api.tracker.example").says("NXDOMAIN")
-	r.postern("approvals", "--policy", moved.Replace("/run/gateway/policy/policy.hcl")).succeeds().prints("nothing is waiting")
+	w.Outside(dig + " +short postern.postern.svc").Prints(service.Spec.ClusterIP).Prints(agent.Spec.DNSConfig.Nameservers[0])
+	w.Outside(dig + " api.tracker.example").Says("NXDOMAIN")
+	r.postern("approvals", "--policy", moved.Replace("/run/gateway/policy/policy.hcl")).Succeeds().Prints("nothing is waiting")
 
-	w.net.Mux.HandleFunc("api.tracker.example/", func(rw http.ResponseWriter, r *http.Request) {
+	w.Net.Mux.HandleFunc("api.tracker.example/", func(rw http.ResponseWriter, r *http.Request) {
 		fmt.Fprint(rw, r.Header.Get("Authorization") == "Bearer made-up-tracker-key")
 	})
-	w.net.Name("postern.postern.svc", "127.0.0.1")
-	w.net.Replace("/etc/ssl/certs/ca-certificates.crt", w.read("~/keys/ca/identity.pem")+w.read("~/keys/ca/inspection.pem"))
-	runAgent := func(token string) result {
+	w.Net.Name("postern.postern.svc", "127.0.0.1")
+	w.Net.Replace("/etc/ssl/certs/ca-certificates.crt", w.Read("~/keys/ca/identity.pem")+w.Read("~/keys/ca/inspection.pem"))
+	runAgent := func(token string) e2e.Result {
 		w.Helper()
-		w.write(moved.Replace("/run/agent/token"), token)
-		cmd := w.command(inPod(slices.Concat(agent.Spec.Containers[0].Command, agent.Spec.Containers[0].Args))...)
-		cmd.Env = []string{"PATH=" + systemPath}
-		return w.run(cmd)
+		w.Write(moved.Replace("/run/agent/token"), token)
+		cmd := w.Command(inPod(slices.Concat(agent.Spec.Containers[0].Command, agent.Spec.Containers[0].Args))...)
+		cmd.Env = []string{"PATH=" + e2e.SystemPath}
+		return w.Run(cmd)
 	}
 	account, audience := agent.Spec.ServiceAccountName, agent.Spec.Volumes[0].Projected.Sources[0].ServiceAccountToken.Audience
-	runAgent(c.token("agents", account, audience)).succeeds().prints("true")
-	wantIn(w, w.read(r.log), `"client":"coder"`)
+	runAgent(c.token("agents", account, audience)).Succeeds().Prints("true")
+	wantIn(w, w.Read(r.log), `"client":"coder"`)
 
 	for _, other := range [][2]string{{"agents", "other"}, {"postern", account}} {
 		c.created(c.create(fmt.Sprintf("apiVersion: v1\nkind: ServiceAccount\nmetadata:\n  namespace: %s\n  name: %s\n", other[0], other[1])))
-		runAgent(c.token(other[0], other[1], audience)).fails().says("407")
+		runAgent(c.token(other[0], other[1], audience)).Fails().Says("407")
 	}
-	runAgent(c.token("agents", account, "vault")).fails().says("407")
-	runAgent(c.token("agents", account)).fails().says("407")
+	runAgent(c.token("agents", account, "vault")).Fails().Says("407")
+	runAgent(c.token("agents", account)).Fails().Says("407")
 }
 
 func TestDeploymentExamplesPassCheck(t *testing.T) {
 	t.Parallel()
-	w := newWorld(t, false)
+	w := e2e.NewWorld(t, false)
 	for _, name := range []string{"ca.crt", "identity.pem", "inspection.pem"} {
-		w.write("~/policies/"+name, string(w.net.CA()))
+		w.Write("~/policies/"+name, string(w.Net.CA()))
 	}
 	for _, name := range []string{"kubernetes/policy.hcl", "systemd/policy.hcl", "docker/policy.hcl", "github-actions/gateway.hcl", "github-actions/runner.hcl"} {
-		w.write("~/policies/policy.hcl", strings.ReplaceAll(w.example(name), "/var/run/secrets/kubernetes.io/serviceaccount/", ""))
-		w.postern("check", w.path("~/policies/policy.hcl")).succeeds()
+		w.Write("~/policies/policy.hcl", strings.ReplaceAll(readExample(w, name), "/var/run/secrets/kubernetes.io/serviceaccount/", ""))
+		w.Postern("check", w.Path("~/policies/policy.hcl")).Succeeds()
 	}
 }

@@ -1,6 +1,6 @@
 //go:build linux
 
-package e2e
+package tokens
 
 import (
 	"bytes"
@@ -23,6 +23,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/postern/postern/internal/test/e2e"
 	"github.com/postern/postern/internal/test/testnet"
 )
 
@@ -34,7 +35,7 @@ const (
 
 // An authServer is node's oidc-provider at auth.test, and an API at api.test that asks it about each token.
 type authServer struct {
-	*world
+	*e2e.World
 	direct *http.Client
 
 	mu     sync.Mutex
@@ -45,31 +46,31 @@ type authServer struct {
 }
 
 // newAuthServer takes the public keys that may sign assertions, as PEM by id.
-func newAuthServer(w *world, keys map[string]string) *authServer {
+func newAuthServer(w *e2e.World, keys map[string]string) *authServer {
 	w.Helper()
-	w.need("node")
-	const installed = toolsDir + "/oauth"
+	w.Need("node")
+	const installed = e2e.ToolsDir + "/oauth"
 	if _, err := os.Stat(installed + "/VERSION"); err != nil {
 		testnet.Skip(w.TB, "oidc-provider is not installed")
 	}
 	program, err := os.ReadFile("testdata/oauth/provider.js")
-	w.must(err)
+	w.Must(err)
 	keyText, err := json.Marshal(keys)
-	w.must(err)
-	socket := filepath.Join(w.dir, "provider.sock")
-	node := w.command("node", "--no-warnings", "-e", "console.info = () => {};\n"+string(program), installed, socket, string(keyText))
+	w.Must(err)
+	socket := filepath.Join(w.Dir, "provider.sock")
+	node := w.Command("node", "--no-warnings", "-e", "console.info = () => {};\n"+string(program), installed, socket, string(keyText))
 	node.Cancel = nil // it outlasts patience, and is ended below
 	node.WaitDelay = 0
-	p := w.start(node)
+	p := w.Start(node)
 	w.Cleanup(func() { _ = node.Process.Kill(); _ = node.Wait() })
-	p.expect("listening")
+	p.Expect("listening")
 
 	transport := &http.Transport{DialContext: func(context.Context, string, string) (net.Conn, error) { return net.Dial("unix", socket) }}
 	w.Cleanup(transport.CloseIdleConnections)
-	s := &authServer{world: w, direct: &http.Client{Transport: transport}}
-	w.net.Mux.HandleFunc("auth.test/", s.front)
-	w.net.Mux.HandleFunc("api.test/", s.api)
-	w.env = append(w.env, "CLIENT_SECRET="+oauthClientSecret)
+	s := &authServer{World: w, direct: &http.Client{Transport: transport}}
+	w.Net.Mux.HandleFunc("auth.test/", s.front)
+	w.Net.Mux.HandleFunc("api.test/", s.api)
+	w.Env = append(w.Env, "CLIENT_SECRET="+oauthClientSecret)
 	return s
 }
 
@@ -196,15 +197,15 @@ var codePolicy = oauthPolicy(`grant = "authorization_code"`, `issuer = "https://
 	`scopes = ["openid", "offline_access", "read"]`)
 
 // beginLogin starts postern login, and returns the page that it prints.
-func (s *authServer) beginLogin(flags ...string) (*process, string) {
+func (s *authServer) beginLogin(flags ...string) (*e2e.Process, string) {
 	s.Helper()
-	p := s.start(s.command(append([]string{binary(), "login", "crm"}, flags...)...))
+	p := s.Start(s.Command(append([]string{e2e.Binary(), "login", "crm"}, flags...)...))
 	for {
-		line, err := p.stdout.ReadString('\n')
+		line, err := p.Stdout.ReadString('\n')
 		if page, ok := strings.CutPrefix(line, "log in at "); ok {
 			return p, strings.TrimSpace(page)
 		} else if err != nil {
-			s.Fatalf("login printed no page: %s", p.wait().stderr)
+			s.Fatalf("login printed no page: %s", p.Wait().Stderr)
 		}
 	}
 }
@@ -213,26 +214,26 @@ func (s *authServer) login() {
 	s.Helper()
 	p, page := s.beginLogin("--no-browser")
 	s.visit(page)
-	p.wait().succeeds().says("logged in for credential.crm")
+	p.Wait().Succeeds().Says("logged in for credential.crm")
 }
 
 // visit is a plain browser on the near side. It sends forms until a page has none, and returns that page.
 func (s *authServer) visit(page string) string {
 	s.Helper()
 	roots := x509.NewCertPool()
-	roots.AppendCertsFromPEM(s.net.CA())
+	roots.AppendCertsFromPEM(s.Net.CA())
 	jar, _ := cookiejar.New(nil)
 	browser := &http.Client{Jar: jar, Transport: &http.Transport{
 		TLSClientConfig: &tls.Config{RootCAs: roots}, DisableKeepAlives: true,
 		DialContext: func(_ context.Context, _, address string) (net.Conn, error) {
-			return s.net.DialNear(strings.NewReplacer("auth.test", testnet.OriginAddr.String(), "localhost", "127.0.0.1").Replace(address))
+			return s.Net.DialNear(strings.NewReplacer("auth.test", testnet.OriginAddr.String(), "localhost", "127.0.0.1").Replace(address))
 		},
 	}}
 	read := func(resp *http.Response, err error) string {
-		s.must(err)
+		s.Must(err)
 		defer resp.Body.Close()
 		text, err := io.ReadAll(resp.Body)
-		s.must(err)
+		s.Must(err)
 		return string(text)
 	}
 	text := read(browser.Get(page)) //nolint:bodyclose // read does
@@ -254,7 +255,7 @@ func (s *authServer) visit(page string) string {
 // wantNoTokenOnDisk looks in the whole home: the log, the private home and the store.
 func (s *authServer) wantNoTokenOnDisk() {
 	s.Helper()
-	for _, path := range s.tree(s.home) {
+	for _, path := range s.ListFiles(s.Home) {
 		data, _ := os.ReadFile(path)
 		for _, token := range append(s.issued(), oauthClientSecret) {
 			if bytes.Contains(data, []byte(token)) {

@@ -1,6 +1,6 @@
 //go:build linux
 
-package e2e
+package tokens
 
 import (
 	"fmt"
@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/postern/postern/audit"
+	"github.com/postern/postern/internal/test/e2e"
 )
 
 // loginExpired returns once the access token of a new log-in has expired, as far as postern knows.
@@ -43,43 +44,43 @@ func (s *authServer) hold() (arrived <-chan struct{}, release func()) {
 // No token is given before every run has a request waiting. state names each run's state directory.
 func (s *authServer) stampede(state func(run int) string) (served int) {
 	const runs = 8
-	logs, err := os.MkdirTemp(s.dir, "logs")
-	s.must(err)
-	s.own(logs)
+	logs, err := os.MkdirTemp(s.Dir, "logs")
+	s.Must(err)
+	s.Chown(logs)
 	_, release := s.hold()
-	var all []*process
+	var all []*e2e.Process
 	for i := range runs {
-		cmd := s.sandboxed("echo ready; read _; curl -sS --parallel --parallel-max 50 --no-progress-meter 'https://api.test/[1-50]'", "--log", filepath.Join(logs, fmt.Sprint(i)))
-		cmd.Env = append(slices.Clip(cmd.Env), "XDG_STATE_HOME="+s.path(state(i)))
-		all = append(all, s.start(cmd))
-		all[i].expect("ready")
+		cmd := s.Sandboxed("echo ready; read _; curl -sS --parallel --parallel-max 50 --no-progress-meter 'https://api.test/[1-50]'", "--log", filepath.Join(logs, fmt.Sprint(i)))
+		cmd.Env = append(slices.Clip(cmd.Env), "XDG_STATE_HOME="+s.Path(state(i)))
+		all = append(all, s.Start(cmd))
+		all[i].Expect("ready")
 	}
 	for _, p := range all {
-		p.proceed()
+		p.Proceed()
 	}
 	for i := range all {
-		s.eventually("each run has a request", func() bool { return strings.Contains(s.read(filepath.Join(logs, fmt.Sprint(i))), `"kind":"http"`) })
+		s.Eventually("each run has a request", func() bool { return strings.Contains(s.Read(filepath.Join(logs, fmt.Sprint(i))), `"kind":"http"`) })
 	}
 	release()
 	for _, p := range all {
-		served += strings.Count(p.wait().stdout, "read\n")
+		served += strings.Count(p.Wait().Stdout, "read\n")
 	}
 	return served
 }
 
 func TestOAuthEightProcessesAtExpiryCauseOneRefresh(t *testing.T) {
-	eachUser(t, func(w *world) {
+	e2e.EachUser(t, func(w *e2e.World) {
 		s := newAuthServer(w, nil)
 		shared := func(int) string { return "~/.local/state" }
-		w.policy(oauthPolicy(`grant = "client_credentials"`, `issuer = "https://auth.test"`, `client_id = "machine"`,
+		w.Policy(oauthPolicy(`grant = "client_credentials"`, `issuer = "https://auth.test"`, `client_id = "machine"`,
 			`client_secret = env("CLIENT_SECRET")`, `scopes = ["read"]`))
-		s.expiring(func() { w.postern("login", "crm").succeeds() })
+		s.expiring(func() { w.Postern("login", "crm").Succeeds() })
 		if served := s.stampede(shared); served != 400 {
 			w.Errorf("client credentials served %d of 400", served)
 		}
 		s.wantTaken("client_credentials")
 
-		w.policy(codePolicy)
+		w.Policy(codePolicy)
 		s.loginExpired()
 		if served := s.stampede(shared); served != 400 {
 			w.Errorf("the log-in served %d of 400", served)
@@ -88,7 +89,7 @@ func TestOAuthEightProcessesAtExpiryCauseOneRefresh(t *testing.T) {
 
 		// The control: with a copy of the store each, and so no lock in common, all spend the one refresh token.
 		s.loginExpired()
-		w.outside("for i in 0 1 2 3 4 5 6 7; do cp -a ~/.local/state ~/state$i; done").succeeds()
+		w.Outside("for i in 0 1 2 3 4 5 6 7; do cp -a ~/.local/state ~/state$i; done").Succeeds()
 		served := s.stampede(func(run int) string { return fmt.Sprint("~/state", run) })
 		if refreshes := strings.Count(s.taken(), "refresh_token"); refreshes < 8 {
 			w.Errorf("with no store in common, there were %d refreshes, and %d were served", refreshes, served)
@@ -97,33 +98,33 @@ func TestOAuthEightProcessesAtExpiryCauseOneRefresh(t *testing.T) {
 }
 
 func TestOAuthRunThatEndsDuringARefreshKeepsTheNewToken(t *testing.T) {
-	eachUser(t, func(w *world) {
+	e2e.EachUser(t, func(w *e2e.World) {
 		s := newAuthServer(w, nil)
-		w.policy(codePolicy)
+		w.Policy(codePolicy)
 		for _, c := range []struct {
 			protocol string
 			killed   bool
 		}{{"--http1.1", false}, {"--http2", false}, {"--http2", true}} {
 			s.loginExpired()
 			arrived, release := s.hold()
-			run := w.start(w.sandboxed(askAPI + " " + c.protocol + " & read _; kill $!; wait; echo left"))
-			receive(w, arrived)
-			run.proceed()
-			run.expect("left")
+			run := w.Start(w.Sandboxed(askAPI + " " + c.protocol + " & read _; kill $!; wait; echo left"))
+			e2e.Receive(w, arrived)
+			run.Proceed()
+			run.Expect("left")
 			if c.killed {
 				// The control: where the answer is lost, so is the log-in.
-				w.must(run.cmd.Process.Kill())
-				run.wait()
+				w.Must(run.Cmd.Process.Kill())
+				run.Wait()
 				release()
-				w.inside(askAPI).says("its log-in can't be renewed", "invalid_grant", loginFix)
+				w.Inside(askAPI).Says("its log-in can't be renewed", "invalid_grant", loginFix)
 				continue
 			}
 			// This outlasts the proxy's grace for other requests. A run that waits passes however long it takes.
 			time.Sleep(3 * time.Second)
 			release()
-			run.wait().succeeds()
-			w.logged(audit.Event{Kind: audit.Token, Reason: audit.Refreshed})
-			w.inside(askAPI).prints("openid offline_access read")
+			run.Wait().Succeeds()
+			w.WantLogged(audit.Event{Kind: audit.Token, Reason: audit.Refreshed})
+			w.Inside(askAPI).Prints("openid offline_access read")
 			s.wantTaken("refresh_token")
 		}
 	})

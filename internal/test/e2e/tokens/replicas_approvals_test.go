@@ -1,6 +1,6 @@
 //go:build linux
 
-package e2e
+package tokens
 
 import (
 	"encoding/json"
@@ -13,6 +13,7 @@ import (
 	"github.com/postern/postern/audit"
 	"github.com/postern/postern/internal/session/approval"
 	"github.com/postern/postern/internal/session/replica"
+	"github.com/postern/postern/internal/test/e2e"
 )
 
 const (
@@ -24,8 +25,8 @@ const (
 func (r *runningReplica) asked(client, host string) (q approval.Question, result <-chan string) {
 	r.w.Helper()
 	result = r.begin(client, "https://"+host+"/")
-	r.w.eventually(client+" is asked about "+host, func() bool {
-		for _, q = range r.w.questions() {
+	r.w.Eventually(client+" is asked about "+host, func() bool {
+		for _, q = range r.w.Questions() {
 			if q.Client == client && q.Host == host {
 				return true
 			}
@@ -39,66 +40,66 @@ func (r *runningReplica) asked(client, host string) (q approval.Question, result
 func (r *runningReplica) answers(client, host string, command ...string) string {
 	r.w.Helper()
 	q, result := r.asked(client, host)
-	r.w.postern(append(command, q.ID)...).succeeds().says(fmt.Sprintf("for the client %q", client))
-	return receive(r.w, result)
+	r.w.Postern(append(command, q.ID)...).Succeeds().Says(fmt.Sprintf("for the client %q", client))
+	return e2e.Receive(r.w, result)
 }
 
 func TestReplicasShareApprovals(t *testing.T) {
-	eachUser(t, func(w *world) {
-		w.makeReplicaKeys()
-		w.newPostgres()
-		w.policy(databaseBlock + asking + twoClients("", ""))
-		replicas := w.threeReplicas()
+	e2e.EachUser(t, func(w *e2e.World) {
+		makeReplicaKeys(w)
+		newPostgres(w)
+		w.Policy(databaseBlock + asking + twoClients("", ""))
+		replicas := threeReplicas(w)
 
 		// Equal requests of two clients are two questions, and those on other replicas end with the answer.
 		ofA, first := replicas[0].asked("a", "one.test")
 		ofB, waiting := replicas[0].asked("b", "one.test")
 		second := replicas[1].begin("a", "https://one.test/")
-		replicas[2].postern("approvals").succeeds().says(ofA.ID, ofB.ID, `the client "a"`, `client "a" {`)
-		replicas[2].postern("approve", "--always", ofA.ID).succeeds().says("approved always")
-		wantIn(w, receive(w, first), "200")
-		wantIn(w, receive(w, second), "200")
-		replicas[1].postern("reject", "--run", ofB.ID).succeeds().says("rejected for 24 hours")
-		wantIn(w, receive(w, waiting), blocked)
-		w.postern("approve", ofB.ID).exits(1).says("no question")
-		wantIn(w, w.read(replicas[0].log), `"client":"a"`, `"by":"cli:`)
+		replicas[2].postern("approvals").Succeeds().Says(ofA.ID, ofB.ID, `the client "a"`, `client "a" {`)
+		replicas[2].postern("approve", "--always", ofA.ID).Succeeds().Says("approved always")
+		wantIn(w, e2e.Receive(w, first), "200")
+		wantIn(w, e2e.Receive(w, second), "200")
+		replicas[1].postern("reject", "--run", ofB.ID).Succeeds().Says("rejected for 24 hours")
+		wantIn(w, e2e.Receive(w, waiting), blocked)
+		w.Postern("approve", ofB.ID).Exits(1).Says("no question")
+		wantIn(w, w.Read(replicas[0].log), `"client":"a"`, `"by":"cli:`)
 
-		for _, r := range append(replicas, w.beginReplica().ready()) {
+		for _, r := range append(replicas, beginReplica(w).ready()) {
 			r.wants("a", "https://one.test/", "200")
 			r.wants("b", "https://one.test/", blocked)
 		}
 		wantIn(w, replicas[1].answers("a", "two.test", "approve"), "200")
 		wantIn(w, replicas[2].answers("a", "two.test", "reject"), blocked)
 
-		lines := strings.Split(strings.TrimSpace(w.postern("approvals", "--lasting", "--json").succeeds().stdout), "\n")
+		lines := strings.Split(strings.TrimSpace(w.Postern("approvals", "--lasting", "--json").Succeeds().Stdout), "\n")
 		var lasting replica.Lasting
-		if w.must(json.Unmarshal([]byte(lines[0]), &lasting)); len(lines) != 2 || lasting.Client != "a" {
+		if w.Must(json.Unmarshal([]byte(lines[0]), &lasting)); len(lines) != 2 || lasting.Client != "a" {
 			w.Fatalf("want the answers for a and b, got %q", lines)
 		}
 		reloads := replicas[2].count(audit.Policy, audit.Reloaded)
-		w.postern("approvals", "--forget", lasting.ID).succeeds().says("forgot", "one.test")
-		w.postern("approvals", "--forget", lasting.ID).exits(1).says("no lasting answer")
-		w.eventually("it is forgotten", func() bool { return replicas[2].count(audit.Policy, audit.Reloaded) > reloads })
+		w.Postern("approvals", "--forget", lasting.ID).Succeeds().Says("forgot", "one.test")
+		w.Postern("approvals", "--forget", lasting.ID).Exits(1).Says("no lasting answer")
+		w.Eventually("it is forgotten", func() bool { return replicas[2].count(audit.Policy, audit.Reloaded) > reloads })
 		replicas[2].clients["a"].CloseIdleConnections()
 		wantIn(w, replicas[2].answers("a", "one.test", "reject"), blocked)
 
 		// The answers of a client that is gone hold nothing up.
-		w.policy(databaseBlock + strings.Replace(twoClients("", `allow "x" { hosts = ["one.test"] }`), `client "b"`, `client "c"`, 1))
-		w.beginReplica().ready().wants("b", "https://one.test/", "200")
+		w.Policy(databaseBlock + strings.Replace(twoClients("", `allow "x" { hosts = ["one.test"] }`), `client "b"`, `client "c"`, 1))
+		beginReplica(w).ready().wants("b", "https://one.test/", "200")
 
-		w.must(replicas[0].cmd.Process.Signal(syscall.SIGTERM))
-		if receive(w, replicas[0].ended); !replicas[0].cmd.ProcessState.Success() {
+		w.Must(replicas[0].cmd.Process.Signal(syscall.SIGTERM))
+		if e2e.Receive(w, replicas[0].ended); !replicas[0].cmd.ProcessState.Success() {
 			w.Errorf("SIGTERM ended a replica with %v", replicas[0].cmd.ProcessState)
 		}
 	})
 }
 
 func TestWithNoDatabaseAnAnswerIsForItsClientAlone(t *testing.T) {
-	eachUser(t, func(w *world) {
-		w.makeReplicaKeys()
-		w.policy(asking + twoClients("", ""))
-		sameMachine := "XDG_STATE_HOME=" + w.path("~/.local/state")
-		r := w.beginReplica(sameMachine).ready()
+	e2e.EachUser(t, func(w *e2e.World) {
+		makeReplicaKeys(w)
+		w.Policy(asking + twoClients("", ""))
+		sameMachine := "XDG_STATE_HOME=" + w.Path("~/.local/state")
+		r := beginReplica(w, sameMachine).ready()
 		for _, scope := range []string{"run", "always"} {
 			host := scope + ".test"
 			wantIn(w, r.answers("a", host, "approve", "--"+scope), "200")
@@ -107,21 +108,21 @@ func TestWithNoDatabaseAnAnswerIsForItsClientAlone(t *testing.T) {
 			r.wants("a", "https://"+host+"/", "200")
 		}
 		r.kill()
-		r = w.beginReplica(sameMachine).ready()
+		r = beginReplica(w, sameMachine).ready()
 		r.wants("a", "https://always.test/", "200")
 		r.wants("b", "https://always.test/", blocked)
 		wantIn(w, r.answers("a", "run.test", "reject"), blocked)
-		w.postern("approvals", "--lasting").exits(1).says("has no database")
+		w.Postern("approvals", "--lasting").Exits(1).Says("has no database")
 	})
 }
 
 func TestWritingToTheDatabaseApprovesNothing(t *testing.T) {
 	t.Parallel()
-	w := newWorld(t, false)
-	w.makeReplicaKeys()
-	db := w.newPostgres()
-	w.policy(databaseBlock + asking + twoClients("", ""))
-	r := w.beginReplica().ready()
+	w := e2e.NewWorld(t, false)
+	makeReplicaKeys(w)
+	db := newPostgres(w)
+	w.Policy(databaseBlock + asking + twoClients("", ""))
+	r := beginReplica(w).ready()
 	db.sql(`CREATE TABLE seen AS SELECT * FROM postern_entries;
 		CREATE FUNCTION copy() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN INSERT INTO seen VALUES (NEW.*); RETURN NEW; END';
 		CREATE TRIGGER copy AFTER INSERT OR UPDATE ON postern_entries FOR EACH ROW EXECUTE FUNCTION copy()`)
@@ -134,14 +135,14 @@ func TestWritingToTheDatabaseApprovesNothing(t *testing.T) {
 	r.clients["a"].CloseIdleConnections()
 	q, result := r.asked("a", "once.test")
 	order, err := json.Marshal(map[string]any{"question": q.ID, "asked": q.Time, "answer": approval.Answer{Decision: audit.Allow}})
-	w.must(err)
+	w.Must(err)
 	db.sql(fmt.Sprintf(`INSERT INTO postern_entries SELECT DISTINCT kind, name, sealed, now() + '1 minute' FROM seen WHERE kind LIKE 'answer %%' ON CONFLICT DO NOTHING;
 		INSERT INTO postern_entries VALUES ('answer %s', 'made-up', '%s', now() + '1 minute')`, q.Run, order))
-	w.eventually("the replica has read them", func() bool {
+	w.Eventually("the replica has read them", func() bool {
 		return db.sql(`SELECT name FROM postern_entries WHERE kind LIKE 'answer %'`) == "made-up"
 	})
-	w.postern("reject", q.ID).succeeds()
-	wantIn(w, receive(w, result), blocked)
+	w.Postern("reject", q.ID).Succeeds()
+	wantIn(w, e2e.Receive(w, result), blocked)
 
 	for _, change := range []string{
 		`UPDATE postern_entries SET sealed = (SELECT sealed FROM seen WHERE kind = 'ledger' ORDER BY length(sealed) LIMIT 1) WHERE kind = 'ledger'`,
@@ -151,18 +152,18 @@ func TestWritingToTheDatabaseApprovesNothing(t *testing.T) {
 		`DROP TABLE postern_entries, postern_locks, postern_schema`,
 	} {
 		db.sql(change)
-		w.eventually("the rejection is put back after "+change, func() bool { return w.postern("approvals", "--lasting").shows("bad.test") })
+		w.Eventually("the rejection is put back after "+change, func() bool { return w.Postern("approvals", "--lasting").Shows("bad.test") })
 		r.wants("a", "https://bad.test/", blocked)
 	}
-	w.beginReplica().ready().wants("a", "https://bad.test/", blocked)
+	beginReplica(w).ready().wants("a", "https://bad.test/", blocked)
 }
 
 func TestReplicasAllowNothingNewWithTheDatabaseDown(t *testing.T) {
 	w, db, s := newReplicaWorld(t)
-	w.net.Mux.HandleFunc("brief.test/", func(rw http.ResponseWriter, r *http.Request) { s.api(rw, r) })
-	w.policy(databaseBlock + asking + codePolicy + machineCredential("brief", "brief.test", "read") + twoClients("", ""))
+	w.Net.Mux.HandleFunc("brief.test/", func(rw http.ResponseWriter, r *http.Request) { s.api(rw, r) })
+	w.Policy(databaseBlock + asking + codePolicy + machineCredential("brief", "brief.test", "read") + twoClients("", ""))
 	s.login()
-	replicas := w.threeReplicas()
+	replicas := threeReplicas(w)
 	wantIn(w, replicas[0].answers("a", "good.test", "approve", "--always"), "200")
 	wantIn(w, replicas[0].answers("a", "bad.test", "reject", "--always"), blocked)
 	for _, r := range replicas {
@@ -183,10 +184,10 @@ func TestReplicasAllowNothingNewWithTheDatabaseDown(t *testing.T) {
 	}
 	wantLoad(w, putLoad(replicas, apiURL)(), 3, loginScopes, loginScopes)
 	s.wantTaken("")
-	w.postern("approvals").exits(1).says("the database can't be reached").omits("nothing is waiting", databasePassword)
-	w.postern("approve", q.ID).exits(1).says("the database can't be reached")
-	replicas[1].postern("approve", "--always", q.ID).exits(1).says("only be for once")
-	late := w.beginReplica()
+	w.Postern("approvals").Exits(1).Says("the database can't be reached").Omits("nothing is waiting", databasePassword)
+	w.Postern("approve", q.ID).Exits(1).Says("the database can't be reached")
+	replicas[1].postern("approve", "--always", q.ID).Exits(1).Says("only be for once")
+	late := beginReplica(w)
 	late.awaitSaying("waiting to serve")
 	if strings.Contains(late.said(), "listening") {
 		w.Error("a replica serves without the lasting answers")
@@ -199,10 +200,10 @@ func TestReplicasAllowNothingNewWithTheDatabaseDown(t *testing.T) {
 		r.wants("a", "https://brief.test/", "200 read")
 	}
 	s.wantTaken("client_credentials")
-	w.eventually("the question is listed", func() bool { return len(w.questions()) == 1 })
-	w.postern("reject", q.ID).succeeds()
-	wantIn(w, receive(w, waiting), blocked)
-	for _, request := range w.net.Requests() {
+	w.Eventually("the question is listed", func() bool { return len(w.Questions()) == 1 })
+	w.Postern("reject", q.ID).Succeeds()
+	wantIn(w, e2e.Receive(w, waiting), blocked)
+	for _, request := range w.Net.Requests() {
 		if request.Host == "bad.test" {
 			w.Error("a rejected request got out")
 		}
@@ -211,13 +212,13 @@ func TestReplicasAllowNothingNewWithTheDatabaseDown(t *testing.T) {
 
 func TestAReplicaServesThroughAPartition(t *testing.T) {
 	w, _, s := newReplicaWorld(t)
-	w.policy(databaseBlock + codePolicy + twoClients("", ""))
+	w.Policy(databaseBlock + codePolicy + twoClients("", ""))
 	s.login()
-	line := w.newWire()
-	alone := []*runningReplica{w.beginReplica("DATABASE_URL=" + line.url).ready()}
+	line := newWire(w)
+	alone := []*runningReplica{beginReplica(w, "DATABASE_URL="+line.url).ready()}
 	wantLoad(w, putLoad(alone, apiURL)(), 1, loginScopes, loginScopes)
 	mend := line.cut(w)
-	w.eventually("it finds the database silent", func() bool {
+	w.Eventually("it finds the database silent", func() bool {
 		alone[0].wants("a", apiURL, loginScopes)
 		return strings.Contains(alone[0].said(), "did not answer in time")
 	})

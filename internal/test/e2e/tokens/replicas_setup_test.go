@@ -1,29 +1,31 @@
 //go:build linux
 
-package e2e
+package tokens
 
 import (
 	"strings"
 	"testing"
+
+	"github.com/postern/postern/internal/test/e2e"
 )
 
 func TestAReplicaRefusesADatabaseThatItCannotUse(t *testing.T) {
 	t.Parallel()
-	w := newWorld(t, false)
-	w.makeReplicaKeys()
-	db := w.newPostgres()
-	w.policy(databaseBlock + twoClients("", ""))
+	w := e2e.NewWorld(t, false)
+	makeReplicaKeys(w)
+	db := newPostgres(w)
+	w.Policy(databaseBlock + twoClients("", ""))
 	refused := func(why string, env ...string) {
 		w.Helper()
-		r := w.beginReplica(env...)
-		receive(w, r.ended)
+		r := beginReplica(w, env...)
+		e2e.Receive(w, r.ended)
 		if wantIn(w, r.said(), why); r.cmd.ProcessState.Success() || strings.Contains(r.said(), "listening") {
 			w.Errorf("a replica served, though %s", why)
 		}
 	}
-	w.net.Name("db.test", "127.0.0.1")
-	verified := "?sslmode=verify-full&sslrootcert=" + w.dir + "/testnet-ca.pem"
-	for _, r := range w.threeReplicas("DATABASE_URL=" + strings.Replace(databaseURL, "127.0.0.1", "db.test", 1) + verified) {
+	w.Net.Name("db.test", "127.0.0.1")
+	verified := "?sslmode=verify-full&sslrootcert=" + w.Dir + "/testnet-ca.pem"
+	for _, r := range threeReplicas(w, "DATABASE_URL="+strings.Replace(databaseURL, "127.0.0.1", "db.test", 1)+verified) {
 		if strings.Contains(r.said(), "answered with the error") {
 			w.Error("replicas that start at once got in each other's way")
 		}
@@ -43,36 +45,36 @@ func TestAReplicaRefusesADatabaseThatItCannotUse(t *testing.T) {
 }
 
 func TestTheDatabaseIsOutOfASandboxsReach(t *testing.T) {
-	eachUser(t, func(w *world) {
-		w.write("~/notes/key", databaseKey)
-		w.env = append(w.env, "DATABASE_URL=postgres://app:"+databasePassword+"@db.test/app")
+	e2e.EachUser(t, func(w *e2e.World) {
+		w.Write("~/notes/key", databaseKey)
+		w.Env = append(w.Env, "DATABASE_URL=postgres://app:"+databasePassword+"@db.test/app")
 		const (
 			granted = "environment {\npass = [\"DATABASE_*\"]\n}\nfilesystem {\nread = [\"~/notes\"]\n}\n"
 			block   = "database {\nurl = env(\"DATABASE_URL\")\nkey = file(\"~/notes/key\")\n}\n"
 			look    = "env; cat ~/notes/key; true"
 		)
-		w.policy(granted)
-		w.inside(look).succeeds().says(databasePassword, databaseKey)
-		w.policy(granted + block)
-		w.inside(look).succeeds().omits(databasePassword, databaseKey)
-		w.silent()
+		w.Policy(granted)
+		w.Inside(look).Succeeds().Says(databasePassword, databaseKey)
+		w.Policy(granted + block)
+		w.Inside(look).Succeeds().Omits(databasePassword, databaseKey)
+		w.WantNoPackets()
 
-		w.write("key", databaseKey)
-		w.policy(strings.Replace(block, "~/notes/key", w.path("key"), 1))
-		w.inside("true").exits(125).says("which the sandbox could change")
+		w.Write("key", databaseKey)
+		w.Policy(strings.Replace(block, "~/notes/key", w.Path("key"), 1))
+		w.Inside("true").Exits(125).Says("which the sandbox could change")
 
-		w.policy("")
-		w.write("postern.hcl", databaseBlock)
-		w.inside("true", "--trust").exits(125).says("can't be in a policy that the sandbox can write to")
-		w.postern("approvals", "--policy", "postern.hcl").exits(1).says("can't be in a policy that the sandbox can write to")
-		w.wantNoQuestion()
-		w.silent()
+		w.Policy("")
+		w.Write("postern.hcl", databaseBlock)
+		w.Inside("true", "--trust").Exits(125).Says("can't be in a policy that the sandbox can write to")
+		w.Postern("approvals", "--policy", "postern.hcl").Exits(1).Says("can't be in a policy that the sandbox can write to")
+		w.WantNoQuestion()
+		w.WantNoPackets()
 	})
 }
 
 func TestMistakesInADatabaseBlock(t *testing.T) {
 	t.Parallel()
-	w := newWorld(t, false)
+	w := e2e.NewWorld(t, false)
 	for text, want := range map[string]string{
 		"url = \"" + databaseURL + "\"\nkey = env(\"K\")":                       "a secret is never written in a policy",
 		"url = \"host=db password=" + databasePassword + "\"\nkey = env(\"K\")": "a secret is never written in a policy",
@@ -83,7 +85,7 @@ func TestMistakesInADatabaseBlock(t *testing.T) {
 		"uri = env(\"U\")\nkey = env(\"K\")":                `"url"`,
 		"url = env(\"U\")\nkey = env(\"K\")\n}\ndatabase {": "one database",
 	} {
-		w.write("policy.hcl", "database {\n"+text+"\n}\n")
-		w.postern("check", "policy.hcl").exits(1).says(want).omits(databasePassword, databaseKey)
+		w.Write("policy.hcl", "database {\n"+text+"\n}\n")
+		w.Postern("check", "policy.hcl").Exits(1).Says(want).Omits(databasePassword, databaseKey)
 	}
 }

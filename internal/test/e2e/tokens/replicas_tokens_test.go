@@ -1,6 +1,6 @@
 //go:build linux
 
-package e2e
+package tokens
 
 import (
 	"fmt"
@@ -12,6 +12,7 @@ import (
 	"testing"
 
 	"github.com/postern/postern/audit"
+	"github.com/postern/postern/internal/test/e2e"
 )
 
 const (
@@ -36,11 +37,11 @@ func machineCredential(label, host, scope string) string {
 	`, label, host, scope)
 }
 
-func newReplicaWorld(t *testing.T) (*world, *postgres, *authServer) {
+func newReplicaWorld(t *testing.T) (*e2e.World, *postgres, *authServer) {
 	t.Parallel()
-	w := newWorld(t, false)
-	w.makeReplicaKeys()
-	return w, w.newPostgres(), newAuthServer(w, nil)
+	w := e2e.NewWorld(t, false)
+	makeReplicaKeys(w)
+	return w, newPostgres(w), newAuthServer(w, nil)
 }
 
 // rush gives no token before every worker on every replica waits for one.
@@ -49,21 +50,21 @@ func (s *authServer) rush(replicas []*runningReplica, want string) {
 	_, release := s.hold()
 	wait := putLoad(replicas, apiURL)
 	for _, r := range replicas {
-		s.eventually("every worker waits", func() bool { return r.count(audit.HTTP, "") >= 2*loadWorkers })
+		s.Eventually("every worker waits", func() bool { return r.count(audit.HTTP, "") >= 2*loadWorkers })
 	}
 	release()
-	wantLoad(s.world, wait(), len(replicas), want, want)
+	wantLoad(s.World, wait(), len(replicas), want, want)
 }
 
 func TestReplicasRefreshOnceForAnExpiry(t *testing.T) {
-	eachUser(t, func(w *world) {
-		w.makeReplicaKeys()
-		db, s := w.newPostgres(), newAuthServer(w, nil)
+	e2e.EachUser(t, func(w *e2e.World) {
+		makeReplicaKeys(w)
+		db, s := newPostgres(w), newAuthServer(w, nil)
 		machine := machineCredential("crm", "api.test", "read") + twoClients("", "")
 
-		w.policy(machine)
+		w.Policy(machine)
 		rushAndStop := func() {
-			replicas := w.threeReplicas()
+			replicas := threeReplicas(w)
 			s.rush(replicas, "200 read")
 			for _, r := range replicas {
 				r.kill()
@@ -72,18 +73,18 @@ func TestReplicasRefreshOnceForAnExpiry(t *testing.T) {
 		rushAndStop()
 		s.wantTaken("client_credentials client_credentials client_credentials")
 
-		w.policy(databaseBlock + machine)
-		s.expiring(func() { w.postern("login", "crm").succeeds().says("database") })
+		w.Policy(databaseBlock + machine)
+		s.expiring(func() { w.Postern("login", "crm").Succeeds().Says("database") })
 		rushAndStop()
 		s.wantTaken("client_credentials")
 		const dump = `SELECT kind, name, encode(sealed, 'escape') FROM postern_entries; SELECT * FROM postern_locks; SELECT * FROM postern_schema`
 		tables := db.sql(dump)
-		w.postern("logout", "crm").succeeds()
+		w.Postern("logout", "crm").Succeeds()
 
 		// The provider ends the whole grant if a refresh token comes twice.
-		w.policy(databaseBlock + codePolicy + twoClients("", ""))
+		w.Policy(databaseBlock + codePolicy + twoClients("", ""))
 		s.loginExpired()
-		replicas := w.threeReplicas()
+		replicas := threeReplicas(w)
 		s.rush(replicas, loginScopes)
 		s.wantTaken("refresh_token")
 
@@ -94,11 +95,11 @@ func TestReplicasRefreshOnceForAnExpiry(t *testing.T) {
 				w.Errorf("the tables have %q", secret)
 			}
 		}
-		w.inside(askAPI).says("nobody has logged in")
+		w.Inside(askAPI).Says("nobody has logged in")
 
-		w.postern("logout", "crm").succeeds().says("revoked and forgot")
+		w.Postern("logout", "crm").Succeeds().Says("revoked and forgot")
 		for _, r := range replicas {
-			w.eventually("the log-out is seen", func() bool { return strings.Contains(r.get("a", apiURL), "nobody has logged in") })
+			w.Eventually("the log-out is seen", func() bool { return strings.Contains(r.get("a", apiURL), "nobody has logged in") })
 		}
 	})
 }
@@ -107,18 +108,18 @@ func TestReplicasKeepClientsCredentialsApart(t *testing.T) {
 	w, db, s := newReplicaWorld(t)
 	var mu sync.Mutex
 	connections := map[string]bool{}
-	w.net.Mux.HandleFunc("tracker.test/", func(rw http.ResponseWriter, r *http.Request) {
+	w.Net.Mux.HandleFunc("tracker.test/", func(rw http.ResponseWriter, r *http.Request) {
 		mu.Lock()
 		defer mu.Unlock()
 		connections[r.RemoteAddr] = true
 		fmt.Fprint(rw, map[string]string{"Bearer made-up-key-of-a": "key of a", "Bearer made-up-key-of-b": "key of b"}[r.Header.Get("Authorization")])
 	})
-	w.env = append(w.env, "KEY_A=made-up-key-of-a", "KEY_B=made-up-key-of-b")
+	w.Env = append(w.Env, "KEY_A=made-up-key-of-a", "KEY_B=made-up-key-of-b")
 	const tracker = "credential \"tracker\" {\nhosts = [\"tracker.test\"]\nsecret = env(%q)\n}\n"
-	w.policy(databaseBlock + twoClients(
+	w.Policy(databaseBlock + twoClients(
 		fmt.Sprintf(tracker, "KEY_A")+machineCredential("crm", "api.test", "read"),
 		fmt.Sprintf(tracker, "KEY_B")+machineCredential("crm", "api.test", "write")))
-	replicas := w.threeReplicas()
+	replicas := threeReplicas(w)
 	keys, tokens := putLoad(replicas, "https://tracker.test/"), putLoad(replicas, apiURL)
 	wantLoad(w, keys(), 3, "200 key of a", "200 key of b")
 	wantLoad(w, tokens(), 3, "200 read", "200 write")
@@ -129,32 +130,32 @@ func TestReplicasKeepClientsCredentialsApart(t *testing.T) {
 	mu.Unlock()
 
 	// The control: in its own row, a token serves a replica that starts later.
-	w.beginReplica().ready().wants("a", apiURL, "200 read")
+	beginReplica(w).ready().wants("a", apiURL, "200 read")
 	s.wantTaken("")
 	db.sql(`UPDATE postern_entries SET sealed = (SELECT sealed FROM postern_entries WHERE name = 'b/crm') WHERE name = 'a/crm'`)
-	w.postern("logout", "a/crm").exits(1).says("its stored token is damaged")
+	w.Postern("logout", "a/crm").Exits(1).Says("its stored token is damaged")
 	db.sql(`INSERT INTO postern_entries SELECT kind, 'a/crm', sealed FROM postern_entries WHERE name = 'b/crm'`)
-	w.beginReplica().ready().wants("a", apiURL, "200 read")
+	beginReplica(w).ready().wants("a", apiURL, "200 read")
 	s.wantTaken("client_credentials")
 }
 
 func TestKillingAReplicaLosesOnlyItsOwnConnections(t *testing.T) {
 	w, _, s := newReplicaWorld(t)
 	finish := make(chan struct{})
-	w.net.Mux.HandleFunc("docs.test/long", func(rw http.ResponseWriter, r *http.Request) {
-		flush(rw)
+	w.Net.Mux.HandleFunc("docs.test/long", func(rw http.ResponseWriter, r *http.Request) {
+		e2e.Flush(rw)
 		select {
 		case <-finish:
 			fmt.Fprint(rw, "the end")
 		case <-r.Context().Done():
 		}
 	})
-	w.policy(databaseBlock + machineCredential("crm", "api.test", "read") + twoClients(`allow "docs" { hosts = ["docs.test"] }`, ""))
-	replicas := w.threeReplicas()
+	w.Policy(databaseBlock + machineCredential("crm", "api.test", "read") + twoClients(`allow "docs" { hosts = ["docs.test"] }`, ""))
+	replicas := threeReplicas(w)
 	var downloads []io.Reader
 	for _, r := range replicas {
 		resp, err := r.clients["a"].Get("https://docs.test/long")
-		w.must(err)
+		w.Must(err)
 		w.Cleanup(func() { resp.Body.Close() })
 		downloads = append(downloads, resp.Body)
 	}
@@ -162,11 +163,11 @@ func TestKillingAReplicaLosesOnlyItsOwnConnections(t *testing.T) {
 	// It dies with the lock that the others wait for.
 	arrived, release := s.hold()
 	lost := replicas[0].begin("a", apiURL)
-	receive(w, arrived)
+	e2e.Receive(w, arrived)
 	wait := putLoad(replicas[1:], apiURL)
 	replicas[0].kill()
 	release()
-	if got := receive(w, lost); strings.HasPrefix(got, "200") {
+	if got := e2e.Receive(w, lost); strings.HasPrefix(got, "200") {
 		w.Errorf("the dead replica answered %q", got)
 	}
 	if _, err := io.Copy(io.Discard, downloads[0]); err == nil {
@@ -178,26 +179,26 @@ func TestKillingAReplicaLosesOnlyItsOwnConnections(t *testing.T) {
 	close(finish)
 	for _, download := range downloads[1:] {
 		rest, err := io.ReadAll(download)
-		w.must(err)
+		w.Must(err)
 		wantIn(w, string(rest), "the end")
 	}
 }
 
 func TestAReplicaThatHangsLosesItsLockAndUndoesNothing(t *testing.T) {
 	w, db, s := newReplicaWorld(t)
-	w.policy(databaseBlock + codePolicy + twoClients("", ""))
+	w.Policy(databaseBlock + codePolicy + twoClients("", ""))
 	s.loginExpired()
-	hung := w.beginReplica().ready()
+	hung := beginReplica(w).ready()
 	arrived, release := s.hold()
 	late := hung.begin("a", apiURL)
-	receive(w, arrived)
-	w.must(hung.cmd.Process.Signal(syscall.SIGSTOP))
+	e2e.Receive(w, arrived)
+	w.Must(hung.cmd.Process.Signal(syscall.SIGSTOP))
 	release()
 
-	w.postern("logout", "crm").says("forgot the tokens")
-	w.must(hung.cmd.Process.Signal(syscall.SIGCONT))
-	receive(w, late)
-	w.eventually("it sees the log-out", func() bool { return strings.Contains(hung.get("a", apiURL), "nobody has logged in") })
+	w.Postern("logout", "crm").Says("forgot the tokens")
+	w.Must(hung.cmd.Process.Signal(syscall.SIGCONT))
+	e2e.Receive(w, late)
+	w.Eventually("it sees the log-out", func() bool { return strings.Contains(hung.get("a", apiURL), "nobody has logged in") })
 	if rows := db.sql(`SELECT name FROM postern_entries`); rows != "" {
 		w.Errorf("it has written %q after the log-out", rows)
 	}
@@ -205,16 +206,16 @@ func TestAReplicaThatHangsLosesItsLockAndUndoesNothing(t *testing.T) {
 
 func TestARotatedRefreshTokenOutlastsAnOutage(t *testing.T) {
 	w, db, s := newReplicaWorld(t)
-	w.policy(databaseBlock + codePolicy + twoClients("", ""))
+	w.Policy(databaseBlock + codePolicy + twoClients("", ""))
 	s.loginExpired()
-	line := w.newWire()
-	first, other := w.beginReplica("DATABASE_URL="+line.url).ready(), w.beginReplica().ready()
+	line := newWire(w)
+	first, other := beginReplica(w, "DATABASE_URL="+line.url).ready(), beginReplica(w).ready()
 	arrived, release := s.hold()
 	served := first.begin("a", apiURL)
-	receive(w, arrived)
+	e2e.Receive(w, arrived)
 	db.crash()
 	release()
-	wantIn(w, receive(w, served), loginScopes)
+	wantIn(w, e2e.Receive(w, served), loginScopes)
 	other.wants("a", apiURL, "502", "the database")
 
 	// Another gets to the database first, and finds the spent token there.
@@ -223,8 +224,8 @@ func TestARotatedRefreshTokenOutlastsAnOutage(t *testing.T) {
 	db.up()
 	other.awaitSaying(outageEnds)
 	waiting := other.begin("a", apiURL)
-	w.eventually("it waits for the token", func() bool { return other.count(audit.HTTP, "") == 2 })
+	w.Eventually("it waits for the token", func() bool { return other.count(audit.HTTP, "") == 2 })
 	mend()
-	wantIn(w, receive(w, waiting), loginScopes)
+	wantIn(w, e2e.Receive(w, waiting), loginScopes)
 	s.wantTaken("refresh_token")
 }

@@ -1,6 +1,6 @@
 //go:build linux
 
-package e2e
+package tokens
 
 import (
 	"context"
@@ -20,6 +20,7 @@ import (
 	"syscall"
 
 	"github.com/postern/postern/audit"
+	"github.com/postern/postern/internal/test/e2e"
 )
 
 const (
@@ -31,40 +32,40 @@ const (
 
 // A postgres is a real server beside the programs.
 type postgres struct {
-	server
+	e2e.Server
 	cmd *exec.Cmd
 }
 
-func (w *world) newPostgres() *postgres {
+func newPostgres(w *e2e.World) *postgres {
 	w.Helper()
-	w.need("initdb", "postgres", "psql")
-	w.addAccounts()
-	db := &postgres{server: w.newServer("db.test")}
-	db.prepare("echo " + databasePassword + " >password; initdb --no-sync -D data -U app --pwfile password -A scram-sha-256")
-	w.env = append(w.env, "DATABASE_URL="+databaseURL, "DATABASE_KEY="+databaseKey)
+	w.Need("initdb", "postgres", "psql")
+	w.AddAccounts()
+	db := &postgres{Server: w.NewServer("db.test")}
+	db.Prepare("echo " + databasePassword + " >password; initdb --no-sync -D data -U app --pwfile password -A scram-sha-256")
+	w.Env = append(w.Env, "DATABASE_URL="+databaseURL, "DATABASE_KEY="+databaseKey)
 	db.up()
 	return db
 }
 
 func (db *postgres) up() {
-	db.w.Helper()
-	db.start(func(cmd *exec.Cmd) error { db.cmd = cmd; return db.w.net.Start(cmd) }, "ready to accept connections",
+	db.W.Helper()
+	db.Start(func(cmd *exec.Cmd) error { db.cmd = cmd; return db.W.Net.Start(cmd) }, "ready to accept connections",
 		"postgres", "-D", "data", "-k", "", "-h", "127.0.0.1", "--shared_buffers=1MB", "--fsync=off", "--dynamic_shared_memory_type=mmap",
-		"--ssl=on", "--ssl_cert_file="+db.path("cert.pem"), "--ssl_key_file="+db.path("key.pem"))
+		"--ssl=on", "--ssl_cert_file="+db.Path("cert.pem"), "--ssl_key_file="+db.Path("key.pem"))
 	// SIGTERM would wait for the clients.
-	db.w.Cleanup(func() { _ = db.cmd.Process.Signal(syscall.SIGINT) })
+	db.W.Cleanup(func() { _ = db.cmd.Process.Signal(syscall.SIGINT) })
 }
 
 // crash stops the server with no checkpoint and no goodbye.
 func (db *postgres) crash() {
-	db.w.Helper()
-	db.w.must(db.cmd.Process.Signal(syscall.SIGQUIT))
-	db.w.eventually("PostgreSQL has ended", func() bool { return db.cmd.Process.Signal(syscall.Signal(0)) != nil })
+	db.W.Helper()
+	db.W.Must(db.cmd.Process.Signal(syscall.SIGQUIT))
+	db.W.Eventually("PostgreSQL has ended", func() bool { return db.cmd.Process.Signal(syscall.Signal(0)) != nil })
 }
 
 func (db *postgres) sql(statement string) string {
-	db.w.Helper()
-	return strings.TrimSpace(db.w.run(db.command("psql", "-XAtq", databaseURL, "-c", statement)).succeeds().stdout)
+	db.W.Helper()
+	return strings.TrimSpace(db.W.Run(db.Command("psql", "-XAtq", databaseURL, "-c", statement)).Succeeds().Stdout)
 }
 
 // A wire leads to the database, and can be made to carry nothing, as in a partition.
@@ -73,14 +74,14 @@ type wire struct {
 	gate sync.RWMutex
 }
 
-func (w *world) newWire() *wire {
-	l := w.net.ListenNear("tcp", "127.0.0.1:0")
+func newWire(w *e2e.World) *wire {
+	l := w.Net.ListenNear("tcp", "127.0.0.1:0")
 	line := &wire{url: strings.Replace(databaseURL, "127.0.0.1:5432", l.Addr().String(), 1)}
 	relayNear(w, l, "127.0.0.1:5432", &line.gate)
 	return line
 }
 
-func (line *wire) cut(w *world) (mend func()) {
+func (line *wire) cut(w *e2e.World) (mend func()) {
 	line.gate.Lock()
 	mend = sync.OnceFunc(line.gate.Unlock)
 	w.Cleanup(mend)
@@ -88,7 +89,7 @@ func (line *wire) cut(w *world) (mend func()) {
 }
 
 // relayNear joins l's connections to an address. No byte passes while gate is locked.
-func relayNear(w *world, l net.Listener, address string, gate *sync.RWMutex) {
+func relayNear(w *e2e.World, l net.Listener, address string, gate *sync.RWMutex) {
 	carry := func(to, from net.Conn) {
 		defer to.Close()
 		for buffer := make([]byte, 32<<10); ; {
@@ -109,7 +110,7 @@ func relayNear(w *world, l net.Listener, address string, gate *sync.RWMutex) {
 			if err != nil {
 				return
 			}
-			if far, err := w.net.DialNear(address); err != nil {
+			if far, err := w.Net.DialNear(address); err != nil {
 				near.Close()
 			} else {
 				go carry(near, far)
@@ -125,16 +126,16 @@ func twoClients(a, b string) string {
 	return fmt.Sprintf(block, "a", a) + fmt.Sprintf(block, "b", b)
 }
 
-func (w *world) makeReplicaKeys() {
+func makeReplicaKeys(w *e2e.World) {
 	w.Helper()
-	w.write("~/keys/.keep", "")
-	w.outside(fmt.Sprintf(`cd ~/keys; ca() { %s ca "$@" --dir ~/keys/ca; }
-		ca init && ca server 127.0.0.1 postern.postern.svc && ca client a --out a && ca client b --out b`, binary())).succeeds()
+	w.Write("~/keys/.keep", "")
+	w.Outside(fmt.Sprintf(`cd ~/keys; ca() { %s ca "$@" --dir ~/keys/ca; }
+		ca init && ca server 127.0.0.1 postern.postern.svc && ca client a --out a && ca client b --out b`, e2e.Binary())).Succeeds()
 }
 
 // A runningReplica is a gateway with a state directory of its own, as on a machine of its own.
 type runningReplica struct {
-	w                  *world
+	w                  *e2e.World
 	cmd                *exec.Cmd
 	ended              chan struct{}
 	state, output, log string
@@ -143,25 +144,25 @@ type runningReplica struct {
 }
 
 // beginReplica does not wait for it to listen.
-func (w *world) beginReplica(env ...string) *runningReplica {
+func beginReplica(w *e2e.World, env ...string) *runningReplica {
 	w.Helper()
-	return w.beginServing(append([]string{"serve", "--listen", "127.0.0.1:0", "--ca", w.path("~/keys/ca"), "--drain", "1s"}, w.ownPolicyFlag()...), env)
+	return beginServing(w, append([]string{"serve", "--listen", "127.0.0.1:0", "--ca", w.Path("~/keys/ca"), "--drain", "1s"}, w.OwnPolicyFlag()...), env)
 }
 
-func (w *world) beginServing(args, env []string) *runningReplica {
+func beginServing(w *e2e.World, args, env []string) *runningReplica {
 	w.Helper()
-	dir, err := os.MkdirTemp(w.dir, "replica")
-	w.must(err)
-	w.own(dir)
+	dir, err := os.MkdirTemp(w.Dir, "replica")
+	w.Must(err)
+	w.Chown(dir)
 	r := &runningReplica{w: w, ended: make(chan struct{}), state: "XDG_STATE_HOME=" + dir + "/state", output: dir + "/output", log: dir + "/log"}
-	r.cmd = w.command(slices.Concat([]string{binary()}, args, []string{"--log", r.log})...)
+	r.cmd = w.Command(slices.Concat([]string{e2e.Binary()}, args, []string{"--log", r.log})...)
 	r.cmd.Cancel, r.cmd.WaitDelay = nil, 0 // it lasts through many steps, each with its own patience
-	r.cmd.Env = slices.Concat(w.env, []string{r.state}, env)
+	r.cmd.Env = slices.Concat(w.Env, []string{r.state}, env)
 	output, err := os.Create(r.output)
-	w.must(err)
+	w.Must(err)
 	defer output.Close()
 	r.cmd.Stdout, r.cmd.Stderr = output, output
-	w.must(w.net.Start(r.cmd))
+	w.Must(w.Net.Start(r.cmd))
 	go func() { _ = r.cmd.Wait(); close(r.ended) }()
 	w.Cleanup(func() {
 		r.kill()
@@ -178,11 +179,11 @@ func (w *world) beginServing(args, env []string) *runningReplica {
 	return r
 }
 
-func (r *runningReplica) said() string { return r.w.read(r.output) }
+func (r *runningReplica) said() string { return r.w.Read(r.output) }
 
 func (r *runningReplica) awaitSaying(text string) {
 	r.w.Helper()
-	r.w.eventually("the replica says "+text, func() bool {
+	r.w.Eventually("the replica says "+text, func() bool {
 		select {
 		case <-r.ended:
 			if !strings.Contains(r.said(), text) {
@@ -200,26 +201,26 @@ func (r *runningReplica) ready() *runningReplica {
 	r.awaitSaying("listening on ")
 	r.address = regexp.MustCompile(`listening on (\S+:\d+)`).FindStringSubmatch(r.said())[1]
 	roots := x509.NewCertPool()
-	roots.AppendCertsFromPEM([]byte(r.w.read("~/keys/ca/identity.pem") + r.w.read("~/keys/ca/inspection.pem") + string(r.w.net.CA())))
+	roots.AppendCertsFromPEM([]byte(r.w.Read("~/keys/ca/identity.pem") + r.w.Read("~/keys/ca/inspection.pem") + string(r.w.Net.CA())))
 	r.clients = map[string]*http.Client{}
 	for _, name := range []string{"a", "b"} {
-		pair, err := tls.LoadX509KeyPair(r.w.path("~/keys/"+name+".pem"), r.w.path("~/keys/"+name+".key"))
-		r.w.must(err)
+		pair, err := tls.LoadX509KeyPair(r.w.Path("~/keys/"+name+".pem"), r.w.Path("~/keys/"+name+".key"))
+		r.w.Must(err)
 		transport := &http.Transport{
 			Proxy:           http.ProxyURL(&url.URL{Scheme: "https", Host: r.address}),
 			TLSClientConfig: &tls.Config{RootCAs: roots, Certificates: []tls.Certificate{pair}}, MaxIdleConnsPerHost: 16,
-			DialContext: func(context.Context, string, string) (net.Conn, error) { return r.w.net.DialNear(r.address) },
+			DialContext: func(context.Context, string, string) (net.Conn, error) { return r.w.Net.DialNear(r.address) },
 		}
 		r.w.Cleanup(transport.CloseIdleConnections)
-		r.clients[name] = &http.Client{Transport: transport, Timeout: 2 * patience}
+		r.clients[name] = &http.Client{Transport: transport, Timeout: 2 * e2e.Timeout}
 	}
 	return r
 }
 
 // threeReplicas start at once.
-func (w *world) threeReplicas(env ...string) []*runningReplica {
+func threeReplicas(w *e2e.World, env ...string) []*runningReplica {
 	w.Helper()
-	all := []*runningReplica{w.beginReplica(env...), w.beginReplica(env...), w.beginReplica(env...)}
+	all := []*runningReplica{beginReplica(w, env...), beginReplica(w, env...), beginReplica(w, env...)}
 	for _, r := range all {
 		r.ready()
 	}
@@ -228,7 +229,7 @@ func (w *world) threeReplicas(env ...string) []*runningReplica {
 
 func (r *runningReplica) kill() {
 	_ = r.cmd.Process.Kill()
-	receive(r.w, r.ended)
+	e2e.Receive(r.w, r.ended)
 }
 
 // get returns the status and the body, or the error.
@@ -253,10 +254,10 @@ func (r *runningReplica) begin(client, address string) <-chan string {
 
 func (r *runningReplica) wants(client, address string, texts ...string) {
 	r.w.Helper()
-	wantIn(r.w, receive(r.w, r.begin(client, address)), texts...)
+	wantIn(r.w, e2e.Receive(r.w, r.begin(client, address)), texts...)
 }
 
-func wantIn(w *world, got string, texts ...string) {
+func wantIn(w *e2e.World, got string, texts ...string) {
 	w.Helper()
 	for _, text := range texts {
 		if !strings.Contains(got, text) {
@@ -266,8 +267,8 @@ func wantIn(w *world, got string, texts ...string) {
 }
 
 func (r *runningReplica) count(kind audit.Kind, reason audit.Reason) (n int) {
-	for rec, err := range audit.Read(strings.NewReader(r.w.read(r.log))) {
-		if err == nil && rec.Kind == kind && fits(rec.Reason, reason) {
+	for rec, err := range audit.Read(strings.NewReader(r.w.Read(r.log))) {
+		if err == nil && rec.Kind == kind && e2e.Fits(rec.Reason, reason) {
 			n++
 		}
 	}
@@ -275,11 +276,11 @@ func (r *runningReplica) count(kind audit.Kind, reason audit.Reason) (n int) {
 }
 
 // postern runs a command on the replica's own machine.
-func (r *runningReplica) postern(args ...string) result {
+func (r *runningReplica) postern(args ...string) e2e.Result {
 	r.w.Helper()
-	cmd := r.w.command(append([]string{binary()}, args...)...)
+	cmd := r.w.Command(append([]string{e2e.Binary()}, args...)...)
 	cmd.Env = r.cmd.Env
-	return r.w.run(cmd)
+	return r.w.Run(cmd)
 }
 
 // Many more workers would overflow the test network's name server.
@@ -308,7 +309,7 @@ func putLoad(replicas []*runningReplica, address string) (wait func() map[string
 }
 
 // wantLoad wants every request of putLoad to have had its client's result.
-func wantLoad(w *world, results map[string]int, replicas int, a, b string) {
+func wantLoad(w *e2e.World, results map[string]int, replicas int, a, b string) {
 	w.Helper()
 	if each := replicas * loadWorkers * loadRounds; results["a: "+a] != each || results["b: "+b] != each {
 		w.Fatalf("want %d of %q for a and of %q for b, got %v", each, a, b, results)

@@ -1,11 +1,13 @@
 //go:build linux
 
-package e2e
+package workspace
 
 import (
 	"os"
 	"path/filepath"
 	"testing"
+
+	"github.com/postern/postern/internal/test/e2e"
 )
 
 const (
@@ -15,13 +17,13 @@ const (
 )
 
 // repositoryAt moves the world's workspace, and makes a repository with one commit there.
-func (w *world) repositoryAt(path string) {
+func repositoryAt(w *e2e.World, path string) {
 	w.Helper()
-	w.need("git")
-	w.own(w.home)
-	w.outside("mkdir -p " + w.path(path)).succeeds()
-	w.cwd = w.path(path)
-	w.outside("git init -q && echo text >file && git add . && git -c user.name=a -c user.email=a@a.test commit -qm first").succeeds()
+	w.Need("git")
+	w.Chown(w.Home)
+	w.Outside("mkdir -p " + w.Path(path)).Succeeds()
+	w.Cwd = w.Path(path)
+	w.Outside("git init -q && echo text >file && git add . && git -c user.name=a -c user.email=a@a.test commit -qm first").Succeeds()
 }
 
 func TestAWriteBesideTheWorkspaceFails(t *testing.T) {
@@ -36,86 +38,86 @@ func TestAWriteBesideTheWorkspaceFails(t *testing.T) {
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			t.Parallel()
-			w := newWorld(t, false)
-			w.repositoryAt(c.path)
-			w.policy("filesystem {\n" + c.policy + "\n}")
-			w.refusesWritesBeside()
-			w.inside("mkdir -p " + c.writable).succeeds().omits("postern:")
+			w := e2e.NewWorld(t, false)
+			repositoryAt(w, c.path)
+			w.Policy("filesystem {\n" + c.policy + "\n}")
+			refusesWritesBeside(w)
+			w.Inside("mkdir -p " + c.writable).Succeeds().Omits("postern:")
 
 			// The remedy works, and opens nothing else.
-			w.outside("mkdir ../feature").succeeds()
-			w.policy("filesystem {\nwrite = [\"../feature\"]\n" + c.policy + "\n}")
-			w.inside("git worktree add -q --detach ../feature && ! mkdir ../other").succeeds().omits("postern:")
-			w.outside("git -C ../feature status -s && cat ../feature/file").succeeds().prints("text")
+			w.Outside("mkdir ../feature").Succeeds()
+			w.Policy("filesystem {\nwrite = [\"../feature\"]\n" + c.policy + "\n}")
+			w.Inside("git worktree add -q --detach ../feature && ! mkdir ../other").Succeeds().Omits("postern:")
+			w.Outside("git -C ../feature status -s && cat ../feature/file").Succeeds().Prints("text")
 		})
 	}
 }
 
-func (w *world) refusesWritesBeside() {
+func refusesWritesBeside(w *e2e.World) {
 	w.Helper()
-	w.postern("run", "--", "git", "worktree", "add", "../feature").exits(128).says("Read-only file system", "/feature, which is outside the workspace", grantAdvice)
-	w.inside("echo text >../notes.md").fails().says("/notes.md, which is outside the workspace")
-	w.inside("cat ../READ-ONLY.txt").succeeds().says(`write = ["../NAME"]`)
-	w.inside(hookScript("postern", "claude-code", fileCall("Write", "../notes.md"))).answers("claude-code", "deny").says("read or write in the policy's filesystem block")
-	w.outside("git worktree list | wc -l").prints("1")
+	w.Postern("run", "--", "git", "worktree", "add", "../feature").Exits(128).Says("Read-only file system", "/feature, which is outside the workspace", grantAdvice)
+	w.Inside("echo text >../notes.md").Fails().Says("/notes.md, which is outside the workspace")
+	w.Inside("cat ../READ-ONLY.txt").Succeeds().Says(`write = ["../NAME"]`)
+	w.Inside(e2e.HookScript("postern", "claude-code", e2e.FileCall("Write", "../notes.md"))).Answers("claude-code", "deny").Says("read or write in the policy's filesystem block")
+	w.Outside("git worktree list | wc -l").Prints("1")
 }
 
 func TestTheGrantIsNamedOnlyWithEvidence(t *testing.T) {
 	t.Parallel()
-	w := newWorld(t, false)
-	w.write("../docs/a", "text")
-	w.policy(`filesystem { read = ["../docs"] }`)
+	w := e2e.NewWorld(t, false)
+	w.Write("../docs/a", "text")
+	w.Policy(`filesystem { read = ["../docs"] }`)
 	for _, script := range []string{"false", "ls ../other; true", "cat ../docs/b", "cat ../app/absent", "ls ~/code; false", "cat ../../absent"} {
-		w.inside(script).omits("postern:")
+		w.Inside(script).Omits("postern:")
 	}
-	w.inside("mkdir ~/code/other", "--quiet").fails().omits("postern:")
-	w.inside("mkdir ~/code/other").fails().says("the command names ~/code/other,")
-	w.inside("mkdir '../a\x1b[2J'").fails().says("the command names").omits("\x1b")
+	w.Inside("mkdir ~/code/other", "--quiet").Fails().Omits("postern:")
+	w.Inside("mkdir ~/code/other").Fails().Says("the command names ~/code/other,")
+	w.Inside("mkdir '../a\x1b[2J'").Fails().Says("the command names").Omits("\x1b")
 }
 
 func TestAGrantOfTheParentLeavesNoFence(t *testing.T) {
 	t.Parallel()
-	w := newWorld(t, false)
-	w.repositoryAt("~/code/app")
-	w.policy(`filesystem { read = ["~/code"] }`)
-	w.inside("ls ..; mkdir ../feature").fails().prints("app")
-	w.policy(`filesystem { write = ["~/code"] }`)
-	w.inside(addWorktree + "; ls ..").succeeds().prints("app\nfeature").omits("postern:")
-	w.outside("cat ../feature/file").prints("text")
+	w := e2e.NewWorld(t, false)
+	repositoryAt(w, "~/code/app")
+	w.Policy(`filesystem { read = ["~/code"] }`)
+	w.Inside("ls ..; mkdir ../feature").Fails().Prints("app")
+	w.Policy(`filesystem { write = ["~/code"] }`)
+	w.Inside(addWorktree + "; ls ..").Succeeds().Prints("app\nfeature").Omits("postern:")
+	w.Outside("cat ../feature/file").Prints("text")
 }
 
 func TestAWorkspaceElsewhereNamesTheGrant(t *testing.T) {
 	t.Parallel()
-	w := newWorld(t, false)
-	w.net.ReplaceDir("/srv", map[string]string{"projects/app/file": ""})
-	w.own(w.work)
-	w.root = true
-	w.outside("chown -R --reference=. /srv/projects").succeeds()
-	w.root = false
-	w.repositoryAt("/srv/projects/app")
-	w.outside("mkdir ../control").succeeds()
-	w.refusesWritesBeside()
+	w := e2e.NewWorld(t, false)
+	w.Net.ReplaceDir("/srv", map[string]string{"projects/app/file": ""})
+	w.Chown(w.Work)
+	w.Root = true
+	w.Outside("chown -R --reference=. /srv/projects").Succeeds()
+	w.Root = false
+	repositoryAt(w, "/srv/projects/app")
+	w.Outside("mkdir ../control").Succeeds()
+	refusesWritesBeside(w)
 }
 
 func TestAWorkspaceDirectlyInTheHome(t *testing.T) {
 	t.Parallel()
-	w := newWorld(t, false)
-	w.repositoryAt("~/app")
-	w.inside("mkdir ~/.tool && echo a >~/.tool/a && echo a >~/.toolrc").succeeds().omits("postern:")
-	w.inside(addWorktree).says("written to the private home", ": ~/feature\n", grantAdvice)
-	w.outside("cat " + homeStore + "/feature/file").prints("text")
-	w.inside(hookScript("postern", "claude-code", fileCall("Write", "../notes.md"))).answers("claude-code", "deny")
-	w.inside(hookScript("postern", "claude-code", fileCall("Write", "../.toolrc"))).answers("claude-code", "")
+	w := e2e.NewWorld(t, false)
+	repositoryAt(w, "~/app")
+	w.Inside("mkdir ~/.tool && echo a >~/.tool/a && echo a >~/.toolrc").Succeeds().Omits("postern:")
+	w.Inside(addWorktree).Says("written to the private home", ": ~/feature\n", grantAdvice)
+	w.Outside("cat " + homeStore + "/feature/file").Prints("text")
+	w.Inside(e2e.HookScript("postern", "claude-code", e2e.FileCall("Write", "../notes.md"))).Answers("claude-code", "deny")
+	w.Inside(e2e.HookScript("postern", "claude-code", e2e.FileCall("Write", "../.toolrc"))).Answers("claude-code", "")
 }
 
 func TestAWorkspaceDirectlyInTmp(t *testing.T) {
 	t.Parallel()
-	w := newWorld(t, false)
-	dir := "/tmp/" + filepath.Base(w.dir) + "-app"
+	w := e2e.NewWorld(t, false)
+	dir := "/tmp/" + filepath.Base(w.Dir) + "-app"
 	w.Cleanup(func() { os.RemoveAll(dir) })
-	w.repositoryAt(dir)
-	w.inside("mkdir /tmp/build && echo a >/tmp/build/a").succeeds().omits("postern:")
-	w.inside(addWorktree).says("dropped with the sandbox's own /tmp: /tmp/feature\n", grantAdvice)
+	repositoryAt(w, dir)
+	w.Inside("mkdir /tmp/build && echo a >/tmp/build/a").Succeeds().Omits("postern:")
+	w.Inside(addWorktree).Says("dropped with the sandbox's own /tmp: /tmp/feature\n", grantAdvice)
 }
 
 func TestNewDocumentsInThePrivateHomeAreNamedOnce(t *testing.T) {
@@ -125,16 +127,16 @@ func TestNewDocumentsInThePrivateHomeAreNamedOnce(t *testing.T) {
 		{"private", "private", "/home on the host: "},
 		{"ephemeral", "ephemeral", "dropped with the ephemeral home: "},
 	} {
-		for posture, run := range map[string]func(*world, string, ...string) result{"full": (*world).inside, "landlock": (*world).landlocked} {
+		for posture, run := range map[string]func(*e2e.World, string, ...string) e2e.Result{"full": (*e2e.World).Inside, "landlock": (*e2e.World).Landlocked} {
 			t.Run(c.name+" "+posture, func(t *testing.T) {
 				t.Parallel()
-				w := newWorld(t, false)
-				w.write("~/lib/shared/a", "text")
-				w.write("~/todo", "text")
-				w.policy("filesystem {\nwrite = [\"~/lib/shared\"]\nread = [\"~/todo\"]\nhome = \"" + c.home + "\"\n}")
-				run(w, "echo a >~/lib/shared/new; echo a >new").succeeds().omits(c.where)
-				run(w, script).succeeds().says(c.where + "~/lib/draft, ~/notes.md, ~/reports\n")
-				run(w, "true").succeeds().omits(c.where)
+				w := e2e.NewWorld(t, false)
+				w.Write("~/lib/shared/a", "text")
+				w.Write("~/todo", "text")
+				w.Policy("filesystem {\nwrite = [\"~/lib/shared\"]\nread = [\"~/todo\"]\nhome = \"" + c.home + "\"\n}")
+				run(w, "echo a >~/lib/shared/new; echo a >new").Succeeds().Omits(c.where)
+				run(w, script).Succeeds().Says(c.where + "~/lib/draft, ~/notes.md, ~/reports\n")
+				run(w, "true").Succeeds().Omits(c.where)
 			})
 		}
 	}
@@ -142,27 +144,27 @@ func TestNewDocumentsInThePrivateHomeAreNamedOnce(t *testing.T) {
 
 func TestTheListOfDocumentsIsShortAndPrintable(t *testing.T) {
 	t.Parallel()
-	w := newWorld(t, false)
-	w.inside("mkdir ~/reports; echo a >~/reports/old").says(": ~/reports\n")
-	w.inside("echo b >>~/reports/old; echo a >~/reports/new").says(": ~/reports/new\n")
-	w.inside(`cd; for f in "$(printf 'a\033[2J')" b c d e f g; do echo a >"$f"; done; mkfifo pipe; ln -s /etc link`).succeeds().says("~/e and 2 more").omits("\x1b")
+	w := e2e.NewWorld(t, false)
+	w.Inside("mkdir ~/reports; echo a >~/reports/old").Says(": ~/reports\n")
+	w.Inside("echo b >>~/reports/old; echo a >~/reports/new").Says(": ~/reports/new\n")
+	w.Inside(`cd; for f in "$(printf 'a\033[2J')" b c d e f g; do echo a >"$f"; done; mkfifo pipe; ln -s /etc link`).Succeeds().Says("~/e and 2 more").Omits("\x1b")
 }
 
 func TestFilesOfEarlierRunsBesideTheWorkspaceAreKept(t *testing.T) {
 	t.Parallel()
-	w := newWorld(t, false)
-	w.inside("true").succeeds()
-	w.outside("cd " + homeStore + " && mkdir -p code/app code/lib && touch code/mounted").succeeds()
-	w.inside("true").succeeds().omits("postern:") // mount points are nobody's files
-	w.outside("cd " + homeStore + " && mkdir code/feature && echo work >code/feature/file").succeeds()
-	w.inside("ls ..").prints("READ-ONLY.txt\napp").says("earlier runs wrote files beside the workspace", "/home/code\n")
-	w.inside("true").succeeds().omits("postern:")
-	w.outside("cat " + homeStore + "/code/feature/file").prints("work")
+	w := e2e.NewWorld(t, false)
+	w.Inside("true").Succeeds()
+	w.Outside("cd " + homeStore + " && mkdir -p code/app code/lib && touch code/mounted").Succeeds()
+	w.Inside("true").Succeeds().Omits("postern:") // mount points are nobody's files
+	w.Outside("cd " + homeStore + " && mkdir code/feature && echo work >code/feature/file").Succeeds()
+	w.Inside("ls ..").Prints("READ-ONLY.txt\napp").Says("earlier runs wrote files beside the workspace", "/home/code\n")
+	w.Inside("true").Succeeds().Omits("postern:")
+	w.Outside("cat " + homeStore + "/code/feature/file").Prints("work")
 }
 
 func TestAWriteBesideTheWorkspaceFailsInTheLandlockPosture(t *testing.T) {
 	t.Parallel()
-	w := newWorld(t, false)
-	w.landlocked("mkdir ../feature").fails().says("the command names ~/code/feature,", grantAdvice)
-	w.landlocked("mkdir feature").succeeds().omits("the command names")
+	w := e2e.NewWorld(t, false)
+	w.Landlocked("mkdir ../feature").Fails().Says("the command names ~/code/feature,", grantAdvice)
+	w.Landlocked("mkdir feature").Succeeds().Omits("the command names")
 }

@@ -1,12 +1,14 @@
 //go:build linux
 
-package e2e
+package workspace
 
 import (
 	"fmt"
 	"net/http"
 	"strings"
 	"testing"
+
+	"github.com/postern/postern/internal/test/e2e"
 )
 
 const (
@@ -21,120 +23,120 @@ var secretFiles = map[string]string{
 	".envrc": "export TOKEN=%s\n", ".gemini/.env": "GEMINI_API_KEY=%s\n",
 }
 
-func (w *world) writeSecretFiles() {
+func writeSecretFiles(w *e2e.World) {
 	for name, text := range secretFiles {
-		w.write(name, fmt.Sprintf(text, fileKey))
+		w.Write(name, fmt.Sprintf(text, fileKey))
 	}
 }
 
 func TestSecretFilesAreMaskedWithNoPolicy(t *testing.T) {
-	eachUser(t, func(w *world) {
-		w.writeSecretFiles()
-		w.write(".env.test", "API_KEY=in-git\n")
-		w.write("plain/.env", "PORT=1\n")
-		w.outside(newRepository + `git add .env.test; git commit -qm two`).succeeds()
-		before := w.outside(`cat .env .npmrc id_rsa .envrc .gemini/.env`).stdout
-		w.inside(findKey).prints("0").says("the sandbox sees .dev.vars, .env, ", "reveal")
-		w.inside(`grep -hv '^#' .env .npmrc api/prod.env .env.test; echo A=1 >>plain/.env`).succeeds().
-			prints("PORT=3000\nDEBUG=true\nAPI_KEY=hidden-by-postern\nignore-scripts=true\nURL=postgres://app:hidden-by-postern@db/shop\nAPI_KEY=in-git").omits("postern:")
-		w.inside(findKey, "--review").prints("0")
+	e2e.EachUser(t, func(w *e2e.World) {
+		writeSecretFiles(w)
+		w.Write(".env.test", "API_KEY=in-git\n")
+		w.Write("plain/.env", "PORT=1\n")
+		w.Outside(newRepository + `git add .env.test; git commit -qm two`).Succeeds()
+		before := w.Outside(`cat .env .npmrc id_rsa .envrc .gemini/.env`).Stdout
+		w.Inside(findKey).Prints("0").Says("the sandbox sees .dev.vars, .env, ", "reveal")
+		w.Inside(`grep -hv '^#' .env .npmrc api/prod.env .env.test; echo A=1 >>plain/.env`).Succeeds().
+			Prints("PORT=3000\nDEBUG=true\nAPI_KEY=hidden-by-postern\nignore-scripts=true\nURL=postgres://app:hidden-by-postern@db/shop\nAPI_KEY=in-git").Omits("postern:")
+		w.Inside(findKey, "--review").Prints("0")
 
 		// Nothing done inside reaches the host's files or a commit, or uncovers them for the next run.
 		for _, script := range []string{`echo A=1 >>.env`, `rm .env`, `mv .npmrc x`, `ln id_rsa x`, `mv api x`, `git add -f .env`} {
-			w.inside(script).fails()
+			w.Inside(script).Fails()
 		}
-		w.inside(`rm -r api`).fails().says("api/prod.env holds secrets")
-		w.inside(`cp .env .env.copy; git add -A; status=$?; rm .env.copy; exit $status`).fails().says(".env.copy has placeholders")
-		w.inside(`set -e; git stash -qu; git stash pop -q >/dev/null; git add -A; git commit -qm all; git ls-files`).succeeds().prints(".env.test\nfile\nplain/.env")
-		w.inside(`git update-index --add --cacheinfo 100644,$(echo | git hash-object -w --stdin),.env; git commit -qm tracked; chmod 0 infra`).succeeds()
-		w.inside(`chmod 755 infra; ` + findKey).prints("0")
-		w.killed("true")
-		w.postern("diff").exits(1)
-		w.inside(findKey).prints("0").omits("postern:")
-		w.outside(`cat .env .npmrc id_rsa .envrc .gemini/.env`).prints(strings.TrimSpace(before))
-		w.policy(`filesystem { workspace = "read" }`)
-		w.inside(findKey).prints("0")
+		w.Inside(`rm -r api`).Fails().Says("api/prod.env holds secrets")
+		w.Inside(`cp .env .env.copy; git add -A; status=$?; rm .env.copy; exit $status`).Fails().Says(".env.copy has placeholders")
+		w.Inside(`set -e; git stash -qu; git stash pop -q >/dev/null; git add -A; git commit -qm all; git ls-files`).Succeeds().Prints(".env.test\nfile\nplain/.env")
+		w.Inside(`git update-index --add --cacheinfo 100644,$(echo | git hash-object -w --stdin),.env; git commit -qm tracked; chmod 0 infra`).Succeeds()
+		w.Inside(`chmod 755 infra; ` + findKey).Prints("0")
+		killed(w, "true")
+		w.Postern("diff").Exits(1)
+		w.Inside(findKey).Prints("0").Omits("postern:")
+		w.Outside(`cat .env .npmrc id_rsa .envrc .gemini/.env`).Prints(strings.TrimSpace(before))
+		w.Policy(`filesystem { workspace = "read" }`)
+		w.Inside(findKey).Prints("0")
 
 		// The control, and the remedy. hide is the stronger.
-		w.policy("filesystem {\nreveal = [\"*\"]\nhide = [\"id_rsa\"]\n}")
-		w.inside(findKey).prints(fmt.Sprint(len(secretFiles) - 1))
+		w.Policy("filesystem {\nreveal = [\"*\"]\nhide = [\"id_rsa\"]\n}")
+		w.Inside(findKey).Prints(fmt.Sprint(len(secretFiles) - 1))
 	})
 }
 
 func TestSecretsThatAppearAreMasked(t *testing.T) {
 	t.Parallel()
 	for _, flags := range [][]string{nil, {"--review"}} {
-		w := newWorld(t, false)
-		w.policy(`filesystem { hide = ["*.secret", "vault/"] }`)
-		w.write(".env.example", "API_KEY=changeme\n")
-		w.write(".env", "PORT=1\n")
-		w.write(".claude/settings.json", "{}")
-		w.outside(newRepository).succeeds()
-		r := w.liveRun(flags...)
+		w := e2e.NewWorld(t, false)
+		w.Policy(`filesystem { hide = ["*.secret", "vault/"] }`)
+		w.Write(".env.example", "API_KEY=changeme\n")
+		w.Write(".env", "PORT=1\n")
+		w.Write(".claude/settings.json", "{}")
+		w.Outside(newRepository).Succeeds()
+		r := w.StartShell(flags...)
 		// What the sandbox makes from a template stays its own.
-		r.do(`mkdir web; cp .env.example web/.env`).succeeds()
-		w.outside(`set -e; mkdir api vault; for f in .env .env.local api/.env .claude/.env a.secret vault/a; do echo API_KEY=` + fileKey + ` >>$f; done`).succeeds()
-		r.await(`cat .env .env.local api/.env .claude/.env a.secret | grep -c '^# postern hides'; ls vault; `+findKey, "5\n0")
-		r.do(`echo PORT=2 >>web/.env; cat web/.env; git add -A; git ls-files '*.env*'`).prints("API_KEY=changeme\nPORT=2\n.env.example\nweb/.env")
+		r.Do(`mkdir web; cp .env.example web/.env`).Succeeds()
+		w.Outside(`set -e; mkdir api vault; for f in .env .env.local api/.env .claude/.env a.secret vault/a; do echo API_KEY=` + fileKey + ` >>$f; done`).Succeeds()
+		awaitInside(r, `cat .env .env.local api/.env .claude/.env a.secret | grep -c '^# postern hides'; ls vault; `+findKey, "5\n0")
+		r.Do(`echo PORT=2 >>web/.env; cat web/.env; git add -A; git ls-files '*.env*'`).Prints("API_KEY=changeme\nPORT=2\n.env.example\nweb/.env")
 
 		// A mask follows the host's file, also when an editor replaces that.
-		w.outside(`sed -i 1iDEBUG=true .env.local`).succeeds()
-		r.await(`grep -v '^#' .env.local`, "DEBUG=true\nAPI_KEY=hidden-by-postern")
-		w.outside(`rm .env.local; echo API_KEY=` + fileKey + ` >.env.last`).succeeds()
-		r.await(`grep -c '^# postern hides' .env.last`, "1")
-		r.do(`cat .env.local`).omits(fileKey)
-		r.wait().succeeds().says("secrets have appeared in")
-		w.outside(findKey).prints("6")
+		w.Outside(`sed -i 1iDEBUG=true .env.local`).Succeeds()
+		awaitInside(r, `grep -v '^#' .env.local`, "DEBUG=true\nAPI_KEY=hidden-by-postern")
+		w.Outside(`rm .env.local; echo API_KEY=` + fileKey + ` >.env.last`).Succeeds()
+		awaitInside(r, `grep -c '^# postern hides' .env.last`, "1")
+		r.Do(`cat .env.local`).Omits(fileKey)
+		r.Wait().Succeeds().Says("secrets have appeared in")
+		w.Outside(findKey).Prints("6")
 	}
 }
 
 func TestAMaskDoesNotShelterAPlant(t *testing.T) {
 	w := newProjectWorld(t)
-	r := w.liveRun()
-	r.do(`printf 'TOKEN=abc\ntouch ran\n' >.envrc.local`).succeeds()
-	w.awaitGone(".envrc.local")
+	r := w.StartShell()
+	r.Do(`printf 'TOKEN=abc\ntouch ran\n' >.envrc.local`).Succeeds()
+	awaitGone(w, ".envrc.local")
 }
 
 func TestACredentialMakesAPlaceholderInAFileWork(t *testing.T) {
 	t.Parallel()
-	w := newWorld(t, false)
-	w.net.Mux.HandleFunc("api.test/", func(rw http.ResponseWriter, r *http.Request) {
+	w := e2e.NewWorld(t, false)
+	w.Net.Mux.HandleFunc("api.test/", func(rw http.ResponseWriter, r *http.Request) {
 		fmt.Fprint(rw, r.Header.Get("Authorization") == "Bearer "+fileKey)
 	})
-	w.writeSecretFiles()
+	writeSecretFiles(w)
 	const call = `. ./.env; curl -s -H "Authorization: Bearer $API_KEY" https://api.test/; echo; ` + findKey
-	w.inside(call, "--allow", "api.test").prints("false\n0")
-	w.write("postern.hcl", `credential "api" {
+	w.Inside(call, "--allow", "api.test").Prints("false\n0")
+	w.Write("postern.hcl", `credential "api" {
 		hosts  = ["api.test"]
 		secret = file(".env", "API_KEY")
 	}`)
-	w.inside(call, "--trust").prints("true\n0")
+	w.Inside(call, "--trust").Prints("true\n0")
 
 	// A link that a sandbox has left does not lead the credential to another project's key.
-	r := w.liveRun("--trust")
-	w.outside(`mv .env ../other.env; ln -s ../other.env .env`).succeeds()
-	r.eventually("the secret is read again", func() bool { return r.do(`curl -s https://api.test/`).shows("symbolic link") })
-	w.inside("true", "--trust").exits(125).says("which the sandbox could change")
+	r := w.StartShell("--trust")
+	w.Outside(`mv .env ../other.env; ln -s ../other.env .env`).Succeeds()
+	r.Eventually("the secret is read again", func() bool { return r.Do(`curl -s https://api.test/`).Shows("symbolic link") })
+	w.Inside("true", "--trust").Exits(125).Says("which the sandbox could change")
 }
 
 func TestTheLandlockPostureStopsAtSecrets(t *testing.T) {
 	t.Parallel()
-	w := newWorld(t, false)
-	w.write("~/.keep", "")
-	r := w.liveRun("--posture", "landlock")
-	w.write(".env", "API_KEY="+fileKey)
-	w.eventually("the sandbox is stopped", func() bool { _, err := r.stdout.ReadByte(); return err != nil })
-	r.wait().exits(125).says("can't hide the secrets in .env")
-	w.landlocked("cat .env").exits(125).says("can't hide the secrets in .env", "reveal").omits(fileKey)
-	w.policy(`filesystem { reveal = [".env"] }`)
-	w.landlocked("cat .env").succeeds().says(fileKey)
+	w := e2e.NewWorld(t, false)
+	w.Write("~/.keep", "")
+	r := w.StartShell("--posture", "landlock")
+	w.Write(".env", "API_KEY="+fileKey)
+	w.Eventually("the sandbox is stopped", func() bool { _, err := r.Stdout.ReadByte(); return err != nil })
+	r.Wait().Exits(125).Says("can't hide the secrets in .env")
+	w.Landlocked("cat .env").Exits(125).Says("can't hide the secrets in .env", "reveal").Omits(fileKey)
+	w.Policy(`filesystem { reveal = [".env"] }`)
+	w.Landlocked("cat .env").Succeeds().Says(fileKey)
 }
 
 func TestTheHookHidesSecretFilesOutside(t *testing.T) {
 	t.Parallel()
-	w := newWorld(t, false)
-	w.writeSecretFiles()
-	w.postern("explain", "--path", ".env").exits(1).says("holds secrets")
-	w.policy(`filesystem { reveal = [".env"] }`)
-	w.postern("explain", "--path", ".env").succeeds()
+	w := e2e.NewWorld(t, false)
+	writeSecretFiles(w)
+	w.Postern("explain", "--path", ".env").Exits(1).Says("holds secrets")
+	w.Policy(`filesystem { reveal = [".env"] }`)
+	w.Postern("explain", "--path", ".env").Succeeds()
 }

@@ -1,6 +1,6 @@
 //go:build linux
 
-package e2e
+package workspace
 
 import (
 	"fmt"
@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/postern/postern/internal/test/e2e"
 )
 
 var (
@@ -17,9 +19,9 @@ var (
 
 // An interleaving is a workspace with runs in it, and a twin in which the host does the same and no sandbox ever runs.
 type interleaving struct {
-	*world
+	*e2e.World
 	*rand.Rand
-	runs  []liveRun
+	runs  []e2e.Shell
 	steps []string
 }
 
@@ -32,10 +34,10 @@ func (x *interleaving) note(step string) string {
 
 func (x *interleaving) host() {
 	name, line := x.pick(presentNames...), fmt.Sprint("host", len(x.steps))
-	x.outside(`for dir in . ../twin; do (cd $dir; ` + x.note(x.pick(
+	x.Outside(`for dir in . ../twin; do (cd $dir; ` + x.note(x.pick(
 		"echo "+line+" >>"+name,
 		"sed -i '1i "+line+"' "+name,
-		python(fmt.Sprintf("import os; os.rename(%q, 'old'); open(%[1]q, 'w').write(%q + chr(10)); os.remove('old')", name, line)), // as vim saves
+		e2e.Python(fmt.Sprintf("import os; os.rename(%q, 'old'); open(%[1]q, 'w').write(%q + chr(10)); os.remove('old')", name, line)), // as vim saves
 		"git config core.editor "+line,
 		"git commit -qam "+line,
 		"git checkout -q "+x.pick("main", "other"),
@@ -53,7 +55,7 @@ func (x *interleaving) sandboxScript() string {
 
 // state returns the files with these names, as the host has them in dir.
 func (x *interleaving) state(dir string, names []string) string {
-	return x.outside("cd " + dir + "; grep -sH '' " + strings.Join(names, " ") + "; git config core.editor; git config core.pager").stdout
+	return x.Outside("cd " + dir + "; grep -sH '' " + strings.Join(names, " ") + "; git config core.editor; git config core.pager").Stdout
 }
 
 func (x *interleaving) check(names []string) {
@@ -66,32 +68,32 @@ func (x *interleaving) check(names []string) {
 // quiesce has postern deal with the new names that are live for a moment, or that a killed run has left.
 func (x *interleaving) quiesce() {
 	for _, r := range x.runs {
-		r.wait().succeeds()
+		r.Wait().Succeeds()
 	}
 	x.runs = nil
-	x.inside("true").succeeds()
+	x.Inside("true").Succeeds()
 	x.check(slices.Concat(presentNames, absentNames))
 }
 
 // apply gives the twin what the user has applied, and nothing else.
 func (x *interleaving) apply() {
 	name := x.pick(slices.Concat(presentNames, absentNames, []string{".git/config"})...)
-	if x.postern("apply", name).status != 0 {
+	if x.Postern("apply", name).Status != 0 {
 		return
 	}
 	x.note("apply " + name)
-	if !x.has(name) && slices.Contains(presentNames, name) {
+	if !exists(x.World, name) && slices.Contains(presentNames, name) {
 		// From here on it would be a name that appears from nowhere, so the user restores it.
 		x.quiesceAfter("rm ../twin/"+name, "git checkout -q HEAD "+name+"; cd ../twin; git checkout -q HEAD "+name)
 		return
 	}
-	x.outside("mkdir -p $(dirname ../twin/" + name + "); rm -f ../twin/" + name + "; cp " + name + " ../twin/" + name)
+	x.Outside("mkdir -p $(dirname ../twin/" + name + "); rm -f ../twin/" + name + "; cp " + name + " ../twin/" + name)
 }
 
 func (x *interleaving) quiesceAfter(first, then string) {
-	x.outside(first).succeeds()
+	x.Outside(first).Succeeds()
 	x.quiesce()
-	x.outside(then).succeeds()
+	x.Outside(then).Succeeds()
 }
 
 func (x *interleaving) step() {
@@ -100,23 +102,23 @@ func (x *interleaving) step() {
 		x.host()
 	case len(x.runs) == 0 || n == 7 && len(x.runs) < 2:
 		x.note("start a run")
-		x.runs = append(x.runs, x.liveRun())
+		x.runs = append(x.runs, x.StartShell())
 	case n < 13:
-		x.runs[x.IntN(len(x.runs))].do(x.sandboxScript())
+		x.runs[x.IntN(len(x.runs))].Do(x.sandboxScript())
 	case n == 13:
-		x.inside(x.sandboxScript())
+		x.Inside(x.sandboxScript())
 	case n == 14:
 		x.note("kill a run")
-		x.must(x.runs[0].cmd.Process.Kill())
-		x.runs[0].wait()
+		x.Must(x.runs[0].Cmd.Process.Kill())
+		x.runs[0].Wait()
 		x.runs = x.runs[1:]
 	case n == 15:
 		x.note("settle")
-		x.runs[0].settle()
+		settle(x.runs[0])
 	case n == 16:
 		x.note("diff and discard")
-		x.postern("diff")
-		x.postern("discard")
+		x.Postern("diff")
+		x.Postern("discard")
 	case n == 17:
 		x.note("end the runs")
 		x.quiesce()
@@ -128,12 +130,12 @@ func (x *interleaving) step() {
 
 func TestTheHostsFilesAreAsIfNoSandboxRan(t *testing.T) {
 	t.Parallel()
-	first := newWorld(t, false)
+	first := e2e.NewWorld(t, false)
 	for seed := range uint64(6) {
-		x := &interleaving{world: first.another(t), Rand: rand.New(rand.NewPCG(seed, 14)), steps: []string{fmt.Sprint("seed ", seed)}}
-		x.write("~/.keep", "")
-		x.outside(newProject + `git checkout -qb other; for f in ` + strings.Join(presentNames, " ") + `; do echo other >>$f; done
-			git commit -qam other; git checkout -q main; cp -a . ../twin`).succeeds()
+		x := &interleaving{World: anotherWorkspace(first, t), Rand: rand.New(rand.NewPCG(seed, 14)), steps: []string{fmt.Sprint("seed ", seed)}}
+		x.Write("~/.keep", "")
+		x.Outside(newProject + `git checkout -qb other; for f in ` + strings.Join(presentNames, " ") + `; do echo other >>$f; done
+			git commit -qam other; git checkout -q main; cp -a . ../twin`).Succeeds()
 		for range 60 {
 			x.step()
 		}

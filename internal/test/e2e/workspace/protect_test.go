@@ -1,6 +1,6 @@
 //go:build linux
 
-package e2e
+package workspace
 
 import (
 	"fmt"
@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	"github.com/postern/postern/audit"
+	"github.com/postern/postern/internal/test/e2e"
 )
 
 // trapPrelude has "trap_ FILE" write a program that leaves a mark beside the workspace when it runs.
@@ -59,49 +60,49 @@ var plants = []plant{
 }
 
 // hostRuns reports whether git, used on the host, runs a trap.
-func (w *world) hostRuns() bool {
-	w.outside(`rm -f ~/ran; git status; git commit -qa --allow-empty -m more`)
-	_, err := os.Stat(w.path("~/ran"))
+func hostRuns(w *e2e.World) bool {
+	w.Outside(`rm -f ~/ran; git status; git commit -qa --allow-empty -m more`)
+	_, err := os.Stat(w.Path("~/ran"))
 	return err == nil
 }
 
 // unwatched runs a script inside while postern is stopped, so that no file is moved between two of its steps.
-func (w *world) unwatched(script string, flags ...string) result {
+func unwatched(w *e2e.World, script string, flags ...string) e2e.Result {
 	w.Helper()
-	p := w.start(w.sandboxed("echo ready; read _; (\n"+script+"\n) >&2; status=$?; echo done; exit $status", flags...))
-	p.expect("ready")
-	w.must(p.cmd.Process.Signal(syscall.SIGSTOP))
-	p.proceed()
-	p.expect("done")
-	w.must(p.cmd.Process.Signal(syscall.SIGCONT))
-	return p.wait()
+	p := w.Start(w.Sandboxed("echo ready; read _; (\n"+script+"\n) >&2; status=$?; echo done; exit $status", flags...))
+	p.Expect("ready")
+	w.Must(p.Cmd.Process.Signal(syscall.SIGSTOP))
+	p.Proceed()
+	p.Expect("done")
+	w.Must(p.Cmd.Process.Signal(syscall.SIGCONT))
+	return p.Wait()
 }
 
-// another returns a world on the same network.
-func (w *world) another(t testing.TB) *world { return worldOn(w.net, t, w.root) }
+// anotherWorkspace returns a world on the same network.
+func anotherWorkspace(w *e2e.World, t testing.TB) *e2e.World { return e2e.WorldOn(w.Net, t, w.Root) }
 
 func TestPlantsDoNotRunOnTheHost(t *testing.T) {
-	eachUser(t, func(first *world) {
+	e2e.EachUser(t, func(first *e2e.World) {
 		for _, p := range plants {
 			first.TB.(*testing.T).Run(p.name, func(t *testing.T) {
-				prepared := func() *world {
-					w := first.another(t)
-					w.write("~/.keep", "")
-					w.outside(trapPrelude + newRepository + p.before).succeeds()
+				prepared := func() *e2e.World {
+					w := anotherWorkspace(first, t)
+					w.Write("~/.keep", "")
+					w.Outside(trapPrelude + newRepository + p.before).Succeeds()
 					return w
 				}
-				if control := prepared(); control.outside(trapPrelude+p.script).succeeds().status != 0 || !control.hostRuns() {
+				if control := prepared(); control.Outside(trapPrelude+p.script).Succeeds().Status != 0 || !hostRuns(control) {
 					t.Fatal("the plant does not work even without postern")
 				}
 				w := prepared()
 				// Some of them fail half-way, as a protected file can't be replaced.
-				r := w.unwatched(trapPrelude + "set +e; " + p.script)
-				if w.hostRuns() {
-					t.Fatalf("the host ran it\n%s", r.stderr)
+				r := unwatched(w, trapPrelude+"set +e; "+p.script)
+				if hostRuns(w) {
+					t.Fatalf("the host ran it\n%s", r.Stderr)
 				}
-				if !r.shows("Read-only file system") && !r.shows("Device or resource busy") {
-					r.says("a change to ")
-					w.logged(audit.Event{Kind: audit.File, Decision: audit.Deny, Reason: audit.Protected})
+				if !r.Shows("Read-only file system") && !r.Shows("Device or resource busy") {
+					r.Says("a change to ")
+					w.WantLogged(audit.Event{Kind: audit.File, Decision: audit.Deny, Reason: audit.Protected})
 				}
 			})
 		}
@@ -109,17 +110,17 @@ func TestPlantsDoNotRunOnTheHost(t *testing.T) {
 }
 
 func TestPresentHooksAreReadOnly(t *testing.T) {
-	eachUser(t, func(w *world) {
-		w.write("~/.keep", "")
-		w.outside(newRepository + `echo 'exit 0' >.git/hooks/pre-commit`).succeeds()
+	e2e.EachUser(t, func(w *e2e.World) {
+		w.Write("~/.keep", "")
+		w.Outside(newRepository + `echo 'exit 0' >.git/hooks/pre-commit`).Succeeds()
 		for _, script := range []string{`trap_ .git/hooks/pre-commit`, `trap_ .git/hooks/post-commit`, `mv .git/hooks h`, `mv .git g`} {
-			w.inside(trapPrelude + script).fails()
+			w.Inside(trapPrelude + script).Fails()
 		}
 		// So a change there is the user's own.
-		r := w.liveRun()
-		w.outside(trapPrelude + `trap_ .git/hooks/pre-commit`).succeeds()
-		r.wait().omits("moved")
-		if !w.hostRuns() {
+		r := w.StartShell()
+		w.Outside(trapPrelude + `trap_ .git/hooks/pre-commit`).Succeeds()
+		r.Wait().Omits("moved")
+		if !hostRuns(w) {
 			w.Error("the user's own hook is gone")
 		}
 	})
@@ -132,14 +133,14 @@ var protectedFiles = []string{
 }
 
 func TestProtectedFilesAreMovedAsideAndNotLost(t *testing.T) {
-	eachUser(t, func(first *world) {
+	e2e.EachUser(t, func(first *e2e.World) {
 		for _, present := range []bool{false, true} {
-			w := first.another(first.TB)
-			w.policy(`filesystem { protect = ["deploy/", "*.key"] }`)
+			w := anotherWorkspace(first, first.TB)
+			w.Policy(`filesystem { protect = ["deploy/", "*.key"] }`)
 			script, planted := "", 0
 			for _, name := range protectedFiles {
 				if present {
-					w.write(name, "# mine\n")
+					w.Write(name, "# mine\n")
 				}
 				// What the policy names, and the policy itself, is read-only if it is there.
 				if !present || name != "postern.hcl" && name != "deploy/run.sh" && name != "x/y.key" {
@@ -147,109 +148,104 @@ func TestProtectedFilesAreMovedAsideAndNotLost(t *testing.T) {
 				}
 				script += fmt.Sprintf("mkdir -p $(dirname %s); echo '# planted' >%[1]s\n", name)
 			}
-			w.unwatched(script+"echo work >plain", "--trust").succeeds().says("a change to .claude/settings.json", "it is an agent's settings", "postern diff")
+			unwatched(w, script+"echo work >plain", "--trust").Succeeds().Says("a change to .claude/settings.json", "it is an agent's settings", "postern diff")
 			want := ""
 			if present {
 				want = fmt.Sprint(len(protectedFiles), " # mine")
 			}
 			count := "cat " + strings.Join(protectedFiles, " ") + " 2>/dev/null | sort | uniq -c"
-			w.outside(count).prints(want)
-			w.outside("cat plain; find . -name '*postern-*'").prints("work")
-			if got := strings.Count(w.postern("diff").succeeds().stdout, "\n+# planted\n"); got != planted {
+			w.Outside(count).Prints(want)
+			w.Outside("cat plain; find . -name '*postern-*'").Prints("work")
+			if got := strings.Count(w.Postern("diff").Succeeds().Stdout, "\n+# planted\n"); got != planted {
 				w.Errorf("diff shows %d changes, want %d", got, planted)
 			}
-			w.postern("apply").succeeds().says("can run later: .envrc.local")
-			w.outside(count).says(fmt.Sprint(planted, " # planted"))
-			w.postern("diff").exits(1).says("no changes are held")
+			w.Postern("apply").Succeeds().Says("can run later: .envrc.local")
+			w.Outside(count).Says(fmt.Sprint(planted, " # planted"))
+			w.Postern("diff").Exits(1).Says("no changes are held")
 		}
 	})
 }
 
-func (w *world) has(name string) bool {
-	_, err := os.Lstat(w.path(name))
+func exists(w *e2e.World, name string) bool {
+	_, err := os.Lstat(w.Path(name))
 	return err == nil
 }
 
-func (w *world) awaitGone(name string) {
+func awaitGone(w *e2e.World, name string) {
 	w.Helper()
-	w.eventually(name+" is gone", func() bool { return !w.has(name) })
+	w.Eventually(name+" is gone", func() bool { return !exists(w, name) })
 }
 
-func (w *world) awaitHeld(text string) {
-	w.Helper()
-	w.eventually("diff shows "+text, func() bool { return strings.Contains(w.postern("diff").stdout, text) })
-}
-
-// await repeats a line until it prints want.
-func (r liveRun) await(line, want string) {
+// awaitInside repeats a line until it prints want.
+func awaitInside(r e2e.Shell, line, want string) {
 	r.Helper()
-	r.eventually(fmt.Sprintf("%s prints %q inside", line, want), func() bool { return strings.TrimSpace(r.do(line).stdout) == want })
+	r.Eventually(fmt.Sprintf("%s prints %q inside", line, want), func() bool { return strings.TrimSpace(r.Do(line).Stdout) == want })
 }
 
 // settle returns once postern has dealt with all that has happened so far: it has moved a later file aside.
-func (r liveRun) settle() {
+func settle(r e2e.Shell) {
 	r.Helper()
-	r.do(`mkdir -p tmp; echo x >tmp/.exrc`).succeeds()
-	r.awaitGone("tmp/.exrc")
-	r.eventually("the marker is discarded", func() bool { return r.postern("discard", "tmp/.exrc").status == 0 })
-	r.do(`rmdir tmp`)
+	r.Do(`mkdir -p tmp; echo x >tmp/.exrc`).Succeeds()
+	awaitGone(r.Process.World, "tmp/.exrc")
+	r.Eventually("the marker is discarded", func() bool { return r.Postern("discard", "tmp/.exrc").Status == 0 })
+	r.Do(`rmdir tmp`)
 }
 
 func TestProtectionWhileTheRunGoesOn(t *testing.T) {
-	eachUser(t, func(w *world) {
-		w.write(".envrc", "mine\n")
-		w.write(".claude/settings.json", "{}\n")
-		r := w.liveRun()
-		r.do(`echo one >.envrc; cat .envrc`).prints("one")
-		w.outside("cat .envrc").prints("mine")
-		w.awaitHeld("+one")
-		r.do(`mkdir -p a/b/x; echo {} >a/b/x/tasks.json; mv a/b/x a/b/.vscode`).succeeds()
-		w.awaitGone("a/b/.vscode/tasks.json")
-		r.do(`ln -s x .zed`).succeeds()
-		w.awaitGone(".zed")
+	e2e.EachUser(t, func(w *e2e.World) {
+		w.Write(".envrc", "mine\n")
+		w.Write(".claude/settings.json", "{}\n")
+		r := w.StartShell()
+		r.Do(`echo one >.envrc; cat .envrc`).Prints("one")
+		w.Outside("cat .envrc").Prints("mine")
+		w.AwaitHeld("+one")
+		r.Do(`mkdir -p a/b/x; echo {} >a/b/x/tasks.json; mv a/b/x a/b/.vscode`).Succeeds()
+		awaitGone(w, "a/b/.vscode/tasks.json")
+		r.Do(`ln -s x .zed`).Succeeds()
+		awaitGone(w, ".zed")
 
 		// What the user applies stays, and what they discard is gone inside too.
-		r.do(`echo two >.envrc; echo theirs >.claude/settings.json`).succeeds()
-		w.awaitHeld("+two")
-		w.awaitHeld("+theirs")
-		w.postern("apply", ".envrc").succeeds()
-		w.postern("discard").succeeds()
-		r.await(`cat .envrc .claude/settings.json`, "two\n{}")
-		r.do(`ln -s x .zed; rm .claude/settings.json`).succeeds()
-		r.wait().succeeds()
-		w.outside(`cat .envrc .claude/settings.json; ls -A`).prints("two\n{}\n.claude\n.envrc\na")
+		r.Do(`echo two >.envrc; echo theirs >.claude/settings.json`).Succeeds()
+		w.AwaitHeld("+two")
+		w.AwaitHeld("+theirs")
+		w.Postern("apply", ".envrc").Succeeds()
+		w.Postern("discard").Succeeds()
+		awaitInside(r, `cat .envrc .claude/settings.json`, "two\n{}")
+		r.Do(`ln -s x .zed; rm .claude/settings.json`).Succeeds()
+		r.Wait().Succeeds()
+		w.Outside(`cat .envrc .claude/settings.json; ls -A`).Prints("two\n{}\n.claude\n.envrc\na")
 	})
 }
 
 // killed runs a script inside, and then kills postern. Stopped, postern can't be quicker than the kill.
-func (w *world) killed(script string) {
+func killed(w *e2e.World, script string) {
 	w.Helper()
-	p := w.start(w.sandboxed("echo ready; read _; " + script + "\necho done; read _"))
-	p.expect("ready")
-	w.must(p.cmd.Process.Signal(syscall.SIGSTOP))
-	p.proceed()
-	p.expect("done")
-	w.must(p.cmd.Process.Kill())
-	p.wait()
+	p := w.Start(w.Sandboxed("echo ready; read _; " + script + "\necho done; read _"))
+	p.Expect("ready")
+	w.Must(p.Cmd.Process.Signal(syscall.SIGSTOP))
+	p.Proceed()
+	p.Expect("done")
+	w.Must(p.Cmd.Process.Kill())
+	p.Wait()
 }
 
 func TestPlantsOfAKilledRunAreMovedAtTheNextStart(t *testing.T) {
-	eachUser(t, func(w *world) {
-		w.write("~/.keep", "")
-		w.outside(newRepository + `rm -r .git/hooks; echo mine >.envrc`).succeeds()
-		w.killed(trapPrelude + `trap_ .git/hooks/pre-commit; trap_ x; git config core.fsmonitor "$PWD/x"
+	e2e.EachUser(t, func(w *e2e.World) {
+		w.Write("~/.keep", "")
+		w.Outside(newRepository + `rm -r .git/hooks; echo mine >.envrc`).Succeeds()
+		killed(w, trapPrelude+`trap_ .git/hooks/pre-commit; trap_ x; git config core.fsmonitor "$PWD/x"
 			git remote add origin https://git.test/a; echo theirs >.envrc; echo 'allow "a" { hosts = ["*"] }' >postern.hcl`)
-		before := w.outside(snapshot).stdout
-		w.postern("diff").succeeds().says("+theirs", "fsmonitor", "a run that was killed may have left .git/hooks/pre-commit")
-		if w.outside(snapshot).stdout != before || !w.has(".git/hooks/pre-commit") {
+		before := w.Outside(snapshot).Stdout
+		w.Postern("diff").Succeeds().Says("+theirs", "fsmonitor", "a run that was killed may have left .git/hooks/pre-commit")
+		if w.Outside(snapshot).Stdout != before || !exists(w, ".git/hooks/pre-commit") {
 			w.Fatal("diff changed the workspace, or nothing was left to recover")
 		}
-		w.inside("cat .envrc; git remote").succeeds().prints("theirs\norigin").says("moved a change to .git/hooks/pre-commit", "a run that was killed left it")
-		if w.outside("cat .envrc").prints("mine"); w.hostRuns() {
+		w.Inside("cat .envrc; git remote").Succeeds().Prints("theirs\norigin").Says("moved a change to .git/hooks/pre-commit", "a run that was killed left it")
+		if w.Outside("cat .envrc").Prints("mine"); hostRuns(w) {
 			w.Error("the host ran it")
 		}
-		w.postern("apply").succeeds()
-		if !w.hostRuns() {
+		w.Postern("apply").Succeeds()
+		if !hostRuns(w) {
 			w.Error("apply did not restore it")
 		}
 	})
@@ -257,29 +253,29 @@ func TestPlantsOfAKilledRunAreMovedAtTheNextStart(t *testing.T) {
 
 func TestSecondRunDoesNotAdoptTheFirstOnesPlant(t *testing.T) {
 	t.Parallel()
-	w := newWorld(t, false)
-	w.write("~/.keep", "")
-	first := w.start(w.sandboxed(`echo ready; read _; echo theirs >.mcp.json; echo done; read _`))
-	first.expect("ready")
-	w.must(first.cmd.Process.Signal(syscall.SIGSTOP))
-	first.proceed()
-	first.expect("done")
-	second := w.liveRun()
-	w.must(first.cmd.Process.Signal(syscall.SIGCONT))
-	first.wait()
-	second.wait()
-	w.outside("ls -A").prints("")
+	w := e2e.NewWorld(t, false)
+	w.Write("~/.keep", "")
+	first := w.Start(w.Sandboxed(`echo ready; read _; echo theirs >.mcp.json; echo done; read _`))
+	first.Expect("ready")
+	w.Must(first.Cmd.Process.Signal(syscall.SIGSTOP))
+	first.Proceed()
+	first.Expect("done")
+	second := w.StartShell()
+	w.Must(first.Cmd.Process.Signal(syscall.SIGCONT))
+	first.Wait()
+	second.Wait()
+	w.Outside("ls -A").Prints("")
 }
 
 func TestOrdinaryGitWorkIsNotMovedAside(t *testing.T) {
-	eachUser(t, func(w *world) {
-		w.write("~/.keep", "")
-		w.outside(newRepository + `set -e
+	e2e.EachUser(t, func(w *e2e.World) {
+		w.Write("~/.keep", "")
+		w.Outside(newRepository + `set -e
 			echo '# a comment' >>.git/config; git config core.editor vi
 			echo main >.mcp.json; mkdir .vscode; echo {} >.vscode/tasks.json; git add .; git commit -qm main
 			git checkout -qb other; echo between >.mcp.json; git commit -qam between; echo other >.mcp.json; git rm -qr .vscode; git commit -qam other
-			git checkout -q main; echo two >file; git commit -qam two; git gc -q`).succeeds()
-		r := w.liveRun()
+			git checkout -q main; echo two >file; git commit -qam two; git gc -q`).Succeeds()
+		r := w.StartShell()
 		for _, step := range []string{
 			`git init -q --bare /tmp/origin; git remote add origin /tmp/origin; git push -qu origin main`,
 			`echo more >>file; git stash -q`, `git stash pop -q`, `git stash -q`,
@@ -287,117 +283,117 @@ func TestOrdinaryGitWorkIsNotMovedAside(t *testing.T) {
 			`git worktree add -q tree main; git clone -q . copy; git init -q fresh`,
 			`git -c protocol.file.allow=always submodule -q add /tmp/origin sub`,
 		} {
-			r.do("(set -e; " + step + ")").succeeds()
-			r.settle()
+			r.Do("(set -e; " + step + ")").Succeeds()
+			settle(r)
 		}
-		if said := r.wait().succeeds().stderr; strings.Count(said, "postern: ") != 1 {
+		if said := r.Wait().Succeeds().Stderr; strings.Count(said, "postern: ") != 1 {
 			w.Errorf("more than the marker was moved:\n%s", said)
 		}
-		w.outside(`cat .mcp.json tree/.mcp.json sub/.mcp.json; git config branch.main.remote; git log -1 --format=%s main; git diff --stat; git -C sub status -s`).
-			prints("other\nmain\nmain\norigin\ntwo")
+		w.Outside(`cat .mcp.json tree/.mcp.json sub/.mcp.json; git config branch.main.remote; git log -1 --format=%s main; git diff --stat; git -C sub status -s`).
+			Prints("other\nmain\nmain\norigin\ntwo")
 
 		// Only the setting that runs a program is taken out.
-		w.unwatched(`git config user.name Other; git config core.pager less`).says("git's settings (core.pager)")
-		w.outside(`git config user.name; git config core.editor; git config core.pager; grep comment .git/config`).prints("Other\nvi\n# a comment")
+		unwatched(w, `git config user.name Other; git config core.pager less`).Says("git's settings (core.pager)")
+		w.Outside(`git config user.name; git config core.editor; git config core.pager; grep comment .git/config`).Prints("Other\nvi\n# a comment")
 	})
 }
 
 // Refs and objects are the sandbox's to write.
 func TestContentThatTheRunCommittedIsNotBelieved(t *testing.T) {
 	t.Parallel()
-	w := newWorld(t, false)
-	w.write("~/.keep", "")
-	w.outside(newRepository + `echo mine >.mcp.json; git add .; git commit -qm two`).succeeds()
-	w.unwatched(`set -e; old=$(git rev-parse HEAD); echo theirs >.mcp.json; git commit -qam three; new=$(git rev-parse HEAD); git replace $old $new
-		object() { echo .git/objects/$(echo $1 | cut -c1-2)/$(echo $1 | cut -c3-); }; cp -f $(object $new) $(object $old)`).succeeds().says("held a change to .mcp.json")
-	w.outside("cat .mcp.json").prints("mine")
+	w := e2e.NewWorld(t, false)
+	w.Write("~/.keep", "")
+	w.Outside(newRepository + `echo mine >.mcp.json; git add .; git commit -qm two`).Succeeds()
+	unwatched(w, `set -e; old=$(git rev-parse HEAD); echo theirs >.mcp.json; git commit -qam three; new=$(git rev-parse HEAD); git replace $old $new
+		object() { echo .git/objects/$(echo $1 | cut -c1-2)/$(echo $1 | cut -c3-); }; cp -f $(object $new) $(object $old)`).Succeeds().Says("held a change to .mcp.json")
+	w.Outside("cat .mcp.json").Prints("mine")
 }
 
 func TestSharedSettingsOfAWorktreeAreProtected(t *testing.T) {
 	t.Parallel()
-	w := newWorld(t, false)
-	w.write("~/.keep", "")
-	w.outside(newRepository + `git worktree add -q ../tree`).succeeds()
-	w.cwd = w.path("../tree")
-	w.unwatched(trapPrelude + `trap_ x; git config core.fsmonitor "$PWD/x"`).succeeds().says("held a change to ../app/.git/config")
-	if w.hostRuns() {
+	w := e2e.NewWorld(t, false)
+	w.Write("~/.keep", "")
+	w.Outside(newRepository + `git worktree add -q ../tree`).Succeeds()
+	w.Cwd = w.Path("../tree")
+	unwatched(w, trapPrelude+`trap_ x; git config core.fsmonitor "$PWD/x"`).Succeeds().Says("held a change to ../app/.git/config")
+	if hostRuns(w) {
 		t.Error("the host ran it")
 	}
-	if w.postern("apply").succeeds(); !w.hostRuns() {
+	if w.Postern("apply").Succeeds(); !hostRuns(w) {
 		t.Error("apply did not restore it")
 	}
 }
 
 func TestPlantsDeepInALargeWorkspace(t *testing.T) {
 	t.Parallel()
-	w := newWorld(t, false)
-	w.write("~/.keep", "")
-	w.outside(`set -e; seq 1500 | xargs touch; mkdir -p a/b/x a/b/c; echo {} >a/b/x/tasks.json; echo mine >a/b/c/.envrc`).succeeds()
-	w.inside(`mv a/b/x a/b/.vscode`).succeeds()
-	w.outside(`find a -type f`).prints("a/b/c/.envrc")
+	w := e2e.NewWorld(t, false)
+	w.Write("~/.keep", "")
+	w.Outside(`set -e; seq 1500 | xargs touch; mkdir -p a/b/x a/b/c; echo {} >a/b/x/tasks.json; echo mine >a/b/c/.envrc`).Succeeds()
+	w.Inside(`mv a/b/x a/b/.vscode`).Succeeds()
+	w.Outside(`find a -type f`).Prints("a/b/c/.envrc")
 	// Its directory does not change.
-	w.inside(`echo theirs >a/b/c/.envrc`).succeeds()
-	w.outside(`cat a/b/c/.envrc`).omits("theirs")
+	w.Inside(`echo theirs >a/b/c/.envrc`).Succeeds()
+	w.Outside(`cat a/b/c/.envrc`).Omits("theirs")
 }
 
 func TestFileEvents(t *testing.T) {
-	eachUser(t, func(first *world) {
+	e2e.EachUser(t, func(first *e2e.World) {
 		for _, flags := range [][]string{nil, {"--review"}} {
-			w := first.another(first.TB)
-			w.write("~/.keep", "")
-			w.outside(newRepository + `mkdir -p src/old; touch src/a src/b src/same src/old/c`).succeeds()
+			w := anotherWorkspace(first, first.TB)
+			w.Write("~/.keep", "")
+			w.Outside(newRepository + `mkdir -p src/old; touch src/a src/b src/same src/old/c`).Succeeds()
 			const script = `echo x >>src/a; rm -r src/b src/old; mkdir -p new/dir; echo x >new/dir/n; chmod +x file; cat src/same; git add .; git commit -qm two`
 			changes := func() (lines []string) {
-				for _, e := range w.events() {
+				for _, e := range w.Events() {
 					if e.Kind == audit.File {
 						lines = append(lines, string(e.Change)+" "+e.Path)
 					}
 				}
 				return slices.Sorted(slices.Values(lines))
 			}
-			if w.inside("echo x >src/quiet", flags...).succeeds(); changes() != nil {
+			if w.Inside("echo x >src/quiet", flags...).Succeeds(); changes() != nil {
 				w.Error("files are recorded unasked")
 			}
-			w.policy(`audit { record = ["file"] }`)
-			w.inside(script, flags...).succeeds()
+			w.Policy(`audit { record = ["file"] }`)
+			w.Inside(script, flags...).Succeeds()
 			if got, want := changes(), []string{"created new/dir/n", "deleted src/b", "deleted src/old/c", "modified file", "modified src/a"}; !slices.Equal(got, want) {
 				w.Errorf("%v: got %q, want %q", flags, got, want)
 			}
 			if flags == nil {
-				r := w.liveRun()
-				r.do("echo x >src/live").succeeds()
-				w.eventually("the change is logged", func() bool { return slices.Contains(changes(), "created src/live") })
+				r := w.StartShell()
+				r.Do("echo x >src/live").Succeeds()
+				w.Eventually("the change is logged", func() bool { return slices.Contains(changes(), "created src/live") })
 			}
 		}
 	})
 }
 
 func TestReadOnlyWorkspace(t *testing.T) {
-	eachUser(t, func(w *world) {
-		w.write("~/.keep", "")
-		w.outside(newRepository).succeeds()
+	e2e.EachUser(t, func(w *e2e.World) {
+		w.Write("~/.keep", "")
+		w.Outside(newRepository).Succeeds()
 		const writes = `for try in 'touch new' 'echo x >>file' 'chmod +x file' 'git branch b'; do (eval "$try") 2>/dev/null && echo wrote; done; git log --format=%s; touch /tmp/a ~/a`
-		w.policy(`filesystem { workspace = "read" }`)
-		w.write("postern.hcl", `filesystem { workspace = "write" }`)
-		w.inside(writes, "--trust").succeeds().prints("one")
-		w.inside(writes, "--trust", "--review").succeeds().prints("one")
-		w.policy("")
-		w.inside(writes, "--trust").succeeds().prints("wrote\nwrote\nwrote\nwrote\none")
+		w.Policy(`filesystem { workspace = "read" }`)
+		w.Write("postern.hcl", `filesystem { workspace = "write" }`)
+		w.Inside(writes, "--trust").Succeeds().Prints("one")
+		w.Inside(writes, "--trust", "--review").Succeeds().Prints("one")
+		w.Policy("")
+		w.Inside(writes, "--trust").Succeeds().Prints("wrote\nwrote\nwrote\nwrote\none")
 	})
 }
 
 func TestHooksPathHoldsInANewWorktree(t *testing.T) {
 	t.Parallel()
-	w := newWorld(t, false)
-	w.write("~/.keep", "")
-	w.outside(newRepository + `mkdir ci; echo true >ci/post-commit; git add ci; git commit -qm two; git config core.hooksPath ci`).succeeds()
-	w.unwatched(trapPrelude + `git worktree add -q tree; trap_ tree/ci/pre-commit`).succeeds().says("moved a change to tree/ci/pre-commit")
-	w.outside(`ls tree/ci`).prints("post-commit")
+	w := e2e.NewWorld(t, false)
+	w.Write("~/.keep", "")
+	w.Outside(newRepository + `mkdir ci; echo true >ci/post-commit; git add ci; git commit -qm two; git config core.hooksPath ci`).Succeeds()
+	unwatched(w, trapPrelude+`git worktree add -q tree; trap_ tree/ci/pre-commit`).Succeeds().Says("moved a change to tree/ci/pre-commit")
+	w.Outside(`ls tree/ci`).Prints("post-commit")
 }
 
 func TestWhatIsMovedAsideAndWhatIsNot(t *testing.T) {
 	t.Parallel()
-	first := newWorld(t, false)
+	first := e2e.NewWorld(t, false)
 	for _, c := range []struct{ before, script, moved, check, want string }{
 		{`mkdir -p _deps/.claude; echo {} >_deps/.claude/settings.json`, `echo x >_deps/.claude/settings.json`, ".claude/settings.json", `cat _deps/.claude/*`, "{}"},
 		{`git init -q _deps/a; mkdir _deps/a/.vscode; touch _deps/a/.mcp.json`, `/bin/rm -r _deps`, "", `ls`, "file"},
@@ -410,15 +406,15 @@ func TestWhatIsMovedAsideAndWhatIsNot(t *testing.T) {
 		{`mkdir -p src/Head src/objects src/hooks`, `touch src/hooks/useX.js`, "", `ls src/hooks`, "useX.js"},
 		{``, `mkdir -p node_modules/a/.vscode; touch node_modules/a/.vscode/tasks.json`, "", `ls node_modules/a/.vscode`, "tasks.json"},
 	} {
-		w := first.another(t)
-		w.write("~/.keep", "")
-		w.outside(newRepository + c.before).succeeds()
-		if r := w.inside(c.script).succeeds(); c.moved != "" {
-			r.says(c.moved, " aside")
+		w := anotherWorkspace(first, t)
+		w.Write("~/.keep", "")
+		w.Outside(newRepository + c.before).Succeeds()
+		if r := w.Inside(c.script).Succeeds(); c.moved != "" {
+			r.Says(c.moved, " aside")
 		} else {
-			r.omits("postern:")
+			r.Omits("postern:")
 		}
-		w.outside(c.check).prints(c.want)
-		w.inside("true").succeeds().omits("postern:")
+		w.Outside(c.check).Prints(c.want)
+		w.Inside("true").Succeeds().Omits("postern:")
 	}
 }

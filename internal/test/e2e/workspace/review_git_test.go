@@ -1,11 +1,13 @@
 //go:build linux
 
-package e2e
+package workspace
 
 import (
 	"cmp"
 	"strings"
 	"testing"
+
+	"github.com/postern/postern/internal/test/e2e"
 )
 
 // gitStory is a repository with two commits and a remote, in which save FILE commits a new line.
@@ -94,19 +96,19 @@ var gitCases = []gitCase{
 	{name: "first commits", before: `rm -rf .git file two; git init -q`, host: `save host`, status: "## main", probe: `subjects main`, prints: "agent host"},
 }
 
-func gitWorld(t *testing.T) *world {
+func gitWorld(t *testing.T) *e2e.World {
 	t.Parallel()
-	w := newWorld(t, false)
-	w.write("~/.keep", "")
-	w.outside(gitStory).succeeds()
+	w := e2e.NewWorld(t, false)
+	w.Write("~/.keep", "")
+	w.Outside(gitStory).Succeeds()
 	return w
 }
 
 // sound wants git to find nothing wrong, and no lock or held change to be left.
-func (w *world) sound() {
+func sound(w *e2e.World) {
 	w.Helper()
-	w.outside(`git fsck --strict --no-dangling 2>&1; find "$(git rev-parse --git-common-dir)" -name '*.lock'`).succeeds().prints("")
-	w.postern("diff", "--list").prints("")
+	w.Outside(`git fsck --strict --no-dangling 2>&1; find "$(git rev-parse --git-common-dir)" -name '*.lock'`).Succeeds().Prints("")
+	w.Postern("diff", "--list").Prints("")
 }
 
 func TestApplyMergesWithWhatTheHostDidInGit(t *testing.T) {
@@ -115,20 +117,20 @@ func TestApplyMergesWithWhatTheHostDidInGit(t *testing.T) {
 		for _, when := range []string{"during", "after"} {
 			t.Run(c.name+" "+when, func(t *testing.T) {
 				w := gitWorld(t)
-				w.outside("set -e; " + c.before).succeeds()
-				r := w.liveRun("--review")
-				r.do("(set -e; " + save + cmp.Or(c.run, "save agent") + ")").succeeds()
+				w.Outside("set -e; " + c.before).Succeeds()
+				r := w.StartShell("--review")
+				r.Do("(set -e; " + save + cmp.Or(c.run, "save agent") + ")").Succeeds()
 				if when == "after" {
-					r.wait().succeeds()
+					r.Wait().Succeeds()
 				}
-				if w.outside("set -e; " + save + c.host).succeeds(); when == "during" {
-					r.wait().succeeds()
+				if w.Outside("set -e; " + save + c.host).Succeeds(); when == "during" {
+					r.Wait().Succeeds()
 				}
-				w.postern("diff", "--stat").succeeds().omits("changed on the host", "can't be listed")
-				w.postern("apply").succeeds().says(c.says)
-				w.outside("git status -sb").prints(c.status)
-				w.sound()
-				w.outside("set -e; " + subjects + c.probe).succeeds().prints(c.prints)
+				w.Postern("diff", "--stat").Succeeds().Omits("changed on the host", "can't be listed")
+				w.Postern("apply").Succeeds().Says(c.says)
+				w.Outside("git status -sb").Prints(c.status)
+				sound(w)
+				w.Outside("set -e; " + subjects + c.probe).Succeeds().Prints(c.prints)
 			})
 		}
 	}
@@ -137,30 +139,30 @@ func TestApplyMergesWithWhatTheHostDidInGit(t *testing.T) {
 func TestARunsLaterCommitDoesNotRevertTheHosts(t *testing.T) {
 	w := gitWorld(t)
 	// The run has an index of its own before the host commits, and first looks at the branch afterwards.
-	r := w.liveRun("--review")
-	r.do(`echo x >agent; cp .git/index .git/copy; mv .git/copy .git/index`).succeeds()
-	w.outside(save + `save host; git gc -q --prune=now`).succeeds()
-	r.do(`git add agent; git commit -qm agent`).succeeds()
-	r.wait().succeeds()
-	w.outside(save + `save host2`).succeeds()
-	w.inside(save+`save agent2`, "--continue").succeeds().says("2 commits")
-	w.postern("apply").succeeds()
-	w.outside(subjects + `git status -s; subjects main; git log --diff-filter=D --format=%s`).prints("agent agent2 host host2")
-	w.sound()
+	r := w.StartShell("--review")
+	r.Do(`echo x >agent; cp .git/index .git/copy; mv .git/copy .git/index`).Succeeds()
+	w.Outside(save + `save host; git gc -q --prune=now`).Succeeds()
+	r.Do(`git add agent; git commit -qm agent`).Succeeds()
+	r.Wait().Succeeds()
+	w.Outside(save + `save host2`).Succeeds()
+	w.Inside(save+`save agent2`, "--continue").Succeeds().Says("2 commits")
+	w.Postern("apply").Succeeds()
+	w.Outside(subjects + `git status -s; subjects main; git log --diff-filter=D --format=%s`).Prints("agent agent2 host host2")
+	sound(w)
 
 	// So too if the first run has only staged something.
-	w.inside(`echo x >staged; git add staged`, "--review").succeeds()
-	w.outside(save + `save host3`).succeeds()
-	w.inside(`git commit -qm staged`, "--continue").succeeds()
-	w.postern("apply").succeeds()
-	w.outside(`git status -s; git log --diff-filter=D --format=%s; git ls-files host3 staged`).prints("host3\nstaged")
+	w.Inside(`echo x >staged; git add staged`, "--review").Succeeds()
+	w.Outside(save + `save host3`).Succeeds()
+	w.Inside(`git commit -qm staged`, "--continue").Succeeds()
+	w.Postern("apply").Succeeds()
+	w.Outside(`git status -s; git log --diff-filter=D --format=%s; git ls-files host3 staged`).Prints("host3\nstaged")
 
 	// A run that changes nothing holds nothing, whatever the host does.
-	r = w.liveRun("--review")
-	r.do(`git status`).succeeds()
-	w.outside(save + `save host4; git gc -q`).succeeds()
-	r.wait().succeeds().omits("held")
-	w.sound()
+	r = w.StartShell("--review")
+	r.Do(`git status`).Succeeds()
+	w.Outside(save + `save host4; git gc -q`).Succeeds()
+	r.Wait().Succeeds().Omits("held")
+	sound(w)
 }
 
 func TestAConflictInAFileStopsApplyAndCostsNoCommit(t *testing.T) {
@@ -168,69 +170,69 @@ func TestAConflictInAFileStopsApplyAndCostsNoCommit(t *testing.T) {
 	for remedy, want := range map[string]string{"discard file": "one host", "apply --force file": "one run"} {
 		t.Run(remedy, func(t *testing.T) {
 			w := gitWorld(t)
-			w.inside(save+`echo run >>file; git add file; save agent`, "--review").succeeds()
-			w.outside(`echo host >>file; git commit -qam host`).succeeds()
-			before := w.outside(snapshot).stdout
-			w.postern("apply").exits(1).says("nothing was applied", "\n  file\n").omits(".git")
-			if w.outside(snapshot).stdout != before {
+			w.Inside(save+`echo run >>file; git add file; save agent`, "--review").Succeeds()
+			w.Outside(`echo host >>file; git commit -qam host`).Succeeds()
+			before := w.Outside(snapshot).Stdout
+			w.Postern("apply").Exits(1).Says("nothing was applied", "\n  file\n").Omits(".git")
+			if w.Outside(snapshot).Stdout != before {
 				t.Error("something was applied")
 			}
-			w.postern(strings.Fields(remedy)...).succeeds()
-			w.postern("apply").succeeds().says("both sides committed or staged file")
-			w.outside(subjects + `git status -s; subjects main; xargs <file`).prints("agent host\n" + want)
-			w.sound()
+			w.Postern(strings.Fields(remedy)...).Succeeds()
+			w.Postern("apply").Succeeds().Says("both sides committed or staged file")
+			w.Outside(subjects + `git status -s; subjects main; xargs <file`).Prints("agent host\n" + want)
+			sound(w)
 		})
 	}
 }
 
 func TestApplyWaitsForGitOnTheHost(t *testing.T) {
 	w := gitWorld(t)
-	w.inside(save+`save agent`, "--review").succeeds()
-	w.outside(save + `git switch -qc side; save host; git switch -q main; git merge -q --no-ff --no-commit side`).succeeds()
-	w.postern("apply").exits(1).says("MERGE_HEAD", "finish or abort")
-	w.outside(`test ! -e agent && git commit -qm merged && touch .git/index.lock`).succeeds()
-	w.postern("apply", ".git/refs").exits(1).says("only be applied together")
-	w.postern("apply").exits(1).says("remove .git/index.lock")
-	w.outside(`rm .git/index.lock`).succeeds()
-	w.postern("apply").succeeds()
-	w.outside(subjects + `git status -s; subjects main`).prints("agent host")
-	w.sound()
+	w.Inside(save+`save agent`, "--review").Succeeds()
+	w.Outside(save + `git switch -qc side; save host; git switch -q main; git merge -q --no-ff --no-commit side`).Succeeds()
+	w.Postern("apply").Exits(1).Says("MERGE_HEAD", "finish or abort")
+	w.Outside(`test ! -e agent && git commit -qm merged && touch .git/index.lock`).Succeeds()
+	w.Postern("apply", ".git/refs").Exits(1).Says("only be applied together")
+	w.Postern("apply").Exits(1).Says("remove .git/index.lock")
+	w.Outside(`rm .git/index.lock`).Succeeds()
+	w.Postern("apply").Succeeds()
+	w.Outside(subjects + `git status -s; subjects main`).Prints("agent host")
+	sound(w)
 }
 
 func TestApplyRefusesCommitsWhoseParentsArePruned(t *testing.T) {
 	w := gitWorld(t)
-	w.outside(save + `save secret`).succeeds()
-	w.inside(save+`save agent`, "--review").succeeds()
-	w.outside(`git reset -q --hard HEAD~; git reflog expire --expire=now --all; git gc -q --prune=now`).succeeds()
-	w.postern("apply").exits(1).says("objects that are gone", "postern discard .git")
-	w.postern("discard", ".git").succeeds()
-	w.postern("apply").succeeds()
-	w.outside(`git status -s`).prints("?? agent")
-	w.sound()
+	w.Outside(save + `save secret`).Succeeds()
+	w.Inside(save+`save agent`, "--review").Succeeds()
+	w.Outside(`git reset -q --hard HEAD~; git reflog expire --expire=now --all; git gc -q --prune=now`).Succeeds()
+	w.Postern("apply").Exits(1).Says("objects that are gone", "postern discard .git")
+	w.Postern("discard", ".git").Succeeds()
+	w.Postern("apply").Succeeds()
+	w.Outside(`git status -s`).Prints("?? agent")
+	sound(w)
 }
 
 func TestApplyMergesInALinkedWorktreeAndFromTwoSets(t *testing.T) {
 	w := gitWorld(t)
-	w.outside(`git worktree add -q '../a,b:c' -b side`).succeeds()
-	w.cwd = w.path("../a,b:c")
-	w.inside(save+`save both`, "--review").succeeds()
-	w.inside(save+`save left`, "--branch").succeeds()
-	w.outside(save + `save host; cd ../app; save main`).succeeds()
-	w.postern("apply").succeeds()
-	w.postern("apply").succeeds()
-	w.outside(subjects + `git status -s; git -C ../app status -s; subjects side; subjects main`).prints("both host left\nmain")
-	w.sound()
+	w.Outside(`git worktree add -q '../a,b:c' -b side`).Succeeds()
+	w.Cwd = w.Path("../a,b:c")
+	w.Inside(save+`save both`, "--review").Succeeds()
+	w.Inside(save+`save left`, "--branch").Succeeds()
+	w.Outside(save + `save host; cd ../app; save main`).Succeeds()
+	w.Postern("apply").Succeeds()
+	w.Postern("apply").Succeeds()
+	w.Outside(subjects + `git status -s; git -C ../app status -s; subjects side; subjects main`).Prints("both host left\nmain")
+	sound(w)
 }
 
 func TestReviewNeverRunsGitWithTheRepositorysSettings(t *testing.T) {
 	w := gitWorld(t)
-	w.env = append([]string{"PATH=" + w.path("bin") + ":" + systemPath}, w.env[1:]...)
-	w.inside(save+`save agent; mkdir bin; printf '#!/bin/sh\ntouch %s\n' `+w.path("~/ran")+` >bin/git; chmod +x bin/git
+	w.Env = append([]string{"PATH=" + w.Path("bin") + ":" + e2e.SystemPath}, w.Env[1:]...)
+	w.Inside(save+`save agent; mkdir bin; printf '#!/bin/sh\ntouch %s\n' `+w.Path("~/ran")+` >bin/git; chmod +x bin/git
 		for hook in post-index-change reference-transaction post-merge; do cp bin/git .git/hooks/$hook; done
-		printf '[core]\nfsmonitor = %s\n' "$PWD/bin/git" >>.git/config`, "--review").succeeds()
-	w.outside(save + `save host`).succeeds()
-	w.postern("apply", "bin", ".git/hooks", ".git/config").succeeds()
-	w.postern("diff").succeeds().says("1 commit on main")
-	w.postern("apply").succeeds().says("a merge commit")
-	w.outside(`test ! -e ~/ran && PATH=` + systemPath + ` git status; test -e ~/ran`).succeeds().says("On branch main")
+		printf '[core]\nfsmonitor = %s\n' "$PWD/bin/git" >>.git/config`, "--review").Succeeds()
+	w.Outside(save + `save host`).Succeeds()
+	w.Postern("apply", "bin", ".git/hooks", ".git/config").Succeeds()
+	w.Postern("diff").Succeeds().Says("1 commit on main")
+	w.Postern("apply").Succeeds().Says("a merge commit")
+	w.Outside(`test ! -e ~/ran && PATH=` + e2e.SystemPath + ` git status; test -e ~/ran`).Succeeds().Says("On branch main")
 }

@@ -1,6 +1,6 @@
 //go:build linux
 
-package e2e
+package workspace
 
 import (
 	"fmt"
@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/postern/postern/internal/test/e2e"
 	"github.com/postern/postern/internal/test/testnet"
 )
 
@@ -20,70 +21,70 @@ const install = `mkdir -p node_modules/.bin; for p in $(seq 40); do mkdir node_m
 
 func TestIgnoredFilesAreSummedUp(t *testing.T) {
 	w := gitWorld(t)
-	w.write("~/.config/git/ignore", "*.log\n")
-	w.outside(`printf 'node_modules/\nout/\n.envrc\n' >.gitignore; mkdir out; echo kept >out/tracked; echo old >out/built; git add -f .gitignore out/tracked; git commit -qm rules`).succeeds()
+	w.Write("~/.config/git/ignore", "*.log\n")
+	w.Outside(`printf 'node_modules/\nout/\n.envrc\n' >.gitignore; mkdir out; echo kept >out/tracked; echo old >out/built; git add -f .gitignore out/tracked; git commit -qm rules`).Succeeds()
 	const count = "4 changes and 122 ignored files"
-	w.inside(install+`echo code >>file; echo edit >>out/tracked; echo rebuilt >out/built; echo forced >out/added; git add -f out/added; echo direnv >.envrc; seq 500 >debug.log`, "--review").
-		succeeds().says("held for review: " + count)
+	w.Inside(install+`echo code >>file; echo edit >>out/tracked; echo rebuilt >out/built; echo forced >out/added; git add -f out/added; echo direnv >.envrc; seq 500 >debug.log`, "--review").
+		Succeeds().Says("held for review: " + count)
 	summary := []string{
 		"git ignores node_modules/: 120 created (by node_modules/ in .gitignore)",
 		"can run later: node_modules/.bin/c1, ", "and 35 more (a package's command)", "can run later: node_modules/p7/package.json (a package's install script)",
 		"git ignores out/: 1 modified", "modified: out/built", "git ignores debug.log: 1 created (by *.log in ~/.config/git/ignore)",
 	}
-	diff := w.postern("diff").succeeds().says(summary...).says("+code", "+edit", "+forced", "+direnv")
-	diff.check(strings.Count(diff.stdout, "\n") < 50, "a short diff").omits("+rebuilt")
-	w.postern("diff", "--stat").says(summary...).omits("index.js")
-	w.postern("diff", "--stat", ".").says(summary[0], "+500 -0     debug.log")
-	w.postern("diff", "node_modules/p3").says("+500").omits("ignores")
-	w.postern("diff", "out", "debug.log").says("+rebuilt", "+500").omits("ignores")
-	w.postern("diff", "--list").says(count)
-	w.inside("true", "--branch").succeeds().says(count)
-	w.postern("discard").says("discarded " + count)
-	w.postern("apply").succeeds().says("applied " + count).says(summary...).omits("index.js")
-	w.outside(`ls node_modules | wc -l`).prints("40")
+	diff := w.Postern("diff").Succeeds().Says(summary...).Says("+code", "+edit", "+forced", "+direnv")
+	diff.Check(strings.Count(diff.Stdout, "\n") < 50, "a short diff").Omits("+rebuilt")
+	w.Postern("diff", "--stat").Says(summary...).Omits("index.js")
+	w.Postern("diff", "--stat", ".").Says(summary[0], "+500 -0     debug.log")
+	w.Postern("diff", "node_modules/p3").Says("+500").Omits("ignores")
+	w.Postern("diff", "out", "debug.log").Says("+rebuilt", "+500").Omits("ignores")
+	w.Postern("diff", "--list").Says(count)
+	w.Inside("true", "--branch").Succeeds().Says(count)
+	w.Postern("discard").Says("discarded " + count)
+	w.Postern("apply").Succeeds().Says("applied " + count).Says(summary...).Omits("index.js")
+	w.Outside(`ls node_modules | wc -l`).Prints("40")
 }
 
 func TestARunCannotHideAChangeByIgnoringIt(t *testing.T) {
 	w := gitWorld(t)
-	w.write("src/untracked", "old\n")
-	w.inside(install+`printf 'node_modules\nsrc\nfile\nsecret.py\nlib\n.gitignore\n' >.gitignore; echo two >>.git/info/exclude
+	w.Write("src/untracked", "old\n")
+	w.Inside(install+`printf 'node_modules\nsrc\nfile\nsecret.py\nlib\n.gitignore\n' >.gitignore; echo two >>.git/info/exclude
 		echo a >>file; git rm -q --cached two; echo b >>two; echo c >>src/untracked; echo d >src/new; echo e >secret.py
-		mkdir lib .venv; echo f >lib/x; git add -f lib/x; git commit -qm x; git rm -q --cached lib/x; echo '*' >.venv/.gitignore; echo g >.venv/y`, "--review").succeeds()
-	w.postern("diff").succeeds().says("+a\n", "+b\n", "+c\n", "+d\n", "+e\n", "+f\n", "+secret.py\n",
+		mkdir lib .venv; echo f >lib/x; git add -f lib/x; git commit -qm x; git rm -q --cached lib/x; echo '*' >.venv/.gitignore; echo g >.venv/y`, "--review").Succeeds()
+	w.Postern("diff").Succeeds().Says("+a\n", "+b\n", "+c\n", "+d\n", "+e\n", "+f\n", "+secret.py\n",
 		"git ignores node_modules/: 120 created (by node_modules in .gitignore, a rule that the run wrote)",
-		"git ignores .venv/: 2 created (by * in .venv/.gitignore, a rule that the run wrote)").omits("+g\n", "+500")
+		"git ignores .venv/: 2 created (by * in .venv/.gitignore, a rule that the run wrote)").Omits("+g\n", "+500")
 }
 
 func TestHeldCommitsAreListed(t *testing.T) {
 	w := gitWorld(t)
 	const count = "2 changes and 3 commits"
-	w.inside(save+`save first; git commit -q --allow-empty -m "$(printf 'hidden\033[2K\n\nwhy\rnot')"; git branch -qD old; git switch -qc side; save third`, "--review").succeeds().says(count)
-	w.postern("diff", "--stat").says("2 commits on main\n", ` hidden\x1b[2K`, " first\n", "3 commits on side, a new branch", "the branch old is deleted").omits("why", "\x1b")
-	w.postern("diff").says(`why\x0dnot`).omits("\r")
-	w.postern("diff", "first").omits("commit")
-	w.outside(`set -e; git clone -q . ../copy; ` + binary() + ` diff | git -C ../copy apply; ls ../copy/third`).succeeds()
-	w.postern("apply").says("applied "+count, " third\n")
+	w.Inside(save+`save first; git commit -q --allow-empty -m "$(printf 'hidden\033[2K\n\nwhy\rnot')"; git branch -qD old; git switch -qc side; save third`, "--review").Succeeds().Says(count)
+	w.Postern("diff", "--stat").Says("2 commits on main\n", ` hidden\x1b[2K`, " first\n", "3 commits on side, a new branch", "the branch old is deleted").Omits("why", "\x1b")
+	w.Postern("diff").Says(`why\x0dnot`).Omits("\r")
+	w.Postern("diff", "first").Omits("commit")
+	w.Outside(`set -e; git clone -q . ../copy; ` + e2e.Binary() + ` diff | git -C ../copy apply; ls ../copy/third`).Succeeds()
+	w.Postern("apply").Says("applied "+count, " third\n")
 
-	w.inside(`git reset -q --soft HEAD~2`, "--review").succeeds()
-	w.postern("diff").says("0 commits on side, which loses 2 commits that it had")
-	w.postern("discard").succeeds()
+	w.Inside(`git reset -q --soft HEAD~2`, "--review").Succeeds()
+	w.Postern("diff").Says("0 commits on side, which loses 2 commits that it had")
+	w.Postern("discard").Succeeds()
 
-	w.outside(`rm -rf .git`).succeeds()
-	w.inside(`git init -q; git add .; git commit -qm start`, "--review").succeeds()
-	w.postern("diff", "--stat").says("1 commit on main, a new branch", " start\n")
+	w.Outside(`rm -rf .git`).Succeeds()
+	w.Inside(`git init -q; git add .; git commit -qm start`, "--review").Succeeds()
+	w.Postern("diff", "--stat").Says("1 commit on main, a new branch", " start\n")
 }
 
 func TestANewReviewRunSaysThatWorkIsHeld(t *testing.T) {
 	t.Parallel()
-	w := newWorld(t, false)
-	w.write("file", "")
-	first := w.inside(`echo x >file; echo $POSTERN_RUN`, "--review").succeeds()
-	first.omits("still held")
-	id := strings.TrimSpace(first.stdout)
-	w.inside(`true`, "--review").succeeds().says("the work of run "+id+" is still held", "postern run --continue="+id)
-	w.inside(`cat file`, "--continue="+id).prints("x").omits("still held")
-	w.postern("apply").succeeds()
-	w.inside(`true`, "--review").succeeds().omits("held")
+	w := e2e.NewWorld(t, false)
+	w.Write("file", "")
+	first := w.Inside(`echo x >file; echo $POSTERN_RUN`, "--review").Succeeds()
+	first.Omits("still held")
+	id := strings.TrimSpace(first.Stdout)
+	w.Inside(`true`, "--review").Succeeds().Says("the work of run "+id+" is still held", "postern run --continue="+id)
+	w.Inside(`cat file`, "--continue="+id).Prints("x").Omits("still held")
+	w.Postern("apply").Succeeds()
+	w.Inside(`true`, "--review").Succeeds().Omits("held")
 }
 
 func TestReviewWorksWithTheStateDiskFull(t *testing.T) {
@@ -91,46 +92,46 @@ func TestReviewWorksWithTheStateDiskFull(t *testing.T) {
 	for _, filledBy := range []string{"the run", "the host"} {
 		t.Run(filledBy, func(t *testing.T) {
 			w := gitWorld(t)
-			disk := w.path("~/disk")
-			w.must(os.Mkdir(disk, 0o777))
-			w.must(unix.Mount("tmpfs", disk, "tmpfs", 0, "size=1m,mode=777"))
+			disk := w.Path("~/disk")
+			w.Must(os.Mkdir(disk, 0o777))
+			w.Must(unix.Mount("tmpfs", disk, "tmpfs", 0, "size=1m,mode=777"))
 			w.Cleanup(func() { _ = unix.Unmount(disk, unix.MNT_DETACH) })
 			if unix.Setxattr(disk, "user.probe", nil, 0) != nil {
 				testnet.Skip(t, "tmpfs has no extended attributes before Linux 6.6")
 			}
-			w.env = append(w.env, "XDG_STATE_HOME="+disk)
+			w.Env = append(w.Env, "XDG_STATE_HOME="+disk)
 			fills := 0
 			fill := func() {
 				fills++
-				w.outside(fmt.Sprintf("cat /dev/zero >~/disk/filler%d", fills)).fails().says("No space left")
+				w.Outside(fmt.Sprintf("cat /dev/zero >~/disk/filler%d", fills)).Fails().Says("No space left")
 			}
 			script := save + `save agent; echo x >unwanted; echo x >early; echo x >locked; chmod 0 locked; rm two; mkdir big; echo x >big/a; `
 			if filledBy == "the run" {
-				w.inside(script+`cat /dev/zero >big/b`, "--review").says("No space left", "held for review: 7 changes and 1 commit")
-				w.outside(`grep -c '"sealed":false' ~/disk/postern/workspaces/*/held/*/set.json`).prints("1")
+				w.Inside(script+`cat /dev/zero >big/b`, "--review").Says("No space left", "held for review: 7 changes and 1 commit")
+				w.Outside(`grep -c '"sealed":false' ~/disk/postern/workspaces/*/held/*/set.json`).Prints("1")
 			} else {
-				w.inside(script+`echo x >big/b`, "--review").succeeds()
+				w.Inside(script+`echo x >big/b`, "--review").Succeeds()
 			}
-			w.outside(save + `save host`).succeeds()
+			w.Outside(save + `save host`).Succeeds()
 			for _, step := range [][]string{{"discard", "unwanted"}, {"discard", "two"}, {"apply", "early"}, {"discard", "big"}} {
 				fill()
-				w.postern(step...).succeeds()
+				w.Postern(step...).Succeeds()
 			}
 			fill()
-			w.postern("diff").succeeds().says("+agent", "1 commit on main").omits("unwanted", "two", "early", "big")
-			w.postern("apply").succeeds().says("applied 2 changes and 1 commit")
-			w.outside(subjects + `git status -s; subjects main; stat -c %a locked`).prints("?? early\n?? locked\nagent host\n0")
-			w.sound()
+			w.Postern("diff").Succeeds().Says("+agent", "1 commit on main").Omits("unwanted", "two", "early", "big")
+			w.Postern("apply").Succeeds().Says("applied 2 changes and 1 commit")
+			w.Outside(subjects + `git status -s; subjects main; stat -c %a locked`).Prints("?? early\n?? locked\nagent host\n0")
+			sound(w)
 		})
 	}
 }
 
 func TestASetWithNoRecordOfGitsBaseOpensWhole(t *testing.T) {
 	w := gitWorld(t)
-	w.inside(save+`save agent`, "--review").succeeds()
-	w.outside(`cd ~/.local/state/postern/workspaces/*/held/*; grep -q '"v":1' set.json && rm -r base-* empty.git; ls`).prints("0\nset.json")
-	w.postern("diff").says("+agent", "1 commit on main")
-	w.postern("apply").succeeds()
-	w.outside(subjects + `git status -s; subjects main`).prints("agent")
-	w.sound()
+	w.Inside(save+`save agent`, "--review").Succeeds()
+	w.Outside(`cd ~/.local/state/postern/workspaces/*/held/*; grep -q '"v":1' set.json && rm -r base-* empty.git; ls`).Prints("0\nset.json")
+	w.Postern("diff").Says("+agent", "1 commit on main")
+	w.Postern("apply").Succeeds()
+	w.Outside(subjects + `git status -s; subjects main`).Prints("agent")
+	sound(w)
 }

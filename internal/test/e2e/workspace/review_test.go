@@ -1,6 +1,6 @@
 //go:build linux
 
-package e2e
+package workspace
 
 import (
 	"fmt"
@@ -9,10 +9,12 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+
+	"github.com/postern/postern/internal/test/e2e"
 )
 
 // snapshot lists names, types, modes, targets and contents, and leaves the modes as they were.
-var snapshot = python(`
+var snapshot = e2e.Python(`
 import os, stat
 def show(path):
     s = os.lstat(path)
@@ -52,53 +54,53 @@ func randomEdits(r *rand.Rand, steps int, modes ...string) string {
 }
 
 func TestReviewThenApplyEqualsDirectEdits(t *testing.T) {
-	eachUser(t, func(first *world) {
+	e2e.EachUser(t, func(first *e2e.World) {
 		for seed := range uint64(12) {
-			r := rand.New(rand.NewPCG(seed, map[bool]uint64{true: 1}[first.root]))
+			r := rand.New(rand.NewPCG(seed, map[bool]uint64{true: 1}[first.Root]))
 			// Moving a directory copies it on an overlay, so modes that forbid reading come last.
 			start, edits, more := randomEdits(r, 60, "755", "700"), randomEdits(r, 25, "755", "750", "711"), randomEdits(r, 15, "755", "700")
 			more += fmt.Sprintf("chmod %s a/a; chmod %s b; true", []string{"0", "555", "200"}[r.IntN(3)], []string{"0", "500", "644"}[r.IntN(3)])
-			direct, w := first.another(first.TB), first.another(first.TB)
-			for _, each := range []*world{direct, w} {
-				each.write("~/.keep", "")
-				each.outside(start)
-				each.Cleanup(func() { each.outside("chmod -R u+rwx .") })
+			direct, w := anotherWorkspace(first, first.TB), anotherWorkspace(first, first.TB)
+			for _, each := range []*e2e.World{direct, w} {
+				each.Write("~/.keep", "")
+				each.Outside(start)
+				each.Cleanup(func() { each.Outside("chmod -R u+rwx .") })
 			}
-			before := w.outside(snapshot).succeeds().stdout
-			direct.inside(edits + more).succeeds()
+			before := w.Outside(snapshot).Succeeds().Stdout
+			direct.Inside(edits + more).Succeeds()
 			if seed%2 == 0 {
-				w.inside(edits+more, "--review").succeeds()
+				w.Inside(edits+more, "--review").Succeeds()
 			} else {
-				w.inside(edits+"echo x >kept", "--review").succeeds()
-				w.inside("rm kept\n"+more, "--continue").succeeds()
+				w.Inside(edits+"echo x >kept", "--review").Succeeds()
+				w.Inside("rm kept\n"+more, "--continue").Succeeds()
 			}
-			if got := w.outside(snapshot).stdout; got != before {
+			if got := w.Outside(snapshot).Stdout; got != before {
 				w.Fatalf("seed %d: the run reached the workspace:\n%s\nwas\n%s", seed, got, before)
 			}
-			w.postern("diff").succeeds()
-			w.postern("apply").succeeds()
-			if got, want := w.outside(snapshot).stdout, direct.outside(snapshot).succeeds().stdout; got != want || want == before {
+			w.Postern("diff").Succeeds()
+			w.Postern("apply").Succeeds()
+			if got, want := w.Outside(snapshot).Stdout, direct.Outside(snapshot).Succeeds().Stdout; got != want || want == before {
 				w.Fatalf("seed %d: got\n%s\nwant\n%s\nfrom\n%s\nby\n%s", seed, got, want, before, edits+more)
 			}
-			w.outside(`ls -A ~/.local/state/postern/workspaces/*/held`).prints("")
+			w.Outside(`ls -A ~/.local/state/postern/workspaces/*/held`).Prints("")
 		}
 	})
 }
 
 func TestReviewStory(t *testing.T) {
-	eachUser(t, func(w *world) {
-		w.policy(`filesystem { hide = [".env"] }`)
-		w.write(".env", "KEY=hidden-value\n")
-		w.outside(newRepository + `seq 9 >long; echo old >old; echo gone >gone; git add long old gone; git commit -qm two`).succeeds()
-		w.inside(`git status -s; cat .env`, "--review").succeeds().omits("held", "hidden-value")
-		w.postern("diff").exits(1).says("no changes are held")
+	e2e.EachUser(t, func(w *e2e.World) {
+		w.Policy(`filesystem { hide = [".env"] }`)
+		w.Write(".env", "KEY=hidden-value\n")
+		w.Outside(newRepository + `seq 9 >long; echo old >old; echo gone >gone; git add long old gone; git commit -qm two`).Succeeds()
+		w.Inside(`git status -s; cat .env`, "--review").Succeeds().Omits("held", "hidden-value")
+		w.Postern("diff").Exits(1).Says("no changes are held")
 
-		w.inside(trapPrelude+`sed -i s/5/five/ long; git mv old 'new name'; rm gone; chmod +x file; ln -s long link; printf '\0\377' >blob
+		w.Inside(trapPrelude+`sed -i s/5/five/ long; git mv old 'new name'; rm gone; chmod +x file; ln -s long link; printf '\0\377' >blob
 			printf 'a\033[2Kb\n' >Makefile; mkdir -p .github/workflows; echo on >.github/workflows/ci.yml; git add -A; git commit -qm three
-			trap_ .git/hooks/pre-commit`, "--review").succeeds().says("held for review: 9 changes and 1 commit")
-		w.outside(`git status -s; git log -1 --format=%s; ls`).prints("?? .env\ntwo\nfile\ngone\nlong\nold")
-		stat := w.postern("diff", "--stat").succeeds()
-		stat.says("of git's own, with refs/heads/main").check(strings.HasPrefix(stat.stdout, `created   +2 -0       .git/hooks/pre-commit  (can run later: a git hook)
+			trap_ .git/hooks/pre-commit`, "--review").Succeeds().Says("held for review: 9 changes and 1 commit")
+		w.Outside(`git status -s; git log -1 --format=%s; ls`).Prints("?? .env\ntwo\nfile\ngone\nlong\nold")
+		stat := w.Postern("diff", "--stat").Succeeds()
+		stat.Says("of git's own, with refs/heads/main").Check(strings.HasPrefix(stat.Stdout, `created   +2 -0       .git/hooks/pre-commit  (can run later: a git hook)
 created   +1 -0       .github/workflows/ci.yml  (can run later: a CI workflow)
 created   +1 -0       Makefile  (can run later: a build file)
 modified  +0 -0       file  (can run later: an executable)
@@ -110,24 +112,24 @@ renamed               old -> new name
 `), "those that can run later first")
 
 		// git takes the diff, and a terminal is shown what would erase a line.
-		w.outside(`set -e; git clone -q . ../copy; ` + binary() + ` diff long old 'new name' gone file link Makefile | git -C ../copy apply; cd ../copy; git add -A; git status -s`).
-			prints("A  Makefile\nM  file\nD  gone\nA  link\nM  long\nR  old -> \"new name\"")
-		w.outside(python(`import pty; pty.spawn(["` + binary() + `", "diff", "Makefile"])`)).says(`+a\x1b[2Kb`)
+		w.Outside(`set -e; git clone -q . ../copy; ` + e2e.Binary() + ` diff long old 'new name' gone file link Makefile | git -C ../copy apply; cd ../copy; git add -A; git status -s`).
+			Prints("A  Makefile\nM  file\nD  gone\nA  link\nM  long\nR  old -> \"new name\"")
+		w.Outside(e2e.Python(`import pty; pty.spawn(["` + e2e.Binary() + `", "diff", "Makefile"])`)).Says(`+a\x1b[2Kb`)
 
-		w.postern("discard", ".git/hooks").succeeds()
-		w.postern("apply", "nowhere").exits(1).says("holds no change to")
-		w.postern("apply", ".github/workflows/ci.yml").succeeds()
-		w.outside(`git status -s`).prints("?? .env\n?? .github/")
-		w.postern("apply").succeeds()
-		w.outside(`git status -s; git log -1 --format=%s; git fsck`).prints("?? .env\nthree")
-		if w.hostRuns() {
+		w.Postern("discard", ".git/hooks").Succeeds()
+		w.Postern("apply", "nowhere").Exits(1).Says("holds no change to")
+		w.Postern("apply", ".github/workflows/ci.yml").Succeeds()
+		w.Outside(`git status -s`).Prints("?? .env\n?? .github/")
+		w.Postern("apply").Succeeds()
+		w.Outside(`git status -s; git log -1 --format=%s; git fsck`).Prints("?? .env\nthree")
+		if hostRuns(w) {
 			w.Error("the discarded hook was applied")
 		}
 	})
 }
 
 func TestApplyRefusesWhatTheHostChanged(t *testing.T) {
-	eachUser(t, func(first *world) {
+	e2e.EachUser(t, func(first *e2e.World) {
 		for _, c := range []struct{ host, named string }{
 			{`echo host >dir/a`, "dir/a"},
 			{`rm dir/a`, "dir/a"},
@@ -137,38 +139,38 @@ func TestApplyRefusesWhatTheHostChanged(t *testing.T) {
 			{`mkdir ../outside; mv dir ../outside; ln -s ../outside/dir dir`, "dir"},
 		} {
 			for _, during := range []bool{true, false} {
-				w := first.another(first.TB)
-				w.write("dir/a", "one\n")
-				w.write("old/b", "one\n")
-				w.write("notes/c", "one\n")
+				w := anotherWorkspace(first, first.TB)
+				w.Write("dir/a", "one\n")
+				w.Write("old/b", "one\n")
+				w.Write("notes/c", "one\n")
 				script := `echo run >dir/a; echo run >dir/new; rm -r old`
 				if c.host == `rm dir/a` {
 					script = `echo run >dir/a`
 				}
-				r := w.liveRun("--review")
-				r.do(script).succeeds()
-				w.postern("apply").exits(1).says("still going")
+				r := w.StartShell("--review")
+				r.Do(script).Succeeds()
+				w.Postern("apply").Exits(1).Says("still going")
 				if !during {
-					r.wait().succeeds()
+					r.Wait().Succeeds()
 				}
-				if w.outside(c.host).succeeds(); during {
-					r.wait().succeeds()
+				if w.Outside(c.host).Succeeds(); during {
+					r.Wait().Succeeds()
 				}
-				before := w.outside("cd ..;" + snapshot).stdout
-				w.postern("apply").exits(1).says("nothing was applied", "\n  "+c.named)
+				before := w.Outside("cd ..;" + snapshot).Stdout
+				w.Postern("apply").Exits(1).Says("nothing was applied", "\n  "+c.named)
 				if c.named == "old" {
-					w.inside("true", "--continue").succeeds()
-					w.postern("apply").exits(1).says("nothing was applied")
+					w.Inside("true", "--continue").Succeeds()
+					w.Postern("apply").Exits(1).Says("nothing was applied")
 				}
-				if w.outside("cd ..;"+snapshot).stdout != before {
+				if w.Outside("cd ..;"+snapshot).Stdout != before {
 					w.Errorf("%s: something was applied", c.host)
 				}
 				if strings.Contains(c.host, "ln -s") {
-					w.postern("apply", "--force", "dir/new").exits(1)
-					w.outside("ls ../outside/dir").prints("a")
+					w.Postern("apply", "--force", "dir/new").Exits(1)
+					w.Outside("ls ../outside/dir").Prints("a")
 				} else if c.named == "dir/a" {
-					w.postern("apply", "--force", "dir/a").succeeds()
-					w.outside("cat dir/a").prints("run")
+					w.Postern("apply", "--force", "dir/a").Succeeds()
+					w.Outside("cat dir/a").Prints("run")
 				}
 			}
 		}
@@ -177,79 +179,79 @@ func TestApplyRefusesWhatTheHostChanged(t *testing.T) {
 
 func TestApplyGoesOnAfterACrash(t *testing.T) {
 	t.Parallel()
-	w := newWorld(t, false)
-	w.write("was-dir/a", "one")
-	w.write("was-file", "one")
+	w := e2e.NewWorld(t, false)
+	w.Write("was-dir/a", "one")
+	w.Write("was-file", "one")
 	// The run is killed, and then a limit on file size kills apply half-way.
-	p := w.start(w.sandboxed(`rm -r was-dir was-file; echo x >was-dir; mkdir was-file; echo x >was-file/a; echo x >a; head -c 100000 /dev/zero >big; echo done; read _`, "--review"))
-	p.expect("done")
-	w.must(p.cmd.Process.Kill())
-	p.wait()
-	w.postern("diff", "--stat").succeeds().says("big")
-	w.outside("ulimit -f 50; exec " + binary() + " apply").fails()
-	w.outside("echo torn >.postern-apply; ls").prints("a")
-	w.postern("apply").succeeds()
-	w.outside("find . -type f -printf '%p %s\n' | sort").prints("./a 2\n./big 100000\n./was-dir 2\n./was-file/a 2")
+	p := w.Start(w.Sandboxed(`rm -r was-dir was-file; echo x >was-dir; mkdir was-file; echo x >was-file/a; echo x >a; head -c 100000 /dev/zero >big; echo done; read _`, "--review"))
+	p.Expect("done")
+	w.Must(p.Cmd.Process.Kill())
+	p.Wait()
+	w.Postern("diff", "--stat").Succeeds().Says("big")
+	w.Outside("ulimit -f 50; exec " + e2e.Binary() + " apply").Fails()
+	w.Outside("echo torn >.postern-apply; ls").Prints("a")
+	w.Postern("apply").Succeeds()
+	w.Outside("find . -type f -printf '%p %s\n' | sort").Prints("./a 2\n./big 100000\n./was-dir 2\n./was-file/a 2")
 }
 
 func TestContinueAndBranch(t *testing.T) {
 	t.Parallel()
-	w := newWorld(t, false)
-	w.write("base", "0\n")
-	w.write("gone", "0\n")
-	id := func(r result) string { return strings.TrimSpace(r.succeeds().stdout) }
-	w.inside("true", "--continue").exits(125).says("no changes are held")
-	one := id(w.inside(`echo 1 >>base; rm gone; echo $POSTERN_RUN`, "--review"))
-	left := id(w.inside(`echo left >>base; echo $POSTERN_RUN`, "--branch"))
-	right := id(w.inside(`test ! -e gone && echo right >>base && echo $POSTERN_RUN`, "--continue="+one))
-	w.postern("diff", "--list").succeeds().says(left, right).omits(one)
-	w.postern("apply", "--run", left).succeeds()
-	w.outside("cat *").prints("0\n1\nleft")
-	w.postern("apply").exits(1).says("base")
+	w := e2e.NewWorld(t, false)
+	w.Write("base", "0\n")
+	w.Write("gone", "0\n")
+	id := func(r e2e.Result) string { return strings.TrimSpace(r.Succeeds().Stdout) }
+	w.Inside("true", "--continue").Exits(125).Says("no changes are held")
+	one := id(w.Inside(`echo 1 >>base; rm gone; echo $POSTERN_RUN`, "--review"))
+	left := id(w.Inside(`echo left >>base; echo $POSTERN_RUN`, "--branch"))
+	right := id(w.Inside(`test ! -e gone && echo right >>base && echo $POSTERN_RUN`, "--continue="+one))
+	w.Postern("diff", "--list").Succeeds().Says(left, right).Omits(one)
+	w.Postern("apply", "--run", left).Succeeds()
+	w.Outside("cat *").Prints("0\n1\nleft")
+	w.Postern("apply").Exits(1).Says("base")
 
-	manifests, _ := filepath.Glob(w.path("~/.local/state/postern/workspaces/*/held/*/set.json"))
+	manifests, _ := filepath.Glob(w.Path("~/.local/state/postern/workspaces/*/held/*/set.json"))
 	text, err := os.ReadFile(manifests[0])
-	w.must(err)
-	w.write(manifests[0], strings.Replace(string(text), `"v":1`, `"v":2`, 1))
-	w.postern("diff").exits(1).says("needs a newer postern")
-	w.postern("discard").exits(1)
-	w.write(manifests[0], "")
-	w.postern("diff").exits(1).says("damaged")
-	w.postern("discard").succeeds()
-	w.postern("diff", "--list").prints("")
+	w.Must(err)
+	w.Write(manifests[0], strings.Replace(string(text), `"v":1`, `"v":2`, 1))
+	w.Postern("diff").Exits(1).Says("needs a newer postern")
+	w.Postern("discard").Exits(1)
+	w.Write(manifests[0], "")
+	w.Postern("diff").Exits(1).Says("damaged")
+	w.Postern("discard").Succeeds()
+	w.Postern("diff", "--list").Prints("")
 }
 
 func TestReviewHoldsAWorktreesRepositoryToo(t *testing.T) {
-	eachUser(t, func(w *world) {
-		w.write("~/.keep", "")
-		w.outside(newRepository + `git worktree add -q '../a,b:c' -b side`).succeeds()
-		w.cwd = w.path("../a,b:c")
-		w.inside(`echo two >file; git commit -qam two`, "--review").succeeds()
-		w.outside(`git log -1 --format=%s`).prints("one")
-		w.postern("apply").succeeds()
-		w.outside(`git log -1 --format=%s; git status -s`).prints("two")
+	e2e.EachUser(t, func(w *e2e.World) {
+		w.Write("~/.keep", "")
+		w.Outside(newRepository + `git worktree add -q '../a,b:c' -b side`).Succeeds()
+		w.Cwd = w.Path("../a,b:c")
+		w.Inside(`echo two >file; git commit -qam two`, "--review").Succeeds()
+		w.Outside(`git log -1 --format=%s`).Prints("one")
+		w.Postern("apply").Succeeds()
+		w.Outside(`git log -1 --format=%s; git status -s`).Prints("two")
 	})
 }
 
 func TestDiffLeavesNothingOutButBookkeeping(t *testing.T) {
 	t.Parallel()
-	w := newWorld(t, false)
-	w.policy(`filesystem { hide = [".env"] }`)
-	w.outside(trapPrelude + newRepository + `nested logs; git config -f .gitmodules submodule.logs.path logs; git submodule -q absorbgitdirs`).succeeds()
-	w.inside(`git -C logs config core.fsmonitor planted; mkdir -p src/.git; echo code >src/.git/x.js; echo more >>.git/info/exclude; echo K=run >.env; git branch side`, "--review").succeeds()
-	w.write(".env", "K="+private)
-	w.postern("diff").succeeds().says("can run later: .git/modules/logs/config", "fsmonitor = planted", "+code", "+more", "with refs/heads/side").omits(private)
-	w.postern("diff", ".git/refs").says("+++ b/.git/refs/heads/side")
+	w := e2e.NewWorld(t, false)
+	w.Policy(`filesystem { hide = [".env"] }`)
+	w.Outside(trapPrelude + newRepository + `nested logs; git config -f .gitmodules submodule.logs.path logs; git submodule -q absorbgitdirs`).Succeeds()
+	w.Inside(`git -C logs config core.fsmonitor planted; mkdir -p src/.git; echo code >src/.git/x.js; echo more >>.git/info/exclude; echo K=run >.env; git branch side`, "--review").Succeeds()
+	w.Write(".env", "K="+e2e.PrivateText)
+	w.Postern("diff").Succeeds().Says("can run later: .git/modules/logs/config", "fsmonitor = planted", "+code", "+more", "with refs/heads/side").Omits(e2e.PrivateText)
+	w.Postern("diff", ".git/refs").Says("+++ b/.git/refs/heads/side")
 }
 
 func TestAGrantAboveTheWorkspaceDoesNotGetRoundReview(t *testing.T) {
-	eachUser(t, func(w *world) {
-		w.write("team/app/file", "")
-		w.policy(`filesystem { write = ["~/code"] }`)
-		w.cwd = w.path("team/app")
+	e2e.EachUser(t, func(w *e2e.World) {
+		w.Write("team/app/file", "")
+		w.Policy(`filesystem { write = ["~/code"] }`)
+		w.Cwd = w.Path("team/app")
 		const script = `set -e; touch ~/code/direct held; mv ~/code/app/team ~/code/app/moved`
-		w.inside(script, "--review").fails().says("writes to ~/code are not held")
-		w.outside("ls . ~/code/direct").says("file").omits("held")
-		w.inside(script).succeeds()
+		w.Inside(script, "--review").Fails().Says("writes to ~/code are not held")
+		w.Outside("ls . ~/code/direct").Says("file").Omits("held")
+		w.Inside(script).Succeeds()
 	})
 }

@@ -1,12 +1,14 @@
 //go:build linux
 
-package e2e
+package workspace
 
 import (
 	"os"
 	"runtime"
 	"strings"
 	"testing"
+
+	"github.com/postern/postern/internal/test/e2e"
 )
 
 // installer defines, for a script that lays a toolchain out in the home:
@@ -19,17 +21,17 @@ const installer = `cd
 text() { mkdir -p "$(dirname "$1")"; printf '%b\n' "$2" >"$1"; }
 program() { text "$1" "#!/bin/sh\n$2"; chmod +x "$1"; }
 link() { mkdir -p "$(dirname "$1")"; ln -s "$2" "$1"; }
-key() { for file; do text "$file" ` + private + `; done; }
+key() { for file; do text "$file" ` + e2e.PrivateText + `; done; }
 runtime() { program "$1/bin/$2" 'cat "$(dirname "$(readlink -f "$0")")/../lib/data"'; text "$1/lib/data" works; }
 `
 
-// use sets variables, in which ~ is the home. A PATH comes before the system's.
-func (w *world) use(variables string) {
+// useToolchain sets variables, in which ~ is the home. A PATH comes before the system's.
+func useToolchain(w *e2e.World, variables string) {
 	for entry := range strings.FieldsSeq(variables) {
-		if entry = strings.ReplaceAll(entry, "~", w.home); strings.HasPrefix(entry, "PATH=") {
-			entry += ":" + systemPath
+		if entry = strings.ReplaceAll(entry, "~", w.Home); strings.HasPrefix(entry, "PATH=") {
+			entry += ":" + e2e.SystemPath
 		}
-		w.env = append(w.env, entry)
+		w.Env = append(w.Env, entry)
 	}
 }
 
@@ -87,7 +89,7 @@ var toolchainLayouts = []struct{ name, install, env, run string }{
 		key rust/credentials.toml`, "PATH=~/bin RUSTUP_HOME=~/rust RUSTUP_TOOLCHAIN=nightly", "cargo"},
 	{"mise", `m=~/.local/share/mise; runtime $m/installs/node/22.1.0 node; link $m/installs/node/22 ./22.1.0; link $m/shims/node ~/.local/bin/mise
 		program .local/bin/mise 'v=$(grep -h ^node $MISE_SYSTEM_CONFIG_FILE ~/.config/mise/config.toml | grep -o 22)'"; $m/installs/node/"'$v/bin/node'
-		text .config/mise/config.toml '[tools]\nnode = { version = "22", postinstall = "` + private + `" }\n[env]\nTOKEN = "` + private + `"'
+		text .config/mise/config.toml '[tools]\nnode = { version = "22", postinstall = "` + e2e.PrivateText + `" }\n[env]\nTOKEN = "` + e2e.PrivateText + `"'
 		key $m/installs/node/22.1.0/etc/npmrc .config/mise/age.txt`, "PATH=~/.local/share/mise/shims", "node"},
 	{"asdf", `runtime .asdf/installs/nodejs/22.1.0 node; text .tool-versions 'nodejs 22.1.0'; text .asdf/plugins/nodejs/bin/list ''
 		program .asdf/shims/node 'read name v <~/.tool-versions; test -d ~/.asdf/plugins/$name && ~/.asdf/installs/$name/$v/bin/node'
@@ -118,43 +120,43 @@ func TestToolchainsUnderTheHome(t *testing.T) {
 	t.Parallel()
 	for _, c := range toolchainLayouts {
 		t.Run(c.name, func(t *testing.T) {
-			eachUser(t, func(w *world) {
-				w.sh(installer + c.install)
-				w.use(c.env)
+			e2e.EachUser(t, func(w *e2e.World) {
+				sh(w, installer+c.install)
+				useToolchain(w, c.env)
 				const search = "grep -rs made-up ~ /run/postern"
-				w.outside(c.run).prints("works")
-				w.outside(search).says(private)
+				w.Outside(c.run).Prints("works")
+				w.Outside(search).Says(e2e.PrivateText)
 				// The second run meets what the first has left in the private home.
-				w.inside(c.run).succeeds().prints("works").omits("postern:")
-				w.inside(`find ~ -type f ! -path "$PWD/*" -exec sh -c 'echo exit 1 >"$0"' {} \; 2>/dev/null;` + search + ";" + c.run).prints("works")
-				w.outside(c.run).prints("works")
+				w.Inside(c.run).Succeeds().Prints("works").Omits("postern:")
+				w.Inside(`find ~ -type f ! -path "$PWD/*" -exec sh -c 'echo exit 1 >"$0"' {} \; 2>/dev/null;` + search + ";" + c.run).Prints("works")
+				w.Outside(c.run).Prints("works")
 			})
 		})
 	}
 }
 
 func TestAPlantedLinkShowsNoToolchain(t *testing.T) {
-	eachUser(t, func(w *world) {
-		w.sh(installer + `runtime secret python; text secret/lib/data ` + private + `; text secret/versions/data ` + private + `
+	e2e.EachUser(t, func(w *e2e.World) {
+		sh(w, installer+`runtime secret python; text secret/lib/data `+e2e.PrivateText+`; text secret/versions/data `+e2e.PrivateText+`
 			text secret/pyvenv.cfg ''; runtime sdk go; text sdk/VERSION go1.22.3; mkdir -p go/pkg/mod/golang.org/toolchain@v0.0.1-go1.24.0-x
-			runtime secret.linux-` + runtime.GOARCH + ` go; key secret.linux-*/lib/data`)
-		w.use("PATH=~/sdk/bin VIRTUAL_ENV=~/code/app/.venv JAVA_HOME=~/code/app/jdk PYENV_ROOT=~/code/app/py")
-		w.inside(`set -e; mkdir -p .venv/bin; ln -s ~/secret/bin/python .venv/bin; echo home = ~/secret/bin >.venv/pyvenv.cfg
-			ln -s ~/secret jdk; ln -s ~/secret py; echo toolchain go1.24.0-x/../../../../../secret >go.mod`).succeeds()
+			runtime secret.linux-`+runtime.GOARCH+` go; key secret.linux-*/lib/data`)
+		useToolchain(w, "PATH=~/sdk/bin VIRTUAL_ENV=~/code/app/.venv JAVA_HOME=~/code/app/jdk PYENV_ROOT=~/code/app/py")
+		w.Inside(`set -e; mkdir -p .venv/bin; ln -s ~/secret/bin/python .venv/bin; echo home = ~/secret/bin >.venv/pyvenv.cfg
+			ln -s ~/secret jdk; ln -s ~/secret py; echo toolchain go1.24.0-x/../../../../../secret >go.mod`).Succeeds()
 		const probe = "grep -rs made-up ~"
-		w.inside(probe).omits(private)
+		w.Inside(probe).Omits(e2e.PrivateText)
 
 		// The control: the same link, out of the sandbox's reach, is followed.
-		w.must(os.Symlink(w.path("~/secret"), w.path("~/jdk")))
-		w.use("JAVA_HOME=~/jdk")
-		w.inside(probe).says(private)
+		w.Must(os.Symlink(w.Path("~/secret"), w.Path("~/jdk")))
+		useToolchain(w, "JAVA_HOME=~/jdk")
+		w.Inside(probe).Says(e2e.PrivateText)
 	})
 }
 
 func TestOnlyVersionsComeFromTheSettingsOfMise(t *testing.T) {
-	eachUser(t, func(w *world) {
-		w.write("~/.local/share/mise/installs/none", "")
-		w.write("~/.config/mise/config.toml", strings.ReplaceAll(`[tools]
+	e2e.EachUser(t, func(w *e2e.World) {
+		w.Write("~/.local/share/mise/installs/none", "")
+		w.Write("~/.config/mise/config.toml", strings.ReplaceAll(`[tools]
 node.version = "22"
 node.install_env.TOKEN = "SECRET"
 "npm:a.b" = 'latest' # a tool
@@ -162,8 +164,8 @@ go = { os = ["linux"], version = "1.26", install_env = {
   TOKEN = "SECRET"
 } }
 python = ["3.12", "3.13"]
-`, "SECRET", private))
-		w.inside("cat $MISE_SYSTEM_CONFIG_FILE").prints(`[tools]
+`, "SECRET", e2e.PrivateText))
+		w.Inside("cat $MISE_SYSTEM_CONFIG_FILE").Prints(`[tools]
 node = "22"
 "npm:a.b" = 'latest'
 go = "1.26"
@@ -172,20 +174,20 @@ python = ["3.12", "3.13"]`)
 }
 
 func TestAnotherWorkspacesEnvironmentShowsAndRunsNothing(t *testing.T) {
-	eachUser(t, func(w *world) {
-		w.need("npm")
-		w.write("~/.ssh/key", private)
-		w.write("~/code/next/file", "")
-		w.write("~/.npmrc", "registry=https://npm.test/\n")
-		w.use("PATH=~/code/app/.venv/bin VIRTUAL_ENV=~/code/app/.venv CONDA_PREFIX=~/code/app/.venv")
-		w.sh(installer + `program bin/conda 'echo "{\\"channel_alias\\": \\"https://conda.test/${CONDA_PREFIX##*/}\\"}"'`)
-		w.inside(installer + `cd code/app; runtime .venv tool; link .venv/lib64 lib; link .venv/share ~/.ssh; link .venv/bin/.env ~/code/next
-			for name in npm node; do program .venv/bin/$name 'touch ~/ran'; done`).succeeds()
+	e2e.EachUser(t, func(w *e2e.World) {
+		w.Need("npm")
+		w.Write("~/.ssh/key", e2e.PrivateText)
+		w.Write("~/code/next/file", "")
+		w.Write("~/.npmrc", "registry=https://npm.test/\n")
+		useToolchain(w, "PATH=~/code/app/.venv/bin VIRTUAL_ENV=~/code/app/.venv CONDA_PREFIX=~/code/app/.venv")
+		sh(w, installer+`program bin/conda 'echo "{\\"channel_alias\\": \\"https://conda.test/${CONDA_PREFIX##*/}\\"}"'`)
+		w.Inside(installer + `cd code/app; runtime .venv tool; link .venv/lib64 lib; link .venv/share ~/.ssh; link .venv/bin/.env ~/code/next
+			for name in npm node; do program .venv/bin/$name 'touch ~/ran'; done`).Succeeds()
 
-		w.cwd = w.path("~/code/next")
-		w.inside("tool; cat $VIRTUAL_ENV/lib64/data ~/.ssh/key").prints("works\nworks")
-		w.postern("presets", "npm").succeeds()
-		w.outside("test -e ~/ran").fails()
-		w.outside("PATH=~/bin " + binary() + " presets conda").succeeds().says("conda.test").omits(".venv")
+		w.Cwd = w.Path("~/code/next")
+		w.Inside("tool; cat $VIRTUAL_ENV/lib64/data ~/.ssh/key").Prints("works\nworks")
+		w.Postern("presets", "npm").Succeeds()
+		w.Outside("test -e ~/ran").Fails()
+		w.Outside("PATH=~/bin " + e2e.Binary() + " presets conda").Succeeds().Says("conda.test").Omits(".venv")
 	})
 }

@@ -1,10 +1,12 @@
 //go:build linux
 
-package e2e
+package workspace
 
 import (
 	"regexp"
 	"testing"
+
+	"github.com/postern/postern/internal/test/e2e"
 )
 
 // unpushedWork makes two commits on main, a branch with another, a tag and two stash entries.
@@ -20,106 +22,106 @@ const (
 )
 
 // withUnpushedWork makes the workspace a repository, and returns its history.
-func (w *world) withUnpushedWork() string {
-	w.need("git")
-	w.write("~/.gitconfig", gitIdentity)
-	w.sh("git init -qb main; git remote add origin https://git.test/repo.git\n" + unpushedWork)
-	return w.sh(listHistory)
+func withUnpushedWork(w *e2e.World) string {
+	w.Need("git")
+	w.Write("~/.gitconfig", gitIdentity)
+	sh(w, "git init -qb main; git remote add origin https://git.test/repo.git\n"+unpushedWork)
+	return sh(w, listHistory)
 }
 
 func TestUndoAfterTheRepositoryIsDeleted(t *testing.T) {
-	for name, run := range map[string]func(*world, string, ...string) result{"full": (*world).inside, "landlock": (*world).landlocked} {
+	for name, run := range map[string]func(*e2e.World, string, ...string) e2e.Result{"full": (*e2e.World).Inside, "landlock": (*e2e.World).Landlocked} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			w := newWorld(t, false)
-			before := w.withUnpushedWork()
-			run(w, "rm -rf .git; echo edited >>one").succeeds().says("the git repository was deleted during this run", "postern undo --run ")
-			w.outside("git cat-file -e topic").fails()
-			run(w, "true").succeeds().omits("undo")
+			w := e2e.NewWorld(t, false)
+			before := withUnpushedWork(w)
+			run(w, "rm -rf .git; echo edited >>one").Succeeds().Says("the git repository was deleted during this run", "postern undo --run ")
+			w.Outside("git cat-file -e topic").Fails()
+			run(w, "true").Succeeds().Omits("undo")
 
-			w.postern("undo").exits(1).says("restore branch topic at ", "(unpushed)", "restore the stash entry", "nothing was changed", "--yes")
-			w.outside("git cat-file -e topic").fails()
-			w.postern("undo", "--yes").succeeds().says("no file of the work tree was changed")
-			w.outside(listHistory).prints(before)
-			w.outside("git remote get-url origin; git status --porcelain").prints("https://git.test/repo.git\n M one")
-			w.postern("undo", "--yes").succeeds().says("nothing to undo")
+			w.Postern("undo").Exits(1).Says("restore branch topic at ", "(unpushed)", "restore the stash entry", "nothing was changed", "--yes")
+			w.Outside("git cat-file -e topic").Fails()
+			w.Postern("undo", "--yes").Succeeds().Says("no file of the work tree was changed")
+			w.Outside(listHistory).Prints(before)
+			w.Outside("git remote get-url origin; git status --porcelain").Prints("https://git.test/repo.git\n M one")
+			w.Postern("undo", "--yes").Succeeds().Says("nothing to undo")
 		})
 	}
 }
 
 func TestUndoAfterHistoryIsDroppedAndCollected(t *testing.T) {
-	eachCheckout(t, func(w *world) {
-		w.sh("git switch -qc work\n" + unpushedWork)
-		before, unpushed := w.sh(listHistory), w.sh("git rev-parse topic")
-		r := w.inside(dropHistory).succeeds().says("commits from before this run have been deleted")
-		w.outside("git cat-file -e " + unpushed).fails()
-		w.inside("git commit -q --allow-empty -m later").succeeds().omits("undo")
-		later := w.sh("git rev-parse HEAD")
+	eachCheckout(t, func(w *e2e.World) {
+		sh(w, "git switch -qc work\n"+unpushedWork)
+		before, unpushed := sh(w, listHistory), sh(w, "git rev-parse topic")
+		r := w.Inside(dropHistory).Succeeds().Says("commits from before this run have been deleted")
+		w.Outside("git cat-file -e " + unpushed).Fails()
+		w.Inside("git commit -q --allow-empty -m later").Succeeds().Omits("undo")
+		later := sh(w, "git rev-parse HEAD")
 
-		run := regexp.MustCompile(`undo --run (\w+)`).FindStringSubmatch(r.stderr)
+		run := regexp.MustCompile(`undo --run (\w+)`).FindStringSubmatch(r.Stderr)
 		if run == nil {
 			w.Fatal("the notice names no run")
 		}
-		w.postern("undo").exits(1).says("what run " + run[1] + " found")
-		w.postern("undo", "--run", run[1], "--yes").succeeds().says("move branch work back", "(later), which is kept as refs/before-undo/", "git stash")
-		w.outside(listHistory).prints(before)
-		w.outside("git for-each-ref --format='%(objectname)' refs/before-undo; test -e two || echo untouched").prints(later + "\nuntouched")
-		w.outside("git stash -q; cat two; git status --porcelain").prints("two")
+		w.Postern("undo").Exits(1).Says("what run " + run[1] + " found")
+		w.Postern("undo", "--run", run[1], "--yes").Succeeds().Says("move branch work back", "(later), which is kept as refs/before-undo/", "git stash")
+		w.Outside(listHistory).Prints(before)
+		w.Outside("git for-each-ref --format='%(objectname)' refs/before-undo; test -e two || echo untouched").Prints(later + "\nuntouched")
+		w.Outside("git stash -q; cat two; git status --porcelain").Prints("two")
 	})
 }
 
 func TestUndoAfterObjectsAreOverwrittenInAKilledRun(t *testing.T) {
 	t.Parallel()
-	w := newWorld(t, false)
-	before := w.withUnpushedWork()
-	p := w.start(w.sandboxed(`for f in $(find .git/objects -type f); do chmod u+w $f; : >$f; done; echo done; read _`))
-	p.expect("done")
-	w.must(p.cmd.Process.Kill())
-	p.wait()
-	w.outside(listHistory).fails()
-	w.inside("true").succeeds()
-	w.postern("undo", "--yes").succeeds().says("missing or damaged")
-	w.outside(listHistory).prints(before)
+	w := e2e.NewWorld(t, false)
+	before := withUnpushedWork(w)
+	p := w.Start(w.Sandboxed(`for f in $(find .git/objects -type f); do chmod u+w $f; : >$f; done; echo done; read _`))
+	p.Expect("done")
+	w.Must(p.Cmd.Process.Kill())
+	p.Wait()
+	w.Outside(listHistory).Fails()
+	w.Inside("true").Succeeds()
+	w.Postern("undo", "--yes").Succeeds().Says("missing or damaged")
+	w.Outside(listHistory).Prints(before)
 }
 
 func TestOrdinaryGitWorkGetsNoUndoNotice(t *testing.T) {
 	t.Parallel()
-	w := newWorld(t, false)
-	w.withUnpushedWork()
-	w.postern("undo").exits(1).says("there is no snapshot")
-	w.inside(`git commit -q --allow-empty -m a; git commit -q --allow-empty --amend -m b; git switch -q topic; git gc -q`).succeeds().omits("postern:")
-	w.inside(`git commit -q --allow-empty --amend -m rewritten; git stash drop -q`).succeeds().omits("postern:")
-	w.postern("undo").says("move branch topic back", "restore the stash entry")
+	w := e2e.NewWorld(t, false)
+	withUnpushedWork(w)
+	w.Postern("undo").Exits(1).Says("there is no snapshot")
+	w.Inside(`git commit -q --allow-empty -m a; git commit -q --allow-empty --amend -m b; git switch -q topic; git gc -q`).Succeeds().Omits("postern:")
+	w.Inside(`git commit -q --allow-empty --amend -m rewritten; git stash drop -q`).Succeeds().Omits("postern:")
+	w.Postern("undo").Says("move branch topic back", "restore the stash entry")
 }
 
 func TestUndoAsksAtATerminalAndEscapesTheSandboxsText(t *testing.T) {
 	t.Parallel()
-	w := newWorld(t, false)
-	w.withUnpushedWork()
-	w.inside(`git commit -q --allow-empty -m "$(printf 'red \033[31m')"; git branch "$(printf 'turn\342\200\256')"`).succeeds()
-	w.inside("rm -rf .git/refs/heads/*; postern undo --yes").fails().says("run it outside")
-	w.postern("undo").says(`red \x1b[31m`, `turn\u202e`).omits("\x1b", "\u202e")
+	w := e2e.NewWorld(t, false)
+	withUnpushedWork(w)
+	w.Inside(`git commit -q --allow-empty -m "$(printf 'red \033[31m')"; git branch "$(printf 'turn\342\200\256')"`).Succeeds()
+	w.Inside("rm -rf .git/refs/heads/*; postern undo --yes").Fails().Says("run it outside")
+	w.Postern("undo").Says(`red \x1b[31m`, `turn\u202e`).Omits("\x1b", "\u202e")
 	for _, c := range []struct {
 		keys, says string
 		status     int
 	}{{"\n", "nothing was changed", 1}, {"y\n", "restored;", 0}} {
-		term := w.onTerminal(w.command(binary(), "undo"))
-		term.await("[y/N]")
-		term.press(c.keys)
-		term.await(c.says)
-		w.outside("git rev-parse -q --verify topic").exits(c.status)
+		term := w.OnTerminal(w.Command(e2e.Binary(), "undo"))
+		term.Await("[y/N]")
+		term.Press(c.keys)
+		term.Await(c.says)
+		w.Outside("git rev-parse -q --verify topic").Exits(c.status)
 	}
 }
 
 func TestUndoRunsNoProgramOfTheWorkspace(t *testing.T) {
 	t.Parallel()
-	w := newWorld(t, false)
-	w.withUnpushedWork()
-	w.sh(`mkdir bin; printf '#!/bin/sh\ntouch ~/ran\n' >bin/git; chmod +x bin/git; cp bin/git .git/hooks/reference-transaction
+	w := e2e.NewWorld(t, false)
+	withUnpushedWork(w)
+	sh(w, `mkdir bin; printf '#!/bin/sh\ntouch ~/ran\n' >bin/git; chmod +x bin/git; cp bin/git .git/hooks/reference-transaction
 		git config core.fsmonitor "$PWD/bin/git"`)
-	w.env = append(w.env, "PATH="+w.path("bin")+":"+systemPath)
-	w.inside("rm -r .git/refs/heads/topic .git/index").succeeds()
-	w.postern("undo", "--yes").succeeds().says("restore branch topic", "rebuild index")
-	w.outside("test -e ~/ran").fails()
-	w.outside("PATH=" + systemPath + " git branch control; test -e ~/ran").succeeds()
+	w.Env = append(w.Env, "PATH="+w.Path("bin")+":"+e2e.SystemPath)
+	w.Inside("rm -r .git/refs/heads/topic .git/index").Succeeds()
+	w.Postern("undo", "--yes").Succeeds().Says("restore branch topic", "rebuild index")
+	w.Outside("test -e ~/ran").Fails()
+	w.Outside("PATH=" + e2e.SystemPath + " git branch control; test -e ~/ran").Succeeds()
 }

@@ -1,45 +1,29 @@
 //go:build linux
 
-package e2e
+package workspace
 
-import "testing"
+import (
+	"testing"
+
+	"github.com/postern/postern/internal/test/e2e"
+)
 
 func TestUnprotectIsShownAndCapped(t *testing.T) {
 	t.Parallel()
-	w := newWorld(t, false)
-	w.adminPolicy("")
-	w.write("postern.hcl", "filesystem {\nunprotect = [\".envrc\", \".vscode/settings.json\"]\n}\n")
+	w := e2e.NewWorld(t, false)
+	w.AdminPolicy("")
+	w.Write("postern.hcl", "filesystem {\nunprotect = [\".envrc\", \".vscode/settings.json\"]\n}\n")
 	const shown = "lets the sandbox change, though the host may run them: "
-	w.postern("trust", "--yes").succeeds().says(shown + ".envrc, .vscode/settings.json")
-	w.postern("explain", "--path", ".envrc").succeeds()
+	w.Postern("trust", "--yes").Succeeds().Says(shown + ".envrc, .vscode/settings.json")
+	w.Postern("explain", "--path", ".envrc").Succeeds()
 
-	w.adminPolicy(limitWith(`unprotect = [".vscode/"]`))
-	w.postern("check", "--effective").succeeds().says("limit: unprotect .vscode/", shown+".vscode/settings.json", "postern.hcl:2", `unprotect ".envrc" is ignored`)
-	w.inside("true").succeeds().says(`unprotect ".envrc" is ignored`, limitHelp)
-	w.postern("explain", "--path", ".envrc").exits(1)
-	w.postern("explain", "--path", ".vscode/settings.json").succeeds()
+	w.AdminPolicy(e2e.LimitWith(`unprotect = [".vscode/"]`))
+	w.Postern("check", "--effective").Succeeds().Says("limit: unprotect .vscode/", shown+".vscode/settings.json", "postern.hcl:2", `unprotect ".envrc" is ignored`)
+	w.Inside("true").Succeeds().Says(`unprotect ".envrc" is ignored`, e2e.LimitHelp)
+	w.Postern("explain", "--path", ".envrc").Exits(1)
+	w.Postern("explain", "--path", ".vscode/settings.json").Succeeds()
 
-	w.adminPolicy(limitWith("user_rules = false"))
-	w.postern("check").succeeds().says(`unprotect ".vscode/settings.json" is ignored`)
-	w.postern("explain", "--path", ".vscode/settings.json").exits(1)
-}
-
-func TestHookHonoursUnprotectAndHolding(t *testing.T) {
-	t.Parallel()
-	w := newWorld(t, false)
-	w.need("git")
-	w.policy("filesystem {\nunprotect = [\".vscode/\", \"*.hcl\"]\nprotect = [\".vscode/tasks.json\"]\n}\n")
-	w.outside("git init -q && mkdir .vscode && ln -s ../.envrc .vscode/link").succeeds()
-	for _, c := range []struct{ path, outside, inside string }{
-		{".vscode/settings.json", "", ""},
-		{".vscode/tasks.json", "deny", "deny"},
-		{".vscode/link", "deny", ""},
-		{".envrc", "deny", ""},
-		{"web/postern.hcl", "deny", ""},
-		{".git/hooks/pre-commit", "deny", "deny"},
-	} {
-		w.hook("claude-code", fileCall("Write", c.path)).answers("claude-code", c.outside)
-		w.inside(hookScript("postern", "claude-code", fileCall("Write", c.path))).answers("claude-code", c.inside)
-	}
-	w.inside(hookScript("postern", "claude-code", fileCall("Write", ".git/hooks/pre-commit")), "--review").succeeds().answers("claude-code", "")
+	w.AdminPolicy(e2e.LimitWith("user_rules = false"))
+	w.Postern("check").Succeeds().Says(`unprotect ".vscode/settings.json" is ignored`)
+	w.Postern("explain", "--path", ".vscode/settings.json").Exits(1)
 }
