@@ -15,6 +15,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/hashicorp/go-hclog"
+
 	"github.com/postern/postern/audit"
 	"github.com/postern/postern/broker"
 	"github.com/postern/postern/internal/network/connlimit"
@@ -33,6 +35,13 @@ type Recorder = func(audit.Event) (uint64, error)
 
 // Config is what a Gateway needs.
 type Config struct {
+	// NewProxy builds one client's proxy and broker. The gateway fills in only what
+	// belongs to that client: c.Policy, c.Record, api.Why, api.Request and api.Attach.Closing.
+	NewProxy func(client string, c proxy.Config, api sandboxapi.Desk) (*proxy.Proxy, *broker.Broker, error)
+	// Record logs the events of the gateway and of all its clients.
+	Record Recorder
+	// Logger gets diagnostics.
+	Logger hclog.Logger
 	// Proxy is what all clients' proxies have in common. Each gets its own Policy, Broker, Names and Desk.
 	Proxy proxy.Config
 	// Check says why a client's secrets must not be read, if they mustn't.
@@ -73,11 +82,14 @@ type Gateway struct {
 
 // New returns a gateway that knows no client until Follow.
 func New(c Config) *Gateway {
+	if c.NewProxy == nil {
+		c.Record, c.Logger = c.Proxy.Record, c.Proxy.Logger
+	}
 	g := &Gateway{config: c, lobby: newLobby(512, 8, time.Second), visits: map[*visit]struct{}{}}
 	g.alive, g.kill = context.WithCancel(context.Background())
 	g.retiring, g.retire = context.WithCancel(g.alive)
 	for _, t := range g.throttles() {
-		t.record, t.count = c.Proxy.Record, c.Metrics.Observe
+		t.record, t.count = c.Record, c.Metrics.Observe
 	}
 	g.roster.Store(new(roster))
 	g.tls = &tls.Config{
@@ -132,7 +144,7 @@ func (g *Gateway) Serve(l net.Listener) {
 			case errors.Is(err, net.ErrClosed):
 				return
 			default:
-				g.config.Proxy.Logger.Warn("can't accept a connection", "error", err)
+				g.config.Logger.Warn("can't accept a connection", "error", err)
 				time.Sleep(acceptPause)
 			}
 		}

@@ -41,25 +41,20 @@ type tenant struct {
 }
 
 func (g *Gateway) newTenant(c *policy.Client) (t *tenant, err error) {
-	t = &tenant{name: c.Name, log: g.config.Proxy.Record, arrivals: make(chan net.Conn), blocks: explain.Tally{Limit: maxExplained}}
+	t = &tenant{name: c.Name, log: g.config.Record, arrivals: make(chan net.Conn), blocks: explain.Tally{Limit: maxExplained}}
 	t.client.Store(c)
-	t.broker = g.config.NewBroker(c.Policy, t.record)
-	config := g.config.Proxy
-	config.Policy = func() *policy.Policy { return t.client.Load().Policy }
-	config.Record, config.Broker = t.record, t.broker
-	config.Ask = func(ctx context.Context, e audit.Event, decide func() policy.Decision) audit.Event {
-		e.Client = t.name
-		return g.config.Proxy.Ask(ctx, e, decide)
+	config := proxy.Config{Policy: func() *policy.Policy { return t.client.Load().Policy }, Record: t.record}
+	api := sandboxapi.Desk{
+		Why: t.explain, Attach: &sandboxapi.Attaching{Closing: g.retiring.Done()},
+		Request: func(context.Context, []string, string) error {
+			return errors.New("a gateway takes no requests for access; ask whoever runs it")
+		},
 	}
-	config.Names = &dnsfilter.Filter{Policy: config.Policy, Record: t.record}
-	attach := &sandboxapi.Attaching{
-		Policy: config.Policy, Resolve: config.Names.Answer, Closing: g.retiring.Done(),
-		Kit: func(p *policy.Policy) sandboxapi.Kit { return g.config.Kit(p, t.broker) },
+	newProxy := g.config.NewProxy
+	if newProxy == nil {
+		newProxy = g.config.newProxy
 	}
-	config.Desk = sandboxapi.Desk{Why: t.explain, Attach: attach, Request: func(context.Context, []string, string) error {
-		return errors.New("a gateway takes no requests for access; ask whoever runs it")
-	}}
-	if t.proxy, err = proxy.New(config); err != nil {
+	if t.proxy, t.broker, err = newProxy(t.name, config, api); err != nil {
 		return nil, err
 	}
 	t.alive, t.kill = context.WithCancel(g.alive)
@@ -68,7 +63,7 @@ func (g *Gateway) newTenant(c *policy.Client) (t *tenant, err error) {
 }
 
 func (t *tenant) follow(c *policy.Client) {
-	t.broker.Follow(c.Policy)
+	t.broker.SetPolicy(c.Policy)
 	t.client.Store(c)
 	t.proxy.Recheck()
 }
@@ -126,3 +121,18 @@ func (t *tenant) Accept() (net.Conn, error) {
 
 func (*tenant) Close() error     { return nil }
 func (t *tenant) Addr() net.Addr { return &net.UnixAddr{Name: t.name} }
+
+func (c Config) newProxy(client string, own proxy.Config, api sandboxapi.Desk) (*proxy.Proxy, *broker.Broker, error) {
+	config, b := c.Proxy, c.NewBroker(own.Policy(), own.Record)
+	config.Policy, config.Record, config.Broker = own.Policy, own.Record, b
+	config.Ask = func(ctx context.Context, e audit.Event, decide func() policy.Decision) audit.Event {
+		e.Client = client
+		return c.Proxy.Ask(ctx, e, decide)
+	}
+	config.Names = &dnsfilter.Filter{Policy: own.Policy, Record: own.Record}
+	api.Attach.Policy, api.Attach.Resolve = own.Policy, config.Names.Answer
+	api.Attach.Kit = func(p *policy.Policy) sandboxapi.Kit { return c.Kit(p, b) }
+	config.Desk = api
+	p, err := proxy.New(config)
+	return p, b, err
+}
