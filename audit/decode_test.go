@@ -131,7 +131,7 @@ func FuzzDecode(f *testing.F) {
 func TestLinesDoNotDependOnHowTheyArrive(t *testing.T) {
 	var text string
 	var want []string
-	for _, size := range []int{0, 1, firstRead - 4, firstRead, 7, bulkRead, maxLine - 1, maxLine, 3, 3 * maxLine, 5} {
+	for _, size := range []int{0, 1, readBuffer - 4, readBuffer - 1, readBuffer, 7, 8 * readBuffer, maxLine - 1, maxLine, 3, 3 * maxLine, 5} {
 		line := strings.Repeat("x", size)
 		if text += line + "\n"; size >= maxLine {
 			line = ""
@@ -152,6 +152,24 @@ func TestLinesDoNotDependOnHowTheyArrive(t *testing.T) {
 		if !slices.Equal(got, want) {
 			t.Errorf("%s: got other lines, %d for %d", name, len(got), len(want))
 		}
+	}
+}
+
+// BenchmarkDecode measures what the hand-written decoder gains over encoding/json.
+func BenchmarkDecode(b *testing.B) {
+	lines := bytes.Split(bytes.TrimSpace(fixture(b)), []byte("\n"))
+	for name, decode := range map[string]func([]byte, *Event) error{
+		"own": decode, "json": func(line []byte, e *Event) error { return json.Unmarshal(line, e) },
+	} {
+		b.Run(name, func(b *testing.B) {
+			var e Event
+			for i := 0; b.Loop(); i++ {
+				e = Event{}
+				if err := decode(lines[i%len(lines)], &e); err != nil {
+					b.Fatal(err)
+				}
+			}
+		})
 	}
 }
 

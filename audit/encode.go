@@ -32,6 +32,9 @@ func (c *encoder) encode(e *Event, now time.Time) []byte {
 	if e.Of != 0 {
 		c.line = strconv.AppendUint(c.key("of").line, e.Of, 10)
 	}
+	if e.Conn != 0 {
+		c.line = strconv.AppendUint(c.key("conn").line, e.Conn, 10)
+	}
 	c.text("door", string(e.Door))
 	c.text("decision", string(e.Decision))
 	c.text("host", e.Host)

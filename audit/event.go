@@ -7,7 +7,10 @@
 // docs/reference/log.md describes the format.
 package audit
 
-import "time"
+import (
+	"strings"
+	"time"
+)
 
 // version is the format that this package writes, and the latest that it reads.
 const version = 1
@@ -160,7 +163,8 @@ type Event struct {
 	Run  string    `json:"run"`
 	Seq  uint64    `json:"seq"`
 	Kind Kind      `json:"kind"`
-	Of   uint64    `json:"of,omitempty"` // the Seq of the decision that this follows from
+	Of   uint64    `json:"of,omitempty"`   // the Seq of the decision that this follows from
+	Conn uint64    `json:"conn,omitempty"` // in an HTTP event, the Seq of the Connect event whose connection carried it
 
 	Door       Door     `json:"door,omitempty"`
 	Decision   Decision `json:"decision,omitempty"`
@@ -219,5 +223,24 @@ type Event struct {
 	Prev string `json:"prev"`
 }
 
-// Blocked reports whether the event is the refusal of a look-up, connection or request.
+// Blocked reports whether the event records that postern refused something: a lookup,
+// connection, request, signature, program or file access. The answer "no" to a question does
+// not count, because each request that was waiting for it has a refusal of its own.
 func (e *Event) Blocked() bool { return e.Decision == Deny && e.Kind != Approval }
+
+// Times returns how many occurrences the event stands for. That is more than one when a flood of
+// refusals was logged as a single line with a Count.
+func (e *Event) Times() int { return max(e.Count, 1) }
+
+// The log format records these two facts only in Message, so their wording is part of the format.
+const (
+	MessageForwarded = "forwarded"
+	MessageOverride  = "no rule allows the method that an override header asks for"
+)
+
+// Forwarded reports whether a DNS query was sent on to a real name server.
+func (e *Event) Forwarded() bool { return e.Kind == DNS && e.Message == MessageForwarded }
+
+// OverrideRefused reports whether a rule allows the request's own method, but none allows the
+// method in a header such as X-HTTP-Method-Override.
+func (e *Event) OverrideRefused() bool { return strings.Contains(e.Message, MessageOverride) }

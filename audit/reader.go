@@ -1,10 +1,20 @@
 package audit
 
 import (
+	"bufio"
+	"bytes"
 	"errors"
 	"fmt"
 	"io"
 	"iter"
+	"slices"
+)
+
+const (
+	// maxLine is the size limit of a line. It is well above the longest that a Writer produces.
+	maxLine = 1 << 20
+	// readBuffer is small, because listing runs opens thousands of short logs.
+	readBuffer = 16 << 10
 )
 
 // A Record is an event and the line that it was read from.
@@ -29,9 +39,9 @@ func (e *DamageError) Error() string { return fmt.Sprintf("line %d: %s", e.Line,
 // those that are kept in great numbers.
 func Read(r io.Reader) iter.Seq2[Record, error] {
 	return func(yield func(Record, error) bool) {
-		in := lineReader{in: r}
+		in := bufio.NewReaderSize(r, readBuffer)
 		for number := 1; ; number++ {
-			line, err := in.next()
+			line, err := readLine(in)
 			whole := err == nil
 			if !whole && !errors.Is(err, io.EOF) {
 				yield(Record{}, err)
@@ -45,6 +55,27 @@ func Read(r io.Reader) iter.Seq2[Record, error] {
 			}
 		}
 	}
+}
+
+// readLine returns the next line without its newline. A line over the size limit is skipped and
+// returned as empty. Text after the last newline comes with the error that ended the input.
+func readLine(in *bufio.Reader) ([]byte, error) {
+	line, err := in.ReadSlice('\n')
+	if errors.Is(err, bufio.ErrBufferFull) {
+		line = bytes.Clone(line)
+	}
+	for errors.Is(err, bufio.ErrBufferFull) {
+		var more []byte
+		if more, err = in.ReadSlice('\n'); len(line) < maxLine {
+			line = append(line, more...)
+		}
+	}
+	if line = bytes.TrimSuffix(line, []byte("\n")); len(line) < maxLine {
+		return slices.Clip(line), err
+	} else if errors.Is(err, io.EOF) {
+		return nil, nil
+	}
+	return nil, err
 }
 
 func (r *Record) parse(whole bool) error {

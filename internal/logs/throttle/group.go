@@ -41,7 +41,7 @@ func cost(e *audit.Event) int {
 // nameless keeps of e only what comes from a short list.
 func nameless(e *audit.Event) audit.Event {
 	return audit.Event{
-		Kind: e.Kind, Decision: audit.Deny, Reason: e.Reason, Client: e.Client, Count: e.Count,
+		Kind: e.Kind, Door: e.Door, Decision: audit.Deny, Reason: e.Reason, Client: e.Client, Count: e.Count,
 		Message: "too many different ones came to name each",
 	}
 }

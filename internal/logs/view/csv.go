@@ -113,6 +113,7 @@ func cells(e *audit.Event) []cell {
 		{"widens", e.Widens},
 		{"overrides", strings.Join(e.Overrides, " ")},
 		{"addresses", strings.Join(e.Addresses, " ")},
+		{"conn", number(e.Conn)},
 	}
 }
 

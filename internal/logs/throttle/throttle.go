@@ -1,6 +1,6 @@
-// Package throttle stands before a log, and counts the refusals that can't have a
-// line each: because they come in a flood, or because the log can't be written.
-// The counts are written as soon as they can be.
+// Package throttle keeps refusals from flooding the audit log, and from being lost while the log
+// can't be written. In both cases it counts equal refusals in memory, and writes each count as one
+// line as soon as it can.
 package throttle
 
 import (
@@ -13,10 +13,10 @@ import (
 )
 
 const (
-	// Each client may have burst lines of refusals at once, and perSecond more as time goes by.
+	// By default each client may log burst refusals at once, and perSecond more each second.
 	burst, perSecond = 10_000, 10
-	// kept are more lines, only for counts, so that a flood's names are logged from its start.
-	kept = 100
+	// These are the same for refusals that anyone on the network can cause.
+	publicBurst, publicPerSecond = 20, 2
 	// lineSize is how much text counts as one line.
 	lineSize = 512
 	// period is how long a count waits to be written.
@@ -27,7 +27,8 @@ const (
 
 // A Log is safe for concurrent use.
 type Log struct {
-	write func(audit.Event) (uint64, error)
+	write            func(audit.Event) (uint64, error)
+	burst, perSecond int
 
 	mu      sync.Mutex
 	budgets map[string]*budget // by client
@@ -41,7 +42,19 @@ type Log struct {
 
 // New returns a Log that writes through write.
 func New(write func(audit.Event) (uint64, error)) *Log {
-	return &Log{write: write, budgets: map[string]*budget{}, byKey: map[key]*group{}}
+	return &Log{write: write, burst: burst, perSecond: perSecond, budgets: map[string]*budget{}, byKey: map[key]*group{}}
+}
+
+// NewPublic returns a Log with a much smaller budget, for refusals that anyone on the network
+// can cause. record must lead to a Log from New. That one retries failed writes, so this one
+// ignores errors: otherwise each retry would be counted again.
+func NewPublic(record func(audit.Event) (uint64, error)) *Log {
+	l := New(func(e audit.Event) (uint64, error) {
+		seq, _ := record(e)
+		return seq, nil
+	})
+	l.burst, l.perSecond = publicBurst, publicPerSecond
+	return l
 }
 
 // Write is audit.Writer's, but a refusal that is only counted has the number 0.
@@ -63,7 +76,7 @@ func (l *Log) refusal(e *audit.Event) (uint64, error) {
 	defer l.mu.Unlock()
 	b := l.budgetOf(e.Client)
 	b.recent++
-	if b.flooded = b.flooded || !b.spend(cost(e), kept); b.flooded && !l.closed {
+	if b.flooded = b.flooded || !l.spend(b, cost(e), l.reserve()); b.flooded && !l.closed {
 		l.hold(e, b)
 		return 0, l.failure
 	}
@@ -103,7 +116,7 @@ func (l *Log) hold(e *audit.Event, b *budget) {
 		l.timer = time.AfterFunc(period, l.tick)
 	}
 	k := keyOf(e)
-	if l.byKey[k] == nil && (l.lines+cost(e) > maxHeld || b != nil && !b.spend(cost(e), 0)) {
+	if l.byKey[k] == nil && (l.lines+cost(e) > maxHeld || b != nil && !l.spend(b, cost(e), 0)) {
 		if !e.Blocked() {
 			return // a result, whose decision is in the log
 		}
@@ -127,7 +140,7 @@ func (l *Log) tick() {
 	l.flush()
 	busy := len(l.held) > 0
 	for _, b := range l.budgets {
-		b.flooded, b.recent = b.flooded && b.recent > perSecond, 0
+		b.flooded, b.recent = b.flooded && b.recent > l.perSecond, 0
 		busy = busy || b.flooded
 	}
 	if busy {
@@ -176,15 +189,19 @@ type budget struct {
 
 func (l *Log) budgetOf(client string) *budget {
 	if l.budgets[client] == nil {
-		l.budgets[client] = &budget{left: burst + kept, filled: time.Now()}
+		l.budgets[client] = &budget{left: float64(l.burst + l.reserve()), filled: time.Now()}
 	}
 	return l.budgets[client]
 }
 
-// spend takes lines, if that leaves keep.
-func (b *budget) spend(lines, keep int) bool {
+// reserve is how many extra lines a budget has for counts alone, so that the first counts of a
+// flood can still name their hosts.
+func (l *Log) reserve() int { return l.burst / 100 }
+
+// spend takes lines from b, and reports false if fewer than keep would be left.
+func (l *Log) spend(b *budget, lines, keep int) bool {
 	now := time.Now()
-	b.left, b.filled = min(burst+kept, b.left+now.Sub(b.filled).Seconds()*perSecond), now
+	b.left, b.filled = min(float64(l.burst+l.reserve()), b.left+now.Sub(b.filled).Seconds()*float64(l.perSecond)), now
 	if b.left < float64(lines+keep) {
 		return false
 	}

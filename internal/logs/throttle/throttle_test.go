@@ -175,3 +175,23 @@ func TestWhatAFullDiskRefusedIsWrittenLater(t *testing.T) {
 		}
 	})
 }
+
+func TestAPublicLogCountsEachRefusalOnceAcrossAFullDisk(t *testing.T) {
+	withLog(t, func(t *testing.T, l *Log, d *disk) {
+		public := NewPublic(l.Write)
+		defer public.Close()
+		repeat(public, 1000, distinct)
+		time.Sleep(period)
+		if events, n := d.take(); n != 1000 || len(events) != publicBurst+1 {
+			t.Errorf("%d lines for %d refusals", len(events), n)
+		}
+		d.fill(true)
+		repeat(public, 1000, same)
+		time.Sleep(10 * period)
+		d.fill(false)
+		time.Sleep(period)
+		if _, n := d.take(); n != 1000 {
+			t.Errorf("after a full disk the log has %d refusals", n)
+		}
+	})
+}
