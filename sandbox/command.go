@@ -5,53 +5,57 @@ import (
 	"time"
 )
 
-// A Command is what runs inside.
+// A Command is the program that runs in a sandbox.
 type Command struct {
-	Args []string // Args[0] is looked up inside, on Env's PATH
-	Env  []string // the whole environment
+	Args []string // Args[0] is looked up inside the sandbox, on Env's PATH
+	Env  []string // the whole environment; nothing is inherited
 	Dir  string
 
 	Limits Limits
-	// Heartbeat has its modification time set every HeartbeatInterval while anything can run
-	// inside. After a crash, that tells when the sandbox ended. It may be nil.
+	// Heartbeat, if not nil, is a file whose modification time is updated every
+	// HeartbeatInterval while the sandbox is alive. After a crash it tells when the sandbox ended.
 	Heartbeat *os.File
 }
 
-// HeartbeatInterval is the time between two changes of Command.Heartbeat.
+// HeartbeatInterval is the time between two updates of Command.Heartbeat.
 const HeartbeatInterval = 200 * time.Millisecond
 
 // A StartError says that the command could not be executed.
 type StartError struct {
-	Status  int // as a shell would give: 127 if it was not found, else 126
+	Status  int // as a shell would give: 127 if it was not found, otherwise 126
 	Message string
 }
 
 func (e *StartError) Error() string { return e.Message }
 
-// Limits bind a command and all that it starts, from its first instruction. Zero is no limit.
+// Limits are resource limits for a command and its descendants. They apply from the
+// command's first instruction. A zero field sets no resource limit.
 type Limits struct {
-	// Data is RLIMIT_DATA: the bytes of private, writable memory that each process may map.
+	// Data is how many bytes of private, writable memory each process may map (RLIMIT_DATA).
 	Data int64
-	// Tasks is about how many processes and threads RLIMIT_NPROC leaves the command. It does not bind the machine's root.
+	// Tasks is roughly how many processes and threads the command may have
+	// (RLIMIT_NPROC). The kernel does not enforce it for the host's root user.
 	Tasks int
-	// Cgroup is a cgroup.procs file, open for writing, that the command is put in.
+	// Cgroup is the cgroup.procs file, open for writing, of a cgroup that the command joins.
 	Cgroup *os.File
 	// After Time, every process gets SIGTERM, and five seconds later SIGKILL. Run then returns 124.
 	Time time.Duration
-	// TimeUp is called when Time is over. It may be nil.
+	// TimeUp, if not nil, is called when Time has passed.
 	TimeUp func()
 }
 
-// An Exec is a process's attempt to run a program. Its paths are those inside.
+// An Exec is a process's attempt to run a program. Its paths and PID are as seen inside the sandbox.
 type Exec struct {
-	PID  int // as the sandbox numbers it
+	PID  int
 	Dir  string
-	Path string // as it was asked for, made absolute
-	// Links are where Path leads by symbolic links, if anywhere else. The last is the file itself.
+	Path string // the path that the process asked for, made absolute
+	// Links are the further paths that Path leads through if it is a symbolic link.
+	// The last one is the file itself.
 	Links []string
-	Args  []string // the first is the caller's choice, and need not name the program
-	// Interpreters are the commands that the kernel runs for a script, once by each name of their programs.
+	Args  []string // the process chooses Args[0] freely, so it need not name the program
+	// Interpreters are the commands that the kernel runs if the program is a script. An
+	// interpreter that is reached through symbolic links is listed once under each name.
 	Interpreters [][]string
-	// Err says why the program is not known, as when the caller's own file is not readable.
+	// Err says why the program could not be identified, for example because it is not readable.
 	Err error
 }

@@ -11,7 +11,7 @@ import (
 	"github.com/postern/postern/internal/test/testnet"
 )
 
-// TestExample stands in for an Output comment, with which the example could not be skipped.
+// TestExample checks Example's output. With an Output comment, the example could not be skipped.
 func TestExample(t *testing.T) {
 	testnet.Require(t)
 	if _, err := exec.LookPath("/usr/bin/curl"); err != nil {

@@ -32,11 +32,11 @@ func Example() {
 		return
 	}
 	// A proxy.Proxy would serve here.
-	door := http.Server{Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+	server := http.Server{Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		fmt.Fprintln(w, "asked for", r.Host)
 	})}
-	defer door.Close()
-	go func() { _ = door.Serve(inside.Proxy) }()
+	defer server.Close()
+	go func() { _ = server.Serve(inside.Proxy) }()
 
 	status, err := box.Run(sandbox.Command{
 		Args: []string{"sh", "-c", "curl -s http://docs.example.com/ && touch here && ! touch /usr/there 2>/dev/null"},

@@ -13,13 +13,13 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/postern/postern/internal/util/step"
 	"github.com/postern/postern/sandbox/internal/lockdown"
 	"github.com/postern/postern/sandbox/internal/seccomp"
 )
 
-// A confinedThread has given everything up, and the command is started from it.
-// It stays locked, so it ends with its goroutine.
+// A confinedThread is the one OS thread of init that has given up its privileges. Landlock
+// and seccomp apply to a single thread and to the processes that it starts, so the command
+// is started from this one. It stays locked to its goroutine, and exits with it.
 type confinedThread struct {
 	work chan func() error
 	done chan error
@@ -40,55 +40,65 @@ func newConfinedThread(confine func() error) confinedThread {
 	return t
 }
 
-// do runs work on the thread, unless confining it or earlier work has failed.
+// do runs work on the thread. If confining the thread or earlier work has failed, do returns that error instead.
 func (t confinedThread) do(work func() error) error {
 	t.work <- work
 	return <-t.done
 }
 
-// spawn starts the command, which is the thread's last work.
-func (p *initProcess) spawn(confined confinedThread, l *launch) (pid int, err error) {
+// spawn starts the command, and then lets the confined thread exit.
+func (p *initProcess) spawn(confined confinedThread, c *commandSpec) (pid int, err error) {
 	defer close(confined.work)
 	var cgroup *os.File
-	if l.Cgroup {
+	if c.Cgroup {
 		if cgroup, err = p.conn.ReceiveFD(); err != nil {
 			return 0, err
 		}
 		defer cgroup.Close()
 	}
 	err = confined.do(func() (err error) {
-		if l.held() {
-			pid, err = executeLimited(l, cgroup)
+		if c.needsPtrace() {
+			pid, err = executeLimited(c, cgroup)
 		} else {
-			pid, err = execute(l)
+			pid, err = execute(c)
 		}
 		return err
 	})
 	return pid, err
 }
 
-func confine(abi int, grants []lockdown.Grant) error {
-	if err := lockdown.DropPrivileges(); err != nil {
+// confine restricts the calling thread for good, with the back end's variant of each layer.
+func confine(dropPrivileges func() error, landlock func(int, []lockdown.Grant) error, r request, filter seccomp.Options) error {
+	if err := dropPrivileges(); err != nil {
 		return fmt.Errorf("can't drop privileges: %w", err)
 	}
-	if err := lockdown.Landlock(abi, grants); err != nil {
-		return step.Landlock.Failed(fmt.Errorf("can't apply Landlock: %w", err))
+	if err := landlock(r.LandlockABI, r.Plan.Grants); err != nil {
+		return StepLandlock.errorf("can't apply Landlock: %w", err)
 	}
-	if err := seccomp.Restrict(seccomp.Options{RefuseGroupKill: abi < lockdown.ScopesSignals}); err != nil {
-		return step.Seccomp.Failed(fmt.Errorf("can't apply seccomp: %w", err))
+	if err := seccomp.Restrict(filter); err != nil {
+		return StepSeccomp.errorf("can't apply seccomp: %w", err)
 	}
 	return nil
 }
 
+// listenerError explains why the kernel gave a seccomp filter no listener.
+func listenerError(err error) wireError {
+	w := encodeError(StepNotifications.errorf("the kernel gives no seccomp notifications (%w)", err))
+	if w.Errno == unix.EBUSY {
+		w.Message = "whatever postern runs in has taken the one seccomp listener that a process can have"
+	}
+	return w
+}
+
 // execute finds and starts the command as a shell would.
-func execute(c *launch) (int, error) {
+func execute(c *commandSpec) (int, error) {
 	if err := unix.Chdir(c.Dir); err != nil && c.Dir != "" {
 		return 0, fmt.Errorf("can't enter %s inside the sandbox: %w", c.Dir, err)
 	}
 	attr := &syscall.ProcAttr{Env: c.Env, Files: []uintptr{0, 1, 2}}
-	// At its exit a shell returns the terminal to the group that it began in, and
-	// dash fails if that is the owner's, which has no id here.
-	attr.Sys = &syscall.SysProcAttr{Foreground: isInteractiveShell(c.Args, 0, 1, 2), Ptrace: c.held()}
+	// An interactive shell starts in a process group of its own. At exit it returns the terminal
+	// to the group that it began in, and dash fails if that is the owner's, which has no number here.
+	attr.Sys = &syscall.SysProcAttr{Foreground: isInteractiveShell(c.Args, 0, 1, 2), Ptrace: c.needsPtrace()}
 	name := c.Args[0]
 	failure := &StartError{127, name + ": command not found"}
 	for _, path := range candidates(name, c.Env) {
@@ -114,6 +124,7 @@ func execute(c *launch) (int, error) {
 	return 0, failure
 }
 
+// candidates returns the paths at which a shell would look for name.
 func candidates(name string, env []string) []string {
 	if strings.Contains(name, "/") || name == "" {
 		return []string{name}

@@ -16,7 +16,8 @@ import (
 	"github.com/postern/postern/internal/util/fspath"
 )
 
-// A runDir holds what a sandbox with namespaces would have in memory. Its path has no links.
+// A runDir is a temporary directory for the files that the namespaces back end keeps in
+// memory: OwnDir, /tmp and the private home. Its path contains no symbolic links.
 type runDir string
 
 func newRunDir() (runDir, error) {
@@ -36,12 +37,12 @@ func (d runDir) temp() string { return string(d) + "/tmp" }
 // own returns where a path in OwnDir really is.
 func (d runDir) own(path string) string { return string(d) + "/own" + strings.TrimPrefix(path, OwnDir) }
 
-// relocate puts the real path wherever text names something in OwnDir.
+// relocate rewrites each path in text that is below OwnDir to its real location.
 func (d runDir) relocate(text []byte) []byte {
 	return bytes.ReplaceAll(text, []byte(OwnDir+"/"), []byte(d.own(OwnDir)+"/"))
 }
 
-// remove also takes the directories that the command has made read-only.
+// remove deletes the directory, even if the command has made parts of it read-only.
 func (d runDir) remove() error {
 	if os.RemoveAll(string(d)) == nil {
 		return nil
@@ -58,8 +59,9 @@ func (d runDir) remove() error {
 	return os.RemoveAll(string(d))
 }
 
-// furnish writes the layout's files, and returns the private home.
-func (d runDir) furnish(l Layout) (home string, err error) {
+// populate writes the layout's files, and returns the directory that serves as the private
+// home. userHome is l.Home with symbolic links resolved.
+func (d runDir) populate(l Layout, userHome string) (home string, err error) {
 	files := map[string][]byte{}
 	maps.Copy(files, l.Files)
 	for _, f := range l.SlowFiles {
@@ -87,27 +89,23 @@ func (d runDir) furnish(l Layout) (home string, err error) {
 	if err := errors.Join(os.Symlink(home, d.own(OwnDir+"/home")), os.Symlink(d.temp(), d.own(OwnDir+"/tmp"))); err != nil || l.Home == "" {
 		return home, err
 	}
-	return home, d.furnishHome(l, home)
+	return home, d.populateHome(l, userHome, home)
 }
 
-// furnishHome has links stand for what would be mounted in the private home.
-func (d runDir) furnishHome(l Layout, home string) error {
+// populateHome puts a symbolic link in the private home wherever the namespaces back end would mount something.
+func (d runDir) populateHome(l Layout, userHome, home string) error {
 	root, err := os.OpenRoot(home)
 	if err != nil {
 		return err
 	}
 	defer root.Close()
-	route, err := fspath.Resolve(l.Home)
-	if err != nil {
-		return err
-	}
 	inHome := func(path string) (string, bool) {
 		if name, ok := strings.CutPrefix(path, l.Home+"/"); ok {
 			return name, true
 		}
-		return strings.CutPrefix(path, route.Real+"/")
+		return strings.CutPrefix(path, userHome+"/")
 	}
-	// Parents come first. Below one's link, root refuses to make another.
+	// Parents come first. Once a parent is a link, root refuses to create anything below it.
 	for _, path := range slices.Sorted(slices.Values(slices.Concat(l.Read, l.Write, l.Sockets))) {
 		if name, ok := inHome(path); ok {
 			link(root, name, path)
@@ -127,7 +125,8 @@ func (d runDir) furnishHome(l Layout, home string) error {
 	return err
 }
 
-// link takes the place of a link, or of what is empty, as a mount point is. An earlier run's own files stay.
+// link creates a symbolic link. It replaces another link, or an empty file or directory such
+// as a leftover mount point, but never data that an earlier run wrote.
 func link(root *os.Root, name, target string) {
 	if now, _ := root.Readlink(name); now == target {
 		return

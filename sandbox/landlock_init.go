@@ -3,6 +3,7 @@
 package sandbox
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math"
@@ -13,61 +14,64 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/postern/postern/internal/util/initproc"
-	"github.com/postern/postern/internal/util/step"
 	"github.com/postern/postern/sandbox/internal/lockdown"
 	"github.com/postern/postern/sandbox/internal/proctree"
 	"github.com/postern/postern/sandbox/internal/seccomp"
 	"github.com/postern/postern/sandbox/internal/syscallproxy"
 )
 
-// bareInitName is the whole command line of an init that has no namespaces.
-const bareInitName = "postern-bare-init"
+// landlockInitName is the whole command line of the Landlock back end's init process.
+const landlockInitName = "postern-bare-init"
 
-// keep does what the kernel does for a PID namespace: when init ends, it kills all the
-// others. It leaves the owner's session, so that a signal to the whole job spares it.
-func keep() error {
+// landlockKeeper is the main function of the keeper, a process between the owner and init.
+// It does what the kernel does for a PID namespace: when init or the owner exits, it
+// kills every process inside. Then it removes the temporary directory.
+func landlockKeeper(*initProcess) (report, error) {
+	err := superviseInit()
+	_ = runDir(os.Args[1]).remove()         // an owner that is still alive tries again, and reports a failure
+	return report{}, cmp.Or(err, errKilled) // the owner reads this only if init sent no last report
+}
+
+func superviseInit() error {
 	if err := becomeReaper(); err != nil {
 		return err
 	}
-	pid, err := syscall.ForkExec("/proc/self/exe", []string{bareInitName}, &syscall.ProcAttr{
+	pid, err := syscall.ForkExec("/proc/self/exe", []string{landlockInitName}, &syscall.ProcAttr{
 		Env: os.Environ(), Files: []uintptr{0, 1, 2, initproc.ControlFD},
 	})
 	if err != nil {
 		return fmt.Errorf("can't start the sandbox's init process: %w", err)
 	}
-	defer proctree.End()
+	defer proctree.KillAll()
 	child, err := os.FindProcess(pid)
 	if err != nil {
 		return err
 	}
+	// Leave the owner's session, so that a signal to the whole shell job does not kill the keeper.
 	if _, err := unix.Setsid(); err != nil {
 		return os.NewSyscallError("setsid", err)
 	}
 	_ = unix.CloseRange(0, 2, 0)
 	go func() {
-		// Init sees this too, unless it has been stopped.
-		awaitHangUp()
+		// Init also notices when the owner hangs up, but not while it is suspended.
+		hangUp := []unix.PollFd{{Fd: initproc.ControlFD, Events: unix.POLLRDHUP}}
+		for _, err := unix.Poll(hangUp, -1); errors.Is(err, unix.EINTR); {
+			_, err = unix.Poll(hangUp, -1)
+		}
 		_ = child.Kill()
 	}()
 	_, err = child.Wait()
 	return err
 }
 
-func awaitHangUp() {
-	for {
-		if _, err := unix.Poll([]unix.PollFd{{Fd: initproc.ControlFD, Events: unix.POLLRDHUP}}, -1); !errors.Is(err, unix.EINTR) {
-			return
-		}
-	}
-}
-
-// becomeReaper gives this process the orphans below it, and spares it the signals that process 1 is spared.
+// becomeReaper makes this process act like process 1: it adopts orphaned descendants,
+// and the usual signals neither kill nor suspend it.
 func becomeReaper() error {
-	unheard := make(chan os.Signal, 1)
-	notifyForwarded(unheard)
+	discard := make(chan os.Signal, 1)
+	notifyForwarded(discard)
 	for _, sig := range []os.Signal{unix.SIGTTIN, unix.SIGTTOU} {
 		if !signal.Ignored(sig) {
-			signal.Notify(unheard, sig)
+			signal.Notify(discard, sig)
 		}
 	}
 	return errors.Join(
@@ -76,30 +80,35 @@ func becomeReaper() error {
 	)
 }
 
-// runBare is run with no namespaces. This init stays dumpable, or the owner could not read
-// its first exec. Landlock keeps the command from tracing it, and seccomp from its confined thread.
-func (p *initProcess) runBare() (report, error) {
+// landlockInit is the main function of init without namespaces.
+//
+// Unlike namespacesInit it stays dumpable, because the owner must read its memory to see
+// the first exec. The command still can't attach a debugger to it: Landlock protects
+// init's unconfined threads, and the seccomp filter protects the confined one.
+func landlockInit(p *initProcess) (report, error) {
 	if err := becomeReaper(); err != nil {
 		return report{}, err
 	}
-	defer proctree.End() // in case the keeper is gone
-	p.tree, p.group = proctree.Root(os.Getpid()), unix.Getpgrp()
+	defer proctree.KillAll() // in case the keeper is gone
+	p.signalAll = func(sig syscall.Signal) { proctree.Root(os.Getpid()).Signal(sig, nil) }
+	p.killAll, p.group = proctree.KillAll, unix.Getpgrp()
 	first, err := p.conn.Receive()
 	if err != nil {
 		return report{}, err
 	}
-	confined := newConfinedThread(func() error { return confineBare(first.LandlockABI, first.Plan.Grants) })
+	confined := newConfinedThread(func() error {
+		return confine(lockdown.DropHeldPrivileges, lockdown.LandlockAlone, first, seccomp.Options{})
+	})
 	if err := confined.do(func() error { return nil }); err != nil {
 		return report{}, err
 	}
 	if err := p.conn.Send(report{Kind: built, PID: os.Getpid()}); err != nil {
 		return report{}, err
 	}
-	signals := make(chan os.Signal, signalQueue)
-	notifyForwarded(signals)
+	notifyForwarded(p.signals)
 	next, err := p.conn.Receive()
 	if err == nil {
-		err = p.holdCalls(confined, syscallproxy.Options{LandlockABI: first.LandlockABI, Execs: next.Watch})
+		err = interceptSyscalls(p, confined, syscallproxy.Options{LandlockABI: first.LandlockABI, Execs: next.Watch})
 	}
 	if err == nil {
 		next, err = p.conn.Receive()
@@ -107,31 +116,18 @@ func (p *initProcess) runBare() (report, error) {
 	if err != nil {
 		return report{}, err
 	}
-	return p.runCommand(confined, &next.Command, signals, nil)
+	return p.runCommand(confined, &next.Command)
 }
 
-func confineBare(abi int, grants []lockdown.Grant) error {
-	if err := lockdown.DropWhatPrivilegesItHas(); err != nil {
-		return fmt.Errorf("can't drop privileges: %w", err)
-	}
-	if err := lockdown.LandlockAlone(abi, grants); err != nil {
-		return step.Landlock.Failed(fmt.Errorf("can't apply Landlock: %w", err))
-	}
-	if err := seccomp.Restrict(seccomp.Options{}); err != nil {
-		return step.Seccomp.Failed(fmt.Errorf("can't apply seccomp: %w", err))
-	}
-	return nil
-}
-
-// holdCalls hands out the one listener that the command's processes can have.
-func (p *initProcess) holdCalls(confined confinedThread, o syscallproxy.Options) error {
+// interceptSyscalls installs the filter of package syscallproxy, and sends its listener to the owner.
+func interceptSyscalls(p *initProcess, confined confinedThread, o syscallproxy.Options) error {
 	var listener int
 	if err := confined.do(func() (err error) {
 		o.Process, o.Thread = os.Getpid(), unix.Gettid()
-		listener, err = seccomp.Hold(syscallproxy.Filter(o))
+		listener, err = seccomp.Intercept(syscallproxy.Filter(o))
 		return err
 	}); err != nil {
-		return fmt.Errorf("can't make the sandbox's connections for it: %w", noListener(err).Err())
+		return fmt.Errorf("can't make the sandbox's connections for it: %w", listenerError(err).decode())
 	}
-	return errors.Join(p.conn.Send(report{Kind: watching}), p.conn.SendFD(listener), unix.Close(listener))
+	return errors.Join(p.conn.Send(report{Kind: watching}), p.conn.GiveFDs(listener))
 }

@@ -17,7 +17,6 @@ import (
 
 	"github.com/postern/postern/internal/test/escapeprobe"
 	"github.com/postern/postern/internal/test/testnet"
-	"github.com/postern/postern/internal/util/step"
 	"github.com/postern/postern/sandbox/internal/lockdown"
 )
 
@@ -46,8 +45,8 @@ func latestABI(t *testing.T) int {
 	return abi
 }
 
-// runBareAt runs Python as a kernel with that Landlock ABI would, and returns its output.
-func runBareAt(t *testing.T, abi int, l Layout, limits Limits, afterBuild func(*Inside), args ...string) string {
+// runLandlockAt runs Python as a kernel with that Landlock ABI would, and returns its output.
+func runLandlockAt(t *testing.T, abi int, l Layout, limits Limits, afterBuild func(*Inside), args ...string) string {
 	t.Helper()
 	out, err := os.Create(filepath.Join(t.TempDir(), "out"))
 	check(t, err)
@@ -55,7 +54,7 @@ func runBareAt(t *testing.T, abi int, l Layout, limits Limits, afterBuild func(*
 	box, err := NewLandlock(os.Stdin, out, out)
 	check(t, err)
 	defer box.Close()
-	box.abi = abi
+	box.init.abi = abi
 	inside, err := box.Build(l)
 	check(t, err)
 	defer inside.Socket.Close()
@@ -87,8 +86,8 @@ func TestTheBoundaryHoldsAtEachLandlockABI(t *testing.T) {
 			check(t, err)
 
 			l := Layout{Read: []string{closed + "/shown"}, Write: []string{work}}
-			escapeprobe.Want(t, runBareAt(t, abi, l, Limits{}, nil, escapeprobe.Script, "outside", closed, work), "refused")
-			escapeprobe.Want(t, runBareAt(t, abi, l, Limits{}, nil, escapeprobe.Script, "inside", closed, work), "works")
+			escapeprobe.Want(t, runLandlockAt(t, abi, l, Limits{}, nil, escapeprobe.Script, "outside", closed, work), "refused")
+			escapeprobe.Want(t, runLandlockAt(t, abi, l, Limits{}, nil, escapeprobe.Script, "inside", closed, work), "works")
 			if abi == latest {
 				control, err := exec.Command("/usr/bin/python3", "-c", escapeprobe.Script, "outside", closed, work).Output()
 				check(t, err)
@@ -99,12 +98,12 @@ func TestTheBoundaryHoldsAtEachLandlockABI(t *testing.T) {
 }
 
 func TestTheFirstLandlockABIIsRefused(t *testing.T) {
-	if err := checkBareABI(1); step.Of(err) != step.Landlock || !strings.Contains(err.Error(), "Linux 5.19") || checkBareABI(2) != nil {
+	if err := checkLandlockOnlyABI(1); FailedStep(err) != StepLandlock || !strings.Contains(err.Error(), "Linux 5.19") || checkLandlockOnlyABI(2) != nil {
 		t.Errorf("got %v", err)
 	}
 }
 
-// One thread connects while another swaps the address between the door's and that of a server on the host.
+// One thread connects while another swaps the address between the proxy's and that of a server on the host.
 func TestAnAddressThatChangesAfterItsCheckLeadsNowhereElse(t *testing.T) {
 	latest := latestABI(t)
 	server, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
@@ -119,7 +118,7 @@ func TestAnAddressThatChangesAfterItsCheckLeadsNowhereElse(t *testing.T) {
 		}()
 	}
 	// ABI 3 has no rules for ports, which would hide a fault.
-	got := runBareAt(t, min(latest, 3), Layout{}, Limits{}, serve, `
+	got := runLandlockAt(t, min(latest, 3), Layout{}, Limits{}, serve, `
 import ctypes, mmap, os, socket, struct, sys
 shared = mmap.mmap(-1, 16)
 door, server = [struct.pack("H", socket.AF_INET) + struct.pack(">H4B8x", int(port), 127, 0, 0, 1) for port in sys.argv[1:]]
@@ -141,8 +140,8 @@ for _ in range(200000):
 	}
 }
 
-func TestTimeEndsTheWholeBareTree(t *testing.T) {
-	got := runBareAt(t, latestABI(t), Layout{}, Limits{Time: time.Second, Data: 1 << 30}, nil, "import time; time.sleep(600); print('woke')")
+func TestTimeEndsTheWholeTreeWithoutNamespaces(t *testing.T) {
+	got := runLandlockAt(t, latestABI(t), Layout{}, Limits{Time: time.Second, Data: 1 << 30}, nil, "import time; time.sleep(600); print('woke')")
 	if got != "" {
 		t.Errorf("got %q", got)
 	}
@@ -165,8 +164,9 @@ func TestLandlockAloneRefusesWhatItCannotEnforce(t *testing.T) {
 			t.Errorf("got %v, want %q", err, want)
 		}
 		check(t, box.Close())
-		if _, err := os.Stat(string(box.bare.dir)); err == nil {
-			t.Errorf("%s is left", box.bare.dir)
+		dir := box.backend.(*landlockBackend).dir
+		if _, err := os.Stat(string(dir)); err == nil {
+			t.Errorf("%s is left", dir)
 		}
 	}
 }

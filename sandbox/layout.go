@@ -1,14 +1,11 @@
 package sandbox
 
-import (
-	"fmt"
-	"io/fs"
-	"net"
-)
+import "io/fs"
 
+// Paths inside the sandbox.
 const (
-	// OwnDir is a read-only directory inside, and the place for Layout.Files
-	// that replace nothing.
+	// OwnDir is a read-only directory for the sandbox's own files and sockets. Put
+	// Layout.Files here unless they replace another file.
 	OwnDir = "/run/postern"
 	// BinDir holds Layout.Programs.
 	BinDir = OwnDir + "/bin"
@@ -18,127 +15,94 @@ const (
 	SSHAgentPath = OwnDir + "/ssh-agent.sock"
 )
 
-// A Layout says what exists inside, besides the system directories, which are
-// read-only, and a fresh /proc, /dev, /tmp and /run. All paths are absolute.
+// A Layout lists the files and ports that exist inside a sandbox. Every sandbox also
+// has the host's system directories, read-only, and a fresh /proc, /dev, /tmp and
+// /run. All paths are absolute.
 type Layout struct {
-	// Read and Write are files and directories of the host. Each appears at
-	// its own path.
+	// Read and Write are the host's files and directories that the command may read,
+	// or read and write. Each appears at the same path as on the host.
 	Read, Write []string
-	// Overlays keep the changes to directories of Write from the host.
+	// Overlays divert the writes to directories within Write, so that the host's files stay unchanged.
 	Overlays []Overlay
-	// Binds show directories of the host in OwnDir.
+	// Binds make directories of the host appear below OwnDir.
 	Binds []Bind
-	// ShadowRoots are the directories of Write in which SetShadows may mount, free of links.
-	// ShadowStore is the host's directory that has the sources. Both are set, or neither.
+	// ShadowRoots are the directories within Write in which SetShadows may mount. Their
+	// paths contain no symbolic links. ShadowStore is the host directory that holds each
+	// Shadow's Source. Set both or neither.
 	ShadowRoots []string
 	ShadowStore string
-	// Sockets are Unix sockets of the host that may be connected to.
+	// Sockets are the host's Unix sockets that the command may connect to.
 	Sockets []string
-	// Home is where the private home appears. It is kept in the host's
-	// directory HomeStore, or in memory if that is empty.
+	// Home is the path of the private home directory. Its contents are kept in the
+	// host directory HomeStore, or in memory if HomeStore is empty.
 	Home, HomeStore string
-	// Fence keeps writes beside a grant out of the private home and /tmp.
+	// Fence makes writes next to a granted directory fail. They would otherwise
+	// succeed in the private home or /tmp, and never reach the host.
 	Fence Fence
-	// Hide takes paths out of view. Within Write they read as empty.
+	// Hide lists paths that the command must not read. Within Write they appear empty,
+	// and elsewhere they are missing.
 	Hide []string
-	// Protect makes paths within Write read-only.
+	// Protect lists paths within Write that are read-only.
 	Protect []string
-	// Files last for the run. They are shown in place of system files, in
-	// OwnDir, or in the private home. A name that ends in a slash is a writable
-	// directory in memory.
+	// Files maps paths to contents that exist only in this sandbox. A file may replace a
+	// system file, or be in OwnDir or the private home. A path that ends in a slash is a
+	// writable directory in memory.
 	Files map[string][]byte
-	// SlowFiles are Files whose content is worked out while the root is built.
+	// SlowFiles are like Files, but their contents are computed while the root is being built.
 	SlowFiles []SlowFile
-	// LocalPorts each get a listener on the sandbox's loopback.
+	// LocalPorts are ports of the sandbox's loopback that get a listener in Inside.Local.
 	LocalPorts []uint16
-	// SSHAgent asks for Inside.SSHAgent.
+	// SSHAgent asks Build to open Inside.SSHAgent.
 	SSHAgent bool
-	// Programs are files of the host that appear in BinDir, by name.
+	// Programs maps names in BinDir to the host's files that appear there.
 	Programs map[string]string
 }
 
-// An Overlay has what is written below Path go to Upper, in the format of
-// Linux's overlayfs with user.* attributes. Work is an empty directory on the
-// same file system as Upper.
+// An Overlay stores everything that is written below Path in the directory Upper, in the
+// format of Linux's overlayfs with user.* attributes. Work is scratch space for the
+// kernel: an empty directory on the same file system as Upper.
 type Overlay struct{ Path, Upper, Work string }
 
-// A Bind shows the host's Source at Path.
+// A Bind makes the host's directory Source appear at Path.
 type Bind struct {
 	Source, Path string
 	Writable     bool
 }
 
-// A Shadow keeps the sandbox from changing a file or directory of the host, and may give it a copy instead.
+// A Shadow is a mount over one of the host's files or directories that keeps the command
+// from changing it. The command sees either the original, read-only, or a copy.
 type Shadow struct {
 	Root string // one of Layout.ShadowRoots
-	Path string // from Root
-	// Parent is the inode of the directory that has the name, and Type what the name is.
-	// If either changes, the shadow is not mounted again.
+	Path string // relative to Root
+	// Parent is the inode of the directory that contains Path, and Type is Path's file
+	// type. When the host replaces the file, the shadow is mounted again only if both still match.
 	Parent uint64
 	Type   fs.FileMode
-	// Source is the copy's path from Layout.ShadowStore. With none, the host's own is shown read-only.
+	// Source is the path of a writable copy, relative to Layout.ShadowStore. If it is
+	// empty, the command sees the original, read-only.
 	Source string
-	// Except are directories below Path, and below Source, where the host's own stay writable.
+	// Except lists subdirectories of Path in which the command still sees the host's
+	// files and may change them. They must exist in Source too.
 	Except []string
-	// IsMask makes Source read-only, and keeps the directories above Path from being renamed. Parent does not count then.
+	// IsMask makes the copy read-only, and keeps the command from renaming the
+	// directories above Path. Parent is then ignored.
 	IsMask bool
 }
 
-// A SlowFile is one content at several paths.
+// A SlowFile is a file whose content takes time to compute. It appears at each of Paths.
 type SlowFile struct {
 	Paths []string
-	// Content is called at most once, during Build. If it is empty, the paths are left as they are.
+	// Content is called at most once, during Build. If it returns nothing, no file
+	// is created or replaced.
 	Content func() []byte
 }
 
-// A Fence makes Dir read-only, with only the way to the grants in it, unless Dir is
-// empty or is itself within a grant. Note is shown at NotePath if that is in a read-only
-// directory that the sandbox has made up. The paths are free of links. Without
-// mounts a Fence has no effect, and the host's own directory is closed.
+// A Fence replaces Dir with a read-only directory that contains only the grants below
+// it. It has no effect if Dir is empty or within a grant. Note is the content of a file
+// at NotePath that can explain this; it is created only if its directory is a read-only
+// one that the sandbox made. Neither path may contain symbolic links. NewLandlock
+// ignores a Fence, because there the host's real directory is already closed.
 type Fence struct {
 	Dir, NotePath string
 	Note          []byte
-}
-
-// Inside holds the sockets that the sandbox can reach. The caller must serve
-// and close them.
-type Inside struct {
-	Proxy  net.Listener // on 127.0.0.1, at a free port
-	Socket net.Listener // at SocketPath
-	// SSHAgent is at SSHAgentPath. It is nil unless the Layout asks for it.
-	SSHAgent net.Listener
-	// CatchAll gets every TCP connection to an address that is not the
-	// sandbox's own, as the connection's local address. It is empty if the
-	// kernel lacks nftables' tproxy; Listen then stands in for it.
-	CatchAll []net.Listener
-	Local    []net.Listener // for Layout.LocalPorts
-	// DNSStream and DNSPackets are port 53, which /etc/resolv.conf names.
-	DNSStream  net.Listener
-	DNSPackets net.PacketConn
-
-	// LandlockABI is the version of Landlock that Run enforces.
-	LandlockABI int
-
-	dial   func(port uint16) (net.Conn, error)
-	listen func(port uint16) ([]net.Listener, error)
-}
-
-// Dial connects to a server inside that listens on a port of the loopback,
-// for either IP version. It never reaches one of Inside's own listeners.
-func (in *Inside) Dial(port uint16) (net.Conn, error) {
-	conn, err := in.dial(port)
-	if err != nil {
-		return nil, fmt.Errorf("connect to port %d inside: %w", port, err)
-	}
-	return conn, nil
-}
-
-// Listen returns listeners as for one more of Layout.LocalPorts. Where there is no CatchAll they
-// are on every address, and so get the connections to that port which it would have.
-func (in *Inside) Listen(port uint16) ([]net.Listener, error) {
-	listeners, err := in.listen(port)
-	if err != nil {
-		err = fmt.Errorf("listen on port %d inside: %w", port, err)
-	}
-	return listeners, err
 }

@@ -10,7 +10,7 @@ import (
 	"github.com/postern/postern/internal/test/testnet"
 )
 
-// A plain file stands in for cgroup.procs, where the command's own first act reads what was written.
+// A plain file takes the place of cgroup.procs, and the first thing the command does is read it.
 func TestCommandJoinsItsCgroupBeforeItRunsOrDoesNotRun(t *testing.T) {
 	testnet.Require(t)
 	for _, access := range []int{os.O_WRONLY, os.O_RDONLY} {

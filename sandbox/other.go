@@ -29,17 +29,17 @@ func (*Sandbox) WatchPrograms(func(Exec) bool) error { return errNotLinux }
 // SetShadows fails as New does.
 func (*Sandbox) SetShadows([]Shadow) error { return errNotLinux }
 
-// Activity can't tell.
+// Activity never reports a sandbox as asleep.
 func (*Sandbox) Activity() (string, bool) { return "", false }
 
-// MayHold can't tell.
+// MayHold always reports that it is unsure.
 func (*Sandbox) MayHold(func() map[uint64]bool) (holds, sure bool) { return true, false }
 
 // Run fails as New does.
 func (*Sandbox) Run(Command) (int, error) { return 0, errNotLinux }
 
-// Program knows of no program.
+// Program returns "".
 func (*Sandbox) Program(net.Addr) string { return "" }
 
-// Close has nothing to end.
+// Close does nothing.
 func (*Sandbox) Close() error { return nil }

@@ -3,82 +3,106 @@
 package sandbox
 
 import (
+	"errors"
+	"fmt"
 	"os"
 	"os/signal"
 	"syscall"
 	"time"
 
-	"github.com/postern/postern/internal/util/step"
 	"github.com/postern/postern/sandbox/internal/rootfs"
 )
 
-// An order goes to init. The first has the plan, the next may be to watch programs,
-// then comes the command, and each later one is a signal. Without namespaces the second
-// always comes, and asks for the listener.
-type order struct {
+// A request is a message from the owner to init. Requests come in this order:
+//
+//  1. Plan, LocalPorts, SSHAgent and LandlockABI. Init answers with built.
+//  2. Watch. Init answers with watching or notWatching. The namespaces back end sends
+//     this only for WatchPrograms, and the Landlock back end always does.
+//  3. Command. Init's last report is exited, notStarted or failed.
+//  4. Signal, any number of times.
+type request struct {
 	Plan        rootfs.Plan
 	LocalPorts  []uint16
 	SSHAgent    bool
 	LandlockABI int
 	Watch       bool
-	Command     launch
+	Command     commandSpec
 	Signal      syscall.Signal
 }
 
-// A launch is what init needs of a Command.
-type launch struct {
+// A commandSpec is a Command in a form that can be sent to init.
+type commandSpec struct {
 	Args, Env []string
 	Dir       string
 	Data      int64
 	Tasks     int
-	Heartbeat bool // its descriptor follows
-	Cgroup    bool // and then this one's
+	Heartbeat bool // if set, the file's descriptor follows the request
+	Cgroup    bool // likewise, after Heartbeat's
 	Time      time.Duration
 }
 
-// A report comes from init.
+// A report is a message from init to the owner.
 type report struct {
 	Kind    reportKind
-	Failure step.Flat
+	Failure wireError
 	Status  int
-	PID     int    // init's own, where it is not 1
-	Sockets []role // their descriptors follow
-	Diag    bool   // a sock_diag socket follows the seccomp listener
+	PID     int    // init's PID on the host; only the Landlock back end sets it
+	Sockets []role // one descriptor for each follows the report
+	Diag    bool   // if set, a sock_diag socket follows the seccomp listener
 }
 
 type reportKind uint8
 
 const (
-	failed reportKind = iota
-	built
-	notStarted
-	stopped
-	exited
-	watching
-	notWatching
-	timeUp
+	failed      reportKind = iota // init is exiting because of Failure
+	built                         // the sandbox is ready for the command
+	notStarted                    // the command could not be executed
+	stopped                       // the command was suspended, as by Ctrl-Z
+	exited                        // the command ended with Status, and all its descendants are gone
+	watching                      // the descriptor of a seccomp listener follows
+	notWatching                   // the kernel gave no seccomp listener, because of Failure
+	timeUp                        // Limits.Time has passed
 )
 
-// A role is a socket's field in Inside.
-type role uint8
+// A wireError is the part of an error that survives being sent to another process.
+type wireError struct {
+	Step    Step
+	Errno   syscall.Errno
+	Message string
+}
 
-const (
-	proxyPort role = iota
-	proxySocket
-	catchAll
-	localPort
-	dnsStream
-	dnsPackets
-	dialer
-	sshAgent
-	shadower
-)
+func encodeError(err error) wireError {
+	errno, _ := errors.AsType[syscall.Errno](err)
+	return wireError{FailedStep(err), errno, err.Error()}
+}
 
-// signalQueue is how many signals may wait to be passed on.
+// decode returns an error with the original's text, step and errno.
+func (w wireError) decode() error {
+	if w.Step == 0 {
+		return w
+	}
+	return &StepError{w.Step, w}
+}
+
+func (w wireError) Error() string { return w.Message }
+
+func (w wireError) Unwrap() error {
+	if w.Errno == 0 {
+		return nil
+	}
+	return w.Errno
+}
+
+// errorf formats an error and marks it as this step's.
+func (s Step) errorf(format string, args ...any) error {
+	return &StepError{s, fmt.Errorf(format, args...)}
+}
+
+// signalQueue is how many signals may wait to be forwarded.
 const signalQueue = 32
 
-// notifyForwarded subscribes to the signals that are passed on to the command.
-// One that is ignored, as under nohup, stays ignored for the command too.
+// notifyForwarded subscribes c to the signals that are forwarded to the command.
+// A signal that is ignored, as SIGHUP is under nohup, stays ignored for the command too.
 func notifyForwarded(c chan<- os.Signal) {
 	for _, sig := range []os.Signal{
 		syscall.SIGHUP, syscall.SIGINT, syscall.SIGQUIT, syscall.SIGTERM,

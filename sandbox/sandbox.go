@@ -10,145 +10,167 @@ import (
 	"os/signal"
 	"sync"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/postern/postern/internal/util/initproc"
-	"github.com/postern/postern/internal/util/peer"
-	"github.com/postern/postern/internal/util/step"
+	"github.com/postern/postern/sandbox/internal/execwatch"
 	"github.com/postern/postern/sandbox/internal/initconn"
 	"github.com/postern/postern/sandbox/internal/lockdown"
 	"github.com/postern/postern/sandbox/internal/rootfs"
-	"github.com/postern/postern/sandbox/internal/sockowner"
 )
 
-// A Sandbox runs one command. Call Build, then Run; Close may come at any time.
-// From Build to Close, it catches the signals that it passes on.
+// A Sandbox runs one command. Call Build and then Run. Close may be called at any time.
+// From Build until Close, the sandbox catches the signals that it forwards to the command.
 type Sandbox struct {
-	streams [3]*os.File
-	abi     int // of Landlock
-	conn    *initconn.Conn[order, report]
-	init    *initproc.Process
-	survey  chan *rootfs.Survey
-	signals chan os.Signal
-	shadows shadowClient
-	bare    *bare // nil if there are namespaces
-
-	owners     sockowner.Finder
-	everyOwner sockowner.Quick
-
+	init    *initClient
+	backend backend
 	closing sync.Once
+}
+
+// A backend is the owner's half of one way to confine a command. The files
+// namespaces*.go and landlock*.go each hold an implementation, and its half in init.
+// The Sandbox methods of the same names describe the methods without a comment.
+type backend interface {
+	build(Layout) (*Inside, error)
+	watchPrograms(allow func(execwatch.Exec) bool) error
+	setShadows([]Shadow) error
+	openDir(path string) (*os.File, error)
+	program(client net.Addr) string
+	// prepare is called just before the command is sent to init, and may change it.
+	prepare(*commandSpec) error
+	// contains reports whether the process with this host PID is inside the sandbox.
+	contains(pid int) bool
+	// threads returns the /proc directory of every thread inside, except init's.
+	threads() []string
+	// stop kills every process inside and releases what the back end holds.
+	stop() error
+}
+
+// Build creates the sandbox's file system and network, and returns the listeners
+// that the command will be able to reach.
+func (s *Sandbox) Build(l Layout) (*Inside, error) { return s.backend.build(l) }
+
+// WatchPrograms makes every exec inside the sandbox wait for allow, and fail with EPERM
+// unless allow returns true. An exec of a missing or non-executable file fails without
+// a call. Use it between Build and Run. After an error the sandbox can still run, unwatched.
+//
+// allow is called concurrently. It is not a security boundary: the kernel reads the path
+// and the arguments again afterwards, and another thread may have changed them by then.
+func (s *Sandbox) WatchPrograms(allow func(Exec) bool) error {
+	return s.backend.watchPrograms(func(e execwatch.Exec) bool { return allow(Exec(e)) })
+}
+
+// SetShadows replaces the set of mounted shadows. List a directory before the paths below
+// it. SetShadows may be called at any time after Build, if the Layout had a ShadowStore.
+func (s *Sandbox) SetShadows(shadows []Shadow) error { return s.backend.setShadows(shadows) }
+
+var errNoShadowStore = errors.New("the sandbox has no store of shadows")
+
+// OpenDir opens a directory as the command sees it, so that one in memory can still be
+// read after Run. The path must contain no symbolic links. Call OpenDir between Build and
+// Run, while no process inside can put one there. After NewLandlock, only the private home
+// can be opened.
+func (s *Sandbox) OpenDir(path string) (*os.File, error) { return s.backend.openDir(path) }
+
+// OpenHome is OpenDir.
+func (s *Sandbox) OpenHome(path string) (*os.File, error) { return s.OpenDir(path) }
+
+// Program returns the name of the process inside whose TCP or UDP socket has the address
+// client. A process chooses its own name, so use it only for display. The result is empty
+// if the process can't be found, or if look-ups have recently used too much CPU time.
+func (s *Sandbox) Program(client net.Addr) string {
+	if isClosed(s.init.closed) {
+		return "" // init's PID may belong to another process by now
+	}
+	return s.backend.program(client)
+}
+
+func isClosed(c <-chan struct{}) bool {
+	select {
+	case <-c:
+		return true
+	default:
+		return false
+	}
+}
+
+// Close kills every process that is still running inside.
+func (s *Sandbox) Close() (err error) {
+	s.closing.Do(func() {
+		<-s.init.Started
+		err = errors.Join(s.backend.stop(), s.init.conn.Close())
+		close(s.init.closed)
+		go signal.Stop(s.init.signals) // Stop waits for the runtime, and Close need not
+		s.init.Release()
+	})
+	return err
+}
+
+// An initClient is the owner's handle on the init process. Both back ends use it.
+type initClient struct {
+	*initproc.Process
+	conn    *initconn.Conn[request, report]
+	streams [3]*os.File
+	abi     int                 // the version of Landlock
+	survey  chan *rootfs.Survey // yields nil unless the user is root
+	signals chan os.Signal      // to be forwarded to the command
 	closed  chan struct{}
 }
 
-// New begins to make the namespaces, and returns without waiting for them.
-// The command will have the three files as its standard streams.
-func New(stdin, stdout, stderr *os.File) (*Sandbox, error) {
-	s, err := newSandbox(stdin, stdout, stderr)
-	if err == nil {
-		err = s.begin(initproc.Start(s.descriptors()))
-	}
-	if err != nil {
-		return nil, err
-	}
-	return s, nil
-}
-
-func newSandbox(stdin, stdout, stderr *os.File) (*Sandbox, error) {
-	s := &Sandbox{streams: [3]*os.File{stdin, stdout, stderr}, closed: make(chan struct{})}
-	s.signals = make(chan os.Signal, signalQueue)
-	for _, f := range s.streams {
+// newInitClient checks what both back ends need. It starts no process.
+func newInitClient(streams ...*os.File) (*initClient, error) {
+	for _, f := range streams {
 		if info, err := f.Stat(); err != nil {
 			return nil, err
 		} else if info.IsDir() {
 			return nil, fmt.Errorf("%s is a directory, which would lead out of the sandbox", f.Name())
 		}
 	}
-	var err error
-	if s.abi, err = lockdown.LandlockABI(); err != nil {
-		return nil, step.Landlock.Failed(err)
-	}
-	return s, nil
-}
-
-func (s *Sandbox) descriptors() [3]uintptr {
-	return [3]uintptr{s.streams[0].Fd(), s.streams[1].Fd(), s.streams[2].Fd()}
-}
-
-func (s *Sandbox) begin(process *initproc.Process, err error) error {
+	abi, err := lockdown.LandlockABI()
 	if err != nil {
+		return nil, &StepError{StepLandlock, err}
+	}
+	return &initClient{
+		streams: [3]*os.File(streams), abi: abi,
+		survey: make(chan *rootfs.Survey, 1), signals: make(chan os.Signal, signalQueue), closed: make(chan struct{}),
+	}, nil
+}
+
+// start starts the init process with spawn, and does not wait for it.
+func (c *initClient) start(spawn func(streams [3]uintptr) (*initproc.Process, error)) (err error) {
+	if c.Process, err = spawn([3]uintptr{c.streams[0].Fd(), c.streams[1].Fd(), c.streams[2].Fd()}); err != nil {
 		return os.NewSyscallError("socketpair", err)
 	}
-	s.init = process
-	s.conn = initconn.New[order, report](os.NewFile(uintptr(s.init.Control), "control"))
-	s.survey = make(chan *rootfs.Survey, 1)
+	c.conn = initconn.New[request, report](os.NewFile(uintptr(c.Control), "control"))
 	go func() {
-		defer close(s.survey)
+		defer close(c.survey)
 		if os.Geteuid() == 0 {
-			s.survey <- rootfs.TakeSurvey()
+			c.survey <- rootfs.TakeSurvey()
 		}
 	}()
 	return nil
 }
 
-// Close kills whatever still runs inside.
-func (s *Sandbox) Close() error {
-	var err error
-	s.closing.Do(func() {
-		if <-s.init.Started; s.bare != nil {
-			err = s.closeBare()
-		} else if s.init.Err == nil {
-			err = unix.Kill(s.init.PID, unix.SIGKILL)
-		}
-		err = errors.Join(err, s.conn.Close())
-		close(s.closed)
-		s.everyOwner.Use(nil)
-		go signal.Stop(s.signals) // it waits for the runtime
-		s.init.Release()
-	})
-	return err
-}
-
-// Program returns the name that the process with a TCP or UDP socket at addr gives
-// itself. It is empty if that can't be found, or is asked for too often.
-func (s *Sandbox) Program(addr net.Addr) string {
-	select {
-	case <-s.closed:
-		return "" // the id may be another process's by now
-	default:
-		if s.bare != nil {
-			return s.bare.doors.program(addr)
-		}
-		<-s.init.Started
-		proc := fmt.Sprintf("/proc/%d/root/proc", s.init.PID)
-		if client, ok := addr.(peer.Addr); ok {
-			return s.everyOwner.Name(proc, client)
-		}
-		return s.owners.Name(proc, addr)
-	}
-}
+// send ignores errors. It fails only if init has exited, and then the next receive says why.
+func (c *initClient) send(r request) { _ = c.conn.Send(r) }
 
 var errKilled = errors.New("the sandbox's init process was killed")
 
-// receive returns init's next report, or its complaint as an error.
-func (s *Sandbox) receive() (report, error) {
-	r, err := s.conn.Receive()
+// receive returns init's next report. A report of failure becomes an error.
+func (c *initClient) receive() (report, error) {
+	r, err := c.conn.Receive()
 	switch {
 	case err != nil:
 		return r, errKilled
 	case r.Kind == failed:
-		return r, r.Failure.Err()
+		return r, r.Failure.decode()
 	}
 	return r, nil
 }
 
-// holds reports whether a process is inside.
-func (s *Sandbox) holds(pid int) bool {
-	if s.bare != nil {
-		return s.bare.errands.Tree.Holds(pid)
+// checkReadable fails unless the owner may read the memory of processes inside, which it
+// must do to see the arguments of an intercepted system call.
+func checkReadable(initPID int) error {
+	if err := execwatch.CanRead(initPID); err != nil {
+		return StepNotifications.errorf("the memory of processes inside can't be read (%w); see the sysctl kernel.yama.ptrace_scope", err)
 	}
-	namespace := func(pid int) string {
-		name, _ := os.Readlink(fmt.Sprintf("/proc/%d/ns/pid", pid))
-		return name
-	}
-	return namespace(pid) != "" && namespace(pid) == namespace(s.init.PID)
+	return nil
 }

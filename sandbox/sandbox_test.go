@@ -30,7 +30,7 @@ func runAt(t *testing.T, abi int, l Layout, afterBuild func(), script string) st
 		t.Fatal(err)
 	}
 	defer box.Close()
-	box.abi = abi
+	box.init.abi = abi
 	if _, err := box.Build(l); err != nil {
 		t.Fatal(err)
 	}

@@ -6,7 +6,7 @@ import (
 	"io"
 	"strings"
 
-	"github.com/postern/postern/internal/util/step"
+	"github.com/postern/postern/sandbox"
 )
 
 // A Status is how a check came out.
@@ -76,33 +76,33 @@ func (r Report) Print(w io.Writer) {
 
 // Advise adds the cause and the remedy to an error that holds a step. Any other is returned as it is.
 func Advise(err error) error {
-	if step.Of(err) == 0 {
+	if sandbox.FailedStep(err) == 0 {
 		return err
 	}
 	return advise(err, Gather())
 }
 
 func advise(err error, f Facts) error {
-	s := step.Of(err)
+	s := sandbox.FailedStep(err)
 	lines := []string{fmt.Sprintf("the step that failed: %s, for %s", s, gives(s))}
 	r := remedyFor(s, err, f)
 	if r != (Remedy{}) {
 		lines = append(lines, "cause: "+r.Cause, "remedy: "+r.Do)
 	}
-	if needsNamespaces := s == step.UserNamespace || s == step.Mounts || s == step.Network; needsNamespaces && r != (Remedy{}) && f.LandlockABI > 1 && !f.InPostern {
+	if needsNamespaces := s == sandbox.StepUserNamespace || s == sandbox.StepMounts || s == sandbox.StepNetwork; needsNamespaces && r != (Remedy{}) && f.LandlockABI > 1 && !f.InPostern {
 		lines = append(lines, "or: "+weaker)
 	}
 	return fmt.Errorf("%w\n  %s\n  to try every step: postern doctor", err, strings.Join(lines, "\n  "))
 }
 
-func gives(s step.Step) string {
-	return map[step.Step]string{
-		step.UserNamespace: "a sandbox without root, whose processes end with the run",
-		step.Mounts:        "a root that holds only what is granted, and a private home",
-		step.Network:       "a network whose only way out is the proxy",
-		step.Landlock:      "the kernel's own check of files, signals and sockets",
-		step.Seccomp:       "the refusal of risky system calls",
-		step.Notifications: "the log of programs, deny rules for commands, and the landlock posture",
-		step.Overlay:       "run --review",
+func gives(s sandbox.Step) string {
+	return map[sandbox.Step]string{
+		sandbox.StepUserNamespace: "a sandbox without root, whose processes end with the run",
+		sandbox.StepMounts:        "a root that holds only what is granted, and a private home",
+		sandbox.StepNetwork:       "a network whose only way out is the proxy",
+		sandbox.StepLandlock:      "the kernel's own check of files, signals and sockets",
+		sandbox.StepSeccomp:       "the refusal of risky system calls",
+		sandbox.StepNotifications: "the log of programs, deny rules for commands, and the landlock posture",
+		sandbox.StepOverlay:       "run --review",
 	}[s]
 }

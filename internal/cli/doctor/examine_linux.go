@@ -6,7 +6,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/postern/postern/internal/util/step"
 	"github.com/postern/postern/sandbox"
 )
 
@@ -21,14 +20,14 @@ func Examine(stateDir string) Report {
 	_, noLandlock := landlockABI()
 	noNamespace := tryNamespaces()
 	noSeccomp, noListener := trySeccomp()
-	inSandbox := func(s step.Step) error {
-		if step.Of(full.err) == s {
+	inSandbox := func(s sandbox.Step) error {
+		if sandbox.FailedStep(full.err) == s {
 			return full.err
 		}
 		return nil
 	}
-	check := func(s step.Step, tried bool, err error) Check {
-		c := Check{Step: s.String(), Required: s != step.Notifications && s != step.Overlay, Status: OK, Gives: gives(s)}
+	check := func(s sandbox.Step, tried bool, err error) Check {
+		c := Check{Step: s.String(), Required: s != sandbox.StepNotifications && s != sandbox.StepOverlay, Status: OK, Gives: gives(s)}
 		if err != nil {
 			c.Status, c.Detail, c.Remedy = Failed, oneLine(err), remedyFor(s, err, f)
 		} else if !tried {
@@ -40,7 +39,7 @@ func Examine(stateDir string) Report {
 	if r.Postures.Full {
 		noNamespace, noOverlay = nil, tryOverlay(f.Program, stateDir)
 	}
-	landlock := check(step.Landlock, true, cmp.Or(inSandbox(step.Landlock), noLandlock))
+	landlock := check(sandbox.StepLandlock, true, cmp.Or(inSandbox(sandbox.StepLandlock), noLandlock))
 	if landlock.Status == OK {
 		landlock.Status, landlock.Detail, landlock.Remedy = judgeABI(f)
 	}
@@ -56,14 +55,14 @@ func Examine(stateDir string) Report {
 		cgroups.Status, cgroups.Detail, cgroups.Remedy = Failed, oneLine(err)+"; rlimits stand in, which bind each process alone", cgroupRemedy(f)
 	}
 	r.Checks = []Check{
-		check(step.UserNamespace, true, cmp.Or(inSandbox(step.UserNamespace), noNamespace)),
-		check(step.Mounts, full.built, inSandbox(step.Mounts)),
-		check(step.Network, full.built, inSandbox(step.Network)),
+		check(sandbox.StepUserNamespace, true, cmp.Or(inSandbox(sandbox.StepUserNamespace), noNamespace)),
+		check(sandbox.StepMounts, full.built, inSandbox(sandbox.StepMounts)),
+		check(sandbox.StepNetwork, full.built, inSandbox(sandbox.StepNetwork)),
 		tproxy,
 		landlock,
-		check(step.Seccomp, true, cmp.Or(inSandbox(step.Seccomp), noSeccomp)),
-		check(step.Notifications, noSeccomp == nil, cmp.Or(full.unwatched, noListener)),
-		check(step.Overlay, r.Postures.Full, noOverlay),
+		check(sandbox.StepSeccomp, true, cmp.Or(inSandbox(sandbox.StepSeccomp), noSeccomp)),
+		check(sandbox.StepNotifications, noSeccomp == nil, cmp.Or(full.unwatched, noListener)),
+		check(sandbox.StepOverlay, r.Postures.Full, noOverlay),
 		cgroups,
 	}
 	r.Verdict = verdict(r.Checks, full.err)
@@ -117,6 +116,6 @@ func TestAdvice() string {
 	}
 	f := Gather()
 	f.Program = ""
-	r := remedyFor(step.UserNamespace, err, f)
+	r := remedyFor(sandbox.StepUserNamespace, err, f)
 	return fmt.Sprintf("the sandbox's tests can't run here: %s; remedy: %s", cmp.Or(r.Cause, oneLine(err)), cmp.Or(r.Do, "see postern doctor"))
 }

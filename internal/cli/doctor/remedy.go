@@ -8,7 +8,7 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/postern/postern/internal/util/step"
+	"github.com/postern/postern/sandbox"
 )
 
 // A Remedy is why a step fails on a machine, and what to do. Each is one line.
@@ -20,7 +20,7 @@ type Remedy struct {
 const serveOutside = "run `postern serve --socket PATH` outside, and `postern attach --socket PATH -- COMMAND` in here"
 
 // remedyFor chooses by the facts and the error's number alone. It is empty if they do not blame the machine.
-func remedyFor(s step.Step, err error, f Facts) Remedy {
+func remedyFor(s sandbox.Step, err error, f Facts) Remedy {
 	switch {
 	case f.InPostern:
 		return Remedy{"this is inside postern's sandbox, which already confines the command and allows no other", "run the command as it is, or run postern outside"}
@@ -30,17 +30,17 @@ func remedyFor(s step.Step, err error, f Facts) Remedy {
 		return Remedy{"gVisor lacks Landlock and seccomp notifications, and is a sandbox itself", serveOutside}
 	}
 	switch s {
-	case step.UserNamespace:
+	case sandbox.StepUserNamespace:
 		return namespaceRemedy(err, f)
-	case step.Mounts, step.Network:
+	case sandbox.StepMounts, sandbox.StepNetwork:
 		return powersRemedy(s, err, f)
-	case step.Landlock:
+	case sandbox.StepLandlock:
 		return landlockRemedy(err, f)
-	case step.Seccomp:
+	case sandbox.StepSeccomp:
 		return seccompRemedy(f)
-	case step.Notifications:
+	case sandbox.StepNotifications:
 		return notificationsRemedy(err, f)
-	case step.Overlay:
+	case sandbox.StepOverlay:
 		return overlayRemedy(err)
 	}
 	return Remedy{}
@@ -72,13 +72,13 @@ func namespaceRemedy(err error, f Facts) Remedy {
 }
 
 // powersRemedy is for the steps that use the new namespaces.
-func powersRemedy(s step.Step, err error, f Facts) Remedy {
+func powersRemedy(s sandbox.Step, err error, f Facts) Remedy {
 	refused, missing := errors.Is(err, fs.ErrPermission), errors.Is(err, syscall.ENOSYS)
 	switch {
 	case !refused && !missing:
 	case f.Container != "" && (f.Filtered || f.confined() || f.MaskedProc):
 		return containerRemedy(f)
-	case s == step.Mounts && f.MaskedProc && errors.Is(err, syscall.EPERM):
+	case s == sandbox.StepMounts && f.MaskedProc && errors.Is(err, syscall.EPERM):
 		return Remedy{"a mount hides part of /proc, so the kernel mounts no new one", "start postern where `findmnt -R /proc` shows none; in a systemd unit, remove ProtectKernelTunables= and ProtectKernelLogs="}
 	case f.Filtered && !errors.Is(err, syscall.EACCES):
 		return Remedy{"a seccomp filter that postern inherited may refuse this", "start postern outside it; in a systemd unit, remove SystemCallFilter="}

@@ -9,7 +9,7 @@ import (
 	"testing"
 	"testing/fstest"
 
-	"github.com/postern/postern/internal/util/step"
+	"github.com/postern/postern/sandbox"
 )
 
 // A machine is files by their paths, and variables by their names after a dollar.
@@ -58,57 +58,57 @@ func TestRemedies(t *testing.T) {
 		name    string
 		machine machine
 		adjust  func(*Facts)
-		step    step.Step
+		step    sandbox.Step
 		errno   syscall.Errno
 		want    string // in the remedy; nothing means that there is none
 		not     string
 	}{
 		{
-			"Ubuntu 24.04", ubuntu, nil, step.UserNamespace, syscall.EPERM,
+			"Ubuntu 24.04", ubuntu, nil, sandbox.StepUserNamespace, syscall.EPERM,
 			"/usr/bin/postern doctor --apparmor | sudo tee /etc/apparmor.d/usr.bin.postern >/dev/null && sudo apparmor_parser -r /etc/apparmor.d/usr.bin.postern", "sysctl",
 		},
-		{"Ubuntu 23.10", ubuntu, nil, step.UserNamespace, syscall.EACCES, "doctor --apparmor", ""},
+		{"Ubuntu 23.10", ubuntu, nil, sandbox.StepUserNamespace, syscall.EACCES, "doctor --apparmor", ""},
 		{
-			"Ubuntu, with postern in a home", ubuntu, func(f *Facts) { f.Program, f.Replaceable = "/home/o'neil/go/bin/postern", true }, step.UserNamespace, syscall.EPERM,
+			"Ubuntu, with postern in a home", ubuntu, func(f *Facts) { f.Program, f.Replaceable = "/home/o'neil/go/bin/postern", true }, sandbox.StepUserNamespace, syscall.EPERM,
 			`sudo install '/home/o'\''neil/go/bin/postern' /usr/local/bin/postern && /usr/local/bin/postern doctor --apparmor`, "home.o",
 		},
-		{"Ubuntu, with an open /usr/local", ubuntu, func(f *Facts) { f.Program, f.Replaceable = "/usr/local/bin/postern", true }, step.UserNamespace, syscall.EPERM, ".deb", "--apparmor"},
-		{"Ubuntu, for a test", ubuntu, func(f *Facts) { f.Program = "" }, step.UserNamespace, syscall.EPERM, "apparmor_restrict_unprivileged_userns=0", "--apparmor"},
-		{"Ubuntu, with the limit at 0", ubuntu.with(machine{"proc/sys/user/max_user_namespaces": "0"}), nil, step.UserNamespace, syscall.ENOSPC, "user.max_user_namespaces=15000", "apparmor"},
-		{"Debian's switch", debian.with(machine{"proc/sys/kernel/unprivileged_userns_clone": "0"}), nil, step.UserNamespace, syscall.EPERM, "kernel.unprivileged_userns_clone=1", "host"},
-		{"bubblewrap", debian.with(machine{"proc/self/uid_map": "1000 1000 1"}), nil, step.UserNamespace, syscall.ENOSPC, "outside that sandbox", ""},
-		{"too many namespaces", debian, nil, step.UserNamespace, syscall.ENOSPC, "user.max_.*_namespaces", ""},
-		{"a small kernel", debian, nil, step.UserNamespace, syscall.EINVAL, "CONFIG_USER_NS", ""},
-		{"a systemd unit", debian.with(filtered), nil, step.UserNamespace, syscall.EPERM, "RestrictNamespaces=", ""},
-		{"a chroot", debian, nil, step.UserNamespace, syscall.EPERM, "chroot", ""},
-		{"no memory", ubuntu, nil, step.UserNamespace, syscall.ENOMEM, "", ""},
+		{"Ubuntu, with an open /usr/local", ubuntu, func(f *Facts) { f.Program, f.Replaceable = "/usr/local/bin/postern", true }, sandbox.StepUserNamespace, syscall.EPERM, ".deb", "--apparmor"},
+		{"Ubuntu, for a test", ubuntu, func(f *Facts) { f.Program = "" }, sandbox.StepUserNamespace, syscall.EPERM, "apparmor_restrict_unprivileged_userns=0", "--apparmor"},
+		{"Ubuntu, with the limit at 0", ubuntu.with(machine{"proc/sys/user/max_user_namespaces": "0"}), nil, sandbox.StepUserNamespace, syscall.ENOSPC, "user.max_user_namespaces=15000", "apparmor"},
+		{"Debian's switch", debian.with(machine{"proc/sys/kernel/unprivileged_userns_clone": "0"}), nil, sandbox.StepUserNamespace, syscall.EPERM, "kernel.unprivileged_userns_clone=1", "host"},
+		{"bubblewrap", debian.with(machine{"proc/self/uid_map": "1000 1000 1"}), nil, sandbox.StepUserNamespace, syscall.ENOSPC, "outside that sandbox", ""},
+		{"too many namespaces", debian, nil, sandbox.StepUserNamespace, syscall.ENOSPC, "user.max_.*_namespaces", ""},
+		{"a small kernel", debian, nil, sandbox.StepUserNamespace, syscall.EINVAL, "CONFIG_USER_NS", ""},
+		{"a systemd unit", debian.with(filtered), nil, sandbox.StepUserNamespace, syscall.EPERM, "RestrictNamespaces=", ""},
+		{"a chroot", debian, nil, sandbox.StepUserNamespace, syscall.EPERM, "chroot", ""},
+		{"no memory", ubuntu, nil, sandbox.StepUserNamespace, syscall.ENOMEM, "", ""},
 		{
-			"Docker", docker, nil, step.UserNamespace, syscall.EPERM,
+			"Docker", docker, nil, sandbox.StepUserNamespace, syscall.EPERM,
 			"--security-opt seccomp=unconfined --security-opt apparmor=unconfined --security-opt systempaths=unconfined", "",
 		},
-		{"Docker on Ubuntu", docker.with(machine{restrict: "1"}), nil, step.UserNamespace, syscall.EPERM, "seccomp=unconfined", "--apparmor"},
-		{"an open Docker on Ubuntu", ubuntu.with(machine{".dockerenv": ""}), nil, step.UserNamespace, syscall.EPERM, "on the container's host: sudo sysctl", ""},
-		{"Docker, with only /proc left", debian.with(masked).with(machine{".dockerenv": ""}), nil, step.Mounts, syscall.EPERM, "with --security-opt systempaths=unconfined,", "seccomp"},
-		{"Podman", debian.with(masked).with(machine{"run/.containerenv": ""}), nil, step.Mounts, syscall.EPERM, "unmask=ALL", ""},
-		{"Kubernetes", docker.with(machine{"$KUBERNETES_SERVICE_HOST": "192.0.2.1"}), nil, step.UserNamespace, syscall.EPERM, "procMount: Unmasked", "--security-opt"},
-		{"LXD", debian.with(filtered).with(machine{"run/systemd/container": "lxc"}), nil, step.UserNamespace, syscall.EPERM, "security.nesting=true", ""},
-		{"a masked /proc", debian.with(masked), nil, step.Mounts, syscall.EPERM, "findmnt", ""},
-		{"a grant that can't be read", debian, nil, step.Mounts, syscall.EACCES, "", ""},
-		{"a port that is taken", docker, nil, step.Network, syscall.EADDRINUSE, "", ""},
-		{"WSL 1", machine{release: "4.4.0-19041-Microsoft"}, nil, step.Landlock, 0, "wsl --set-version", ""},
-		{"an old WSL 2", wsl2, nil, step.Landlock, 0, "wsl --update", "host"},
-		{"WSL 2, mirrored", wsl2.with(filtered), nil, step.Notifications, syscall.EBUSY, "networkingMode=nat", ""},
-		{"gVisor", docker.with(machine{"proc/version": "Linux version 4.4.0 #1 SMP Sun Jan 10 15:06:54 PST 2016"}), nil, step.Landlock, 0, "postern attach", "kernel"},
-		{"inside postern", docker.with(machine{"$POSTERN_RUN": "k3x9q2"}), nil, step.UserNamespace, syscall.EPERM, "run postern outside", "--security-opt"},
-		{"Landlock not in lsm=", debian, func(f *Facts) { f.LandlockOff = true }, step.Landlock, 0, "lsm=landlock,lockdown,yama,apparmor ", ""},
-		{"Linux 5.10", debian.with(machine{release: "5.10.0-33-amd64"}), nil, step.Landlock, 0, "newer kernel", ""},
-		{"Landlock not built", debian, nil, step.Landlock, 0, "CONFIG_SECURITY_LANDLOCK", "filter"},
-		{"Landlock filtered", docker, nil, step.Landlock, 0, "landlock_*", ""},
-		{"Landlock's fault is the policy's", debian, func(f *Facts) { f.LandlockABI = 6 }, step.Landlock, syscall.EACCES, "", ""},
-		{"seccomp not built", debian, nil, step.Seccomp, syscall.EINVAL, "CONFIG_SECCOMP_FILTER", ""},
-		{"Yama", debian.with(machine{"proc/sys/kernel/yama/ptrace_scope": "2"}), nil, step.Notifications, syscall.EPERM, "ptrace_scope=1", "reboot"},
-		{"Yama, locked", debian.with(machine{"proc/sys/kernel/yama/ptrace_scope": "3"}), nil, step.Notifications, syscall.EPERM, "reboot", ""},
-		{"no overlayfs", debian, nil, step.Overlay, syscall.ENODEV, "modprobe overlay", ""},
+		{"Docker on Ubuntu", docker.with(machine{restrict: "1"}), nil, sandbox.StepUserNamespace, syscall.EPERM, "seccomp=unconfined", "--apparmor"},
+		{"an open Docker on Ubuntu", ubuntu.with(machine{".dockerenv": ""}), nil, sandbox.StepUserNamespace, syscall.EPERM, "on the container's host: sudo sysctl", ""},
+		{"Docker, with only /proc left", debian.with(masked).with(machine{".dockerenv": ""}), nil, sandbox.StepMounts, syscall.EPERM, "with --security-opt systempaths=unconfined,", "seccomp"},
+		{"Podman", debian.with(masked).with(machine{"run/.containerenv": ""}), nil, sandbox.StepMounts, syscall.EPERM, "unmask=ALL", ""},
+		{"Kubernetes", docker.with(machine{"$KUBERNETES_SERVICE_HOST": "192.0.2.1"}), nil, sandbox.StepUserNamespace, syscall.EPERM, "procMount: Unmasked", "--security-opt"},
+		{"LXD", debian.with(filtered).with(machine{"run/systemd/container": "lxc"}), nil, sandbox.StepUserNamespace, syscall.EPERM, "security.nesting=true", ""},
+		{"a masked /proc", debian.with(masked), nil, sandbox.StepMounts, syscall.EPERM, "findmnt", ""},
+		{"a grant that can't be read", debian, nil, sandbox.StepMounts, syscall.EACCES, "", ""},
+		{"a port that is taken", docker, nil, sandbox.StepNetwork, syscall.EADDRINUSE, "", ""},
+		{"WSL 1", machine{release: "4.4.0-19041-Microsoft"}, nil, sandbox.StepLandlock, 0, "wsl --set-version", ""},
+		{"an old WSL 2", wsl2, nil, sandbox.StepLandlock, 0, "wsl --update", "host"},
+		{"WSL 2, mirrored", wsl2.with(filtered), nil, sandbox.StepNotifications, syscall.EBUSY, "networkingMode=nat", ""},
+		{"gVisor", docker.with(machine{"proc/version": "Linux version 4.4.0 #1 SMP Sun Jan 10 15:06:54 PST 2016"}), nil, sandbox.StepLandlock, 0, "postern attach", "kernel"},
+		{"inside postern", docker.with(machine{"$POSTERN_RUN": "k3x9q2"}), nil, sandbox.StepUserNamespace, syscall.EPERM, "run postern outside", "--security-opt"},
+		{"Landlock not in lsm=", debian, func(f *Facts) { f.LandlockOff = true }, sandbox.StepLandlock, 0, "lsm=landlock,lockdown,yama,apparmor ", ""},
+		{"Linux 5.10", debian.with(machine{release: "5.10.0-33-amd64"}), nil, sandbox.StepLandlock, 0, "newer kernel", ""},
+		{"Landlock not built", debian, nil, sandbox.StepLandlock, 0, "CONFIG_SECURITY_LANDLOCK", "filter"},
+		{"Landlock filtered", docker, nil, sandbox.StepLandlock, 0, "landlock_*", ""},
+		{"Landlock's fault is the policy's", debian, func(f *Facts) { f.LandlockABI = 6 }, sandbox.StepLandlock, syscall.EACCES, "", ""},
+		{"seccomp not built", debian, nil, sandbox.StepSeccomp, syscall.EINVAL, "CONFIG_SECCOMP_FILTER", ""},
+		{"Yama", debian.with(machine{"proc/sys/kernel/yama/ptrace_scope": "2"}), nil, sandbox.StepNotifications, syscall.EPERM, "ptrace_scope=1", "reboot"},
+		{"Yama, locked", debian.with(machine{"proc/sys/kernel/yama/ptrace_scope": "3"}), nil, sandbox.StepNotifications, syscall.EPERM, "reboot", ""},
+		{"no overlayfs", debian, nil, sandbox.StepOverlay, syscall.ENODEV, "modprobe overlay", ""},
 	} {
 		f := c.machine.facts()
 		if c.adjust != nil {
@@ -124,18 +124,18 @@ func TestRemedies(t *testing.T) {
 
 func TestAdviceOffersTheWeakerPostureOnlyWhereItMayWork(t *testing.T) {
 	for _, c := range []struct {
-		step    step.Step
+		step    sandbox.Step
 		facts   Facts
 		offered bool
 	}{
-		{step.UserNamespace, Facts{LandlockABI: 4}, true},
-		{step.Mounts, Facts{LandlockABI: 4, MaskedProc: true}, true},
-		{step.Mounts, Facts{LandlockABI: 4}, false},
-		{step.UserNamespace, Facts{LandlockABI: 1}, false},
-		{step.UserNamespace, Facts{LandlockABI: 4, InPostern: true}, false},
-		{step.Seccomp, Facts{LandlockABI: 4}, false},
+		{sandbox.StepUserNamespace, Facts{LandlockABI: 4}, true},
+		{sandbox.StepMounts, Facts{LandlockABI: 4, MaskedProc: true}, true},
+		{sandbox.StepMounts, Facts{LandlockABI: 4}, false},
+		{sandbox.StepUserNamespace, Facts{LandlockABI: 1}, false},
+		{sandbox.StepUserNamespace, Facts{LandlockABI: 4, InPostern: true}, false},
+		{sandbox.StepSeccomp, Facts{LandlockABI: 4}, false},
 	} {
-		err := advise(c.step.Failed(syscall.EPERM), c.facts)
+		err := advise(&sandbox.StepError{Step: c.step, Err: syscall.EPERM}, c.facts)
 		if strings.Contains(err.Error(), "--posture landlock") != c.offered || !errors.Is(err, syscall.EPERM) {
 			t.Errorf("%+v: %v", c, err)
 		}

@@ -15,7 +15,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/postern/postern/internal/run/cgroup"
-	"github.com/postern/postern/internal/util/step"
 	"github.com/postern/postern/sandbox"
 )
 
@@ -49,7 +48,7 @@ func runVersion(begin func(_, _, _ *os.File) (*sandbox.Sandbox, error), program 
 	if t.err = err; err == nil && status != 0 {
 		t.err = fmt.Errorf("in a sandbox, postern version ended with status %d", status)
 	}
-	if t.unwatched != nil && step.Of(t.unwatched) != step.Notifications {
+	if t.unwatched != nil && sandbox.FailedStep(t.unwatched) != sandbox.StepNotifications {
 		// Init gave up before it came to that, and has said why only once.
 		t.err, t.unwatched = t.unwatched, nil
 	}

@@ -92,36 +92,21 @@ func (c closer) Close() error {
 
 // divert returns the listeners that now get every connection.
 func divert(ipv6 bool) (listeners []net.Listener, err error) {
-	addrs := []netip.Addr{netns.Loopback}
-	if ipv6 {
-		addrs = append(addrs, netip.IPv6Loopback())
+	sockets, conn, err := netns.CatchAll(ipv6)
+	if err != nil {
+		return nil, err
 	}
-	var at []netip.AddrPort
-	for _, addr := range addrs {
-		var s netns.Socket
-		var l net.Listener
-		if s, err = netns.Listen(netns.Transparent, netip.AddrPortFrom(addr, 0)); err != nil {
-			break
-		}
+	go conn.Close() // it waits for the kernel's clean-up
+	for _, s := range sockets {
 		f := os.NewFile(uintptr(s.FD), "catch-all")
-		l, err = net.FileListener(f)
-		if f.Close(); err != nil {
-			break
+		defer f.Close()
+		l, err := net.FileListener(f)
+		if err != nil {
+			return nil, err
 		}
-		listeners, at = append(listeners, l), append(at, netip.AddrPortFrom(addr, s.Port))
+		listeners = append(listeners, l)
 	}
-	// A kernel may have tproxy for IPv4 alone.
-	for n := len(listeners); n > 0; n-- {
-		var conn io.Closer
-		if conn, err = netns.Divert(at[:n]...); conn != nil {
-			go conn.Close() // it waits for the kernel's clean-up
-		}
-		if err == nil {
-			return listeners[:n], nil
-		}
-		listeners[n-1].Close()
-	}
-	return nil, err
+	return listeners, nil
 }
 
 // listenForIPv6Questions returns a socket that may answer from whichever address was asked.

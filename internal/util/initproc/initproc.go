@@ -1,9 +1,10 @@
 //go:build linux
 
-// Package initproc starts a sandbox's init process in new namespaces.
+// Package initproc starts a sandbox's init process, which is this program's own executable.
 //
-// It imports almost nothing, so that it can be used before the rest of the
-// program is initialised: Go does that for a package as soon as its imports are.
+// It is separate from package sandbox, and imports almost nothing, because Go initialises a
+// package as soon as its imports are. So the kernel can be creating the namespaces while the
+// rest of the program is still being initialised.
 package initproc
 
 import (
@@ -12,18 +13,18 @@ import (
 )
 
 const (
-	// Name is the process's whole command line.
+	// Name is the whole command line of an init process in new namespaces.
 	Name = "postern-init"
-	// KeeperName begins that of the process which starts an init with no namespaces.
+	// KeeperName is the first argument of the keeper, which supervises an init process without namespaces.
 	KeeperName = "postern-keeper"
-	// ControlFD is its end of the socket pair.
+	// ControlFD is the child's descriptor for the socket pair that connects it to its owner.
 	ControlFD = 3
 )
 
 // From linux/capability.h.
 const capDACOverride, capDACReadSearch, capSetPCap, capNetBindService, capNetAdmin, capSysAdmin = 1, 2, 8, 10, 12, 21
 
-// A Process is this program, started again as process 1.
+// A Process is an init or keeper process that is being started.
 type Process struct {
 	Control int             // the owner's end of the socket pair
 	Started <-chan struct{} // closed once PID and Err are set
@@ -38,15 +39,15 @@ var (
 	early    = make(chan *Process, 1)
 )
 
-// StartEarly starts the process that the next Start on the standard streams
-// returns. If nobody asks for it, it ends with this one.
+// StartEarly starts an init process ahead of time. The next call of Start with the standard
+// streams returns it. If there is no such call, it exits when this process does.
 func StartEarly() {
 	if p, err := Start(standard); err == nil {
 		early <- p
 	}
 }
 
-// Start returns without waiting for the kernel.
+// Start starts an init process in new namespaces, and returns without waiting for the kernel.
 func Start(streams [3]uintptr) (*Process, error) {
 	if streams == standard {
 		select {
@@ -58,7 +59,8 @@ func Start(streams [3]uintptr) (*Process, error) {
 	return start(func(control int) (int, error) { return spawn(streams, control) })
 }
 
-// StartKeeper makes no namespace. The keeper outlives this process, to end the sandbox and remove dir.
+// StartKeeper starts a keeper, without namespaces. It outlives this process just long enough
+// to kill everything in the sandbox and remove dir.
 func StartKeeper(streams [3]uintptr, dir string) (*Process, error) {
 	return start(func(control int) (int, error) {
 		return syscall.ForkExec("/proc/self/exe", []string{KeeperName, dir}, attributes(streams, control, nil))
@@ -72,7 +74,7 @@ func start(spawn func(control int) (int, error)) (*Process, error) {
 	}
 	started := make(chan struct{})
 	p := &Process{Control: pair[0], Started: started, release: make(chan struct{})}
-	// The kernel kills init when the thread that started it ends, so this keeps a thread to itself.
+	// Pdeathsig kills init when the thread that started it exits, so this goroutine keeps that thread.
 	go func() {
 		runtime.LockOSThread()
 		defer runtime.UnlockOSThread()
@@ -92,7 +94,7 @@ func spawn(streams [3]uintptr, control int) (int, error) {
 			syscall.CLONE_NEWIPC | syscall.CLONE_NEWUTS | syscall.CLONE_NEWCGROUP,
 		UidMappings: []syscall.SysProcIDMap{{ContainerID: uid, HostID: uid, Size: 1}},
 		GidMappings: []syscall.SysProcIDMap{{ContainerID: gid, HostID: gid, Size: 1}},
-		// An overlay works with its mounter's rights, in a directory of mode 0.
+		// The DAC capabilities are for overlayfs, which uses its mounter's rights in a directory of mode 0.
 		AmbientCaps: []uintptr{capSysAdmin, capNetAdmin, capNetBindService, capSetPCap, capDACReadSearch, capDACOverride},
 		Pdeathsig:   syscall.SIGKILL,
 	}))
@@ -107,13 +109,13 @@ func attributes(streams [3]uintptr, control int, sys *syscall.SysProcAttr) *sysc
 	}
 }
 
-// Release lets the process be reaped. Until then its id can't pass to another.
+// Release lets the process be waited for once it exits. Until then its PID can't be reused.
 func (p *Process) Release() { close(p.release) }
 
 func (p *Process) reap() {
 	<-p.release
 	for {
-		if _, err := syscall.Wait4(p.PID, nil, 0, nil); err != syscall.EINTR { //nolint:errorlint // a bare errno
+		if _, err := syscall.Wait4(p.PID, nil, 0, nil); err != syscall.EINTR { //nolint:errorlint // Wait4 returns an unwrapped errno
 			return
 		}
 	}

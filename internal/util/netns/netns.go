@@ -1,7 +1,7 @@
 //go:build linux
 
-// Package netns sets up a network namespace that has only a loopback device,
-// so that every connection made in it ends at one of its own listeners.
+// Package netns sets up a network namespace that has only a loopback device, so that
+// every connection made in it ends at one of the namespace's own listeners.
 package netns
 
 import (
@@ -17,15 +17,23 @@ import (
 const loopbackIndex = 1
 
 var (
-	// Self is the namespace's address besides 127.0.0.1. It is the source of
-	// connections to other addresses, and getaddrinfo's AI_ADDRCONFIG needs it.
+	// Self is the namespace's address besides 127.0.0.1. It is the source of connections to other
+	// addresses. Without it, getaddrinfo with AI_ADDRCONFIG would decide that there is no IPv4.
 	Self = netip.AddrFrom4([4]byte{198, 18, 0, 1})
 	// Loopback is 127.0.0.1.
 	Loopback = netip.AddrFrom4([4]byte{127, 0, 0, 1})
 )
 
-// Up brings the loopback device up and makes every address a local one. It
-// reports whether the kernel has IPv6.
+// Loopbacks returns 127.0.0.1, and also ::1 if ipv6 is set.
+func Loopbacks(ipv6 bool) []netip.Addr {
+	if ipv6 {
+		return []netip.Addr{Loopback, netip.IPv6Loopback()}
+	}
+	return []netip.Addr{Loopback}
+}
+
+// Up brings the loopback device up, and adds routes that make every address a local one.
+// It reports whether the kernel has IPv6.
 func Up() (ipv6 bool, err error) {
 	c, err := rtnetlink.Dial(nil)
 	if err != nil {
@@ -53,8 +61,8 @@ func Up() (ipv6 bool, err error) {
 	return c.Route.Add(&route) == nil, nil
 }
 
-// OpenLowPorts lets servers inside bind ports below 1024 with no capability.
-// Where /proc/sys is read-only they go without.
+// OpenLowPorts lets servers in the namespace bind ports below 1024 without a capability.
+// It does nothing where /proc/sys is read-only.
 func OpenLowPorts() {
 	_ = os.WriteFile("/proc/sys/net/ipv4/ip_unprivileged_port_start", []byte("0"), 0)
 }
@@ -71,16 +79,17 @@ type Mode int
 // The kinds of socket that Listen makes.
 const (
 	TCP         Mode = iota
-	Transparent      // TCP, and also for connections to other addresses
+	transparent      // TCP that also accepts connections addressed to other hosts
 	UDP
 )
 
-// Listen opens a socket. It is never Multipath TCP, which tproxy can't deliver to.
+// Listen opens a socket and returns its descriptor, to be passed to another process. Unlike
+// net.Listen it never uses Multipath TCP, which tproxy can't deliver to.
 func Listen(mode Mode, at netip.AddrPort) (Socket, error) {
 	family, sa := sockaddr(at)
-	level, transparent := unix.SOL_IP, unix.IP_TRANSPARENT
+	level, option := unix.SOL_IP, unix.IP_TRANSPARENT
 	if family == unix.AF_INET6 {
-		level, transparent = unix.SOL_IPV6, unix.IPV6_TRANSPARENT
+		level, option = unix.SOL_IPV6, unix.IPV6_TRANSPARENT
 	}
 	typ := unix.SOCK_STREAM
 	if mode == UDP {
@@ -90,8 +99,8 @@ func Listen(mode Mode, at netip.AddrPort) (Socket, error) {
 	if err != nil {
 		return Socket{}, fmt.Errorf("listen on %s: %w", at, err)
 	}
-	if mode == Transparent {
-		err = unix.SetsockoptInt(fd, level, transparent, 1)
+	if mode == transparent {
+		err = unix.SetsockoptInt(fd, level, option, 1)
 	}
 	if mode == UDP {
 		// A reply must come from the address that was asked.
@@ -125,8 +134,8 @@ func Listen(mode Mode, at netip.AddrPort) (Socket, error) {
 	return s, nil
 }
 
-// Every returns the address that stands for all those of addr's IP version. After Up, that is every host's.
-func Every(addr netip.Addr) netip.Addr {
+// Unspecified returns the wildcard address of addr's IP version. After Up, it matches every host.
+func Unspecified(addr netip.Addr) netip.Addr {
 	if addr.Is4() {
 		return netip.IPv4Unspecified()
 	}
@@ -140,7 +149,7 @@ func sockaddr(at netip.AddrPort) (family int, sa unix.Sockaddr) {
 	return unix.AF_INET6, &unix.SockaddrInet6{Port: int(at.Port()), Addr: at.Addr().As16()}
 }
 
-// connectTimeout bounds the wait for a server whose queue is full. Any other answers at once.
+// connectTimeout bounds the wait for a server whose accept queue is full. Any other answers at once.
 const connectTimeout = 4000 // milliseconds
 
 // Connect returns a TCP socket that is connected to a local address.
@@ -176,14 +185,14 @@ func awaitConnect(fd int) error {
 }
 
 // ListenUnix opens a Unix socket of mode 0600 at path.
-func ListenUnix(path string) (Socket, error) {
+func ListenUnix(path string) (int, error) {
 	fd, err := unix.Socket(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
 	if err != nil {
-		return Socket{}, err
+		return -1, err
 	}
 	if err := errors.Join(unix.Fchmod(fd, 0o600), unix.Bind(fd, &unix.SockaddrUnix{Name: path}), unix.Listen(fd, unix.SOMAXCONN)); err != nil {
 		unix.Close(fd)
-		return Socket{}, fmt.Errorf("listen on %s: %w", path, err)
+		return -1, fmt.Errorf("listen on %s: %w", path, err)
 	}
-	return Socket{FD: fd}, nil
+	return fd, nil
 }

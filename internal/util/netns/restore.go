@@ -11,7 +11,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// RaiseLoopback brings the loopback device up, and does nothing else. Without CAP_NET_ADMIN it fails, even if that is up.
+// RaiseLoopback only brings the loopback device up. It fails without CAP_NET_ADMIN even if the
+// device is already up, so it also tests for that capability.
 func RaiseLoopback() error {
 	c, err := rtnetlink.Dial(nil)
 	if err != nil {
@@ -21,7 +22,7 @@ func RaiseLoopback() error {
 	return c.Link.Set(&rtnetlink.LinkMessage{Index: loopbackIndex, Flags: unix.IFF_UP, Change: unix.IFF_UP})
 }
 
-// Restore undoes as much as Up and Divert have done, in a namespace that lives on. The loopback stays up.
+// Restore undoes Up and CatchAll in a namespace that outlives this process. The loopback stays up.
 func Restore() {
 	addrs, _ := net.InterfaceAddrs()
 	if !slices.ContainsFunc(addrs, func(a net.Addr) bool { return a.String() == Self.String()+"/32" }) {

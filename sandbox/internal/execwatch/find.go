@@ -14,19 +14,19 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// maxLinks is the kernel's limit for one path.
+// maxLinks is the most symbolic links that the kernel follows in one path.
 const maxLinks = 40
 
-// A found is the file that a path leads a thread to.
+// A found is the result of following a path as a thread inside the sandbox would.
 type found struct {
 	fd   int // -1 if the path could not be followed
 	stat unix.Stat_t
-	// names are the paths of the links that stand for the file, and then its own.
+	// names are the paths of the symbolic links that point to the file, and then its own.
 	names []string
-	// throughProc and guarded say that the way led through a link in /proc, or a directory that
-	// is not open to all. There the thread's rights may differ from ours, either way.
+	// throughProc is set if the path led through a link in /proc, and guarded if it led through a
+	// directory with restricted access. There the thread may have more or fewer rights than this process.
 	throughProc, guarded bool
-	// err is a failure of our own, such as a lack of descriptors, which the exec will not share.
+	// err is a failure in this process, such as running out of descriptors, that the exec won't have.
 	err error
 }
 
@@ -37,7 +37,7 @@ func (f *found) close() {
 	f.fd = -1
 }
 
-// giveUp ends a search, and keeps err unless it is the path's own fault.
+// giveUp ends a search. It stores err unless the path itself is at fault.
 func (f *found) giveUp(err error) {
 	f.close()
 	errno, _ := errors.AsType[unix.Errno](err)
@@ -46,7 +46,7 @@ func (f *found) giveUp(err error) {
 	}
 }
 
-// moveTo takes the result of an open.
+// moveTo replaces the current file with the result of an open.
 func (f *found) moveTo(fd int, err error) error {
 	if f.close(); err != nil {
 		return err
@@ -55,8 +55,8 @@ func (f *found) moveTo(fd int, err error) error {
 	return unix.Fstat(fd, &f.stat)
 }
 
-// find follows name from the thread's descriptor dir. The error is one that the exec is
-// sure to meet; where there is doubt, the result has no file and the kernel will decide.
+// find follows name from the thread's descriptor dir. It returns an error only if the exec is
+// certain to fail with it. When in doubt, it returns a result with no file, and the kernel decides.
 func (t *thread) find(dir int, name string) (*found, unix.Errno) {
 	f := &found{fd: -1}
 	var err error
@@ -87,8 +87,8 @@ func (t *thread) find(dir int, name string) (*found, unix.Errno) {
 	return nil, errno
 }
 
-// walk takes one step at a time, as the kernel would follow an absolute link from
-// our root, and /proc/self to our process.
+// walk follows the path one component at a time. Opening it in one call would resolve absolute
+// links from this process's root, and /proc/self to this process, instead of the thread's.
 func (t *thread) walk(f *found, name string) error {
 	steps, links := strings.Split(name, "/"), 0
 	for len(steps) > 0 {
@@ -98,7 +98,7 @@ func (t *thread) walk(f *found, name string) error {
 		}
 		f.guarded = f.guarded || f.stat.Mode&unix.S_IFMT == unix.S_IFDIR && !searchable(&f.stat)
 		target, err := readLink(f.fd, step)
-		if errors.Is(err, unix.EINVAL) { // it is no link
+		if errors.Is(err, unix.EINVAL) { // not a symbolic link
 			if err := f.moveTo(unix.Openat(f.fd, step, unix.O_PATH|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)); err != nil {
 				return err
 			}
@@ -118,7 +118,7 @@ func (t *thread) walk(f *found, name string) error {
 		case step == "thread-self":
 			target, err = fmt.Sprintf("%d/task/%d", t.ids().inside, t.ids().insideThread), t.ids().err
 			f.throughProc, f.names = true, nil
-		default: // it leads to an open file, whatever it reads as
+		default: // the link leads to an open file, whatever its text says
 			f.throughProc = true
 			target, err = "", t.jump(f, step)
 		}
@@ -137,7 +137,7 @@ func (t *thread) walk(f *found, name string) error {
 func (t *thread) jump(f *found, step string) error {
 	fd, err := unix.Openat(f.fd, step, unix.O_PATH|unix.O_CLOEXEC, 0)
 	if n, notNumber := strconv.Atoi(step); errors.Is(err, unix.EACCES) && notNumber == nil && n >= 0 {
-		// Only a process's own descriptors can be closed to us and open to it.
+		// The only links that the thread can follow and this process can't are the thread's own descriptors.
 		fd, err = t.descriptor(n)
 	}
 	return f.moveTo(fd, err)

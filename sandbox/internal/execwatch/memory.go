@@ -15,19 +15,19 @@ const (
 	// blockSize divides every page size, so a block is readable whole or not at all.
 	blockSize   = 4096
 	pointerSize = 8
-	// maxArgs is the most that the kernel takes for arguments and their pointers. All are
-	// read, or a rule could be dodged by padding.
+	// maxArgs is the most bytes that the kernel accepts for arguments and their pointers. All of
+	// them are read, since otherwise a command could evade a rule by padding its arguments.
 	maxArgs = 6 << 20
 )
 
-// A memory reads a thread's, and keeps the last block.
+// A memory reads another thread's memory, and caches the last block.
 type memory struct {
 	thread int
 	start  uint64
 	block  []byte
 }
 
-// CanRead says why the memory of a process can't be read, if it can't.
+// CanRead returns an error if this process may not read the memory of process pid.
 func CanRead(pid int) error {
 	if _, err := (&memory{thread: pid}).from(0); !errors.Is(err, unix.EFAULT) {
 		return err
@@ -73,7 +73,7 @@ func (m *memory) from(addr uint64) ([]byte, error) {
 	return m.block[addr-m.start:], nil
 }
 
-// text reads a string of at most limit bytes with its NUL.
+// text reads a C string. It fails with tooLong if the string and its NUL exceed limit bytes.
 func (m *memory) text(addr uint64, limit int, tooLong unix.Errno) (string, error) {
 	var text []byte
 	for {
@@ -90,7 +90,7 @@ func (m *memory) text(addr uint64, limit int, tooLong unix.Errno) (string, error
 	}
 }
 
-// pointer reads one, which need not be aligned.
+// pointer reads a pointer, which need not be aligned.
 func (m *memory) pointer(addr uint64) (uint64, error) {
 	var word [pointerSize]byte
 	err := m.fill(word[:], addr)

@@ -13,13 +13,12 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-const (
-	// headSize is how much of a script the kernel reads, and maxDepth how many scripts it goes through.
-	headSize, maxDepth = 256, 5
-)
+// The kernel reads headSize bytes of a script to find its interpreter. That may be a script
+// too, up to maxDepth deep.
+const headSize, maxDepth = 256, 5
 
-// interpreters returns the commands that the kernel makes of a script, which come by no exec
-// of their own. Each is there once for every name that its program has.
+// interpreters returns the commands that the kernel runs for a script. These cause no exec
+// of their own, so nothing else would see them. Each is listed under every name of its program.
 func (t *thread) interpreters(script *found, name string, args []string) (commands [][]string, err error) {
 	rest := args[min(1, len(args)):]
 	for range maxDepth {
@@ -49,10 +48,10 @@ func (f *found) shebang() ([]string, error) {
 	if f.fd < 0 {
 		return nil, f.err
 	}
-	// With a lease on the file, an ordinary open would wait.
+	// Without O_NONBLOCK, a process that holds a lease on the file could make this open wait.
 	fd, err := unix.Open(ownLink(f.fd), unix.O_RDONLY|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
 	if err != nil && (int(f.stat.Uid) == os.Geteuid() || !errors.Is(err, os.ErrPermission)) {
-		// The kernel can read it, and the sandbox may have written it or brought the failure about.
+		// The kernel can still read the script, and the command may have caused this failure to hide it.
 		return nil, fmt.Errorf("its file can't be read: %w", err)
 	} else if err != nil {
 		return nil, nil //nolint:nilerr // some systems have programs that may only be executed

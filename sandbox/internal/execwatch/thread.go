@@ -16,7 +16,7 @@ type thread struct {
 	known *ids
 }
 
-// ids are the numbers of a thread's process, and its own inside.
+// ids holds the PID of a thread's process on the host and inside the sandbox, and the thread's ID inside.
 type ids struct {
 	outside, inside, insideThread int
 	err                           error
@@ -65,7 +65,7 @@ func (t *thread) descriptor(fd int) (int, error) {
 	if own, err := t.open("fd/" + strconv.Itoa(fd)); err == nil {
 		return own, nil
 	}
-	// That directory is root's if the process is not dumpable.
+	// The fd directory of a process that is not dumpable belongs to root, so copy the descriptor instead.
 	process, err := unix.PidfdOpen(t.ids().outside, 0)
 	if err != nil {
 		return -1, err

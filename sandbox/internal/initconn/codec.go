@@ -8,8 +8,8 @@ import (
 	"reflect"
 )
 
-// Both ends are one program, so a message needs no description of its type.
-// Making and reading encoding/gob's would add a millisecond to every start.
+// Both ends run the same executable, so a message needs no description of its type.
+// encoding/gob would send one, which adds a millisecond to every start.
 
 // encode appends v, which is made of structs, slices, strings, integers and booleans.
 func encode(b []byte, v reflect.Value) []byte {

@@ -15,7 +15,7 @@ import (
 // Access is a set of Landlock's filesystem rights.
 type Access uint64
 
-// What a Grant can give.
+// The rights that a Grant can give. Modify is for the content of existing files, and Control for ioctl on devices.
 const (
 	List    Access = ll.AccessFSReadDir
 	Read           = List | ll.AccessFSReadFile | ll.AccessFSExecute
@@ -23,26 +23,25 @@ const (
 	Control Access = ll.AccessFSIoctlDev
 	Write          = Read | Modify | ll.AccessFSRemoveDir | ll.AccessFSRemoveFile | ll.AccessFSMakeDir |
 		ll.AccessFSMakeReg | ll.AccessFSMakeSock | ll.AccessFSMakeFifo | ll.AccessFSMakeSym | ll.AccessFSRefer
-	// Connect is for sockets that listen outside; those made inside need no grant.
+	// Connect is for Unix sockets that listen outside the sandbox. Those created inside need no grant.
 	Connect Access = ll.AccessFSResolveUnix
 
 	onFiles = ll.AccessFSReadFile | ll.AccessFSExecute | Modify | Control | Connect
 )
 
-// A Grant gives access to a file, or to all that is below a directory. One for
-// a missing path gives nothing.
+// A Grant gives access to a file, or to everything below a directory. A grant for
+// a missing path is ignored.
 type Grant struct {
 	Path   string
 	Access Access
 }
 
-// The first ABIs that let a file move to another directory, that look at truncation,
-// that keep signals within the sandbox, and that close Unix sockets which listen outside it.
+// The first version of Landlock, which it calls an ABI, that has each feature.
 const (
-	Renames       = 2
-	Truncates     = 3
-	ScopesSignals = 6
-	ClosesSockets = 9
+	Renames       = 2 // a file can be moved to another directory
+	Truncates     = 3 // truncating a file needs a grant
+	ScopesSignals = 6 // signals can't leave the sandbox
+	ClosesSockets = 9 // connecting to a Unix socket outside needs a grant
 )
 
 // abis lists, by version, everything that Landlock can restrict.
@@ -60,15 +59,16 @@ func LandlockABI() (int, error) {
 	return min(abi, len(abis)-1), nil
 }
 
-// Landlock leaves the thread only the grants and its standard streams, and
-// scopes its signals and abstract sockets. The thread must have no_new_privs set. The network is left
-// to its namespace: Landlock knows ports, but not addresses.
+// Landlock restricts the thread to the grants and its standard streams, and keeps it from
+// signalling outside processes or reaching their abstract sockets. The thread must have
+// no_new_privs set. The network is left to its namespace, since Landlock can't filter by address.
 func Landlock(abi int, grants []Grant) error {
 	return restrict(landlock.Config{HandledAccessFS: abis[abi].HandledAccessFS, Scoped: abis[abi].Scoped}, grants, 0)
 }
 
-// LandlockAlone is for a thread on the host's own root and network. It follows no link,
-// as one may have been planted since the grants were worked out, and it closes every port.
+// LandlockAlone is Landlock for a thread that shares the host's root and network. It also
+// closes every port. It refuses a symbolic link in a grant's path, because another process
+// may have put one there since the grants were checked.
 func LandlockAlone(abi int, grants []Grant) error {
 	c := abis[abi]
 	return restrict(landlock.Config{HandledAccessFS: c.HandledAccessFS, HandledAccessNet: c.HandledAccessNet, Scoped: c.Scoped},
@@ -106,7 +106,7 @@ func (r ruleset) grant(g Grant) error {
 		return err
 	}
 	defer unix.Close(fd)
-	// A file takes only the rights that make sense for one.
+	// The kernel refuses rights that apply only to directories if the path is a file.
 	if err = r.add(fd, g.Access); errors.Is(err, unix.EINVAL) {
 		err = r.add(fd, g.Access&onFiles)
 	}
@@ -120,8 +120,8 @@ func (r ruleset) add(fd int, a Access) error {
 	return ll.LandlockAddPathBeneathRule(r.fd, &ll.PathBeneathAttr{ParentFd: fd, AllowedAccess: uint64(a & r.handled)}, 0)
 }
 
-// accessOf returns what an open file allows, so that opening it again as
-// /dev/stdout gives as much and no more.
+// accessOf returns the rights that match how fd was opened, so that reopening a standard
+// stream by a name such as /dev/stdout allows exactly as much.
 func accessOf(fd int) Access {
 	flags, err := unix.FcntlInt(uintptr(fd), unix.F_GETFL, 0)
 	switch {

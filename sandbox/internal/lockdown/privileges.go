@@ -1,7 +1,10 @@
 //go:build linux
 
-// Package lockdown takes rights away from the calling thread, for good. The
-// thread must be locked to its goroutine, and never be unlocked.
+// Package lockdown permanently takes rights away from the calling thread and from the
+// processes that it starts. The thread must stay locked to its goroutine.
+//
+// It drops capabilities, which are the separate parts of root's power, and it applies
+// Landlock, a kernel feature with which a process restricts its own access to files.
 package lockdown
 
 import (
@@ -11,11 +14,11 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// secureBits are SECBIT_NOROOT and SECBIT_NO_CAP_AMBIENT_RAISE with their
-// locks: user 0 gets no capabilities back by exec.
+// secureBits are SECBIT_NOROOT and SECBIT_NO_CAP_AMBIENT_RAISE, and the bits that lock
+// them. With them, not even user 0 regains capabilities by running a program.
 const secureBits = 0b11000011
 
-// DropPrivileges empties every capability set and sets no_new_privs.
+// DropPrivileges gives up every capability, and every way to regain one. It needs CAP_SETPCAP.
 func DropPrivileges() error {
 	if err := unix.Prctl(unix.PR_SET_SECUREBITS, secureBits, 0, 0, 0); err != nil {
 		return fmt.Errorf("set securebits: %w", err)
@@ -31,9 +34,9 @@ func DropPrivileges() error {
 	return DropCapabilities()
 }
 
-// DropWhatPrivilegesItHas is DropPrivileges for a thread that may lack the capability to do
-// all of that. Then no_new_privs alone keeps an exec from bringing any back.
-func DropWhatPrivilegesItHas() error {
+// DropHeldPrivileges calls DropPrivileges if the thread has the capability for that, and
+// otherwise DropCapabilities.
+func DropHeldPrivileges() error {
 	var has [2]unix.CapUserData
 	if err := unix.Capget(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &has[0]); err != nil {
 		return fmt.Errorf("read capabilities: %w", err)
@@ -43,7 +46,8 @@ func DropWhatPrivilegesItHas() error {
 	return DropCapabilities()
 }
 
-// DropCapabilities empties the thread's own sets and sets no_new_privs.
+// DropCapabilities gives up the thread's current capabilities. It also sets no_new_privs,
+// so that running a setuid program brings none back.
 func DropCapabilities() error {
 	// With nothing permitted or inheritable, the ambient set empties too.
 	var none [2]unix.CapUserData

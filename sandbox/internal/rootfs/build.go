@@ -11,15 +11,15 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// A Root is a new root that is still open for changes.
+// A Root is a new root file system that has not been sealed yet.
 type Root struct {
 	plan     Plan
 	fd       int
 	sealable []int // mounts that become read-only
 }
 
-// Build carries the plan out and makes the result the process's root. The
-// caller must be alone in a new mount namespace.
+// Build carries out the plan and makes the result the process's root directory. The caller
+// must be the only process in a new mount namespace.
 func Build(plan Plan) (*Root, error) {
 	if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""); err != nil {
 		return nil, fmt.Errorf("make mounts private: %w", err)
@@ -28,15 +28,15 @@ func Build(plan Plan) (*Root, error) {
 	if err != nil {
 		return nil, err
 	}
-	// On top of the old root it is in nobody's way: a look-up that starts at /
-	// does not see it.
+	// The new root must be attached somewhere before it can hold mounts. On top of the old root it
+	// hides nothing, because a path that starts at / still resolves in the old one.
 	if err := unix.MoveMount(fd, "", unix.AT_FDCWD, "/", unix.MOVE_MOUNT_F_EMPTY_PATH); err != nil {
 		return nil, fmt.Errorf("attach the new root: %w", err)
 	}
 	r := &Root{plan: plan, fd: fd, sealable: []int{fd}}
 	defer unix.Umask(unix.Umask(0o022))
 	for _, s := range plan.Steps {
-		if err := r.take(s); err != nil {
+		if err := r.apply(s); err != nil {
 			return nil, fmt.Errorf("%s: %w", s.Path, err)
 		}
 	}
@@ -49,7 +49,8 @@ func Build(plan Plan) (*Root, error) {
 	return r, nil
 }
 
-// Seal lays the covers and makes the root's frame read-only.
+// Seal mounts the covers, makes the root and the other structural directories read-only, and
+// starts the Keeper.
 func (r *Root) Seal() (*Keeper, error) {
 	k, err := newKeeper(r.plan.Covers, r.plan.ShadowRoots)
 	if err != nil {
@@ -70,7 +71,7 @@ func (r *Root) Seal() (*Keeper, error) {
 	return k, nil
 }
 
-func (r *Root) take(s Step) error {
+func (r *Root) apply(s Step) error {
 	mount, isDir, err := mountFor(s)
 	if s.Optional && errors.Is(err, unix.ENOENT) {
 		return nil
@@ -105,7 +106,7 @@ func (r *Root) take(s Step) error {
 	return attach(mount, target)
 }
 
-// mountFor returns the detached mount that a step needs, or -1.
+// mountFor creates the mount that a step needs, not yet attached anywhere. It returns -1 if the step needs none.
 func mountFor(s Step) (fd int, isDir bool, err error) {
 	attributes := noSpecials
 	if !s.Writable && s.Kind != tmpfs {
@@ -164,7 +165,7 @@ func (r *Root) openDir(path string) (int, error) {
 	return openOrCreate(parent, filepath.Base(path), true)
 }
 
-// openOrCreate returns a mount point.
+// openOrCreate returns a mount point, which it creates if necessary.
 func openOrCreate(parent int, name string, isDir bool) (int, error) {
 	for range 3 {
 		if isDir {
@@ -187,8 +188,8 @@ func openOrCreate(parent int, name string, isDir bool) (int, error) {
 	return -1, errors.New("something keeps changing this path in the private home")
 }
 
-// moveAside frees a name in the private home that an earlier run has used for
-// something else. What had the name is kept.
+// moveAside frees a name in the private home that an earlier run used for something else.
+// It renames the old file instead of deleting it.
 func moveAside(parent int, name string) error {
 	for n := 1; ; n++ {
 		err := unix.Renameat2(parent, name, parent, fmt.Sprintf("%s.moved-%d", name, n), unix.RENAME_NOREPLACE)

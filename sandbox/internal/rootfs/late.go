@@ -16,9 +16,11 @@ import (
 	"github.com/postern/postern/sandbox/internal/lockdown"
 )
 
-// lateMark stands for a late file's content while the plan is made, so that its paths share one copy.
+// lateMark begins the dummy content of a late file while the plan is made. Paths with the
+// same content share one file.
 const lateMark = "\x00late "
 
+// markLate adds the late files to Files, with dummy contents.
 func (p *planner) markLate() {
 	if p.Files = maps.Clone(p.Files); p.Files == nil {
 		p.Files = map[string][]byte{}
@@ -32,7 +34,8 @@ func (p *planner) markLate() {
 	}
 }
 
-func (p *planner) settleLate() {
+// listLateFiles replaces the dummy contents with entries in Plan.Late.
+func (p *planner) listLateFiles() {
 	for i, s := range p.plan.Steps {
 		if number, ok := bytes.CutPrefix(s.Data, []byte(lateMark)); ok {
 			if n, err := strconv.Atoi(string(number)); err == nil && n >= 0 && n < len(p.Late) {
@@ -42,13 +45,13 @@ func (p *planner) settleLate() {
 	}
 }
 
-// grantsFor finds the grants that root gets only because a file has this content.
+// grantsFor returns the indexes of the grants that root gets only because a file has this content.
 func (p *planner) grantsFor(content []byte) (found []int) {
 	if p.Superuser == nil || !slices.ContainsFunc(p.mounts, func(m Step) bool { return m.Path == "/etc" && !m.Writable }) {
 		return nil
 	}
 	for path, data := range p.Files {
-		// One that the path has for another reason is listed again.
+		// If the path is granted for another reason too, it has a second entry, which stays.
 		if i := slices.Index(p.plan.Grants, lockdown.Grant{Path: path, Access: lockdown.Read}); i >= 0 && bytes.Equal(data, content) {
 			found = append(found, i)
 		}
@@ -56,16 +59,16 @@ func (p *planner) grantsFor(content []byte) (found []int) {
 	return found
 }
 
-// A LateFile is made empty, and filled once the rest of the root is built.
+// A LateFile is created empty, and gets its content once the rest of the root is built.
 type LateFile struct {
 	Path    string
-	Content int   // its index in Wishes.Late
-	Grants  []int // indexes in Plan.Grants, of those that only this content justifies
+	Content int   // its index in Spec.Late
+	Grants  []int // the indexes in Plan.Grants of the rules that exist only for this file
 }
 
-// Fill has read write each of the plan's late files in turn. One for which
-// there is nothing is removed, and takes the place of no other. Its grants
-// are voided in the caller's plan too, as they would open the host's own file.
+// Fill calls read once for each late file, to write its content. A file that stays empty is
+// removed, and replaces nothing. Its grants are also cleared in the caller's Plan, because
+// they would otherwise open the host's file at that path.
 func (r *Root) Fill(read func(io.Writer) (int64, error)) error {
 	for _, late := range r.plan.Late {
 		fd, err := unix.Openat2(r.fd, "."+late.Path, &unix.OpenHow{Flags: unix.O_WRONLY | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_SYMLINKS})

@@ -15,7 +15,8 @@ const (
 	readOnly   = unix.MOUNT_ATTR_RDONLY
 )
 
-// openPath returns a handle on path, which may be a link but pass through none.
+// openPath returns a descriptor that only identifies path. The last component may be a symbolic
+// link, which is not followed. A link anywhere else is an error.
 func openPath(dir int, path string) (int, error) {
 	return unix.Openat2(dir, path, &unix.OpenHow{
 		Flags:   unix.O_PATH | unix.O_NOFOLLOW | unix.O_CLOEXEC,
@@ -30,7 +31,7 @@ func inspect(fd int) (fileType uint32, mounted bool, err error) {
 	return uint32(stat.Mode) & unix.S_IFMT, stat.Attributes&unix.STATX_ATTR_MOUNT_ROOT != 0, err
 }
 
-// cloneTree returns a detached copy of the mounts at and below fd.
+// cloneTree returns a copy of the mounts at and below fd, not yet attached anywhere.
 func cloneTree(fd int, attributes uint64) (int, error) {
 	tree, err := unix.OpenTree(fd, "", unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC|unix.AT_EMPTY_PATH|unix.AT_RECURSIVE)
 	if err != nil {
@@ -70,7 +71,7 @@ func attach(mount, target int) error {
 		unix.MoveMount(mount, "", target, "", unix.MOVE_MOUNT_F_EMPTY_PATH|unix.MOVE_MOUNT_T_EMPTY_PATH))
 }
 
-// bindOver shows source, read-only, on top of target.
+// bindOver mounts source, read-only, on top of target.
 func bindOver(source, target int) error {
 	tree, err := cloneTree(source, noSpecials|readOnly)
 	if err != nil {

@@ -10,13 +10,15 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/postern/postern/internal/util/fspath"
-	"github.com/postern/postern/internal/util/step"
 )
 
-// An Overlay is a sandbox.Overlay.
+// An Overlay has the fields of sandbox.Overlay.
 type Overlay struct{ Path, Upper, Work string }
 
-// addOverlays gives each overlay a mount of its own, which a grant of a directory above it would have made needless.
+// ErrOverlay is wrapped by Build's error if an overlay can't be mounted.
+var ErrOverlay = errors.New("can't lay an overlay on it")
+
+// addOverlays gives each overlay its own mount, even where sortMounts dropped the directory as redundant.
 func (p *planner) addOverlays() error {
 	for _, o := range p.Overlays {
 		for _, path := range []*string{&o.Path, &o.Upper, &o.Work} {
@@ -29,7 +31,7 @@ func (p *planner) addOverlays() error {
 		if outer, _ := p.innermost(o.Path); !outer.showsHost() || !outer.Writable {
 			return fmt.Errorf("%s has an overlay, but is not writable", o.Path)
 		} else if outer.Path != o.Path {
-			// Or the sandbox could rename a parent, and make the path anew.
+			// Otherwise the command could rename a parent and recreate the path outside the overlay.
 			p.cover(Cover{Kind: pin, Path: o.Path})
 		}
 		p.mounts = slices.DeleteFunc(p.mounts, func(s Step) bool { return s.Path == o.Path })
@@ -39,8 +41,8 @@ func (p *planner) addOverlays() error {
 	return nil
 }
 
-// newOverlay names its directories by descriptor: a path could be too long for
-// an option, or hold a colon or a comma.
+// newOverlay creates an overlayfs mount. It passes the directories as descriptors, because a
+// path could be too long for a mount option, or contain a colon or a comma.
 func newOverlay(s Step, attributes int) (int, error) {
 	options := []string{"userxattr"}
 	for key, path := range map[string]string{"lowerdir": s.Source, "upperdir": s.Upper, "workdir": s.Work} {
@@ -51,7 +53,7 @@ func newOverlay(s Step, attributes int) (int, error) {
 		defer unix.Close(fd)
 		options = append(options, fmt.Sprintf("%s=/proc/self/fd/%d", key, fd))
 	}
-	// Without attributes the kernel mounts it all the same, and then fails to replace a directory.
+	// Test for extended attributes now. Without them the mount succeeds, but replacing a directory fails later.
 	const probe = "user.postern"
 	err := errors.Join(unix.Setxattr(s.Work, probe, nil, 0), unix.Removexattr(s.Work, probe))
 	fd := -1
@@ -59,7 +61,7 @@ func newOverlay(s Step, attributes int) (int, error) {
 		fd, err = newMount("overlay", attributes, options...)
 	}
 	if err != nil {
-		return -1, step.Overlay.Failed(fmt.Errorf("can't lay an overlay on it: %w", err))
+		return -1, fmt.Errorf("%w: %w", ErrOverlay, err)
 	}
 	return fd, nil
 }

@@ -1,10 +1,12 @@
 //go:build linux
 
-// Package rootfs builds a sandbox's root from nothing.
+// Package rootfs builds a sandbox's root file system, starting from an empty directory.
 //
-// NewPlan runs outside and turns wishes into steps whose paths hold no
-// symbolic links. Build runs in the init process and follows none, so a link
-// that is planted between the two makes the start fail and nothing else.
+// NewPlan runs in the owner. It turns a Spec into a list of steps whose paths contain no
+// symbolic links. Build runs in the init process and never follows a link, so one that is
+// created between the two can only make the start fail. While the command runs, a Keeper
+// maintains the mounts that hide and protect files. NewView is the counterpart of NewPlan
+// for a sandbox that has no root of its own.
 package rootfs
 
 import (
@@ -25,11 +27,11 @@ import (
 // OwnDir is a read-only directory for the sandbox's own files.
 const OwnDir = "/run/postern"
 
-// BinDir holds Wishes.Programs.
+// BinDir holds Spec.Programs.
 const BinDir = OwnDir + "/bin"
 
-// Wishes are the fields of sandbox.Layout that concern files.
-type Wishes struct {
+// A Spec holds the fields of sandbox.Layout that concern files. They are documented there.
+type Spec struct {
 	Read, Write     []string
 	Overlays        []Overlay
 	Binds           []Bind
@@ -40,7 +42,7 @@ type Wishes struct {
 	Hide, Protect   []string
 	Files           map[string][]byte
 	Fence           Fence
-	Late            [][]string // the paths of each content that Fill will get
+	Late            [][]string // the Paths of each of Layout.SlowFiles
 	Programs        map[string]string
 	Terminal        string  // the device behind the standard streams, if any
 	Superuser       *Survey // nil unless the command runs as user 0
@@ -59,7 +61,7 @@ const (
 	file
 )
 
-// A Step puts one thing in the new root.
+// A Step creates one mount, directory, symbolic link or file in the new root.
 type Step struct {
 	Kind        kind
 	Path        string
@@ -68,13 +70,13 @@ type Step struct {
 	Mode        uint32 // of a tmpfs
 	Writable    bool
 	Optional    bool   // the source may be missing
-	Upper, Work string // of a bind whose changes are held back
+	Upper, Work string // set if the bind is an overlay
 }
 
-// showsHost reports whether the step shows the host's files at their own path.
+// showsHost reports whether the step mounts the host's files at the same path as on the host.
 func (s Step) showsHost() bool { return s.Kind == bind && s.Source == s.Path }
 
-// A Plan is all that Build needs.
+// A Plan is everything that Build needs, and the Landlock rules for the finished root.
 type Plan struct {
 	Covers      []Cover
 	Grants      []lockdown.Grant
@@ -84,7 +86,7 @@ type Plan struct {
 }
 
 type planner struct {
-	Wishes
+	Spec
 	wanted            []Step // in any order
 	mounts            []Step // parents first, none redundant
 	links             []fspath.Link
@@ -93,9 +95,9 @@ type planner struct {
 	plan              Plan
 }
 
-// NewPlan works out the root for w.
-func NewPlan(w Wishes) (Plan, error) {
-	p := &planner{Wishes: w, wanted: freshMounts(w.Superuser != nil)}
+// NewPlan works out the root for spec. It reads the host's files but changes nothing.
+func NewPlan(spec Spec) (Plan, error) {
+	p := &planner{Spec: spec, wanted: freshMounts(spec.Superuser != nil)}
 	if err := p.addHome(); err != nil {
 		return Plan{}, err
 	}
@@ -109,7 +111,7 @@ func NewPlan(w Wishes) (Plan, error) {
 		return Plan{}, err
 	}
 	p.addFence()
-	p.settleMounts()
+	p.sortMounts()
 	if err := p.addOverlays(); err != nil {
 		return Plan{}, err
 	}
@@ -123,7 +125,7 @@ func NewPlan(w Wishes) (Plan, error) {
 	p.addFiles()
 	p.addFenceNote()
 	p.addCovers()
-	p.settleLate()
+	p.listLateFiles()
 	return p.plan, nil
 }
 
@@ -178,7 +180,7 @@ func (p *planner) addScratch() {
 	}
 }
 
-// addPrograms leaves out a program that can't be reached, as when it was started through a closed directory.
+// addPrograms skips a program whose path can't be followed, as when the user may not enter its directory.
 func (p *planner) addPrograms() {
 	for name, path := range p.Programs {
 		if route, err := fspath.Resolve(path); err == nil && route.Exists {
@@ -230,8 +232,8 @@ func (p *planner) checkGrant(route fspath.Route) error {
 	return nil
 }
 
-// settleMounts orders the wanted mounts and drops those that add nothing.
-func (p *planner) settleMounts() {
+// sortMounts puts parents before their children, and drops the mounts that are hidden or redundant.
+func (p *planner) sortMounts() {
 	slices.SortStableFunc(p.wanted, func(a, b Step) int { return cmp.Compare(a.Path, b.Path) })
 	for _, s := range p.wanted {
 		outer, nested := p.innermost(s.Path)
@@ -245,7 +247,7 @@ func (p *planner) settleMounts() {
 	}
 }
 
-// innermost returns the mount that path is seen through.
+// innermost returns the deepest mount that contains path.
 func (p *planner) innermost(path string) (Step, bool) {
 	for _, s := range slices.Backward(p.mounts) {
 		if fspath.Within(path, s.Path) {
@@ -255,6 +257,7 @@ func (p *planner) innermost(path string) (Step, bool) {
 	return Step{}, false
 }
 
+// emit turns the sorted mounts into the plan's steps and Landlock rules.
 func (p *planner) emit() error {
 	p.plan.Grants = []lockdown.Grant{
 		{Path: "/", Access: lockdown.List},
@@ -295,8 +298,8 @@ func (p *planner) emit() error {
 
 func (p *planner) add(steps ...Step) { p.plan.Steps = append(p.plan.Steps, steps...) }
 
-// rebuild shows dir entry by entry, leaving the holes out. Unlike a mount over
-// the hidden name, that holds when the host replaces or creates the file.
+// rebuild mounts dir entry by entry, leaving out the hidden paths in holes. Unlike a mount
+// over the hidden name, this still hides a file that the host later creates or replaces.
 func (p *planner) rebuild(dir string, holes []string) error {
 	entries, err := os.ReadDir(dir)
 	if err != nil && !errors.Is(err, fs.ErrPermission) {
@@ -325,11 +328,11 @@ func (p *planner) rebuild(dir string, holes []string) error {
 	return nil
 }
 
-// grant has Landlock repeat a mount.
+// grant adds the Landlock rules that allow the same access as the mount m.
 func (p *planner) grant(m Step) {
 	paths := []string{m.Path}
 	if m.Path == "/etc" && p.Superuser != nil && !m.Writable {
-		// What the user asks for by name is theirs to have.
+		// Root gets only the public parts of /etc, and whatever the Spec lists explicitly.
 		paths = slices.Concat(p.Superuser.publicEtc, slices.Collect(maps.Keys(p.Files)), p.Read)
 	}
 	for _, path := range paths {
@@ -347,4 +350,30 @@ func accessTo(m Step) lockdown.Access {
 		return lockdown.Write
 	}
 	return lockdown.Read
+}
+
+// A Fence has the fields of sandbox.Fence.
+type Fence struct {
+	Dir, NotePath string
+	Note          []byte
+}
+
+// addFence mounts an empty directory, which gets the mount points for the grants below it and
+// then becomes read-only. A grant of that directory or of a parent takes priority.
+func (p *planner) addFence() {
+	dir := p.Fence.Dir
+	if dir != "" && !slices.ContainsFunc(p.wanted, func(s Step) bool {
+		return s.Path == dir || s.showsHost() && fspath.Within(dir, s.Path)
+	}) {
+		p.wanted = append(p.wanted, Step{Kind: tmpfs, Path: dir, Mode: 0o755})
+	}
+}
+
+// addFenceNote creates the note only in a read-only directory that exists just in the sandbox.
+func (p *planner) addFenceNote() {
+	path := p.Fence.NotePath
+	if outer, nested := p.innermost(path); path != "" && (!nested || outer.Kind == tmpfs && !outer.Writable) {
+		p.add(Step{Kind: file, Path: path, Data: p.Fence.Note})
+		p.plan.Grants = append(p.plan.Grants, lockdown.Grant{Path: path, Access: lockdown.Read})
+	}
 }

@@ -14,7 +14,7 @@ import (
 	"github.com/postern/postern/internal/util/fspath"
 )
 
-// addRestrictions works out where the hidden and protected paths really are.
+// addRestrictions resolves the hidden and protected paths.
 func (p *planner) addRestrictions() error {
 	for _, path := range p.Hide {
 		places, err := p.locate(path)
@@ -41,8 +41,8 @@ func (p *planner) addRestrictions() error {
 	return nil
 }
 
-// isPlanted reports whether a link that the sandbox could have made leads to a
-// whole mount. Hiding that would stop every later run.
+// isPlanted reports whether link is somewhere that an earlier command could write, and leads
+// to a whole mount. Hiding that target would make every later run fail.
 func (p *planner) isPlanted(link, target string) bool {
 	return slices.ContainsFunc(p.wanted, func(s Step) bool { return s.showsHost() && s.Writable && fspath.Within(link, s.Path) }) &&
 		slices.ContainsFunc(p.wanted, func(s Step) bool {
@@ -50,12 +50,12 @@ func (p *planner) isPlanted(link, target string) bool {
 		})
 }
 
-// locate returns where path really is, and its own place if it is a link. It
-// protects the links on the way, or the next run would be sent elsewhere.
+// locate returns path with its directory resolved and, if it is a symbolic link, its target too.
+// It also protects each link on the way, since changing one would misdirect the next run.
 func (p *planner) locate(path string) ([]string, error) {
 	dir, err := fspath.Resolve(filepath.Dir(path))
 	if errors.Is(err, fs.ErrPermission) {
-		return nil, nil // the sandbox can't get there either
+		return nil, nil // the command can't get there either
 	} else if err != nil {
 		return nil, err
 	}
@@ -70,6 +70,7 @@ func (p *planner) locate(path string) ([]string, error) {
 	return places, nil
 }
 
+// addCovers covers the hidden and protected paths that are within writable mounts.
 func (p *planner) addCovers() {
 	for _, m := range p.mounts {
 		if m.showsHost() && fspath.WithinAny(m.Path, p.protected) {
@@ -89,7 +90,8 @@ func (p *planner) addCovers() {
 	}
 }
 
-// addFiles makes the files that replace nothing, and then covers the others.
+// addFiles creates each of Spec.Files. One that would land in a directory of the host is
+// created elsewhere and mounted over its path, so that nothing is written to the host.
 func (p *planner) addFiles() {
 	var replaced []Cover
 	for _, path := range slices.Sorted(maps.Keys(p.Files)) {
@@ -113,7 +115,7 @@ func (p *planner) addFiles() {
 	}
 }
 
-// cover adds c if the sandbox could otherwise write to its path.
+// cover adds c if the command could otherwise write to its path.
 func (p *planner) cover(c Cover) {
 	if outer, _ := p.innermost(c.Path); outer.showsHost() && outer.Writable {
 		c.Root = outer.Path

@@ -5,6 +5,7 @@ package rootfs
 import (
 	"errors"
 	"fmt"
+	"io/fs"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -18,23 +19,25 @@ import (
 // shadowDir is where init finds the sources of shadows.
 const shadowDir = privateDir + "/shadows"
 
-// A Bind is a sandbox.Bind.
+// A Bind has the fields of sandbox.Bind.
 type Bind struct {
 	Source, Path string
 	Writable     bool
 }
 
-// A Shadow is a sandbox.Shadow.
+// A Shadow has the fields of sandbox.Shadow.
 type Shadow struct {
 	Root, Path string
 	Parent     uint64
-	Type       uint32
+	Type       fs.FileMode
 	Source     string
 	Except     []string
 	IsMask     bool
 }
 
-// addBinds also mounts the store of shadows, which Landlock need not grant: only init goes there.
+var statTypes = map[fs.FileMode]uint32{0: unix.S_IFREG, fs.ModeDir: unix.S_IFDIR, fs.ModeSymlink: unix.S_IFLNK}
+
+// addBinds mounts the binds and the shadow store. The store needs no Landlock rule, since only init uses it.
 func (p *planner) addBinds() error {
 	for _, b := range append(slices.Clone(p.Binds), Bind{p.ShadowStore, shadowDir, true}) {
 		if b.Source == "" {
@@ -53,7 +56,7 @@ func (p *planner) addBinds() error {
 	return nil
 }
 
-// SetShadows mounts these, and from then on mounts them again when the host replaces what they lie on.
+// SetShadows replaces the set of shadows that k keeps mounted.
 func (k *Keeper) SetShadows(shadows []Shadow) error {
 	k.mu.Lock()
 	defer k.mu.Unlock()
@@ -79,24 +82,25 @@ func (k *Keeper) SetShadows(shadows []Shadow) error {
 	return err
 }
 
-// unmount leaves a shadow that has moved with its directory where it is.
+// unmount removes a shadow, unless it has moved along with a renamed directory.
 func (k *Keeper) unmount(s Shadow) {
 	if target, err := k.open(Cover{Root: s.Root}, s.Path, false); err == nil {
 		if _, mounted, _ := inspect(target); mounted {
-			_ = unix.Unmount(fmt.Sprintf("/proc/self/fd/%d", target), unix.MNT_DETACH) // if it stays, it can't be deleted
+			_ = unix.Unmount(fmt.Sprintf("/proc/self/fd/%d", target), unix.MNT_DETACH) // after a failure, the command just can't delete the path
 		}
 		unix.Close(target)
 	}
 }
 
-// shadow does not keep the directories on the way from being renamed, as cover does, but for a mask. The
-// mount moves with them, and what then takes their place is told apart by its inode.
+// shadow mounts one shadow. Unlike cover, it lets the command rename the parent directories,
+// unless s is a mask. The mount then moves with them, and the parent's inode tells a new
+// directory at the old path from the original.
 func (k *Keeper) shadow(s Shadow) error {
 	at, dir := Cover{Root: s.Root}, "."
 	var parent unix.Stat_t
 	for name := range strings.SplitSeq(s.Path, "/") {
 		if s.IsMask {
-			if err := k.hold(at, dir); err != nil {
+			if err := k.pinDirectory(at, dir); err != nil {
 				return err
 			}
 		}
@@ -130,7 +134,7 @@ func (k *Keeper) shadow(s Shadow) error {
 		return err
 	case mounted && sameFile(source, target) && (s.Source != "" || isReadOnly(target)):
 		return nil
-	case parent.Ino != s.Parent && !s.IsMask || fileType != s.Type && !mounted:
+	case parent.Ino != s.Parent && !s.IsMask || fileType != statTypes[s.Type] && !mounted:
 		return errAbsent
 	}
 	tree, err := cloneTree(source, attributes)
@@ -142,13 +146,13 @@ func (k *Keeper) shadow(s Shadow) error {
 		return err
 	}
 	for _, rel := range s.Except {
-		// If the sandbox has taken the mount point away, it only does not see that directory.
+		// If the command has removed the mount point, it only loses sight of that directory.
 		_ = bindAt(target, tree, rel)
 	}
 	return nil
 }
 
-// bindAt shows what is at rel below from at the same path below to.
+// bindAt mounts the path rel below from at the same path below to.
 func bindAt(from, to int, rel string) error {
 	source, err := openPath(from, rel)
 	if err != nil {

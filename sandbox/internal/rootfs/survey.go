@@ -9,17 +9,17 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// A Survey tells the system's public settings from its private ones. It is for
-// a command that runs as user 0, which needs no capability to read what root owns.
+// A Survey separates the system's world-readable configuration from the rest. It is needed
+// when the command runs as user 0, which can read root's files without any capability.
 type Survey struct {
-	// publicEtc is what Landlock grants in place of /etc. Its rules hold on to
-	// files and not names, so a new /etc/shadow is as closed as the old.
+	// publicEtc is what Landlock grants instead of all of /etc. Its rules are tied to files and
+	// not to names, so a replacement for /etc/shadow is as closed as the original.
 	publicEtc []string
-	// private is hidden. It lies below /usr, which Landlock grants whole.
+	// private must be hidden by mounts, because it is below /usr, which Landlock grants as a whole.
 	private []string
 }
 
-// TakeSurvey walks the directories of settings.
+// TakeSurvey walks /etc and /usr/local/etc.
 func TakeSurvey() *Survey {
 	var s Survey
 	s.publicEtc, _ = sortByMode(unix.AT_FDCWD, "/etc", "/etc")
@@ -61,8 +61,8 @@ func sortByMode(parent int, name, path string) (public, private []string) {
 	return public, private
 }
 
-// namesBesideLinks lists a directory less its symbolic links, which are most of
-// /etc. This is on the way to every start as root, and os.ReadDir allocates for each.
+// namesBesideLinks lists a directory without its symbolic links, which make up most of /etc.
+// It runs at every start as root, and os.ReadDir would allocate for each entry.
 func namesBesideLinks(fd int) ([]string, error) {
 	const lengthAt, typeAt, nameAt = 16, 18, 19 // in struct linux_dirent64
 	var names []string

@@ -10,21 +10,22 @@ import (
 	"github.com/postern/postern/internal/util/fspath"
 )
 
-// systemDirs are shown read-only, where they exist.
+// systemDirs returns the directories that every sandbox can read, where they exist.
 func systemDirs(superuser bool, writable []string) []string {
 	dirs := []string{
 		"/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/etc",
 		"/nix/store", "/gnu/store", "/var/lib/alternatives", "/var/lib/ca-certificates",
 		"/sys/devices/system/cpu", "/sys/kernel/mm/transparent_hugepage",
 	}
-	// Programs in /opt keep their keys beside them, guarded only by file modes,
-	// and whoever has one project there has others.
+	// Programs in /opt keep keys beside their code, protected only by file modes, which don't stop
+	// root. And a user who has one project in /opt probably has others there.
 	if !superuser && !slices.ContainsFunc(writable, func(dir string) bool { return fspath.Within(dir, "/opt") }) {
 		dirs = append(dirs, "/opt")
 	}
 	return dirs
 }
 
+// freshMounts returns the file systems that every sandbox gets its own instance of.
 func freshMounts(superuser bool) []Step {
 	return []Step{
 		// The kernel lets user 0 write to /proc/sys with no capability.
@@ -38,7 +39,7 @@ func freshMounts(superuser bool) []Step {
 	}
 }
 
-// fixtures are the small things that every root has.
+// fixtures returns the devices and links that every root has.
 func fixtures(terminal string, superuser bool) []Step {
 	steps := []Step{
 		{Kind: symlink, Path: "/dev/ptmx", Source: "pts/ptmx"},
@@ -57,7 +58,7 @@ func fixtures(terminal string, superuser bool) []Step {
 		// This is where ttyname finds a terminal that is not in /dev/pts.
 		steps = append(steps, Step{Kind: device, Path: "/dev/console", Source: terminal, Optional: true})
 	}
-	// These tell of the whole machine: its keys, and for root, its memory.
+	// These files in /proc describe the whole machine: its keys and, for root, its memory.
 	masked := []string{"keys"}
 	if superuser {
 		masked = append(masked, "kpagecount", "kpageflags", "kpagecgroup", "timer_list", "vmallocinfo", "slabinfo")

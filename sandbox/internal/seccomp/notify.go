@@ -11,20 +11,20 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// HoldExecs makes each exec of the calling thread, and of all that it starts, wait
-// for an answer on the descriptor that it returns. Call it after Restrict, whose
-// verdict on a foreign ABI outranks this one's.
+// InterceptExecs makes every exec by the calling thread and its descendants wait for an
+// answer on the returned descriptor, the listener. Call it after Restrict, whose filter
+// takes priority and kills a process that uses another architecture's call numbers.
 //
-// While the descriptor is open the kernel refuses those processes a listener
-// of their own, and once it is closed their execs fail.
-func HoldExecs() (listener int, err error) {
+// While the listener is open, the kernel refuses those processes a listener of their own.
+// Once it is closed, their execs fail.
+func InterceptExecs() (listener int, err error) {
 	p := append([]bpf.Instruction{load(offsetNumber)}, anyOf(bpf.JumpEqual, []uint32{unix.SYS_EXECVE, unix.SYS_EXECVEAT}, 1)...)
-	return Hold(append(p, bpf.RetConstant{Val: unix.SECCOMP_RET_USER_NOTIF}, allow))
+	return Intercept(append(p, bpf.RetConstant{Val: unix.SECCOMP_RET_USER_NOTIF}, allow))
 }
 
-// Hold is HoldExecs for the calls that a filter chooses.
-func Hold(p []bpf.Instruction) (listener int, err error) {
-	// From Linux 5.19, only a fatal signal interrupts a call that is being looked at.
+// Intercept is like InterceptExecs, for the system calls that the filter p selects.
+func Intercept(p []bpf.Instruction) (listener int, err error) {
+	// WAIT_KILLABLE_RECV (Linux 5.19) lets only a fatal signal interrupt a call that has been received.
 	listener, err = install(p, unix.SECCOMP_FILTER_FLAG_NEW_LISTENER|unix.SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV)
 	if errors.Is(err, unix.EINVAL) {
 		return install(p, unix.SECCOMP_FILTER_FLAG_NEW_LISTENER)
@@ -32,8 +32,9 @@ func Hold(p []bpf.Instruction) (listener int, err error) {
 	return listener, err
 }
 
-// A Call is struct seccomp_notif: a system call that waits for its answer.
-type Call struct {
+// A Notification is an intercepted system call that is waiting for its answer. Its layout
+// is the kernel's struct seccomp_notif.
+type Notification struct {
 	id     uint64
 	Thread uint32 // as the receiver's PID namespace numbers it
 	_      uint32
@@ -51,15 +52,15 @@ type answer struct {
 	flags uint32
 }
 
-// A Listener receives and answers calls.
+// A Listener receives and answers notifications.
 type Listener struct {
 	fd   int
-	poll bool // must come before each wait in the ioctl, which might never end
+	poll bool // on this kernel the receive ioctl may block for ever, so poll comes first
 }
 
-// Listen takes the descriptor from HoldExecs.
+// Listen wraps the descriptor that Intercept returned.
 func Listen(fd int) Listener {
-	// The caller and the listener then wake each other on the CPU that one of them is leaving. It takes Linux 6.6.
+	// This flag (Linux 6.6) makes the caller and the listener wake each other on the same CPU, which is faster.
 	_ = unix.IoctlSetInt(fd, unix.SECCOMP_IOCTL_NOTIF_SET_FLAGS, unix.SECCOMP_USER_NOTIF_FD_SYNC_WAKE_UP)
 	return Listener{fd, !ioctlNoticesTheEnd()}
 }
@@ -76,12 +77,12 @@ func (l Listener) ioctl(request uintptr, arg unsafe.Pointer) error {
 	}
 }
 
-// receive waits for the next call. It is false once no process has the filter.
-// If l must poll, only one goroutine at a time may be in it.
-func (l Listener) receive() (*Call, bool) {
-	// Until a call is taken a signal can interrupt it, and waiting in the ioctl takes it soonest.
+// receive waits for the next notification. It returns false once no process has the filter.
+// If l.poll is set, only one goroutine at a time may call it.
+func (l Listener) receive() (*Notification, bool) {
+	// A signal can interrupt a system call until it is received, and waiting in the ioctl receives it soonest.
 	for !l.poll || l.inUse(-1) {
-		c := new(Call)
+		c := new(Notification)
 		if err := l.ioctl(unix.SECCOMP_IOCTL_NOTIF_RECV, unsafe.Pointer(c)); !errors.Is(err, unix.ENOENT) {
 			return c, err == nil
 		} else if !l.inUse(0) {
@@ -112,38 +113,38 @@ func ioctlNoticesTheEnd() bool {
 	return major > 6 || major == 6 && minor >= 11
 }
 
-// Waits reports whether c still waits. If so, its Thread has not passed to another
-// process, and all that was read by that number so far was the caller's.
-func (l Listener) Waits(c *Call) bool {
+// IsPending reports whether c is still waiting. If it is, its thread ID has not been reused,
+// so everything that was read through that ID so far really was the caller's.
+func (l Listener) IsPending(c *Notification) bool {
 	return l.ioctl(unix.SECCOMP_IOCTL_NOTIF_ID_VALID, unsafe.Pointer(&c.id)) == nil
 }
 
-// Answer fails the call with errno, or lets it go on if that is 0.
-func (l Listener) Answer(c *Call, errno unix.Errno) {
-	a := answer{id: c.id, errno: -int32(errno)}
-	if errno == 0 {
-		a.flags = unix.SECCOMP_USER_NOTIF_FLAG_CONTINUE
-	}
-	_ = l.ioctl(unix.SECCOMP_IOCTL_NOTIF_SEND, unsafe.Pointer(&a)) // the caller may have been killed
+// Continue lets the kernel carry out the system call.
+func (l Listener) Continue(c *Notification) {
+	l.send(answer{id: c.id, flags: unix.SECCOMP_USER_NOTIF_FLAG_CONTINUE})
 }
 
-// Finish ends the call with errno, or with success if that is 0. The kernel does not carry it out.
-func (l Listener) Finish(c *Call, errno unix.Errno) {
-	_ = l.ioctl(unix.SECCOMP_IOCTL_NOTIF_SEND, unsafe.Pointer(&answer{id: c.id, errno: -int32(errno)})) // as in Answer
+// Finish makes the system call return errno, or success if that is 0. The kernel does not carry it out.
+func (l Listener) Finish(c *Notification, errno unix.Errno) {
+	l.send(answer{id: c.id, errno: -int32(errno)})
 }
 
-// A gift is struct seccomp_notif_addfd.
-type gift struct {
+func (l Listener) send(a answer) {
+	_ = l.ioctl(unix.SECCOMP_IOCTL_NOTIF_SEND, unsafe.Pointer(&a)) // fails if the caller has been killed
+}
+
+// An addFD is struct seccomp_notif_addfd.
+type addFD struct {
 	id                       uint64
 	how, fd, target, fdFlags uint32
 }
 
 // Replace makes the caller's descriptor target a copy of fd.
-func (l Listener) Replace(c *Call, target, fd, flags int) error {
-	return l.ioctl(unix.SECCOMP_IOCTL_NOTIF_ADDFD, unsafe.Pointer(&gift{c.id, unix.SECCOMP_ADDFD_FLAG_SETFD, uint32(fd), uint32(target), uint32(flags)}))
+func (l Listener) Replace(c *Notification, target, fd, flags int) error {
+	return l.ioctl(unix.SECCOMP_IOCTL_NOTIF_ADDFD, unsafe.Pointer(&addFD{c.id, unix.SECCOMP_ADDFD_FLAG_SETFD, uint32(fd), uint32(target), uint32(flags)}))
 }
 
-// Return ends the call with a copy of fd as its result.
-func (l Listener) Return(c *Call, fd, flags int) error {
-	return l.ioctl(unix.SECCOMP_IOCTL_NOTIF_ADDFD, unsafe.Pointer(&gift{c.id, unix.SECCOMP_ADDFD_FLAG_SEND, uint32(fd), 0, uint32(flags)}))
+// Return makes the system call return a copy of the descriptor fd.
+func (l Listener) Return(c *Notification, fd, flags int) error {
+	return l.ioctl(unix.SECCOMP_IOCTL_NOTIF_ADDFD, unsafe.Pointer(&addFD{c.id, unix.SECCOMP_ADDFD_FLAG_SEND, uint32(fd), 0, uint32(flags)}))
 }

@@ -10,40 +10,41 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// receivers is how many threads wait for a call. One that has just taken one may not run again for a while.
+// receivers is how many threads wait for notifications. One is not enough, because a thread
+// that has just received one may not be scheduled again for a while.
 const receivers = 4
 
-// maxCalls bounds the calls that have been received and not yet answered; others wait in the kernel.
-// The number of threads inside is no bound, as one that is killed leaves its call behind.
+// maxCalls is the most notifications that may be received and not yet answered. Others wait in
+// the kernel. The number of threads inside is no bound, since a killed thread's handler keeps running.
 const maxCalls = 1024
 
-// Serve has a new goroutine answer each call, until no process has the filter.
+// Serve calls answer on a new goroutine for each notification, until no process has the filter.
 //
-// Until a call is received, any signal that its process handles interrupts it. So some
-// threads do nothing but receive, and whichever the kernel runs first takes the call.
-func (l Listener) Serve(answer func(*Call)) { l.serve(maxCalls, answer) }
+// Until a system call is received, any signal that its process handles makes it fail with
+// EINTR. To keep that window short, several threads do nothing but receive.
+func (l Listener) Serve(answer func(*Notification)) { l.serve(maxCalls, answer) }
 
-func (l Listener) serve(atOnce int, answer func(*Call)) {
-	threads, taken := receivers, make(chan struct{}, atOnce)
+func (l Listener) serve(atOnce int, answer func(*Notification)) {
+	threads, slots := receivers, make(chan struct{}, atOnce)
 	if l.poll {
 		threads = 1
 	}
 	var working sync.WaitGroup
 	for range threads {
 		working.Go(func() {
-			// The thread stays locked, so its setting ends with it.
+			// The thread is never unlocked, so it exits with this goroutine and its setting is not inherited.
 			runtime.LockOSThread()
-			hurry()
+			shortenTimeSlice()
 			for {
-				taken <- struct{}{}
+				slots <- struct{}{}
 				c, ok := l.receive()
 				if !ok {
-					<-taken
+					<-slots
 					return
 				}
 				working.Go(func() {
 					answer(c)
-					<-taken
+					<-slots
 				})
 			}
 		})
@@ -51,9 +52,9 @@ func (l Listener) serve(atOnce int, answer func(*Call)) {
 	working.Wait()
 }
 
-// hurry asks for the shortest time slice, with which a thread that wakes runs before
-// others. It gets no more time for that, and needs no privilege. It takes Linux 6.12.
-func hurry() {
+// shortenTimeSlice makes the scheduler run this thread sooner after it wakes (Linux 6.12).
+// The thread gets no more CPU time overall, and needs no privilege.
+func shortenTimeSlice() {
 	if attr, err := unix.SchedGetAttr(0, 0); err == nil && attr.Policy == unix.SCHED_NORMAL {
 		attr.Runtime = uint64(100 * time.Microsecond)
 		_ = unix.SchedSetAttr(0, attr, 0)

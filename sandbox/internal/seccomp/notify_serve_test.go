@@ -21,7 +21,7 @@ func TestCallsPastTheLimitWaitInTheKernel(t *testing.T) {
 		runtime.LockOSThread() // the filter ends with the thread
 		err := unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
 		if err == nil {
-			listener, err = Hold([]bpf.Instruction{
+			listener, err = Intercept([]bpf.Instruction{
 				load(offsetNumber),
 				bpf.JumpIf{Cond: bpf.JumpEqual, Val: unix.SYS_UMASK, SkipFalse: 1},
 				bpf.RetConstant{Val: unix.SECCOMP_RET_USER_NOTIF},
@@ -40,12 +40,12 @@ func TestCallsPastTheLimitWaitInTheKernel(t *testing.T) {
 	l, full, release := Listen(listener), make(chan struct{}), make(chan struct{})
 	go func() {
 		defer unix.Close(listener)
-		l.serve(limit, func(c *Call) {
+		l.serve(limit, func(c *Notification) {
 			if received.Add(1) == limit {
 				close(full)
 			}
 			<-release
-			l.Answer(c, 0)
+			l.Continue(c)
 		})
 	}()
 	<-full

@@ -1,7 +1,11 @@
 //go:build linux
 
-// Package seccomp closes the kernel interfaces that a confined process has no
-// use for and that namespaces and Landlock don't cover.
+// Package seccomp filters a sandbox's system calls. A filter is a small BPF program that the
+// kernel runs on every call's number and arguments. It can allow the call, make it fail, or
+// pause it until another process answers through a Listener.
+//
+// Restrict installs the filter that every sandbox has. It closes the kernel interfaces that
+// a confined process has no use for and that namespaces and Landlock don't cover.
 package seccomp
 
 import (
@@ -52,8 +56,8 @@ type Options struct {
 func rules(o Options) []rule {
 	const initPID = 1
 	list := []rule{
-		// ENOSYS sends runtimes to their fallbacks. The flags of clone3 are in
-		// memory, where a filter can't see them.
+		// ENOSYS makes language runtimes fall back to older calls. io_uring would bypass the
+		// filter, and clone3 passes its flags in memory, where a filter can't see them.
 		{errno: unix.ENOSYS, calls: []call{
 			sysIOUringSetup, sysIOUringEnter, sysIOUringRegister, sysClone3,
 		}},
@@ -78,6 +82,7 @@ func rules(o Options) []rule {
 			errno: unix.EPERM, calls: []call{sysIoctl}, test: isOneOf, arg: 1,
 			values: []uint32{unix.TIOCSTI, unix.TIOCLINUX, unix.TIOCSETD},
 		},
+		// These would let the command debug init or change its resource limits.
 		{errno: unix.EPERM, calls: []call{sysPtrace}, test: isOneOf, arg: 1, values: []uint32{initPID}},
 		{errno: unix.EPERM, test: isOneOf, values: []uint32{initPID}, calls: []call{
 			sysProcessVMReadv, sysProcessVMWritev, sysPidfdOpen, sysPrlimit64,
@@ -97,8 +102,9 @@ func fail(errno unix.Errno) bpf.Instruction {
 
 func load(offset uint32) bpf.Instruction { return bpf.LoadAbsolute{Off: offset, Size: 4} }
 
-// program assembles the rules. No call is in two of them, so each rule's body
-// can end in a verdict.
+// program assembles the rules into BPF. No system call is in two rules, so each rule's
+// body can end in a verdict. A call from another architecture kills the process,
+// because its number would mean something else.
 func program(a arch, list []rule) []bpf.Instruction {
 	p := []bpf.Instruction{
 		load(offsetArch),
@@ -148,8 +154,8 @@ func (r rule) body() []bpf.Instruction {
 	return append(p, hit, miss)
 }
 
-// Restrict filters the calling thread, and all that it starts, for good. The
-// thread must be locked and have no_new_privs set.
+// Restrict permanently filters the calling thread and its descendants. The thread must
+// be locked to its goroutine and have no_new_privs set.
 func Restrict(o Options) error {
 	a, err := archOf(runtime.GOARCH)
 	if err != nil {

@@ -92,7 +92,7 @@ func TestTablesAreTheKernels(t *testing.T) {
 func TestOtherConstantsAreAlike(t *testing.T) {
 	files, _ := filepath.Glob("*.go")
 	x, y, compared := kernelOf(t, amd64), kernelOf(t, arm64), 0
-	for _, file := range append(files, "../errand/filter.go") {
+	for _, file := range append(files, "../syscallproxy/filter.go") {
 		source, err := os.ReadFile(file)
 		if err != nil {
 			t.Fatal(err)

@@ -10,17 +10,17 @@ import (
 	"github.com/postern/postern/internal/util/peer"
 )
 
-// A Quick names the client of every connection. It has an allowance of time of its
-// own, so that much allowed traffic takes no name from a refusal.
+// A Quick is a Finder that is fast enough to be used for every connection. It has its own
+// time budget, so that heavy allowed traffic can't leave a refusal without a program name.
 type Quick struct {
 	mu     sync.Mutex
 	finder Finder
 	diag   *os.File
-	last   holder
+	last   descriptor
 }
 
-// Use takes over a NETLINK_SOCK_DIAG socket in the sandbox's network. With it one
-// socket is looked up, where /proc/net/tcp goes through the whole machine's table.
+// Use takes ownership of a NETLINK_SOCK_DIAG socket from the sandbox's network, or closes the
+// current one if diag is nil. It looks up one socket, where /proc/net/tcp scans the whole machine's.
 func (q *Quick) Use(diag *os.File) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
@@ -30,10 +30,10 @@ func (q *Quick) Use(diag *os.File) {
 	q.diag = diag
 }
 
-// Name is as a Finder's.
+// Name is like Finder.Name.
 func (q *Quick) Name(proc string, client peer.Addr) string {
 	if client.PID != 0 {
-		return holder{pid: client.PID}.name("/proc")
+		return descriptor{pid: client.PID}.name("/proc")
 	}
 	q.mu.Lock()
 	defer q.mu.Unlock()
@@ -48,14 +48,14 @@ func (q *Quick) search(proc string, client peer.Addr) string {
 	if inode == "" {
 		return ""
 	}
-	// A busy client's next socket has the number of its last one, or the next.
-	for _, h := range []holder{q.last, {q.last.pid, q.last.fd + 1}} {
+	// A busy client's next socket usually has the same descriptor number as its last one, or the next.
+	for _, h := range []descriptor{q.last, {q.last.pid, q.last.fd + 1}} {
 		if h.has(proc, inode) {
 			q.last = h
 			return h.name(proc)
 		}
 	}
-	q.last = holderOf(proc, inode)
+	q.last = findDescriptor(proc, inode)
 	return q.last.name(proc)
 }
 

@@ -14,14 +14,15 @@ import (
 	"github.com/postern/postern/sandbox/internal/seccomp"
 )
 
-// A caller is a thread that waits in a call. What is read by its id counts only if it still waits afterwards.
+// A caller is a thread that is waiting in an intercepted system call. Thread IDs are reused,
+// so whatever is read through its ID can be trusted only if isPending is true afterwards.
 type caller struct {
-	*seccomp.Call
+	*seccomp.Notification
 	listener seccomp.Listener
 }
 
 func (c caller) int(arg int) int { return int(int32(c.Args[arg])) }
-func (c caller) waits() bool     { return c.listener.Waits(c.Call) }
+func (c caller) isPending() bool { return c.listener.IsPending(c.Notification) }
 
 func (c caller) proc(name string) string { return "/proc/" + strconv.Itoa(int(c.Thread)) + "/" + name }
 
@@ -31,7 +32,7 @@ func (c caller) bytes(arg, size int) ([]byte, error) {
 
 func (c caller) text(arg int) (string, error) { return execwatch.ReadPath(int(c.Thread), c.Args[arg]) }
 
-// number reads a line of a file in the thread's /proc.
+// number reads the value of key from a file in the thread's /proc directory.
 func (c caller) number(file, key string, base int) (int, error) {
 	text, err := os.ReadFile(c.proc(file))
 	if err != nil {
@@ -52,19 +53,20 @@ func (c caller) fdInfo(fd int, key string, base int) (int, error) {
 	return c.number("fdinfo/"+strconv.Itoa(fd), key, base)
 }
 
-// A place is a file that is held with O_PATH, so that it stays the same from its check to its use.
-type place int
+// A pathFD is a descriptor opened with O_PATH. It refers to one file even if that is renamed,
+// so the file that was checked is the file that is used.
+type pathFD int
 
-func (p place) close()       { unix.Close(int(p)) }
-func (p place) link() string { return "/proc/self/fd/" + strconv.Itoa(int(p)) }
+func (p pathFD) close()       { unix.Close(int(p)) }
+func (p pathFD) link() string { return "/proc/self/fd/" + strconv.Itoa(int(p)) }
 
-func (p place) path() string {
+func (p pathFD) path() string {
 	path, _ := os.Readlink(p.link())
 	return path
 }
 
-// descriptor finds what the caller has open as fd.
-func (c caller) descriptor(fd int) (place, error) {
+// descriptor opens the file that the caller has open as fd.
+func (c caller) descriptor(fd int) (pathFD, error) {
 	name := "fd/" + strconv.Itoa(fd)
 	if fd == unix.AT_FDCWD {
 		name = "cwd"
@@ -73,11 +75,11 @@ func (c caller) descriptor(fd int) (place, error) {
 	if errors.Is(err, unix.ENOENT) {
 		err = unix.EBADF
 	}
-	return place(found), err
+	return pathFD(found), err
 }
 
 // find follows a path from the caller's descriptor dir.
-func (c caller) find(dir int, path string, follow bool) (place, error) {
+func (c caller) find(dir int, path string, follow bool) (pathFD, error) {
 	if fd, rest, ok := ownDescriptor(path); ok && rest != "" {
 		dir, path = fd, "."+rest
 	} else if ok && follow {
@@ -88,7 +90,7 @@ func (c caller) find(dir int, path string, follow bool) (place, error) {
 	if !follow {
 		how.Flags |= unix.O_NOFOLLOW
 	}
-	from := place(unix.AT_FDCWD)
+	from := pathFD(unix.AT_FDCWD)
 	if !strings.HasPrefix(path, "/") {
 		var err error
 		if from, err = c.descriptor(dir); err != nil {
@@ -97,10 +99,10 @@ func (c caller) find(dir int, path string, follow bool) (place, error) {
 		defer from.close()
 	}
 	found, err := unix.Openat2(int(from), path, &how)
-	return place(found), err
+	return pathFD(found), err
 }
 
-// ownDescriptor splits a path that begins at one of its user's descriptors, as in glibc's lchmod.
+// ownDescriptor splits a path such as /proc/self/fd/3/name, which glibc's lchmod uses, into the descriptor and the rest.
 func ownDescriptor(path string) (fd int, rest string, ok bool) {
 	for _, prefix := range []string{"/proc/self/fd/", "/proc/thread-self/fd/", "/dev/fd/"} {
 		if after, found := strings.CutPrefix(path, prefix); found {
@@ -112,7 +114,8 @@ func ownDescriptor(path string) (fd int, rest string, ok bool) {
 	return 0, "", false
 }
 
-// openTerminal answers TIOCGPTPEER. Landlock can't tell the caller's pseudo-terminals from the user's others.
+// openTerminal carries out TIOCGPTPEER, which opens the other end of a pseudo-terminal. /dev/pts
+// can't be granted, because Landlock can't tell the caller's terminals from the user's others.
 func openTerminal(c caller) error {
 	index := func() (int, error) { return c.fdInfo(c.int(0), "tty-index", 10) }
 	n, err := index()
@@ -125,11 +128,11 @@ func openTerminal(c caller) error {
 		return err
 	}
 	defer unix.Close(fd)
-	// While it is open its number can't pass on, so if the caller has that number now, it is the caller's.
+	// A terminal's number can't be reused while it is open. So if the caller still has that number, fd is the caller's terminal.
 	if again, err := index(); err != nil || again != n {
 		return unix.EIO
 	}
-	if err := c.listener.Return(c.Call, fd, c.int(2)&unix.O_CLOEXEC); err != nil {
+	if err := c.listener.Return(c.Notification, fd, c.int(2)&unix.O_CLOEXEC); err != nil {
 		return err
 	}
 	return errAnswered

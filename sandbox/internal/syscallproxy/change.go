@@ -12,7 +12,7 @@ import (
 	"github.com/postern/postern/internal/util/fspath"
 )
 
-// maxAttribute is the kernel's limit on an extended attribute's value.
+// maxAttribute is the kernel's maximum size for the value of an extended attribute.
 const maxAttribute = 64 << 10
 
 // A naming is how a call's first arguments name its file.
@@ -25,11 +25,12 @@ const (
 	byDirAndPath
 )
 
-// A change is a call that alters a file in a way that Landlock does not look at.
+// A change describes a system call that alters a file in a way that Landlock does not check,
+// such as chmod.
 type change struct {
 	naming naming
 	flags  int // the argument with AT_ flags, or 0
-	// read takes the arguments from the first after the file's.
+	// read parses the remaining arguments, from index first on, and returns a function that makes the change.
 	read func(c caller, first int) (apply func(path string) error, err error)
 }
 
@@ -53,8 +54,8 @@ func changes() map[uint32]change {
 	return table
 }
 
-// change makes one, if its file is where the sandbox may write.
-func (r *Runner) change(c caller, ch change) error {
+// change carries out the call if its file is in a directory that the command may write to.
+func (p *Proxy) change(c caller, ch change) error {
 	file, first, err := ch.file(c)
 	if err != nil {
 		return err
@@ -64,22 +65,23 @@ func (r *Runner) change(c caller, ch change) error {
 	if err != nil {
 		return err
 	}
-	if !r.mayChange(file) || !c.waits() {
+	if !p.mayChange(file) || !c.isPending() {
 		return unix.EPERM
 	}
 	return apply(file.link())
 }
 
-// mayChange goes by a deleted file's last path: the host may still use one that the sandbox holds with O_PATH.
-func (r *Runner) mayChange(file place) bool {
+// mayChange judges a deleted file by its last path, since the host may still be using a
+// file that the command holds only with O_PATH. An anonymous file in memory is always allowed.
+func (p *Proxy) mayChange(file pathFD) bool {
 	var stat unix.Stat_t
 	path := file.path()
-	return fspath.WithinAny(path, r.Writable) ||
+	return fspath.WithinAny(path, p.Writable) ||
 		strings.HasPrefix(path, "/memfd:") && unix.Fstat(int(file), &stat) == nil && stat.Nlink == 0
 }
 
-// file also returns how many arguments name it.
-func (ch change) file(c caller) (file place, args int, err error) {
+// file opens the file that the call refers to, and returns how many arguments identify it.
+func (ch change) file(c caller) (file pathFD, args int, err error) {
 	dir, flags := unix.AT_FDCWD, 0
 	if ch.flags != 0 {
 		flags = c.int(ch.flags)
@@ -119,7 +121,8 @@ func readLength(c caller, first int) (func(string) error, error) {
 	return func(path string) error { return unix.Truncate(path, int64(c.Args[first])) }, nil
 }
 
-// readTimes reads two times whose fractions count so many nanoseconds. With 0 they have none.
+// readTimes returns a parser for a pair of times whose fractions are in units of so many
+// nanoseconds. If unit is 0, the times are whole seconds.
 func readTimes(unit int64) func(caller, int) (func(string) error, error) {
 	return func(c caller, first int) (func(string) error, error) {
 		var times []unix.Timespec // with none, it is now

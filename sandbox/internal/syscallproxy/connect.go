@@ -20,8 +20,8 @@ import (
 
 const (
 	maxAddress = 128 // struct sockaddr_storage
-	// patience is for a handshake on the loopback, which is over at once unless the caller hinders it.
-	patience = 10 * time.Second
+	// handshakeTimeout bounds a TCP handshake on the loopback, which is instant unless the caller interferes.
+	handshakeTimeout = 10 * time.Second
 )
 
 // An address is a struct sockaddr, for TCP or for a Unix socket with a path.
@@ -57,8 +57,9 @@ func parseAddress(b []byte) (address, error) {
 	return a, nil
 }
 
-// connect never dials the TCP address that the caller asks for: that only chooses the door.
-func (r *Runner) connect(c caller) error {
+// connect carries out connect(2). It never dials the TCP address that the caller asks for.
+// That address only selects which of the owner's listeners gets the connection.
+func (p *Proxy) connect(c caller) error {
 	if size := c.int(2); size < 0 || size > maxAddress {
 		return unix.EINVAL
 	}
@@ -76,32 +77,32 @@ func (r *Runner) connect(c caller) error {
 	}
 	defer unix.Close(s.fd)
 	if to.family == unix.AF_UNIX {
-		return r.connectUnix(c, s, to.path)
+		return p.connectUnix(c, s, to.path)
 	}
 	name, _ := os.ReadFile("/proc/" + strconv.Itoa(s.process) + "/comm")
-	take := r.Door(to.tcp, strings.TrimSuffix(string(name), "\n"))
-	if take == nil || !c.waits() {
+	accept := p.Route(to.tcp, strings.TrimSuffix(string(name), "\n"))
+	if accept == nil || !c.isPending() {
 		return unix.ECONNREFUSED
 	}
-	far, err := pair(s.fd, to)
+	server, err := pair(s.fd, to)
 	if err != nil {
 		return err
 	}
 	if err := s.deliver(c); err != nil {
-		far.Close()
+		server.Close()
 		return err
 	}
-	take(far)
+	accept(server)
 	return nil
 }
 
-func (r *Runner) connectUnix(c caller, s socket, path string) error {
+func (p *Proxy) connectUnix(c caller, s socket, path string) error {
 	file, err := c.find(unix.AT_FDCWD, path, true)
 	if err != nil {
 		return err
 	}
 	defer file.close()
-	if !slices.Contains(r.Sockets, file.path()) || !c.waits() {
+	if !slices.Contains(p.Sockets, file.path()) || !c.isPending() {
 		return unix.EACCES
 	}
 	if err := unix.Connect(s.fd, &unix.SockaddrUnix{Name: file.link()}); err != nil {
@@ -110,19 +111,20 @@ func (r *Runner) connectUnix(c caller, s socket, path string) error {
 	return s.deliver(c)
 }
 
-// A socket is the caller's, or a new one that is to take its place.
+// A socket is a copy of the caller's socket, or a new one that will replace it.
 type socket struct {
 	fd, process int
 	isNew       bool
 	flags       int // of the caller's descriptor, if isNew
 }
 
-// socket prefers the caller's own, which has its options and may be in its epoll set already.
+// socket returns the socket to connect. It prefers the caller's own, which has the caller's
+// options and may already be registered with epoll.
 func (c caller) socket(family int) (s socket, err error) {
 	if s.process, err = c.process(); err != nil {
 		return s, err
 	}
-	if s.fd, err = borrow(s.process, c.int(0)); err == nil {
+	if s.fd, err = copyFD(s.process, c.int(0)); err == nil {
 		if err = checkUnconnected(s.fd, family); err != nil {
 			unix.Close(s.fd)
 		}
@@ -142,7 +144,7 @@ func (c caller) socket(family int) (s socket, err error) {
 	return s, err
 }
 
-func borrow(process, fd int) (int, error) {
+func copyFD(process, fd int) (int, error) {
 	handle, err := unix.PidfdOpen(process, 0)
 	if err != nil {
 		return -1, err
@@ -163,15 +165,16 @@ func checkUnconnected(fd, family int) error {
 	return nil
 }
 
+// deliver puts a new socket in the place of the caller's descriptor.
 func (s socket) deliver(c caller) error {
 	if !s.isNew {
 		return nil
 	}
-	return c.listener.Replace(c.Call, c.int(0), s.fd, s.flags&unix.O_CLOEXEC)
+	return c.listener.Replace(c.Notification, c.int(0), s.fd, s.flags&unix.O_CLOEXEC)
 }
 
-// pair connects fd to a listener that lasts only as long as that takes, and returns
-// the other end. So no port on the host leads to a door.
+// pair connects fd to a temporary listener on the loopback, and returns the server's end.
+// The listener is closed at once, so no port on the host leads to the owner's listeners.
 func pair(fd int, to address) (*net.TCPConn, error) {
 	loopback := netip.IPv6Loopback()
 	if to.tcp.Addr().Is4() {
@@ -197,7 +200,7 @@ func pair(fd int, to address) (*net.TCPConn, error) {
 	return acceptFrom(listener, fd)
 }
 
-// acceptFrom turns away whoever else has found the port.
+// acceptFrom accepts the connection from fd, and closes those of anyone else who has found the port.
 func acceptFrom(l *net.TCPListener, fd int) (*net.TCPConn, error) {
 	var own netip.AddrPort
 	name, err := unix.Getsockname(fd)
@@ -207,7 +210,7 @@ func acceptFrom(l *net.TCPListener, fd int) (*net.TCPConn, error) {
 	case *unix.SockaddrInet6:
 		own = netip.AddrPortFrom(netip.AddrFrom16(a.Addr).Unmap(), uint16(a.Port))
 	}
-	for err = errors.Join(err, l.SetDeadline(time.Now().Add(patience))); err == nil; {
+	for err = errors.Join(err, l.SetDeadline(time.Now().Add(handshakeTimeout))); err == nil; {
 		var conn *net.TCPConn
 		if conn, err = l.AcceptTCP(); err == nil && conn.RemoteAddr().String() == own.String() {
 			return conn, nil
@@ -215,7 +218,7 @@ func acceptFrom(l *net.TCPListener, fd int) (*net.TCPConn, error) {
 			conn.Close()
 		}
 	}
-	// Or it would try again later, when the port may be somebody else's.
+	// Otherwise the kernel would retry the connection later, when the port may belong to someone else.
 	_ = unix.Shutdown(fd, unix.SHUT_RDWR)
 	return nil, err
 }

@@ -16,9 +16,9 @@ import (
 // Options adapt the filter to the kernel and to the thread that takes it.
 type Options struct {
 	LandlockABI int
-	Execs       bool // are held too
-	// Thread starts the command. It is in the command's Landlock domain, but shares
-	// its memory with the rest of Process, which is not confined.
+	Execs       bool // intercept execs too
+	// Thread is the thread of init (Process) that starts the command. Landlock treats it as part of
+	// the sandbox, but it shares memory with init's unconfined threads, so the filter protects it.
 	Process, Thread int
 }
 
@@ -33,7 +33,7 @@ const (
 	socketTypeMask, ioType = 0xf, 0xff00
 )
 
-// code is a part of a filter. What runs off its end goes on to the next part.
+// code is a fragment of a filter. If it returns no verdict, execution continues with the next fragment.
 type code = []bpf.Instruction
 
 func verdict(v uint32) code      { return code{bpf.RetConstant{Val: v}} }
@@ -47,7 +47,7 @@ func arg(n uint32) field { return field{16 + 8*n, math.MaxUint32} }
 
 func (f field) bits(mask uint32) field { return field{f.offset, mask} }
 
-// is runs the parts if the field has one of the values.
+// is returns a function that wraps fragments so that they run only if the field has one of the values.
 func (f field) is(values ...uint32) func(parts ...code) code {
 	return func(parts ...code) code {
 		body := slices.Concat(parts...)
@@ -68,33 +68,33 @@ func call(numbers ...uint32) func(parts ...code) code {
 	return field{0, math.MaxUint32}.is(numbers...)
 }
 
-func allow() code { return verdict(unix.SECCOMP_RET_ALLOW) }
-func hold() code  { return verdict(unix.SECCOMP_RET_USER_NOTIF) }
+func allow() code     { return verdict(unix.SECCOMP_RET_ALLOW) }
+func intercept() code { return verdict(unix.SECCOMP_RET_USER_NOTIF) }
 
-// Filter goes on top of the one that every sandbox has, whose refusals outrank it.
+// Filter returns the program to install on top of seccomp.Restrict's, whose refusals take priority.
 func Filter(o Options) []bpf.Instruction {
 	p := slices.Concat(
-		// Each new call may be one more that Landlock does not look at.
+		// A system call that is newer than this filter may be one that Landlock does not check.
 		code{bpf.LoadAbsolute{Size: 4}, bpf.JumpIf{Cond: bpf.JumpGreaterOrEqual, Val: firstUnreviewed, SkipFalse: 1}}, fail(unix.ENOSYS),
 		networkRules(), processRules(o), fileRules(o),
 	)
 	if o.Execs {
-		p = append(p, call(unix.SYS_EXECVE, unix.SYS_EXECVEAT)(hold())...)
+		p = append(p, call(unix.SYS_EXECVE, unix.SYS_EXECVEAT)(intercept())...)
 	}
 	return append(p, allow()...)
 }
 
-// networkRules leave a socket no way to a peer but connect.
+// networkRules make connect, which is intercepted, the only way for a socket to reach a peer.
 func networkRules() code {
 	kind, noOption := arg(1).bits(socketTypeMask), fail(unix.ENOPROTOOPT)
 	return slices.Concat(
 		call(unix.SYS_SOCKET, unix.SYS_SOCKETPAIR)(
-			// A datagram names its own destination.
+			// Datagram sockets are refused, because each send can name a new destination.
 			arg(0).is(unix.AF_UNIX)(kind.is(unix.SOCK_STREAM, unix.SOCK_SEQPACKET)(allow()), fail(unix.EACCES)),
 			arg(0).is(unix.AF_INET, unix.AF_INET6)(
 				kind.is(unix.SOCK_STREAM)(arg(2).is(0, unix.IPPROTO_TCP)(allow()), fail(unix.EPROTONOSUPPORT)), fail(unix.EACCES)),
 			fail(unix.EAFNOSUPPORT)),
-		call(unix.SYS_CONNECT)(hold()),
+		call(unix.SYS_CONNECT)(intercept()),
 		// A listener would be on the host's network.
 		call(unix.SYS_BIND, unix.SYS_LISTEN)(fail(unix.EACCES)),
 		// TCP Fast Open connects as it sends.
@@ -107,7 +107,7 @@ func networkRules() code {
 			arg(1).is(unix.SOL_IP)(arg(2).is(unix.IP_TOS, unix.IP_TTL, unix.IP_RECVERR, unix.IP_MTU_DISCOVER, unix.IP_BIND_ADDRESS_NO_PORT)(allow())),
 			arg(1).is(unix.SOL_IPV6)(arg(2).is(unix.IPV6_V6ONLY, unix.IPV6_TCLASS, unix.IPV6_UNICAST_HOPS, unix.IPV6_RECVERR)(allow())),
 			noOption),
-		// Once the owner is gone, a newer filter's listener could let held calls go on.
+		// Once the owner has exited, the command could use a listener of its own to continue intercepted calls.
 		call(unix.SYS_SECCOMP)(arg(1).has(unix.SECCOMP_FILTER_FLAG_NEW_LISTENER)(fail(unix.EBUSY))),
 	)
 }
@@ -125,20 +125,20 @@ func processRules(o Options) code {
 		call(unix.SYS_TGKILL, unix.SYS_RT_TGSIGQUEUEINFO)(arg(0).is(uint32(o.Process))(
 			arg(2).is(uint32(unix.SIGURG))(allow()), // Go's runtime sends this, and can't wait
 			refuse)),
-		// The owner could not read the calls of such a process. It is told that all went well.
+		// The owner could not read the memory of a process that is not dumpable, so this reports success and does nothing.
 		call(unix.SYS_PRCTL)(arg(0).is(unix.PR_SET_DUMPABLE)(arg(1).is(0)(fail(0)))),
 		call(unix.SYS_PRLIMIT64, unix.SYS_SCHED_SETAFFINITY, unix.SYS_SCHED_SETPARAM, unix.SYS_SCHED_SETSCHEDULER,
-			unix.SYS_SCHED_SETATTR)(arg(0).is(0)(allow()), hold()),
-		call(unix.SYS_SETPRIORITY)(arg(0).is(unix.PRIO_PROCESS)(arg(1).is(0)(allow()), hold()), refuse),
-		call(unix.SYS_IOPRIO_SET)(arg(0).is(ioprioProcess)(arg(1).is(0)(allow()), hold()), refuse),
+			unix.SYS_SCHED_SETATTR)(arg(0).is(0)(allow()), intercept()),
+		call(unix.SYS_SETPRIORITY)(arg(0).is(unix.PRIO_PROCESS)(arg(1).is(0)(allow()), intercept()), refuse),
+		call(unix.SYS_IOPRIO_SET)(arg(0).is(ioprioProcess)(arg(1).is(0)(allow()), intercept()), refuse),
 	)
 	if o.LandlockABI >= lockdown.ScopesSignals {
 		return p
 	}
 	return slices.Concat(p,
-		call(unix.SYS_KILL, unix.SYS_TKILL, unix.SYS_TGKILL, unix.SYS_RT_SIGQUEUEINFO, unix.SYS_RT_TGSIGQUEUEINFO)(hold()),
+		call(unix.SYS_KILL, unix.SYS_TKILL, unix.SYS_TGKILL, unix.SYS_RT_SIGQUEUEINFO, unix.SYS_RT_TGSIGQUEUEINFO)(intercept()),
 		call(unix.SYS_PIDFD_SEND_SIGNAL)(fail(unix.ENOSYS)),
-		// These have the kernel send the signal.
+		// These make the kernel send a signal to a chosen process when a file is ready.
 		call(unix.SYS_FCNTL)(
 			arg(1).is(unix.F_SETOWN, unix.F_SETOWN_EX)(refuse),
 			arg(1).is(unix.F_SETFL)(arg(2).has(unix.O_ASYNC)(refuse))),
@@ -146,27 +146,27 @@ func processRules(o Options) code {
 	)
 }
 
-// fileRules do what read-only mounts would, beyond Landlock.
+// fileRules close the gaps in Landlock that read-only mounts would otherwise close.
 func fileRules(o Options) code {
 	// Access mode 3 opens a file for ioctl alone, and Landlock lets that pass.
 	flags := func(f field) code { return f.bits(unix.O_ACCMODE | unix.O_PATH).is(unix.O_ACCMODE)(fail(unix.EACCES)) }
-	held := changes()
+	intercepted := changes()
 	if o.LandlockABI < lockdown.Truncates {
 		others := flags
 		flags = func(f field) code {
 			return append(others(f), f.bits(unix.O_ACCMODE|unix.O_TRUNC).is(unix.O_RDONLY|unix.O_TRUNC)(fail(unix.EACCES))...)
 		}
 	} else {
-		delete(held, unix.SYS_TRUNCATE)
+		delete(intercepted, unix.SYS_TRUNCATE)
 	}
 	return slices.Concat(
 		call(unix.SYS_OPENAT2)(fail(unix.ENOSYS)), // its flags are in memory
-		call(slices.Sorted(maps.Keys(held))...)(hold()),
+		call(slices.Sorted(maps.Keys(intercepted))...)(intercept()),
 		call(unix.SYS_OPENAT)(flags(arg(2))),
 		call(oldOpens()...)(flags(arg(1))),
 		// File systems have many requests that change a file which is open only for reading.
 		call(unix.SYS_IOCTL)(
-			arg(1).is(unix.TIOCGPTPEER)(hold()),
+			arg(1).is(unix.TIOCGPTPEER)(intercept()),
 			arg(1).bits(ioType).is(terminalIoctls, socketIoctls)(allow()),
 			arg(1).is(unix.FICLONE, unix.FICLONERANGE, unix.FS_IOC_GETFLAGS, fsGetXattr, fsFiemap)(allow()),
 			fail(unix.ENOTTY)),

@@ -2,7 +2,7 @@ package syscallproxy
 
 import "golang.org/x/sys/unix"
 
-// oldChanges are the calls that newer architectures have only in their later forms.
+// oldChanges are the system calls that newer architectures have dropped in favour of their *at forms.
 func oldChanges() map[uint32]change {
 	const microsecond = 1000
 	return map[uint32]change{

@@ -1,7 +1,7 @@
 //go:build linux
 
-// Package initconn carries messages and descriptors between a sandbox's owner and
-// its init process.
+// Package initconn carries messages and file descriptors over the Unix socket pair
+// between a sandbox's owner and its init process.
 package initconn
 
 import (
@@ -15,26 +15,28 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// oneWrite is the most data that is worth copying, to wake the other end once and not twice.
+// oneWrite is the largest message that is copied so that it goes out in one write with
+// its length. That wakes the other process once instead of twice.
 const oneWrite = 16 << 10
 
-// A Conn is one end of a socket pair. It sends Out and receives In.
+// A Conn is one end of a socket pair. It sends messages of type Out and receives those of type In.
 type Conn[Out, In any] struct {
 	file *os.File
 	mu   sync.Mutex // for sending
 }
 
-// New takes over one end of a pair.
+// New takes ownership of f, which is one end of a socket pair.
 func New[Out, In any](f *os.File) *Conn[Out, In] {
 	return &Conn[Out, In]{file: f}
 }
 
-// Send is safe for concurrent use.
+// Send sends one message. It is safe for concurrent use.
 func (c *Conn[Out, In]) Send(m Out) error {
 	return c.SendBytes(encode(make([]byte, 0, 512), reflect.ValueOf(m)))
 }
 
-// Receive waits for the next message. It never reads ahead, which would drop descriptors that follow.
+// Receive waits for the next message. It uses no buffer, because reading ahead would
+// discard a descriptor that follows the message.
 func (c *Conn[Out, In]) Receive() (m In, err error) {
 	size, err := c.receiveSize()
 	data := make([]byte, size)
@@ -47,7 +49,7 @@ func (c *Conn[Out, In]) Receive() (m In, err error) {
 	return m, err
 }
 
-// SendBytes passes data, which the other end must expect.
+// SendBytes sends raw data, which the other end must read with ReceiveBytes.
 func (c *Conn[Out, In]) SendBytes(data []byte) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -79,7 +81,7 @@ func (c *Conn[Out, In]) receiveSize() (uint32, error) {
 	return binary.NativeEndian.Uint32(size[:]), nil
 }
 
-// SendFD passes a descriptor, which the other end must expect.
+// SendFD sends a copy of a descriptor, which the other end must read with ReceiveFD.
 func (c *Conn[Out, In]) SendFD(fd int) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -90,7 +92,15 @@ func (c *Conn[Out, In]) SendFD(fd int) error {
 	}
 }
 
-// ReceiveFD takes a descriptor from SendFD.
+// GiveFDs sends each descriptor as SendFD does, and closes it in this process.
+func (c *Conn[Out, In]) GiveFDs(fds ...int) (err error) {
+	for _, fd := range fds {
+		err = errors.Join(err, c.SendFD(fd), unix.Close(fd))
+	}
+	return err
+}
+
+// ReceiveFD waits for a descriptor from SendFD.
 func (c *Conn[Out, In]) ReceiveFD() (*os.File, error) {
 	oob := make([]byte, unix.CmsgSpace(4))
 	_, n, _, _, err := unix.Recvmsg(int(c.file.Fd()), []byte{0}, oob, unix.MSG_CMSG_CLOEXEC)

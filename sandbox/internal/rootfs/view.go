@@ -12,21 +12,23 @@ import (
 	"github.com/postern/postern/sandbox/internal/lockdown"
 )
 
-// A View is what a sandbox with no root of its own gets of the host's. Its paths hold no links.
+// A View is what a sandbox without its own root may use of the host's files. Its paths
+// contain no symbolic links.
 type View struct {
 	Grants            []lockdown.Grant
+	Home              string // Spec.Home, resolved
 	Writable, Sockets []string
 }
 
-// NewView meets w by Landlock's grants alone. Those add up and have no exceptions,
-// so it fails if something is to be hidden or protected within what is written.
-func NewView(w Wishes) (View, error) {
-	home, err := fspath.Resolve(w.Home)
+// NewView enforces spec with Landlock rules alone. A rule covers everything below its path, with
+// no exceptions, so NewView fails if a path within a writable directory is hidden or protected.
+func NewView(spec Spec) (View, error) {
+	home, err := fspath.Resolve(spec.Home)
 	if err != nil {
 		return View{}, err
 	}
-	p := &planner{Wishes: w}
-	if w.Home != "" {
+	p := &planner{Spec: spec}
+	if spec.Home != "" {
 		p.Home = home.Real
 	}
 	p.addSystem()
@@ -36,7 +38,7 @@ func NewView(w Wishes) (View, error) {
 	if err := p.addRestrictions(); err != nil {
 		return View{}, err
 	}
-	var v View
+	v := View{Home: p.Home}
 	for _, s := range p.wanted {
 		switch {
 		case fspath.WithinAny(s.Path, p.hidden):
@@ -45,9 +47,9 @@ func NewView(w Wishes) (View, error) {
 		case s.Writable && !fspath.WithinAny(s.Path, p.protected):
 			v.Writable = append(v.Writable, s.Path)
 			v.Grants = append(v.Grants, lockdown.Grant{Path: s.Path, Access: lockdown.Write})
-		case s.Path == "/etc" && w.Superuser != nil:
+		case s.Path == "/etc" && spec.Superuser != nil:
 			v.Grants = append(v.Grants, lockdown.Grant{Path: s.Path, Access: lockdown.List})
-			for _, path := range w.Superuser.publicEtc {
+			for _, path := range spec.Superuser.publicEtc {
 				v.readAround(path, p.hidden)
 			}
 		default:
@@ -59,11 +61,11 @@ func NewView(w Wishes) (View, error) {
 			return View{}, fmt.Errorf("%s can't be hidden or protected: Landlock makes no exception within a directory that may be written to", path)
 		}
 	}
-	v.addFixtures(w.Programs)
+	v.addFixtures(spec.Programs)
 	return v, nil
 }
 
-// readAround grants what is at path now, less the holes.
+// readAround grants read access to what exists at path now, except the hidden paths in holes.
 func (v *View) readAround(path string, holes []string) {
 	below := slices.DeleteFunc(slices.Clone(holes), func(hole string) bool { return !fspath.Within(hole, path) })
 	switch {
@@ -72,7 +74,7 @@ func (v *View) readAround(path string, holes []string) {
 	case len(below) == 0:
 		v.Grants = append(v.Grants, lockdown.Grant{Path: path, Access: lockdown.Read})
 		return
-	case !slices.ContainsFunc(below, isDir): // whose names this would give away
+	case !slices.ContainsFunc(below, isDir): // List would reveal the names in a hidden directory
 		v.Grants = append(v.Grants, lockdown.Grant{Path: path, Access: lockdown.List})
 	}
 	entries, _ := os.ReadDir(path) // what can't be listed is not granted
@@ -94,7 +96,7 @@ func (v *View) addFixtures(programs map[string]string) {
 			v.Grants = append(v.Grants, lockdown.Grant{Path: route.Real, Access: access})
 		}
 	}
-	// Landlock closes the private parts of other processes here, whatever is granted.
+	// Landlock keeps the private files of outside processes closed even though /proc is granted.
 	add("/proc", lockdown.Read)
 	for _, name := range []string{"null", "zero", "full", "random", "urandom", "tty", "ptmx"} {
 		add("/dev/"+name, lockdown.Read|lockdown.Modify|lockdown.Control)

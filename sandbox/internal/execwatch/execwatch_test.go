@@ -24,7 +24,7 @@ func TestMain(m *testing.M) {
 	if script := os.Getenv(scriptVariable); script != "" {
 		runtime.LockOSThread()
 		_ = unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
-		listener, err := seccomp.HoldExecs()
+		listener, err := seccomp.InterceptExecs()
 		if err == nil {
 			fmt.Println(listener)
 			err = unix.Exec("/bin/sh", []string{"sh", "-c", script}, nil)

@@ -17,7 +17,7 @@ import (
 // These are the rules that a probe can't show from inside, or only in a race.
 func TestFilter(t *testing.T) {
 	const process, thread, other = 100, 101, 200
-	const allowed, held = unix.SECCOMP_RET_ALLOW, unix.SECCOMP_RET_USER_NOTIF
+	const allowed, intercepted = unix.SECCOMP_RET_ALLOW, unix.SECCOMP_RET_USER_NOTIF
 	fails := func(errno unix.Errno) int { return unix.SECCOMP_RET_ERRNO | int(errno) }
 	refused := fails(unix.EPERM)
 	for _, c := range []struct {
@@ -32,7 +32,7 @@ func TestFilter(t *testing.T) {
 		{unix.SYS_PTRACE, []uint32{unix.PTRACE_SEIZE, other}, allowed, allowed},
 		{unix.SYS_PROCESS_VM_WRITEV, []uint32{thread}, refused, refused},
 		{unix.SYS_KILL, []uint32{thread}, refused, refused},
-		{unix.SYS_KILL, []uint32{other}, held, allowed},
+		{unix.SYS_KILL, []uint32{other}, intercepted, allowed},
 		{unix.SYS_TGKILL, []uint32{process, thread, uint32(unix.SIGSTOP)}, refused, refused},
 		{unix.SYS_TGKILL, []uint32{process, thread, uint32(unix.SIGURG)}, allowed, allowed},
 		{unix.SYS_FCNTL, []uint32{3, unix.F_SETOWN, other}, refused, allowed},
@@ -78,7 +78,7 @@ func TestADeletedFileIsJudgedByWhereItWas(t *testing.T) {
 		t.Fatal(err)
 	}
 	for writable, want := range map[string]bool{dir: true, dir + "/other": false} {
-		if got := (&Runner{Writable: []string{writable}}).mayChange(place(f.Fd())); got != want {
+		if got := (&Proxy{Writable: []string{writable}}).mayChange(pathFD(f.Fd())); got != want {
 			t.Errorf("with %s to write to: got %v", writable, got)
 		}
 	}

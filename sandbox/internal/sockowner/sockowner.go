@@ -1,6 +1,7 @@
 //go:build linux
 
-// Package sockowner finds which process has a socket.
+// Package sockowner finds the process inside a sandbox that owns a socket, so that the
+// log can name it. The command decides how much there is to search, so the work is bounded.
 package sockowner
 
 import (
@@ -19,33 +20,35 @@ import (
 )
 
 const (
-	// The sandbox can have any number of sockets, so a search looks at only so many.
+	// One search reads at most this many rows of a table in /proc, and this many descriptors.
 	maxRows, maxDescriptors = 4096, 8192
-	// Searching takes at most one part in share of the time, beyond a first burst.
+	// Searches may use one part in share of the elapsed time, and may run ahead of that rate by burst.
 	share = 20
 	burst = 10 * time.Second
-	// deposit is what a search is taken to cost until it has ended.
+	// deposit is the cost that is assumed for a search until its real cost is known.
 	deposit = 25 * time.Millisecond
 )
 
-// A Finder is safe for concurrent use.
+// A Finder searches /proc, and gives up when searches have recently used too much CPU time.
+// It is safe for concurrent use.
 type Finder struct {
 	mu     sync.Mutex
-	repaid time.Time // when the searches so far will have been paid for
+	repaid time.Time // when the searches so far will be back within their share of the time
 }
 
-// Name returns what the process with a socket at addr calls itself, or "".
-// proc is the /proc of its PID namespace.
+// Name returns the name of the process that has a socket at addr, or "".
+// proc is the path of the sandbox's /proc.
 func (f *Finder) Name(proc string, addr net.Addr) string {
 	return f.ifAffordable(func() string {
 		if inode := inodeOf(proc, addr); inode != "" {
-			return holderOf(proc, inode).name(proc)
+			return findDescriptor(proc, inode).name(proc)
 		}
 		return ""
 	})
 }
 
-// ifAffordable charges a search the processor's time that it takes, so a busy machine does not make it dearer.
+// ifAffordable runs search if the budget allows. It counts CPU time and not elapsed time, so
+// that a search costs the same on a busy machine.
 func (f *Finder) ifAffordable(search func() string) string {
 	if !f.begin() {
 		return ""
@@ -78,6 +81,7 @@ func (f *Finder) end(took time.Duration) {
 	f.repaid = f.repaid.Add((took - deposit) * share)
 }
 
+// inodeOf returns the inode of the socket that is bound to addr's port, or "".
 func inodeOf(proc string, addr net.Addr) string {
 	var port int
 	switch a := addr.(type) {
@@ -110,21 +114,22 @@ func inodeAt(table string, port int) string {
 	return ""
 }
 
-// A holder is a process's descriptor. The zero value is nobody's.
-type holder struct{ pid, fd int }
+// A descriptor identifies an open file in one process. The zero value matches nothing.
+type descriptor struct{ pid, fd int }
 
-func (h holder) has(proc, inode string) bool {
-	target, _ := os.Readlink(fmt.Sprintf("%s/%d/fd/%d", proc, h.pid, h.fd))
+func (d descriptor) has(proc, inode string) bool {
+	target, _ := os.Readlink(fmt.Sprintf("%s/%d/fd/%d", proc, d.pid, d.fd))
 	return target == "socket:["+inode+"]"
 }
 
-func (h holder) name(proc string) string {
-	name, _ := os.ReadFile(fmt.Sprintf("%s/%d/comm", proc, h.pid))
+func (d descriptor) name(proc string) string {
+	name, _ := os.ReadFile(fmt.Sprintf("%s/%d/comm", proc, d.pid))
 	return strings.TrimSuffix(string(name), "\n")
 }
 
-// holderOf tries the newest process first, and its highest descriptor.
-func holderOf(proc, inode string) holder {
+// findDescriptor searches for the socket with this inode. It tries the newest process and
+// its highest descriptor first, since those are the most likely.
+func findDescriptor(proc, inode string) descriptor {
 	var pids []int
 	for _, name := range names(proc) {
 		if pid, err := strconv.Atoi(name); err == nil && pid > 1 {
@@ -135,14 +140,14 @@ func holderOf(proc, inode string) holder {
 	left := maxDescriptors
 	for _, pid := range slices.Backward(pids) {
 		for _, name := range slices.Backward(names(proc + "/" + strconv.Itoa(pid) + "/fd")) {
-			if fd, _ := strconv.Atoi(name); (holder{pid, fd}).has(proc, inode) {
-				return holder{pid, fd}
+			if fd, _ := strconv.Atoi(name); (descriptor{pid, fd}).has(proc, inode) {
+				return descriptor{pid, fd}
 			} else if left--; left == 0 {
-				return holder{}
+				return descriptor{}
 			}
 		}
 	}
-	return holder{}
+	return descriptor{}
 }
 
 func names(dir string) []string {

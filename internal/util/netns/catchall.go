@@ -12,10 +12,32 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Divert delivers every TCP connection that is not to this namespace's own
-// addresses to the Transparent listener at to. Closing the result waits for the
-// kernel's clean-up, so it is best left to the end of the process.
-func Divert(to ...netip.AddrPort) (io.Closer, error) {
+// CatchAll returns listening sockets that receive every TCP connection to an address other
+// than the namespace's own. It uses tproxy, a firewall rule that delivers a packet to a local
+// socket without changing its destination. Call it after Up.
+//
+// The Closer is the connection to the firewall, and the rules outlive it. Closing it blocks
+// until the kernel has cleaned up, so do that in the background or leave it to the process's exit.
+func CatchAll(ipv6 bool) (sockets []Socket, conn io.Closer, err error) {
+	var at []netip.AddrPort
+	for _, addr := range Loopbacks(ipv6) {
+		var s Socket
+		if s, err = Listen(transparent, netip.AddrPortFrom(addr, 0)); err != nil {
+			break
+		}
+		sockets, at = append(sockets, s), append(at, netip.AddrPortFrom(addr, s.Port))
+	}
+	// A kernel may have tproxy for IPv4 only, so after a failure try again without IPv6.
+	for n := len(sockets); n > 0; n-- {
+		if conn, err = divert(at[:n]); err == nil {
+			return sockets[:n], conn, nil
+		}
+		unix.Close(sockets[n-1].FD)
+	}
+	return nil, nil, err
+}
+
+func divert(to []netip.AddrPort) (io.Closer, error) {
 	c, err := nftables.New(nftables.AsLasting())
 	if err != nil {
 		return nil, err
@@ -28,7 +50,11 @@ func Divert(to ...netip.AddrPort) (io.Closer, error) {
 	for _, listener := range to {
 		c.AddRule(&nftables.Rule{Table: table, Chain: chain, Exprs: divertRule(listener)})
 	}
-	return closer{c}, c.Flush()
+	if err := c.Flush(); err != nil {
+		go closer{c}.Close()
+		return nil, err
+	}
+	return closer{c}, nil
 }
 
 type closer struct{ *nftables.Conn }

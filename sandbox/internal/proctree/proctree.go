@@ -1,6 +1,7 @@
 //go:build linux
 
-// Package proctree finds a subreaper's descendants in /proc, where no PID namespace marks them out.
+// Package proctree finds and signals the descendants of a process by reading /proc.
+// A sandbox without a PID namespace has no other way to tell which processes are inside.
 package proctree
 
 import (
@@ -14,13 +15,14 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// A Root is the id of a subreaper. It is not a part of its own tree.
+// A Root is the PID at the top of a tree, and is not itself part of the tree. The process
+// must be a subreaper: one that adopts its orphaned descendants, so none can leave the tree.
 type Root int
 
-// maxDepth ends a walk upwards that reused ids have made a circle of.
+// maxDepth ends a walk up the parents that has become a cycle because PIDs were reused.
 const maxDepth = 1 << 16
 
-// Check says why /proc can't be relied on, if it can't.
+// Check returns an error if /proc does not describe this process's PID namespace.
 func Check() error {
 	if self, _ := os.Readlink("/proc/self"); self != strconv.Itoa(os.Getpid()) {
 		return errors.New("/proc is missing, or is that of another PID namespace; mount one for this namespace")
@@ -28,12 +30,12 @@ func Check() error {
 	return nil
 }
 
-// gone is the parent of a process that has ended, or that /proc hides. A parent in another PID namespace is 0.
+// gone is what parent returns for a process that has exited or that /proc hides.
 const gone = -1
 
 func parent(pid int) int {
 	stat, _ := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/stat")
-	// The name before the last parenthesis is the process's own choice.
+	// A process chooses its own name, which ends at the last parenthesis, so skip that.
 	fields := bytes.Fields(stat[bytes.LastIndexByte(stat, ')')+1:])
 	if len(fields) < 2 {
 		return gone
@@ -42,10 +44,10 @@ func parent(pid int) int {
 	return id
 }
 
-// Holds reports whether a process or thread is in the tree.
-func (r Root) Holds(pid int) bool { return r.holds(pid, parent) }
+// Contains reports whether a process or thread is in the tree.
+func (r Root) Contains(pid int) bool { return r.contains(pid, parent) }
 
-func (r Root) holds(pid int, parent func(int) int) bool {
+func (r Root) contains(pid int, parent func(int) int) bool {
 	for at, lost, n := pid, pid, 0; at > 1 && n < maxDepth; n++ {
 		switch next := parent(at); {
 		case next == int(r):
@@ -59,17 +61,18 @@ func (r Root) holds(pid int, parent func(int) int) bool {
 	return false
 }
 
-// Signal sends sig to each process of the tree that is chosen, or to all, and reports whether there was any.
+// Signal sends sig to each process in the tree for which chosen returns true, or to all of
+// them if chosen is nil. It reports whether any process got the signal.
 func (r Root) Signal(sig unix.Signal, chosen func(pid int) bool) (found bool) {
 	children := childLists()
 	for queue := children(int(r)); len(queue) > 0; queue = queue[1:] {
 		pid := queue[0]
-		// The descriptor comes before the check, so that the signal can't go to the id's next owner.
+		// Open the process before checking it, so that the signal can't reach another that reuses the PID.
 		process, err := os.FindProcess(pid)
 		if err != nil {
 			continue
 		}
-		if r.Holds(pid) {
+		if r.Contains(pid) {
 			queue = append(queue, children(pid)...)
 			if (chosen == nil || chosen(pid)) && process.Signal(sig) == nil {
 				found = true
@@ -80,8 +83,8 @@ func (r Root) Signal(sig unix.Signal, chosen func(pid int) bool) (found bool) {
 	return found
 }
 
-// Tasks returns the directory in /proc of each thread of the tree, or nothing if the tree is changing.
-func (r Root) Tasks() (dirs []string) {
+// Threads returns the /proc directory of each thread in the tree, or nil if a process exits meanwhile.
+func (r Root) Threads() (dirs []string) {
 	children := childLists()
 	for queue := children(int(r)); len(queue) > 0; queue = queue[1:] {
 		tasks := "/proc/" + strconv.Itoa(queue[0]) + "/task/"
@@ -96,8 +99,8 @@ func (r Root) Tasks() (dirs []string) {
 	return dirs
 }
 
-// End kills and collects the caller's whole tree.
-func End() {
+// KillAll kills all the calling process's descendants and waits for them.
+func KillAll() {
 	for {
 		switch pid, err := unix.Wait4(-1, nil, unix.WNOHANG|unix.WALL, nil); {
 		case errors.Is(err, unix.ECHILD):
@@ -109,7 +112,8 @@ func End() {
 	}
 }
 
-// childLists reads the kernel's lists of children, or where it keeps none, every process's parent.
+// childLists returns a function that lists a process's children. Some kernels are built
+// without such lists, and there it reads the parent of every process once.
 func childLists() func(pid int) []int {
 	if unix.Access("/proc/thread-self/children", unix.R_OK) != nil {
 		byParent := map[int][]int{}

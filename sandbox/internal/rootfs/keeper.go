@@ -17,8 +17,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Only the init process can enter privateDir, by descriptors that it opened
-// before it took the directory's mode away.
+// The command can't enter privateDir, whose mode is 0. Init uses descriptors that it opened earlier.
 const (
 	privateDir = OwnDir + "/.init"
 	emptyFile  = privateDir + "/empty"
@@ -29,13 +28,13 @@ const (
 type coverKind uint8
 
 const (
-	hide    coverKind = iota // with an empty file or directory
-	protect                  // with itself, read-only
-	replace                  // with Source; a convenience, not a guard
-	pin                      // with nothing: only the way to it is held
+	hide    coverKind = iota // mount an empty file or directory over the path
+	protect                  // mount the path over itself, read-only
+	replace                  // mount Source over the path; this is a convenience, so a failure is ignored
+	pin                      // mount nothing, but keep the parent directories from being renamed
 )
 
-// A Cover is a mount over one name in a tree of the host's.
+// A Cover is a mount over one path within a directory that comes from the host.
 type Cover struct {
 	Kind   coverKind
 	Root   string // the mount that Path is in
@@ -43,19 +42,19 @@ type Cover struct {
 	Source string
 }
 
-// A Keeper lays covers and shadows, and lays them again when they fall off: the
-// kernel drops a mount when the host replaces the file under it.
+// A Keeper mounts covers and shadows, and keeps them mounted. The kernel drops a mount when the
+// host replaces the file under it, so the Keeper watches the directories with inotify and mounts again.
 type Keeper struct {
-	// Lost says why, if one is ever lost for good.
+	// Lost receives an error if a mount can't be restored.
 	Lost    chan error
 	covers  []Cover
-	handles map[string]int // for Roots and sources; the sandbox can rename their parents
+	handles map[string]int // descriptors for roots and sources, whose parents the command could rename
 	inotify int
 
 	mu      sync.Mutex
 	shadows []Shadow
-	names   map[string]bool
-	pinned  map[int]bool // by watch descriptor, which is one for each directory
+	names   map[string]bool // each path component of a cover or shadow
+	pinned  map[int]bool    // by watch descriptor, which is one for each directory
 }
 
 func newKeeper(covers []Cover, shadowRoots []string) (*Keeper, error) {
@@ -86,7 +85,7 @@ func newKeeper(covers []Cover, shadowRoots []string) (*Keeper, error) {
 	return k, os.Chmod(privateDir, 0)
 }
 
-// coverAll lays the shadows first, as a hidden file may be within one.
+// coverAll mounts whatever is missing. Shadows come first, because a hidden file may be within one.
 func (k *Keeper) coverAll() error {
 	for _, s := range k.shadows {
 		if err := retry(func() error { return k.shadow(s) }); err != nil {
@@ -101,7 +100,7 @@ func (k *Keeper) coverAll() error {
 	return nil
 }
 
-// retry is for a mount, which fails on a file that was deleted a moment before.
+// retry repeats a mount that failed because the host had just deleted or replaced the file.
 func retry(mount func() error) error {
 	err := mount()
 	for try := 0; try < 32 && errors.Is(err, unix.ENOENT); try++ {
@@ -113,7 +112,7 @@ func retry(mount func() error) error {
 	return err
 }
 
-// errAbsent says that there is nothing to cover yet. The watches tell when there is.
+// errAbsent says that there is nothing to cover yet. An inotify event will say when there is.
 var errAbsent = errors.New("absent")
 
 func (k *Keeper) open(c Cover, rel string, wantDir bool) (int, error) {
@@ -137,7 +136,7 @@ func (k *Keeper) cover(c Cover) error {
 	rel, _ := filepath.Rel(c.Root, c.Path)
 	dir := "."
 	for name := range strings.SplitSeq(rel, "/") {
-		if err := k.hold(c, dir); err != nil {
+		if err := k.pinDirectory(c, dir); err != nil {
 			return err
 		}
 		dir = filepath.Join(dir, name)
@@ -170,9 +169,9 @@ func (k *Keeper) cover(c Cover) error {
 	return bindOver(source, target)
 }
 
-// hold watches a directory on the way to a cover. It also keeps the sandbox
-// from renaming it, or the next run would not know what to cover.
-func (k *Keeper) hold(c Cover, rel string) error {
+// pinDirectory watches one of a cover's parent directories, and keeps the command from renaming
+// it. After a rename, the next run would not find the file to cover.
+func (k *Keeper) pinDirectory(c Cover, rel string) error {
 	dir, err := k.open(c, rel, true)
 	if err != nil {
 		return err
@@ -187,9 +186,9 @@ func (k *Keeper) hold(c Cover, rel string) error {
 	if rel == "." || k.pinned[watch] {
 		return nil
 	}
-	// A directory can't be renamed while anything in the namespace is mounted
-	// on it, in whichever view. A view that nobody can reach keeps the real one
-	// free of mount boundaries, across which rename and link would fail.
+	// The kernel refuses to rename a directory that is a mount point, even if the mount is on a
+	// second view of it. So mount over a view that the command can't reach. A mount on the real
+	// directory would make rename and link fail between it and the rest of the tree.
 	view, err := openOrCreate(k.handles[pinDir], strconv.Itoa(watch), true)
 	if err != nil {
 		return err
@@ -215,7 +214,7 @@ func isReadOnly(fd int) bool {
 	return unix.Fstatfs(fd, &stat) == nil && stat.Flags&unix.ST_RDONLY != 0
 }
 
-// keep returns only when it can't go on.
+// keep restores mounts after each inotify event, and returns only when it can't.
 func (k *Keeper) keep() error {
 	buf := make([]byte, 16<<10)
 	for {
@@ -225,15 +224,15 @@ func (k *Keeper) keep() error {
 		} else if err != nil {
 			return os.NewSyscallError("read inotify", err)
 		}
-		if err := k.mend(buf[:n]); err != nil {
+		if err := k.restore(buf[:n]); err != nil {
 			return err
 		}
 	}
 }
 
-// mend lays everything again if the events could mean that something has fallen off. A shadow
-// of a name that they tell of comes first, as the host's file is open to the sandbox until then.
-func (k *Keeper) mend(events []byte) error {
+// restore mounts everything again if the events could mean that a mount was dropped. A shadow that
+// an event names is mounted first, because until then the command can change the host's file.
+func (k *Keeper) restore(events []byte) error {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	concerned := map[string]bool{}

@@ -16,17 +16,18 @@ import (
 )
 
 const (
-	// timedOut is the status of a command that ran out of time, as from timeout(1).
-	timedOut = 124
+	// timedOutStatus is the status of a command that ran out of time, as from timeout(1).
+	timedOutStatus = 124
 	// killGrace is the time from SIGTERM to SIGKILL.
 	killGrace = 5 * time.Second
 )
 
-// held reports whether the command must be held at its start, to be given limits that init can't bear itself.
-func (l *launch) held() bool { return l.Data > 0 || l.Tasks > 0 || l.Cgroup }
+// needsPtrace reports whether the command must be paused at its start to be given its resource
+// limits. Init can't set these on itself for the command to inherit, since they would bind init too.
+func (c *commandSpec) needsPtrace() bool { return c.Data > 0 || c.Tasks > 0 || c.Cgroup }
 
-// checkHolding tells beforehand what would otherwise look like a command that may not be executed.
-func checkHolding() error {
+// checkPtrace fails if the host forbids ptrace. Without the check, that would look like a command that can't be executed.
+func checkPtrace() error {
 	scope, _ := os.ReadFile("/proc/sys/kernel/yama/ptrace_scope")
 	if n, _ := strconv.Atoi(strings.TrimSpace(string(scope))); n >= 2 {
 		return fmt.Errorf("can't limit memory or processes: that takes ptrace, which the sysctl kernel.yama.ptrace_scope = %d forbids", n)
@@ -34,26 +35,28 @@ func checkHolding() error {
 	return nil
 }
 
-// executeLimited has the command stop after its exec, as a debugger does, and lets it go once it is bound.
-func executeLimited(l *launch, cgroup *os.File) (int, error) {
-	// A signal before the exec would stop the child for a tracer that is still waiting in vfork.
+// executeLimited makes the command pause right after its exec, as a debugger would, applies
+// the resource limits, and lets it continue.
+func executeLimited(c *commandSpec, cgroup *os.File) (int, error) {
+	// Block signals until the exec. One would pause the child while its tracer is still blocked in vfork.
 	var block, before unix.Sigset_t
 	block.Val[0] = ^uint64(1 << (unix.SIGTRAP - 1))
 	if err := unix.PthreadSigmask(unix.SIG_BLOCK, &block, &before); err != nil {
 		return 0, err
 	}
-	pid, err := execute(l)
+	pid, err := execute(c)
 	if err != nil {
 		return 0, err
 	}
-	if err := bind(pid, l, cgroup, before.Val[0]); err != nil {
+	if err := applyLimits(pid, c, cgroup, before.Val[0]); err != nil {
 		_ = unix.Kill(pid, unix.SIGKILL)
 		return 0, fmt.Errorf("can't limit the command's resources: %w", err)
 	}
 	return pid, nil
 }
 
-func bind(pid int, l *launch, cgroup *os.File, signalMask uint64) error {
+// applyLimits waits for the traced process to pause, sets its resource limits, restores its signal mask and detaches.
+func applyLimits(pid int, c *commandSpec, cgroup *os.File, signalMask uint64) error {
 	var status unix.WaitStatus
 	if _, err := unix.Wait4(pid, &status, unix.WALL, nil); err != nil {
 		return err
@@ -65,15 +68,15 @@ func bind(pid int, l *launch, cgroup *os.File, signalMask uint64) error {
 			return fmt.Errorf("join its cgroup: %w", errors.Unwrap(err))
 		}
 	}
-	if l.Data > 0 {
-		if err := lower(pid, unix.RLIMIT_DATA, uint64(l.Data)); err != nil {
+	if c.Data > 0 {
+		if err := lowerRlimit(pid, unix.RLIMIT_DATA, uint64(c.Data)); err != nil {
 			return err
 		}
 	}
-	if l.Tasks > 0 {
-		// Init's threads count too, but for this one, which is about to end.
+	if c.Tasks > 0 {
+		// The kernel counts init's threads too, except this one, which is about to exit.
 		threads, _ := os.ReadDir("/proc/self/task")
-		if err := lower(pid, unix.RLIMIT_NPROC, uint64(l.Tasks+max(len(threads)-1, 0))); err != nil {
+		if err := lowerRlimit(pid, unix.RLIMIT_NPROC, uint64(c.Tasks+max(len(threads)-1, 0))); err != nil {
 			return err
 		}
 	}
@@ -83,8 +86,8 @@ func bind(pid int, l *launch, cgroup *os.File, signalMask uint64) error {
 	return os.NewSyscallError("ptrace", syscall.PtraceDetach(pid))
 }
 
-// lower sets the hard limit too, and raises neither.
-func lower(pid, resource int, to uint64) error {
+// lowerRlimit lowers both the soft and the hard resource limit, and never raises either.
+func lowerRlimit(pid, resource int, to uint64) error {
 	var limit unix.Rlimit
 	err := unix.Prlimit(pid, resource, nil, &limit)
 	if err == nil {
@@ -93,8 +96,9 @@ func lower(pid, resource int, to uint64) error {
 	return os.NewSyscallError("prlimit", err)
 }
 
-// endForTime is init's to do, as the owner may be suspended while a part of the tree runs on.
-func (p *initProcess) endForTime() {
+// terminate ends every process when Limits.Time has passed. Init keeps the time, because
+// the owner may be suspended while some processes inside keep running.
+func (p *initProcess) terminate() {
 	p.signalAll(unix.SIGTERM)
 	p.signalAll(unix.SIGCONT)
 	time.AfterFunc(killGrace, func() { p.signalAll(unix.SIGKILL) })

@@ -18,7 +18,7 @@ func TestHoldsWalksUpwardsOnlyWhileThatCanHelp(t *testing.T) {
 		"one that came into the container": {[]int{20, 0}, false},
 	} {
 		left := c.parents
-		got := root.holds(pid, func(int) (next int) {
+		got := root.contains(pid, func(int) (next int) {
 			if len(left) == 0 {
 				t.Fatalf("%s: it walks on", name)
 			}

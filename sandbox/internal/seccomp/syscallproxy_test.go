@@ -20,8 +20,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// errandFilters compiles package errand from an architecture's files and with its call numbers, to run on this machine.
-func errandFilters(t *testing.T, a arch, k kernel) (programs [][]bpf.Instruction) {
+// proxyFilters compiles package syscallproxy from an architecture's files and with its call numbers, to run on this machine.
+func proxyFilters(t *testing.T, a arch, k kernel) (programs [][]bpf.Instruction) {
 	t.Helper()
 	must := func(err error) {
 		t.Helper()
@@ -29,7 +29,7 @@ func errandFilters(t *testing.T, a arch, k kernel) (programs [][]bpf.Instruction
 			t.Fatal(err)
 		}
 	}
-	dir, err := filepath.Abs("../errand")
+	dir, err := filepath.Abs("../syscallproxy")
 	must(err)
 	target, scratch, replace := build.Default, t.TempDir(), map[string]string{}
 	target.GOARCH = architectures[a].name
@@ -51,7 +51,7 @@ func errandFilters(t *testing.T, a arch, k kernel) (programs [][]bpf.Instruction
 	overlay, err := json.Marshal(struct{ Replace map[string]string }{replace})
 	must(err)
 	must(os.WriteFile(filepath.Join(scratch, "overlay"), overlay, 0o600))
-	cmd := exec.Command("go", "run", "-overlay", filepath.Join(scratch, "overlay"), "./testdata/errand")
+	cmd := exec.Command("go", "run", "-overlay", filepath.Join(scratch, "overlay"), "./testdata/printfilter")
 	cmd.Stderr = t.Output()
 	out, err := cmd.Output()
 	must(err)
@@ -65,9 +65,9 @@ func errandFilters(t *testing.T, a arch, k kernel) (programs [][]bpf.Instruction
 }
 
 // The posture's own tests show on this machine's kernel that its filter is right. The other architecture's must then say the same.
-func TestErrandFilterIsAlikeOnEachArch(t *testing.T) {
+func TestSyscallProxyFilterIsAlikeOnEachArch(t *testing.T) {
 	x, y := kernelOf(t, amd64), kernelOf(t, arm64)
-	xs, ys := errandFilters(t, amd64, x), errandFilters(t, arm64, y)
+	xs, ys := proxyFilters(t, amd64, x), proxyFilters(t, arm64, y)
 	random := rand.New(rand.NewPCG(1, 2))
 	for i := range xs {
 		for call, want := range map[string]uint32{

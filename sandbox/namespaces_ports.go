@@ -18,34 +18,34 @@ import (
 	"github.com/postern/postern/sandbox/internal/initconn"
 )
 
-// A portOrder asks init for sockets.
-type portOrder struct {
+// A portRequest asks init to connect to a port in the sandbox's network, or to listen on it.
+type portRequest struct {
 	Port   uint16
-	Listen bool // and not connect
+	Listen bool
 }
 
-// A portReport is followed by its descriptors.
-type portReport struct {
+// A portReply is followed by as many descriptors as Sockets says.
+type portReply struct {
 	Errno   syscall.Errno
 	Sockets int
 }
 
-// A portDesk has init make sockets in the sandbox's network.
-type portDesk struct {
+// A portClient is the owner's side of Inside.Dial and Inside.Listen.
+type portClient struct {
 	mu   sync.Mutex
-	conn *initconn.Conn[portOrder, portReport]
+	conn *initconn.Conn[portRequest, portReply]
 }
 
-func (d *portDesk) dial(port uint16) (conn net.Conn, err error) {
-	err = d.order(portOrder{Port: port}, func(f *os.File) (err error) {
+func (c *portClient) dial(port uint16) (conn net.Conn, err error) {
+	err = c.request(portRequest{Port: port}, func(f *os.File) (err error) {
 		conn, err = net.FileConn(f)
 		return err
 	})
 	return conn, err
 }
 
-func (d *portDesk) listen(port uint16) (listeners []net.Listener, err error) {
-	err = d.order(portOrder{Port: port, Listen: true}, func(f *os.File) error {
+func (c *portClient) listen(port uint16) (listeners []net.Listener, err error) {
+	err = c.request(portRequest{Port: port, Listen: true}, func(f *os.File) error {
 		l, err := net.FileListener(f)
 		if err == nil {
 			listeners = append(listeners, l)
@@ -55,18 +55,19 @@ func (d *portDesk) listen(port uint16) (listeners []net.Listener, err error) {
 	return listeners, err
 }
 
-func (d *portDesk) order(o portOrder, adopt func(*os.File) error) error {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	if err := d.conn.Send(o); err != nil {
+// request calls adopt for each socket in init's reply, and closes the file afterwards.
+func (c *portClient) request(r portRequest, adopt func(*os.File) error) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if err := c.conn.Send(r); err != nil {
 		return err
 	}
-	r, err := d.conn.Receive()
-	if r.Errno != 0 {
-		return r.Errno
+	reply, err := c.conn.Receive()
+	if reply.Errno != 0 {
+		return reply.Errno
 	}
-	for range r.Sockets {
-		f, receiveErr := d.conn.ReceiveFD()
+	for range reply.Sockets {
+		f, receiveErr := c.conn.ReceiveFD()
 		if err = errors.Join(err, receiveErr); receiveErr == nil {
 			err = errors.Join(err, adopt(f), f.Close())
 		}
@@ -74,31 +75,22 @@ func (d *portDesk) order(o portOrder, adopt func(*os.File) error) error {
 	return err
 }
 
-// startDialer serves Inside.Dial and Inside.Listen. A socket stays in the
-// network where it was made, so only init can make one for them.
-func (n *network) startDialer() error {
-	f, err := n.pair(dialer)
+// servePorts is init's side of Inside.Dial and Inside.Listen.
+func (n *network) servePorts() error {
+	f, err := n.socketPair(portControl)
 	if err != nil {
 		return err
 	}
-	conn := initconn.New[portReport, portOrder](f)
+	conn := initconn.New[portReply, portRequest](f)
 	go func() {
 		defer conn.Close()
-		for {
-			o, err := conn.Receive()
-			if err != nil {
-				return
-			}
+		for r, err := conn.Receive(); err == nil; r, err = conn.Receive() {
 			open := n.dial
-			if o.Listen {
+			if r.Listen {
 				open = n.listenLater
 			}
-			fds, errno := open(o.Port)
-			err = conn.Send(portReport{errno, len(fds)})
-			for _, fd := range fds {
-				err = errors.Join(err, conn.SendFD(fd), unix.Close(fd))
-			}
-			if err != nil {
+			fds, errno := open(r.Port)
+			if errors.Join(conn.Send(portReply{errno, len(fds)}), conn.GiveFDs(fds...)) != nil {
 				return
 			}
 		}
@@ -110,7 +102,7 @@ func (n *network) dial(port uint16) ([]int, syscall.Errno) {
 	if slices.Contains(n.ports, port) {
 		return nil, unix.EADDRINUSE
 	}
-	for _, addr := range n.loopbacks() {
+	for _, addr := range netns.Loopbacks(n.ipv6) {
 		if fd, errno := netns.Connect(netip.AddrPortFrom(addr, port)); errno == 0 {
 			return []int{fd}, 0
 		} else if errno != unix.ECONNREFUSED {
@@ -121,9 +113,9 @@ func (n *network) dial(port uint16) ([]int, syscall.Errno) {
 }
 
 func (n *network) listenLater(port uint16) (fds []int, errno syscall.Errno) {
-	for _, addr := range n.loopbacks() {
+	for _, addr := range netns.Loopbacks(n.ipv6) {
 		if !slices.Contains(n.roles, catchAll) {
-			addr = netns.Every(addr)
+			addr = netns.Unspecified(addr)
 		}
 		s, err := netns.Listen(netns.TCP, netip.AddrPortFrom(addr, port))
 		if err != nil {
