@@ -42,6 +42,8 @@ type journal struct {
 	Repos   []*repository `json:"repos"`
 	// Shared are the values of core.hooksPath, which a repository's worktrees have too.
 	Shared []string `json:"shared"`
+	// Surveyed is only in journals of format 1. If it is false, the run was killed before Files was complete.
+	Surveyed *bool `json:"surveyed,omitempty"`
 
 	// A file that has changed between Started and launched, or after ended, is not the run's work either.
 	launched, ended int64

@@ -104,6 +104,9 @@ func (g *Guard) mayBeTheRuns(now reading) bool {
 			latest = max(latest, cmp.Or(g.lent[dir], stat.Ctim.Nano()))
 		}
 	}
+	if g.Surveyed != nil && !*g.Surveyed && now.Type != "" && latest < g.Started {
+		return false // the journal lacks the file only because the run had not yet looked there
+	}
 	return latest <= g.ended
 }
 
