@@ -125,7 +125,7 @@ func (f Files) Write(p hook.Path) audit.Event {
 	switch what := f.protectedByDefault(p); {
 	case inWorkspace && f.fs.ReadOnly:
 		const key = "filesystem.workspace"
-		return f.citing(f.event(p, audit.Deny, audit.ByRule, "the workspace is read-only"), key, describe.PlaceOfSetting(f.Policy, key))
+		return f.citing(f.event(p, audit.Deny, audit.ByRule, "the workspace is read-only"), key, describe.WhereLast(f.Policy, key))
 	case p.AnyName(func(name string) bool { return slices.Contains(f.policies, name) }):
 		return f.event(p, audit.Deny, audit.Protected, "it is protected, as it is postern's policy")
 	case rule != "":
@@ -166,7 +166,7 @@ func (f Files) match(key string, lists [][]string, p hook.Path) (rule string, at
 	for i, patterns := range lists {
 		if names(patterns...) {
 			j := max(0, slices.IndexFunc(patterns, func(pattern string) bool { return names(pattern) }))
-			return fmt.Sprintf("%s %q", key, patterns[j]), describe.PlaceOfPattern(f.Policy, key, lists, i, j)
+			return fmt.Sprintf("%s %q", key, patterns[j]), describe.Where(f.Policy, key, slices.Concat(lists...))[len(slices.Concat(lists[:i]...))+j]
 		}
 	}
 	return "", at

@@ -12,7 +12,6 @@ import (
 	"io"
 	"iter"
 	"os"
-	"os/exec"
 	"slices"
 	"strings"
 	"time"
@@ -25,13 +24,9 @@ const (
 	maxObject = 16 << 20
 	// maxAncestors bounds the commits that are searched besides the tips.
 	maxAncestors = 2000
-	// patience bounds the wait for one object, as a sandbox can put a pipe among them.
-	patience = 5 * time.Second
+	// readTimeout bounds the wait for one object, as a sandbox can put a pipe among them.
+	readTimeout = 5 * time.Second
 )
-
-func isID(s string) bool {
-	return (len(s) == 2*sha1.Size || len(s) == 2*sha256.Size) && strings.Trim(s, "0123456789abcdef") == ""
-}
 
 // A Blob is a file in a commit. The zero Blob is none.
 type Blob struct {
@@ -141,19 +136,13 @@ func (h *History) start(digits int) error {
 	if err != nil {
 		return err
 	}
-	config := ""
-	if digits == 2*sha256.Size {
-		config = "[core]\nrepositoryformatversion = 1\n[extensions]\nobjectformat = sha256\n"
-	}
+	git := Isolated{Program: h.Git, Dir: dir, Objects: h.Objects}
 	ctx, cancel := context.WithCancel(context.Background())
-	cmd := exec.CommandContext(ctx, h.Git, "cat-file", "--batch")
-	cmd.Dir = dir
+	cmd := git.command(ctx, "cat-file", "--batch")
 	platform.Detach(cmd)
-	cmd.Env = []string{"GIT_DIR=" + dir, "GIT_OBJECT_DIRECTORY=" + h.Objects, "GIT_CONFIG_NOSYSTEM=1", "HOME=" + dir}
 	in, inErr := cmd.StdinPipe()
 	out, outErr := cmd.StdoutPipe()
-	err = errors.Join(inErr, outErr, os.Mkdir(dir+"/refs", 0o700),
-		os.WriteFile(dir+"/HEAD", []byte("ref: refs/heads/none\n"), 0o600), os.WriteFile(dir+"/config", []byte(config), 0o600))
+	err = errors.Join(inErr, outErr, git.Init(digits == 2*sha256.Size))
 	if err == nil {
 		err = cmd.Start()
 	}
@@ -168,7 +157,7 @@ func (h *History) start(digits int) error {
 
 // read returns no kind for an object that is missing, or is not what its name says.
 func (h *History) read(id string) (kind string, data []byte) {
-	if !isID(id) || h.broken {
+	if !IsID(id) || h.broken {
 		return "", nil
 	}
 	if h.stop == nil {
@@ -176,7 +165,7 @@ func (h *History) read(id string) (kind string, data []byte) {
 			return "", nil
 		}
 	}
-	defer time.AfterFunc(patience, h.kill).Stop()
+	defer time.AfterFunc(readTimeout, h.kill).Stop()
 	fmt.Fprintln(h.in, id)
 	header, err := h.out.ReadString('\n')
 	h.broken = err != nil

@@ -2,12 +2,31 @@ package gitdir
 
 import (
 	"bytes"
+	"crypto/sha1"
+	"crypto/sha256"
 	"encoding/binary"
 	"encoding/hex"
 	"errors"
+	"io/fs"
+	"path/filepath"
+	"strings"
+
+	"github.com/postern/postern/internal/format/gitconfig"
+	"github.com/postern/postern/internal/util/textfile"
 )
 
 var errIndex = errors.New("git's index is damaged, or of a kind that postern doesn't know")
+
+// MaxIndexSize is the size of the largest index that postern reads.
+const MaxIndexSize = 256 << 20
+
+// HashSize returns the size in bytes of an object ID in a repository with these settings.
+func HashSize(settings []gitconfig.Setting) int {
+	if format, _ := gitconfig.Last(settings, "extensions.objectformat"); strings.EqualFold(format, "sha256") {
+		return sha256.Size
+	}
+	return sha1.Size
+}
 
 // maxPathSize is the kernel's. It keeps prefixes that grow from entry to entry from taking quadratic time.
 const maxPathSize = 4096
@@ -62,4 +81,24 @@ func ReadIndex(data []byte, hashSize int, visit func(path string, mode, objectAn
 		data = data[min(8+uint64(binary.BigEndian.Uint32(data[4:])), uint64(len(data))):]
 	}
 	return "", nil
+}
+
+// Staged returns the wanted files of the index, or nil if it can't tell.
+func (r Repository) Staged(wanted func(path string) bool) map[string]Blob {
+	settings, _ := gitconfig.ReadFile(filepath.Join(r.Common, "config"))
+	hashSize := HashSize(settings)
+	staged := map[string]Blob{}
+	data, err := textfile.Read(filepath.Join(r.Dir, "index"), MaxIndexSize)
+	if errors.Is(err, fs.ErrNotExist) {
+		return staged
+	}
+	shared, err := ReadIndex(data, hashSize, func(name string, mode, object []byte) {
+		if bits := binary.BigEndian.Uint32(mode); wanted(name) {
+			staged[name] = Blob{hex.EncodeToString(object[:hashSize]), bits == 0o120000, bits == 0o100755}
+		}
+	})
+	if err != nil || shared != "" {
+		return nil
+	}
+	return staged
 }

@@ -4,18 +4,48 @@ import (
 	"bytes"
 	"crypto/sha1"
 	"crypto/sha256"
-	"encoding/binary"
-	"encoding/hex"
-	"errors"
+	"fmt"
 	"io/fs"
 	"path/filepath"
+	"slices"
 	"strings"
 
-	"github.com/postern/postern/internal/format/gitconfig"
 	"github.com/postern/postern/internal/util/textfile"
 )
 
-const maxIndexSize = 256 << 20
+// Symbolic begins the value of a ref that points to another ref instead of an object.
+const Symbolic = "ref: "
+
+// IsID reports whether s is a full object ID, in SHA-1 or SHA-256.
+func IsID(s string) bool {
+	return (len(s) == 2*sha1.Size || len(s) == 2*sha256.Size) && strings.Trim(s, "0123456789abcdef") == ""
+}
+
+// IsRefName reports whether name starts with "refs/" and follows git-check-ref-format(1).
+// Such a name is safe as a path in the git directory and as an argument to git.
+func IsRefName(name string) bool {
+	isBadPart := func(part string) bool { return part == "" || part[0] == '.' || strings.HasSuffix(part, ".lock") }
+	return strings.HasPrefix(name, "refs/") && !slices.ContainsFunc(strings.Split(name, "/"), isBadPart) &&
+		!strings.ContainsFunc(name, func(r rune) bool { return r <= ' ' || strings.ContainsRune("\x7f~^:?*[\\", r) }) &&
+		!strings.Contains(name, "..") && !strings.Contains(name, "@{") && !strings.HasSuffix(name, ".")
+}
+
+// IsRefValue reports whether value is an object ID, or a symbolic ref to a valid name.
+func IsRefValue(value string) bool {
+	target, ok := strings.CutPrefix(value, Symbolic)
+	return ok && IsRefName(target) || IsID(value)
+}
+
+// ParsePackedRefs returns the refs in the text of a packed-refs file. It does not check their names.
+func ParsePackedRefs(text string) Refs {
+	refs := make(Refs, strings.Count(text, "\n"))
+	for line := range strings.Lines(text) {
+		if id, name, _ := strings.Cut(strings.TrimSuffix(line, "\n"), " "); IsID(id) {
+			refs[name] = id
+		}
+	}
+	return refs
+}
 
 // Refs are the objects that a repository's refs name, by the refs' full names. A symbolic ref is left out, but for HEAD.
 type Refs map[string]string
@@ -23,19 +53,14 @@ type Refs map[string]string
 // Refs reads the refs, and HEAD and MERGE_HEAD. It finds none in the reftable format.
 func (r Repository) Refs() Refs {
 	packed, _ := textfile.Read(filepath.Join(r.Common, "packed-refs"), maxObject)
-	refs := make(Refs, bytes.Count(packed, []byte("\n")))
-	for line := range strings.Lines(string(packed)) {
-		if id, name, _ := strings.Cut(strings.TrimSpace(line), " "); isID(id) {
-			refs[name] = id
-		}
-	}
+	refs := ParsePackedRefs(string(packed))
 	read := func(dir, name string) {
 		text, _ := textfile.Read(filepath.Join(dir, name), maxPointerSize)
 		id := strings.TrimSpace(string(text))
-		if target, ok := strings.CutPrefix(id, "ref: "); ok && name == "HEAD" {
+		if target, ok := strings.CutPrefix(id, Symbolic); ok && name == "HEAD" {
 			id = refs[target]
 		}
-		if isID(id) {
+		if IsID(id) {
 			refs[name] = id
 		}
 	}
@@ -69,25 +94,29 @@ func (r Repository) WasPushed(ref string) bool {
 	return bytes.HasSuffix(log, []byte("\tupdate by push\n"))
 }
 
-// Staged returns the wanted files of the index, or nil if it can't tell.
-func (r Repository) Staged(wanted func(path string) bool) map[string]Blob {
-	hashSize := sha1.Size
-	settings, _ := gitconfig.ReadFile(filepath.Join(r.Common, "config"))
-	if format, _ := gitconfig.Last(settings, "extensions.objectformat"); strings.EqualFold(format, "sha256") {
-		hashSize = sha256.Size
-	}
-	staged := map[string]Blob{}
-	data, err := textfile.Read(filepath.Join(r.Dir, "index"), maxIndexSize)
-	if errors.Is(err, fs.ErrNotExist) {
-		return staged
-	}
-	shared, err := ReadIndex(data, hashSize, func(name string, mode, object []byte) {
-		if bits := binary.BigEndian.Uint32(mode); wanted(name) {
-			staged[name] = Blob{hex.EncodeToString(object[:hashSize]), bits == 0o120000, bits == 0o100755}
+// A StashEntry is one entry of git's stash list, which is the reflog of refs/stash.
+type StashEntry struct {
+	ID      string
+	Author  string // such as "Ada <ada@example.com> 1700000000 +0100"
+	Message string
+}
+
+// ParseStash returns the entries in the text of that reflog, oldest first.
+func ParseStash(log string) (entries []StashEntry) {
+	for line := range strings.Lines(log) {
+		head, message, _ := strings.Cut(strings.TrimSuffix(line, "\n"), "\t")
+		if fields := strings.SplitN(head, " ", 3); len(fields) == 3 && IsID(fields[1]) {
+			entries = append(entries, StashEntry{fields[1], fields[2], message})
 		}
-	})
-	if err != nil || shared != "" {
-		return nil
 	}
-	return staged
+	return entries
+}
+
+// FormatStash is the inverse of ParseStash. entries must not be empty.
+func FormatStash(entries []StashEntry) (log []byte) {
+	previous := strings.Repeat("0", len(entries[0].ID))
+	for _, e := range entries {
+		log, previous = fmt.Appendf(log, "%s %s %s\t%s\n", previous, e.ID, e.Author, e.Message), e.ID
+	}
+	return log
 }

@@ -29,12 +29,24 @@ type pattern struct {
 // A matched directory is returned and not entered. So is one that might hold a
 // match but can't be read: whoever took its mode away can give it back.
 func Find(lines []string, dir, home string, granted []string) []string {
-	var bases []string
-	byBase := map[string][]pattern{}
+	var found []string
+	bases, byBase := parseAll(lines, dir, home, granted)
+	for _, base := range bases {
+		w := walker{base: base, patterns: byBase[base]}
+		w.walk("")
+		found = append(found, w.found...)
+	}
+	return found
+}
+
+// parseAll groups the patterns by the directory that they apply below. bases lists those in order of appearance.
+func parseAll(lines []string, dir, home string, granted []string) (bases []string, byBase map[string][]pattern) {
+	byBase = map[string][]pattern{}
 	add := func(base string, p pattern) {
-		if byBase[base] = append(byBase[base], p); !slices.Contains(bases, base) {
+		if byBase[base] == nil {
 			bases = append(bases, base)
 		}
+		byBase[base] = append(byBase[base], p)
 	}
 	for _, line := range lines {
 		base, p := parse(line, dir, home)
@@ -44,13 +56,7 @@ func Find(lines []string, dir, home string, granted []string) []string {
 			add("/", p)
 		}
 	}
-	var found []string
-	for _, base := range bases {
-		w := walker{base: base, patterns: byBase[base]}
-		w.walk("")
-		found = append(found, w.found...)
-	}
-	return found
+	return bases, byBase
 }
 
 // A Matcher tests paths below one directory, whether or not they exist.
@@ -191,6 +197,21 @@ func (p pattern) leadsInto(names []string, byAnyDepth bool) bool {
 			return byAnyDepth
 		case !doublestar.MatchUnvalidated(segment, names[i]):
 			return false
+		}
+	}
+	return false
+}
+
+// Names reports whether Find would return an absolute path, or a directory that
+// it is in, if it existed. It does not look at the disk.
+func Names(lines []string, dir, home string, granted []string, path string, isDir bool) bool {
+	_, byBase := parseAll(lines, dir, home, granted)
+	for base, patterns := range byBase {
+		if base == "/" {
+			base = filepath.VolumeName(path) + string(filepath.Separator)
+		}
+		if rel, err := filepath.Rel(base, path); err == nil && fspath.Within(path, base) && (Matcher{walker{patterns: patterns}}).Matches(filepath.ToSlash(rel), isDir) {
+			return true
 		}
 	}
 	return false

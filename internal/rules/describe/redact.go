@@ -11,8 +11,6 @@ import (
 
 const omitted = "…"
 
-func quote(s string) string { return strconv.Quote(s) }
-
 // schemeAndHost returns a URL's scheme and host. The rest of a webhook's URL is its key.
 func schemeAndHost(text string) string {
 	u, err := url.Parse(text)
@@ -36,7 +34,7 @@ func program(name string, args []string) string {
 func withoutArguments(text string, sources ...policy.SecretSource) string {
 	for _, s := range sources {
 		if len(s.Command) > 1 {
-			text = strings.ReplaceAll(text, s.String(), "command("+quote(program(s.Command[0], s.Command[1:]))+")")
+			text = strings.ReplaceAll(text, s.String(), "command("+strconv.Quote(program(s.Command[0], s.Command[1:]))+")")
 		}
 	}
 	return text
@@ -52,7 +50,7 @@ func variable(name, value string) string {
 		return omitted
 	}
 	if u, err := url.Parse(value); err == nil && u.Host != "" && (u.User != nil || u.RawQuery != "" || strings.Contains(strings.ToLower(name+value), "hook")) {
-		return quote(schemeAndHost(value))
+		return strconv.Quote(schemeAndHost(value))
 	}
-	return quote(value)
+	return strconv.Quote(value)
 }

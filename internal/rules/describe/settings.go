@@ -5,8 +5,11 @@ import (
 	"maps"
 	"math"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
+
+	"github.com/postern/postern/internal/util/syntax"
 
 	"github.com/postern/postern/policy"
 )
@@ -108,7 +111,7 @@ func (l *listing) approver() {
 	case a.URL != "":
 		l.add("approver", "", "sends questions to "+schemeAndHost(a.URL), a.At)
 	}
-	l.addSetting("approver", "refuses a question after "+duration(a.Timeout), l.sources.last("approver.timeout"))
+	l.addSetting("approver", "refuses a question after "+Duration(a.Timeout), l.sources.last("approver.timeout"))
 	notice := "shows a desktop notice for a question"
 	if a.Silent {
 		notice = "shows no desktop notice for a question"
@@ -120,10 +123,10 @@ func (l *listing) audit() {
 	r := l.pol.Retention()
 	age, size := "keeps logs of any age", "keeps logs of any size"
 	if r.MaxAge != math.MaxInt64 {
-		age = "deletes logs after " + duration(r.MaxAge)
+		age = "deletes logs after " + Duration(r.MaxAge)
 	}
 	if r.MaxSize != math.MaxInt64 {
-		size = "deletes the oldest logs beyond " + bytes(r.MaxSize)
+		size = "deletes the oldest logs beyond " + Bytes(r.MaxSize)
 	}
 	l.addSetting("audit", age, l.sources.last("audit.max_age"))
 	l.addSetting("audit", size, l.sources.last("audit.max_size"))
@@ -131,7 +134,8 @@ func (l *listing) audit() {
 	l.exports()
 }
 
-func duration(d time.Duration) string {
+// Duration writes a length of time as a policy would, in the largest unit that divides it.
+func Duration(d time.Duration) string {
 	const day = 24 * time.Hour
 	switch {
 	case d%day == 0:
@@ -144,8 +148,8 @@ func duration(d time.Duration) string {
 	return d.String()
 }
 
-// bytes writes a size in the largest unit that divides it.
-func bytes(n int64) string {
+// Bytes writes a size as a policy would, in the largest unit that divides it.
+func Bytes(n int64) string {
 	for _, unit := range []struct {
 		name string
 		size int64
@@ -155,4 +159,78 @@ func bytes(n int64) string {
 		}
 	}
 	return fmt.Sprintf("%dKB", n/1e3)
+}
+
+// commands adds one entry for the patterns of a list that share a line.
+func (l *listing) commands() {
+	verbs := map[policy.Verdict]string{policy.Allow: "allows", policy.Ask: "asks about", policy.Deny: "denies"}
+	rules := l.pol.CommandRules()
+	for len(rules) > 0 {
+		first := rules[0]
+		var patterns []string
+		rules = slices.DeleteFunc(rules, func(r policy.CommandRule) bool {
+			together := r.Verdict == first.Verdict && r.Position == first.Position
+			if together {
+				patterns = append(patterns, strconv.Quote(r.Pattern))
+			}
+			return together
+		})
+		l.add("commands", "", verbs[first.Verdict]+" the commands: "+strings.Join(patterns, ", "), first.Position)
+	}
+}
+
+// resources cites the layer that is strictest, and not the last.
+func (l *listing) resources() {
+	r := l.pol.Resources()
+	if r.Memory > 0 {
+		l.add("resources", "", "limits memory to "+Bytes(r.Memory), lastWith(l.sources["resources.memory"], r.Memory, syntax.ParseSize))
+	}
+	if r.Processes > 0 {
+		l.add("resources", "", fmt.Sprintf("limits processes and threads to %d", r.Processes),
+			lastWith(l.sources["resources.processes"], strconv.Itoa(r.Processes), verbatim))
+	}
+	if r.Time > 0 {
+		l.add("resources", "", "ends a run after "+Duration(r.Time), lastWith(l.sources["resources.time"], r.Time, syntax.ParseDuration))
+	}
+}
+
+// lastWith returns where a value is last written.
+func lastWith[T comparable](items []item, value T, parse func(string) (T, bool)) policy.Position {
+	for _, it := range slices.Backward(items) {
+		if v, ok := parse(it.text); ok && v == value {
+			return it.at
+		}
+	}
+	return policy.Position{}
+}
+
+func verbatim(text string) (string, bool) { return text, true }
+
+func (l *listing) recording() {
+	r := l.pol.Recording()
+	if r.Exec {
+		l.add("audit", "", "records the programs that are started", lastWith(l.sources["audit.record"], "exec", verbatim))
+	}
+	if r.File {
+		l.add("audit", "", "records the files that change", lastWith(l.sources["audit.record"], "file", verbatim))
+	}
+	if r.Arguments {
+		l.add("audit", "", "records programs' arguments", lastWith(l.sources["audit.arguments"], "true", verbatim))
+	}
+	if r.NoArguments {
+		l.add("audit", "", "leaves programs' arguments out of the log", lastWith(l.sources["audit.arguments"], "false", verbatim))
+	}
+}
+
+func (l *listing) exports() {
+	for _, e := range l.pol.Exports() {
+		text := "sends every event to " + e.Syslog
+		if e.OTLP != "" {
+			text = "sends every event to " + schemeAndHost(strings.TrimSuffix(e.OTLP, "/v1/logs"))
+		}
+		if e.Token != nil {
+			text = withoutArguments(fmt.Sprintf("%s with %s", text, e.Token), *e.Token)
+		}
+		l.add("export", e.Name, text, e.At)
+	}
 }

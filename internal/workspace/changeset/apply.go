@@ -28,7 +28,7 @@ func (s *Set) Conflicts(changes []Change) (conflicts []Change) {
 func (v hostView) fits(c Change, planned map[Place]Change) bool {
 	now, err := v.entry(c.Place)
 	switch {
-	case err != nil, c.New.Type != "" && !v.canBeDir(c.up(), planned):
+	case err != nil, c.New.Type != "" && !v.canBeDir(c.Parent(), planned):
 		return false
 	case now.Type == Dir && c.New.Type == Dir:
 		// A killed apply may have left it open to its owner.
@@ -36,7 +36,7 @@ func (v hostView) fits(c Change, planned map[Place]Change) bool {
 	case now.Type == Dir && c.Old.Type == Dir:
 		names, err := readDir(v.hosts[c.Root], c.Path)
 		return err == nil && !c.Raced && !slices.ContainsFunc(names, func(name string) bool {
-			_, goes := planned[Place{c.Root, c.Path.child(name)}]
+			_, goes := planned[c.Child(name)]
 			return !goes
 		})
 	case now.Type == "" && c.Old.Type != "" && (c.Old.Type == Dir) != (c.New.Type == Dir):
@@ -51,14 +51,14 @@ func (v hostView) canBeDir(p Place, planned map[Place]Change) bool {
 		return true
 	}
 	now, err := v.entry(p)
-	return err == nil && now.Type == "" && v.canBeDir(p.up(), planned)
+	return err == nil && now.Type == "" && v.canBeDir(p.Parent(), planned)
 }
 
 // WithParents adds the held directories that changes need.
 func (s *Set) WithParents(changes []Change) []Change {
 	all, chosen, v := byPlace(s.Changes), byPlace(changes), s.view()
 	for _, c := range changes {
-		for dir := c.up(); c.New.Type != "" && !v.isDir(dir); dir = dir.up() {
+		for dir := c.Parent(); c.New.Type != "" && !v.isDir(dir); dir = dir.Parent() {
 			if parent, ok := all[dir]; ok {
 				chosen[dir] = parent
 			}
@@ -90,7 +90,7 @@ func (s *Set) Write(changes []Change) error {
 	planned := byPlace(changes)
 	isInTheWay := func(p Place) bool {
 		for planned[p].New.Type == "" && planned[p].Old.Type != "" {
-			p = p.up()
+			p = p.Parent()
 		}
 		return planned[p].New.Type != "" && (planned[p].Old.Type == Dir) != (planned[p].New.Type == Dir)
 	}
@@ -98,7 +98,7 @@ func (s *Set) Write(changes []Change) error {
 	clearAll := func(inTheWay bool) {
 		v := s.view()
 		for _, c := range slices.Backward(changes) {
-			if err == nil && v.isDir(c.up()) && inTheWay == (c.New.Type != "" || isInTheWay(c.Place)) {
+			if err == nil && v.isDir(c.Parent()) && inTheWay == (c.New.Type != "" || isInTheWay(c.Place)) {
 				err = a.clear(c)
 			}
 		}
@@ -141,7 +141,7 @@ func (a *applier) clear(c Change) error {
 	if isAbsent(err) || err == nil && c.New.Type != "" && info.IsDir() == (c.New.Type == Dir) {
 		return nil
 	}
-	if err := a.prepare(c.up()); err != nil {
+	if err := a.prepare(c.Parent()); err != nil {
 		return err
 	}
 	delete(a.modes, c.Place)
@@ -158,7 +158,7 @@ func (a *applier) prepare(dir Place) error {
 	info, err := host.Lstat(string(dir.Path))
 	switch {
 	case isAbsent(err):
-		if err = a.prepare(dir.up()); err == nil {
+		if err = a.prepare(dir.Parent()); err == nil {
 			err = host.Mkdir(string(dir.Path), 0o777)
 		}
 	case err != nil:
@@ -185,10 +185,10 @@ func (a *applier) make(c Change) error {
 		}
 		return err
 	}
-	if err := a.prepare(c.up()); err != nil {
+	if err := a.prepare(c.Parent()); err != nil {
 		return err
 	}
-	host, temp := a.hosts[c.Root], string(c.Path.parent().child(tempName))
+	host, temp := a.hosts[c.Root], string(c.Parent().Child(tempName).Path)
 	_ = host.Remove(temp)
 	err := a.write(c, temp)
 	if err == nil {

@@ -16,11 +16,11 @@ import (
 	"strings"
 	"syscall"
 
+	"github.com/postern/postern/internal/util/fspath"
+
 	"github.com/postern/postern/internal/format/gitdir"
 	"github.com/postern/postern/internal/util/platform"
 )
-
-const maxIndex = 256 << 20
 
 // A Type is what has a name. The zero Type is nothing.
 type Type string
@@ -57,17 +57,25 @@ func (p *Path) UnmarshalText(text []byte) error {
 	return err
 }
 
-func (p Path) parent() Path { return Path(path.Dir(string(p))) }
-
-func (p Path) child(name string) Path { return Path(path.Join(string(p), name)) }
-
 // A Place is a name under one of a set's roots.
 type Place struct {
 	Root int  `json:"root,omitempty"`
 	Path Path `json:"path"`
 }
 
-func (p Place) up() Place { return Place{p.Root, p.Path.parent()} }
+// Parent returns the directory that p is in. The parent of a root, whose Path is ".", is that root.
+func (p Place) Parent() Place { return Place{p.Root, Path(path.Dir(string(p.Path)))} }
+
+// Child returns the place of a name in the directory p.
+func (p Place) Child(name string) Place {
+	if p.Path != "." {
+		name = string(p.Path) + "/" + name
+	}
+	return Place{p.Root, Path(name)}
+}
+
+// Base returns the last element of p's path.
+func (p Place) Base() string { return path.Base(string(p.Path)) }
 
 // compare puts a directory just before what is in it.
 func (p Place) compare(o Place) int {
@@ -108,7 +116,7 @@ func (p Place) InGitDir() (string, bool) {
 
 func (p Place) isIndex() bool {
 	_, ok := p.InGitDir()
-	return ok && path.Base(string(p.Path)) == "index"
+	return ok && p.Base() == "index"
 }
 
 func isAbsent(err error) bool {
@@ -159,7 +167,7 @@ func sum(f *os.File, p Place) (string, error) {
 		if err != nil {
 			return "", err
 		}
-		data, entry := make([]byte, min(info.Size(), maxIndex)), []byte(nil)
+		data, entry := make([]byte, min(info.Size(), gitdir.MaxIndexSize)), []byte(nil)
 		n, _ := f.ReadAt(data, 0)
 		shared, err := gitdir.ReadIndex(data[:n], sha1.Size, func(path string, mode, object []byte) {
 			entry = append(append(append(append(entry[:0], mode...), object...), path...), 0)
@@ -185,7 +193,7 @@ func (s *Set) view() hostView { return hostView{s, map[Place]Type{}} }
 func (v hostView) isDir(p Place) bool {
 	t, known := v.dirs[p]
 	if p.Path != "." && !known {
-		if v.isDir(p.up()) {
+		if v.isDir(p.Parent()) {
 			if info, err := v.hosts[p.Root].Lstat(string(p.Path)); err == nil && info.IsDir() {
 				t = Dir
 			}
@@ -196,7 +204,7 @@ func (v hostView) isDir(p Place) bool {
 }
 
 func (v hostView) entry(p Place) (Entry, error) {
-	if !v.isDir(p.up()) {
+	if !v.isDir(p.Parent()) {
 		return Entry{}, nil
 	}
 	e, _, err := describe(v.hosts[p.Root], p)
@@ -220,16 +228,13 @@ func (s *Set) StillPending(changes []Change) []Change {
 }
 
 func (s *Set) choose(paths []string) ([]Change, error) {
-	within := func(c Change, dir string) bool {
-		return strings.HasPrefix(s.Abs(c.Place)+"/", strings.TrimSuffix(dir, "/")+"/")
-	}
 	for _, dir := range paths {
-		if !slices.ContainsFunc(s.Changes, func(c Change) bool { return within(c, dir) }) {
+		if !slices.ContainsFunc(s.Changes, func(c Change) bool { return fspath.Within(s.Abs(c.Place), dir) }) {
 			return nil, fmt.Errorf("run %s holds no change to %s", s.Run, dir)
 		}
 	}
 	return slices.DeleteFunc(slices.Clone(s.Changes), func(c Change) bool {
-		return len(paths) > 0 && !slices.ContainsFunc(paths, func(dir string) bool { return within(c, dir) })
+		return len(paths) > 0 && !fspath.WithinAny(s.Abs(c.Place), paths)
 	}), nil
 }
 
@@ -253,4 +258,13 @@ func readDir(root *os.Root, p Path) ([]string, error) {
 	}
 	defer f.Close()
 	return f.Readdirnames(-1)
+}
+
+// Summarize joins the first few names for a message, and says how many more there are.
+func Summarize(names []string) string {
+	const most = 5
+	if len(names) <= most {
+		return strings.Join(names, ", ")
+	}
+	return fmt.Sprintf("%s and %d more", strings.Join(names[:most], ", "), len(names)-most)
 }

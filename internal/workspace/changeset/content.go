@@ -8,6 +8,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"github.com/postern/postern/internal/format/gitdir"
 )
 
 // OpenNew returns a change's new content, or its link's target.
@@ -88,8 +90,8 @@ func readAll(r io.ReadCloser, err error) ([]byte, error) {
 		return nil, err
 	}
 	defer r.Close()
-	data, err := io.ReadAll(io.LimitReader(r, maxIndex+1))
-	if len(data) > maxIndex {
+	data, err := io.ReadAll(io.LimitReader(r, gitdir.MaxIndexSize+1))
+	if len(data) > gitdir.MaxIndexSize {
 		return nil, errors.New("the file is too large")
 	}
 	return data, err
@@ -101,13 +103,19 @@ func (s *Set) Supplies(p Place) bool {
 	if _, changed := s.Find(p); changed {
 		return true
 	}
-	upper, err := os.OpenRoot(s.Upper(p.Root))
-	if err != nil {
-		return false
-	}
-	defer upper.Close()
-	written, _, err := describe(upper, p)
+	written, err := s.describeHeld(p)
 	now, hostErr := s.view().entry(p)
 	isDeleted := written.Type == Other && now.Type == ""
 	return err == nil && hostErr == nil && written.Type != "" && (written == now || isDeleted)
+}
+
+// describeHeld is describe for a name in the set's own tree of new files.
+func (s *Set) describeHeld(p Place) (Entry, error) {
+	upper, err := os.OpenRoot(s.Upper(p.Root))
+	if err != nil {
+		return Entry{}, err
+	}
+	defer upper.Close()
+	e, _, err := describe(upper, p)
+	return e, err
 }

@@ -44,7 +44,7 @@ func (s *Set) Release(changes []Change) error {
 	gone, all, v := byPlace(changes), byPlace(s.Changes), s.view()
 	for _, c := range changes {
 		// A file that stays needs its directory.
-		for dir := c.up(); dir.Path != "." && all[dir].Old.Type == Dir && all[dir].New.Type != Dir; dir = dir.up() {
+		for dir := c.Parent(); dir.Path != "." && all[dir].Old.Type == Dir && all[dir].New.Type != Dir; dir = dir.Parent() {
 			if now, _ := v.entry(c.Place); now.Type != "" {
 				gone[dir] = all[dir]
 			}
@@ -69,7 +69,7 @@ func markName(scope string, p Place) string {
 func (s *Set) markGone(gone map[Place]Change) error {
 	occupied := map[Place]bool{}
 	for _, c := range s.Changes {
-		for p := c.Place; p.Path != "." && !occupied[p]; p = p.up() {
+		for p := c.Place; p.Path != "." && !occupied[p]; p = p.Parent() {
 			occupied[p] = true
 		}
 	}
@@ -79,8 +79,8 @@ func (s *Set) markGone(gone map[Place]Change) error {
 			marks[markName(onePlace, p)] = true
 			continue
 		}
-		for p.Path != "." && p.up().Path != "." && !occupied[p.up()] {
-			p = p.up()
+		for p.Path != "." && p.Parent().Path != "." && !occupied[p.Parent()] {
+			p = p.Parent()
 		}
 		marks[markName(wholeTree, p)] = true
 	}
@@ -118,7 +118,7 @@ func (s *Set) dropGone() {
 		return
 	}
 	s.Changes = slices.DeleteFunc(s.Changes, func(c Change) bool {
-		for p := c.Place; p.Path != "."; p = p.up() {
+		for p := c.Place; p.Path != "."; p = p.Parent() {
 			if marks[markName(wholeTree, p)] {
 				return true
 			}

@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"time"
 )
 
 // Inherit fills a new set with copies of what another still holds, in the form that an overlay reads.
@@ -22,10 +23,10 @@ func (s *Set) Inherit(from *Set) error {
 	}
 	planned, modes := byPlace(changes), map[Place]fs.FileMode{}
 	for _, c := range changes {
-		if parent, ok := planned[c.up()]; ok && parent.New.Type != Dir {
+		if parent, ok := planned[c.Parent()]; ok && parent.New.Type != Dir {
 			continue // it goes with its directory
 		}
-		for dir := c.up(); dir.Path != "."; dir = dir.up() {
+		for dir := c.Parent(); dir.Path != "."; dir = dir.Parent() {
 			if _, known := modes[dir]; !known {
 				modes[dir] = 0o755
 				if info, err := s.hosts[c.Root].Lstat(string(dir.Path)); err == nil {
@@ -89,4 +90,42 @@ func writeNew(path string, content io.Reader, mode fs.FileMode) error {
 	}
 	_, err = io.Copy(out, content)
 	return errors.Join(err, out.Chmod(mode), out.Close())
+}
+
+// Pin gives a new set's run its own copy of a file, so that the run does not see what the host
+// does to it later. The copy is a change only if the run alters it. Pin leaves a place alone
+// if the run begins with a change there.
+func (s *Set) Pin(p Place, content io.Reader, modified time.Time) error {
+	if _, err := os.Lstat(s.newPath(p)); !errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	var missing []Place
+	for dir := p.Parent(); dir.Path != "."; dir = dir.Parent() {
+		if info, err := os.Lstat(s.newPath(dir)); err != nil {
+			missing = append(missing, dir)
+		} else if !info.IsDir() {
+			return nil
+		}
+	}
+	mode := func(p Place, usual fs.FileMode) fs.FileMode {
+		if info, err := s.hosts[p.Root].Lstat(string(p.Path)); err == nil && info.Mode().Type() == usual.Type() {
+			return info.Mode()
+		}
+		return usual
+	}
+	var err error
+	for _, dir := range slices.Backward(missing) {
+		err = errors.Join(err, os.Mkdir(s.newPath(dir), 0o700), os.Chmod(s.newPath(dir), mode(dir, fs.ModeDir|0o755)|0o700))
+	}
+	if err := errors.Join(err, writeNew(s.newPath(p), content, mode(p, 0o644)), os.Chtimes(s.newPath(p), modified, modified)); err != nil {
+		return err
+	}
+	for _, pinned := range append(missing, p) {
+		e, err := s.describeHeld(pinned)
+		if err != nil {
+			return err
+		}
+		s.Changes = append(s.Changes, Change{Place: pinned, Old: e, New: e})
+	}
+	return nil
 }

@@ -56,7 +56,7 @@ func (x *sealer) compareDir(dir Path, onHost, opaque bool) error {
 		return err
 	}
 	for _, name := range names {
-		if err := x.compare(Place{x.root, dir.child(name)}, onHost, opaque); err != nil {
+		if err := x.compare(Place{x.root, dir}.Child(name), onHost, opaque); err != nil {
 			return err
 		}
 	}
@@ -92,7 +92,7 @@ func (x *sealer) compare(p Place, parentOnHost, opaque bool) (err error) {
 // copiedInPlace tells a file that the host deleted from one that the run renamed,
 // which has the same mark: only the former's directory on the host has changed.
 func (x *sealer) copiedInPlace(p Place) bool {
-	info, err := x.hosts[x.root].Lstat(string(p.Path.parent()))
+	info, err := x.hosts[x.root].Lstat(string(p.Parent().Path))
 	if err != nil || ctime(info) <= x.Started {
 		return false
 	}
@@ -145,7 +145,7 @@ func (x *sealer) deleteChildren(dir Path, except []string) error {
 		if _, kept := slices.BinarySearch(except, name); kept {
 			continue
 		}
-		p := Place{x.root, dir.child(name)}
+		p := Place{x.root, dir}.Child(name)
 		old, info, err := describe(x.hosts[x.root], p)
 		if x.add(Change{Place: p, Old: old}, info); err == nil && old.Type == Dir {
 			err = x.deleteChildren(p.Path, nil)
@@ -163,7 +163,7 @@ func (x *sealer) add(c Change, host fs.FileInfo) {
 	}
 	c.Raced = c.Raced || host != nil && ctime(host) > x.Started
 	// The earlier run deleted the directory without having seen this.
-	if above, ok := x.inherited[c.up()]; ok && above.Old.Type == Dir && above.New.Type != Dir && c.Old.Type != "" {
+	if above, ok := x.inherited[c.Parent()]; ok && above.Old.Type == Dir && above.New.Type != Dir && c.Old.Type != "" {
 		c.Raced = true
 	}
 	if earlier, ok := x.inherited[c.Place]; ok {

@@ -91,7 +91,7 @@ func List(state string) ([]Name, error) {
 		if n.Time, err = time.Parse(stampLayout, stamp+"-"); err != nil {
 			continue
 		}
-		if _, err := os.Lstat(filepath.Join(n.dir, manifestName)); err == nil {
+		if n.has(manifestName) {
 			names = append(names, n)
 		}
 	}

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/postern/postern/internal/format/gitdir"
 )
 
 // mergeBranch joins the commits of a branch that both sides have moved.
@@ -61,7 +63,7 @@ func (m *merge) replay(was, ours, theirs string, resolve func(string) bool) stri
 	base, tip := g.tree(was), ours
 	for line := range strings.SplitSeq(g.run("", "log", "--reverse", format, was+".."+theirs), "\n") {
 		id, identity, _ := strings.Cut(line, " ")
-		if !isID(id) {
+		if !gitdir.IsID(id) {
 			continue
 		} else if copied[identity] && tip == ours {
 			base = g.tree(id)

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/postern/postern/internal/format/gitdir"
 	"github.com/postern/postern/internal/workspace/changeset"
 )
 
@@ -63,34 +64,33 @@ func (r *Repo) History(changes []changeset.Change) (History, error) {
 		}
 		b := Branch{Name: short(name), Created: was == "" && name != "HEAD", Deleted: is == ""}
 		if is != "" {
-			b.Commits, tips = g.log(revisions([]string{is}, known)), append(tips, is)
+			b.Commits, tips = g.log(gitdir.Revisions([]string{is}, known...)), append(tips, is)
 		}
 		if was != "" && is != "" && name != "HEAD" {
-			b.Dropped = len(g.log(revisions([]string{was}, []string{is})))
+			b.Dropped = len(g.log(gitdir.Revisions([]string{was}, is)))
 		}
 		h.Branches = append(h.Branches, b)
 	}
 	if stashes := r.newStashes(host); len(stashes) > 0 && chosen[stashLog] {
 		b := Branch{Name: "the stash"}
 		for _, s := range slices.Backward(stashes) {
-			_, message, _ := strings.Cut(s.rest, "\t")
-			b.Commits = append(b.Commits, Commit{s.id, message})
+			b.Commits = append(b.Commits, Commit{s.ID, s.Message})
 		}
 		h.Branches = append(h.Branches, b)
 	}
 	if tips == nil {
 		return h, nil
 	}
-	commits := g.run(revisions(tips, known), "rev-list", "--ignore-missing", "--stdin")
+	commits := g.run(gitdir.Revisions(tips, known...), "rev-list", "--ignore-missing", "--stdin")
 	for path := range strings.SplitSeq(g.run(commits+"\n", "diff-tree", "--stdin", "--root", "-r", "-c", "-z", "--no-commit-id", "--name-only"), "\x00") {
 		h.Files[path] = true
 	}
 	return h, g.err
 }
 
-func (g *git) log(revisions string) (commits []Commit) {
-	for record := range strings.SplitSeq(g.run(revisions, "log", "-z", "--format=%H %B", "--ignore-missing", "--stdin"), "\x00") {
-		if id, message, _ := strings.Cut(record, " "); isID(id) {
+func (g *git) log(revs string) (commits []Commit) {
+	for record := range strings.SplitSeq(g.run(revs, "log", "-z", "--format=%H %B", "--ignore-missing", "--stdin"), "\x00") {
+		if id, message, _ := strings.Cut(record, " "); gitdir.IsID(id) {
 			commits = append(commits, Commit{id, strings.TrimSpace(message)})
 		}
 	}

@@ -1,79 +1,61 @@
 package commits
 
 import (
-	"bytes"
 	"context"
 	"crypto/sha256"
 	"errors"
-	"fmt"
-	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
 	"time"
 
+	"github.com/postern/postern/internal/format/gitdir"
 	"github.com/postern/postern/internal/util/fspath"
-	"github.com/postern/postern/internal/util/textfile"
 	"github.com/postern/postern/internal/workspace/changeset"
 )
 
-// patience bounds one git command, as a sandbox can put a pipe among the objects.
-const patience = time.Minute
-
-// The caches that a sandbox could have forged are not used.
-const emptyConfig = "[core]\nrepositoryformatversion = %d\ncommitGraph = false\nmultiPackIndex = false\n%s"
+// gitTimeout bounds one git command, because a sandbox can put a pipe among the objects.
+const gitTimeout = time.Minute
 
 var errNoGit = errors.New("git is not installed outside the workspace")
 
-// makeEmptyRepo makes one for each kind of object id. They are in the state directory, which no sandbox can write to.
-func (r *Repo) makeEmptyRepo() (err error) {
-	for format, config := range map[string]string{
-		"sha1":   fmt.Sprintf(emptyConfig, 0, ""),
-		"sha256": fmt.Sprintf(emptyConfig, 1, "[extensions]\nobjectformat = sha256\n"),
-	} {
-		dir := filepath.Join(r.set.Dir(), emptyRepo, format)
-		if head, _ := os.ReadFile(dir + "/HEAD"); len(head) > 0 {
-			continue
-		}
-		if err = errors.Join(os.MkdirAll(dir+"/refs", 0o700), os.WriteFile(dir+"/config", []byte(config), 0o600)); err == nil {
-			err = os.WriteFile(dir+"/HEAD", []byte("ref: refs/heads/none\n"), 0o600)
-		}
-		if err != nil {
-			return err
-		}
-	}
-	return nil
+// makeEmptyRepo creates the empty repositories that git runs in, one for each object format.
+// They are in the state directory, which no sandbox can write to.
+func (r *Repo) makeEmptyRepo() error {
+	return errors.Join(r.isolated("sha1").Init(false), r.isolated("sha256").Init(true))
+}
+
+func (r *Repo) isolated(format string) *gitdir.Isolated {
+	return &gitdir.Isolated{Program: r.host.Git, Dir: filepath.Join(r.set.Dir(), emptyRepo, format)}
 }
 
 // A git runs commands that see the objects of both sides, and write new ones to the host's.
 // After an error, its commands do nothing and return nothing.
 type git struct {
-	program, dir string
-	env          []string
-	zero         string // the id that stands for no object
-	err          error
+	*gitdir.Isolated
+	zero string // the id that stands for no object
+	err  error
 }
 
 func (r *Repo) newGit() *git {
-	g := &git{program: r.host.Git, dir: filepath.Join(r.set.Dir(), emptyRepo, "sha1"), zero: strings.Repeat("0", 40), err: r.makeEmptyRepo()}
-	if g.program == "" {
+	g := &git{Isolated: r.isolated("sha1"), zero: strings.Repeat("0", 40), err: r.makeEmptyRepo()}
+	if g.Program == "" {
 		g.err = errNoGit
 	}
 	if slices.ContainsFunc(slices.Concat(r.base.refs().ids(), r.run.refs().ids()), func(id string) bool { return len(id) == 2*sha256.Size }) {
-		g.dir, g.zero = filepath.Join(r.set.Dir(), emptyRepo, "sha256"), strings.Repeat("0", 2*sha256.Size)
+		g.Isolated, g.zero = r.isolated("sha256"), strings.Repeat("0", 2*sha256.Size)
 	}
 	stores := slices.DeleteFunc([]string{r.set.Abs(r.place("objects")), r.heldPath("objects")}, func(dir string) bool {
 		route, err := fspath.Resolve(dir)
 		return err != nil || !route.IsDir
 	})
-	g.env = []string{"GIT_DIR=" + g.dir, "HOME=" + g.dir, "GIT_CONFIG_NOSYSTEM=1", "GIT_ATTR_NOSYSTEM=1", "GIT_SHALLOW_FILE=" + r.appliedPath("shallow")}
-	if len(stores) > 0 {
-		g.env = append(g.env, "GIT_OBJECT_DIRECTORY="+stores[0])
+	g.Env = []string{"GIT_SHALLOW_FILE=" + r.appliedPath("shallow")}
+	if g.Objects = filepath.Join(g.Dir, "objects"); len(stores) > 0 {
+		g.Objects = stores[0]
 	}
 	if len(stores) > 1 {
 		quoted := strings.NewReplacer(`\`, `\\`, `"`, `\"`).Replace(stores[1])
-		g.env = append(g.env, `GIT_ALTERNATE_OBJECT_DIRECTORIES="`+quoted+`"`)
+		g.Env = append(g.Env, `GIT_ALTERNATE_OBJECT_DIRECTORIES="`+quoted+`"`)
 	}
 	return g
 }
@@ -96,16 +78,10 @@ func (g *git) try(env []string, input string, args ...string) (string, error) {
 	if g.err != nil {
 		return "", g.err
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	ctx, cancel := context.WithTimeout(context.Background(), gitTimeout)
 	defer cancel()
-	var stderr bytes.Buffer
-	cmd := exec.CommandContext(ctx, g.program, args...)
-	cmd.Dir, cmd.Env, cmd.Stdin, cmd.Stderr = g.dir, slices.Concat(g.env, env), strings.NewReader(input), &stderr
-	out, err := cmd.Output()
-	if err != nil {
-		return "", fmt.Errorf("git %s: %w: %.300s", args[0], err, textfile.Printable(strings.TrimSpace(stderr.String())))
-	}
-	return strings.TrimSuffix(string(out), "\n"), nil
+	out, err := g.Run(ctx, env, input, args...)
+	return strings.TrimSuffix(out, "\n"), err
 }
 
 func (g *git) run(input string, args ...string) (out string) {
@@ -126,16 +102,4 @@ func (g *git) contains(commit, ancestor string) bool {
 	}
 	_, err := g.try(nil, "", "merge-base", "--is-ancestor", ancestor, commit)
 	return err == nil
-}
-
-// revisions returns the input for --stdin that names what is reachable from tips and not from known.
-func revisions(tips, known []string) string {
-	var b strings.Builder
-	for _, id := range tips {
-		b.WriteString(id + "\n")
-	}
-	for _, id := range known {
-		b.WriteString("^" + id + "\n")
-	}
-	return b.String()
 }

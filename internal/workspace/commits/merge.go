@@ -27,7 +27,7 @@ type merge struct {
 	was, ours, theirs refs
 
 	refs    refs
-	stashes []stash
+	stashes []gitdir.StashEntry
 	index   []byte // nil if it stays as it is
 	notes   []string
 	// both has the paths that both sides changed, where the version in the work tree was taken.
@@ -64,7 +64,7 @@ func (r *Repo) merge() (m *merge, err error) {
 	m.mergeHead()
 	m.mergeIndex()
 	if paths := slices.Sorted(maps.Keys(m.both)); paths != nil {
-		m.note("both sides committed or staged %s; git now has the version of the side whose file is in the workspace", namePaths(paths))
+		m.note("both sides committed or staged %s; git now has the version of the side whose file is in the workspace", textfile.Printable(changeset.Summarize(paths)))
 	}
 	return m, m.git.err
 }
@@ -103,7 +103,7 @@ func (m *merge) checkObjects() error {
 		}
 	}
 	for _, s := range m.newStashes(m.found) {
-		tips = append(tips, s.id)
+		tips = append(tips, s.ID)
 	}
 	if tips == nil || m.git.err != nil {
 		return m.git.err
@@ -114,7 +114,7 @@ func (m *merge) checkObjects() error {
 	if !slices.ContainsFunc(packs, func(e os.DirEntry) bool { return filepath.Ext(e.Name()) == ".promisor" }) {
 		args = append(args, "--objects")
 	}
-	if _, err := m.git.try(nil, revisions(tips, m.ours.ids()), args...); err != nil {
+	if _, err := m.git.try(nil, gitdir.Revisions(tips, m.ours.ids()...), args...); err != nil {
 		return fmt.Errorf("the run's commits need objects that are gone (%w); to apply only the files, first run: postern discard %s", err, m.set.Show(m.common))
 	}
 	return nil
@@ -152,7 +152,7 @@ func (m *merge) mergeRef(name string, isBusy bool) {
 		m.keepAside(name, "its name clashes with one of yours")
 	case ours == was || ours == "":
 		m.refs[name] = theirs
-	case !isID(ours) || !isID(theirs):
+	case !gitdir.IsID(ours) || !gitdir.IsID(theirs):
 	case strings.HasPrefix(name, "refs/remotes/"):
 		if m.git.contains(theirs, ours) {
 			m.refs[name] = theirs
@@ -195,7 +195,7 @@ func (m *merge) keepAside(name, why string) {
 // mergeStashes puts the run's entries below the host's newer ones, so that git stash pop does what the user expects.
 func (m *merge) mergeStashes() {
 	was, theirs, added := m.base.stashes(), m.run.stashes(), m.newStashes(m.found)
-	var older, newer []stash
+	var older, newer []gitdir.StashEntry
 	for _, s := range m.found.stashes() {
 		if !slices.Contains(was, s) {
 			newer = append(newer, s)
@@ -207,7 +207,7 @@ func (m *merge) mergeStashes() {
 		return
 	}
 	if delete(m.refs, stashRef); len(m.stashes) > 0 {
-		m.refs[stashRef] = m.stashes[len(m.stashes)-1].id
+		m.refs[stashRef] = m.stashes[len(m.stashes)-1].ID
 	}
 	if len(added) > 0 && len(newer) > 0 {
 		m.note("the run's stashes come after yours, from stash@{%d}", len(newer))
@@ -224,10 +224,10 @@ func (m *merge) mergeHead() {
 		if m.theirs.head() == m.was.head() {
 			return
 		}
-	case isID(was) && isID(ours) && isID(theirs) && ours != was:
+	case gitdir.IsID(was) && gitdir.IsID(ours) && gitdir.IsID(theirs) && ours != was:
 		m.mergeBranch("HEAD")
 		return
-	case m.refs.id(m.theirs.branch()) != m.theirs.head() && !isID(theirs):
+	case m.refs.id(m.theirs.branch()) != m.theirs.head() && !gitdir.IsID(theirs):
 		// The run's files lack the host's commits on that branch.
 	case !m.hostMovedHead():
 		m.refs["HEAD"] = theirs
@@ -238,7 +238,7 @@ func (m *merge) mergeHead() {
 		m.note("you are now on %s, as the run was; the files also have your new commits on %s, which show as staged changes",
 			short(m.theirs.branch()), short(m.ours.branch()))
 		return
-	case isID(theirs):
+	case gitdir.IsID(theirs):
 		m.keepAside("HEAD", "it was on no branch")
 		return
 	}
@@ -250,13 +250,4 @@ func (m *merge) mergeHead() {
 func (m *merge) runWins(path string) bool {
 	m.both[path] = true
 	return m.set.Supplies(changeset.Place{Path: changeset.Path(path)})
-}
-
-func namePaths(paths []string) string {
-	const maxNamed = 5
-	text := textfile.Printable(strings.Join(paths[:min(len(paths), maxNamed)], ", "))
-	if len(paths) > maxNamed {
-		text += fmt.Sprintf(" and %d more", len(paths)-maxNamed)
-	}
-	return text
 }

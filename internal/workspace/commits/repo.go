@@ -23,8 +23,6 @@ import (
 	"github.com/postern/postern/internal/workspace/changeset"
 )
 
-const maxIndex = 256 << 20
-
 // These are in a set's directory.
 const (
 	baseRefs  = "base-refs"
@@ -162,7 +160,7 @@ func (r *Repo) pinIndex(path string) error {
 	} else if err != nil {
 		return err
 	}
-	data, err := textfile.Read(path, maxIndex)
+	data, err := textfile.Read(path, gitdir.MaxIndexSize)
 	if err != nil {
 		return err
 	}

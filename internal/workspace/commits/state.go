@@ -1,8 +1,6 @@
 package commits
 
 import (
-	"crypto/sha1"
-	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -13,6 +11,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/postern/postern/internal/format/gitdir"
 	"github.com/postern/postern/internal/util/platform"
 	"github.com/postern/postern/internal/util/textfile"
 	"github.com/postern/postern/internal/workspace/changeset"
@@ -23,7 +22,6 @@ const (
 	stashRef   = "refs/stash"
 	stashLog   = "logs/refs/stash"
 	branches   = "refs/heads/"
-	symbolic   = "ref: "
 )
 
 // operations are what git keeps while a merge, a rebase or the like is under way.
@@ -41,19 +39,7 @@ func isScratch(name string) bool {
 type state map[string]string
 
 func isState(name string) bool {
-	return name == "HEAD" || name == packedRefs || name == stashLog || isRefName(name)
-}
-
-// isRefName follows git-check-ref-format(1). A name that passes is a path below refs.
-func isRefName(name string) bool {
-	isBadPart := func(part string) bool { return part == "" || part[0] == '.' || strings.HasSuffix(part, ".lock") }
-	return strings.HasPrefix(name, "refs/") && !slices.ContainsFunc(strings.Split(name, "/"), isBadPart) &&
-		!strings.ContainsFunc(name, func(r rune) bool { return r <= ' ' || strings.ContainsRune("\x7f~^:?*[\\", r) }) &&
-		!strings.Contains(name, "..") && !strings.Contains(name, "@{") && !strings.HasSuffix(name, ".")
-}
-
-func isID(s string) bool {
-	return (len(s) == 2*sha1.Size || len(s) == 2*sha256.Size) && strings.Trim(s, "0123456789abcdef") == ""
+	return name == "HEAD" || name == packedRefs || name == stashLog || gitdir.IsRefName(name)
 }
 
 func (r *Repo) readHost() (state, error) {
@@ -72,7 +58,7 @@ func (r *Repo) readHost() (state, error) {
 		for _, e := range entries {
 			if name := path.Join(dir, e.Name()); e.IsDir() {
 				err = errors.Join(err, walk(name))
-			} else if isRefName(name) {
+			} else if gitdir.IsRefName(name) {
 				names = append(names, name)
 			}
 		}
@@ -134,12 +120,8 @@ func decodeState(data []byte) state {
 type refs map[string]string
 
 func (s state) packed() refs {
-	found := refs{}
-	for line := range strings.Lines(s[packedRefs]) {
-		if id, name, _ := strings.Cut(strings.TrimSuffix(line, "\n"), " "); isID(id) && isRefName(name) {
-			found[name] = id
-		}
-	}
+	found := refs(gitdir.ParsePackedRefs(s[packedRefs]))
+	maps.DeleteFunc(found, func(name, _ string) bool { return !gitdir.IsRefName(name) })
 	return found
 }
 
@@ -147,9 +129,7 @@ func (s state) packed() refs {
 func (s state) refs() refs {
 	found := s.packed()
 	for name, content := range s {
-		value := strings.TrimSpace(content)
-		target, isSymbolic := strings.CutPrefix(value, symbolic)
-		if (name == "HEAD" || isRefName(name)) && (isID(value) || isSymbolic && isRefName(target)) {
+		if value := strings.TrimSpace(content); (name == "HEAD" || gitdir.IsRefName(name)) && gitdir.IsRefValue(value) {
 			found[name] = value
 		}
 	}
@@ -158,7 +138,7 @@ func (s state) refs() refs {
 
 // branch returns the ref that is checked out, which is HEAD itself if that is detached.
 func (r refs) branch() string {
-	if name, ok := strings.CutPrefix(r["HEAD"], symbolic); ok {
+	if name, ok := strings.CutPrefix(r["HEAD"], gitdir.Symbolic); ok {
 		return name
 	}
 	return "HEAD"
@@ -168,36 +148,22 @@ func (r refs) branch() string {
 func (r refs) head() string { return r.id(r.branch()) }
 
 func (r refs) id(name string) string {
-	if isID(r[name]) {
+	if gitdir.IsID(r[name]) {
 		return r[name]
 	}
 	return ""
 }
 
 func (r refs) ids() []string {
-	return slices.DeleteFunc(slices.Collect(maps.Values(r)), func(value string) bool { return !isID(value) })
+	return slices.DeleteFunc(slices.Collect(maps.Values(r)), func(value string) bool { return !gitdir.IsID(value) })
 }
 
-// A stash is an entry of git's stash list, which is the reflog of refs/stash.
-type stash struct {
-	id   string
-	rest string // of the line: who, when and the message
-}
-
-// stashes returns the oldest first.
-func (s state) stashes() (found []stash) {
-	for line := range strings.Lines(s[stashLog]) {
-		if fields := strings.SplitN(strings.TrimSuffix(line, "\n"), " ", 3); len(fields) == 3 && isID(fields[1]) {
-			found = append(found, stash{fields[1], fields[2]})
-		}
-	}
-	return found
-}
+func (s state) stashes() []gitdir.StashEntry { return gitdir.ParseStash(s[stashLog]) }
 
 // newStashes returns those that the run made.
-func (r *Repo) newStashes(host state) []stash {
+func (r *Repo) newStashes(host state) []gitdir.StashEntry {
 	had := slices.Concat(r.base.stashes(), host.stashes())
-	return slices.DeleteFunc(r.run.stashes(), func(s stash) bool { return slices.Contains(had, s) })
+	return slices.DeleteFunc(r.run.stashes(), func(s gitdir.StashEntry) bool { return slices.Contains(had, s) })
 }
 
 // keys returns, in order, the keys that any of the maps has.

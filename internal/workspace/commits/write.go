@@ -13,6 +13,7 @@ import (
 	"strings"
 	"syscall"
 
+	"github.com/postern/postern/internal/format/gitdir"
 	"github.com/postern/postern/internal/util/platform"
 	"github.com/postern/postern/internal/util/textfile"
 )
@@ -179,12 +180,7 @@ func (m *merge) writeStashLog(l locks) error {
 	if len(m.stashes) == 0 || slices.Equal(m.stashes, m.found.stashes()) {
 		return nil
 	}
-	var text []byte
-	previous := m.git.zero
-	for _, s := range m.stashes {
-		text, previous = fmt.Appendf(text, "%s %s %s\n", previous, s.id, s.rest), s.id
-	}
-	if err := l.take(stashLog, text); err != nil {
+	if err := l.take(stashLog, gitdir.FormatStash(m.stashes)); err != nil {
 		return err
 	}
 	return l.replace(stashLog)

@@ -1,8 +1,6 @@
 package diff
 
 import (
-	"crypto/sha1"
-	"crypto/sha256"
 	"errors"
 	"io/fs"
 	"path"
@@ -143,11 +141,7 @@ func (g *ignorer) checkout(rel string) directory {
 		}
 		text, _ := read(config)
 		settings, _ := gitconfig.Parse("", text)
-		hashSize := sha1.Size
-		if format, _ := gitconfig.Last(settings, "extensions.objectformat"); format == "sha256" {
-			hashSize = sha256.Size
-		}
-		if shared, err := gitdir.ReadIndex(data, hashSize, func(name string, _, _ []byte) { tracked[path.Join(rel, name)] = true }); err != nil || shared != "" {
+		if shared, err := gitdir.ReadIndex(data, gitdir.HashSize(settings), func(name string, _, _ []byte) { tracked[path.Join(rel, name)] = true }); err != nil || shared != "" {
 			return d
 		}
 	}

@@ -16,12 +16,8 @@ import (
 	"github.com/postern/postern/internal/workspace/commits"
 )
 
-const (
-	// maxNamed bounds the names on one line of a summary.
-	maxNamed = 5
-	// maxCommits bounds those that are listed for one branch.
-	maxCommits = 50
-)
+// maxCommits is how many commits are listed for one branch.
+const maxCommits = 50
 
 // Count says how much a patch holds, such as "3 changes, 120 ignored files and 1 commit".
 // Every command and notice that tells the size of a set uses it.
@@ -113,14 +109,7 @@ func nameItems(items []Item) string {
 	for i, item := range items {
 		names[i] = Quote(item.Name)
 	}
-	return nameSome(names)
-}
-
-func nameSome(names []string) string {
-	if len(names) <= maxNamed {
-		return strings.Join(names, ", ")
-	}
-	return fmt.Sprintf("%s and %d more", strings.Join(names[:maxNamed], ", "), len(names)-maxNamed)
+	return changeset.Summarize(names)
 }
 
 // runsWhenIgnored narrows down what can run later among installed packages, each of which has a manifest.

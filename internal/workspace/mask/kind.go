@@ -2,9 +2,17 @@
 package mask
 
 import (
+	"bytes"
+	"io"
+	"os"
 	"path"
+	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
+
+	"github.com/postern/postern/internal/util/platform"
+	"github.com/postern/postern/internal/util/textfile"
 )
 
 // A Kind says how a file is masked. The zero Kind is that of a file which is not known to hold secrets.
@@ -109,4 +117,31 @@ var packages = []string{"node_modules", "site-packages", "vendor", ".terraform"}
 func IsPublished(file string) bool {
 	dirs := strings.Split(file, "/")
 	return slices.ContainsFunc(dirs[:max(len(dirs)-2, 0)], func(dir string) bool { return slices.Contains(packages, dir) })
+}
+
+// Read returns the start of a regular file, of which Mask needs no more.
+func Read(path string) ([]byte, error) {
+	f, err := platform.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK|platform.NoFollow, 0)
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	if info, err := f.Stat(); err != nil || !info.Mode().IsRegular() {
+		return nil, err
+	}
+	return io.ReadAll(io.LimitReader(f, MaxSize+1))
+}
+
+// Templates returns the text of the templates beside a file and at the top of its workspace, as for Masker.Known. It
+// follows no link, with which a sandbox could pass the file itself off as its template.
+func Templates(path, root string) string {
+	var all [][]byte
+	for _, file := range []string{path, filepath.Join(filepath.Dir(path), ".env"), filepath.Join(root, ".env")} {
+		for _, suffix := range templates[:4] {
+			data, _ := Read(file + "." + suffix)
+			text, _ := textfile.Decode(data)
+			all = append(all, []byte(text))
+		}
+	}
+	return string(bytes.Join(all, []byte("\n")))
 }

@@ -5,6 +5,9 @@ import (
 	"fmt"
 	"io/fs"
 	"path/filepath"
+	"slices"
+
+	"github.com/postern/postern/internal/explain/draft"
 
 	"github.com/postern/postern/internal/util/fspath"
 	"github.com/postern/postern/internal/util/textfile"
@@ -36,7 +39,7 @@ func (p *Project) loadWithAdmin(c policy.Config, flags Flags) (*policy.Policy, e
 			return nil, err
 		}
 		// What is read after the check is root's. What was read before must be the same.
-		if raw, err := textfile.Read(path, int64(len(text))); err != nil || string(raw) != text {
+		if !fileHolds(path, text) {
 			return nil, fmt.Errorf("the admin's policy is refused: %s changed while it was read; try again", path)
 		}
 	}
@@ -90,6 +93,49 @@ func checkRootOnly(path string) error {
 	}
 	if err != nil {
 		return fmt.Errorf("the admin's policy is refused: %w", err)
+	}
+	return nil
+}
+
+// CappedIn returns what the admin's layer takes away from a file, were it the
+// only other one. contents stand in for it and its lists.
+func (p *Project) CappedIn(file policy.File, contents map[string]string) ([]policy.Cap, error) {
+	return p.capped(func(c *policy.Config) { c.Files, c.Contents = append(c.Files, file), contents })
+}
+
+func (p *Project) capped(add func(*policy.Config)) ([]policy.Cap, error) {
+	if !mayExist(adminPolicy) {
+		return nil, nil
+	}
+	c := p.adminAlone()
+	add(&c)
+	pol, err := p.loadWithAdmin(c, Flags{})
+	if err != nil {
+		return nil, err
+	}
+	// What is cited at the admin's own file is a setting of another layer.
+	return slices.DeleteFunc(pol.Capped(), func(c policy.Cap) bool { return c.Rule != nil && c.Position.Layer == policy.Admin }), nil
+}
+
+// CheckLimit says why the admin's layer keeps a new rule from doing its job,
+// if it does. The rule is for one run, or else for a file of the user's.
+func (p *Project) CheckLimit(r draft.Rule, forRun bool) error {
+	if r.Deny {
+		return nil
+	}
+	// If the admin's file can't be read now, the rule is still capped wherever it is used.
+	caps, _ := p.capped(func(c *policy.Config) {
+		if forRun {
+			c.Answers = r.String()
+			return
+		}
+		c.Files = append(c.Files, policy.File{Layer: policy.User, Path: p.OwnPolicy()})
+		c.Contents = map[string]string{p.OwnPolicy(): r.String()}
+	})
+	for _, c := range caps {
+		if c.Rule != nil && (c.Whole || r.Approves != nil) {
+			return errors.New("no rule was added: " + textfile.Printable(c.Message))
+		}
 	}
 	return nil
 }

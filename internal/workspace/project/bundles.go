@@ -13,15 +13,13 @@ import (
 	"github.com/postern/postern/policy"
 )
 
-func (p *Project) withBundles(c policy.Config) policy.Config {
-	c.Bundle = func(s policy.Subscription) (*policy.Bundle, error) {
-		current, err := subscribe.For(p.StateDir, s).Current()
-		if err != nil {
-			return nil, err
-		}
-		return current.ForPolicy(), nil
+// currentBundle is a policy.Config.Bundle that returns the last good copy that was fetched.
+func (p *Project) currentBundle(s policy.Subscription) (*policy.Bundle, error) {
+	current, err := subscribe.For(p.StateDir, s).Current()
+	if err != nil {
+		return nil, err
 	}
-	return c
+	return current.ForPolicy(), nil
 }
 
 func (p *Project) bundleFiles(pol *policy.Policy) (paths []string) {
@@ -75,14 +73,13 @@ func (p *Project) CheckNewCopy(subscribers *policy.Policy, s policy.Subscription
 		}
 	}
 	c := p.Config(files...)
-	find := c.Bundle
-	c.Preset = func(string, []string) (string, error) { return "", nil }
+	c.Preset = emptyPreset
 	load := func(b *policy.Bundle) error {
 		c.Bundle = func(other policy.Subscription) (*policy.Bundle, error) {
 			if other.Name == s.Name {
 				return b, nil
 			}
-			kept, _ := find(other)
+			kept, _ := p.currentBundle(other)
 			return kept, nil
 		}
 		_, err := policy.Load(c)
@@ -93,7 +90,7 @@ func (p *Project) CheckNewCopy(subscribers *policy.Policy, s policy.Subscription
 		return nil
 	}
 	// Only a copy that works is worth keeping.
-	if kept, missing := find(s); missing == nil && load(kept) == nil {
+	if kept, missing := p.currentBundle(s); missing == nil && load(kept) == nil {
 		return err
 	}
 	return nil
@@ -126,10 +123,9 @@ func (p *Project) Subscribers() (pol *policy.Policy, problems error) {
 // loadSubscribers goes without what a bundle that is missing or unusable would give.
 func (p *Project) loadSubscribers(files []policy.File) (*policy.Policy, error) {
 	c := p.Config(files...)
-	find := c.Bundle
-	c.Preset = func(string, []string) (string, error) { return "", nil }
+	c.Preset = emptyPreset
 	c.Bundle = func(s policy.Subscription) (*policy.Bundle, error) {
-		b, _ := find(s)
+		b, _ := p.currentBundle(s)
 		return b, nil
 	}
 	if pol, err := p.loadWithAdmin(c, Flags{}); err == nil {

@@ -36,48 +36,55 @@ func (p *Project) AddRule(path string, r draft.Rule) error {
 	if err := p.CheckLimit(r, false); err != nil {
 		return err
 	}
-	unlock, err := p.lockEdits()
+	return p.edit(path, func(text string) string {
+		if path == p.OwnPolicy() {
+			text = withoutLapsed(text)
+		}
+		if text = withoutOpposite(text, r); findBlocks(text, blockLike(r)) != nil {
+			return text
+		}
+		return appendBlock(text, r.Block(p.FreeLabel(path, r)))
+	})
+}
+
+// AddBlock appends a block of HCL to OwnPolicy. It changes nothing if the result would not load.
+func (p *Project) AddBlock(block string) error {
+	if err := p.CheckRoot(); err != nil {
+		return err
+	}
+	return p.edit(p.OwnPolicy(), func(text string) string { return appendBlock(text, block) })
+}
+
+func appendBlock(text, block string) string { return strings.TrimRight(text, "\n") + "\n\n" + block }
+
+// edit rewrites a policy file under a lock that all edits share. The file keeps its kind of line ends.
+func (p *Project) edit(path string, change func(text string) string) error {
+	if err := platform.MkdirPrivate(p.StateDir); err != nil {
+		return err
+	}
+	lock, err := os.OpenFile(filepath.Join(p.StateDir, "edit.lock"), os.O_RDWR|os.O_CREATE, 0o600)
 	if err != nil {
 		return err
 	}
-	defer unlock()
+	defer lock.Close()
+	if err := platform.Lock(lock); err != nil {
+		return err
+	}
 	raw, trusted, err := p.readForEdit(path)
 	if err != nil {
 		return err
 	}
-	text, err := textfile.Decode([]byte(raw))
+	before, err := textfile.Decode([]byte(raw))
 	if err != nil {
 		return fmt.Errorf("%s: %w", p.Show(path), err)
 	}
-	tidied := text
-	if path == p.OwnPolicy() {
-		tidied = withoutLapsed(text)
-	}
-	if tidied = withoutOpposite(tidied, r); findBlocks(tidied, blockLike(r)) == nil {
-		tidied = strings.TrimRight(tidied, "\n") + "\n\n" + r.Block(p.FreeLabel(path, r))
-	}
-	if tidied == text {
+	after := change(before)
+	if after == before {
 		return nil
+	} else if strings.Contains(raw, "\r\n") {
+		after = strings.ReplaceAll(after, "\n", "\r\n")
 	}
-	if strings.Contains(raw, "\r\n") {
-		tidied = strings.ReplaceAll(tidied, "\n", "\r\n")
-	}
-	return p.store(path, tidied, trusted)
-}
-
-func (p *Project) lockEdits() (unlock func(), err error) {
-	if err := platform.MkdirPrivate(p.StateDir); err != nil {
-		return nil, err
-	}
-	lock, err := os.OpenFile(filepath.Join(p.StateDir, "edit.lock"), os.O_RDWR|os.O_CREATE, 0o600)
-	if err != nil {
-		return nil, err
-	}
-	if err := platform.Lock(lock); err != nil {
-		lock.Close()
-		return nil, err
-	}
-	return func() { lock.Close() }, nil
+	return p.store(path, after, trusted)
 }
 
 // loadAlone reads one file and none of its presets, with contents in place of what is on disk.
@@ -89,7 +96,7 @@ func (p *Project) loadAlone(path string, contents map[string]string) (*policy.Po
 	c := p.Config(file)
 	c.Contents = contents
 	// Finding a preset reads postern.hcl, which the sandbox can plant and make take minutes.
-	c.Preset = func(string, []string) (string, error) { return "", nil }
+	c.Preset = emptyPreset
 	return p.load(c, Flags{})
 }
 

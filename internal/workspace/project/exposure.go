@@ -2,8 +2,12 @@ package project
 
 import (
 	"fmt"
+	"os"
 	"path/filepath"
 	"slices"
+	"strings"
+
+	"github.com/postern/postern/internal/util/environ"
 
 	"github.com/postern/postern/internal/explain"
 	"github.com/postern/postern/internal/util/fspath"
@@ -109,48 +113,75 @@ func (p *Project) CheckSources(pol *policy.Policy, doc policy.Document) error {
 	if err := p.checkSubscriptions(pol, doc); err != nil {
 		return err
 	}
+	refuse := func(at policy.Position, why, what string) error {
+		return fmt.Errorf("%s: %s\n  move %s to %s", at, why, what, p.Show(p.UserPolicy()))
+	}
+	const writable = "a policy that the sandbox can write to"
 	for _, at := range pol.Upstream().Blocks {
 		if at.Path == doc.Path {
-			return fmt.Errorf("%s: upstream decides whom postern believes, so it can't be in a policy, or name a file, that the sandbox can write to\n  move it to %s, and keep its files outside the workspace",
-				at, p.Show(p.UserPolicy()))
+			return fmt.Errorf("%w, and keep its files outside the workspace",
+				refuse(at, "upstream decides whom postern believes, so it can't be in a policy, or name a file, that the sandbox can write to", "it"))
 		}
 	}
 	if at := pol.Approver().At; at.Path == doc.Path {
-		return fmt.Errorf("%s: an approver answers for you, so it can't be in a policy that the sandbox can write to\n  move it to %s",
-			at, p.Show(p.UserPolicy()))
+		return refuse(at, "an approver answers for you, so it can't be in "+writable, "it")
 	}
 	for _, e := range pol.Exports() {
 		if e.At.Path == doc.Path {
-			return fmt.Errorf("%s: an export sends the log away, so it can't be in a policy that the sandbox can write to\n  move it to %s",
-				e.At, p.Show(p.UserPolicy()))
+			return refuse(e.At, "an export sends the log away, so it can't be in "+writable, "it")
 		}
 	}
-	if d, ok := pol.Database(); ok && d.At.Path == doc.Path {
-		return fmt.Errorf("%s: a database holds tokens and approvals, so it can't be in a policy that the sandbox can write to\n  move it to %s",
-			d.At, p.Show(p.UserPolicy()))
+	db, hasDatabase := pol.Database()
+	if hasDatabase && db.At.Path == doc.Path {
+		return refuse(db.At, "a database holds tokens and approvals, so it can't be in "+writable, "it")
 	}
-	// The others would let the file's author read, or run, whatever the user can.
-	reachesOut := func(s policy.SecretSource) bool { return s.Env == "" && s.Store == "" }
 	for _, c := range pol.Credentials() {
-		if at := c.Rule.Position(); at.Path == doc.Path && slices.ContainsFunc(c.Sources, func(s policy.SecretSource) bool { return reachesOut(s) && !s.InWorkspace }) {
-			return fmt.Errorf("%s: a policy that the sandbox can write to may take secrets only from env() and store(), or from a key of a file in the workspace\n  move %s to %s",
-				at, c.Rule.ID(), p.Show(p.UserPolicy()))
-		}
-	}
-	// A database keeps a sign-in by its name alone, so the file could take another's, and pass its cookies in.
-	if _, shared := pol.Database(); shared {
-		for _, c := range pol.Credentials() {
-			if at := c.Rule.Position(); at.Path == doc.Path && c.Cookies != nil {
-				return fmt.Errorf("%s: with a database, cookies can't be in a policy that the sandbox can write to\n  move %s to %s",
-					at, c.Rule.ID(), p.Show(p.UserPolicy()))
-			}
+		switch at := c.Rule.Position(); {
+		case at.Path != doc.Path:
+		case slices.ContainsFunc(c.Sources, func(s policy.SecretSource) bool { return usesUsersRights(s) && !s.InWorkspace }):
+			return refuse(at, writable+" may take secrets only from env() and store(), or from a key of a file in the workspace", c.Rule.ID())
+		case hasDatabase && c.Cookies != nil:
+			// A database stores a sign-in under its name alone, so the file could claim another policy's and pass its cookies in.
+			return refuse(at, "with a database, cookies can't be in "+writable, c.Rule.ID())
 		}
 	}
 	for _, c := range pol.SSH() {
-		if at := c.Rule.Position(); at.Path == doc.Path && (c.Agent || slices.ContainsFunc(c.Sources(), reachesOut)) {
-			return fmt.Errorf("%s: a policy that the sandbox can write to may take an SSH key only from env() and store(), and not from a file or your agent\n  move %s to %s",
-				at, c.Rule.ID(), p.Show(p.UserPolicy()))
+		if at := c.Rule.Position(); at.Path == doc.Path && (c.Agent || slices.ContainsFunc(c.Sources(), usesUsersRights)) {
+			return refuse(at, writable+" may take an SSH key only from env() and store(), and not from a file or your agent", c.Rule.ID())
 		}
 	}
-	return p.checkClientSources(pol, doc)
+	for _, c := range pol.Clients() {
+		if err := p.CheckClientSources(c, doc); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// usesUsersRights reports whether a source would let the policy's author read, or run, whatever the user can.
+func usesUsersRights(s policy.SecretSource) bool { return s.Env == "" && s.Store == "" }
+
+// MayBePlanted reports whether a sandbox could have put a program at path: one
+// that can write to writable, or one in another workspace.
+func (p *Project) MayBePlanted(path string, writable []string) bool {
+	route, err := fspath.Resolve(path)
+	return err != nil || route.Touches(writable...) || p.InAnyWorkspace(route.Real)
+}
+
+// SafeEnvironment is the host's environment, less the parts of PATH where a program may be planted.
+func (p *Project) SafeEnvironment(writable []string) []string {
+	env := os.Environ()
+	dirs := slices.DeleteFunc(environ.Path(env), func(dir string) bool { return p.MayBePlanted(dir, writable) })
+	return append(env, "PATH="+strings.Join(dirs, string(os.PathListSeparator)))
+}
+
+// CheckClientSources refuses what an exposed document may not give a client.
+func (p *Project) CheckClientSources(c *policy.Client, doc policy.Document) error {
+	for _, t := range c.Tokens {
+		if c.At.Path == doc.Path && t.Bearer != nil && usesUsersRights(*t.Bearer) {
+			return fmt.Errorf("%s: a policy that the sandbox can write to may take secrets only from env() and store()\n  move client %q to %s",
+				c.At, c.Name, p.Show(p.UserPolicy()))
+		}
+	}
+	return p.CheckSources(c.Policy, doc)
 }

@@ -39,9 +39,10 @@ func (p *Project) config(files []policy.File, otherWrites func() []string) polic
 		}
 		return presets.Find(name, slices.Concat(writable, otherWrites()))
 	}
-	return p.withBundles(policy.Config{
-		Files: files, Workspace: p.Root, Home: p.Home, Preset: find, Copies: pkgregistry.CopiesDir(p.StateDir), Environ: presets.Environ,
-	})
+	return policy.Config{
+		Files: files, Workspace: p.Root, Home: p.Home, Environ: presets.Environ,
+		Preset: find, Bundle: p.currentBundle, Copies: pkgregistry.CopiesDir(p.StateDir),
+	}
 }
 
 // standingWrites returns what the usual layers let a sandbox write to. An
@@ -129,3 +130,12 @@ func (p *Project) Abs(path string) string {
 	}
 	return filepath.Join(p.Dir, path)
 }
+
+// LoadOwn is Load without a postern.hcl that was merely found. The sandbox can
+// write that file, and so make it wrong, or take minutes to parse.
+func (p *Project) LoadOwn(flags Flags) (*policy.Policy, error) {
+	return p.loadWithAdmin(p.layers(flags, func(path string) bool { return path != p.Policy() && mayExist(path) }), flags)
+}
+
+// emptyPreset is a policy.Config.Preset for which every preset is empty. It reads no file and runs no tool.
+func emptyPreset(string, []string) (string, error) { return "", nil }

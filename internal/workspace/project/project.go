@@ -10,7 +10,6 @@ import (
 	"strings"
 
 	"github.com/postern/postern/internal/format/gitdir"
-
 	"github.com/postern/postern/internal/util/fspath"
 )
 

@@ -137,9 +137,14 @@ func (p *Project) checkUnparsed(doc policy.Document, takenAsItWas bool) (keep bo
 
 func isOnDisk(doc policy.Document) bool {
 	for path, text := range doc.Contents {
-		if raw, err := textfile.Read(path, int64(len(text))); err != nil || string(raw) != text {
+		if !fileHolds(path, text) {
 			return false
 		}
 	}
 	return true
+}
+
+func fileHolds(path, text string) bool {
+	raw, err := textfile.Read(path, int64(len(text)))
+	return err == nil && string(raw) == text
 }

@@ -43,7 +43,7 @@ func (p *Project) hasOwnRestrictions(root string) bool {
 	}
 	pol, err := policy.Load(policy.Config{
 		Files: []policy.File{{Layer: policy.User, Path: path}}, Workspace: root, Home: p.Home,
-		Preset: func(string, []string) (string, error) { return "", nil }, // presets only grant
+		Preset: emptyPreset, // presets only grant
 	})
 	if err != nil {
 		return true

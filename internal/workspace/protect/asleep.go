@@ -45,7 +45,7 @@ func (g *Guard) isFromSleep(now reading, noted time.Time) bool {
 	if unix.Statx(unix.AT_FDCWD, g.abs(now.Place), unix.AT_SYMLINK_NOFOLLOW, unix.STATX_BTIME|unix.STATX_INO, &stat) != nil || stat.Ino != now.Inode {
 		return false
 	}
-	d := g.dirs[parent(now.Place)]
+	d := g.dirs[now.Parent()]
 	return time.Unix(stat.Btime.Sec, int64(stat.Btime.Nsec)).UnixNano() > g.sleep.from ||
 		now.Inode == g.files[now.Place].Inode && d != nil && d.watched && noted.Add(-privatecopy.Settle).UnixNano() > g.sleep.from
 }

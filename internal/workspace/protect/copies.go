@@ -51,7 +51,7 @@ func (g *Guard) openStore() error {
 
 // isBulky tells the directories within a cover that are watched like the rest of the workspace.
 func isBulky(p changeset.Place) bool {
-	return base(p) == "node_modules" || base(p) == "worktrees" && protected().starts(base(parent(p)))
+	return p.Base() == "node_modules" || p.Base() == "worktrees" && protected().starts(p.Parent().Base())
 }
 
 // kindInCopy is kindOf for a name that the host may not have yet. No part of a git directory may leave a copy.

@@ -24,9 +24,9 @@ import (
 // A cover is a mount that keeps the sandbox from a file or directory of the host.
 type cover struct {
 	changeset.Place
-	Type   fs.FileMode      `json:"type"`
-	Parent uint64           `json:"parent"`         // the inode of the directory that has it
-	Kind   privatecopy.Kind `json:"kind,omitempty"` // of its copy; with none it is read-only
+	Type        fs.FileMode      `json:"type"`
+	ParentInode uint64           `json:"parent"`         // the inode of the directory that has it
+	Kind        privatecopy.Kind `json:"kind,omitempty"` // of its copy; with none it is read-only
 	// Since is the ctime after which every change below it is the host's. It is 0 while a
 	// process inside may still hold something there that it opened before the mount.
 	Since int64 `json:"since"`
@@ -51,7 +51,7 @@ var mixed = []string{".github", ".crush"}
 
 // coverOf returns the cover that a place is in, or nil.
 func (g *Guard) coverOf(p changeset.Place) *cover {
-	for at := p; len(g.covers) > 0 && at.Path != "." && (at == p || !isBulky(at)); at = parent(at) {
+	for at := p; len(g.covers) > 0 && at.Path != "." && (at == p || !isBulky(at)); at = at.Parent() {
 		if c := g.covers[at]; c != nil {
 			return c
 		}
@@ -69,16 +69,16 @@ func (g *Guard) isHosts(now reading) bool {
 // an editor's own, as new settings appear there.
 func (g *Guard) isCoveredWhole(p changeset.Place) bool {
 	d := g.dirs[p]
-	if p.Path == "." || d == nil || d.isGit || d.inGit && !strings.EqualFold(base(p), "hooks") || slices.Contains(mixed, strings.ToLower(base(p))) {
+	if p.Path == "." || d == nil || d.isGit || d.inGit && !strings.EqualFold(p.Base(), "hooks") || slices.Contains(mixed, strings.ToLower(p.Base())) {
 		return false
 	}
-	return g.kindOf(child(p, "any"), d.git, false) != "" || protected().starts(base(p)) && g.kindOf(p, d.git, true) != ""
+	return g.kindOf(p.Child("any"), d.git, false) != "" || protected().starts(p.Base()) && g.kindOf(p, d.git, true) != ""
 }
 
 // unitOf returns what must be covered for a protected place to be. It is not ok if nothing can or need be.
 func (g *Guard) unitOf(p changeset.Place) (unit changeset.Place, ok bool) {
 	unit, inBulky := p, false
-	for at := parent(p); at.Path != "."; at = parent(at) {
+	for at := p.Parent(); at.Path != "."; at = at.Parent() {
 		if c := g.covers[at]; c != nil {
 			// Only where the host's own directory shows through is there something to mount on.
 			if c.copy == nil || !fspath.WithinAny(strings.TrimPrefix(string(p.Path), string(at.Path)+"/"), c.copy.Except) {
@@ -90,8 +90,8 @@ func (g *Guard) unitOf(p changeset.Place) (unit changeset.Place, ok bool) {
 			unit = at
 		}
 	}
-	d := g.dirs[parent(unit)]
-	above, _, _ := strings.Cut(string(parent(unit).Path)+"/", ".git/")
+	d := g.dirs[unit.Parent()]
+	above, _, _ := strings.Cut(string(unit.Parent().Path)+"/", ".git/")
 	isGenerated := unit.Root == 0 && slices.ContainsFunc(strings.Split(above, "/"), func(name string) bool { return slices.Contains(generated, name) })
 	return unit, d != nil && g.covers[unit] == nil && !isGenerated && !g.isMounted(unit) && !g.isMasked(unit)
 }
@@ -138,18 +138,18 @@ func comparePlaces(a, b changeset.Place) int {
 func (g *Guard) addCover(p changeset.Place, since int64, mode privatecopy.Mode) error {
 	c := &cover{Place: p, Since: since}
 	var err error
-	if c.dir, err = g.openAt(parent(p), unix.O_PATH|unix.O_DIRECTORY); err != nil {
+	if c.dir, err = g.openAt(p.Parent(), unix.O_PATH|unix.O_DIRECTORY); err != nil {
 		return nil //nolint:nilerr // its files are watched
 	}
 	var dir, stat unix.Stat_t
-	err = errors.Join(unix.Fstat(c.dir, &dir), unix.Fstatat(c.dir, base(p), &stat, unix.AT_SYMLINK_NOFOLLOW))
-	if c.Parent, c.Type = dir.Ino, typeOf(stat); err != nil || c.Type == fs.ModeIrregular {
+	err = errors.Join(unix.Fstat(c.dir, &dir), unix.Fstatat(c.dir, p.Base(), &stat, unix.AT_SYMLINK_NOFOLLOW))
+	if c.ParentInode, c.Type = dir.Ino, typeOf(stat); err != nil || c.Type == fs.ModeIrregular {
 		return unix.Close(c.dir)
 	}
-	switch inGit := g.dirs[parent(p)].below.inGit; {
-	case c.Type == 0 && inGit && inGitDir(base(p), false) == gitSettings:
+	switch inGit := g.dirs[p.Parent()].below.inGit; {
+	case c.Type == 0 && inGit && inGitDir(p.Base(), false) == gitSettings:
 		c.Kind = privatecopy.GitConfig
-	case inGit, c.Type == fs.ModeSymlink, g.files[p].What == hardLink, unix.Faccessat(c.dir, base(p), unix.R_OK, 0) != nil:
+	case inGit, c.Type == fs.ModeSymlink, g.files[p].What == hardLink, unix.Faccessat(c.dir, p.Base(), unix.R_OK, 0) != nil:
 	case c.Type == 0:
 		c.Kind = privatecopy.File
 	default:
@@ -184,12 +184,12 @@ func (g *Guard) sortedCovers() []*cover {
 func (g *Guard) mount() error {
 	var shadows []sandbox.Shadow
 	for _, c := range g.sortedCovers() {
-		s := sandbox.Shadow{Root: g.Roots[c.Root], Path: string(c.Path), Parent: c.Parent, Type: c.Type}
+		s := sandbox.Shadow{Root: g.Roots[c.Root], Path: string(c.Path), Parent: c.ParentInode, Type: c.Type}
 		if c.copy != nil {
 			s.Source, s.Except = c.copy.Source(), c.copy.Except
 		}
 		shadows = append(shadows, s)
-		isNested := c.Root == 0 && parent(c.Place).Path != "." && parent(c.Place).Path != ".git"
+		isNested := c.Root == 0 && c.Parent().Path != "." && c.Parent().Path != ".git"
 		if isNested {
 			g.EnableShim("rm")
 		}
@@ -213,13 +213,13 @@ func (g *Guard) checkCovers() (waiting bool) {
 	count := len(g.covers)
 	for _, c := range g.sortedCovers() {
 		var dir, stat unix.Stat_t
-		fd, err := g.openAt(parent(c.Place), unix.O_PATH|unix.O_DIRECTORY)
+		fd, err := g.openAt(c.Parent(), unix.O_PATH|unix.O_DIRECTORY)
 		if err == nil {
-			err = errors.Join(unix.Fstat(fd, &dir), unix.Fstatat(fd, base(c.Place), &stat, unix.AT_SYMLINK_NOFOLLOW), unix.Close(fd))
+			err = errors.Join(unix.Fstat(fd, &dir), unix.Fstatat(fd, c.Base(), &stat, unix.AT_SYMLINK_NOFOLLOW), unix.Close(fd))
 		}
 		switch {
 		case errors.Is(err, fs.ErrPermission):
-		case dir.Ino != c.Parent:
+		case dir.Ino != c.ParentInode:
 			g.dropCover(c)
 		case err == nil && typeOf(stat) == c.Type:
 			c.missing = time.Time{}
@@ -279,7 +279,7 @@ func (g *Guard) propose(p changeset.Place, isUsers bool) {
 	switch {
 	case !ok:
 		return
-	case isUsers, g.coverable[parent(unit)], g.wasMoved(parent(unit)):
+	case isUsers, g.coverable[unit.Parent()], g.wasMoved(unit.Parent()):
 	case g.gitOf(unit) != "":
 		return
 	default:
@@ -292,7 +292,7 @@ func (g *Guard) propose(p changeset.Place, isUsers bool) {
 
 // wasMoved reports whether a directory had a cover under another name.
 func (g *Guard) wasMoved(dir changeset.Place) bool {
-	return anyOf(maps.Values(g.lapsed), func(c *cover) bool { return c.Parent == g.dirs[dir].inode })
+	return anyOf(maps.Values(g.lapsed), func(c *cover) bool { return c.ParentInode == g.dirs[dir].inode })
 }
 
 // coverCandidates covers those that are due, or for which isUrgent is true.

@@ -12,7 +12,6 @@ import (
 	"io/fs"
 	"maps"
 	"os"
-	"path"
 	"path/filepath"
 	"slices"
 	"time"
@@ -83,19 +82,6 @@ func (g *Guard) close() {
 
 func (g *Guard) abs(p changeset.Place) string { return filepath.Join(g.Roots[p.Root], string(p.Path)) }
 
-func parent(p changeset.Place) changeset.Place {
-	return changeset.Place{Root: p.Root, Path: changeset.Path(path.Dir(string(p.Path)))}
-}
-
-func child(p changeset.Place, name string) changeset.Place {
-	if p.Path != "." {
-		name = string(p.Path) + "/" + name
-	}
-	return changeset.Place{Root: p.Root, Path: changeset.Path(name)}
-}
-
-func base(p changeset.Place) string { return path.Base(string(p.Path)) }
-
 // openAt follows no link, whatever the sandbox has put on the way.
 func (g *Guard) openAt(p changeset.Place, flags int) (int, error) {
 	return fspath.OpenBelow(g.roots[p.Root], string(p.Path), flags)
@@ -143,7 +129,7 @@ func (g *Guard) read(p changeset.Place) (reading, error) {
 	dir, rel := g.roots[p.Root], string(p.Path)
 	if c := g.coverOf(p); c != nil {
 		// By its path, it could be a file in another directory that has taken the name for a moment.
-		dir, rel = c.dir, base(c.Place)+rel[len(c.Path):]
+		dir, rel = c.dir, c.Base()+rel[len(c.Path):]
 	}
 	r, err := readAt(dir, rel)
 	r.Place = p
@@ -203,17 +189,17 @@ var errRenamed = errors.New("the file is kept under another name")
 // just as it is then, and nobody is still writing to it. Otherwise replace returns errRenamed.
 func (g *Guard) replace(now reading, v changeset.Version, isHeld bool) error {
 	if v.Type != "" {
-		if err := g.makeDir(parent(now.Place)); err != nil {
+		if err := g.makeDir(now.Parent()); err != nil {
 			return err
 		}
 	}
-	defer g.lend(parent(now.Place), 0o300)()
-	dir, err := g.openAt(parent(now.Place), unix.O_PATH|unix.O_DIRECTORY)
+	defer g.lend(now.Parent(), 0o300)()
+	dir, err := g.openAt(now.Parent(), unix.O_PATH|unix.O_DIRECTORY)
 	if err != nil {
 		return err
 	}
 	defer unix.Close(dir)
-	name, temp := base(now.Place), privatecopy.TempName()
+	name, temp := now.Base(), privatecopy.TempName()
 	aside := fmt.Sprintf("%.200s%s", name, privatecopy.TempName())
 	if v.Type != "" {
 		defer unix.Unlinkat(dir, temp, 0) //nolint:errcheck // it is gone unless something failed
@@ -236,7 +222,7 @@ func (g *Guard) replace(now reading, v changeset.Version, isHeld bool) error {
 	case !isHeld || isOpenForWriting(dir, aside):
 		return cmp.Or(err, errRenamed)
 	}
-	at := child(parent(now.Place), aside)
+	at := now.Parent().Child(aside)
 	defer g.lend(at, 0o400)()
 	if again, _ := readAt(dir, aside); again.Type == now.Type && bytes.Equal(again.Data, now.Data) {
 		return errors.Join(err, unix.Unlinkat(dir, aside, 0))
@@ -272,17 +258,17 @@ func (g *Guard) makeDir(p changeset.Place) error {
 	} else if p.Path == "." {
 		return err
 	}
-	if err := g.makeDir(parent(p)); err != nil {
+	if err := g.makeDir(p.Parent()); err != nil {
 		return err
 	}
-	defer g.lend(parent(p), 0o300)()
-	if fd, err = g.openAt(parent(p), unix.O_PATH|unix.O_DIRECTORY); err != nil {
+	defer g.lend(p.Parent(), 0o300)()
+	if fd, err = g.openAt(p.Parent(), unix.O_PATH|unix.O_DIRECTORY); err != nil {
 		return err
 	}
 	defer unix.Close(fd)
-	if err = unix.Mkdirat(fd, base(p), 0o755); errors.Is(err, unix.EEXIST) {
+	if err = unix.Mkdirat(fd, p.Base(), 0o755); errors.Is(err, unix.EEXIST) {
 		// A file has the directory's name.
-		err = errors.Join(unix.Renameat(fd, base(p), fd, fmt.Sprintf("%.200s%s", base(p), privatecopy.TempName())), unix.Mkdirat(fd, base(p), 0o755))
+		err = errors.Join(unix.Renameat(fd, p.Base(), fd, fmt.Sprintf("%.200s%s", p.Base(), privatecopy.TempName())), unix.Mkdirat(fd, p.Base(), 0o755))
 	}
 	return err
 }

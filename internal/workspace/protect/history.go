@@ -109,7 +109,7 @@ func (g *Guard) stopGit() {
 func (g *Guard) checkouts(p changeset.Place) iter.Seq2[changeset.Place, string] {
 	return func(yield func(changeset.Place, string) bool) {
 		for dir := p; p.Root == 0 && dir.Path != "." && !strings.Contains("/"+string(p.Path), "/.git/"); {
-			if dir = parent(dir); g.dirs[dir] != nil && g.dirs[dir].isCheckout {
+			if dir = dir.Parent(); g.dirs[dir] != nil && g.dirs[dir].isCheckout {
 				if rel, _ := filepath.Rel(string(dir.Path), string(p.Path)); !yield(dir, rel) {
 					return
 				}

@@ -7,7 +7,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"maps"
 	"os"
 	"path/filepath"
@@ -131,12 +130,12 @@ func (g *Guard) removeJournal() {
 }
 
 // readJournal's V is 0 if none was written whole, in which case no command has started.
-func readJournal(f *os.File) (journal, error) {
-	text, err := io.ReadAll(f)
+func readJournal(path string) (journal, error) {
+	text, err := os.ReadFile(path)
 	for _, line := range slices.Backward(bytes.Split(text, []byte("\n"))) {
 		var j journal
 		if damaged := json.Unmarshal(line, &j); j.V > version {
-			return journal{}, fmt.Errorf("%s has format %d, which needs a newer postern", f.Name(), j.V)
+			return journal{}, fmt.Errorf("%s has format %d, which needs a newer postern", path, j.V)
 		} else if damaged == nil && len(j.Roots) > 0 {
 			return j, err
 		}
@@ -163,12 +162,7 @@ func (g *Guard) running() []string {
 func (g *Guard) joinRunning() bool {
 	others, earliest := g.running(), g.Started
 	for _, stem := range others {
-		f, err := os.Open(stem + journalSuffix)
-		if err != nil {
-			continue
-		}
-		j, _ := readJournal(f)
-		if f.Close(); j.V > 0 && j.Started < earliest && slices.Equal(j.Roots, g.Roots) {
+		if j, _ := readJournal(stem + journalSuffix); j.V > 0 && j.Started < earliest && slices.Equal(j.Roots, g.Roots) {
 			earliest, g.Repos = j.Started, j.Repos
 		}
 	}

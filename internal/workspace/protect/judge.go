@@ -198,7 +198,7 @@ func (g *Guard) moveAll(moves []move) (err error) {
 	}
 	g.coverCandidates(func(unit changeset.Place) bool {
 		return slices.ContainsFunc(moves, func(m move) bool {
-			return g.coverable[parent(unit)] && m.now.Root == unit.Root && strings.HasPrefix(string(m.now.Path), string(unit.Path)+"/")
+			return g.coverable[unit.Parent()] && m.now.Root == unit.Root && strings.HasPrefix(string(m.now.Path), string(unit.Path)+"/")
 		})
 	})
 	isHeld := g.hold(moves) == nil

@@ -33,13 +33,10 @@ func Update(host Host) { updateHeld(host, privatecopy.Leave) }
 
 // updateHeld leaves the copies to a run that has a journal.
 func updateHeld(host Host, mode privatecopy.Mode) {
-	f, err := os.Open(lastJournal(host.State))
-	if err != nil {
-		return
-	}
-	g := &Guard{Host: host, file: f, phase: inspecting}
+	j, err := readJournal(lastJournal(host.State))
+	g := &Guard{journal: j, Host: host, phase: inspecting}
 	defer g.close()
-	if g.journal, err = readJournal(f); err == nil && g.V > 0 && journals(host.State) == nil && g.reopen() == nil {
+	if err == nil && g.V > 0 && journals(host.State) == nil && g.reopen() == nil {
 		g.syncCopies(mode)
 		g.flush()
 	}
@@ -52,7 +49,7 @@ func (g *Guard) reopen() error {
 	}
 	for _, c := range g.Covers {
 		var err error
-		if c.dir, err = g.openAt(parent(c.Place), unix.O_PATH|unix.O_DIRECTORY); err == nil {
+		if c.dir, err = g.openAt(c.Parent(), unix.O_PATH|unix.O_DIRECTORY); err == nil {
 			g.covers[c.Place] = c
 			g.openCopy(c)
 		}
@@ -78,7 +75,7 @@ func eachKilled(host Host, phase phase) (err error) {
 }
 
 func (g *Guard) recover(run string, lastBeat int64) (err error) {
-	if g.journal, err = readJournal(g.file); err != nil {
+	if g.journal, err = readJournal(g.file.Name()); err != nil {
 		return err
 	}
 	if g.Run = run; g.V == 0 {
@@ -100,7 +97,7 @@ func (g *Guard) mayBeTheRuns(now reading) bool {
 	latest := now.Changed
 	for dir := now.Place; now.Changed < g.Started && dir.Path != "."; {
 		var stat unix.Stat_t
-		if dir = parent(dir); (dir.Path != "." || now.Type == "") && unix.Lstat(g.abs(dir), &stat) == nil {
+		if dir = dir.Parent(); (dir.Path != "." || now.Type == "") && unix.Lstat(g.abs(dir), &stat) == nil {
 			latest = max(latest, cmp.Or(g.lent[dir], stat.Ctim.Nano()))
 		}
 	}

@@ -8,7 +8,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"syscall"
 	"time"
 
 	"github.com/postern/postern/internal/format/gitconfig"
@@ -97,8 +96,7 @@ func (g *Guard) listRemote(r *repository, url string) map[string]bool {
 	cmd := exec.CommandContext(ctx, r.history.Git, slices.Concat([]string{"ls-remote", "--", url}, patterns)...)
 	cmd.Dir, cmd.WaitDelay = "/", time.Second
 	cmd.Env = append(g.Environ(), "GIT_DIR=/dev/null", "GIT_TERMINAL_PROMPT=0", "GIT_ASKPASS=", "SSH_ASKPASS=", "SSH_ASKPASS_REQUIRE=never", "GCM_INTERACTIVE=never")
-	platform.Detach(cmd)
-	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
+	platform.DetachTree(cmd)
 	out, _ := cmd.Output() // with no answer, nothing is confirmed
 	branches := map[string]bool{}
 	for line := range strings.Lines(string(out)) {

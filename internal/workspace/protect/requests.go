@@ -54,7 +54,7 @@ func (g *Guard) remove(path string) error {
 	if g.dropCover(c); g.mount() != nil {
 		return errors.New("the sandbox has ended")
 	}
-	return os.NewSyscallError("unlink", unix.Unlinkat(c.dir, base(p), 0))
+	return os.NewSyscallError("unlink", unix.Unlinkat(c.dir, p.Base(), 0))
 }
 
 // holdRemoval lets apply finish a git rm. The user's untracked files are not git's to delete.

@@ -13,7 +13,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
-	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -76,15 +75,15 @@ func (g *Guard) noteSecrets(l listing, isNew bool) {
 	}
 	mayBeHidden := g.phase == following && g.hides != nil && (isNew || g.dirs[l.Place].changed >= g.Started)
 	for _, e := range l.entries {
-		if !e.IsDir() && mask.MayBeSecret(e.Name()) || mayBeHidden && matches(g.hides, child(l.Place, e.Name()), e.IsDir()) {
-			g.unjudged[child(l.Place, e.Name())] = true
+		if !e.IsDir() && mask.MayBeSecret(e.Name()) || mayBeHidden && matches(g.hides, l.Child(e.Name()), e.IsDir()) {
+			g.unjudged[l.Child(e.Name())] = true
 		}
 	}
 }
 
 // isMasked reports whether a place has a mask, or is in a directory that has.
 func (g *Guard) isMasked(p changeset.Place) bool {
-	for ; len(g.masks) > 0 && p.Path != "."; p = parent(p) {
+	for ; len(g.masks) > 0 && p.Path != "."; p = p.Parent() {
 		if g.masks[p] != nil {
 			return true
 		}
@@ -241,7 +240,7 @@ func (g *Guard) isPublic(p changeset.Place, data []byte) bool {
 // maskShadows are the mounts of the masks. The directories above one can't be renamed, or the next run might not look there.
 func (g *Guard) maskShadows() (shadows []sandbox.Shadow) {
 	for p, m := range g.masks {
-		if parent(p).Path != "." && g.EnableShim != nil {
+		if p.Parent().Path != "." && g.EnableShim != nil {
 			g.EnableShim("rm") // so that it says why the directory stays
 		}
 		s := sandbox.Shadow{Root: g.Roots[0], Path: string(p.Path), Source: m.source, IsMask: true}
@@ -263,13 +262,10 @@ func (g *Guard) maskedPaths() (paths []string) {
 
 func (g *Guard) nameSome(places []changeset.Place) string {
 	var names []string
-	for _, p := range places[:min(len(places), 5)] {
+	for _, p := range places {
 		names = append(names, g.show(p))
 	}
-	if len(places) > len(names) {
-		return fmt.Sprintf("%s and %d more", strings.Join(names, ", "), len(places)-len(names))
-	}
-	return strings.Join(names, ", ")
+	return changeset.Summarize(names)
 }
 
 const howToReveal = "to let the sandbox read one, add it to reveal in the policy's filesystem block"

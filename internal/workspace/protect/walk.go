@@ -6,9 +6,12 @@ import (
 	"cmp"
 	"errors"
 	"io/fs"
+	"maps"
 	"os"
 	"slices"
 	"strings"
+
+	"github.com/postern/postern/audit"
 
 	"golang.org/x/sys/unix"
 
@@ -77,7 +80,7 @@ func (g *Guard) list(v visit) (listing, error) {
 	}
 	switch rest := strings.TrimPrefix(string(v.Path), string(v.git)+"/"); {
 	case v.git != "" && inGitDir(rest+"/any", false) == gitHook: // all in it is a hook, whatever it poses as
-	case strings.EqualFold(base(v.Place), ".git") || v.Root > 0 && v.Path == ".":
+	case strings.EqualFold(v.Base(), ".git") || v.Root > 0 && v.Path == ".":
 		l.git, l.inGit = v.Path, true
 	case l.looksLikeGit():
 		l.git = v.Path
@@ -115,7 +118,7 @@ func (l listing) enters(e fs.DirEntry) (visit, bool) {
 	if !e.IsDir() || l.inGit && l.git == l.Path && slices.Contains(storage, e.Name()) {
 		return visit{}, false
 	}
-	return visit{Place: child(l.Place, e.Name()), git: l.git, inGit: l.inGit}, true
+	return visit{Place: l.Child(e.Name()), git: l.git, inGit: l.inGit}, true
 }
 
 // kindOf says what a name is, if it is protected. git is as in a visit.
@@ -161,7 +164,7 @@ func (g *Guard) isMounted(p changeset.Place) bool {
 
 // gitOf returns the innermost git directory that holds a name, if that is known.
 func (g *Guard) gitOf(p changeset.Place) changeset.Path {
-	if d := g.dirs[parent(p)]; d != nil {
+	if d := g.dirs[p.Parent()]; d != nil {
 		return d.below.git
 	}
 	return ""
@@ -182,7 +185,7 @@ func (g *Guard) sweepAll() (err error) {
 func (g *Guard) sweep(v visit, deep bool) (err error) {
 	if d := g.dirs[v.Place]; g.phase == ending && !g.Record && g.isAsSurveyed(d, v) {
 		for _, name := range d.subdirs {
-			err = errors.Join(err, g.sweep(visit{Place: child(v.Place, name), git: d.below.git, inGit: d.below.inGit}, true))
+			err = errors.Join(err, g.sweep(visit{Place: v.Child(name), git: d.below.git, inGit: d.below.inGit}, true))
 		}
 		return err
 	}
@@ -209,7 +212,7 @@ func (g *Guard) sweep(v visit, deep bool) (err error) {
 				below = append(below, next)
 			}
 		} else if !e.IsDir() && g.mayBeProtected(l, e.Name()) {
-			g.noteSuspect(child(v.Place, e.Name()), l.git, e.Type() == fs.ModeSymlink)
+			g.noteSuspect(v.Child(e.Name()), l.git, e.Type() == fs.ModeSymlink)
 		}
 	}
 	g.recordChanges(l)
@@ -222,7 +225,7 @@ func (g *Guard) sweep(v visit, deep bool) (err error) {
 	slices.Sort(names)
 	for _, name := range d.subdirs {
 		if _, stays := slices.BinarySearch(names, name); !stays {
-			g.forget(child(v.Place, name))
+			g.forget(v.Child(name))
 		}
 	}
 	d.subdirs = names
@@ -246,7 +249,7 @@ func (g *Guard) noteActivity(l listing) {
 		g.propose(l.Place, false)
 	}
 	for _, c := range g.covers {
-		c.dirty = c.dirty || c.Type == 0 && parent(c.Place) == l.Place
+		c.dirty = c.dirty || c.Type == 0 && c.Parent() == l.Place
 	}
 }
 
@@ -276,8 +279,49 @@ func (g *Guard) forget(p changeset.Place) {
 		return
 	}
 	for _, name := range d.subdirs {
-		g.forget(child(p, name))
+		g.forget(p.Child(name))
 	}
 	g.recordDeleted(p, d.logged, nil)
 	delete(g.dirs, p)
+}
+
+// recordChanges compares a directory's files with what it had. A file gets one event until it is deleted again.
+func (g *Guard) recordChanges(l listing) {
+	if !g.Record || l.inGit {
+		return
+	}
+	d, logged := g.dirs[l.Place], make(map[string]bool, len(l.entries))
+	for _, e := range l.entries {
+		if e.IsDir() || strings.HasSuffix(e.Name(), privatecopy.Disarmed) {
+			continue
+		}
+		var stat unix.Stat_t
+		var change audit.Change
+		done, had := d.logged[e.Name()]
+		switch {
+		case g.phase == surveying, done:
+		case !had:
+			change = audit.Created
+		case unix.Fstatat(int(l.file.Fd()), e.Name(), &stat, unix.AT_SYMLINK_NOFOLLOW) == nil && stat.Ctim.Nano() > g.Started:
+			change = audit.Modified
+		}
+		if logged[e.Name()] = done || change != ""; change != "" {
+			g.Log(audit.Event{Kind: audit.File, Path: string(l.Child(e.Name()).Path), Change: change})
+		}
+	}
+	g.recordDeleted(l.Place, d.logged, logged)
+	d.logged = logged
+}
+
+func (g *Guard) recordDeleted(dir changeset.Place, before, now map[string]bool) {
+	var gone []string
+	for name := range maps.Keys(before) {
+		if _, stays := now[name]; !stays {
+			gone = append(gone, name)
+		}
+	}
+	slices.Sort(gone)
+	for _, name := range gone {
+		g.Log(audit.Event{Kind: audit.File, Path: string(dir.Child(name).Path), Change: audit.Deleted})
+	}
 }

@@ -35,7 +35,7 @@ func (g *Guard) isWanted(now reading) bool {
 // asksByItself reports whether the program that reads a file asks the user about any content that it has
 // not seen. direnv does, unless another .envrc that is allowed already sources the file.
 func (g *Guard) asksByItself(now reading) bool {
-	if base(now.Place) != ".envrc" || now.What != shellSettings || now.Type != changeset.File || g.coverOf(now.Place) != nil ||
+	if now.Base() != ".envrc" || now.What != shellSettings || now.Type != changeset.File || g.coverOf(now.Place) != nil ||
 		matches(g.protects, now.Place, false) {
 		return false
 	}
@@ -86,9 +86,9 @@ func (g *Guard) isPutBack(k known) bool {
 // target returns where a pointer leads. within says that it does so as git
 // worktree and git submodule have it: by a way that is free of links, to a place within the roots.
 func (g *Guard) target(k known) (route fspath.Route, within bool) {
-	text, dir, usual := strings.TrimRight(string(k.Data), "\r\n"), parent(k.Place), true
-	if strings.EqualFold(base(k.Place), "commondir") {
-		usual = text == "../.." && base(parent(dir)) == "worktrees"
+	text, dir, usual := strings.TrimRight(string(k.Data), "\r\n"), k.Parent(), true
+	if strings.EqualFold(k.Base(), "commondir") {
+		usual = text == "../.." && dir.Parent().Base() == "worktrees"
 	} else if k.Type == changeset.File {
 		text, usual = strings.CutPrefix(text, "gitdir: ")
 	}
@@ -109,7 +109,7 @@ func (g *Guard) isBent(k known) bool {
 		// The news of that directory may be yet to come.
 		seen := p
 		for g.dirs[seen] == nil && seen.Path != "." {
-			seen = parent(seen)
+			seen = seen.Parent()
 		}
 		if d := g.dirs[seen]; d != nil {
 			_ = g.sweep(d.visit, false)
@@ -157,7 +157,7 @@ func (g *Guard) isHarmless(config changeset.Place, s gitconfig.Setting) bool {
 
 // isSubmoduleTree keeps a checkout on the host from writing outside the workspace.
 func (g *Guard) isSubmoduleTree(config changeset.Place, tree string) bool {
-	route, err := fspath.Resolve(gitconfig.Path(tree, "/", g.abs(parent(config))))
+	route, err := fspath.Resolve(gitconfig.Path(tree, "/", g.abs(config.Parent())))
 	return err == nil && route.Links == nil && strings.Contains("/"+string(config.Path), "/modules/") &&
 		fspath.Within(route.Real, g.Roots[0]) && !strings.Contains(route.Real[len(g.Roots[0]):]+"/", "/.git/")
 }

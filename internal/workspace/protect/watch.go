@@ -88,7 +88,7 @@ func (w *watcher) take(events []byte) {
 			w.copies[wd].dirty = true
 		case ok:
 			if w.dirty[p] = true; mask&unix.IN_ISDIR != 0 && mask&(unix.IN_CREATE|unix.IN_MOVED_TO|unix.IN_ATTRIB) != 0 && name != "" {
-				w.moved[child(p, name)] = true
+				w.moved[p.Child(name)] = true
 			}
 		}
 		events = events[end:]

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/postern/postern/internal/format/gitconfig"
+	"github.com/postern/postern/internal/format/gitdir"
 )
 
 var errChanged = errors.New("the repository has changed since the plan was made; undo again")
@@ -78,7 +79,7 @@ func (r *repair) writeObjects(d dir) error {
 	} else if len(r.shallow) == 0 {
 		return d.root.Remove("shallow")
 	}
-	return d.writeFile("shallow", []byte(lines(slices.Compact(slices.Sorted(slices.Values(r.shallow))), "")))
+	return d.writeFile("shallow", []byte(gitdir.Revisions(slices.Compact(slices.Sorted(slices.Values(r.shallow))))))
 }
 
 // removeCaches removes the indexes that git derives from the objects, if what damaged the objects may have damaged them too.
@@ -133,7 +134,7 @@ func (r *repair) writeRefs(d dir) error {
 }
 
 // newStash returns the snapshot's entries in their order, with those made since on top. It returns nil if no entry comes back.
-func (r *repair) newStash() (stash []stashEntry) {
+func (r *repair) newStash() (stash []gitdir.StashEntry) {
 	if r.stash == nil {
 		return nil
 	}
@@ -151,7 +152,7 @@ func (r *repair) newStash() (stash []stashEntry) {
 }
 
 // updateRefs sets refs in their order, and then replaces the stash unless it is nil.
-func (r *repair) updateRefs(d dir, updates []refUpdate, stash []stashEntry) error {
+func (r *repair) updateRefs(d dir, updates []refUpdate, stash []gitdir.StashEntry) error {
 	if r.usesReftable() {
 		return r.updateReftable(d, updates, stash)
 	}
@@ -167,19 +168,14 @@ func (r *repair) updateRefs(d dir, updates []refUpdate, stash []stashEntry) erro
 	if n := len(r.now.Stash); n > 0 {
 		top.old = r.now.Stash[n-1].ID
 	}
-	var log []byte
-	previous := strings.Repeat("0", len(top.value))
-	for _, e := range stash {
-		log, previous = fmt.Appendf(log, "%s %s %s\t%s\n", previous, e.ID, e.Author, e.Message), e.ID
-	}
-	return writeRef(d, top, func() error { return d.writeFile("logs/"+stashRef, log) })
+	return writeRef(d, top, func() error { return d.writeFile("logs/"+stashRef, gitdir.FormatStash(stash)) })
 }
 
 // writeRef writes a loose ref unless git has just moved it. It calls locked while it holds the ref's lock.
 func writeRef(d dir, u refUpdate, locked func() error) error {
 	return d.write(u.name, 0o666, func() (io.Reader, error) {
 		text, _ := d.read(u.name, maxSmallFile)
-		if now := strings.TrimSpace(string(text)); isRefValue(now) && now != u.old {
+		if now := strings.TrimSpace(string(text)); gitdir.IsRefValue(now) && now != u.old {
 			return nil, errChanged
 		}
 		return strings.NewReader(u.value + "\n"), locked()
@@ -228,5 +224,5 @@ func (r *repair) writeHead(gitDir dir, key string) error {
 		return err
 	}
 	// With reftable, this file only marks the directory as a repository.
-	return d.writeFile("HEAD", []byte(symbolic+"refs/heads/.invalid\n"))
+	return d.writeFile("HEAD", []byte(gitdir.Symbolic+"refs/heads/.invalid\n"))
 }

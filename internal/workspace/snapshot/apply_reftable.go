@@ -10,20 +10,22 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"github.com/postern/postern/internal/format/gitdir"
 )
 
 // updateReftable has git update a copy of the tables in a scratch repository, and then copies the new tables back.
-func (r *repair) updateReftable(d dir, updates []refUpdate, stash []stashEntry) error {
+func (r *repair) updateReftable(d dir, updates []refUpdate, stash []gitdir.StashEntry) error {
 	g, err := r.newScratch(r.merged.ctx)
 	if err != nil {
 		return err
 	}
-	g.objects = r.merged.objects
+	g.Objects = r.merged.Objects
 	config, err := g.readFile("config")
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(g.writeFile("config", string(config)+"refstorage = reftable\n"), os.Mkdir(filepath.Join(g.dir, "reftable"), 0o700)); err != nil {
+	if err := errors.Join(g.writeFile("config", string(config)+"refstorage = reftable\n"), os.Mkdir(filepath.Join(g.Dir, "reftable"), 0o700)); err != nil {
 		return err
 	}
 	// The lock on the list keeps git from changing the tables meanwhile.
@@ -59,11 +61,11 @@ func (r *repair) updateReftable(d dir, updates []refUpdate, stash []stashEntry) 
 func (g *scratch) updateRefs(updates []refUpdate) error {
 	var commands strings.Builder
 	for _, u := range updates {
-		if target, ok := strings.CutPrefix(u.value, symbolic); ok {
+		if target, ok := strings.CutPrefix(u.value, gitdir.Symbolic); ok {
 			if _, err := g.run("", "symbolic-ref", u.name, target); err != nil {
 				return err
 			}
-		} else if isID(u.old) && u.name != "HEAD" {
+		} else if gitdir.IsID(u.old) && u.name != "HEAD" {
 			fmt.Fprintf(&commands, "update %s %s %s\n", u.name, u.value, u.old)
 		} else {
 			fmt.Fprintf(&commands, "update %s %s\n", u.name, u.value)
@@ -73,7 +75,7 @@ func (g *scratch) updateRefs(updates []refUpdate) error {
 	return err
 }
 
-func (g *scratch) replaceStash(stash []stashEntry) error {
+func (g *scratch) replaceStash(stash []gitdir.StashEntry) error {
 	if stash == nil {
 		return nil
 	}
@@ -84,7 +86,7 @@ func (g *scratch) replaceStash(stash []stashEntry) error {
 		name, rest, _ := strings.Cut(e.Author, " <")
 		email, date, _ := strings.Cut(rest, "> ")
 		env := []string{"GIT_COMMITTER_NAME=" + name, "GIT_COMMITTER_EMAIL=" + email, "GIT_COMMITTER_DATE=@" + date}
-		if _, err := g.runWith(env, "", "update-ref", "--create-reflog", "-m", e.Message, stashRef, e.ID); err != nil {
+		if _, err := g.Run(g.ctx, env, "", "update-ref", "--create-reflog", "-m", e.Message, stashRef, e.ID); err != nil {
 			return err
 		}
 	}

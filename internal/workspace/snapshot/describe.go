@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/postern/postern/internal/explain"
+	"github.com/postern/postern/internal/format/gitdir"
 	"github.com/postern/postern/internal/util/textfile"
 )
 
@@ -27,7 +28,7 @@ func (p *Plan) Describe(show func(path string) string) (lines []string) {
 func (p *Plan) MovesCheckout() bool {
 	for _, r := range p.repairs {
 		for _, c := range r.now.Checkouts {
-			if c.HasIndex && slices.ContainsFunc(r.refs, func(u refUpdate) bool { return c.Head == symbolic+u.name && u.old != "" }) {
+			if c.HasIndex && slices.ContainsFunc(r.refs, func(u refUpdate) bool { return c.Head == gitdir.Symbolic+u.name && u.old != "" }) {
 				return true
 			}
 		}
@@ -93,7 +94,7 @@ func describeRef(name string) string {
 }
 
 func (r *repair) describeValue(value string) string {
-	if target, ok := strings.CutPrefix(value, symbolic); ok {
+	if target, ok := strings.CutPrefix(value, gitdir.Symbolic); ok {
 		return describeRef(target)
 	} else if subject := r.subjects[value]; subject != "" {
 		return fmt.Sprintf("%s (%.72s)", abbreviate(value), subject)

@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/postern/postern/internal/format/gitconfig"
+	"github.com/postern/postern/internal/format/gitdir"
 	"github.com/postern/postern/internal/util/platform"
 )
 
@@ -135,7 +136,7 @@ func (s Store) loadSnapshot(name string) (snap snapshot, err error) {
 			name := f.string()
 			r.Refs[name] = f.string()
 		case "stash":
-			r.Stash = append(r.Stash, stashEntry{f.string(), f.string(), f.string()})
+			r.Stash = append(r.Stash, gitdir.StashEntry{ID: f.string(), Author: f.string(), Message: f.string()})
 		case "checkout":
 			key := f.string()
 			r.Checkouts[key] = checkout{f.string(), f.string(), f.bool()}

@@ -129,7 +129,7 @@ func (s Store) outcomeOf(ctx context.Context, then *repository) Outcome {
 		return Unknown
 	}
 	defer git.remove()
-	git.objects = filepath.Join(then.Dir, "objects")
+	git.Objects = filepath.Join(then.Dir, "objects")
 	work := sortedKeys(then.tips(isWork))
 	switch lost := git.loses(then, now); {
 	case ctx.Err() != nil:

@@ -12,6 +12,8 @@ import (
 	"io"
 	"slices"
 	"strings"
+
+	"github.com/postern/postern/internal/format/gitdir"
 )
 
 const tablesList = "reftable/tables.list"
@@ -23,13 +25,13 @@ var errReftable = errors.New("it is not a valid reftable")
 type stack struct {
 	refs map[string]string
 	// stashLog has the keys of the format, which sort the newest entry first.
-	stashLog map[string]stashEntry
+	stashLog map[string]gitdir.StashEntry
 	inflated int
 }
 
 func (s *scanner) readReftable(d dir) *stack {
 	s.stamp(d, tablesList)
-	st := &stack{refs: map[string]string{}, stashLog: map[string]stashEntry{}}
+	st := &stack{refs: map[string]string{}, stashLog: map[string]gitdir.StashEntry{}}
 	for name := range strings.FieldsSeq(s.read(d, tablesList, maxConfig)) {
 		if strings.Contains(name, "/") || st.add([]byte(s.read(d, "reftable/"+name, maxScanBytes))) != nil {
 			s.ok(d.failure("reftable/"+name, errReftable))
@@ -39,7 +41,7 @@ func (s *scanner) readReftable(d dir) *stack {
 	return st
 }
 
-func (st *stack) stash() (entries []stashEntry) {
+func (st *stack) stash() (entries []gitdir.StashEntry) {
 	for _, key := range slices.Backward(sortedKeys(st.stashLog)) {
 		entries = append(entries, st.stashLog[key])
 	}
@@ -122,7 +124,7 @@ func (st *stack) addRef(c *cursor, name string, valueType, idSize uint64) {
 	case deletion:
 		delete(st.refs, name)
 	case symref:
-		st.refs[name] = symbolic + c.text()
+		st.refs[name] = gitdir.Symbolic + c.text()
 	default:
 		if st.refs[name] = hex.EncodeToString(c.take(idSize)); valueType == peeledTag {
 			c.take(idSize)
@@ -141,7 +143,7 @@ func (st *stack) addLog(c *cursor, key string, logType, idSize uint64) {
 	// An entry with a zero ID only marks an empty reflog.
 	if !c.overrun && strings.HasPrefix(key, stashRef+"\x00") && strings.Trim(id, "0") != "" {
 		author := fmt.Sprintf("%s <%s> %d %+05d", name, email, seconds, int16(binary.BigEndian.Uint16(zone)))
-		st.stashLog[key] = stashEntry{id, author, strings.TrimSpace(message)}
+		st.stashLog[key] = gitdir.StashEntry{ID: id, Author: author, Message: strings.TrimSpace(message)}
 	}
 }
 

@@ -10,8 +10,10 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/postern/postern/internal/format/gitconfig"
+	"github.com/postern/postern/internal/format/gitdir"
 	"github.com/postern/postern/internal/util/platform"
 )
 
@@ -144,7 +146,7 @@ func (s *scanner) readRepository(d dir) *repository {
 	s.stamp(d, "config", "shallow", "worktrees", "objects", "objects/pack", "objects/info/alternates")
 	r := newRepository(d.path("."))
 	r.Config, _ = gitconfig.Parse("config", []byte(s.read(d, "config", maxConfig)))
-	r.Shallow = slices.DeleteFunc(strings.Fields(s.read(d, "shallow", maxScanBytes)), func(id string) bool { return !isID(id) })
+	r.Shallow = slices.DeleteFunc(strings.Fields(s.read(d, "shallow", maxScanBytes)), func(id string) bool { return !gitdir.IsID(id) })
 	for line := range strings.Lines(s.read(d, "objects/info/alternates", maxSmallFile)) {
 		if line = strings.TrimSpace(line); line != "" && line[0] != '#' {
 			r.Alternates = append(r.Alternates, absolute(d.path("objects"), line))
@@ -160,12 +162,14 @@ func (s *scanner) readRepository(d dir) *repository {
 		s.readRefFiles(d, r)
 	}
 	// The stash has a ref even when its reflog has expired.
-	if top := r.Refs[stashRef]; !isID(top) {
+	if top := r.Refs[stashRef]; !gitdir.IsID(top) {
 		r.Stash = nil
 	} else if len(r.Stash) == 0 || r.Stash[len(r.Stash)-1].ID != top {
-		r.Stash = append(r.Stash, stashEntry{top, "git stash <git@stash> 1 +0000", "stash"})
+		r.Stash = append(r.Stash, gitdir.StashEntry{ID: top, Author: "git stash <git@stash> 1 +0000", Message: "stash"})
 	}
-	maps.DeleteFunc(r.Refs, func(name, value string) bool { return name == stashRef || !isRefName(name) || !isRefValue(value) })
+	maps.DeleteFunc(r.Refs, func(name, value string) bool {
+		return name == stashRef || !gitdir.IsRefName(name) || !gitdir.IsRefValue(value)
+	})
 
 	r.Checkouts[mainCheckout] = s.readCheckout(d, reftable)
 	s.each(d, "worktrees", func(parent dir, entry fs.DirEntry) {
@@ -196,7 +200,7 @@ func (s *scanner) readCheckout(d dir, reftable bool) (c checkout) {
 	if reftable && head != "" {
 		head = s.readReftable(d).refs["HEAD"]
 	}
-	if isRefValue(head) {
+	if gitdir.IsRefValue(head) {
 		c.Head = head
 	}
 	_, err := d.root.Lstat("index")
@@ -208,17 +212,10 @@ func (s *scanner) readCheckout(d dir, reftable bool) (c checkout) {
 func (s *scanner) readRefFiles(d dir, r *repository) {
 	s.readLooseRefs(d, "refs", r.Refs)
 	s.stamp(d, "packed-refs", "logs/"+stashRef)
-	for line := range strings.Lines(s.read(d, "packed-refs", maxScanBytes)) {
-		if id, name, _ := strings.Cut(strings.TrimSuffix(line, "\n"), " "); isID(id) {
-			r.Refs[name] = cmp.Or(r.Refs[name], id)
-		}
+	for name, id := range gitdir.ParsePackedRefs(s.read(d, "packed-refs", maxScanBytes)) {
+		r.Refs[name] = cmp.Or(r.Refs[name], id)
 	}
-	for line := range strings.Lines(s.read(d, "logs/"+stashRef, maxScanBytes)) {
-		head, message, _ := strings.Cut(strings.TrimSuffix(line, "\n"), "\t")
-		if fields := strings.SplitN(head, " ", 3); len(fields) == 3 && isID(fields[1]) {
-			r.Stash = append(r.Stash, stashEntry{fields[1], fields[2], message})
-		}
-	}
+	r.Stash = gitdir.ParseStash(s.read(d, "logs/"+stashRef, maxScanBytes))
 }
 
 // readLooseRefs reads the refs that begin with prefix, whose last part is a directory in d.
@@ -253,7 +250,7 @@ func (s *scanner) listObjects(d dir, objects string) (files []objectFile) {
 	}
 	s.each(d, objects, func(parent dir, fanOut fs.DirEntry) {
 		if len(fanOut.Name()) == 2 {
-			list(parent, fanOut.Name(), func(name string) bool { return isID(fanOut.Name() + name) })
+			list(parent, fanOut.Name(), func(name string) bool { return gitdir.IsID(fanOut.Name() + name) })
 		}
 	})
 	list(d, path.Join(objects, "pack"), isPackFile)
@@ -264,5 +261,32 @@ func (s *scanner) listObjects(d dir, objects string) (files []objectFile) {
 func isPackFile(name string) bool {
 	stem, extension, _ := strings.Cut(name, ".")
 	kind, id, _ := strings.Cut(stem, "-")
-	return (kind == "pack" || kind == "loose") && isID(id) && slices.Contains([]string{"pack", "idx", "promisor", "mtimes"}, extension)
+	return (kind == "pack" || kind == "loose") && gitdir.IsID(id) && slices.Contains([]string{"pack", "idx", "promisor", "mtimes"}, extension)
+}
+
+// stamps tell whether a repository has changed, without reading it.
+type stamps []pathStamp
+
+type pathStamp struct {
+	Path  string
+	Stamp platform.Stamp // zero for a missing file
+}
+
+func (all stamps) areCurrent() bool {
+	return !slices.ContainsFunc(all, func(s pathStamp) bool {
+		now, _ := platform.StampOfLink(s.Path)
+		return now != s.Stamp
+	})
+}
+
+// areRacy reports whether a file had changed so shortly before a scan began that
+// a second change could get the same time. Some file systems count whole seconds.
+func (all stamps) areRacy(began time.Time) bool {
+	return slices.ContainsFunc(all, func(s pathStamp) bool {
+		tick := 10 * time.Millisecond
+		if s.Stamp.Changed%int64(time.Second) == 0 {
+			tick = 2 * time.Second
+		}
+		return s.Stamp.Changed > began.Add(-tick).UnixNano()
+	})
 }

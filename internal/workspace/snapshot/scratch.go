@@ -1,27 +1,22 @@
 package snapshot
 
 import (
-	"bytes"
 	"context"
 	"errors"
-	"fmt"
 	"io/fs"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
 
-	"github.com/postern/postern/internal/util/platform"
+	"github.com/postern/postern/internal/format/gitdir"
 )
 
 // A scratch is an empty repository in the store, in which git can read a workspace's
 // objects with none of the settings or hooks that a sandbox could have written.
 type scratch struct {
-	ctx     context.Context
-	program string
-	dir     string
-	objects string
+	gitdir.Isolated
+	ctx context.Context
 	// partial says that a remote has promised the trees and files that are missing.
 	partial bool
 }
@@ -36,36 +31,29 @@ func (s Store) newScratch(ctx context.Context, r *repository) (*scratch, error) 
 	if err != nil {
 		return nil, err
 	}
-	g := &scratch{ctx: ctx, program: program, dir: dir, objects: filepath.Join(dir, "objects")}
+	g := &scratch{ctx: ctx, Isolated: gitdir.Isolated{Program: program, Dir: dir, Objects: filepath.Join(dir, "objects")}}
 	g.partial = slices.ContainsFunc(r.Objects, func(f objectFile) bool { return strings.HasSuffix(f.Name, ".promisor") })
-	// The commit graph and the multi-pack index are caches that nothing here verifies.
-	config := "[core]\nrepositoryformatversion = 1\ncommitGraph = false\nmultiPackIndex = false\n[extensions]\n"
-	if r.usesSHA256() {
-		config += "objectformat = sha256\n"
-	}
-	err = errors.Join(os.Mkdir(g.objects, 0o700), os.Mkdir(filepath.Join(dir, "refs"), 0o700),
-		g.writeFile("HEAD", symbolic+"refs/heads/none\n"), g.writeFile("config", config), g.writeFile("shallow", lines(r.Shallow, "")))
-	if err != nil {
+	if err := errors.Join(g.Init(r.usesSHA256()), os.Mkdir(g.Objects, 0o700), g.writeFile("shallow", gitdir.Revisions(r.Shallow))); err != nil {
 		g.remove()
 		return nil, err
 	}
 	return g, nil
 }
 
-func (g *scratch) remove() { os.RemoveAll(g.dir) }
+func (g *scratch) remove() { os.RemoveAll(g.Dir) }
 
 func (g *scratch) writeFile(name, text string) error {
-	return os.WriteFile(filepath.Join(g.dir, name), []byte(text), 0o600)
+	return os.WriteFile(filepath.Join(g.Dir, name), []byte(text), 0o600)
 }
 
 func (g *scratch) readFile(name string) ([]byte, error) {
-	return os.ReadFile(filepath.Join(g.dir, name))
+	return os.ReadFile(filepath.Join(g.Dir, name))
 }
 
 // link lets git read some object files. Of two files with one name, the first counts.
 func (g *scratch) link(files []objectFile) error {
 	for _, f := range files {
-		name := filepath.Join(g.objects, f.Name)
+		name := filepath.Join(g.Objects, f.Name)
 		err := os.Symlink(f.path, name)
 		if errors.Is(err, fs.ErrNotExist) {
 			err = errors.Join(os.Mkdir(filepath.Dir(name), 0o700), os.Symlink(f.path, name))
@@ -78,31 +66,12 @@ func (g *scratch) link(files []objectFile) error {
 }
 
 func (g *scratch) run(input string, args ...string) (string, error) {
-	return g.runWith(nil, input, args...)
-}
-
-func (g *scratch) runWith(env []string, input string, args ...string) (string, error) {
-	cmd := exec.CommandContext(g.ctx, g.program, args...)
-	var out, complaint bytes.Buffer
-	cmd.Dir, cmd.Stdin, cmd.Stdout, cmd.Stderr = g.dir, strings.NewReader(input), &out, &complaint
-	cmd.Env = append([]string{"GIT_DIR=" + g.dir, "GIT_OBJECT_DIRECTORY=" + g.objects, "GIT_CONFIG_NOSYSTEM=1", "HOME=" + g.dir}, env...)
-	if err := platform.RunTied(cmd); err != nil {
-		return "", fmt.Errorf("git %s: %w: %.300s", args[0], err, bytes.TrimSpace(complaint.Bytes()))
-	}
-	return out.String(), nil
-}
-
-func lines(ids []string, prefix string) string {
-	var b strings.Builder
-	for _, id := range ids {
-		b.WriteString(prefix + id + "\n")
-	}
-	return b.String()
+	return g.Run(g.ctx, nil, input, args...)
 }
 
 // reaches reports whether each of ids exists, and is one of tips or an ancestor of one.
 func (g *scratch) reaches(tips, ids []string) bool {
-	out, err := g.run(lines(ids, "")+lines(tips, "^"), "rev-list", "--max-count=1", "--stdin")
+	out, err := g.run(gitdir.Revisions(ids, tips...), "rev-list", "--max-count=1", "--stdin")
 	return err == nil && out == ""
 }
 
@@ -131,9 +100,9 @@ func (g *scratch) loses(then, now *repository) bool {
 
 // existing returns the ids whose objects git can find.
 func (g *scratch) existing(ids []string) (found []string) {
-	out, _ := g.run(lines(ids, ""), "cat-file", "--batch-check=%(objectname)")
+	out, _ := g.run(gitdir.Revisions(ids), "cat-file", "--batch-check=%(objectname)")
 	for line := range strings.Lines(out) {
-		if id := strings.TrimSpace(line); isID(id) {
+		if id := strings.TrimSpace(line); gitdir.IsID(id) {
 			found = append(found, id)
 		}
 	}
@@ -149,7 +118,7 @@ func (g *scratch) isComplete(ids []string) bool {
 		}
 		args = append(args, "--missing=allow-any")
 	}
-	_, err := g.run(lines(ids, ""), args...)
+	_, err := g.run(gitdir.Revisions(ids), args...)
 	return err == nil
 }
 
@@ -166,7 +135,7 @@ func (g *scratch) incomplete(ids []string) []string {
 // subjects returns the first line of the message of each commit among ids.
 func (g *scratch) subjects(ids []string) map[string]string {
 	subjects := map[string]string{}
-	out, _ := g.run(lines(ids, ""), "rev-list", "--no-walk", "--ignore-missing", "--format=oneline", "--stdin")
+	out, _ := g.run(gitdir.Revisions(ids), "rev-list", "--no-walk", "--ignore-missing", "--format=oneline", "--stdin")
 	for line := range strings.Lines(out) {
 		id, subject, _ := strings.Cut(strings.TrimSpace(line), " ")
 		subjects[id] = subject

@@ -8,19 +8,17 @@
 package snapshot
 
 import (
-	"crypto/sha1"
 	"crypto/sha256"
 	"maps"
 	"slices"
 	"strings"
 
 	"github.com/postern/postern/internal/format/gitconfig"
+	"github.com/postern/postern/internal/format/gitdir"
 )
 
 const (
 	stashRef = "refs/stash"
-	// symbolic begins the value of a ref that names another ref.
-	symbolic = "ref: "
 	// mainCheckout is the key of the checkout whose HEAD is in the git directory itself.
 	mainCheckout = "."
 )
@@ -30,9 +28,9 @@ type snapshot []*repository
 
 // A repository is the content of one git directory at one time.
 type repository struct {
-	Dir        string            // absolute, and free of links
-	Refs       map[string]string // by full name, without the stash
-	Stash      []stashEntry      // the oldest first
+	Dir        string              // absolute, and free of links
+	Refs       map[string]string   // by full name, without the stash
+	Stash      []gitdir.StashEntry // the oldest first
 	Checkouts  map[string]checkout
 	Config     []gitconfig.Setting
 	Shallow    []string // the commits whose parents are left out
@@ -51,13 +49,6 @@ type checkout struct {
 	HasIndex bool
 }
 
-// A stashEntry is a line in the reflog of refs/stash.
-type stashEntry struct {
-	ID      string
-	Author  string // such as "Ada <ada@example.com> 1700000000 +0100"
-	Message string
-}
-
 // An objectFile is a loose object, a pack, or a file that goes with a pack.
 type objectFile struct {
 	Name  string // relative to the objects directory
@@ -68,21 +59,19 @@ type objectFile struct {
 	modified int64
 }
 
-func (r *repository) setting(key string) string {
-	value, _ := gitconfig.Last(r.Config, key)
-	return value
+func (r *repository) usesSHA256() bool { return gitdir.HashSize(r.Config) == sha256.Size }
+
+func (r *repository) usesReftable() bool {
+	storage, _ := gitconfig.Last(r.Config, "extensions.refstorage")
+	return storage == "reftable"
 }
-
-func (r *repository) usesSHA256() bool { return r.setting("extensions.objectformat") == "sha256" }
-
-func (r *repository) usesReftable() bool { return r.setting("extensions.refstorage") == "reftable" }
 
 // resolve returns the object that a ref's value leads to, or "".
 func (r *repository) resolve(value string) string {
-	if name, ok := strings.CutPrefix(value, symbolic); ok {
+	if name, ok := strings.CutPrefix(value, gitdir.Symbolic); ok {
 		value = r.Refs[name]
 	}
-	if !isID(value) {
+	if !gitdir.IsID(value) {
 		return ""
 	}
 	return value
@@ -92,7 +81,7 @@ func (r *repository) resolve(value string) string {
 func (r *repository) tips(chosen func(ref string) bool) map[string]bool {
 	ids := map[string]bool{}
 	for name, value := range r.Refs {
-		if isID(value) && chosen(name) {
+		if gitdir.IsID(value) && chosen(name) {
 			ids[value] = true
 		}
 	}
@@ -100,7 +89,7 @@ func (r *repository) tips(chosen func(ref string) bool) map[string]bool {
 		ids[e.ID] = true
 	}
 	for _, c := range r.Checkouts {
-		if isID(c.Head) {
+		if gitdir.IsID(c.Head) {
 			ids[c.Head] = true
 		}
 	}
@@ -114,29 +103,6 @@ func isWork(ref string) bool {
 	return slices.ContainsFunc([]string{"refs/heads/", "refs/tags/", "refs/notes/", savedRefs}, func(prefix string) bool {
 		return strings.HasPrefix(ref, prefix)
 	})
-}
-
-func isID(s string) bool {
-	return (len(s) == 2*sha1.Size || len(s) == 2*sha256.Size) && strings.Trim(s, "0123456789abcdef") == ""
-}
-
-// isRefName follows git-check-ref-format(1), so a valid name is also a path below refs.
-func isRefName(name string) bool {
-	if !strings.HasPrefix(name, "refs/") || strings.HasSuffix(name, ".") || strings.Contains(name, "..") || strings.Contains(name, "@{") ||
-		strings.ContainsFunc(name, func(r rune) bool { return r <= ' ' || strings.ContainsRune("\x7f~^:?*[\\", r) }) {
-		return false
-	}
-	for part := range strings.SplitSeq(name, "/") {
-		if part == "" || part[0] == '.' || strings.HasSuffix(part, ".lock") {
-			return false
-		}
-	}
-	return true
-}
-
-func isRefValue(value string) bool {
-	target, ok := strings.CutPrefix(value, symbolic)
-	return ok && isRefName(target) || isID(value)
 }
 
 func sortedKeys[V any](m map[string]V) []string { return slices.Sorted(maps.Keys(m)) }

@@ -11,6 +11,8 @@ import (
 	"sync"
 	"testing"
 	"time"
+
+	"github.com/postern/postern/internal/format/gitdir"
 )
 
 // settle returns a run whose stamps are old enough to be believed.
@@ -177,12 +179,12 @@ func FuzzReftable(f *testing.F) {
 		f.Add(table)
 	}
 	f.Fuzz(func(t *testing.T, table []byte) {
-		st := &stack{refs: map[string]string{}, stashLog: map[string]stashEntry{}}
+		st := &stack{refs: map[string]string{}, stashLog: map[string]gitdir.StashEntry{}}
 		if st.add(table) != nil {
 			return
 		}
 		for _, e := range st.stash() {
-			if !isID(e.ID) {
+			if !gitdir.IsID(e.ID) {
 				t.Errorf("the stash has the ID %q", e.ID)
 			}
 		}

@@ -30,11 +30,11 @@ func (g *scratch) soundFiles(files []objectFile) (sound []objectFile, err error)
 		if err := g.link(group); err != nil {
 			return nil, err
 		}
-		if _, err := g.run("", "verify-pack", filepath.Join(g.objects, stem+".idx")); err == nil {
+		if _, err := g.run("", "verify-pack", filepath.Join(g.Objects, stem+".idx")); err == nil {
 			sound = append(sound, group...)
 		}
 		for _, f := range group {
-			os.Remove(filepath.Join(g.objects, f.Name))
+			os.Remove(filepath.Join(g.Objects, f.Name))
 		}
 	}
 	// git takes a pack into use when its index appears, so the indexes come last.

@@ -9,6 +9,9 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"github.com/postern/postern/internal/format/gitconfig"
+	"github.com/postern/postern/internal/format/gitdir"
 )
 
 // A Choice is a preset that the project calls for. No part of it is the project's own text.
@@ -64,7 +67,7 @@ func Presets(root string) []Choice {
 			choices = append(choices, Choice{s.preset, s.names[i]})
 		}
 	}
-	hosts := openRepository(root).remoteHosts()
+	hosts := remoteHosts(root)
 	for _, forge := range []string{"github", "gitlab"} {
 		if slices.Contains(hosts, forge+".com") {
 			choices = append(choices, Choice{forge, "a git remote"})
@@ -82,4 +85,25 @@ func collectNames(found map[string]bool, dir string, depth int) {
 			collectNames(found, filepath.Join(dir, name), depth-1)
 		}
 	}
+}
+
+// remoteHosts returns the hosts of the project's git remotes, whether those are URLs or of the form user@host:path.
+// It reads the settings file itself, because running git on a hostile repository could run a program.
+// A file that can't be read only means that fewer presets are chosen.
+func remoteHosts(root string) (hosts []string) {
+	repo, _ := gitdir.Claimed(root)
+	settings, _ := gitconfig.ReadFile(filepath.Join(repo.Common, "config"))
+	for _, s := range settings {
+		if s.Section != "remote" || s.Name != "url" {
+			continue
+		}
+		url := strings.ToLower(s.Value)
+		if _, rest, found := strings.Cut(url, "://"); found {
+			url = rest
+		}
+		authority, _, _ := strings.Cut(url, "/")
+		host, _, _ := strings.Cut(authority[strings.LastIndexByte(authority, '@')+1:], ":")
+		hosts = append(hosts, host)
+	}
+	return hosts
 }

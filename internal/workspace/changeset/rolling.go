@@ -150,7 +150,7 @@ func (s *Set) Put(c Change, content io.Reader) error {
 
 // inTheWay returns what is held at a change's place, and the files that stand where it needs a directory, or the other way round.
 func (s *Set) inTheWay(c Change) (found []Change) {
-	for p := c.Place; p.Path != "."; p = p.up() {
+	for p := c.Place; p.Path != "."; p = p.Parent() {
 		if o, ok := s.At(p); ok && (p == c.Place || o.New.Type != "" && c.New.Type != "") {
 			found = append(found, o)
 		}
@@ -171,7 +171,7 @@ func (s *Set) store(c Change, content io.Reader) error {
 		return nil
 	}
 	// Changes that are no longer held may have left files on the way.
-	for dir := c.up(); dir.Path != "."; dir = dir.up() {
+	for dir := c.Parent(); dir.Path != "."; dir = dir.Parent() {
 		if info, err := os.Lstat(s.newPath(dir)); err == nil && !info.IsDir() {
 			os.Remove(s.newPath(dir))
 		}

@@ -7,6 +7,7 @@ package describe
 import (
 	"maps"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/postern/postern/internal/util/textfile"
@@ -113,7 +114,7 @@ func (l *listing) addRules(rules []*policy.Rule, credentials []*policy.Credentia
 		c := credentials[i]
 		l.add(kind, name, withoutArguments(c.String(), c.Sources...), r.Position())
 		for _, path := range slices.Sorted(maps.Keys(c.Files)) {
-			l.add(kind, name, "shows "+quote(c.Files[path])+" inside as "+l.show(path), r.Position())
+			l.add(kind, name, "shows "+strconv.Quote(c.Files[path])+" inside as "+l.show(path), r.Position())
 		}
 	}
 }
