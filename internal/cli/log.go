@@ -45,6 +45,9 @@ An event must fit every filter. Those that take a list also take commas, or may 
 			filter.Run = source.run
 			out := bufio.NewWriterSize(cmd.OutOrStdout(), 64<<10)
 			r := logReader{filter: filter, view: o.view(out), out: out, warnings: cmd.ErrOrStderr()}
+			if _, grouped := r.view.(*view.Blocks); grouped && !o.narrowed() {
+				r.filter.Blocked = false // this view needs every event, to count as postern runs does
+			}
 			if o.follow {
 				err = r.follow(source)
 			} else {
@@ -121,10 +124,15 @@ func labels(block string, names []string) (found []string) {
 	return found
 }
 
+// narrowed reports whether a flag selects events by one of their fields.
+func (o *logFlags) narrowed() bool {
+	return len(o.hosts)+len(o.decisions)+len(o.kinds)+len(o.credentials)+len(o.clients) > 0
+}
+
 func (o *logFlags) view(out io.Writer) view.View {
 	empty := "no event matches"
 	// With a filter, something may well have been blocked.
-	if o.blocked && len(o.hosts)+len(o.decisions)+len(o.kinds)+len(o.credentials)+len(o.clients) == 0 {
+	if o.blocked && !o.narrowed() {
 		empty = "nothing was blocked"
 	}
 	switch {

@@ -2,7 +2,6 @@ package explain
 
 import (
 	"fmt"
-	"strings"
 
 	"github.com/postern/postern/audit"
 	"github.com/postern/postern/internal/format/origin"
@@ -13,7 +12,7 @@ import (
 // credentialFix is Fix for the refusals that only a change to a credential would
 // mend. It is empty where the usual words are right.
 func credentialFix(e *audit.Event) string {
-	name, isCredential := strings.CutPrefix(e.Rule, "credential.")
+	name, isCredential := origin.Credential.Label(e.Rule)
 	if !isCredential {
 		return ""
 	}

@@ -3,14 +3,15 @@ package ui
 import (
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/postern/postern/audit"
 	"github.com/postern/postern/internal/explain"
 	"github.com/postern/postern/internal/explain/draft"
+	"github.com/postern/postern/internal/format/origin"
 	"github.com/postern/postern/internal/format/payload"
-	"github.com/postern/postern/internal/logs/digest"
+	"github.com/postern/postern/internal/logs/summary"
+	"github.com/postern/postern/internal/logs/view"
 	"github.com/postern/postern/policy"
 )
 
@@ -38,31 +39,27 @@ type blockView struct {
 	Note      text      `json:"note"` // the rule that mended it, or the change that would
 }
 
-func viewBlock(g *digest.Group, now filed) blockView {
+func viewBlock(g *summary.Group, now filed) blockView {
 	remedy, note := remedyFor(g, now)
 	return blockView{
-		ID: g.ID, Monitored: g.Event.Decision == audit.Monitor, Subject: text(subjectOf(g)), Why: text(explain.Why(&g.Event)),
+		ID: g.ID, Monitored: g.Event.Decision == audit.Monitor, Subject: text(subjectOf(*g)), Why: text(explain.Why(&g.Event)),
 		Count: g.Count, Last: g.Last, Programs: texts(g.Programs), Remedy: remedy, Note: text(note),
 	}
 }
 
-// subjectOf leaves out a method and path that the group's events don't share, or that its rule would not have.
-func subjectOf(g *digest.Group) string {
-	if explain.IsAction(&g.Event) {
-		return string(g.Event.Kind) + " " + explain.Subject(&g.Event)
+// subjectOf leaves out the method and path if the rule that the page offers would not have them.
+func subjectOf(g summary.Group) string {
+	if e := &g.Event; e.Kind == audit.HTTP && !e.Inspect {
+		e.Method, e.Path, e.WebSocket = "", "", false
 	}
-	if g.Event.Inspect && !g.Varied || g.Event.Kind == audit.SSH {
-		return explain.Subject(&g.Event)
-	}
-	return explain.Subject(&audit.Event{Host: g.Event.Host, Port: g.Event.Port})
+	return view.Destination(&g)
 }
 
-func remedyFor(g *digest.Group, now filed) (remedy, string) {
+func remedyFor(g *summary.Group, now filed) (remedy, string) {
 	e := g.Event
 	switch {
-	case explain.IsReverse(&e):
-		return manual, ""
-	case explain.IsAction(&e), e.Client != "", e.Kind == audit.SSH, e.Type == "SRV", e.Type == "TXT", !isUpToRules(e.Reason), e.Reason == audit.ByRule && explain.Answered(&e):
+	case explain.IsReverse(&e), explain.IsAction(&e), explain.NeedsForwarding(&e), e.Client != "", e.Kind == audit.SSH,
+		!isUpToRules(&e), e.Reason == audit.ByRule && explain.Answered(&e):
 		return manual, explain.Fix(&e)
 	}
 	// The files have a say only if they changed since: the run may have had others, by --policy.
@@ -70,16 +67,16 @@ func remedyFor(g *digest.Group, now filed) (remedy, string) {
 		// A preset that only --use names is not in the files, so the rule itself is asked.
 		keyed := e.Widens == "" || slices.ContainsFunc(d.Grants, func(r *policy.Rule) bool { return r.Widens(e.Widens) }) ||
 			slices.ContainsFunc(d.Credentials, func(c *policy.Credential) bool { return c.Name == e.Widens })
-		if d.Verdict != policy.Allow || d.Reason != policy.ByRule || isAsk(d.Rule.ID()) {
+		if d.Verdict != policy.Allow || d.Reason != policy.ByRule || origin.Ask.Is(d.Rule.ID()) {
 			e = explain.Decided(e, d)
 		} else if keyed {
 			return mended, citation(d.Rule)
 		}
 	}
 	switch _, sayable := draft.For(&g.Event); {
-	case isAsk(e.Rule):
+	case origin.Ask.Is(e.Rule):
 		return manual, fmt.Sprintf("%s at %s has it asked about; approve it when it is tried again", e.Rule, e.Source)
-	case e.Reason == audit.ByRule, e.Reason == audit.PlainHTTP, !isUpToRules(e.Reason):
+	case e.Reason == audit.ByRule, e.Reason == audit.PlainHTTP, !isUpToRules(&e):
 		return manual, explain.Fix(&e)
 	case draft.NeedsCredentialEdit(&g.Event):
 		return manual, explain.Fix(&g.Event)
@@ -89,17 +86,11 @@ func remedyFor(g *digest.Group, now filed) (remedy, string) {
 	return allowable, ""
 }
 
-// isUpToRules reports whether asking a policy again can tell what would become of an event.
-func isUpToRules(r audit.Reason) bool {
-	switch r {
-	case audit.NoRule, audit.Expired, audit.ByRule, audit.PlainHTTP, audit.Rejected, audit.Unanswered, audit.QueueFull:
-		return true
-	default:
-		return false
-	}
+// isUpToRules reports whether the event's outcome depends on the rules alone, so that deciding it
+// again shows what a changed policy would do.
+func isUpToRules(e *audit.Event) bool {
+	return explain.LacksRule(e) || e.Reason == audit.ByRule || e.Reason == audit.PlainHTTP
 }
-
-func isAsk(rule string) bool { return strings.HasPrefix(rule, "ask.") }
 
 func citation(r *policy.Rule) string {
 	if !r.Expires().IsZero() {

@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/postern/postern/audit"
-	"github.com/postern/postern/internal/logs/digest"
+	"github.com/postern/postern/internal/logs/index"
 	"github.com/postern/postern/internal/logs/logdir"
 	"github.com/postern/postern/internal/session/control"
 	"github.com/postern/postern/internal/workspace/project"
@@ -33,7 +33,7 @@ type source struct {
 
 type openLog struct {
 	path string
-	*digest.Log
+	*index.Log
 }
 
 // logs knows which logs there are. The page names one by its run, and never by a path.
@@ -126,7 +126,7 @@ func (ls *logs) isLive(run string) bool {
 }
 
 // read returns a run's log, with what has been added to it on its way in.
-func (ls *logs) read(run string) (*digest.Log, error) {
+func (ls *logs) read(run string) (*index.Log, error) {
 	log, err := ls.find(run)
 	if err == nil {
 		log.Refresh()
@@ -134,7 +134,7 @@ func (ls *logs) read(run string) (*digest.Log, error) {
 	return log, err
 }
 
-func (ls *logs) find(run string) (*digest.Log, error) {
+func (ls *logs) find(run string) (*index.Log, error) {
 	ls.mu.Lock()
 	defer ls.mu.Unlock()
 	s := ls.known[run]
@@ -147,7 +147,7 @@ func (ls *logs) find(run string) (*digest.Log, error) {
 		ls.open = slices.Delete(ls.open, i, i+1)
 	} else {
 		var err error
-		if found.Log, err = digest.Open(s.Path); errors.Is(err, fs.ErrNotExist) && !ls.only {
+		if found.Log, err = index.Open(s.Path); errors.Is(err, fs.ErrNotExist) && !ls.only {
 			return nil, errNoRun
 		} else if err != nil {
 			return nil, err

@@ -3,7 +3,7 @@ package ui
 import (
 	"time"
 
-	"github.com/postern/postern/internal/logs/digest"
+	"github.com/postern/postern/internal/logs/summary"
 )
 
 const shownGroups = 100
@@ -20,10 +20,10 @@ type overviewView struct {
 	Last    time.Time `json:"last,omitzero"`
 	Exit    *int      `json:"exit"`
 
-	Total       digest.Counts    `json:"total"`
+	Total       summary.Counts   `json:"total"`
 	Sent        int64            `json:"sent"`
 	Received    int64            `json:"received"`
-	Traffic     digest.Traffic   `json:"traffic"`
+	Traffic     summary.Chart    `json:"traffic"`
 	Blocks      []blockView      `json:"blocks"`
 	MoreBlocks  bool             `json:"moreBlocks"`
 	Credentials []credentialView `json:"credentials"`
@@ -48,10 +48,10 @@ func (s *Server) overview(q runRequest) (overviewView, error) {
 	now := s.policies.current().takenAt(sum.Reloaded)
 	return overviewView{
 		Events: sum.Events, Damaged: sum.Damaged, Progress: sum.Progress,
-		Mode: text(sum.Start.Mode), Started: sum.Start.Time, Last: sum.Last, Exit: sum.End.Exit,
-		Total: sum.Total, Sent: sum.Sent, Received: sum.Received, Traffic: sum.Traffic,
-		Blocks: each(sum.Groups, func(g digest.Group) blockView { return viewBlock(&g, now) }), MoreBlocks: sum.MoreGroups,
-		Credentials: each(sum.Credentials, func(c digest.Credential) credentialView {
+		Mode: text(sum.Mode), Started: sum.Started, Last: sum.Last, Exit: sum.Exit,
+		Total: sum.Counts, Sent: sum.Sent, Received: sum.Received, Traffic: sum.Chart,
+		Blocks: each(sum.Groups, func(g summary.Group) blockView { return viewBlock(&g, now) }), MoreBlocks: sum.MoreGroups,
+		Credentials: each(sum.Credentials, func(c summary.Credential) credentialView {
 			return credentialView{text(c.Name), c.Uses, c.Failures, c.Tokens, c.TooBroad, texts(c.Hosts), c.Last}
 		}),
 	}, sum.Err

@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/postern/postern/internal/logs/digest"
+	"github.com/postern/postern/internal/logs/index"
 	"github.com/postern/postern/internal/logs/view"
 )
 
@@ -31,11 +31,11 @@ type rowView struct {
 	Program text      `json:"program"`
 }
 
-func topic(name string) (digest.Topic, bool) {
-	t, ok := map[string]digest.Topic{
-		"": 0, "allowed": digest.Allowed, "blocked": digest.Blocked, "monitored": digest.Monitored,
-		"approvals": digest.Approvals, "credentials": digest.Credentials, "failures": digest.Failures, "runs": digest.Runs,
-		"network": digest.Network, "programs": digest.Programs, "files": digest.Files,
+func topic(name string) (index.Topic, bool) {
+	t, ok := map[string]index.Topic{
+		"": 0, "allowed": index.Allowed, "blocked": index.Blocked, "monitored": index.Monitored,
+		"approvals": index.Approvals, "credentials": index.Credentials, "failures": index.Failures, "runs": index.Runs,
+		"network": index.Network, "programs": index.Programs, "files": index.Files,
 	}[name]
 	return t, ok
 }
@@ -49,12 +49,12 @@ func (s *Server) timeline(q timelineRequest) (timelineView, error) {
 	if err != nil {
 		return timelineView{}, err
 	}
-	page, err := log.Search(digest.Query{Topic: t, Text: q.Text, Before: q.Before, After: q.After, Limit: min(max(q.Limit, 1), maxRows)})
+	page, err := log.Search(index.Query{Topic: t, Text: q.Text, Before: q.Before, After: q.After, Limit: min(max(q.Limit, 1), maxRows)})
 	return timelineView{each(page.Entries, viewRow), page.Next, page.End}, err
 }
 
 // viewRow has the words of postern log, with the program in a place of its own.
-func viewRow(e digest.Entry) rowView {
+func viewRow(e index.Entry) rowView {
 	program := e.Program
 	e.Program = ""
 	r := view.Describe(&e.Event)

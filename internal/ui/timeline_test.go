@@ -5,7 +5,7 @@ import (
 	"testing"
 
 	"github.com/postern/postern/audit"
-	"github.com/postern/postern/internal/logs/digest"
+	"github.com/postern/postern/internal/logs/index"
 )
 
 func TestRowsHaveTheColumnsOfPosternLog(t *testing.T) {
@@ -31,7 +31,7 @@ func TestRowsHaveTheColumnsOfPosternLog(t *testing.T) {
 		},
 		{audit.Event{Kind: audit.Run, Phase: audit.End, Exit: new(3)}, rowView{Kind: "run", Word: "end", Detail: "exit status 3"}},
 	} {
-		if got := viewRow(digest.Entry{Event: c.event}); got != c.want {
+		if got := viewRow(index.Entry{Event: c.event}); got != c.want {
 			t.Errorf("got  %+v\nwant %+v", got, c.want)
 		}
 	}

@@ -10,8 +10,8 @@ import (
 	"time"
 
 	"github.com/postern/postern/audit"
+	"github.com/postern/postern/internal/format/origin"
 	"github.com/postern/postern/internal/format/redact"
-
 	"github.com/postern/postern/internal/util/textfile"
 	"github.com/postern/postern/policy"
 )
@@ -66,7 +66,7 @@ func For(e *audit.Event) (Rule, bool) {
 // NeedsCredentialEdit reports whether a request was refused for want of a rule,
 // and counts on a credential, the event's Rule, that no drafted rule can add to it.
 func NeedsCredentialEdit(e *audit.Event) bool {
-	return (e.Reason == audit.NoRule || e.Reason == audit.Expired) && strings.HasPrefix(e.Rule, "credential.")
+	return (e.Reason == audit.NoRule || e.Reason == audit.Expired) && origin.Credential.Is(e.Rule)
 }
 
 // IsPlain reports whether s is made of letters, digits, "-_./:" and extra.

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/postern/postern/audit"
+	"github.com/postern/postern/internal/logs/summary"
 )
 
 const (
@@ -90,23 +91,21 @@ func summarize(log Log, budget int64) Summary {
 
 // readStart takes the first record, and to count, all the others.
 func (s *Summary) readStart(f *os.File, count bool) {
-	if count {
-		s.Blocked, s.Monitored = new(0), new(0)
-	}
-	for rec, err := range audit.Read(io.NewSectionReader(f, 0, s.Bytes)) {
+	var counter summary.Counter
+	var rec audit.Record // declared once, as it escapes to the heap
+	var err error
+	for rec, err = range audit.Read(io.NewSectionReader(f, 0, s.Bytes)) {
 		if err == nil && rec.Number == 1 {
 			s.Command, s.Mode = rec.Command, rec.Mode
 		}
-		switch {
-		case !count:
+		if !count {
 			return
-		case err != nil:
-		case rec.Blocked():
-			*s.Blocked += rec.Times()
-		case rec.Decision == audit.Monitor:
-			*s.Monitored++
+		} else if err == nil {
+			counter.Add(&rec.Event)
 		}
 	}
+	totals := counter.Totals()
+	s.Blocked, s.Monitored = new(totals.Blocked), new(totals.Monitored)
 }
 
 func lastEvent(f *os.File, size int64) (last audit.Event, found bool) {

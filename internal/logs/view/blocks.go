@@ -10,10 +10,14 @@ import (
 
 	"github.com/postern/postern/audit"
 	"github.com/postern/postern/internal/explain"
+	"github.com/postern/postern/internal/logs/summary"
 )
 
 // monitored marks what no rule allows, and went out all the same.
 const monitored = "let out by monitor mode"
+
+// maxGroups is how many destinations a view holds in memory.
+const maxGroups = 10000
 
 // Blocks prints refusals by destination, each with the line that would allow it.
 type Blocks struct {
@@ -21,75 +25,62 @@ type Blocks struct {
 	// Empty is printed if there was no event.
 	Empty string
 
-	groups groups
+	counter summary.Counter
 }
 
-// Add counts a refusal, or something that only monitor mode let out.
-func (b *Blocks) Add(rec *audit.Record) { b.groups.add(&rec.Event) }
+// Add counts an event. The counts are exact only if Add also gets the events that were allowed.
+func (b *Blocks) Add(rec *audit.Record) {
+	b.counter.Groups.Max = maxGroups
+	b.counter.Add(&rec.Event)
+}
 
 // End prints the table.
 func (b *Blocks) End() {
-	all := b.groups.finish()
-	if len(all) == 0 {
+	totals, all := b.counter.Totals(), b.counter.Groups.ByCount()
+	unlisted := totals.Blocked + totals.Monitored
+	if unlisted == 0 {
 		fmt.Fprintln(b.Out, b.Empty)
 		return
 	}
 	layout, today := time.TimeOnly, time.Now().Format(time.DateOnly)
-	for _, g := range all {
-		if g.last.Local().Format(time.DateOnly) != today {
+	for g := range all {
+		if g.Last.Local().Format(time.DateOnly) != today {
 			layout = time.DateTime
 			break
 		}
 	}
-	// Rows are made twice: escaped, they can be several times the size of their groups.
+	// Each row is built twice and not kept, because escaping can make it several times the size of its group.
 	header := []string{"COUNT", "LAST", "DESTINATION", "PROGRAM", "WHY"}
-	row := func(g *group, e *audit.Event) []string {
-		return []string{strconv.Itoa(g.count), g.last.Local().Format(layout), g.destination(*e), g.askers(), join(prefixed("client ", e.Client), why(e))}
+	row := func(g *summary.Group) []string {
+		return []string{
+			strconv.Itoa(g.Count), g.Last.Local().Format(layout), Destination(g),
+			cmp.Or(strings.Join(g.Programs, ", "), "-"), join(prefixed("client ", g.Event.Client), why(&g.Event)),
+		}
 	}
 	widths := make(columns, len(header))
 	widths.fit(header)
-	for _, g := range all {
-		widths.fit(row(g, new(g.sample())))
+	for g := range all {
+		widths.fit(row(&g))
 	}
 	widths.print(b.Out, header)
-	for _, g := range all {
-		e := g.sample()
-		widths.print(b.Out, row(g, &e))
-		if fix := fixFor(&e); fix != "" {
+	for g := range all {
+		unlisted -= g.Count
+		widths.print(b.Out, row(&g))
+		if fix := explain.Fix(&g.Event); fix != "" {
 			fmt.Fprintln(b.Out, pad("", widths[0])+fix)
 		}
 	}
-	if b.groups.dropped > 0 {
-		fmt.Fprintf(b.Out, "and %d more, to rarer destinations; the counts above may be short, so narrow it with --host or --since\n", b.groups.dropped)
+	if unlisted > 0 {
+		fmt.Fprintf(b.Out, "and %d more, to rarer destinations; the counts above may be short, so narrow it with --host or --since\n", unlisted)
 	}
 }
 
-func (g *group) destination(e audit.Event) string {
-	switch {
-	case e.Kind == audit.File:
-		return "file " + explain.Subject(&e)
-	case e.Kind == audit.Exec && (!g.otherRequest || e.Path == ""):
-		return "exec " + g.command
-	case e.Kind == audit.Exec:
-		return "exec " + explain.Subject(&e)
+// Destination returns a group's subject, with "exec" or "file" in front if it is not a host.
+func Destination(g *summary.Group) string {
+	if explain.IsAction(&g.Event) {
+		return string(g.Event.Kind) + " " + g.Subject()
 	}
-	if g.otherPort {
-		e.Port = 0
-	}
-	if g.otherRequest {
-		e.Method, e.Path = "", ""
-	}
-	if e.Type == "SRV" || e.Type == "TXT" {
-		return explain.Subject(&e) + " (" + e.Type + ")"
-	}
-	return explain.Subject(&e)
-}
-
-func (g *group) askers() string {
-	if len(g.programs) > maxPrograms {
-		return strings.Join(g.programs[:maxPrograms], ", ") + ", …"
-	}
-	return cmp.Or(strings.Join(g.programs, ", "), "-")
+	return g.Subject()
 }
 
 // onTrial reports whether a rule that only monitors would have stopped the event.
@@ -102,11 +93,4 @@ func why(e *audit.Event) string {
 		return monitored + prefixed(": ", e.Message)
 	}
 	return cmp.Or(explain.Why(e), string(e.Reason))
-}
-
-func fixFor(e *audit.Event) string {
-	if explain.IsReverse(e) {
-		return ""
-	}
-	return explain.Fix(e)
 }

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/postern/postern/audit"
+	"github.com/postern/postern/internal/explain"
 	"github.com/postern/postern/internal/util/textfile"
 )
 
@@ -40,7 +41,7 @@ func (t *Table) Add(rec *audit.Record) {
 	if !t.Fixes {
 		return
 	}
-	if fix := fixFor(e); fix != "" && !t.fixes[fix] {
+	if fix := explain.Fix(e); fix != "" && !t.fixes[fix] {
 		if t.fixes == nil || len(t.fixes) == maxGroups {
 			t.fixes = map[string]bool{}
 		}

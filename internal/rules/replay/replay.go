@@ -9,6 +9,7 @@ import (
 
 	"github.com/postern/postern/audit"
 	"github.com/postern/postern/internal/format/addrclass"
+	"github.com/postern/postern/internal/format/origin"
 	"github.com/postern/postern/internal/format/redact"
 	"github.com/postern/postern/internal/logs/summary"
 	"github.com/postern/postern/policy"
@@ -86,7 +87,7 @@ func (r *Replay) decide(a *summary.Attempt) policy.Decision {
 		}
 		d := r.pol.DecideName(a.Target.Host)
 		// The name gets a stand-in only so that its connection can be asked about.
-		if d.Verdict == policy.Allow && (d.Reason != policy.ByRule || strings.HasPrefix(d.Rule.ID(), "ask.")) {
+		if d.Verdict == policy.Allow && (d.Reason != policy.ByRule || origin.Ask.Is(d.Rule.ID())) {
 			d.Verdict = policy.Ask
 		}
 		return d

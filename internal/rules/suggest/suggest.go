@@ -9,10 +9,10 @@ package suggest
 import (
 	"net/netip"
 	"slices"
-	"strings"
 
 	"github.com/postern/postern/audit"
 	"github.com/postern/postern/internal/format/addrclass"
+	"github.com/postern/postern/internal/format/origin"
 	"github.com/postern/postern/internal/format/redact"
 	"github.com/postern/postern/internal/logs/summary"
 	"github.com/postern/postern/policy"
@@ -143,7 +143,7 @@ func lasts(d policy.Decision) bool {
 }
 
 // wasHeld reports whether an ask rule wanted an answer. One yes does not undo such a rule.
-func wasHeld(a *summary.Attempt) bool { return strings.HasPrefix(a.Rule, "ask.") }
+func wasHeld(a *summary.Attempt) bool { return origin.Ask.Is(a.Rule) }
 
 func (d *Drafter) addLookUp(a *summary.Attempt) {
 	if !a.Forwarded {

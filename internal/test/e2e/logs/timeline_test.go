@@ -86,7 +86,7 @@ func TestPageShowsProgramsAndFilesAmongTraffic(t *testing.T) {
 	page.shows(".block .subject", "exec kubectl delete")
 	page.shows(".block .subject", "file .envrc")
 	page.shows(".block .note", "postern diff")
-	page.until(`document.getElementById("total-blocked").textContent === "3"`)
+	page.until(`document.getElementById("total-blocked").textContent === "9"`)
 	page.until(`[...document.querySelectorAll(".block")].every(row => row.querySelector("button").hidden !== row.textContent.includes("own.test"))`)
 
 	kinds := func(want string) string {

@@ -12,25 +12,6 @@ import (
 	"github.com/postern/postern/audit"
 )
 
-func TestAFloodOfNamesHidesNoFrequentBlock(t *testing.T) {
-	var gs groups
-	block := func(host string) {
-		gs.add(&audit.Event{Kind: audit.Connect, Decision: audit.Deny, Host: host, Port: 443, Reason: audit.NoRule})
-	}
-	for i := range 5 * maxGroups {
-		if block(fmt.Sprint("n", i, ".test")); i >= 2*maxGroups && i%100 == 0 {
-			block("late.test")
-		}
-	}
-	all, total := gs.finish(), gs.dropped
-	for _, g := range all {
-		total += g.count
-	}
-	if top := all[0]; top.sample().Host != "late.test" || top.count < 290 || len(all) > maxGroups || total != 5*maxGroups+300 {
-		t.Errorf("got %s %d times on top of %d groups, and %d events in all", top.sample().Host, top.count, len(all), total)
-	}
-}
-
 func TestParseSince(t *testing.T) {
 	now := time.Date(2026, 3, 10, 12, 0, 0, 0, time.FixedZone("", 2*3600))
 	for text, want := range map[string]string{

@@ -1,4 +1,4 @@
-package digest
+package index
 
 import (
 	"encoding/json"
@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/postern/postern/audit"
+	"github.com/postern/postern/internal/logs/summary"
 )
 
 // A fixture is a log that a test adds to.
@@ -109,8 +110,8 @@ func TestEachRequestCountsOnce(t *testing.T) {
 	f.add(audit.Event{Kind: audit.DNS, Decision: audit.Deny, Host: "private.test", Reason: audit.NoRule})
 
 	s := f.read()
-	if want := (Counts{Allowed: 2, Monitored: 1, Blocked: 4}); s.Total != want || s.Sent != 3 || s.Received != 5 {
-		t.Errorf("got %+v, %d and %d bytes; want %+v", s.Total, s.Sent, s.Received, want)
+	if want := (summary.Counts{Allowed: 2, Monitored: 1, Blocked: 4}); s.Counts != want || s.Sent != 3 || s.Received != 5 {
+		t.Errorf("got %+v, %d and %d bytes; want %+v", s.Counts, s.Sent, s.Received, want)
 	}
 	if c := s.Credentials; len(c) != 1 || c[0].Uses != 1 || c[0].Failures != 1 {
 		t.Errorf("the credentials are %+v", c)
@@ -134,8 +135,8 @@ func TestAFloodOfNamesHidesNeitherASteadyBlockNorANewOne(t *testing.T) {
 	}
 	f.add(connect(audit.Deny, "new.test"))
 	groups := f.read().Groups
-	if newest, oldest := groups[0], groups[len(groups)-1]; newest.Event.Host != "new.test" || oldest.Count != 6 || len(f.sums.groups.byKey) != keptGroups {
-		t.Errorf("%d groups, from %+v to %+v", len(f.sums.groups.byKey), oldest, newest)
+	if newest, oldest := groups[0], groups[len(groups)-1]; newest.Event.Host != "new.test" || oldest.Count != 6 || len(groups) > keptGroups {
+		t.Errorf("%d groups, from %+v to %+v", len(groups), oldest, newest)
 	}
 }
 
@@ -146,12 +147,12 @@ func TestTheChartWidensAndLosesNothing(t *testing.T) {
 		f.now = f.now.Add(step)
 		f.add(connect(audit.Allow, "a.test"))
 		times = append(times, f.now.Unix())
-		chart := f.read().Traffic
-		want := make([]Counts, len(chart.Buckets))
+		chart := f.read().Chart
+		want := make([]summary.Counts, len(chart.Buckets))
 		for _, at := range times {
 			want[(at-chart.Start)/chart.Width].Allowed++
 		}
-		if len(want) > maxBuckets || !slices.Equal(chart.Buckets, want) {
+		if len(want) > 120 || !slices.Equal(chart.Buckets, want) {
 			t.Fatalf("got %+v, want %v", chart, want)
 		}
 	}
@@ -180,8 +181,8 @@ func TestPagesCoverTheLogOnce(t *testing.T) {
 		{Text: `<"É">`, Limit: 9}: needles, {Text: "decision", Limit: 9}: nil, {Topic: Failures, Limit: 9}: nil,
 	} {
 		got := f.lines(q)
-		if slices.Reverse(got); !slices.Equal(got, want) || len(f.index) < 3 {
-			t.Errorf("%+v, over %d chunks: got %d lines, want %d", q, len(f.index), len(got), len(want))
+		if slices.Reverse(got); !slices.Equal(got, want) || len(f.chunks) < 3 {
+			t.Errorf("%+v, over %d chunks: got %d lines, want %d", q, len(f.chunks), len(got), len(want))
 		}
 	}
 }
@@ -203,7 +204,7 @@ func TestDamageLosesNothingElse(t *testing.T) {
 
 	f.must(f.out.Truncate(0))
 	f.add(connect(audit.Allow, "c.test"))
-	if s := f.read(); s.Total != (Counts{Allowed: 1}) {
-		t.Errorf("a log that was begun anew has %+v", s.Total)
+	if s := f.read(); s.Counts != (summary.Counts{Allowed: 1}) {
+		t.Errorf("a log that was begun anew has %+v", s.Counts)
 	}
 }

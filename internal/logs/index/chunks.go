@@ -1,4 +1,4 @@
-package digest
+package index
 
 // A chunk is a stretch of whole lines, of at most readSize bytes.
 type chunk struct {
@@ -9,17 +9,17 @@ type chunk struct {
 	topics Topic // of all its events
 }
 
-// An index covers the part of a file that has been read, with about one entry a mebibyte.
-type index []chunk
+// chunks cover the part of a file that has been read, with about one entry a mebibyte.
+type chunks []chunk
 
-func (x index) size() int64 {
+func (x chunks) size() int64 {
 	if len(x) == 0 {
 		return 0
 	}
 	return x[len(x)-1].offset + int64(x[len(x)-1].size)
 }
 
-func (x index) lines() int {
+func (x chunks) lines() int {
 	if len(x) == 0 {
 		return 0
 	}
@@ -27,9 +27,9 @@ func (x index) lines() int {
 }
 
 // extend returns the chunk that the next size bytes belong to.
-func (x *index) extend(size int) *chunk {
+func (x *chunks) extend(size int) *chunk {
 	if len(*x) == 0 {
-		*x = index{{}}
+		*x = chunks{{}}
 	}
 	last := &(*x)[len(*x)-1]
 	if last.size+size <= readSize {

@@ -1,4 +1,4 @@
-package digest
+package index
 
 import (
 	"bytes"
@@ -88,7 +88,7 @@ type Page struct {
 // Search looks through what has been read.
 func (l *Log) Search(q Query) (Page, error) {
 	l.mu.Lock()
-	chunks := slices.Clone(l.index)
+	chunks := slices.Clone(l.chunks)
 	l.mu.Unlock()
 	p, words := Page{End: chunks.lines()}, strings.Fields(strings.ToLower(q.Text))
 	buf, began := make([]byte, readSize), time.Now()

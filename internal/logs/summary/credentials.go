@@ -1,4 +1,4 @@
-package digest
+package summary
 
 import (
 	"maps"
@@ -27,32 +27,43 @@ type Credential struct {
 type credentials map[string]*Credential
 
 // of returns nil for an event with no credential.
-func (cs credentials) of(e *audit.Event) *Credential {
+func (cs *credentials) of(e *audit.Event) *Credential {
 	if e.Credential == "" {
 		return nil
 	}
-	c := cs[e.Credential]
+	c := (*cs)[e.Credential]
 	if c == nil {
-		if len(cs) == maxCredentials {
+		if len(*cs) == maxCredentials {
 			return nil
+		} else if *cs == nil {
+			*cs = credentials{}
 		}
 		c = &Credential{Name: e.Credential}
-		cs[c.Name] = c
+		(*cs)[c.Name] = c
 	}
 	c.Last = e.Time
 	return c
 }
 
-func (cs credentials) use(e *audit.Event) *Credential {
+func (cs *credentials) use(e *audit.Event) *Credential {
 	c := cs.of(e)
 	if c != nil {
 		c.Uses++
-		c.Hosts = withNew(c.Hosts, e.Host, maxHosts)
+		if e.Host != "" && len(c.Hosts) < maxHosts && !slices.Contains(c.Hosts, e.Host) {
+			c.Hosts = append(c.Hosts, e.Host)
+		}
 	}
 	return c
 }
 
-func (cs credentials) token(e *audit.Event) {
+// refusal notes an SSH signature that was refused.
+func (cs *credentials) refusal(e *audit.Event) {
+	if c := cs.of(e); c != nil && e.Reason == audit.NoSecret {
+		c.Failures++
+	}
+}
+
+func (cs *credentials) token(e *audit.Event) {
 	switch c := cs.of(e); {
 	case c == nil:
 	case e.Reason == audit.TooBroad:
@@ -62,10 +73,10 @@ func (cs credentials) token(e *audit.Event) {
 	}
 }
 
-func (cs credentials) list() []Credential {
+func (cs *credentials) list() []Credential {
 	var all []Credential
-	for _, name := range slices.Sorted(maps.Keys(cs)) {
-		all = append(all, *cs[name])
+	for _, name := range slices.Sorted(maps.Keys(*cs)) {
+		all = append(all, *(*cs)[name])
 	}
 	return all
 }

@@ -1,24 +1,17 @@
-// Package summary joins the events of a log into one account of each look-up,
-// connection and request: what the policy said, and what came of it.
 package summary
 
 import (
 	"net/netip"
-	"strings"
 
 	"github.com/postern/postern/audit"
 	"github.com/postern/postern/internal/explain"
+	"github.com/postern/postern/internal/format/origin"
 	"github.com/postern/postern/internal/format/payload"
 	"github.com/postern/postern/policy"
 )
 
-const (
-	// window is how many attempts wait for what follows from them. What follows
-	// later than that is an attempt of its own, or is dropped if it is a result.
-	window = 4096
-	// cutAt is where a log cuts a client's text.
-	cutAt = 2048
-)
+// cutAt is the length in bytes at which the log cuts off text that a client chose.
+const cutAt = 2048
 
 // An Outcome is how an attempt ended.
 type Outcome int
@@ -79,64 +72,44 @@ type Joiner struct {
 	// Each gets every attempt, and may keep it.
 	Each func(*Attempt)
 
-	run     string
-	waiting map[uint64]*Attempt
-	order   [window]uint64 // a ring of the keys of waiting
-	next    int
+	linker linker[*Attempt]
 }
 
 // Add takes the next event.
 func (j *Joiner) Add(e *audit.Event) {
-	if e.Run != j.run {
-		j.Flush()
-		j.run = e.Run
+	j.linker.expire = j.Each
+	cause, carrier := j.linker.match(e)
+	if carrier != nil {
+		carrier.Carrier = true
+		j.Each(carrier)
 	}
-	earlier := j.waiting[e.Of]
-	switch e.Kind {
-	case audit.Result:
-		if earlier != nil {
-			earlier.finish(e)
-			j.release(e.Of)
+	a := newAttempt(e)
+	if a == nil {
+		if cause != nil {
+			if e.Kind == audit.Result {
+				cause.finish(e)
+			}
+			j.Each(cause)
 		}
-	case audit.DNS, audit.Connect, audit.HTTP:
-		a := read(e)
-		if a == nil {
-			return
-		}
-		if earlier != nil {
-			delete(j.waiting, e.Of)
-			a.follow(earlier)
-		}
-		if e.Kind == audit.DNS || e.Decision == audit.Deny || e.Seq == 0 {
-			j.Each(a)
-			return
-		}
-		j.release(j.order[j.next])
-		if j.waiting == nil {
-			j.waiting = map[uint64]*Attempt{}
-		}
-		j.release(e.Seq)
-		j.waiting[e.Seq], j.order[j.next], j.next = a, e.Seq, (j.next+1)%window
-	default:
+		return
 	}
-}
-
-// Flush hands over the attempts that still wait. Call it after the last event.
-func (j *Joiner) Flush() {
-	for i := 0; len(j.waiting) > 0 && i < window; i++ {
-		j.release(j.order[(j.next+i)%window])
+	// The outcome of a question cites the answer, but readers need the ask rule that raised it.
+	if cause != nil && a.Decision == audit.Ask && origin.Ask.Is(cause.Rule) {
+		a.Rule, a.Source = cause.Rule, cause.Source
 	}
-}
-
-func (j *Joiner) release(seq uint64) {
-	if a := j.waiting[seq]; a != nil {
-		delete(j.waiting, seq)
+	if e.Kind == audit.DNS || e.Decision == audit.Deny || !j.linker.remember(e, a) {
 		j.Each(a)
 	}
 }
 
-// read returns nil for what no rule could be about.
-func read(e *audit.Event) *Attempt {
+// Flush delivers the attempts that are still waiting for a result. Call it after the last event.
+func (j *Joiner) Flush() { j.linker.flush() }
+
+// newAttempt returns nil for an event that no host rule could apply to.
+func newAttempt(e *audit.Event) *Attempt {
+	if e.Kind != audit.DNS && e.Kind != audit.Connect && e.Kind != audit.HTTP {
+		return nil
+	}
 	host, err := policy.ParseHost(e.Host)
 	if err != nil || e.Door == audit.ExposeDoor || e.Reason == audit.Local || e.Kind != audit.DNS && e.Port == 0 {
 		return nil
@@ -155,7 +128,7 @@ func read(e *audit.Event) *Attempt {
 	case audit.Connect:
 		a.Carrier = a.Outcome == Passed && (e.Inspect || e.Port == 80 && !host.Addr().IsValid())
 	default:
-		a.Target.Port, a.Forwarded = 0, e.Message == "forwarded"
+		a.Target.Port, a.Forwarded = 0, e.Forwarded()
 	}
 	// An answer for the whole run is a rule from "approvals".
 	if e.Reason == audit.Approved || a.Outcome == Rejected || a.Outcome == Unanswered || explain.Answered(e) {
@@ -184,7 +157,7 @@ func outcome(e *audit.Event) Outcome {
 		return Guarded
 	case audit.NoRule, audit.Expired, audit.PlainHTTP:
 		// The log has no header, so it can't show which method was missing a rule.
-		if strings.Contains(e.Message, "override header") {
+		if e.OverrideRefused() {
 			return Faulted
 		}
 		return Unmatched
@@ -194,13 +167,6 @@ func outcome(e *audit.Event) Outcome {
 		return Unanswered
 	default:
 		return Faulted
-	}
-}
-
-// follow keeps the ask rule of the question that a is the outcome of.
-func (a *Attempt) follow(earlier *Attempt) {
-	if a.Decision == audit.Ask && strings.HasPrefix(earlier.Rule, "ask.") {
-		a.Rule, a.Source = earlier.Rule, earlier.Source
 	}
 }
 

@@ -1,6 +1,6 @@
-// Package digest keeps, in bounded memory, what the page shows of a log of any
-// size: sums, and a sparse index for paging. It reads in the background.
-package digest
+// Package index lets the web page show a log of any size. It reads the log in the background as it
+// grows, and keeps only the totals and a sparse index for paging and searching.
+package index
 
 import (
 	"bytes"
@@ -12,11 +12,14 @@ import (
 	"time"
 
 	"github.com/postern/postern/audit"
+	"github.com/postern/postern/internal/logs/summary"
 )
 
 const (
 	// readSize holds the longest line that a log may have.
 	readSize = 1 << 20
+	// keptGroups is how many groups of refusals are held in memory.
+	keptGroups = 2000
 	// grace is how long a caller waits for the reading: enough for what a live run adds.
 	grace = 30 * time.Millisecond
 )
@@ -29,8 +32,8 @@ type Log struct {
 	mu       sync.Mutex
 	caughtUp chan struct{} // nil unless a goroutine is reading; closed when that ends
 	err      error
-	index    index
-	sums     *sums
+	chunks   chunks
+	counter  *summary.Counter
 }
 
 // Open returns a Log of which nothing is read yet.
@@ -43,8 +46,10 @@ func Open(path string) (*Log, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Log{file: f, buf: make([]byte, readSize), sums: newSums()}, nil
+	return &Log{file: f, buf: make([]byte, readSize), counter: newCounter()}, nil
 }
+
+func newCounter() *summary.Counter { return &summary.Counter{Groups: summary.Groups{Max: keptGroups}} }
 
 // Close ends the reading.
 func (l *Log) Close() { l.file.Close() }
@@ -82,10 +87,10 @@ func (l *Log) advance() (more bool, err error) {
 		return false, err
 	}
 	l.mu.Lock()
-	if info.Size() < l.index.size() {
-		l.index, l.sums = nil, newSums()
+	if info.Size() < l.chunks.size() {
+		l.chunks, l.counter = nil, newCounter()
 	}
-	offset := l.index.size()
+	offset := l.chunks.size()
 	l.mu.Unlock()
 
 	n, err := l.file.ReadAt(l.buf, offset)
@@ -101,11 +106,11 @@ func (l *Log) advance() (more bool, err error) {
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	c := l.index.extend(len(data))
+	c := l.chunks.extend(len(data))
 	for rec, err := range audit.Read(bytes.NewReader(data)) {
 		if err == nil {
 			c.topics |= topicsOf(&rec.Event)
-			l.sums.add(&rec.Event)
+			l.counter.Add(&rec.Event)
 		}
 	}
 	c.lines += bytes.Count(data, []byte("\n"))
@@ -114,20 +119,13 @@ func (l *Log) advance() (more bool, err error) {
 
 // A Summary is what has been read of a log so far.
 type Summary struct {
-	Events, Damaged int
-	Progress        float64 // 1 when no more than a moment's reading is left
-	Err             error   // that ended the reading
+	summary.Totals
+	Groups     []summary.Group // the most recent ones
+	MoreGroups bool
 
-	Start, End  audit.Event // of the last run; zero if there is none
-	Last        time.Time
-	Reloaded    time.Time // when the run last took a changed policy
-	Total       Counts
-	Sent        int64
-	Received    int64
-	Traffic     Traffic
-	Groups      []Group // the most recent ones, the newest first
-	MoreGroups  bool
-	Credentials []Credential
+	Damaged  int     // how many lines were skipped
+	Progress float64 // the share of the file that has been read; 1 when nearly all has
+	Err      error   // why reading stopped
 }
 
 // Summary returns a copy, with at most maxGroups groups.
@@ -135,17 +133,18 @@ func (l *Log) Summary(maxGroups int) Summary {
 	info, err := l.file.Stat()
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	s := l.sums.summary(maxGroups)
-	s.Damaged, s.Progress, s.Err = max(0, l.index.lines()-s.Events), 1, l.err
-	if read := l.index.size(); err == nil && l.caughtUp != nil && (read == 0 && info.Size() > 0 || info.Size()-read > readSize) {
+	s := Summary{Totals: l.counter.Totals()}
+	s.Groups, s.MoreGroups = l.counter.Groups.Recent(maxGroups)
+	s.Damaged, s.Progress, s.Err = max(0, l.chunks.lines()-s.Events), 1, l.err
+	if read := l.chunks.size(); err == nil && l.caughtUp != nil && (read == 0 && info.Size() > 0 || info.Size()-read > readSize) {
 		s.Progress = float64(read) / float64(info.Size())
 	}
 	return s
 }
 
 // Group returns the group with an ID, unless it has made room for others.
-func (l *Log) Group(id int) (Group, bool) {
+func (l *Log) Group(id int) (summary.Group, bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.sums.groups.find(id)
+	return l.counter.Groups.Find(id)
 }

@@ -101,7 +101,9 @@ func Line(e *audit.Event) string {
 
 // Fix says what would change a refusal, or is empty if nothing would.
 func Fix(e *audit.Event) string {
-	if IsAction(e) {
+	if IsReverse(e) {
+		return ""
+	} else if IsAction(e) {
 		return actionFix(e)
 	} else if e.Kind == audit.SSH {
 		if fix, own := sshFix(e); own {
@@ -133,7 +135,7 @@ func Fix(e *audit.Event) string {
 	}
 	switch e.Reason {
 	case audit.NoRule:
-		if line := allowLine(e); line != "" && (e.Type == "SRV" || e.Type == "TXT") {
+		if line := allowLine(e); line != "" && NeedsForwarding(e) {
 			return fmt.Sprintf(`to allow it, put dns { forward = ["%s"] } in a policy, and outside the sandbox: %s`, e.Type, line)
 		} else if line != "" {
 			return "to allow it, outside the sandbox: " + line
@@ -171,6 +173,14 @@ func Fix(e *audit.Event) string {
 
 // Answered reports whether the event cites a rule that an answer has added for the run.
 func Answered(e *audit.Event) bool { return origin.Approvals.Is(e.Source) }
+
+// LacksRule reports whether the event needed an allow rule or an approval, and had neither.
+func LacksRule(e *audit.Event) bool {
+	return slices.Contains([]audit.Reason{audit.NoRule, audit.Expired, audit.Rejected, audit.Unanswered, audit.QueueFull}, e.Reason)
+}
+
+// NeedsForwarding reports whether the event is a DNS query that only a real name server can answer.
+func NeedsForwarding(e *audit.Event) bool { return e.Type == "SRV" || e.Type == "TXT" }
 
 // IsReverse reports whether the event is the look-up of an address, which clients make in passing.
 func IsReverse(e *audit.Event) bool {
