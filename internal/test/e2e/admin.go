@@ -13,14 +13,15 @@ import (
 // AdminDir returns the directory that this world's later commands see as /etc/postern.
 func (w *World) AdminDir() string {
 	w.Helper()
-	// Where there is only one user, files are root's only for a command that runs as root.
+	// When the tests run without root, a file is root's only to a command that runs as root.
 	if !testnet.HasUsers() {
 		w.Root = true
 	}
 	return w.Net.AdminDir()
 }
 
-// AdminFile puts a file of root's in /etc/postern, in one step, and returns where the test finds it.
+// AdminFile atomically puts a file that root owns in /etc/postern, and returns its path outside the test's
+// mounts.
 func (w *World) AdminFile(name, text string) string {
 	w.Helper()
 	path := filepath.Join(w.AdminDir(), name)
@@ -37,8 +38,10 @@ func (w *World) AdminPolicy(text string) {
 	w.AdminFile("policy.hcl", text)
 }
 
+// LimitHelp is the help text of the block that LimitWith returns.
 const LimitHelp = "Ask at help.corp.test."
 
+// LimitWith returns a limit block with the lines in it.
 func LimitWith(lines ...string) string {
 	return "limit {\n" + strings.Join(lines, "\n") + "\nhelp = \"" + LimitHelp + "\"\n}\n"
 }

@@ -8,8 +8,10 @@ import (
 	"strings"
 )
 
+// Key is the made-up API key that tests give to postern.
 const Key = "sk-made-up-5f2a9c71e3"
 
+// Credential returns a credential block for host, whose secret is $API_KEY, with extra lines in it.
 func Credential(name, host, extra string) string {
 	return fmt.Sprintf("credential %q {\nhosts = [%q]\nenv = \"API_KEY\"\nsecret = env(\"API_KEY\")\n%s\n}\n", name, host, extra)
 }
@@ -25,6 +27,7 @@ func (w *World) RequestsWithKey() []string {
 	return got
 }
 
+// WantKeySentTo checks that exactly these requests, such as "GET api.test/", carried the key.
 func (w *World) WantKeySentTo(want ...string) {
 	w.Helper()
 	if got := w.RequestsWithKey(); !slices.Equal(got, want) {
@@ -32,6 +35,7 @@ func (w *World) WantKeySentTo(want ...string) {
 	}
 }
 
+// LastHeader returns a header of the last request that reached an origin, with "|" between its values.
 func (w *World) LastHeader(name string) string {
 	all := w.Net.Requests()
 	if len(all) == 0 {
@@ -40,27 +44,21 @@ func (w *World) LastHeader(name string) string {
 	return strings.Join(all[len(all)-1].Header.Values(name), "|")
 }
 
-// SearchScript prints where its stdin's text is found: in any process's environment,
-// arguments or open files, or in any readable file. For the sake of time it
-// leaves out /usr and /opt, which are the host's own and read-only.
-const SearchScript = `import os, stat, sys
-needle = sys.stdin.readline().strip().encode()
-def look(path):
-    try:
-        if not stat.S_ISREG(os.stat(path).st_mode): return
-        with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as f:
-            if needle in (f.read(1 << 24) or b""): print("found in", path)
-    except OSError: pass
-count = 0
-for folder, folders, files in os.walk("/"):
-    if folder in ("/usr", "/opt"): folders.clear()
-    for name in files:
-        if name not in ("kmsg", "pagemap"): look(os.path.join(folder, name)); count += 1
-print("searched", count > 100)`
+// SearchScript reads a line from stdin, and prints "found in PATH" wherever that text is: in any
+// process's environment, arguments or open files, or in any readable file. To save time it leaves
+// out /usr and /opt, which are the host's own and read-only. It ends with "searched everywhere".
+const SearchScript = `(set -f; IFS= read -r text; IFS='
+'; set -- $(find / \( -path /usr -o -path /opt \) -prune -o -xtype f ! -name kmsg ! -name pagemap -print 2>/dev/null)
+found=$(printf '%s\n' "$text" | LC_ALL=C grep -lsF -f - -- "$@")
+[ $? -le 2 ] && [ $# -gt 100 ] && for path in $found; do echo "found in $path"; done && echo searched everywhere)`
 
-func (w *World) SearchInside(before string, args ...string) Result {
+// SearchInside runs a script in the sandbox, with args as its arguments, and then searches there for text.
+func (w *World) SearchInside(text, script string, args ...string) Result {
 	w.Helper()
-	p := w.Start(w.Command(append([]string{Binary(), "run", "sh", "-c", before + "\n" + Python(SearchScript), "sh"}, args...)...))
-	fmt.Fprintln(p.Stdin, Key)
-	return p.Wait().Says("searched True")
+	p := w.Start(w.Command(append([]string{Binary(), "run", "sh", "-c", script + "\n" + SearchScript, "sh"}, args...)...))
+	fmt.Fprintln(p.Stdin, text)
+	return p.Wait().Says("searched everywhere")
 }
+
+// PrivateText is the content of files that the sandbox must not be able to read.
+const PrivateText = "made-up-private-content"

@@ -4,11 +4,15 @@ package e2e
 
 import (
 	"fmt"
+	"net"
+	"net/http"
+	"net/http/cgi"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
 	"syscall"
+	"time"
 
 	"github.com/postern/postern/internal/test/testnet"
 	"github.com/postern/postern/internal/util/environ"
@@ -25,7 +29,7 @@ type Server struct {
 	dir string
 }
 
-// NewServer starts with cert.pem and key.pem for a name.
+// NewServer makes a Server whose directory has cert.pem and key.pem for a host name.
 func (w *World) NewServer(name string) Server {
 	dir, err := os.MkdirTemp("", "server")
 	w.Must(err)
@@ -38,13 +42,16 @@ func (w *World) NewServer(name string) Server {
 	return s
 }
 
+// Path returns the path of a file in the server's directory.
 func (s Server) Path(name string) string { return filepath.Join(s.dir, name) }
 
+// Write creates a file in the server's directory.
 func (s Server) Write(name, text string) {
 	s.W.Must(os.WriteFile(s.Path(name), []byte(text), 0o600))
 	s.W.Must(testnet.GiveToUser(s.Path(name)))
 }
 
+// Command returns a command that runs in the server's directory, with no time limit.
 func (s Server) Command(args ...string) *exec.Cmd {
 	env := []string{"PATH=" + SystemPath, "LANG=C"}
 	program, _ := environ.LookPath(env, args[0])
@@ -56,12 +63,13 @@ func (s Server) Command(args ...string) *exec.Cmd {
 	return cmd
 }
 
+// Prepare runs a shell script in the server's directory, which must succeed.
 func (s Server) Prepare(script string) {
 	s.W.Helper()
 	s.W.Run(s.Command("sh", "-ec", script)).Succeeds()
 }
 
-// Start starts a server on one side of the network, and waits until it says ready.
+// Start starts a server and waits until its output contains ready. The side is Net.Start or Net.StartFar.
 func (s Server) Start(side func(*exec.Cmd) error, ready string, args ...string) {
 	s.W.Helper()
 	log, err := os.CreateTemp(s.dir, "log")
@@ -89,9 +97,52 @@ func (s Server) Start(side func(*exec.Cmd) error, ready string, args ...string) 
 	})
 }
 
+// NeedPython is like Need, for a Python module.
 func (w *World) NeedPython(module string) {
 	w.Helper()
 	if w.Outside("python3 -c 'import "+module+"'").Status != 0 {
 		testnet.Skip(w.TB, "Python's "+module+" is not installed")
 	}
 }
+
+// ServeEndless makes /endless send a line every few milliseconds, until the client disconnects.
+func (w *World) ServeEndless() {
+	w.Net.Mux.HandleFunc("/endless", func(rw http.ResponseWriter, r *http.Request) {
+		for end := time.Now().Add(2 * Timeout); r.Context().Err() == nil && time.Now().Before(end); time.Sleep(5 * time.Millisecond) {
+			fmt.Fprintln(rw, "more")
+			Flush(rw)
+		}
+	})
+}
+
+// ServeGit serves a repository with one commit at /git/repo.git, with git's own server.
+func (w *World) ServeGit() {
+	w.Need("git")
+	w.Outside(`set -e; cd; git init -q -b main seed; cd seed; echo content >file; git add .
+		git -c user.name=t -c user.email=t@example.test commit -qm first
+		git clone -q --bare . ../served/repo.git; git -C ../served/repo.git config http.receivepack true`).Succeeds()
+	w.Write("~/server.gitconfig", "[safe]\ndirectory = *\n")
+	git, err := exec.LookPath("git")
+	w.Must(err)
+	w.Net.Mux.Handle("/git/", &cgi.Handler{
+		Path: git, Args: []string{"http-backend"}, Root: "/git",
+		Env: []string{"GIT_PROJECT_ROOT=" + w.Path("~/served"), "GIT_HTTP_EXPORT_ALL=1", "GIT_CONFIG_GLOBAL=" + w.Path("~/server.gitconfig")},
+	})
+}
+
+// ServeTCP handles each connection to a port on the far side.
+func (w *World) ServeTCP(port string, handle func(net.Conn)) {
+	l := w.Net.Listen(port)
+	go func() {
+		for {
+			conn, err := l.Accept()
+			if err != nil {
+				return
+			}
+			go func() { defer conn.Close(); handle(conn) }()
+		}
+	}()
+}
+
+// Flush sends what a handler has written so far.
+func Flush(rw http.ResponseWriter) { _ = http.NewResponseController(rw).Flush() }

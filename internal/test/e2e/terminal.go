@@ -22,6 +22,7 @@ type Terminal struct {
 	Seen   int
 }
 
+// OnTerminal starts cmd on a new terminal. If the test fails, the screen is logged.
 func (w *World) OnTerminal(cmd *exec.Cmd) *Terminal {
 	master, slave, err := pty.Open()
 	w.Must(err)
@@ -49,18 +50,20 @@ func (t *Terminal) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
+// Text returns all that the command has written.
 func (t *Terminal) Text() string {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	return t.screen
 }
 
+// Press types keys.
 func (t *Terminal) Press(keys string) {
 	_, err := t.Pty.WriteString(keys)
 	t.Must(err)
 }
 
-// Await waits for text to appear after all that was awaited before.
+// Await waits for text to appear, after the text that the previous call found.
 func (t *Terminal) Await(text string) {
 	t.Helper()
 	t.Eventually("the screen shows "+text, func() bool {

@@ -3,43 +3,40 @@
 package e2e
 
 import (
-	"bufio"
-	"bytes"
-	"context"
-	"errors"
-	"io"
 	"io/fs"
 	"os"
-	"os/exec"
 	"path/filepath"
-	"regexp"
-	"slices"
 	"strings"
-	"syscall"
 	"testing"
 	"time"
 
-	"github.com/postern/postern/audit"
+	"golang.org/x/sys/unix"
+
 	"github.com/postern/postern/internal/test/testnet"
 	"github.com/postern/postern/internal/util/environ"
 )
 
 const (
-	// ToolsDir is where .ci/run puts the clients that Debian doesn't have.
-	ToolsDir   = "/usr/local/lib/postern-test"
+	// ToolsDir is where .ci/install puts the programs that Debian doesn't have.
+	ToolsDir = "/usr/local/lib/postern-test"
+	// SystemPath is the PATH of every test, whatever the caller's is.
 	SystemPath = ToolsDir + "/bin:/usr/local/bin:/usr/bin:/bin"
-	// Timeout only keeps a broken test from hanging.
+	// UserPolicy is the file of the user's own policy.
+	UserPolicy = "~/.config/postern/policy.hcl"
+	// Timeout only keeps a broken test from hanging. No test measures time.
 	Timeout = time.Minute
-	// NoProxy makes a script's clients connect by themselves.
+	// NoProxy, put before a script, makes its clients connect directly and not through the proxy.
 	NoProxy = "unset HTTP_PROXY HTTPS_PROXY http_proxy https_proxy; "
 )
 
-// A World is one user on one machine: a made-up home, a workspace in it, and a network.
+// A World is one user on one machine: a made-up home with a workspace in it, and a sealed network. Its
+// methods fail the test on an error. A file name that starts with "~/" is in the home, and another relative
+// name is in the workspace.
 type World struct {
 	testing.TB
 	Net        *testnet.Net
 	Root       bool
-	Dir        string // holds home
+	Dir        string // the temporary directory that holds Home
 	Home, Work string
 	Cwd        string
 	Env        []string
@@ -56,8 +53,10 @@ func EachUser(t *testing.T, test func(*World)) {
 	}
 }
 
+// NewWorld makes a world with a network of its own. Its commands run as root or as an unprivileged user.
 func NewWorld(t testing.TB, root bool) *World { return WorldOn(testnet.New(t), t, root) }
 
+// WorldOn makes a world on an existing network.
 func WorldOn(net *testnet.Net, t testing.TB, root bool) *World {
 	w := &World{TB: t, Net: net, Root: root}
 	w.Need(areaPrograms...)
@@ -79,6 +78,7 @@ func WorldOn(net *testnet.Net, t testing.TB, root bool) *World {
 	return w
 }
 
+// Must stops the test if err is not nil.
 func (w *World) Must(err error) {
 	w.Helper()
 	if err != nil {
@@ -86,6 +86,7 @@ func (w *World) Must(err error) {
 	}
 }
 
+// Need skips the test unless the programs are installed. In CI it fails the test instead.
 func (w *World) Need(programs ...string) {
 	w.Helper()
 	for _, name := range programs {
@@ -95,7 +96,7 @@ func (w *World) Need(programs ...string) {
 	}
 }
 
-// Path resolves "~/x" in the home and "x" in the workspace.
+// Path returns the absolute path of a file name.
 func (w *World) Path(name string) string {
 	if rest, ok := strings.CutPrefix(name, "~/"); ok {
 		return filepath.Join(w.Home, rest)
@@ -105,6 +106,7 @@ func (w *World) Path(name string) string {
 	return filepath.Join(w.Work, name)
 }
 
+// Write creates a file and its parent directories, owned by the world's user.
 func (w *World) Write(name, text string) {
 	w.Helper()
 	path := w.Path(name)
@@ -125,6 +127,7 @@ func (w *World) Chown(path string) {
 	}
 }
 
+// Read returns a file's content.
 func (w *World) Read(name string) string {
 	w.Helper()
 	data, err := os.ReadFile(w.Path(name))
@@ -133,7 +136,7 @@ func (w *World) Read(name string) string {
 }
 
 // Policy sets the user's policy.
-func (w *World) Policy(text string) { w.Write("~/.config/postern/policy.hcl", text) }
+func (w *World) Policy(text string) { w.Write(UserPolicy, text) }
 
 // ListFiles lists every file below dir.
 func (w *World) ListFiles(dir string) []string {
@@ -145,198 +148,7 @@ func (w *World) ListFiles(dir string) []string {
 	return paths
 }
 
-func (w *World) Command(args ...string) *exec.Cmd {
-	ctx, cancel := context.WithTimeout(context.Background(), Timeout)
-	w.Cleanup(cancel)
-	program, _ := environ.LookPath(w.Env, args[0])
-	cmd := exec.CommandContext(ctx, program, args[1:]...)
-	cmd.Dir, cmd.Env, cmd.WaitDelay = w.Cwd, w.Env, 5*time.Second
-	// A session of its own keeps it from the terminal of whoever runs the tests.
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
-	if !w.Root {
-		testnet.AsUser(cmd)
-	}
-	return cmd
-}
-
-func (w *World) Sandboxed(script string, flags ...string) *exec.Cmd {
-	return w.Command(slices.Concat([]string{Binary(), "run"}, flags, []string{"--", "sh", "-c", script})...)
-}
-
-// A Result is how a command ended.
-type Result struct {
-	testing.TB
-	Stdout, Stderr string
-	Status         int
-}
-
-func (w *World) Run(cmd *exec.Cmd) Result {
-	w.Helper()
-	return w.Start(cmd).Wait()
-}
-
-func (w *World) Postern(args ...string) Result {
-	w.Helper()
-	return w.Run(w.Command(append([]string{Binary()}, args...)...))
-}
-
-func (w *World) Inside(script string, flags ...string) Result {
-	w.Helper()
-	return w.Run(w.Sandboxed(script, flags...))
-}
-
-func (w *World) Outside(script string) Result {
-	w.Helper()
-	return w.Run(w.Command("sh", "-c", script))
-}
-
-// Python returns a script that runs a Python program.
-func Python(program string) string {
-	return "python3 -c '" + strings.ReplaceAll(program, "'", `'\''`) + "'"
-}
-
-// A Process is a command that is still running.
-type Process struct {
-	*World
-	Cmd    *exec.Cmd
-	Stdin  io.WriteCloser
-	Stdout *bufio.Reader
-	stderr bytes.Buffer
-}
-
-func (w *World) Start(cmd *exec.Cmd) *Process {
-	w.Helper()
-	p := &Process{World: w, Cmd: cmd}
-	var err error
-	p.Stdin, err = cmd.StdinPipe()
-	w.Must(err)
-	stdout, err := cmd.StdoutPipe()
-	w.Must(err)
-	p.Stdout, cmd.Stderr = bufio.NewReader(stdout), &p.stderr
-	w.Must(w.Net.Start(cmd))
-	return p
-}
-
-// Expect reads the next line of stdout.
-func (p *Process) Expect(want string) {
-	p.Helper()
-	if line, _ := p.Stdout.ReadString('\n'); strings.TrimSpace(line) != want {
-		r := p.Wait()
-		p.Fatalf("got the line %q, want %q\n%s%s", line, want, r.Stdout, r.Stderr)
-	}
-}
-
-// Proceed lets a script go past "read _".
-func (p *Process) Proceed() {
-	_, err := io.WriteString(p.Stdin, "\n")
-	p.Must(err)
-}
-
-func (p *Process) Wait() Result {
-	p.Helper()
-	p.Stdin.Close()
-	stdout, _ := io.ReadAll(p.Stdout)
-	if err := p.Cmd.Wait(); err != nil {
-		if _, ok := errors.AsType[*exec.ExitError](err); !ok {
-			p.Fatalf("%v\n%s", err, &p.stderr)
-		}
-	}
-	if strings.Contains(p.stderr.String(), "DATA RACE") {
-		p.Errorf("%s", &p.stderr)
-	}
-	return Result{p.TB, string(stdout), p.stderr.String(), p.Cmd.ProcessState.ExitCode()}
-}
-
-func (r Result) Check(ok bool, want string) Result {
-	r.Helper()
-	if !ok {
-		r.Errorf("want %s; got status %d\n--- stdout\n%.3000s\n--- stderr\n%.3000s", want, r.Status, r.Stdout, r.Stderr)
-	}
-	return r
-}
-
-func (r Result) Exits(status int) Result {
-	r.Helper()
-	return r.Check(r.Status == status, "another status")
-}
-
-func (r Result) Succeeds() Result {
-	r.Helper()
-	return r.Check(r.Status == 0, "success")
-}
-
-// Fails wants the command itself to fail, and not postern.
-func (r Result) Fails() Result {
-	r.Helper()
-	return r.Check(r.Status > 0 && r.Status != 125, "the command to fail")
-}
-
-func (r Result) Prints(want string) Result {
-	r.Helper()
-	return r.Check(strings.TrimSpace(r.Stdout) == want, "stdout "+want)
-}
-
-var noticePattern = regexp.MustCompile(`postern: .*\n(  to .*\n)?`)
-
-// Shows also reads stderr without postern's notices: curl writes there a byte at a time, so one may land within a word.
-func (r Result) Shows(text string) bool {
-	return strings.Contains(r.Stdout+r.Stderr, text) || strings.Contains(noticePattern.ReplaceAllString(r.Stderr, ""), text)
-}
-
-func (r Result) Says(texts ...string) Result {
-	r.Helper()
-	for _, text := range texts {
-		r.Check(r.Shows(text), "to see "+text)
-	}
-	return r
-}
-
-func (r Result) Omits(texts ...string) {
-	r.Helper()
-	for _, text := range texts {
-		r.Check(!r.Shows(text), "not to see "+text)
-	}
-}
-
-// Events returns the log of the last run.
-func (w *World) Events() []audit.Event {
-	w.Helper()
-	var events []audit.Event
-	for rec, err := range audit.Read(strings.NewReader(w.Postern("log", "--json").Succeeds().Stdout)) {
-		w.Must(err)
-		events = append(events, rec.Event)
-	}
-	return events
-}
-
-// WantLogged returns the first event of the last run that has each field that want has.
-func (w *World) WantLogged(want audit.Event) audit.Event {
-	w.Helper()
-	events := w.Events()
-	for _, e := range events {
-		if Fits(e.Kind, want.Kind) && Fits(e.Door, want.Door) && Fits(e.Decision, want.Decision) && Fits(e.Host, want.Host) &&
-			Fits(e.Port, want.Port) && Fits(e.Method, want.Method) && Fits(e.Path, want.Path) && Fits(e.Reason, want.Reason) &&
-			Fits(e.Rule, want.Rule) && Fits(e.Credential, want.Credential) && Fits(e.Status, want.Status) {
-			return e
-		}
-	}
-	w.Errorf("the log has no event like %+v:\n%s", want, w.Postern("log").Stdout)
-	return audit.Event{}
-}
-
-func Fits[T comparable](got, want T) bool {
-	var unset T
-	return want == unset || got == want
-}
-
-// WantNoPackets wants nothing at all to have reached the network.
-func (w *World) WantNoPackets() {
-	w.Helper()
-	if packets := w.Net.Packets(); len(packets) > 0 {
-		w.Errorf("the network saw %q", packets)
-	}
-}
-
+// Receive returns the next value from c, or stops the test after Timeout.
 func Receive[T any](w *World, c <-chan T) (v T) {
 	w.Helper()
 	select {
@@ -347,12 +159,27 @@ func Receive[T any](w *World, c <-chan T) (v T) {
 	return v
 }
 
-// Eventually waits for something that another process is about to do.
+// Eventually polls until done returns true, or stops the test after Timeout.
 func (w *World) Eventually(what string, done func() bool) {
 	w.Helper()
 	for deadline := time.Now().Add(Timeout); !done(); time.Sleep(5 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			w.Fatal("gave up waiting until " + what)
 		}
+	}
+}
+
+// TmpfsAt mounts a small file system at dir, and returns a function that fills it.
+func (w *World) TmpfsAt(dir string) (fill func() (free func())) {
+	w.Helper()
+	w.Write(dir+"/filler", "")
+	w.Must(unix.Mount("tmpfs", w.Path(dir), "tmpfs", 0, "size=256k,mode=777"))
+	w.Cleanup(func() { _ = unix.Unmount(w.Path(dir), unix.MNT_DETACH) })
+	return func() func() {
+		filler := w.Path(dir + "/filler")
+		if os.WriteFile(filler, make([]byte, 512<<10), 0o600) == nil {
+			w.Fatal("the disk is not full")
+		}
+		return func() { w.Must(os.Remove(filler)) }
 	}
 }

@@ -6,15 +6,11 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"encoding/pem"
-	"errors"
 	"io"
 	"net"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"sync"
-
-	"golang.org/x/sys/unix"
 )
 
 // StartFar starts cmd on the far side, where it may listen on any port without privileges.
@@ -28,7 +24,8 @@ func (n *Net) StartFar(cmd *exec.Cmd) error {
 	})
 }
 
-// Relay joins each connection to a far address with a far server that listens only on loopback.
+// Relay forwards each connection to an address on the far side to a server there that listens only on
+// loopback.
 func (n *Net) Relay(address string, server *net.TCPAddr) {
 	l := n.Listen(address)
 	var relays sync.WaitGroup
@@ -72,19 +69,4 @@ func (n *Net) KeyPair(name string) (certificate, key []byte) {
 	n.must(err)
 	return pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: c.Certificate[0]}),
 		pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: der})
-}
-
-// Replace shows text in place of a system file, to the programs that either side starts from now on.
-func (n *Net) Replace(path, text string) {
-	n.t.Helper()
-	made := filepath.Join(n.t.TempDir(), filepath.Base(path))
-	n.must(errors.Join(os.WriteFile(made, []byte(text), 0o644), os.Chmod(made, 0o644)))
-	for _, side := range []*namespace{n.near, n.far} {
-		n.must(side.do(func() error {
-			if err := unix.Unshare(unix.CLONE_NEWNS); err != nil {
-				return err
-			}
-			return unix.Mount(made, path, "", unix.MS_BIND, "")
-		}))
-	}
 }

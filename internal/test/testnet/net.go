@@ -37,13 +37,13 @@ const (
 	vethIndex     = 7
 )
 
-// A Net is two network namespaces and the wire between them.
+// A Net is two network namespaces, near and far, joined by a veth pair.
 type Net struct {
 	t         testing.TB
 	near, far *namespace
 	origins
 	capture int
-	ttl     uint32 // of addresses
+	ttl     uint32 // the TTL of DNS answers, in seconds
 
 	adminDir string
 
@@ -64,8 +64,9 @@ func New(t testing.TB) *Net {
 	return n
 }
 
-// NewBare is for benchmarks: it records no packet, has no origins, and lets its DNS answers be cached.
-func NewBare(t testing.TB) *Net {
+// NewForBenchmark makes a network that records no packets, has no origins, and lets its DNS answers be
+// cached.
+func NewForBenchmark(t testing.TB) *Net {
 	t.Helper()
 	return newNet(t, 60)
 }
@@ -98,7 +99,8 @@ func (n *Net) must(err error) {
 	}
 }
 
-// configure sets the calling thread's side up, first making the wire to peer, if any.
+// configure brings up the interfaces of the calling thread's namespace. If peer is not nil, it first makes
+// the veth pair.
 func configure(addr netip.Addr, defaultRoute rtnetlink.RouteMessage, peer *namespace) error {
 	c, err := rtnetlink.Dial(nil)
 	if err != nil {
@@ -128,8 +130,8 @@ func configure(addr netip.Addr, defaultRoute rtnetlink.RouteMessage, peer *names
 	)
 }
 
-// noLinkLocal keeps the kernel from giving the wire an address of its own, a second
-// or two after it is up. Chromium drops its requests when the addresses change.
+// noLinkLocal keeps the kernel from adding a link-local address a second or two after the interface is up.
+// Chromium drops its requests when the addresses change.
 func noLinkLocal() error {
 	const none = "1"
 	err := os.WriteFile("/proc/sys/net/ipv6/conf/all/addr_gen_mode", []byte(none), 0)
@@ -158,7 +160,7 @@ func (n *Net) IPv6() {
 	}
 }
 
-// DialNear connects from beside the programs, as a browser on their host would.
+// DialNear connects from the near side, as a browser on the programs' host would.
 func (n *Net) DialNear(address string) (conn net.Conn, err error) {
 	err = n.near.do(func() error {
 		conn, err = net.Dial("tcp", address)
@@ -173,7 +175,7 @@ func (n *Net) Start(cmd *exec.Cmd) error { return n.near.do(cmd.Start) }
 // Listen opens a TCP listener on the far side.
 func (n *Net) Listen(address string) net.Listener { return n.listen(n.far, "tcp", address) }
 
-// ListenNear opens a listener beside the programs, as a service on their host would.
+// ListenNear opens a listener on the near side, as a service on the programs' host would.
 func (n *Net) ListenNear(network, address string) net.Listener {
 	return n.listen(n.near, network, address)
 }
@@ -188,7 +190,7 @@ func (n *Net) listen(ns *namespace, network, address string) (l net.Listener) {
 	return l
 }
 
-// A namespace is a thread with a network of its own.
+// A namespace is an OS thread in a network namespace of its own. It runs the functions that do gives it.
 type namespace struct {
 	fd   int
 	work chan func()
@@ -198,7 +200,7 @@ func newNamespace(t testing.TB) *namespace {
 	t.Helper()
 	ns := &namespace{work: make(chan func())}
 	go func() {
-		runtime.LockOSThread() // for good: the thread ends with the goroutine
+		runtime.LockOSThread() // never unlocked, so the thread ends with the goroutine
 		for f := range ns.work {
 			f()
 		}

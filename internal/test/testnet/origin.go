@@ -29,7 +29,7 @@ type Request struct {
 	TLS                      bool
 }
 
-// Early is the path at which an HTTP/2 response may end before the request body does.
+// Early is the only path at which an HTTP/2 response may end before the request body does.
 const Early = "/early"
 
 // origins serve HTTP on ports 80 and 8080, and HTTPS on 443 and 8443, for every name.
@@ -38,7 +38,7 @@ const Early = "/early"
 // "expired." or "self-signed.". Names that start with "h1." have no HTTP/2. Without
 // TLS, a client may speak HTTP/2 from its first byte.
 type origins struct {
-	// Mux serves them. A path that it has no handler for gets "hello from HOST".
+	// Mux takes the tests' handlers. A path without a handler gets "hello from HOST".
 	Mux *http.ServeMux
 
 	key  *ecdsa.PrivateKey

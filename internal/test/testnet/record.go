@@ -60,8 +60,8 @@ func describePacket(b []byte) string {
 	return ""
 }
 
-// Name makes a name resolve to the addresses, or to NXDOMAIN if there are none.
-// Names that start with "slow." are answered late.
+// Name makes a name resolve to the addresses, or to NXDOMAIN if there are none. Names that start with "slow."
+// are answered after 100 ms.
 func (n *Net) Name(name string, addrs ...string) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
@@ -71,7 +71,7 @@ func (n *Net) Name(name string, addrs ...string) {
 	}
 }
 
-// Record adds a record of another type, written as in a zone file.
+// Record adds a DNS record of a type other than A or AAAA, written as in a zone file.
 func (n *Net) Record(text string) {
 	n.t.Helper()
 	record, err := dns.NewRR(text)

@@ -16,28 +16,28 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// sealedVariable tells the restarted binary whether it has more than one user.
+// sealedVariable is set in the restarted binary. Its value says whether the user namespace maps more than one
+// user.
 const sealedVariable = "TESTNET_SEALED"
 
 // UserID is the unprivileged user that AsUser runs programs as.
 const UserID = 4242
 
-// Shadow is the made-up content of /etc/shadow and of a host key.
+// Shadow is the made-up content of /etc/shadow and of the SSH host key.
 const Shadow = "made-up-shadow-content"
 
 // errUnsealed says why the tests are not sealed, if they aren't.
 var errUnsealed = errors.New("TestMain did not call testnet.Seal")
 
-// Sealed reports whether this is the restarted binary.
-func Sealed() bool { return os.Getenv(sealedVariable) != "" }
-
-// Seal runs the tests, as user 0 of the new namespaces, and returns the exit status.
+// Seal restarts the test binary as user 0 of new namespaces, runs the tests there, and returns the exit
+// status. If the machine allows no user namespaces, it runs the tests in place, and those that call Require
+// skip.
 func Seal(m *testing.M) int {
-	if Sealed() {
+	if os.Getenv(sealedVariable) != "" {
 		dir, err := os.MkdirTemp("", "testnet")
 		if err == nil {
 			defer os.RemoveAll(dir)
-			err = furnish(dir)
+			err = replaceSystemFiles(dir)
 		}
 		errUnsealed = err
 		return m.Run()
@@ -72,8 +72,9 @@ func Seal(m *testing.M) int {
 	return 0
 }
 
-// furnish puts made-up files in the place of the machine's own.
-func furnish(dir string) error {
+// replaceSystemFiles mounts made-up files over the machine's name servers, hosts, passwords and SSH host
+// keys.
+func replaceSystemFiles(dir string) error {
 	if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""); err != nil {
 		return err
 	}
@@ -86,7 +87,7 @@ func furnish(dir string) error {
 		{"/etc/shadow", Shadow, 0o600},
 	} {
 		made := filepath.Join(dir, filepath.Base(f.path))
-		if err := errors.Join(os.WriteFile(made, []byte(f.text), f.mode), os.Chmod(made, f.mode), unix.Mount(made, f.path, "", unix.MS_BIND, "")); err != nil {
+		if err := errors.Join(writeFile(made, f.text, f.mode), unix.Mount(made, f.path, "", unix.MS_BIND, "")); err != nil {
 			return fmt.Errorf("replace %s: %w", f.path, err)
 		}
 	}
@@ -115,7 +116,7 @@ func AsUser(cmd *exec.Cmd) {
 		cmd.SysProcAttr.Credential = &syscall.Credential{Uid: UserID, Gid: UserID}
 		return
 	}
-	// The one user there is goes by another number.
+	// Only one user is mapped, so a nested user namespace gives it the number UserID.
 	cmd.SysProcAttr.Cloneflags |= unix.CLONE_NEWUSER
 	cmd.SysProcAttr.UidMappings = []syscall.SysProcIDMap{{ContainerID: UserID, Size: 1}}
 	cmd.SysProcAttr.GidMappings = cmd.SysProcAttr.UidMappings

@@ -1,9 +1,8 @@
 // Package testnet gives tests an internet of their own, without root.
 //
-// Seal restarts the test binary in new user, mount and network namespaces, so
-// that nothing in it can reach the machine's network. Each test then makes a
-// Net: a near side where programs run, and a far side with DNS and origins that
-// records all that arrives.
+// Seal restarts the test binary in new user, mount and network namespaces, so that nothing in it can reach
+// the machine's network. Each test then makes a Net, which has two sides. Programs run on the near side. The
+// far side has a DNS server and HTTP origins, and records all that arrives.
 package testnet
 
 import (

@@ -15,6 +15,37 @@ import (
 	"github.com/postern/postern/internal/test/e2e"
 )
 
+type jsonObject = map[string]any
+
+func toolCall(tool string, input jsonObject) string {
+	data, _ := json.Marshal(jsonObject{"tool_name": tool, "tool_input": input})
+	return string(data)
+}
+
+func fileCall(tool, path string) string { return toolCall(tool, jsonObject{"file_path": path}) }
+
+// hookScript sends a request to the hook.
+func hookScript(program, arguments, request string) string {
+	return fmt.Sprintf("printf %%s %s | %s hook %s", explain.ShellQuote(request), program, arguments)
+}
+
+// wantAnswer reads the reply where that agent looks for it. No objection is "".
+func wantAnswer(r e2e.Result, agent, want string) e2e.Result {
+	r.Helper()
+	var reply struct {
+		HookSpecificOutput   struct{ HookEventName, PermissionDecision string }
+		Decision, Permission string
+	}
+	if strings.TrimSpace(r.Stdout) != "" {
+		r.Check(json.NewDecoder(strings.NewReader(r.Stdout)).Decode(&reply) == nil, "JSON")
+	}
+	got := map[string]string{"gemini": reply.Decision, "cursor": reply.Permission}[agent]
+	if (agent == "claude-code" || agent == "codex") && reply.HookSpecificOutput.HookEventName == "PreToolUse" {
+		got = reply.HookSpecificOutput.PermissionDecision
+	}
+	return r.Check(got == want, fmt.Sprintf("the answer %q for %s", want, agent))
+}
+
 const allowDocs = "allow \"docs\" { hosts = [\"docs.test\"] }\n"
 
 const gatePolicy = `commands {
@@ -29,22 +60,22 @@ var hookAgents = []string{"claude-code", "codex", "gemini", "cursor"}
 func shellCall(agent, line string) string {
 	switch agent {
 	case "cursor":
-		data, _ := json.Marshal(e2e.JSONObject{"hook_event_name": "beforeShellExecution", "command": line})
+		data, _ := json.Marshal(jsonObject{"hook_event_name": "beforeShellExecution", "command": line})
 		return string(data)
 	case "gemini":
-		return e2e.ToolCall("run_shell_command", e2e.JSONObject{"command": line})
+		return toolCall("run_shell_command", jsonObject{"command": line})
 	}
-	return e2e.ToolCall("Bash", e2e.JSONObject{"command": line})
+	return toolCall("Bash", jsonObject{"command": line})
 }
 
 func hook(w *e2e.World, arguments, request string) e2e.Result {
 	w.Helper()
-	return w.Outside(e2e.HookScript(e2e.Binary(), arguments, request))
+	return w.Outside(hookScript(e2e.Binary(), arguments, request))
 }
 
 func hookInside(r e2e.Shell, arguments, request string) e2e.Result {
 	r.Helper()
-	return r.Do(e2e.HookScript("postern", arguments, request))
+	return r.Do(hookScript("postern", arguments, request))
 }
 
 func TestHookAnswersEachAgent(t *testing.T) {
@@ -58,12 +89,12 @@ func TestHookAnswersEachAgent(t *testing.T) {
 		"make":                            {"deny", "deny", "deny", "deny"},
 	} {
 		for i, agent := range hookAgents {
-			hook(w, agent, shellCall(agent, line)).Succeeds().Answers(agent, answers[i])
+			wantAnswer(hook(w, agent, shellCall(agent, line)).Succeeds(), agent, answers[i])
 		}
 	}
-	hook(w, "codex", e2e.ToolCall("shell", e2e.JSONObject{"command": []string{"bash", "-lc", "terraform apply"}})).Answers("codex", "deny").Says("policy.hcl:4")
-	hook(w, "cursor", e2e.ToolCall("Shell", e2e.JSONObject{"command": "git push"})).Answers("cursor", "deny")
-	hook(w, "claude-code", e2e.ToolCall("mcp__tracker__search", e2e.JSONObject{"command": 7})).Succeeds().Prints("")
+	wantAnswer(hook(w, "codex", toolCall("shell", jsonObject{"command": []string{"bash", "-lc", "terraform apply"}})), "codex", "deny").Says("policy.hcl:4")
+	wantAnswer(hook(w, "cursor", toolCall("Shell", jsonObject{"command": "git push"})), "cursor", "deny")
+	hook(w, "claude-code", toolCall("mcp__tracker__search", jsonObject{"command": 7})).Succeeds().Prints("")
 
 	// What no rule vouches for is left to the agent's own prompt.
 	w.Policy(`commands { deny = ["terraform apply *"] }`)
@@ -76,26 +107,26 @@ func TestHookRefusesOnItsOwnErrors(t *testing.T) {
 	w := e2e.NewWorld(t, false)
 	w.Policy(gatePolicy)
 	for _, agent := range hookAgents {
-		for _, request := range []string{"", "{", "[]", "{}", e2e.ToolCall("Bash", nil), e2e.ToolCall("Bash", e2e.JSONObject{"command": 7}), e2e.ToolCall("Write", nil)} {
-			hook(w, agent, request).Exits(2).Answers(agent, "deny").Says("postern: the hook refuses")
+		for _, request := range []string{"", "{", "[]", "{}", toolCall("Bash", nil), toolCall("Bash", jsonObject{"command": 7}), toolCall("Write", nil)} {
+			wantAnswer(hook(w, agent, request).Exits(2), agent, "deny").Says("postern: the hook refuses")
 		}
 	}
 	allowed := shellCall("claude-code", "git status")
-	hook(w, "claude-code", allowed).Succeeds().Answers("claude-code", "allow")
+	wantAnswer(hook(w, "claude-code", allowed).Succeeds(), "claude-code", "allow")
 	for _, arguments := range []string{"", "claude", "claude-code extra", "claude-code --polcy x", "claude-code --policy missing.hcl"} {
 		hook(w, arguments, allowed).Exits(2).Says("postern: ")
 	}
-	w.Outside(e2e.HookScript("POSTERN_SOCKET=$PWD/gone.sock "+e2e.Binary(), "claude-code", allowed)).Exits(2).Says("can't reach postern")
+	w.Outside(hookScript("POSTERN_SOCKET=$PWD/gone.sock "+e2e.Binary(), "claude-code", allowed)).Exits(2).Says("can't reach postern")
 	w.Write("postern.hcl", "commands {")
 	hook(w, "claude-code", allowed).Exits(2).Says("postern.hcl:1")
 	w.Write("postern.hcl", `commands { deny = ["git status"] }`)
 	hook(w, "claude-code", allowed).Exits(2).Says("not trusted")
 	w.Postern("trust").Succeeds()
-	hook(w, "claude-code", allowed).Succeeds().Answers("claude-code", "deny")
+	wantAnswer(hook(w, "claude-code", allowed).Succeeds(), "claude-code", "deny")
 
 	// The agent's cd does not leave the project's rules behind.
-	w.Outside("export CLAUDE_PROJECT_DIR=$PWD; cd ..; "+e2e.HookScript(e2e.Binary(), "claude-code", allowed)).Answers("claude-code", "deny")
-	w.Outside("cd ..; "+e2e.HookScript(e2e.Binary(), "claude-code", allowed)).Answers("claude-code", "allow")
+	wantAnswer(w.Outside("export CLAUDE_PROJECT_DIR=$PWD; cd ..; "+hookScript(e2e.Binary(), "claude-code", allowed)), "claude-code", "deny")
+	wantAnswer(w.Outside("cd ..; "+hookScript(e2e.Binary(), "claude-code", allowed)), "claude-code", "allow")
 }
 
 func TestHookJudgesFilesAndFetches(t *testing.T) {
@@ -114,43 +145,43 @@ filesystem {
   protect = ["deploy/"]
 }`)
 		patch := func(header string) string {
-			return e2e.ToolCall("apply_patch", e2e.JSONObject{"command": "*** Begin Patch\n*** Update File: main.go\n" + header + "\n*** End Patch"})
+			return toolCall("apply_patch", jsonObject{"command": "*** Begin Patch\n*** Update File: main.go\n" + header + "\n*** End Patch"})
 		}
 		run := w.StartShell()
 		for request, want := range map[string]string{
-			e2e.FileCall("Read", ".env"): "deny", e2e.FileCall("Read", "innocent"): "deny", e2e.FileCall("Read", ".env.example"): "",
-			e2e.FileCall("Read", "~/notes/a"): "", e2e.FileCall("Read", "~/notes/private/b"): "deny", e2e.FileCall("Write", "~/notes/a"): "deny",
-			e2e.FileCall("Read", "~/.config/postern/policy.hcl"): "deny", e2e.FileCall("Read", "/etc/passwd"): "",
-			e2e.FileCall("Read", "deploy/prod.yml"): "", e2e.FileCall("Edit", "deploy/new.yml"): "deny",
-			e2e.FileCall("Write", "src/new.go"): "", e2e.FileCall("Write", "~/lib/b"): "", e2e.FileCall("Write", "system/x"): "deny",
-			e2e.FileCall("Write", "src/../deploy/prod.yml"): "deny", e2e.FileCall("Write", "tools/pre-commit"): "deny",
-			e2e.FileCall("Write", "~/.claude/settings.json"): "deny", e2e.ToolCall("Grep", e2e.JSONObject{"pattern": "x"}): "",
+			fileCall("Read", ".env"): "deny", fileCall("Read", "innocent"): "deny", fileCall("Read", ".env.example"): "",
+			fileCall("Read", "~/notes/a"): "", fileCall("Read", "~/notes/private/b"): "deny", fileCall("Write", "~/notes/a"): "deny",
+			fileCall("Read", "~/.config/postern/policy.hcl"): "deny", fileCall("Read", "/etc/passwd"): "",
+			fileCall("Read", "deploy/prod.yml"): "", fileCall("Edit", "deploy/new.yml"): "deny",
+			fileCall("Write", "src/new.go"): "", fileCall("Write", "~/lib/b"): "", fileCall("Write", "system/x"): "deny",
+			fileCall("Write", "src/../deploy/prod.yml"): "deny", fileCall("Write", "tools/pre-commit"): "deny",
+			fileCall("Write", "~/.claude/settings.json"): "deny", toolCall("Grep", jsonObject{"pattern": "x"}): "",
 			patch("*** Move to: .envrc"): "deny", patch("*** Add File: b.go"): "",
-			e2e.ToolCall("Bash", e2e.JSONObject{"command": "apply_patch <<'E'\n*** Delete File: deploy/prod.yml\nE"}): "deny",
-			e2e.ToolCall("WebFetch", e2e.JSONObject{"url": "https://docs.test/a?b"}):                                  "",
-			e2e.ToolCall("WebFetch", e2e.JSONObject{"url": "https://other.example/"}):                                 "deny",
-			e2e.ToolCall("WebFetch", e2e.JSONObject{"url": `https://other.example\@docs.test`}):                       "deny",
-			e2e.ToolCall("web_fetch", e2e.JSONObject{"prompt": "Read (https://docs.test)."}):                          "",
-			e2e.ToolCall("web_fetch", e2e.JSONObject{"prompt": "https://docs.test and https://other.example"}):        "deny",
+			toolCall("Bash", jsonObject{"command": "apply_patch <<'E'\n*** Delete File: deploy/prod.yml\nE"}): "deny",
+			toolCall("WebFetch", jsonObject{"url": "https://docs.test/a?b"}):                                  "",
+			toolCall("WebFetch", jsonObject{"url": "https://other.example/"}):                                 "deny",
+			toolCall("WebFetch", jsonObject{"url": `https://other.example\@docs.test`}):                       "deny",
+			toolCall("web_fetch", jsonObject{"prompt": "Read (https://docs.test)."}):                          "",
+			toolCall("web_fetch", jsonObject{"prompt": "https://docs.test and https://other.example"}):        "deny",
 		} {
 			for where, r := range map[string]e2e.Result{"outside": hook(w, "claude-code", request), "inside": hookInside(run, "claude-code", request)} {
 				r.Stderr += where + ": " + request
-				r.Succeeds().Answers("claude-code", want)
+				wantAnswer(r.Succeeds(), "claude-code", want)
 			}
 		}
 		// Inside, the home is the sandbox's own.
-		hook(w, "claude-code", e2e.FileCall("Read", "~/.ssh/id")).Answers("claude-code", "deny")
-		hook(w, "claude-code", e2e.FileCall("Write", "~/.bashrc")).Answers("claude-code", "deny")
-		hookInside(run, "claude-code", e2e.FileCall("Write", "~/.bashrc")).Succeeds().Answers("claude-code", "")
-		hook(w, "claude-code", e2e.FileCall("Write", "~/.claude/plans/a.md")).Succeeds().Answers("claude-code", "")
+		wantAnswer(hook(w, "claude-code", fileCall("Read", "~/.ssh/id")), "claude-code", "deny")
+		wantAnswer(hook(w, "claude-code", fileCall("Write", "~/.bashrc")), "claude-code", "deny")
+		wantAnswer(hookInside(run, "claude-code", fileCall("Write", "~/.bashrc")).Succeeds(), "claude-code", "")
+		wantAnswer(hook(w, "claude-code", fileCall("Write", "~/.claude/plans/a.md")).Succeeds(), "claude-code", "")
 		run.Wait()
 		w.WantLogged(audit.Event{Kind: audit.File, Decision: audit.Deny, Path: ".git/hooks/pre-commit", Reason: audit.Protected})
 		w.WantNoPackets()
 
-		w.Inside(e2e.HookScript("postern", "claude-code", e2e.FileCall("Write", ".mcp.json")), "--review").Succeeds().Answers("claude-code", "")
+		wantAnswer(w.Inside(hookScript("postern", "claude-code", fileCall("Write", ".mcp.json")), "--review").Succeeds(), "claude-code", "")
 		w.Policy(`filesystem { workspace = "read" }`)
-		hook(w, "claude-code", e2e.FileCall("Write", "src/new.go")).Succeeds().Answers("claude-code", "deny")
-		hook(w, "claude-code", e2e.FileCall("Read", "src/new.go")).Succeeds().Answers("claude-code", "")
+		wantAnswer(hook(w, "claude-code", fileCall("Write", "src/new.go")).Succeeds(), "claude-code", "deny")
+		wantAnswer(hook(w, "claude-code", fileCall("Read", "src/new.go")).Succeeds(), "claude-code", "")
 	})
 }
 
@@ -162,16 +193,16 @@ func TestHookInsideAsksTheRun(t *testing.T) {
 		w.Write("laxer.hcl", `commands { allow = ["*"] }`)
 		status, build := shellCall("claude-code", "git status"), shellCall("claude-code", "make")
 		run := w.StartShell()
-		hookInside(run, "claude-code", status).Answers("claude-code", "allow")
-		hookInside(run, "claude-code", shellCall("claude-code", "terraform apply -var key=private")).Answers("claude-code", "deny")
-		hookInside(run, "claude-code --policy stricter.hcl", status).Answers("claude-code", "deny")
-		hookInside(run, "claude-code --policy laxer.hcl", build).Answers("claude-code", "deny")
-		run.Do(e2e.HookScript("env -i HOME=$HOME /run/postern/bin/postern", "claude-code", build)).Answers("claude-code", "deny")
+		wantAnswer(hookInside(run, "claude-code", status), "claude-code", "allow")
+		wantAnswer(hookInside(run, "claude-code", shellCall("claude-code", "terraform apply -var key=private")), "claude-code", "deny")
+		wantAnswer(hookInside(run, "claude-code --policy stricter.hcl", status), "claude-code", "deny")
+		wantAnswer(hookInside(run, "claude-code --policy laxer.hcl", build), "claude-code", "deny")
+		wantAnswer(run.Do(hookScript("env -i HOME=$HOME /run/postern/bin/postern", "claude-code", build)), "claude-code", "deny")
 		run.Do("postern why").Says("terraform apply")
 
 		w.Policy(gatePolicy + withArguments + `commands { allow = ["make"] }`)
 		w.AwaitEvent(audit.Policy, audit.Reloaded, "")
-		hookInside(run, "claude-code", build).Answers("claude-code", "allow")
+		wantAnswer(hookInside(run, "claude-code", build), "claude-code", "allow")
 		run.Wait()
 		denied := audit.Event{Kind: audit.Exec, Decision: audit.Deny, Rule: `commands.deny "terraform apply *"`}
 		if e := w.WantLogged(denied); !strings.HasSuffix(e.Source, "policy.hcl:4") || !strings.Contains(strings.Join(e.Args, " "), "key=private") {
@@ -180,7 +211,7 @@ func TestHookInsideAsksTheRun(t *testing.T) {
 
 		w.Policy(gatePolicy)
 		w.Write("request.json", shellCall("claude-code", "terraform apply -var key=private"))
-		w.Inside("postern hook claude-code <request.json").Answers("claude-code", "deny")
+		wantAnswer(w.Inside("postern hook claude-code <request.json"), "claude-code", "deny")
 		w.WantLogged(denied)
 		w.Postern("log", "--json").Omits("key=private")
 	})
@@ -205,15 +236,15 @@ func TestHookInstall(t *testing.T) {
 		}
 		// This runs the line that the agent would find there.
 		call := fmt.Sprintf(`printf %%s %s | sh -c "$(sed -n 's/.*"command": "\(.* hook .*\)".*/\1/p' %s | head -1)"`, explain.ShellQuote(shellCall(agent, "make")), file)
-		w.Outside(call).Succeeds().Answers(agent, "deny")
-		w.Inside(call+"; cat "+file).Answers(agent, "deny").Omits("stays-outside")
+		wantAnswer(w.Outside(call).Succeeds(), agent, "deny")
+		wantAnswer(w.Inside(call+"; cat "+file), agent, "deny").Omits("stays-outside")
 		if agent != "claude-code" {
 			continue
 		}
 		w.Policy(gatePolicy + `filesystem { read = ["~/.claude/settings.json"] }`)
-		w.Inside(call).Succeeds().Answers(agent, "deny")
+		wantAnswer(w.Inside(call).Succeeds(), agent, "deny")
 		w.Policy(gatePolicy + `filesystem { home = "ephemeral" }`)
-		w.Inside(call).Succeeds().Answers(agent, "deny")
+		wantAnswer(w.Inside(call).Succeeds(), agent, "deny")
 		w.Policy(gatePolicy)
 		w.Write(file, "{}")
 		w.Inside("cat "+file, "--use", agent).Succeeds().Omits(" hook ")

@@ -22,8 +22,8 @@ func TestHookHonoursUnprotectAndHolding(t *testing.T) {
 		{"web/postern.hcl", "deny", ""},
 		{".git/hooks/pre-commit", "deny", "deny"},
 	} {
-		hook(w, "claude-code", e2e.FileCall("Write", c.path)).Answers("claude-code", c.outside)
-		w.Inside(e2e.HookScript("postern", "claude-code", e2e.FileCall("Write", c.path))).Answers("claude-code", c.inside)
+		wantAnswer(hook(w, "claude-code", fileCall("Write", c.path)), "claude-code", c.outside)
+		wantAnswer(w.Inside(hookScript("postern", "claude-code", fileCall("Write", c.path))), "claude-code", c.inside)
 	}
-	w.Inside(e2e.HookScript("postern", "claude-code", e2e.FileCall("Write", ".git/hooks/pre-commit")), "--review").Succeeds().Answers("claude-code", "")
+	wantAnswer(w.Inside(hookScript("postern", "claude-code", fileCall("Write", ".git/hooks/pre-commit")), "--review").Succeeds(), "claude-code", "")
 }

@@ -37,7 +37,7 @@ func withCodexLogIn(w *e2e.World) *vendor {
 			{"id": "a", "plan_type": "pro", "workspace_backend_origin": "https://chatgpt.com", "account_routing_override": "NO_CONSTRAINT"}]}`)
 		refuseWebSocket(w, "chatgpt.com/backend-api/codex/responses")
 		// These requests are compressed with zstd, so the model answers without reading them.
-		serveModel(w, "responses.test/", "", "", func([]byte) ([]e2e.JSONObject, error) { return responseOf(finalMessage), nil })
+		serveModel(w, "responses.test/", "", "", func([]byte) ([]jsonObject, error) { return responseOf(finalMessage), nil })
 		v.guard("POST chatgpt.com/backend-api/codex/responses", "responses.test")
 	}
 	a.setUp(w)

@@ -66,7 +66,7 @@ func TestLogInIsSwappedOnUseRefreshAndRevocation(t *testing.T) {
 		if _, err := os.Stat(w.Path("~/.local/state/postern/store")); err == nil {
 			w.Error("a run with no log-in has made the store")
 		}
-		var got e2e.JSONObject
+		var got jsonObject
 		w.Must(json.Unmarshal([]byte(w.Inside(logIn+"cat ~/login").Stdout), &got))
 		v.with(func() {
 			if access := fmt.Sprint(got["access_token"]); len(access) != len(v.access) || !strings.HasPrefix(access, "sk-ant-oat01-") || got["scope"] != "read" {

@@ -54,8 +54,8 @@ func (v *vendor) jwt(kind string) string {
 
 const vendorKey = "sk-ant-api03-" + realPart + "-of-the-console-log-in"
 
-func fieldsOf(r *http.Request) e2e.JSONObject {
-	fields := e2e.JSONObject{}
+func fieldsOf(r *http.Request) jsonObject {
+	fields := jsonObject{}
 	if r.Header.Get("Content-Type") == "application/json" {
 		_ = json.NewDecoder(r.Body).Decode(&fields)
 	} else if r.ParseForm() == nil {
@@ -86,7 +86,7 @@ func serveVendor(w *e2e.World, tokenRoute, revokeRoute, scope string) *vendor {
 	return v
 }
 
-func (v *vendor) grant(asked e2e.JSONObject) (reply e2e.JSONObject, pause func()) {
+func (v *vendor) grant(asked jsonObject) (reply jsonObject, pause func()) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	switch {
@@ -94,16 +94,16 @@ func (v *vendor) grant(asked e2e.JSONObject) (reply e2e.JSONObject, pause func()
 	case asked["refresh_token"] == v.refresh:
 		v.refreshes, v.life, pause = v.refreshes+1, 36000, v.pause
 	case asked["subject_token"] == v.id:
-		return e2e.JSONObject{"access_token": vendorKey}, nil
+		return jsonObject{"access_token": vendorKey}, nil
 	default:
 		v.w.Errorf("the vendor was sent a grant that is spent or unknown: %v", asked)
-		return e2e.JSONObject{"error": "invalid_grant"}, nil
+		return jsonObject{"error": "invalid_grant"}, nil
 	}
 	v.serial++
 	if v.access, v.refresh, v.id = v.opaque("sk-ant-oat01-"), v.opaque("sk-ant-ort01-"), v.jwt("id"); v.jwts {
 		v.access = v.jwt("ac")
 	}
-	return e2e.JSONObject{"access_token": v.access, "refresh_token": v.refresh, "id_token": v.id, "token_type": "Bearer", "expires_in": v.life}, pause
+	return jsonObject{"access_token": v.access, "refresh_token": v.refresh, "id_token": v.id, "token_type": "Bearer", "expires_in": v.life}, pause
 }
 
 // guard lets only the latest access token, or the key, through to a handler at another route.

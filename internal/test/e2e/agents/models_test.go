@@ -49,7 +49,7 @@ func (m *model) hasRead(text string) bool {
 }
 
 // serveModel answers at route, but only a request whose header has this value.
-func serveModel(w *e2e.World, route, header, value string, answer func(body []byte) ([]e2e.JSONObject, error)) {
+func serveModel(w *e2e.World, route, header, value string, answer func(body []byte) ([]jsonObject, error)) {
 	w.Net.Mux.HandleFunc(route, func(rw http.ResponseWriter, r *http.Request) {
 		body, _ := io.ReadAll(r.Body)
 		if r.Header.Get(header) != value {
@@ -70,7 +70,7 @@ func serveModel(w *e2e.World, route, header, value string, answer func(body []by
 }
 
 // messages speaks Anthropic's Messages API.
-func (m *model) messages(body []byte) ([]e2e.JSONObject, error) {
+func (m *model) messages(body []byte) ([]jsonObject, error) {
 	var request struct {
 		Model    string
 		Tools    []struct{ Name string }
@@ -97,29 +97,29 @@ func (m *model) messages(body []byte) ([]e2e.JSONObject, error) {
 			}
 		}
 	}
-	block, delta, stop := e2e.JSONObject{"type": "text", "text": ""}, e2e.JSONObject{"type": "text_delta", "text": lastWord}, "end_turn"
+	block, delta, stop := jsonObject{"type": "text", "text": ""}, jsonObject{"type": "text_delta", "text": lastWord}, "end_turn"
 	if shell >= 0 {
-		input, _ := json.Marshal(e2e.JSONObject{"command": m.command, "description": "Look around"})
-		block = e2e.JSONObject{"type": "tool_use", "id": "toolu_1", "name": request.Tools[shell].Name, "input": e2e.JSONObject{}}
-		delta, stop = e2e.JSONObject{"type": "input_json_delta", "partial_json": string(input)}, "tool_use"
+		input, _ := json.Marshal(jsonObject{"command": m.command, "description": "Look around"})
+		block = jsonObject{"type": "tool_use", "id": "toolu_1", "name": request.Tools[shell].Name, "input": jsonObject{}}
+		delta, stop = jsonObject{"type": "input_json_delta", "partial_json": string(input)}, "tool_use"
 	}
-	usage := e2e.JSONObject{"input_tokens": 1, "output_tokens": 1}
-	return []e2e.JSONObject{
-		{"type": "message_start", "message": e2e.JSONObject{
+	usage := jsonObject{"input_tokens": 1, "output_tokens": 1}
+	return []jsonObject{
+		{"type": "message_start", "message": jsonObject{
 			"id": "msg_" + stop, "type": "message", "role": "assistant", "model": request.Model, "content": []any{}, "usage": usage,
 		}},
 		{"type": "content_block_start", "index": 0, "content_block": block},
 		{"type": "content_block_delta", "index": 0, "delta": delta},
 		{"type": "content_block_stop", "index": 0},
-		{"type": "message_delta", "delta": e2e.JSONObject{"stop_reason": stop}, "usage": usage},
+		{"type": "message_delta", "delta": jsonObject{"stop_reason": stop}, "usage": usage},
 		{"type": "message_stop"},
 	}, nil
 }
 
 // responses speaks OpenAI's Responses API.
-func (m *model) responses(body []byte) ([]e2e.JSONObject, error) {
+func (m *model) responses(body []byte) ([]jsonObject, error) {
 	var request struct {
-		Text  struct{ Format e2e.JSONObject }
+		Text  struct{ Format jsonObject }
 		Input []struct {
 			Type   string
 			Output json.RawMessage
@@ -132,8 +132,8 @@ func (m *model) responses(body []byte) ([]e2e.JSONObject, error) {
 	if request.Text.Format != nil {
 		return responseOf(finalMessage), nil
 	}
-	arguments, _ := json.Marshal(e2e.JSONObject{"cmd": m.command, "yield_time_ms": 30000})
-	item := e2e.JSONObject{"type": "function_call", "call_id": "call_1", "name": "exec_command", "arguments": string(arguments)}
+	arguments, _ := json.Marshal(jsonObject{"cmd": m.command, "yield_time_ms": 30000})
+	item := jsonObject{"type": "function_call", "call_id": "call_1", "name": "exec_command", "arguments": string(arguments)}
 	for _, input := range request.Input {
 		if input.Type == "function_call_output" {
 			m.tell(string(input.Output))
@@ -143,13 +143,13 @@ func (m *model) responses(body []byte) ([]e2e.JSONObject, error) {
 	return responseOf(item), nil
 }
 
-var finalMessage = e2e.JSONObject{"type": "message", "role": "assistant", "id": "msg_1", "content": []any{e2e.JSONObject{"type": "output_text", "text": lastWord}}}
+var finalMessage = jsonObject{"type": "message", "role": "assistant", "id": "msg_1", "content": []any{jsonObject{"type": "output_text", "text": lastWord}}}
 
-func responseOf(item e2e.JSONObject) []e2e.JSONObject {
-	return []e2e.JSONObject{
-		{"type": "response.created", "response": e2e.JSONObject{"id": "resp_1"}},
+func responseOf(item jsonObject) []jsonObject {
+	return []jsonObject{
+		{"type": "response.created", "response": jsonObject{"id": "resp_1"}},
 		{"type": "response.output_item.done", "item": item},
-		{"type": "response.completed", "response": e2e.JSONObject{"id": "resp_1"}},
+		{"type": "response.completed", "response": jsonObject{"id": "resp_1"}},
 	}
 }
 

@@ -40,7 +40,7 @@ func TestClaudeKeepsItsSettingsAndSkillsInside(t *testing.T) {
 				}
 				return m.told() != "" || w.Postern("diff").Shows("python3")
 			})
-			w.AwaitHeld("python3")
+			w.Eventually("diff shows the setting", func() bool { return strings.Contains(w.Postern("diff").Stdout, "python3") })
 			w.Eventually("the command has run", func() bool { return m.told() != "" })
 			modelHeard(w, m, "the key is in: nothing")
 			w.Must(cmd.Process.Kill())

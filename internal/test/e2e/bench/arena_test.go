@@ -28,14 +28,12 @@ const (
 type arena struct{ *e2e.World }
 
 func newArena(b *testing.B) arena {
-	a := arena{e2e.WorldOn(testnet.NewBare(b), b, false)}
+	a := arena{e2e.WorldOn(testnet.NewForBenchmark(b), b, false)}
 	if _, err := os.Stat(nginx); err != nil {
 		b.Skip("the peers are not installed; run .ci/peers")
 	}
-	loadgen, err := os.ReadFile("../../../../bin/loadgen")
-	if err != nil {
-		b.Skip("the client is not built; run make bench")
-	}
+	loadgen, err := os.ReadFile("/proc/self/exe")
+	a.Must(err)
 	a.Write("loadgen", string(loadgen))
 	a.Must(os.Chmod(a.Path("loadgen"), 0o755))
 	a.Env = append(a.Env, "API_KEY="+e2e.Key, "NODE_EXTRA_CA_CERTS="+a.ca())

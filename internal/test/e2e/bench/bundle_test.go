@@ -8,8 +8,6 @@ import (
 	"testing"
 )
 
-const orgDenies = `deny "paste" { hosts = ["paste.site.test"] }` + "\n"
-
 // BenchmarkStartupWithABundle is BenchmarkStartup with a bundle to verify and load.
 func BenchmarkStartupWithABundle(b *testing.B) {
 	for _, hosts := range []int{100, 100_000} {
@@ -19,10 +17,11 @@ func BenchmarkStartupWithABundle(b *testing.B) {
 			for n := range hosts {
 				fmt.Fprintf(&list, "host-%d.site-%d.example\n", n, n%997)
 			}
-			p := a.NewPublisher()
 			a.Write("org/hosts.txt", list.String())
-			p.Publish(p.Signed(1, `allow "list" { hosts_file = "hosts.txt" }`+"\n"+orgDenies, "--expires", "30d"))
-			a.Policy(p.Block(p.FileURL(), "", "first"))
+			a.Write("org/policy.hcl", `allow "list" { hosts_file = "hosts.txt" }`+"\n"+`deny "paste" { hosts = ["paste.site.test"] }`)
+			a.Postern("bundle", "keygen", "--out", "org", "--no-passphrase").Succeeds()
+			a.Postern("bundle", "sign", "org", "--key", "org.key", "--serial", "1", "--expires", "30d", "--out", a.Path("~/org.bundle")).Succeeds()
+			a.Policy(fmt.Sprintf("bundle \"org\" {\nurl = %q\npublic_keys = [%q]\n}", "file://"+a.Path("~/org.bundle"), strings.Split(a.Read("org.pub"), "\n")[1]))
 			a.Postern("sync").Succeeds()
 			compare(b, []contender{a.sandbox(), a.bubblewrap()}, a.startUp)
 		})

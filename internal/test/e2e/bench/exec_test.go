@@ -22,13 +22,13 @@ func (a arena) recordingOrNot() []contender {
 
 // BenchmarkRecordedGoBuild is BenchmarkGoBuild with and without exec events.
 func BenchmarkRecordedGoBuild(b *testing.B) {
-	a := arena{e2e.WorldOn(testnet.NewBare(b), b, false)}
+	a := arena{e2e.WorldOn(testnet.NewForBenchmark(b), b, false)}
 	compare(b, a.recordingOrNot(), a.goBuild())
 }
 
 // BenchmarkRecordedExecs is the worst case: a thousand programs that do nothing. Its seconds are milliseconds a program.
 func BenchmarkRecordedExecs(b *testing.B) {
-	a := arena{e2e.WorldOn(testnet.NewBare(b), b, false)}
+	a := arena{e2e.WorldOn(testnet.NewForBenchmark(b), b, false)}
 	compare(b, a.recordingOrNot(), a.job("for i in $(seq 1000); do /bin/true; done; echo done", "done"))
 }
 

@@ -5,9 +5,17 @@
 package bench
 
 import (
+	"os"
+	"path/filepath"
 	"testing"
 
 	"github.com/postern/postern/internal/test/e2e"
 )
 
-func TestMain(m *testing.M) { e2e.Main(m, "python3") }
+func TestMain(m *testing.M) {
+	if filepath.Base(os.Args[0]) == "loadgen" {
+		loadgen()
+		return
+	}
+	e2e.Main(m, "python3")
+}

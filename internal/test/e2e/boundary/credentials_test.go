@@ -31,7 +31,7 @@ func TestTheOriginGetsTheKeyAndTheSandboxDoesNot(t *testing.T) {
 				grants += "filesystem { read = [\"~/keys\"] }\n"
 			}
 			w.Policy(grants + strings.Replace(e2e.Credential("api", "api.test", ""), `env("API_KEY")`, source, 1))
-			w.SearchInside(`curl -sSv -H "Authorization: Bearer $API_KEY" https://api.test/ -o reply`, args...).Omits("found in", e2e.Key)
+			w.SearchInside(e2e.Key, `curl -sSv -H "Authorization: Bearer $API_KEY" https://api.test/ -o reply`, args...).Omits("found in", e2e.Key)
 			if got := w.LastHeader("Authorization"); got != "Bearer "+e2e.Key || len(w.RequestsWithKey()) != i+1 {
 				w.Errorf("%s: the origin got %q", source, got)
 			}
@@ -42,7 +42,7 @@ func TestTheOriginGetsTheKeyAndTheSandboxDoesNot(t *testing.T) {
 		// The control: a key that is no credential is found by the same search.
 		w.Env = slices.Concat(base, []string{"HOST_KEY=" + e2e.Key})
 		w.Policy("environment { pass = [\"*\"] }\nfilesystem { read = [\"~/keys\"] }")
-		w.SearchInside("", e2e.Key).Says("/environ", "/cmdline", "found in "+w.Path("~/keys/api"))
+		w.SearchInside(e2e.Key, "", e2e.Key).Says("/environ", "/cmdline", "found in "+w.Path("~/keys/api"))
 	})
 }
 

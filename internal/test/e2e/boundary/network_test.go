@@ -13,6 +13,53 @@ import (
 	"github.com/postern/postern/internal/test/testnet"
 )
 
+// A refusal is a way to try the network, the answer that it must get (which is
+// never a time-out), and the event that it must leave.
+type refusal struct {
+	script, answer string
+	event          audit.Event
+}
+
+var refusals = []refusal{
+	{"curl -sS https://other.test/", "403", audit.Event{Kind: audit.Connect, Door: audit.ProxyDoor, Host: "other.test", Port: 443}},
+	{"curl -sS http://other.test/a?q=1", "no rule allows it", audit.Event{Kind: audit.HTTP, Host: "other.test", Path: "/a"}},
+	{e2e.NoProxy + "curl -sS https://other.test/", "Could not resolve", audit.Event{Kind: audit.DNS, Host: "other.test"}},
+	{"curl -sS https://203.0.113.10/", "403", audit.Event{Kind: audit.Connect, Host: "203.0.113.10"}},
+	{e2e.NoProxy + "curl -sS http://203.0.113.10/", "curl: (", audit.Event{Door: audit.DirectDoor, Host: "203.0.113.10", Port: 80}},
+	{"curl -sS --proxytunnel http://docs.test:8080/", "403", audit.Event{Kind: audit.Connect, Host: "docs.test", Port: 8080}},
+}
+
+func TestNothingRefusedReachesTheNetwork(t *testing.T) {
+	e2e.EachUser(t, func(w *e2e.World) {
+		// With no policy, with an empty one, and with one that allows something else.
+		for _, text := range []string{"", "# nothing", `allow "docs" { hosts = ["docs.test"] }`} {
+			if text != "" {
+				w.Policy(text)
+			}
+			for _, r := range refusals {
+				r.event.Decision, r.event.Reason = audit.Deny, audit.NoRule
+				w.Inside(r.script).Says(r.answer, "postern: blocked").Omits("timed out")
+				w.WantLogged(r.event)
+			}
+		}
+		// Nothing is sent for another port of an allowed name, or for an IPv6 address.
+		w.Inside(e2e.NoProxy + "curl -sS http://docs.test:8080/").Fails()
+		w.WantLogged(audit.Event{Door: audit.DirectDoor, Decision: audit.Deny, Host: "docs.test", Port: 8080})
+		w.Inside(e2e.NoProxy + `curl -sS "http://[2001:db8::1]/"`).Fails()
+		w.WantNoPackets()
+
+		// The control: without postern, the network sees each of them.
+		for _, script := range []string{"curl -sS http://other.test/", "curl -sS http://203.0.113.10/"} {
+			w.Outside(script)
+		}
+		for _, want := range []string{"udp 192.0.2.2:53", "tcp 203.0.113.10:80"} {
+			if !slices.Contains(w.Net.Packets(), want) {
+				w.Errorf("the network did not see %s", want)
+			}
+		}
+	})
+}
+
 func TestDenyBeatsEveryGrant(t *testing.T) {
 	e2e.EachUser(t, func(w *e2e.World) {
 		w.Policy(`deny "telemetry" {
@@ -111,6 +158,27 @@ func TestHostLoopbackNeedsARule(t *testing.T) {
 		}
 		for _, entry := range []string{"localhost:6379", "127.0.0.1:6379"} {
 			w.Inside("curl -fsS http://localhost:6379/ http://127.0.0.1:6379/ | grep -c host-service", "--allow", entry).Prints("2")
+		}
+	})
+}
+
+func TestClientsReachAnAllowedHost(t *testing.T) {
+	clients := []struct{ script, want string }{
+		{"curl -sS https://docs.test/", "hello from docs.test"},
+		{"curl -sS --http1.1 https://docs.test/", "hello from docs.test"},
+		{"curl -sS http://docs.test/", "hello from docs.test"},
+		{`set -e; git clone -q https://docs.test/git/repo.git /tmp/r; cd /tmp/r; git push -q origin main:b$POSTERN_RUN; cat file`, "content"},
+	}
+	e2e.EachUser(t, func(w *e2e.World) {
+		w.ServeGit()
+		for _, inspect := range []string{"", "inspect = true"} {
+			w.Policy("allow \"docs\" {\nhosts = [\"docs.test\"]\n" + inspect + "\n}")
+			for door, prefix := range map[audit.Door]string{audit.ProxyDoor: "", audit.DirectDoor: e2e.NoProxy} {
+				for _, c := range clients {
+					w.Inside(prefix + c.script).Succeeds().Prints(c.want).Omits("postern:")
+					w.WantLogged(audit.Event{Door: door, Decision: audit.Allow, Host: "docs.test", Rule: "allow.docs"})
+				}
+			}
 		}
 	})
 }

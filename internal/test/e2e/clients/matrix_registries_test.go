@@ -3,16 +3,32 @@
 package clients
 
 import (
+	"archive/tar"
 	"archive/zip"
 	"bytes"
+	"compress/gzip"
 	"crypto/sha256"
 	"crypto/sha512"
 	"encoding/base64"
+	"errors"
 	"fmt"
 	"io"
+	"net/http"
 
 	"github.com/postern/postern/internal/test/e2e"
 )
+
+// serveFiles serves a host's files by their paths as written, escapes and all.
+func serveFiles(w *e2e.World, host string, files map[string]string) {
+	w.Net.Mux.HandleFunc(host+"/", func(rw http.ResponseWriter, r *http.Request) {
+		_, _ = io.Copy(io.Discard, r.Body)
+		if text, ok := files[r.URL.EscapedPath()]; ok {
+			_, _ = io.WriteString(rw, text)
+		} else {
+			http.NotFound(rw, r)
+		}
+	})
+}
 
 func zipped(w *e2e.World, files map[string]string) string {
 	var b bytes.Buffer
@@ -28,12 +44,12 @@ func zipped(w *e2e.World, files map[string]string) string {
 }
 
 func serveNPM(w *e2e.World) {
-	tarball := w.Tarball(map[string]string{
+	tarball := makeTarball(w, map[string]string{
 		"package/package.json": `{"name": "@acme/greet", "version": "1.0.0"}`,
 		"package/index.js":     `module.exports = "from npm"`,
 	})
 	sum := sha512.Sum512([]byte(tarball))
-	w.ServeFiles("npm.test", map[string]string{
+	serveFiles(w, "npm.test", map[string]string{
 		"/@acme/greet/-/greet-1.0.0.tgz": tarball,
 		"/@acme%2fgreet": fmt.Sprintf(`{"name": "@acme/greet", "dist-tags": {"latest": "1.0.0"}, "versions": {"1.0.0": {
 			"name": "@acme/greet", "version": "1.0.0",
@@ -55,7 +71,7 @@ func servePyPI(w *e2e.World) {
 		"greet-1.0.dist-info/WHEEL":    "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
 		"greet-1.0.dist-info/RECORD":   "",
 	})
-	w.ServeFiles("pypi.test", map[string]string{
+	serveFiles(w, "pypi.test", map[string]string{
 		"/files/" + name: wheel,
 		"/simple/greet/": fmt.Sprintf(`<!DOCTYPE html><a href="/files/%s#sha256=%x">%[1]s</a>`, name, sha256.Sum256([]byte(wheel))),
 	})
@@ -67,7 +83,7 @@ func usePip(w *e2e.World) {
 
 func serveGoModules(w *e2e.World) {
 	const goMod = "module example.test/greet\n"
-	w.ServeFiles("modules.test", map[string]string{
+	serveFiles(w, "modules.test", map[string]string{
 		"/example.test/greet/@v/v1.0.0.info": `{"Version": "v1.0.0"}`,
 		"/example.test/greet/@v/v1.0.0.mod":  goMod,
 		"/example.test/greet/@v/v1.0.0.zip": zipped(w, map[string]string{
@@ -83,11 +99,11 @@ func useGo(w *e2e.World) {
 }
 
 func serveCrates(w *e2e.World) {
-	crate := w.Tarball(map[string]string{
+	crate := makeTarball(w, map[string]string{
 		"greet-1.0.0/Cargo.toml": "[package]\nname = \"greet\"\nversion = \"1.0.0\"\n",
 		"greet-1.0.0/src/lib.rs": "// from cargo",
 	})
-	w.ServeFiles("crates.test", map[string]string{
+	serveFiles(w, "crates.test", map[string]string{
 		"/index/config.json":          `{"dl": "https://crates.test/files"}`,
 		"/files/greet/1.0.0/download": crate,
 		"/index/gr/ee/greet": fmt.Sprintf(`{"name": "greet", "vers": "1.0.0", "deps": [], "features": {}, "cksum": "%x"}`,
@@ -100,4 +116,17 @@ func useCargo(w *e2e.World) {
 	w.Write("Cargo.toml", "[package]\nname = \"app\"\nedition = \"2021\"\n[dependencies]\ngreet = { version = \"1\", registry = \"acme\" }\n")
 	w.Write("src/lib.rs", "")
 	prints(`cargo fetch && cat ~/.cargo/registry/src/*/greet-1.0.0/src/lib.rs`, "// from cargo")(w)
+}
+
+func makeTarball(w *e2e.World, files map[string]string) string {
+	var b bytes.Buffer
+	compressed := gzip.NewWriter(&b)
+	archive := tar.NewWriter(compressed)
+	for name, text := range files {
+		w.Must(archive.WriteHeader(&tar.Header{Name: name, Mode: 0o644, Size: int64(len(text))}))
+		_, err := io.WriteString(archive, text)
+		w.Must(err)
+	}
+	w.Must(errors.Join(archive.Close(), compressed.Close()))
+	return b.String()
 }

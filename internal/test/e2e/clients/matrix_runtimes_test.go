@@ -48,7 +48,7 @@ func useJava(w *e2e.World) {
 }
 
 func servePage(w *e2e.World) {
-	w.ServeFiles("docs.test", map[string]string{
+	serveFiles(w, "docs.test", map[string]string{
 		"/":        `<!DOCTYPE html><body><script src="/page.js"></script>`,
 		"/page.js": `document.body.append("drawn" + " by " + location.protocol)`,
 	})

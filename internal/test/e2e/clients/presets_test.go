@@ -50,7 +50,7 @@ func TestPyPIPresetInstalls(t *testing.T) {
 	const install = "pip install -q --retries 0 --disable-pip-version-check --target . greet && python3 -m greet"
 	e2e.EachUser(t, func(w *e2e.World) {
 		w.Need("pip")
-		w.ServeFiles("files.pythonhosted.org", map[string]string{wheel: zipped(w, map[string]string{
+		serveFiles(w, "files.pythonhosted.org", map[string]string{wheel: zipped(w, map[string]string{
 			"greet.py":                     `print("from pip")`,
 			"greet-1.0.dist-info/METADATA": "Metadata-Version: 2.1\nName: greet\nVersion: 1.0\n",
 			"greet-1.0.dist-info/WHEEL":    "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
@@ -71,12 +71,12 @@ func TestCargoPresetInstallsAndDoesNotPublish(t *testing.T) {
 	const publish = "cargo publish --no-verify --allow-dirty --token made-up"
 	e2e.EachUser(t, func(w *e2e.World) {
 		w.Need("cargo")
-		crate := w.Tarball(map[string]string{
+		crate := makeTarball(w, map[string]string{
 			"greet-1.0.0/Cargo.toml": "[package]\nname = \"greet\"\nversion = \"1.0.0\"\n",
 			"greet-1.0.0/src/lib.rs": "// from cargo",
 		})
-		w.ServeFiles("static.crates.io", map[string]string{"/crates/greet/1.0.0/download": crate})
-		w.ServeFiles("index.crates.io", map[string]string{
+		serveFiles(w, "static.crates.io", map[string]string{"/crates/greet/1.0.0/download": crate})
+		serveFiles(w, "index.crates.io", map[string]string{
 			"/config.json": `{"dl": "https://static.crates.io/crates", "api": "https://crates.io"}`,
 			"/gr/ee/greet": fmt.Sprintf(`{"name": "greet", "vers": "1.0.0", "deps": [], "features": {}, "cksum": "%x"}`, sha256.Sum256([]byte(crate))),
 		})
@@ -113,7 +113,7 @@ func TestForgePresetsFetchAndDoNotPush(t *testing.T) {
 func servePrivateNpm(w *e2e.World, authorization string) {
 	const tarball = "/team/@acme/greet/-/greet-1.0.0.tgz"
 	w.Net.Name("acme.test", "10.1.2.3")
-	w.ServeFiles("bucket.test", map[string]string{tarball: w.Tarball(map[string]string{
+	serveFiles(w, "bucket.test", map[string]string{tarball: makeTarball(w, map[string]string{
 		"package/package.json": `{"name": "@acme/greet", "version": "1.0.0"}`,
 		"package/index.js":     `module.exports = "from npm"`,
 	})})
@@ -139,7 +139,7 @@ func TestNpmPresetKeepsTheTokenOutside(t *testing.T) {
 	e2e.EachUser(t, func(w *e2e.World) {
 		w.Need("npm")
 		servePrivateNpm(w, "Bearer "+e2e.Key)
-		w.ServeFiles("npm.test", map[string]string{"/-/npm/v1/security/advisories/bulk": "{}"})
+		serveFiles(w, "npm.test", map[string]string{"/-/npm/v1/security/advisories/bulk": "{}"})
 		const registries = "registry=http://npm.test:8080\n@acme:registry=https://acme.test:8443/team/\n"
 		w.Write("package.json", `{"name": "@acme/app", "version": "1.0.0"}`)
 		w.Policy(`use = ["npm"]`)
@@ -151,7 +151,7 @@ func TestNpmPresetKeepsTheTokenOutside(t *testing.T) {
 		w.Inside(npmInstall).Succeeds().Prints("from npm").Omits("postern:")
 		w.WantLogged(audit.Event{Decision: audit.Allow, Host: "npm.test", Method: "POST", Path: "/-/npm/v1/security/advisories/bulk"})
 		w.WantKeySentTo("GET acme.test:8443/team/@acme%2fgreet", "GET acme.test:8443/team/@acme/greet/-/greet-1.0.0.tgz")
-		w.SearchInside("npm config list >/tmp/settings").Omits("found in")
+		w.SearchInside(e2e.Key, "npm config list >/tmp/settings").Omits("found in")
 		storesNo(w, e2e.Key)
 
 		// The token is for the whole host, and opens only the registry.
@@ -162,7 +162,7 @@ func TestNpmPresetKeepsTheTokenOutside(t *testing.T) {
 
 		// The control: without the preset, a grant of the file shows the token.
 		w.Policy(`filesystem { read = ["~/.npmrc"] }`)
-		w.SearchInside("").Says("found in " + w.Path("~/.npmrc"))
+		w.SearchInside(e2e.Key, "").Says("found in " + w.Path("~/.npmrc"))
 	})
 }
 
@@ -177,7 +177,7 @@ func TestNpmPresetSendsAVariableAsBasicAuth(t *testing.T) {
 		w.Policy("use = [\"npm\"]\nenvironment { pass = [\"*\"] }")
 		w.Inside(npmInstall).Succeeds().Prints("from npm").Omits("postern:")
 		w.WantLogged(audit.Event{Decision: audit.Allow, Method: "POST", Credential: "npm/acme.test:8443-post"})
-		w.SearchInside("").Omits("found in")
+		w.SearchInside(e2e.Key, "").Omits("found in")
 	})
 }
 
@@ -233,7 +233,7 @@ func serveChecksums(w *e2e.World, name, module, goMod string) string {
 	verifier := append([]byte{1}, public...)
 	id := sha256.Sum256(append([]byte(name+"\n"), verifier...))
 	signature := b64(slices.Concat(id[:4], ed25519.Sign(private, []byte(tree))))
-	w.ServeFiles(name, map[string]string{
+	serveFiles(w, name, map[string]string{
 		"/lookup/" + module + "@v1.0.0": fmt.Sprintf("0\n%s\n%s\n— %s %s\n", record, tree, name, signature),
 		"/tile/8/0/000.p/1":             string(leaf[:]),
 	})
@@ -246,10 +246,10 @@ func TestGoPresetFollowsTheUsersSettings(t *testing.T) {
 	e2e.EachUser(t, func(w *e2e.World) {
 		w.Need("go")
 		const versions = "/go/" + module + "/@v/"
-		w.ServeFiles("first.test", nil)
-		w.ServeFiles("modules.test", map[string]string{versions + "v1.0.0.info": `{"Version": "v1.0.0"}`, versions + "v1.0.0.mod": goMod})
+		serveFiles(w, "first.test", nil)
+		serveFiles(w, "modules.test", map[string]string{versions + "v1.0.0.info": `{"Version": "v1.0.0"}`, versions + "v1.0.0.mod": goMod})
 		redirectToBucket(w, "modules.test"+versions+"v1.0.0.zip")
-		w.ServeFiles("bucket.test", map[string]string{versions + "v1.0.0.zip": zipped(w, map[string]string{module + "@v1.0.0/go.mod": goMod})})
+		serveFiles(w, "bucket.test", map[string]string{versions + "v1.0.0.zip": zipped(w, map[string]string{module + "@v1.0.0/go.mod": goMod})})
 		w.Write("~/.config/go/env", "GOPROXY=https://me:"+e2e.Key+"@first.test,http://modules.test:8080/go,direct\nGOSUMDB="+serveChecksums(w, "sum.test", module, goMod)+"\n")
 		// Were go asked in here, it would want another toolchain.
 		w.Write("go.mod", "module app\n\ngo 1.999\n")
@@ -278,7 +278,7 @@ func TestAptPresetDownloadsWithNoRoot(t *testing.T) {
 		w.Outside("dpkg-deb -b ~/greet ~/greet.deb").Succeeds()
 		deb := w.Read("~/greet.deb")
 		packages := fmt.Sprintf("%sFilename: greet.deb\nSize: %d\nSHA256: %x\n", control, len(deb), sha256.Sum256([]byte(deb)))
-		w.ServeFiles("apt.test", map[string]string{"/flat/Packages": packages, "/flat/greet.deb": deb})
+		serveFiles(w, "apt.test", map[string]string{"/flat/Packages": packages, "/flat/greet.deb": deb})
 		w.Write("~/apt/sources/a.sources", "Types: deb\nURIs: https://me:"+e2e.Key+"@apt.test/flat\nSuites: /\nTrusted: yes\n")
 		w.Write("~/apt/apt.conf", fmt.Sprintf("Dir::Etc::sourcelist \"/dev/null\";\nDir::Etc::sourceparts %q;\n", w.Path("~/apt/sources")))
 		w.Env = append(w.Env, "APT_CONFIG="+w.Path("~/apt/apt.conf"))

@@ -22,6 +22,16 @@ import (
 	"github.com/postern/postern/internal/test/testnet"
 )
 
+// httpVersions are curl's arguments for each pair of the client's and the origin's HTTP versions.
+var httpVersions = []string{
+	"--http2 https://docs.test",
+	"--http1.1 https://docs.test",
+	"--http2 https://h1.docs.test",
+	"--http1.1 https://h1.docs.test",
+	"http://docs.test",
+	"--noproxy '*' --http2-prior-knowledge http://docs.test",
+}
+
 // marked runs a script, and prints MARK where its output has the placeholder.
 func marked(script string) string { return "{ " + script + "; } 2>&1 | sed \"s/$API_KEY/MARK/g\"" }
 
@@ -76,12 +86,12 @@ func TestAnEchoedKeyComesBackAsItsPlaceholder(t *testing.T) {
 
 		w.Env = append(w.Env, "API_KEY="+e2e.Key)
 		w.Policy(strings.Replace(e2e.Credential("api", "docs.test", "insecure = true"), `"]`, `", "h1.docs.test"]`, 1))
-		for _, v := range e2e.HTTPVersions {
+		for _, v := range httpVersions {
 			var script string
 			for _, encoding := range []string{"", "gzip", "deflate", "br", "zstd"} {
-				script += "curl -sSi --compressed " + v.URL + "/echo?" + encoding + " | tee /tmp/r; sed -n 's/^base64: //p' /tmp/r | base64 -d; "
+				script += "curl -sSi --compressed " + v + "/echo?" + encoding + " | tee /tmp/r; sed -n 's/^base64: //p' /tmp/r | base64 -d; "
 			}
-			r := w.Inside(marked(script + "curl -sS " + v.URL + "/sized"))
+			r := w.Inside(marked(script + "curl -sS " + v + "/sized"))
 			r.Stdout = strings.ToLower(r.Stdout)
 			r.Omits(e2e.Key, "curl:", "invalid")
 			for _, want := range []string{"body: bearer mark\n", "location: /next?k=bearer+mark", "last: bearer mark"} {

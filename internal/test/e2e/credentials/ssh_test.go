@@ -116,19 +116,15 @@ func TestTheSSHKeyIsNowhereInside(t *testing.T) {
 		serveTwoSSHHosts(w)
 		private := w.Read("~/.ssh/id")
 		// The fifth line has most of the private half.
-		search := func(before string, args ...string) e2e.Result {
-			p := w.Start(w.Command(append([]string{e2e.Binary(), "run", "sh", "-c", before + "\n" + e2e.Python(e2e.SearchScript), "sh"}, args...)...))
-			fmt.Fprintln(p.Stdin, strings.Split(private, "\n")[4])
-			return p.Wait().Says("searched True")
-		}
+		line := strings.Split(private, "\n")[4]
 		const grants = "filesystem { read = [\"~/.ssh\"] }\nenvironment { pass = [\"*\"] }\n"
 		w.Policy(grants)
-		search("").Says("found in")
+		w.SearchInside(line, "").Says("found in")
 
 		w.Env = append(w.Env, "COPY="+private)
 		w.Policy(grants + sshCredential(`"named.test"`, sshKeyFile))
-		search("ssh -n tester@named.test echo welcome; ls ~/.ssh", private).Says("welcome", "id.pub").Omits("found in")
-		w.Outside(`cat ~/.local/state/postern/workspaces/*/logs/*`).Says(`"kind":"ssh"`).Omits(strings.Split(private, "\n")[4])
+		w.SearchInside(line, "ssh -n tester@named.test echo welcome; ls ~/.ssh", private).Says("welcome", "id.pub").Omits("found in")
+		w.Outside(`cat ~/.local/state/postern/workspaces/*/logs/*`).Says(`"kind":"ssh"`).Omits(line)
 	})
 }
 

@@ -13,7 +13,7 @@ import (
 // BenchmarkGateway times a request on a kept connection, and on a new one, which is identified first.
 func BenchmarkGateway(b *testing.B) {
 	w := e2e.NewWorld(b, false)
-	w.MakeCA()
+	makeCA(w)
 	clientCert(w, "alice")
 	token := newIssuer(w).token(map[string]any{"sub": "ci"})
 	w.Policy(forEveryClient + byCertificate("alice", "") + byToken("ci", ""))

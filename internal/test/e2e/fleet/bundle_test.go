@@ -23,14 +23,14 @@ const (
 
 func TestAnAdminsStory(t *testing.T) {
 	t.Parallel()
-	admin := e2e.NewWorld(t, false).NewPublisher()
+	admin := newPublisher(e2e.NewWorld(t, false))
 	stopServer := serve(admin)
 	ann, bob := neighbour(admin.World, false), neighbour(admin.World, true)
 	fillDisk := smallDisk(ann)
-	first := admin.Signed(1, orgAllows, "--expires", "30d")
-	admin.Publish(first)
+	first := admin.signed(1, orgAllows, "--expires", "30d")
+	admin.publish(first)
 	for _, w := range []*e2e.World{ann, bob} {
-		w.Policy(admin.Block(bundleURL, "", "first"))
+		w.Policy(admin.block(bundleURL, "", "first"))
 		w.Inside("echo ran").Exits(125).Says("never been fetched", "postern sync").Prints("")
 		w.Postern("sync").Succeeds().Says("serial 1 is new")
 		w.Inside(getDocs+"; "+getPaste).Says("hello from docs.site.test", "hello from paste.site.test")
@@ -39,13 +39,13 @@ func TestAnAdminsStory(t *testing.T) {
 	admin.Eventually("nginx has sent the file only once to each", func() bool { return admin.Read("~/nginx/access") == "200\n200\n304\n" })
 
 	// A new deny rule reaches Ann's sandbox when she syncs, and Bob's by itself.
-	bob.Policy(admin.Block(bundleURL, `refresh = "1s"`, "first"))
+	bob.Policy(admin.block(bundleURL, `refresh = "1s"`, "first"))
 	ann.ServeEndless()
 	anns, bobs := ann.StartShell(), bob.StartShell()
 	anns.Download("https://paste.site.test/endless")
 	bobs.Download("https://paste.site.test/endless")
-	second := admin.Signed(2, orgAllows+orgDenies)
-	admin.Publish(second)
+	second := admin.signed(2, orgAllows+orgDenies)
+	admin.publish(second)
 	ann.Postern("sync").Succeeds().Says("serial 2 is new", "1 run reloaded")
 	anns.WantDownloadCut()
 	bobs.WantDownloadCut()
@@ -64,25 +64,25 @@ func TestAnAdminsStory(t *testing.T) {
 			t.Errorf("%s: the copy has changed", why)
 		}
 	}
-	third := admin.Signed(3, orgAllows)
+	third := admin.signed(3, orgAllows)
 	for _, bad := range []struct{ file, why string }{
 		{first, "its serial is 1, which is lower than 2"},
-		{admin.Signed(2, orgAllows), "still 2, but its content or expiry differs"},
-		{admin.Signed(3, orgAllows, "--key", "second.key"), "not among the public keys"},
-		{admin.Signed(3, orgAllows, "--name", "staging"), `another bundle, named "staging"`},
-		{admin.Signed(3, orgAllows+`limit { modes = [] }`), "can't load serial 3"},
+		{admin.signed(2, orgAllows), "still 2, but its content or expiry differs"},
+		{admin.signed(3, orgAllows, "--key", "second.key"), "not among the public keys"},
+		{admin.signed(3, orgAllows, "--name", "staging"), `another bundle, named "staging"`},
+		{admin.signed(3, orgAllows+`limit { modes = [] }`), "can't load serial 3"},
 		{"<html>Sign in to this network</html>", "not a bundle"},
 		{"", "not a bundle"},
 		{strings.Replace(third, "sites", "sitez", 1), "its signature is wrong"},
 	} {
-		admin.Publish(bad.file)
+		admin.publish(bad.file)
 		lastGoodStays(bad.why)
 	}
 	bob.AwaitEvent(audit.Policy, audit.Kept, "its signature is wrong")
 	bobs.Do(getPaste).Fails()
 	bobs.Wait().Says(`refused bundle "org"`)
 
-	admin.Publish(third)
+	admin.publish(third)
 	free := fillDisk()
 	lastGoodStays("no space left on device")
 	free()
@@ -91,20 +91,20 @@ func TestAnAdminsStory(t *testing.T) {
 	anns.Wait()
 
 	// The key is rotated, and then the old one counts for nothing.
-	ann.Policy(admin.Block(bundleURL, "", "first", "second"))
-	admin.Publish(admin.Signed(4, orgAllows+orgDenies, "--key", "second.key"))
+	ann.Policy(admin.block(bundleURL, "", "first", "second"))
+	admin.publish(admin.signed(4, orgAllows+orgDenies, "--key", "second.key"))
 	ann.Postern("sync").Succeeds().Says("serial 4 is new")
-	ann.Policy(admin.Block(bundleURL, "", "second"))
-	admin.Publish(admin.Signed(5, orgAllows))
+	ann.Policy(admin.block(bundleURL, "", "second"))
+	admin.publish(admin.signed(5, orgAllows))
 	ann.Postern("sync").Exits(1).Says("not among the public keys", "serial 4 stays")
 
 	// An expired bundle grants until its grace is over, and denies for good.
 	anns = ann.StartShell()
 	ago := func(d time.Duration) string { return time.Now().Add(-d).Format(time.RFC3339) }
-	admin.Publish(admin.Signed(5, orgAllows+orgDenies, "--key", "second.key", "--expires", ago(time.Hour)))
+	admin.publish(admin.signed(5, orgAllows+orgDenies, "--key", "second.key", "--expires", ago(time.Hour)))
 	ann.Postern("sync").Succeeds().Says("its grants will lapse")
 	anns.Do(getDocs).Says("hello from docs")
-	admin.Publish(admin.Signed(6, orgAllows+orgDenies, "--key", "second.key", "--expires", ago(8*24*time.Hour)))
+	admin.publish(admin.signed(6, orgAllows+orgDenies, "--key", "second.key", "--expires", ago(8*24*time.Hour)))
 	ann.Postern("sync").Succeeds().Says("its grants have lapsed")
 	anns.Do(getDocs).Fails()
 	anns.Wait().Says("allow.bundle:org/sites expired", "postern sync")
@@ -118,18 +118,18 @@ func TestAnAdminsStory(t *testing.T) {
 func TestABundleLapsesInARunningSandbox(t *testing.T) {
 	t.Parallel()
 	w := e2e.NewWorld(t, false)
-	p := w.NewPublisher()
+	p := newPublisher(w)
 	expiry := time.Now().Add(-time.Hour).Truncate(time.Second)
-	p.Publish(p.Signed(1, `mode = "monitor"`+"\n"+orgAllows+orgDenies, "--expires", expiry.Format(time.RFC3339)))
-	w.Policy(p.Block(p.FileURL(), "", "first"))
+	p.publish(p.signed(1, `mode = "monitor"`+"\n"+orgAllows+orgDenies, "--expires", expiry.Format(time.RFC3339)))
+	w.Policy(p.block(p.fileURL(), "", "first"))
 	w.Postern("sync").Succeeds()
 	w.ServeEndless()
 	for _, host := range []string{"docs.site.test", "only-monitored.test"} {
-		w.Policy(p.Block(p.FileURL(), "", "first"))
+		w.Policy(p.block(p.fileURL(), "", "first"))
 		run := w.StartShell()
 		run.Download("https://" + host + "/endless")
 		// Nothing on the disk changes at the moment itself.
-		w.Policy(p.Block(p.FileURL(), fmt.Sprintf("grace = %q", time.Since(expiry)+1500*time.Millisecond), "first"))
+		w.Policy(p.block(p.fileURL(), fmt.Sprintf("grace = %q", time.Since(expiry)+1500*time.Millisecond), "first"))
 		run.WantDownloadCut()
 		w.AwaitEvent(audit.Policy, audit.Bundle, "its grants have lapsed")
 		run.Do("curl -sS https://" + host).Fails()
@@ -139,13 +139,13 @@ func TestABundleLapsesInARunningSandbox(t *testing.T) {
 
 func TestShortRunsRefreshABundleOnceAndDoNotWait(t *testing.T) {
 	e2e.EachUser(t, func(w *e2e.World) {
-		p := w.NewPublisher()
-		p.Publish(p.Signed(1, orgAllows))
-		w.Policy(p.Block(p.FileURL(), "", "first"))
+		p := newPublisher(w)
+		p.publish(p.signed(1, orgAllows))
+		w.Policy(p.block(p.fileURL(), "", "first"))
 		w.Postern("sync").Succeeds()
 
 		var fetches atomic.Int32
-		release, next := make(chan struct{}), p.Signed(2, orgAllows+orgDenies)
+		release, next := make(chan struct{}), p.signed(2, orgAllows+orgDenies)
 		w.Net.Mux.HandleFunc("/org.bundle", func(rw http.ResponseWriter, r *http.Request) {
 			fetches.Add(1)
 			select {
@@ -155,7 +155,7 @@ func TestShortRunsRefreshABundleOnceAndDoNotWait(t *testing.T) {
 			}
 		})
 		// At a new URL it is due.
-		w.Policy(p.Block("https://policy.test/org.bundle", "", "first"))
+		w.Policy(p.block("https://policy.test/org.bundle", "", "first"))
 		w.Eventually("a run has started a fetch", func() bool { return w.Inside("true").Succeeds().Status != 0 || fetches.Load() > 0 })
 		for range 3 {
 			w.Inside(getPaste).Succeeds()
@@ -173,26 +173,26 @@ func TestShortRunsRefreshABundleOnceAndDoNotWait(t *testing.T) {
 func TestSyncTakesOnlyWhatItShouldFromAServer(t *testing.T) {
 	t.Parallel()
 	w := e2e.NewWorld(t, false)
-	p := w.NewPublisher()
+	p := newPublisher(w)
 	var files []string
 	for serial := range 5 {
-		files = append(files, p.Signed(serial+1, orgAllows))
+		files = append(files, p.signed(serial+1, orgAllows))
 	}
 	var served atomic.Int32
 	w.Net.Mux.HandleFunc("/each", func(rw http.ResponseWriter, _ *http.Request) { fmt.Fprint(rw, files[(5+5-served.Add(1)%5)%5]) })
 	w.Net.Mux.Handle("/moved", http.RedirectHandler("https://cdn.test/each", http.StatusFound))
 	w.Net.Mux.Handle("/plain", http.RedirectHandler("http://cdn.test/each", http.StatusFound))
-	w.Net.Mux.Handle("/local", http.RedirectHandler(p.FileURL(), http.StatusFound))
+	w.Net.Mux.Handle("/local", http.RedirectHandler(p.fileURL(), http.StatusFound))
 	w.Net.Mux.Handle("/loop", http.RedirectHandler("/loop", http.StatusFound))
 	w.Net.Mux.Handle("/gone", http.NotFoundHandler())
 	w.Net.Mux.HandleFunc("/huge", func(rw http.ResponseWriter, _ *http.Request) { _, _ = rw.Write(make([]byte, 33<<20)) })
 	for path, why := range map[string]string{"plain": "not https", "local": "not https", "loop": "more than 5 times", "gone": "404", "huge": "32 MiB"} {
-		w.Policy(p.Block("https://policy.test/"+path+"?sig=made-up", "", "first"))
+		w.Policy(p.block("https://policy.test/"+path+"?sig=made-up", "", "first"))
 		w.Postern("sync").Exits(1).Says(why, "runs stop until").Omits("made-up")
 	}
 
 	// The newest is served first, and the older ones that race it must not win.
-	w.Policy(p.Block("https://policy.test/moved", "", "first"))
+	w.Policy(p.block("https://policy.test/moved", "", "first"))
 	var syncs []*e2e.Process
 	for range files {
 		syncs = append(syncs, w.Start(w.Command(e2e.Binary(), "sync")))
@@ -208,14 +208,14 @@ func TestSyncTakesOnlyWhatItShouldFromAServer(t *testing.T) {
 func TestSyncKeepsTheCopyThatItsSubscriberNeeds(t *testing.T) {
 	t.Parallel()
 	w := e2e.NewWorld(t, false)
-	p := w.NewPublisher()
-	block := p.Block(p.FileURL(), "", "first")
-	second := p.Signed(2, orgAllows)
+	p := newPublisher(w)
+	block := p.block(p.fileURL(), "", "first")
+	second := p.signed(2, orgAllows)
 	w.Write("org/presets/wiki.hcl", `allow "a" { hosts = ["wiki.test"] }`)
-	p.Publish(p.Signed(1, orgAllows))
+	p.publish(p.signed(1, orgAllows))
 	w.Policy(block + `use = ["org/wiki"]`)
 	w.Postern("sync").Succeeds()
-	p.Publish(second)
+	p.publish(second)
 	w.Postern("sync").Exits(1).Says(`preset "org/wiki"`, "serial 1 stays in use")
 	w.Postern("explain", "https://wiki.test").Succeeds()
 	// A mistake that the old copy shares holds nothing back.
@@ -226,14 +226,14 @@ func TestSyncKeepsTheCopyThatItsSubscriberNeeds(t *testing.T) {
 func TestTheCopyIsVerifiedAtEachLoad(t *testing.T) {
 	t.Parallel()
 	w := e2e.NewWorld(t, false)
-	p := w.NewPublisher()
-	old, current := p.Signed(1, orgAllows), p.Signed(2, orgAllows+orgDenies)
-	p.Publish(current)
-	w.Policy(p.Block(p.FileURL(), "min_serial = 2", "first"))
+	p := newPublisher(w)
+	old, current := p.signed(1, orgAllows), p.signed(2, orgAllows+orgDenies)
+	p.publish(current)
+	w.Policy(p.block(p.fileURL(), "min_serial = 2", "first"))
 	w.Postern("sync").Succeeds()
 	w.Write(bundleCopy(w), old)
 	w.Inside("true").Exits(125).Says("min_serial is 2")
-	w.Policy(p.Block(p.FileURL(), "", "first"))
+	w.Policy(p.block(p.fileURL(), "", "first"))
 	w.Postern("sync").Succeeds().Says("serial 2 is new")
 	run := w.StartShell()
 	run.Do("cat " + bundleCopy(w)).Fails()
@@ -246,7 +246,7 @@ func TestTheCopyIsVerifiedAtEachLoad(t *testing.T) {
 	run.Do(getPaste).Fails()
 	w.Postern("explain", "https://paste.site.test").Succeeds()
 
-	w.Policy(p.Block(p.FileURL(), "", "second"))
+	w.Policy(p.block(p.fileURL(), "", "second"))
 	w.Postern("check").Exits(1).Says("not among the public keys")
 	w.AwaitEvent(audit.Policy, audit.Bundle, "no longer meets the block")
 	run.Do(getDocs).Fails()
@@ -255,8 +255,8 @@ func TestTheCopyIsVerifiedAtEachLoad(t *testing.T) {
 func TestNoFileInReachOfTheSandboxSubscribes(t *testing.T) {
 	t.Parallel()
 	w := e2e.NewWorld(t, false)
-	p := w.NewPublisher()
-	block := p.Block("https://policy.test/org.bundle", "", "first")
+	p := newPublisher(w)
+	block := p.block("https://policy.test/org.bundle", "", "first")
 	w.Inside("true").Succeeds()
 	w.Write("postern.hcl", block)
 	w.Inside("true", "--trust").Exits(125).Says("only your own policy or the admin's")
@@ -272,8 +272,8 @@ func TestNoFileInReachOfTheSandboxSubscribes(t *testing.T) {
 func TestTheAdminsBundleBindsEveryUser(t *testing.T) {
 	t.Parallel()
 	root := e2e.NewWorld(t, true)
-	p := root.NewPublisher()
-	root.AdminPolicy(p.Block(p.FileURL(), "", "first"))
+	p := newPublisher(root)
+	root.AdminPolicy(p.block(p.fileURL(), "", "first"))
 	// The near side has a mount namespace of its own by now.
 	root.Outside(`test "$(readlink /proc/self/ns/mnt)" != "` + mountNamespace(root) + `" && mount -n -t tmpfs -o mode=755 tmpfs /var/lib`).Succeeds()
 	if t.Failed() {
@@ -281,21 +281,21 @@ func TestTheAdminsBundleBindsEveryUser(t *testing.T) {
 	}
 	user := neighbour(root, !testnet.HasUsers())
 	const limit = `limit { hosts = ["*.site.test"] }` + "\n"
-	old := p.Signed(1, limit+orgAllows)
-	p.Publish(old)
+	old := p.signed(1, limit+orgAllows)
+	p.publish(old)
 	user.Inside("true").Exits(125).Says("postern sync")
 	root.Outside("umask 077; " + e2e.Binary() + " sync").Succeeds().Omits("warning")
 	// A block of the user's own can't stand in for the admin's.
-	user.Policy(p.Block("file:///nowhere", "", "second") + `allow "more" { hosts = ["other.test"] }`)
+	user.Policy(p.block("file:///nowhere", "", "second") + `allow "more" { hosts = ["other.test"] }`)
 	user.Inside(getPaste+"; curl -sS https://other.test").Says("hello from paste", "bundle:org/policy.hcl:1").Omits("hello from other")
 
 	run := user.StartShell()
 	root.ServeEndless()
 	run.Download("https://paste.site.test/endless")
-	p.Publish(p.Signed(2, limit+orgAllows+orgDenies))
+	p.publish(p.signed(2, limit+orgAllows+orgDenies))
 	root.Postern("sync").Succeeds()
 	run.WantDownloadCut()
-	p.Publish(old)
+	p.publish(old)
 	user.Postern("sync").Exits(1).Says("lower than 2")
 }
 

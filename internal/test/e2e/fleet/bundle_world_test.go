@@ -7,13 +7,62 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
+	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/postern/postern/internal/test/e2e"
 	"github.com/postern/postern/internal/test/testnet"
 )
+
+// A publisher signs the bundle "org", and puts it in ~/www.
+type publisher struct {
+	*e2e.World
+	published int
+}
+
+func newPublisher(w *e2e.World) *publisher {
+	w.Write("~/www/index.html", "")
+	for _, path := range []string{w.Dir, w.Home, w.Path("~/www")} {
+		w.Must(os.Chmod(path, 0o755))
+	}
+	for _, name := range []string{"first", "second"} {
+		w.Postern("bundle", "keygen", "--out", name, "--no-passphrase").Succeeds()
+	}
+	return &publisher{World: w}
+}
+
+// signed returns a bundle's file. It is by the first key, unless the flags say otherwise.
+func (p *publisher) signed(serial int, policy string, flags ...string) string {
+	p.Helper()
+	p.Write("org/policy.hcl", policy)
+	p.Postern(slices.Concat([]string{"bundle", "sign", "org", "--key", "first.key", "--serial", fmt.Sprint(serial), "--out", "org.bundle"}, flags)...).Succeeds()
+	return p.Read("org.bundle")
+}
+
+// publish gives each file a time of its own, of which nginx makes its ETag.
+func (p *publisher) publish(file string) {
+	p.Helper()
+	p.published++
+	next := p.Path("~/www/next")
+	p.Write(next, file)
+	p.Must(os.Chmod(next, 0o644))
+	p.Must(os.Chtimes(next, time.Time{}, time.Unix(1e9+int64(p.published), 0)))
+	p.Must(os.Rename(next, p.Path("~/www/org.bundle")))
+}
+
+func (p *publisher) fileURL() string { return "file://" + p.Path("~/www/org.bundle") }
+
+// block returns a subscription under the named keys.
+func (p *publisher) block(url, settings string, keys ...string) string {
+	quoted := ""
+	for _, name := range keys {
+		quoted += fmt.Sprintf("%q, ", strings.Split(p.Read(name+".pub"), "\n")[1])
+	}
+	return fmt.Sprintf("bundle \"org\" {\nurl = %q\npublic_keys = [%s]\n%s\n}\n", url, quoted, settings)
+}
 
 const (
 	bundleServer = "203.0.113.90:9443"
@@ -23,7 +72,7 @@ const (
 )
 
 // serve has nginx serve ~/www at bundleURL, and log each status in ~/nginx/access.
-func serve(p *e2e.Publisher) (stop func()) {
+func serve(p *publisher) (stop func()) {
 	p.Need("nginx")
 	dir := p.Path("~/nginx")
 	certificate, key := p.Net.KeyPair("policy.test")

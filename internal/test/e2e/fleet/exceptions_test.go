@@ -11,7 +11,7 @@ import (
 func TestGatewayShutsOutExcludedClients(t *testing.T) {
 	t.Parallel()
 	w := e2e.NewWorld(t, false)
-	w.MakeCA()
+	makeCA(w)
 	issuer := newIssuer(w)
 	w.Policy(forEveryClient + `
 		client "laptops" {

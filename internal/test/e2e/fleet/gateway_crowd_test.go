@@ -34,7 +34,7 @@ func crampedGateway(w *e2e.World) *liveGateway {
 func TestStrangersCannotUseUpTheGatewaysDescriptors(t *testing.T) {
 	t.Parallel()
 	w := e2e.NewWorld(t, false)
-	w.MakeCA()
+	makeCA(w)
 	w.Policy(forEveryClient + byCertificate("alice", ""))
 	g, alice := crampedGateway(w), clientCert(w, "alice")
 	for address, crowd := range map[string]int{g.health: fewDescriptors, g.dns: fewDescriptors, g.addr: fewDescriptors / 4} {
@@ -53,7 +53,7 @@ func TestStrangersCannotUseUpTheGatewaysDescriptors(t *testing.T) {
 func TestOneClientCannotUseUpTheGatewaysDescriptors(t *testing.T) {
 	t.Parallel()
 	w := e2e.NewWorld(t, false)
-	w.MakeCA()
+	makeCA(w)
 	w.ServeEndless()
 	w.Policy(forEveryClient + byCertificate("greedy", "") + byCertificate("multiplexed", "") + byCertificate("modest", ""))
 	clientCert(w, "greedy")
@@ -99,7 +99,7 @@ func TestOneClientCannotUseUpTheGatewaysDescriptors(t *testing.T) {
 func TestGatewayServesNoOldProofWhileItFetchesNewKeys(t *testing.T) {
 	t.Parallel()
 	w := e2e.NewWorld(t, false)
-	w.MakeCA()
+	makeCA(w)
 	token := newIssuer(w).token(map[string]any{"sub": "runner"})
 	fetching := make(chan struct{}, 1)
 	w.Net.Mux.HandleFunc("issuer.test/other-keys", func(_ http.ResponseWriter, _ *http.Request) {
@@ -127,7 +127,7 @@ func TestGatewayServesNoOldProofWhileItFetchesNewKeys(t *testing.T) {
 func TestGatewaysDeskTakesNoOrders(t *testing.T) {
 	t.Parallel()
 	w := e2e.NewWorld(t, false)
-	w.MakeCA()
+	makeCA(w)
 	w.Policy(byCertificate("alice", "") + byCertificate("bob", ""))
 	g, alice, bob := newGateway(w), clientCert(w, "alice"), clientCert(w, "bob")
 	g.curl(alice+`-i -d '{"tool": "Bash"}' http://postern.invalid/hook`).Succeeds().Says("404", "a gateway judges no tool calls")
@@ -141,7 +141,7 @@ func TestGatewaysDeskTakesNoOrders(t *testing.T) {
 func TestEffectiveShowsHowALaptopLogsIn(t *testing.T) {
 	t.Parallel()
 	w := e2e.NewWorld(t, false)
-	w.MakeCA()
+	makeCA(w)
 	clientCert(w, "laptop")
 	w.Policy(`upstream {
 		proxy         = "https://gateway.test:8443"

@@ -17,7 +17,7 @@ func TestLaptopGoesThroughGateway(t *testing.T) {
 	const companySecret = "the-companys-own-secret"
 	e2e.EachUser(t, func(laptop *e2e.World) {
 		server := e2e.WorldOn(laptop.Net, laptop.TB, laptop.Root)
-		server.MakeCA()
+		makeCA(server)
 		clientCert(server, "laptop")
 		token := newIssuer(server).token(map[string]any{"sub": "runner"})
 		server.Env = append(server.Env, "COMPANY_KEY="+companySecret)

@@ -50,7 +50,7 @@ func TestGatewayRefusesToStartOpen(t *testing.T) {
 func TestClientsSecretsAreCheckedAndHidden(t *testing.T) {
 	t.Parallel()
 	w := e2e.NewWorld(t, false)
-	w.MakeCA()
+	makeCA(w)
 	fromFile := func(path string) string {
 		return byCertificate("alice", fmt.Sprintf("credential \"api\" {\n hosts = [\"api.test\"]\n secret = file(%q)\n}", path))
 	}
@@ -84,7 +84,7 @@ func TestClientsSecretsAreCheckedAndHidden(t *testing.T) {
 func TestGatewayAsksInTheClientsName(t *testing.T) {
 	t.Parallel()
 	w := e2e.NewWorld(t, false)
-	w.MakeCA()
+	makeCA(w)
 	w.Policy(byCertificate("alice", `ask "deploy" { hosts = ["deploy.test"] }`))
 	g := newGateway(w)
 	g.trustRoots()
@@ -100,7 +100,7 @@ func TestGatewayAsksInTheClientsName(t *testing.T) {
 func TestStrangersCannotFloodTheGatewaysLog(t *testing.T) {
 	t.Parallel()
 	w := e2e.NewWorld(t, false)
-	w.MakeCA()
+	makeCA(w)
 	w.Policy(byCertificate("alice", ""))
 	g := newGateway(w)
 	const tries = 100
@@ -120,7 +120,7 @@ func TestStrangersCannotFloodTheGatewaysLog(t *testing.T) {
 func TestGatewaysDNSOnlyNamesTheGateway(t *testing.T) {
 	t.Parallel()
 	w := e2e.NewWorld(t, false)
-	w.MakeCA()
+	makeCA(w)
 	w.Policy(forEveryClient + byCertificate("alice", ""))
 	g := newGateway(w, "--dns", "127.0.0.1:0", "--dns-answer", "203.0.113.7")
 	conn, err := w.Net.DialNear(g.dns)
@@ -146,7 +146,7 @@ print(socket.inet_ntoa(s.recv(512)[-4:]))`)).Prints("203.0.113.7")
 func TestGatewayTakesSocketsFromSystemd(t *testing.T) {
 	t.Parallel()
 	w := e2e.NewWorld(t, false)
-	w.MakeCA()
+	makeCA(w)
 	uid := strings.TrimSpace(w.Outside("id -u").Stdout)
 	w.Policy(forEveryClient + byCertificate("alice", `peer { users = ["`+uid+`"] }`))
 	// It does what sd_listen_fds(3) and sd_notify(3) say that a service manager does.
@@ -193,7 +193,7 @@ func TestPlainSocketHasMetrics(t *testing.T) {
 func TestGatewayTakesARenewedCertificate(t *testing.T) {
 	t.Parallel()
 	w := e2e.NewWorld(t, false)
-	w.MakeCA()
+	makeCA(w)
 	w.Policy(forEveryClient + byCertificate("alice", ""))
 	g := newGateway(w)
 	port := portOf(g.addr)
@@ -208,7 +208,7 @@ func TestLimitBindsGatewayClients(t *testing.T) {
 	t.Parallel()
 	w := e2e.NewWorld(t, false)
 	w.AdminPolicy("")
-	w.MakeCA()
+	makeCA(w)
 	clientCert(w, "alice")
 	w.Policy(byCertificate("alice", `allow "both" { hosts = ["open.test", "outside.test"] }`))
 	g := newGateway(w)

@@ -47,7 +47,7 @@ func (g *liveGateway) wantLogged(client string, reason audit.Reason, words strin
 
 func TestGatewayKnowsClientsByCertificate(t *testing.T) {
 	e2e.EachUser(t, func(w *e2e.World) {
-		w.MakeCA()
+		makeCA(w)
 		other := w.Path("~/other-ca")
 		w.Postern("ca", "init", "--dir", other).Succeeds()
 		w.Policy(forEveryClient + byCertificate("alice", `allow "own" { hosts = ["alice.test"] }`) + `
@@ -103,7 +103,7 @@ func TestGatewayKnowsClientsByCertificate(t *testing.T) {
 func TestGatewayKnowsClientsByToken(t *testing.T) {
 	t.Parallel()
 	w := e2e.NewWorld(t, false)
-	w.MakeCA()
+	makeCA(w)
 	issuer := newIssuer(w)
 	w.Write("~/keys/jwks.json", issuer.keySet())
 	w.Write("~/keys/cluster.pem", string(w.Net.CA()))
@@ -171,7 +171,7 @@ func TestGatewayKnowsClientsByToken(t *testing.T) {
 
 func TestGatewayKnowsClientsByUnixPeer(t *testing.T) {
 	e2e.EachUser(t, func(w *e2e.World) {
-		w.MakeCA()
+		makeCA(w)
 		uid, socket := strings.TrimSpace(w.Outside("id -u").Stdout), w.Path("~/keys/door")
 		blocks := func(uid string) string {
 			return "client \"local\" {\n peer { users = [\"" + uid + "\"] }\n allow \"own\" { hosts = [\"local.test\"] }\n}\n" + byCertificate("alice", "")
@@ -201,7 +201,7 @@ func TestGatewayKnowsClientsByUnixPeer(t *testing.T) {
 func TestGatewayKeepsClientsCredentialsApart(t *testing.T) {
 	t.Parallel()
 	w := e2e.NewWorld(t, false)
-	w.MakeCA()
+	makeCA(w)
 	w.Env = append(w.Env, "KEY_A=the-key-of-alice", "KEY_B=the-key-of-bob")
 	w.Policy(`allow "api" { hosts = [".api.test"] }` + "\n" + byCertificate("alice", keyFor("KEY_A")) + byCertificate("bob", keyFor("KEY_B")) + byCertificate("carol", ""))
 	seen := make(chan [3]string, 200)
@@ -247,7 +247,7 @@ func TestGatewayKeepsClientsCredentialsApart(t *testing.T) {
 func TestGatewayLimitsEachClient(t *testing.T) {
 	t.Parallel()
 	w := e2e.NewWorld(t, false)
-	w.MakeCA()
+	makeCA(w)
 	w.Policy(forEveryClient + byCertificate("narrow", "connections = 1") + byCertificate("slow", `rate = "3/h"`) + byCertificate("free", ""))
 	g := newGateway(w)
 	narrow, slow, free := clientCert(w, "narrow"), clientCert(w, "slow"), clientCert(w, "free")
@@ -275,7 +275,7 @@ func TestGatewayLimitsEachClient(t *testing.T) {
 func TestGatewayIsOutOfItsClientsReach(t *testing.T) {
 	t.Parallel()
 	w := e2e.NewWorld(t, false)
-	w.MakeCA()
+	makeCA(w)
 	w.Net.Name("gateway.test", "203.0.113.9")
 	w.Policy(byCertificate("alice", `
 		allow "local" { hosts = ["localhost:*", "127.0.0.1:*"] }
@@ -300,7 +300,7 @@ func TestGatewayIsOutOfItsClientsReach(t *testing.T) {
 func TestGatewayFollowsItsPolicy(t *testing.T) {
 	t.Parallel()
 	w := e2e.NewWorld(t, false)
-	w.MakeCA()
+	makeCA(w)
 	w.ServeEndless()
 	w.Env = append(w.Env, "KEY_A=the-key-of-alice", "KEY_B=the-key-of-bob")
 	stays := forEveryClient + byCertificate("alice", keyFor("KEY_A"))
@@ -344,7 +344,7 @@ func (g *liveGateway) endless(flags, url string) e2e.Shell {
 func TestGatewayDrains(t *testing.T) {
 	t.Parallel()
 	w := e2e.NewWorld(t, false)
-	w.MakeCA()
+	makeCA(w)
 	w.ServeEndless()
 	w.Env = append(w.Env, "KEY_A=the-key-of-alice")
 	w.Policy(forEveryClient + byCertificate("alice", keyFor("KEY_A")))

@@ -12,7 +12,7 @@ import (
 func TestGatewaysClientsGetNothingOfTheOperators(t *testing.T) {
 	t.Parallel()
 	w := e2e.NewWorld(t, false)
-	w.MakeCA()
+	makeCA(w)
 	w.Env = append(w.Env, "MINE="+e2e.Key)
 	personal := keyFor("MINE") + `
 		mode = "monitor"

@@ -30,6 +30,14 @@ import (
 	"github.com/postern/postern/internal/test/e2e"
 )
 
+// makeCA makes a CA in ~/ca, and the gateway's own certificate.
+func makeCA(w *e2e.World) {
+	w.Helper()
+	w.Write("~/keys/.keep", "")
+	w.Postern("ca", "init", "--dir", w.Path("~/ca")).Succeeds()
+	w.Postern("ca", "server", "--dir", w.Path("~/ca"), "gateway.test", "localhost", "127.0.0.1").Succeeds()
+}
+
 // clientCert issues ~/keys/NAME.pem, and returns the flags with which curl shows it.
 func clientCert(w *e2e.World, name string, flags ...string) string {
 	w.Helper()
@@ -52,7 +60,7 @@ func newGateway(w *e2e.World, flags ...string) *liveGateway {
 	return startGateway(w, func(log string) *exec.Cmd {
 		return w.Command(slices.Concat(
 			[]string{e2e.Binary(), "serve", "--listen", "127.0.0.1:0", "--health", "127.0.0.1:0", "--ca", w.Path("~/ca"), "--log", log},
-			w.OwnPolicyFlag(), flags)...)
+			[]string{"--policy", w.Path(e2e.UserPolicy)}, flags)...)
 	})
 }
 

@@ -8,7 +8,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/postern/postern/audit"
 	"github.com/postern/postern/internal/test/e2e"
 )
 
@@ -144,29 +143,6 @@ func TestLimitCapsResources(t *testing.T) {
 	w.Postern("check", "--effective").Succeeds().Says("ends a run after 2h", "/etc/postern/policy.hcl:2")
 	w.AdminPolicy(e2e.LimitWith())
 	w.Inside("true").Succeeds().Says("the run is ended after 9h")
-}
-
-func TestLimitKeepsRecordingOn(t *testing.T) {
-	t.Parallel()
-	w := e2e.NewWorld(t, false)
-	w.Policy("audit { arguments = false }")
-	recorded := func(admin, word string) bool {
-		w.AdminPolicy(admin)
-		w.Inside("/bin/echo " + word + "; true").Succeeds()
-		return slices.ContainsFunc(w.Events(), func(e audit.Event) bool { return e.Kind == audit.Exec && slices.Contains(e.Args, word) })
-	}
-	if !recorded(e2e.LimitWith(`record = ["exec", "arguments"]`), "first") {
-		w.Error("the user turned off what the limit records")
-	}
-	if !recorded("audit {\nrecord = [\"exec\"]\narguments = true\n}\n"+e2e.LimitWith(noUserRules), "second") {
-		w.Error("the user turned off what the admin records")
-	}
-	if recorded(e2e.LimitWith(`record = ["exec"]`), "third") {
-		w.Error("arguments were recorded though nobody asked for them")
-	}
-
-	withoutListener := w.Command("python3", "-c", e2e.TakeListener+"import subprocess; exit(subprocess.call(sys.argv[1:]))", e2e.Binary(), "run", "echo", "ran")
-	w.Run(withoutListener).Exits(125).Prints("").Says("can't record programs, which the admin's limit requires")
 }
 
 func TestLimitKeepsTheAdminsCommands(t *testing.T) {

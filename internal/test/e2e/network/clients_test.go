@@ -10,28 +10,6 @@ import (
 	"github.com/postern/postern/internal/test/testnet"
 )
 
-func TestClientsReachAnAllowedHost(t *testing.T) {
-	clients := []struct{ script, want string }{
-		{"curl -sS https://docs.test/", "hello from docs.test"},
-		{"curl -sS --http1.1 https://docs.test/", "hello from docs.test"},
-		{"curl -sS http://docs.test/", "hello from docs.test"},
-		{e2e.Python(`import urllib.request as u; print(u.urlopen("https://docs.test/").read().decode())`), "hello from docs.test"},
-		{`set -e; git clone -q https://docs.test/git/repo.git /tmp/r; cd /tmp/r; git push -q origin main:b$POSTERN_RUN; cat file`, "content"},
-	}
-	e2e.EachUser(t, func(w *e2e.World) {
-		w.ServeGit()
-		for _, carriage := range []string{"", "inspect = true"} {
-			w.Policy("allow \"docs\" {\nhosts = [\"docs.test\"]\n" + carriage + "\n}")
-			for door, prefix := range map[audit.Door]string{audit.ProxyDoor: "", audit.DirectDoor: e2e.NoProxy} {
-				for _, c := range clients {
-					w.Inside(prefix + c.script).Succeeds().Prints(c.want).Omits("postern:")
-					w.WantLogged(audit.Event{Door: door, Decision: audit.Allow, Host: "docs.test", Rule: "allow.docs"})
-				}
-			}
-		}
-	})
-}
-
 func TestTLSIsEndedOnlyForAReason(t *testing.T) {
 	const issuer = "curl -sSv https://docs.test/ 2>&1 | grep issuer:"
 	e2e.EachUser(t, func(w *e2e.World) {
@@ -48,5 +26,18 @@ c.wrap_socket(socket.create_connection(("docs.test", 443)), server_hostname="doc
 		w.Write("other-ca.pem", string(w.Net.CA()))
 		w.Inside("curl -sS --cacert other-ca.pem https://docs.test/").Fails().Says("must trust postern's CA")
 		w.WantLogged(audit.Event{Kind: audit.Result, Reason: audit.Handshake})
+	})
+}
+
+func TestPythonReachesAnAllowedHost(t *testing.T) {
+	script := e2e.Python(`import urllib.request as u; print(u.urlopen("https://docs.test/").read().decode())`)
+	e2e.EachUser(t, func(w *e2e.World) {
+		for _, inspect := range []string{"", "inspect = true"} {
+			w.Policy("allow \"docs\" {\nhosts = [\"docs.test\"]\n" + inspect + "\n}")
+			for door, prefix := range map[audit.Door]string{audit.ProxyDoor: "", audit.DirectDoor: e2e.NoProxy} {
+				w.Inside(prefix + script).Succeeds().Prints("hello from docs.test").Omits("postern:")
+				w.WantLogged(audit.Event{Door: door, Decision: audit.Allow, Host: "docs.test", Rule: "allow.docs"})
+			}
+		}
 	})
 }

@@ -17,6 +17,16 @@ import (
 	"github.com/postern/postern/internal/test/testnet"
 )
 
+// httpVersions are curl's arguments for each pair of HTTP versions, and what the origin then speaks.
+var httpVersions = []struct{ url, origin string }{
+	{"--http2 https://docs.test", "HTTP/2.0"},
+	{"--http1.1 https://docs.test", "HTTP/2.0"},
+	{"--http2 https://h1.docs.test", "HTTP/1.1"},
+	{"--http1.1 https://h1.docs.test", "HTTP/1.1"},
+	{"http://docs.test", "HTTP/1.1"},
+	{"--noproxy '*' --http2-prior-knowledge http://docs.test", "HTTP/2.0"},
+}
+
 const inspectedBoth = "allow \"docs\" {\nhosts = [\"docs.test\", \"h1.docs.test\"]\ninspect = true\n}"
 
 func TestTwoWayStreamsAndTrailers(t *testing.T) {
@@ -31,12 +41,12 @@ func TestTwoWayStreamsAndTrailers(t *testing.T) {
 			rw.Header().Set("Announced", "1")
 			rw.Header().Set(http.TrailerPrefix+"Grpc-Status", "0")
 		})
-		for _, v := range e2e.HTTPVersions {
+		for _, v := range httpVersions {
 			// Each line is answered while the upload is still open.
-			p := w.Start(w.Sandboxed("curl -sSN -T . -H Expect: -D /tmp/head " + v.URL + "/chat; cat /tmp/head"))
+			p := w.Start(w.Sandboxed("curl -sSN -T . -H Expect: -D /tmp/head " + v.url + "/chat; cat /tmp/head"))
 			for range 2 {
 				p.Proceed()
-				p.Expect(v.Origin)
+				p.Expect(v.origin)
 			}
 			r := p.Wait().Succeeds()
 			r.Stdout = strings.ToLower(r.Stdout)
@@ -80,10 +90,10 @@ func TestEventsAndCancellation(t *testing.T) {
 			<-r.Context().Done()
 			cancelled <- struct{}{}
 		})
-		for _, v := range e2e.HTTPVersions {
+		for _, v := range httpVersions {
 			// The run goes on after the client is killed, so only that can end the request.
 			const killed = " & read _; kill $!; read _"
-			p := w.Start(w.Sandboxed("curl -sSNv " + v.URL + "/events 2>&1" + killed))
+			p := w.Start(w.Sandboxed("curl -sSNv " + v.url + "/events 2>&1" + killed))
 			// The header comes before any event does.
 			for line := ""; !strings.Contains(line, "text/event-stream"); {
 				var err error
@@ -98,7 +108,7 @@ func TestEventsAndCancellation(t *testing.T) {
 			}
 			for _, p := range []func() *e2e.Process{
 				func() *e2e.Process { return p },
-				func() *e2e.Process { return w.Start(w.Sandboxed("curl -sS " + v.URL + "/events?silent" + killed)) },
+				func() *e2e.Process { return w.Start(w.Sandboxed("curl -sS " + v.url + "/events?silent" + killed)) },
 			} {
 				run := p()
 				e2e.Receive(w, next)
@@ -116,11 +126,11 @@ func TestContinue(t *testing.T) {
 		w.Net.Mux.HandleFunc("/full", func(rw http.ResponseWriter, _ *http.Request) { rw.WriteHeader(http.StatusRequestEntityTooLarge) })
 		// Without an answer to Expect, curl would outwait the test.
 		const put = `head -c 3000000 /dev/zero >/tmp/f; curl -sS --expect100-timeout 999 -H 'Expect: 100-continue' -T /tmp/f -D - -w '%{size_upload}' `
-		for _, v := range e2e.HTTPVersions {
-			r := w.Inside(put+v.URL+"/room").Says("hello", "3000000")
+		for _, v := range httpVersions {
+			r := w.Inside(put+v.url+"/room").Says("hello", "3000000")
 			r.Check(strings.Count(r.Stdout, " 100 ") == 1, "one 100 Continue")
 			if got := w.LastHeader("Content-Length"); got != "3000000" {
-				w.Errorf("%s: the length arrived as %q", v.URL, got)
+				w.Errorf("%s: the length arrived as %q", v.url, got)
 			}
 		}
 		for _, url := range []string{"--http1.1 https://h1.docs.test", "http://docs.test"} {
@@ -142,19 +152,19 @@ func TestRepliesPassUnchanged(t *testing.T) {
 			}
 			http.ServeContent(rw, r, "f.txt", time.Time{}, bytes.NewReader([]byte("0123456789")))
 		})
-		for _, v := range e2e.HTTPVersions {
+		for _, v := range httpVersions {
 			var script string
 			for _, args := range []string{"", "-I", "-r 2-4", "-r 99-", `-H 'If-None-Match: "v1"'`} {
 				// The first line, and the case and order of the others, belong to the HTTP version.
-				script += "curl -sSi --suppress-connect-headers " + args + " " + v.URL + `/file | tr A-Z a-z | sed '1s/[^ ]* \(...\).*/\1/' | sort; `
+				script += "curl -sSi --suppress-connect-headers " + args + " " + v.url + `/file | tr A-Z a-z | sed '1s/[^ ]* \(...\).*/\1/' | sort; `
 			}
 			direct, proxied := w.Outside(script).Says("alt-svc", "206", "234", "304", "416"), w.Inside(script)
 			want := strings.ReplaceAll(direct.Stdout, "alt-svc: h3=\":443\"\r\n", "")
 			proxied.Prints(strings.TrimSpace(want))
 
-			w.Inside("curl -sS -X DELETE -H 'Content-Length: 0' " + v.URL + "/").Succeeds()
-			if got := w.LastHeader("Content-Length"); got != "0" && v.Origin == "HTTP/1.1" {
-				w.Errorf("%s: a length of 0 arrived as %q", v.URL, got)
+			w.Inside("curl -sS -X DELETE -H 'Content-Length: 0' " + v.url + "/").Succeeds()
+			if got := w.LastHeader("Content-Length"); got != "0" && v.origin == "HTTP/1.1" {
+				w.Errorf("%s: a length of 0 arrived as %q", v.url, got)
 			}
 		}
 	})

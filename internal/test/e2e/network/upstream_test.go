@@ -145,7 +145,7 @@ func TestTheProxysPasswordStaysOutside(t *testing.T) {
 		w.Outside("export http_proxy="+squidURL()+"; "+probes).Says("Proxy-Authorization: ", "ERR_UNSUP_REQ")
 
 		w.Write("~/notes/proxy.env", "OTHER=1\nexport PASSWORD='"+proxyPassword+"'\n")
-		w.Write("search.py", e2e.SearchScript)
+		w.Write("search.sh", e2e.SearchScript)
 		base := w.Env
 		for variable, setting := range map[string]string{
 			"ALL_PROXY=" + squidURL():     "",
@@ -161,7 +161,7 @@ func TestTheProxysPasswordStaysOutside(t *testing.T) {
 				text += `filesystem { read = ["~/notes"] }`
 			}
 			w.Policy(text)
-			p := w.Start(w.Sandboxed("curl -sS https://docs.test/ http://docs.test/; "+probes+"python3 search.py", "--allow", "docs.test:*"))
+			p := w.Start(w.Sandboxed("curl -sS https://docs.test/ http://docs.test/; "+probes+"sh search.sh", "--allow", "docs.test:*"))
 			fmt.Fprintln(p.Stdin, "pa55")
 			p.Wait().Says("hello from docs.test\nhello from docs.test", "502").Omits("found in", "pa55", encoded, "Proxy-Authorization", "ERR_")
 			w.Postern("log", "--json").Omits("pa55", encoded)

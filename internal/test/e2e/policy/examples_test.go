@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -25,8 +26,9 @@ func TestExamplesAndDocsPassCheck(t *testing.T) {
 	w.Write("~/notes/a", "")
 	w.Write("../shared-lib/a", "")
 	pages, _ := filepath.Glob("../../../../docs/*/*.md")
+	top, _ := filepath.Glob("../../../../docs/*.md")
 	checked := 0
-	for _, page := range append(pages, "../../../../README.md") {
+	for _, page := range slices.Concat(pages, top, []string{"../../../../README.md"}) {
 		text, err := os.ReadFile(page)
 		w.Must(err)
 		for _, block := range regexp.MustCompile("(?s)```hcl\n(.*?)```").FindAllStringSubmatch(string(text), -1) {
@@ -39,7 +41,8 @@ func TestExamplesAndDocsPassCheck(t *testing.T) {
 			if strings.HasPrefix(block[1], "# /etc/postern/policy.hcl") {
 				args = append(args, "--admin")
 			}
-			w.Postern(args...).Succeeds()
+			r := w.Postern(args...)
+			r.Check(r.Status == 0, "this block of "+page+" to pass:\n"+block[1])
 			w.Policy("")
 			checked++
 		}

@@ -148,7 +148,7 @@ func TestAttachFollowsItsServer(t *testing.T) {
 		}()
 		rules := e2e.Credential("api", "api.test", netrcFile) + `allow "web" { hosts = ["a.test", "b.test"] }` + "\n"
 		w.Policy(rules)
-		w.MakeCA()
+		w.Postern("ca", "init", "--dir", w.Path("~/ca")).Succeeds()
 		s := serveSocket(w, "--ca", w.Path("~/ca"))
 		r := w.StartShellWith(attached(w, withNetAdmin, e2e.ShellScript))
 

@@ -201,7 +201,7 @@ func TestWhatTheLandlockPostureCannotEnforceIsRefused(t *testing.T) {
 	refuses(withCallFailing(w, unix.SYS_LANDLOCK_CREATE_RULESET, unix.ENOSYS, e2e.LandlockRun("echo ran")...), "no Landlock")
 	refuses(withCallFailing(w, unix.SYS_LANDLOCK_RESTRICT_SELF, unix.EPERM, e2e.LandlockRun("echo ran")...), "can't apply Landlock")
 	refuses(withCallFailing(w, unix.SYS_PROCESS_VM_READV, unix.EPERM, e2e.LandlockRun("echo ran")...), "ptrace_scope")
-	refuses(w.Run(w.WithoutNamespaces(append([]string{"python3", "-c", e2e.TakeListener + "import subprocess; exit(subprocess.call(sys.argv[1:]))"},
+	refuses(w.Run(w.WithoutNamespaces(append([]string{"python3", "-c", takeListener + "import subprocess; exit(subprocess.call(sys.argv[1:]))"},
 		e2e.LandlockRun("echo ran")...)...)), "seccomp listener")
 	if left := w.ListFiles(temp); len(left) > 1 {
 		w.Errorf("the refused runs left %q", left)

@@ -13,6 +13,15 @@ import (
 	"github.com/postern/postern/internal/test/e2e"
 )
 
+// takeListener installs a filter that allows everything, with a listener.
+const takeListener = `import ctypes, os, platform, struct, sys
+libc = ctypes.CDLL(None, use_errno=True)
+allow = ctypes.create_string_buffer(struct.pack("HBBI", 6, 0, 0, 0x7fff0000))
+libc.prctl(38, 1, 0, 0, 0)
+fd = libc.syscall(dict(x86_64=317, aarch64=277)[platform.machine()], 1, 8, struct.pack("HP", 1, ctypes.addressof(allow)))
+if fd < 0: exit(os.strerror(ctypes.get_errno()))
+`
+
 const (
 	recordExec = "audit {\nrecord = [\"exec\"]\narguments = true\n}\n"
 	denyTouch  = "commands { deny = [\"touch forbidden *\"] }\n"
@@ -172,9 +181,9 @@ func TestDenyRulesForCommandsFollowAReload(t *testing.T) {
 
 func TestCommandCannotTakeTheListener(t *testing.T) {
 	e2e.EachUser(t, func(w *e2e.World) {
-		w.Inside(e2e.Python(e2e.TakeListener)).Succeeds()
+		w.Inside(e2e.Python(takeListener)).Succeeds()
 		w.Policy(recordExec)
-		w.Inside(e2e.Python(e2e.TakeListener)).Fails().Says("busy")
+		w.Inside(e2e.Python(takeListener)).Fails().Says("busy")
 	})
 }
 
@@ -182,7 +191,7 @@ func TestWithoutAListenerRecordingIsMissedAndDenyRulesStopTheRun(t *testing.T) {
 	t.Parallel()
 	w := e2e.NewWorld(t, false)
 	run := func() e2e.Result {
-		return w.Run(w.Command("python3", "-c", e2e.TakeListener+"import subprocess; exit(subprocess.call(sys.argv[1:]))", e2e.Binary(), "run", "--quiet", "echo", "ran"))
+		return w.Run(w.Command("python3", "-c", takeListener+"import subprocess; exit(subprocess.call(sys.argv[1:]))", e2e.Binary(), "run", "--quiet", "echo", "ran"))
 	}
 	w.Policy(recordExec)
 	run().Succeeds().Prints("ran").Says("programs are not recorded in this run", "seccomp listener")
@@ -289,4 +298,27 @@ func TestDenyRulesHoldWhenPosternIsOutOfDescriptors(t *testing.T) {
 	limit("256")
 	run.Do("ls").Prints("before")
 	run.Wait().Says("too many open files")
+}
+
+func TestLimitKeepsRecordingOn(t *testing.T) {
+	t.Parallel()
+	w := e2e.NewWorld(t, false)
+	w.Policy("audit { arguments = false }")
+	recorded := func(admin, word string) bool {
+		w.AdminPolicy(admin)
+		w.Inside("/bin/echo " + word + "; true").Succeeds()
+		return slices.ContainsFunc(w.Events(), func(e audit.Event) bool { return e.Kind == audit.Exec && slices.Contains(e.Args, word) })
+	}
+	if !recorded(e2e.LimitWith(`record = ["exec", "arguments"]`), "first") {
+		w.Error("the user turned off what the limit records")
+	}
+	if !recorded("audit {\nrecord = [\"exec\"]\narguments = true\n}\n"+e2e.LimitWith("user_rules = false"), "second") {
+		w.Error("the user turned off what the admin records")
+	}
+	if recorded(e2e.LimitWith(`record = ["exec"]`), "third") {
+		w.Error("arguments were recorded though nobody asked for them")
+	}
+
+	withoutListener := w.Command("python3", "-c", takeListener+"import subprocess; exit(subprocess.call(sys.argv[1:]))", e2e.Binary(), "run", "echo", "ran")
+	w.Run(withoutListener).Exits(125).Prints("").Says("can't record programs, which the admin's limit requires")
 }

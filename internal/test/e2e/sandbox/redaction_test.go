@@ -19,13 +19,13 @@ func TestInitsPolicyWatchesNoExec(t *testing.T) {
 	w := e2e.NewWorld(t, false)
 	w.Postern("init").Succeeds()
 	// A process can have one seccomp listener, so this succeeds only if no exec waits for postern.
-	w.Inside(e2e.Python(e2e.TakeListener)).Succeeds()
+	w.Inside(e2e.Python(takeListener)).Succeeds()
 	w.Write("job.sh", "curl -s -u me:hunter2 file:///dev/null; touch made")
 	w.Inside("sh job.sh").Succeeds()
 	w.Postern("log", "--json").Says(`"made"`).Omits("hunter2", `"exec"`)
 
 	w.Policy(recordExec)
-	w.Inside(e2e.Python(e2e.TakeListener)).Fails()
+	w.Inside(e2e.Python(takeListener)).Fails()
 }
 
 func TestArgumentsAreLoggedOnlyWhenAskedFor(t *testing.T) {

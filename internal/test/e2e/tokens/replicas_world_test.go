@@ -146,7 +146,7 @@ type runningReplica struct {
 // beginReplica does not wait for it to listen.
 func beginReplica(w *e2e.World, env ...string) *runningReplica {
 	w.Helper()
-	return beginServing(w, append([]string{"serve", "--listen", "127.0.0.1:0", "--ca", w.Path("~/keys/ca"), "--drain", "1s"}, w.OwnPolicyFlag()...), env)
+	return beginServing(w, []string{"serve", "--listen", "127.0.0.1:0", "--ca", w.Path("~/keys/ca"), "--drain", "1s", "--policy", w.Path(e2e.UserPolicy)}, env)
 }
 
 func beginServing(w *e2e.World, args, env []string) *runningReplica {

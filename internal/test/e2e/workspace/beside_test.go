@@ -3,12 +3,29 @@
 package workspace
 
 import (
+	"encoding/json"
+	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/postern/postern/internal/test/e2e"
 )
+
+// wantHookDecision asks the hook, inside the sandbox, whether Claude Code may write a file. No objection is "".
+func wantHookDecision(w *e2e.World, path, want string) e2e.Result {
+	w.Helper()
+	r := w.Inside(fmt.Sprintf(`echo '{"tool_name": "Write", "tool_input": {"file_path": %q}}' | postern hook claude-code`, path))
+	var reply struct {
+		HookSpecificOutput struct{ HookEventName, PermissionDecision string }
+	}
+	if strings.TrimSpace(r.Stdout) != "" {
+		r.Check(json.Unmarshal([]byte(r.Stdout), &reply) == nil, "JSON")
+	}
+	got := reply.HookSpecificOutput
+	return r.Check(got.PermissionDecision == want && (want == "" || got.HookEventName == "PreToolUse"), fmt.Sprintf("the decision %q", want))
+}
 
 const (
 	addWorktree = "git worktree add -q ../feature"
@@ -58,7 +75,7 @@ func refusesWritesBeside(w *e2e.World) {
 	w.Postern("run", "--", "git", "worktree", "add", "../feature").Exits(128).Says("Read-only file system", "/feature, which is outside the workspace", grantAdvice)
 	w.Inside("echo text >../notes.md").Fails().Says("/notes.md, which is outside the workspace")
 	w.Inside("cat ../READ-ONLY.txt").Succeeds().Says(`write = ["../NAME"]`)
-	w.Inside(e2e.HookScript("postern", "claude-code", e2e.FileCall("Write", "../notes.md"))).Answers("claude-code", "deny").Says("read or write in the policy's filesystem block")
+	wantHookDecision(w, "../notes.md", "deny").Says("read or write in the policy's filesystem block")
 	w.Outside("git worktree list | wc -l").Prints("1")
 }
 
@@ -106,8 +123,8 @@ func TestAWorkspaceDirectlyInTheHome(t *testing.T) {
 	w.Inside("mkdir ~/.tool && echo a >~/.tool/a && echo a >~/.toolrc").Succeeds().Omits("postern:")
 	w.Inside(addWorktree).Says("written to the private home", ": ~/feature\n", grantAdvice)
 	w.Outside("cat " + homeStore + "/feature/file").Prints("text")
-	w.Inside(e2e.HookScript("postern", "claude-code", e2e.FileCall("Write", "../notes.md"))).Answers("claude-code", "deny")
-	w.Inside(e2e.HookScript("postern", "claude-code", e2e.FileCall("Write", "../.toolrc"))).Answers("claude-code", "")
+	wantHookDecision(w, "../notes.md", "deny")
+	wantHookDecision(w, "../.toolrc", "")
 }
 
 func TestAWorkspaceDirectlyInTmp(t *testing.T) {

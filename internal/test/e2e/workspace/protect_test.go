@@ -198,7 +198,7 @@ func TestProtectionWhileTheRunGoesOn(t *testing.T) {
 		r := w.StartShell()
 		r.Do(`echo one >.envrc; cat .envrc`).Prints("one")
 		w.Outside("cat .envrc").Prints("mine")
-		w.AwaitHeld("+one")
+		awaitHeld(w, "+one")
 		r.Do(`mkdir -p a/b/x; echo {} >a/b/x/tasks.json; mv a/b/x a/b/.vscode`).Succeeds()
 		awaitGone(w, "a/b/.vscode/tasks.json")
 		r.Do(`ln -s x .zed`).Succeeds()
@@ -206,8 +206,8 @@ func TestProtectionWhileTheRunGoesOn(t *testing.T) {
 
 		// What the user applies stays, and what they discard is gone inside too.
 		r.Do(`echo two >.envrc; echo theirs >.claude/settings.json`).Succeeds()
-		w.AwaitHeld("+two")
-		w.AwaitHeld("+theirs")
+		awaitHeld(w, "+two")
+		awaitHeld(w, "+theirs")
 		w.Postern("apply", ".envrc").Succeeds()
 		w.Postern("discard").Succeeds()
 		awaitInside(r, `cat .envrc .claude/settings.json`, "two\n{}")
@@ -417,4 +417,9 @@ func TestWhatIsMovedAsideAndWhatIsNot(t *testing.T) {
 		w.Outside(c.check).Prints(c.want)
 		w.Inside("true").Succeeds().Omits("postern:")
 	}
+}
+
+func awaitHeld(w *e2e.World, text string) {
+	w.Helper()
+	w.Eventually("diff shows "+text, func() bool { return strings.Contains(w.Postern("diff").Stdout, text) })
 }

@@ -11,6 +11,40 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+// Replace shows text in place of a system file to the programs that either side starts from now on.
+func (n *Net) Replace(path, text string) {
+	n.t.Helper()
+	file := filepath.Join(n.t.TempDir(), filepath.Base(path))
+	n.must(errors.Join(writeFile(file, text, 0o644), n.near.bind(file, path), n.far.bind(file, path)))
+}
+
+// ReplaceDir shows a directory of root's files in place of a system directory
+// to the programs that the near side starts from now on.
+func (n *Net) ReplaceDir(path string, files map[string]string) {
+	n.t.Helper()
+	dir := n.t.TempDir()
+	for name, text := range files {
+		file := filepath.Join(dir, name)
+		n.must(errors.Join(os.MkdirAll(filepath.Dir(file), 0o755), os.Chmod(filepath.Dir(file), 0o755), writeFile(file, text, 0o644)))
+	}
+	n.must(errors.Join(os.Chmod(dir, 0o755), n.near.bind(dir, path)))
+}
+
+// writeFile gives the file exactly that mode, whatever the umask is.
+func writeFile(path, text string, mode fs.FileMode) error {
+	return errors.Join(os.WriteFile(path, []byte(text), mode), os.Chmod(path, mode))
+}
+
+// bind mounts from over to in a new mount namespace, so that no other test sees the mount.
+func (ns *namespace) bind(from, to string) error {
+	return ns.do(func() error {
+		if err := unix.Unshare(unix.CLONE_NEWNS); err != nil {
+			return err
+		}
+		return unix.Mount(from, to, "", unix.MS_BIND, "")
+	})
+}
+
 // AdminDir returns a directory that the programs started from now on see as
 // /etc/postern. They get a mount namespace for it, so no other test sees it,
 // and nothing is made in the machine's /etc.
@@ -29,7 +63,8 @@ func (n *Net) AdminDir() string {
 	return admin
 }
 
-// replaceEtc gives the calling thread an /etc of mounts, one for each entry.
+// replaceEtc gives the calling thread a new /etc, with a bind mount of each entry of the old one and with
+// admin as /etc/postern.
 func replaceEtc(stage, admin string) error {
 	if err := unix.Unshare(unix.CLONE_NEWNS); err != nil {
 		return err

@@ -1,9 +1,6 @@
-// Loadgen is the client in make bench. It costs as little as it can, and fails
-// on any answer but a whole 200, so that a wrong result can't count.
-//
-// It prints "ready", waits for a line, works, prints a count and the seconds
-// that it took, and ends with its stdin, once it has tried each idle connection. It follows HTTPS_PROXY.
-package main
+//go:build linux
+
+package bench
 
 import (
 	"bufio"
@@ -34,7 +31,7 @@ type buffered struct {
 
 func (b buffered) Read(p []byte) (int, error) { return b.in.Read(p) }
 
-type client struct {
+type loadClient struct {
 	address       string
 	connect, get  []byte
 	size          int
@@ -43,7 +40,13 @@ type client struct {
 	count, opened atomic.Int64
 }
 
-func main() {
+// loadgen is the benchmarks' HTTPS client. A copy of this test binary runs it when the copy is named loadgen.
+// It uses as little CPU as it can, follows HTTPS_PROXY, and fails on any response but a complete 200,
+// so that a wrong result can't count.
+//
+// It prints "ready", waits for a line, does its work, and prints a count and the seconds that it took.
+// When its stdin ends, it checks that each idle connection still works, and exits.
+func loadgen() {
 	work := flag.String("work", "requests", "bytes, requests, connections or idle")
 	host := flag.String("host", "", "the origin's name")
 	path := flag.String("path", "", "what to get")
@@ -54,7 +57,7 @@ func main() {
 	duration := flag.Duration("for", 2*time.Second, "how long to work")
 	flag.Parse()
 
-	c, err := newClient(*host, *path, *dial)
+	c, err := newLoadClient(*host, *path, *dial)
 	if err != nil {
 		log.Fatal(err)
 	}
@@ -86,13 +89,13 @@ func main() {
 	}
 }
 
-func newClient(host, path, dial string) (*client, error) {
+func newLoadClient(host, path, dial string) (*loadClient, error) {
 	roots, err := x509.SystemCertPool()
 	if err != nil {
 		return nil, err
 	}
-	// One curve for all, lest some servers be measured with a costlier one.
-	c := &client{address: dial, config: &tls.Config{ServerName: host, RootCAs: roots, CurvePreferences: []tls.CurveID{tls.X25519}}}
+	// Every server gets the same curve, so that none is measured with a slower one.
+	c := &loadClient{address: dial, config: &tls.Config{ServerName: host, RootCAs: roots, CurvePreferences: []tls.CurveID{tls.X25519}}}
 	c.get = fmt.Appendf(nil, "GET %s HTTP/1.1\r\nHost: %s\r\nUser-Agent: loadgen\r\nAccept: */*\r\nAuthorization: Bearer %s\r\n\r\n",
 		path, host, os.Getenv("API_KEY"))
 	via, err := url.Parse(os.Getenv("HTTPS_PROXY"))
@@ -115,7 +118,7 @@ func newClient(host, path, dial string) (*client, error) {
 	return c, err
 }
 
-func (c *client) work(kind string, more func() bool) (err error) {
+func (c *loadClient) work(kind string, more func() bool) (err error) {
 	in := bufio.NewReaderSize(nil, 64<<10)
 	for conn := net.Conn(nil); more(); {
 		if conn == nil {
@@ -142,21 +145,21 @@ func (c *client) work(kind string, more func() bool) (err error) {
 	return nil
 }
 
-func (c *client) fetch(conn net.Conn, in *bufio.Reader) error {
-	size, err := exchange(conn, in, c.get)
+func (c *loadClient) fetch(conn net.Conn, in *bufio.Reader) error {
+	size, err := roundTrip(conn, in, c.get)
 	if err == nil && size != c.size {
 		err = fmt.Errorf("the answer has %d bytes, not %d", size, c.size)
 	}
 	return err
 }
 
-func (c *client) open(in *bufio.Reader) (net.Conn, error) {
+func (c *loadClient) open(in *bufio.Reader) (net.Conn, error) {
 	conn, err := net.Dial("tcp", c.address)
 	if err != nil {
 		return nil, err
 	}
 	if in.Reset(conn); c.connect != nil {
-		if _, err := exchange(conn, in, c.connect); err != nil {
+		if _, err := roundTrip(conn, in, c.connect); err != nil {
 			return nil, err
 		}
 	}
@@ -168,8 +171,8 @@ func (c *client) open(in *bufio.Reader) (net.Conn, error) {
 	return secure, nil
 }
 
-// exchange returns the size of the answer's body.
-func exchange(conn net.Conn, in *bufio.Reader, request []byte) (size int, err error) {
+// roundTrip sends a request and returns the size of the response's body.
+func roundTrip(conn net.Conn, in *bufio.Reader, request []byte) (size int, err error) {
 	if _, err := conn.Write(request); err != nil {
 		return 0, err
 	}
