@@ -6,9 +6,11 @@ FUZZ ?= .
 FUZZTIME ?= 5m
 
 E2E = ./internal/test/e2e
-# make test runs the boundary area, so by default make e2e runs every other one.
-AREA ?= $(filter-out boundary,$(patsubst $(E2E)/%/main_test.go,%,$(wildcard $(E2E)/*/main_test.go)))
-RUN ?= .
+# Each directory below it is an area. make test runs boundary, and make bench runs bench.
+# The area "external" is the unit tests named TestExternal..., which run programs such as python3.
+AREA ?= $(filter-out boundary bench $(EXCEPT),$(patsubst $(E2E)/%/main_test.go,%,$(wildcard $(E2E)/*/main_test.go)) external)
+AREA_PACKAGES = $(addprefix $(E2E)/,$(filter-out external,$(AREA)))
+EXTERNAL_PACKAGES = $(if $(filter external,$(AREA)),$(sort $(dir $(shell grep -rl --include='*_test.go' '^func TestExternal' .))))
 # RACE=1 tests a binary that is built with the race detector, which needs gcc.
 BINARY = $(if $(RACE),bin/race/postern,bin/postern)
 
@@ -21,7 +23,7 @@ BENCH = @$(GO_TEST) -p 1 -timeout 1h $(E2E)/... -run '^$$' -bench
 
 export CGO_ENABLED = 0
 
-.PHONY: build bin/postern install dist demo preflight test e2e fuzz soak bench lint clean bin/race/postern
+.PHONY: build bin/postern bin/race/postern install dist demo preflight test e2e fuzz soak bench lint clean
 
 build: bin/postern
 
@@ -47,11 +49,13 @@ preflight:
 
 # The unit tests, and the real binary at its main job. They need only Go, make, git and curl.
 test: preflight $(BINARY)
-	@$(GO_TEST) $$(go list ./... | grep -v /internal/test/e2e/) $(E2E)/boundary
+	@$(GO_TEST) -skip '^TestExternal' $(E2E)/boundary $$(go list -f '{{if or .TestGoFiles .XTestGoFiles}}{{.ImportPath}}{{end}}' ./... | grep -v /internal/test/e2e/)
 
-# The other end-to-end tests, with the programs that .ci/install provides. For example: make e2e AREA=network RUN=SOCKS
+# The other tests, which need the programs of .ci/install. AREA and EXCEPT choose areas,
+# and RUN and SKIP choose tests, as in: make e2e AREA=network RUN=SOCKS
 e2e: preflight $(BINARY)
-	@$(GO_TEST) -p 1 -timeout 20m -run '$(RUN)' $(addprefix $(E2E)/,$(AREA))
+	@$(if $(AREA_PACKAGES),$(GO_TEST) -p 1 -timeout 20m -run '$(RUN)' -skip '$(SKIP)' $(AREA_PACKAGES))
+	@$(if $(EXTERNAL_PACKAGES),go test -count=1 -run '$(or $(RUN),^TestExternal)' -skip '$(SKIP)' $(EXTERNAL_PACKAGES))
 
 fuzz:
 	@packaging/fuzz.sh "$(FUZZTIME)" "$(FUZZ)"
@@ -63,7 +67,6 @@ soak: bin/race/postern
 
 # It needs .ci/install and .ci/peers, an idle machine, and 4 GB of temporary space.
 bench: $(BINARY)
-	go build -o bin/loadgen ./internal/test/loadgen
 	go test ./policy -run '^$$' -bench Decision
 	$(BENCH) Startup -benchtime 100x
 	$(BENCH) 'WorkspaceSize|Hook' -benchtime 50x
