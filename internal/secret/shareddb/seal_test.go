@@ -1,9 +1,14 @@
 package shareddb
 
 import (
+	"encoding/base64"
 	"encoding/hex"
 	"errors"
+	"fmt"
+	"os"
+	"regexp"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/postern/postern/internal/secret"
@@ -44,5 +49,32 @@ func TestAnEntryOpensOnlyWholeAndInItsPlace(t *testing.T) {
 		changed[i] ^= 1
 		want(ErrForged, k, "answer a", "b", changed)
 		want(ErrForged, k, "answer a", "b", sealed[:i])
+	}
+}
+
+// Never regenerate testdata/v1.sql: users have such databases. The end-to-end tests load it into a real server.
+func TestTheRowsOfAVersionOneDatabaseStillOpen(t *testing.T) {
+	dump, err := os.ReadFile("testdata/v1.sql")
+	if err != nil {
+		t.Fatal(err)
+	}
+	k := madeUpKey(t, "key")
+	if row := fmt.Sprintf("postern_schema VALUES (true, %d, '%s')", schemaVersion, k.id); !strings.Contains(string(dump), row) {
+		t.Errorf("the database lacks the row %s, and would be refused", row)
+	}
+	want := map[string]string{
+		"oauth-login crm": `"refresh_token":"made-up-refresh-token"`,
+		"cookies dash":    `"value":"` + base64.StdEncoding.EncodeToString([]byte("made-up-cookie")),
+		"ledger answers":  "approved.test",
+	}
+	rows := regexp.MustCompile(`postern_entries VALUES \('(.+)', '(.+)', '\\x(\w+)'`).FindAllStringSubmatch(string(dump), -1)
+	if len(rows) != len(want) {
+		t.Fatalf("found %d rows", len(rows))
+	}
+	for _, row := range rows {
+		sealed, _ := hex.DecodeString(row[3])
+		if data, err := k.open(Kind(row[1]), row[2], sealed); err != nil || !strings.Contains(string(data), want[row[1]+" "+row[2]]) {
+			t.Errorf("%s %s: got %s, %v", row[1], row[2], data, err)
+		}
 	}
 }
