@@ -10,7 +10,6 @@ import (
 	"net/http"
 	"slices"
 	"strings"
-	"sync/atomic"
 	"time"
 
 	"github.com/postern/postern/audit"
@@ -25,39 +24,45 @@ const (
 	copySourceHeader  = "X-Amz-Copy-Source"
 )
 
-// A signer is the scheme of an aws credential. The client signs with made-up
-// keys, whose id is the placeholder, and the signer signs again with real ones.
-type signer struct {
-	*holder
-	keys      *awsKeys
-	secretKey string // the client's
-
-	pausedAt atomic.Pointer[time.Time]
+// An awsSigner is the injector of an aws credential. The client signs its request with made-up keys, whose id is the
+// placeholder. The awsSigner checks what the request is for, and signs it again with the real keys.
+type awsSigner struct {
+	defaults
+	retrier   retrier[sigv4.Keys]
+	secretKey string // the made-up secret access key that the client gets
 }
 
-func newAWS(h *holder, seed []byte) scheme {
+func newAWS(c *credential) injector {
 	form, _ := placeholder.Parse("{upper:40}")
-	return &signer{holder: h, keys: newAWSKeys(h), secretKey: form.Derive(seed, "the secret key of "+h.placeholder)}
+	return &awsSigner{
+		defaults{c},
+		retrier[sigv4.Keys]{credential: c, supplier: newAWSKeys(c), rejects: rejectsKeys},
+		form.Derive(c.broker.config.Seed, "the secret key of "+c.placeholder),
+	}
 }
 
-func (s *signer) variables() map[string]string {
+func (s *awsSigner) variables() map[string]string {
 	if s.Env != "AWS_ACCESS_KEY_ID" {
 		return map[string]string{s.Env: s.placeholder}
 	}
 	return map[string]string{s.Env: s.placeholder, "AWS_SECRET_ACCESS_KEY": s.secretKey}
 }
 
-func (s *signer) recognises(text string) bool { return strings.Contains(text, s.placeholder) }
+func (s *awsSigner) implicit(r *http.Request) bool { return !s.mayHoldForeignKey(r) }
 
-func (s *signer) volunteers(r *http.Request) bool { return !s.mayHoldForeignKey(r) }
-
-// claims keeps another rule from letting through what vet would refuse.
-func (s *signer) claims(r *http.Request) bool {
+// intercepts keeps another rule from letting through a request that check would refuse.
+func (s *awsSigner) intercepts(r *http.Request) bool {
 	return s.Foreign != policy.PassForeign && s.mayHoldForeignKey(r)
 }
 
+// readsParam keeps the key id of a presigned URL, which send reads and then removes.
+func (*awsSigner) readsParam(pair string) bool {
+	q, _ := sigv4.ParseQuery(pair)
+	return len(q.Keys()) > 0
+}
+
 // mayHoldForeignKey looks where Select does not.
-func (s *signer) mayHoldForeignKey(r *http.Request) bool {
+func (s *awsSigner) mayHoldForeignKey(r *http.Request) bool {
 	return s.presignedByAnother(r) || slices.ContainsFunc(s.AWS.Services, sigv4.IsS3) && uploadsByForm(r)
 }
 
@@ -67,22 +72,22 @@ func uploadsByForm(r *http.Request) bool {
 		strings.Contains(strings.ToLower(strings.Join(r.Header["Content-Type"], ",")), "multipart/form-data")
 }
 
-func (s *signer) presignedByAnother(r *http.Request) bool {
+func (s *awsSigner) presignedByAnother(r *http.Request) bool {
 	// Some servers also split at a semicolon.
 	q, _ := sigv4.ParseQuery(strings.ReplaceAll(r.URL.RawQuery, ";", "&"))
 	return slices.ContainsFunc(q.Keys(), func(key string) bool {
 		id, _, _ := strings.Cut(key, "/")
-		return !slices.ContainsFunc(s.broker.holders, func(h *holder) bool { return h.AWS != nil && h.placeholder == id })
+		return !slices.ContainsFunc(s.broker.credentials, func(c *credential) bool { return c.AWS != nil && c.placeholder == id })
 	})
 }
 
-func (s *signer) vet(u Use, r *http.Request) *Refusal {
-	_, _, refused := s.read(u, r)
+func (s *awsSigner) check(u Use, r *http.Request) *Refusal {
+	_, _, refused := s.readClaim(u, r)
 	return refused
 }
 
-// read returns what r is to be signed for, and its query, or else why it is not signed.
-func (s *signer) read(u Use, r *http.Request) (c sigv4.Claim, q sigv4.Query, refused *Refusal) {
+// readClaim returns what r is to be signed for, and its query, or else why it is not signed.
+func (s *awsSigner) readClaim(u Use, r *http.Request) (c sigv4.Claim, q sigv4.Query, refused *Refusal) {
 	refuse := func(reason audit.Reason, format string, args ...any) (sigv4.Claim, sigv4.Query, *Refusal) {
 		return c, q, &Refusal{reason, fmt.Sprintf(format, args...), s.Rule}
 	}
@@ -120,15 +125,15 @@ func (s *signer) read(u Use, r *http.Request) (c sigv4.Claim, q sigv4.Query, ref
 // inQuery returns a header that has been moved into the query, as for a presigned URL.
 func inQuery(r *http.Request, header string) (found []string) {
 	for pair := range strings.FieldsFuncSeq(r.URL.RawQuery, func(c rune) bool { return c == '&' || c == ';' }) {
-		if name, value, _ := strings.Cut(pair, "="); strings.EqualFold(plain(name), header) {
-			found = append(found, plain(value))
+		if name, value, _ := strings.Cut(pair, "="); strings.EqualFold(decoded(name), header) {
+			found = append(found, decoded(value))
 		}
 	}
 	return found
 }
 
 // mayCopy holds the source of an S3 copy to the credential's scope, as a GET of it would be.
-func (s *signer) mayCopy(r *http.Request, source string) bool {
+func (s *awsSigner) mayCopy(r *http.Request, source string) bool {
 	source, _, _ = strings.Cut(strings.TrimPrefix(source, "/"), "?")
 	host, path := cmp.Or(r.URL.Host, r.Host), "/"+source
 	if i := max(strings.LastIndex(host, ".s3."), strings.LastIndex(host, ".s3-")); i > 0 {
@@ -155,12 +160,12 @@ func namedBy(host string, names []string) string {
 
 // send puts the signature in a header even for a presigned URL, so that a
 // redirect can't hand the client a URL that works.
-func (s *signer) send(u Use, r *http.Request, next http.RoundTripper) (*http.Response, error) {
-	c, q, refused := s.read(u, r)
+func (s *awsSigner) send(u Use, r *http.Request, next http.RoundTripper) (*http.Response, error) {
+	c, q, refused := s.readClaim(u, r)
 	if refused != nil {
 		return s.refuse(r, refused)
 	}
-	if refused, err := s.vetAction(r, c.Service, q); err != nil {
+	if refused, err := s.checkAction(r, c.Service, q); err != nil {
 		return nil, err
 	} else if refused != nil {
 		return s.refuse(r, refused)
@@ -180,55 +185,24 @@ func (s *signer) send(u Use, r *http.Request, next http.RoundTripper) (*http.Res
 	return resp, err
 }
 
-// signAndSend tries once more if AWS no longer knows the keys, there are new ones,
-// and the request can be replayed.
-func (s *signer) signAndSend(r *http.Request, c sigv4.Claim, next http.RoundTripper) (*http.Response, error) {
+func (s *awsSigner) signAndSend(r *http.Request, c sigv4.Claim, next http.RoundTripper) (*http.Response, error) {
 	payload, err := sigv4.Payload(r, c.Service)
 	if err != nil {
 		return nil, err
 	}
-	replay, err := keepBody(r)
-	if err != nil {
-		return nil, err
-	}
-	try := func(keys sigv4.Keys) (*http.Response, error) {
-		out := clone(r)
-		if err := sigv4.Sign(out, writtenPath(r), c, payload, keys, time.Now()); err != nil {
+	sent := false
+	resp, err := s.retrier.send(r, func(r *http.Request, keys sigv4.Keys) (*http.Response, error) {
+		if err := sigv4.Sign(r, writtenPath(r), c, payload, keys, time.Now()); err != nil {
 			return nil, err
 		}
-		return next.RoundTrip(out)
-	}
-	keys, err := s.keys.get(r.Context())
-	if err != nil {
-		if r.Body != nil {
-			r.Body.Close()
-		}
-		return nil, s.noSecret(r.Context(), err)
-	}
-	resp, err := try(keys)
-	if err != nil || pausing(s.pausedAt.Load()) || !rejectsKeys(resp) {
-		return resp, err
-	}
-	if s.keys.drop(keys); replay == nil {
-		s.pause()
-		return resp, nil
-	}
-	fresh, err := s.keys.get(r.Context())
-	if err == nil && fresh.ID.Reveal() == keys.ID.Reveal() {
-		s.pause()
-		return resp, nil
-	}
-	if resp.Body.Close(); err != nil {
-		return nil, s.noSecret(r.Context(), err)
-	}
-	replay()
-	if resp, err = try(fresh); err == nil && rejectsKeys(resp) {
-		s.pause()
+		sent = true
+		return next.RoundTrip(r)
+	})
+	if !sent && r.Body != nil {
+		r.Body.Close() // Payload may have put it in a temporary file
 	}
 	return resp, err
 }
-
-func (s *signer) pause() { s.pausedAt.Store(new(time.Now())) }
 
 // rejectsKeys looks for the error's code, since AWS uses 400 and 403 for much else.
 func rejectsKeys(resp *http.Response) bool {
@@ -246,13 +220,4 @@ func rejectsKeys(resp *http.Response) bool {
 	}
 	return slices.ContainsFunc([]string{"ExpiredToken", "InvalidToken", "InvalidAccessKeyId", "InvalidClientTokenId", "UnrecognizedClient"},
 		func(code string) bool { return bytes.Contains(text, []byte(code)) })
-}
-
-// writtenPath returns the path that r is sent with.
-func writtenPath(r *http.Request) string {
-	if rest, ok := strings.CutPrefix(r.URL.Opaque, "//"); ok {
-		_, path, _ := strings.Cut(rest, "/")
-		return "/" + path
-	}
-	return cmp.Or(r.URL.Opaque, r.URL.EscapedPath(), "/")
 }

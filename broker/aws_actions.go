@@ -34,7 +34,7 @@ var (
 
 // namedActions returns the actions that a request names outside its body.
 func namedActions(r *http.Request, service, path string, q sigv4.Query) []string {
-	switch path = plain(path); {
+	switch path = decoded(path); {
 	case sigv4.IsS3(service) && q.Values("session") != nil:
 		return []string{"CreateSession"}
 	case sigv4.IsS3(service) && strings.HasSuffix(path, "accessgrantsinstance/dataaccess"):
@@ -42,11 +42,11 @@ func namedActions(r *http.Request, service, path string, q sigv4.Query) []string
 	case service == "codeartifact" && strings.HasSuffix(path, "authorization-token"):
 		return []string{"GetAuthorizationToken"}
 	}
-	return targets(r, path)
+	return targetActions(r, path)
 }
 
-// targets returns the actions that a request names in AWS's JSON and CBOR protocols.
-func targets(r *http.Request, path string) (actions []string) {
+// targetActions returns the actions that a request names in AWS's JSON and CBOR protocols.
+func targetActions(r *http.Request, path string) (actions []string) {
 	for _, target := range r.Header["X-Amz-Target"] {
 		actions = append(actions, target[strings.LastIndex(target, ".")+1:])
 	}
@@ -56,36 +56,36 @@ func targets(r *http.Request, path string) (actions []string) {
 	return actions
 }
 
-func among(names []string, action string) bool {
+func containsAction(names []string, action string) bool {
 	return slices.ContainsFunc(names, func(name string) bool { return strings.EqualFold(name, strings.TrimSpace(action)) })
 }
 
 // refuseIssuing refuses the first of actions that issues credentials and is not in credential_calls.
-func (s *signer) refuseIssuing(actions []string, issues func(string) bool) *Refusal {
+func (s *awsSigner) refuseIssuing(actions []string, issues func(string) bool) *Refusal {
 	for _, action := range actions {
-		if issues(action) && !among(s.AWS.CredentialCalls, action) {
+		if issues(action) && !containsAction(s.AWS.CredentialCalls, action) {
 			return &Refusal{audit.ByRule, fmt.Sprintf("%s could hand over real credentials, and is not in the credential_calls of %s", loggable(action), s.Rule.ID()), s.Rule}
 		}
 	}
 	return nil
 }
 
-// vetAction refuses a call that would hand the client real credentials. The
+// checkAction refuses a call that would hand the client real credentials. The
 // action is in the body, which it reads and puts back.
-func (s *signer) vetAction(r *http.Request, service string, q sigv4.Query) (*Refusal, error) {
+func (s *awsSigner) checkAction(r *http.Request, service string, q sigv4.Query) (*Refusal, error) {
 	refuse := func(reason audit.Reason, message string) (*Refusal, error) {
 		return &Refusal{reason, message, s.Rule}, nil
 	}
 	path := strings.Trim(writtenPath(r), "/")
 	identity := service == "sts" || service == "iam"
-	if refused := s.refuseIssuing(namedActions(r, service, path, q), func(a string) bool { return among(issuingElsewhere, a) }); refused != nil {
+	if refused := s.refuseIssuing(namedActions(r, service, path, q), func(a string) bool { return containsAction(issuingElsewhere, a) }); refused != nil {
 		return refused, nil
 	}
 	// A store that speaks S3 may serve STS and IAM at its root, whatever the signature is for.
 	if !identity && (!sigv4.IsS3(service) || path != "") {
 		return nil, nil
 	}
-	actions := append(q.Values("Action"), targets(r, path)...)
+	actions := append(q.Values("Action"), targetActions(r, path)...)
 	isForm := strings.Contains(strings.ToLower(strings.Join(r.Header["Content-Type"], ",")), "x-www-form-urlencoded")
 	if r.Body != nil && r.Body != http.NoBody && (identity || isForm) {
 		body, err := io.ReadAll(io.LimitReader(r.Body, maxForm+1))
@@ -105,7 +105,9 @@ func (s *signer) vetAction(r *http.Request, service string, q sigv4.Query) (*Ref
 	if identity && actions == nil {
 		return refuse(audit.InvalidInput, "it names no action")
 	}
-	return s.refuseIssuing(actions, func(a string) bool { return among(issuingIAM, a) || service != "iam" && !among(harmlessSTS, a) }), nil
+	return s.refuseIssuing(actions, func(a string) bool {
+		return containsAction(issuingIAM, a) || service != "iam" && !containsAction(harmlessSTS, a)
+	}), nil
 }
 
 // loggable keeps a body's text out of the log, unless it has the form of an action's name.
@@ -118,7 +120,7 @@ func loggable(action string) string {
 
 // refuse is for what only the body shows, once the request has been logged as
 // allowed. It logs the refusal too, and answers in AWS's form, which SDKs show.
-func (s *signer) refuse(r *http.Request, refused *Refusal) (*http.Response, error) {
+func (s *awsSigner) refuse(r *http.Request, refused *Refusal) (*http.Response, error) {
 	e := explain.Citing(audit.Event{
 		Kind: audit.HTTP, Decision: audit.Deny, Method: r.Method, Path: writtenPath(r),
 		Reason: refused.Reason, Message: refused.Message, Credential: s.Name,
@@ -126,7 +128,7 @@ func (s *signer) refuse(r *http.Request, refused *Refusal) (*http.Response, erro
 	if target, err := policy.ParseTarget(r.URL.Host, 0); err == nil {
 		e.Host, e.Port = target.Host.String(), target.Port
 	}
-	if _, err := s.broker.record(e); err != nil {
+	if _, err := s.broker.config.Record(e); err != nil {
 		return nil, err
 	}
 	body := "<ErrorResponse><Error><Code>AccessDenied</Code><Message>" + html.EscapeString("postern: "+explain.Line(&e)) + "</Message></Error></ErrorResponse>\n"

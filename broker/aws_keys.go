@@ -11,44 +11,41 @@ import (
 	"github.com/postern/postern/broker/internal/sigv4"
 	"github.com/postern/postern/internal/secret"
 	"github.com/postern/postern/internal/util/lease"
-	"github.com/postern/postern/policy"
 )
 
-// awsKeys supplies the keys that an aws credential signs with.
+// processTTL is how long keys from a credential_process are used if it states no expiry.
+const processTTL = 10 * time.Minute
+
+// awsKeys is the supplier of the keys that an aws credential signs with. The base keys come from the policy's sources
+// or from a credential_process. If the policy names a role, they are used only to assume it.
 type awsKeys struct {
-	holder                     *holder
+	*credential
 	id, secret, token, process *secret.Source // nil where the policy has none
 
-	base, session lease.Lease[sigv4.Keys]
+	fromProcess, session lease.Lease[sigv4.Keys]
 }
 
-func newAWSKeys(h *holder) *awsKeys {
-	source := func(s *policy.SecretSource, text bool) *secret.Source {
-		if s == nil {
-			return nil
-		}
-		return h.source(*s, text)
-	}
+func newAWSKeys(c *credential) *awsKeys {
+	p := c.places
 	k := &awsKeys{
-		holder: h, id: source(h.AWS.AccessKeyID, false), secret: source(h.AWS.SecretAccessKey, false),
-		token: source(h.AWS.SessionToken, false), process: source(h.AWS.Process, true),
+		credential: c, id: p.Source(c.AWS.AccessKeyID, false), secret: p.Source(c.AWS.SecretAccessKey, false),
+		token: p.Source(c.AWS.SessionToken, false), process: p.Source(c.AWS.Process, true),
 	}
-	k.base.Fetch, k.session.Fetch = k.read, k.assume
+	k.fromProcess.Fetch, k.fromProcess.Logger = k.runProcess, p.Logger.With("source", "credential_process")
+	k.session.Fetch, k.session.Logger = k.assumeRole, p.Logger.With("source", "assume_role")
 	return k
 }
 
-func (k *awsKeys) get(ctx context.Context) (sigv4.Keys, error) {
-	if k.holder.AWS.Role != nil {
+func (k *awsKeys) Get(ctx context.Context) (sigv4.Keys, error) {
+	if k.AWS.Role != nil {
 		return k.session.Get(ctx)
 	}
-	return k.base.Get(ctx)
+	return k.baseKeys(ctx)
 }
 
-// drop forgets keys that AWS no longer knows.
-func (k *awsKeys) drop(rejected sigv4.Keys) {
-	same := func(held sigv4.Keys) bool { return held.ID.Reveal() == rejected.ID.Reveal() }
-	k.session.Drop(same)
-	k.base.Drop(same)
+func (k *awsKeys) Drop(rejected sigv4.Keys) {
+	k.session.Drop(rejected.Equal)
+	k.fromProcess.Drop(rejected.Equal)
 	for source, value := range map[*secret.Source]secret.Value{k.id: rejected.ID, k.secret: rejected.Secret, k.token: rejected.Token} {
 		if source != nil {
 			source.Drop(value)
@@ -56,70 +53,66 @@ func (k *awsKeys) drop(rejected sigv4.Keys) {
 	}
 }
 
-// read gives keys from plain sources no life of their own, since each source keeps its value.
-func (k *awsKeys) read() (keys sigv4.Keys, life time.Duration, err error) {
+func (k *awsKeys) baseKeys(ctx context.Context) (keys sigv4.Keys, err error) {
 	if k.process != nil {
-		return k.readProcess()
+		return k.fromProcess.Get(ctx)
 	}
 	get := func(source *secret.Source) secret.Value {
 		value := secret.NewValue("")
 		if source != nil && err == nil {
-			value, err = source.Get(context.Background())
+			value, err = source.Get(ctx)
 		}
 		return value
 	}
 	if keys = (sigv4.Keys{ID: get(k.id), Secret: get(k.secret), Token: get(k.token)}); err == nil {
-		k.hide(keys)
+		k.scrubKeys(keys)
 	}
-	return keys, 0, err
+	return keys, err
 }
 
-func (k *awsKeys) readProcess() (sigv4.Keys, time.Duration, error) {
-	// lasting is how long keys that state no end are kept.
-	const lasting = 10 * time.Minute
+func (k *awsKeys) runProcess() (sigv4.Keys, lease.Term, error) {
 	output, err := k.process.Get(context.Background())
 	if err != nil {
-		return sigv4.Keys{}, 0, err
+		return sigv4.Keys{}, lease.For(failurePause), err
 	}
-	// The keys say when the process is next asked, and not the source.
+	// The keys' own expiry says when the process runs next, so the source must not cache its output.
 	k.process.Drop(output)
 	keys, expires, err := awskeys.FromProcess(output)
 	if err != nil {
-		return keys, 0, err
+		return keys, lease.For(failurePause), err
 	}
-	if k.hide(keys); expires.IsZero() {
-		return keys, lasting, nil
+	if k.scrubKeys(keys); expires.IsZero() {
+		return keys, lease.Expiring(processTTL), nil
 	}
-	return keys, time.Until(expires), nil
+	return keys, lease.Expiring(time.Until(expires)), nil
 }
 
-func (k *awsKeys) assume() (sigv4.Keys, time.Duration, error) {
-	h := k.holder
-	base, err := k.base.Get(context.Background())
+func (k *awsKeys) assumeRole() (sigv4.Keys, lease.Term, error) {
+	base, err := k.baseKeys(context.Background())
 	if err != nil {
-		return base, 0, err
+		return base, lease.For(failurePause), err
 	}
-	keys, life, err := awskeys.Assume(h.broker.places.Client, h.AWS.Role, h.AWS.Regions[0], base)
+	keys, life, err := awskeys.Assume(k.places.Client, k.AWS.Role, k.AWS.Regions[0], base)
 	if errors.Is(err, awskeys.ErrKeys) {
-		k.drop(base)
+		k.Drop(base)
 	}
 	if err != nil {
-		return keys, 0, err
+		return keys, lease.For(failurePause), err
 	}
-	k.hide(keys)
-	h.note(audit.Issued, fmt.Sprintf("a session of %s, good for %v", h.AWS.Role.ARN, life.Round(time.Minute)))
-	return keys, life, nil
+	k.scrubKeys(keys)
+	k.recordToken(audit.Issued, fmt.Sprintf("a session of %s, good for %v", k.AWS.Role.ARN, life.Round(time.Minute)))
+	return keys, lease.Expiring(life), nil
 }
 
-// hide has the keys scrubbed from replies.
-func (k *awsKeys) hide(keys sigv4.Keys) {
-	h := k.holder
-	h.broker.known.add(h, keys.ID, h.placeholder)
-	h.broker.known.add(h, keys.Secret, h.placeholder)
+// scrubKeys has the keys removed from replies.
+func (k *awsKeys) scrubKeys(keys sigv4.Keys) {
+	list := &k.broker.scrubList
+	list.add(k.credential, keys.ID, k.placeholder)
+	list.add(k.credential, keys.Secret, k.placeholder)
 	if keys.Token.Reveal() == "" {
 		return
 	}
-	h.broker.known.add(h, keys.Token, h.placeholder)
+	list.add(k.credential, keys.Token, k.placeholder)
 	// When a signature is wrong, S3 also quotes the signed headers byte by byte, as "47 45 54".
-	h.broker.known.add(h, secret.NewValue(fmt.Sprintf("% x", keys.Token.Reveal())), fmt.Sprintf("% x", h.placeholder))
+	list.add(k.credential, secret.NewValue(fmt.Sprintf("% x", keys.Token.Reveal())), fmt.Sprintf("% x", k.placeholder))
 }

@@ -1,29 +1,35 @@
-// Package broker holds secrets, adds them to requests and takes them out of replies.
+// Package broker keeps secrets away from a client. It adds them to the client's requests, and scrubs them from the replies.
 //
-// A client gets a random placeholder in place of each key. For a request that
-// the policy has allowed, Select reads the placeholders and says which
-// credential is meant, and the Use that it returns sends the request:
+// The client gets a random placeholder in place of each secret. For a request that the policy has allowed, Select
+// looks for placeholders and chooses the credential. The Use that it returns then sends the request:
 //
 //	use, refused := b.Select(r, decision.Credentials, pol.CredentialsAt(target))
 //	…
 //	resp, err := use.Send(r, transport)
 //
-// No method returns a secret, and no error holds one.
+// No method returns a secret, and no error or log line contains one.
+//
+// The package links neither D-Bus nor a PostgreSQL driver. To use the desktop's keyring, import broker/secretservice.
+// To share tokens between several brokers, set Config.Tokens.
+//
+// # Adding a kind of credential
+//
+// Package policy parses the kind's block into a field of policy.Credential. Here the kind needs one file, with a
+// constructor for its injector, and one row in the table in kinds.go. A token that goes into a header needs only a
+// supplier, as in github_app.go. Any other injector embeds defaults, implements send, and overrides what else it
+// needs, as in cookies.go. Protocol code that postern login also uses goes in a package under internal/credential.
 package broker
 
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"maps"
-	"net/http"
 	"strings"
 	"sync/atomic"
 
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/postern/postern/audit"
-	"github.com/postern/postern/internal/explain"
 	"github.com/postern/postern/internal/format/placeholder"
 	"github.com/postern/postern/internal/network/dial"
 	"github.com/postern/postern/internal/secret"
@@ -32,29 +38,29 @@ import (
 	"github.com/postern/postern/policy"
 )
 
-// Config is what a Broker needs.
+// Config configures a Broker. Every field is optional.
 type Config struct {
-	// Policy has the credentials. Nil has none.
+	// Policy defines the credentials. If it is nil, there are none.
 	Policy *policy.Policy
-	// Environ is where env sources look, and what command sources run with. Its
-	// HOME says where the secret store is.
+	// Environ is the environment that env() sources read and that command() sources run with. Its HOME and
+	// XDG_STATE_HOME say where the secret store is.
 	Environ []string
-	// Workspace tells apart the sandboxes that share no home, and so no log-in.
+	// Workspace is the project's directory. Captured log-ins are stored separately for each workspace.
 	Workspace string
-	// Record logs what happens to tokens. It may be nil.
+	// Record writes an event to the audit log: a token was issued or refreshed, or a request was refused for its body.
 	Record func(audit.Event) (uint64, error)
-	// Shared keeps OAuth tokens and cookies for the replicas of postern serve. Others leave it nil.
+	// Shared is the old form of Tokens.
 	Shared *shareddb.DB
-	// Tokens replaces Shared.
+	// Tokens keeps OAuth tokens and cookies. If it is nil, they are kept in the secret store.
 	Tokens TokenStore
-	// Logger gets diagnostics. Nil drops them.
+	// Logger gets a debug line whenever a token is fetched, reused from the store, renewed or rejected, or can't be had.
 	Logger hclog.Logger
-	// Seed, unless it is nil, makes the placeholders the same for every broker that has it.
+	// Seed makes the placeholders the same in every broker that has the same seed. If it is nil, they are random.
 	Seed []byte
 }
 
-// A TokenStore keeps OAuth tokens and cookies for several brokers, such as the
-// replicas of a gateway. The data is secret, so the store must protect it.
+// A TokenStore keeps OAuth tokens and cookies for several brokers, such as the replicas of a gateway. The data is
+// secret, so the store must protect it.
 type TokenStore interface {
 	// Get returns an entry. The error is fs.ErrNotExist if there is none, and only then.
 	Get(kind, name string) ([]byte, error)
@@ -62,8 +68,8 @@ type TokenStore interface {
 	Lock(ctx context.Context, kind, name string) (TokenWriter, error)
 	// CheckWritable returns the reason why a write would fail, or nil.
 	CheckWritable() error
-	// Failure returns the error of the latest operation without blocking. While it
-	// is not nil, a request that has a valid token does not wait for the store.
+	// Failure returns the error of the latest operation without blocking. While it is not nil, a request that has a
+	// valid token does not wait for the store.
 	Failure() error
 }
 
@@ -74,52 +80,15 @@ type TokenWriter = interface {
 	Unlock()
 }
 
-// A Broker is safe for concurrent use.
+// A Broker manages the credentials of one policy. It is safe for concurrent use.
 type Broker struct {
-	policy    atomic.Pointer[policy.Policy]
-	places    secret.Places
-	shared    TokenStore
-	workspace string
-	record    func(audit.Event) (uint64, error)
-	holders   []*holder // in the policy's order
-	known     known
+	config      Config
+	credentials []*credential // in the policy's order
+	policy      atomic.Pointer[policy.Policy]
+	scrubList   scrubList
 }
 
-// A holder is a credential at work.
-type holder struct {
-	*policy.Credential
-	broker *Broker
-	// placeholder is shared by the credentials that share a variable.
-	placeholder string
-	scheme      scheme
-	atHand      []*secret.Source // those of Sources that cost nothing to read
-}
-
-// A scheme is how one kind of credential gets onto a request.
-type scheme interface {
-	// variables returns what the client's environment gets.
-	variables() map[string]string
-	// recognises reports whether text has one of the scheme's placeholders in it.
-	recognises(text string) bool
-	// volunteers reports whether the credential is for r though r has no placeholder.
-	volunteers(r *http.Request) bool
-	// send may change r, and sends it with next. Before a secret leaves, the
-	// broker's known must have it. A failure of its own is an *Error.
-	send(u Use, r *http.Request, next http.RoundTripper) (*http.Response, error)
-}
-
-// A vetter is a scheme that may refuse a request for which it has been chosen.
-type vetter interface {
-	vet(u Use, r *http.Request) *Refusal
-}
-
-// A claimant is a scheme that some requests to its hosts must not go past,
-// whatever rule allows them and whatever key they bring.
-type claimant interface {
-	claims(r *http.Request) bool
-}
-
-// An Error says why a request was not sent, or its reply not passed on.
+// An Error says why Send did not send a request, or did not return its reply. It may be shown to the client.
 type Error struct {
 	Reason  audit.Reason
 	Message string
@@ -127,95 +96,65 @@ type Error struct {
 
 func (e *Error) Error() string { return e.Message }
 
-// New returns a broker. It reads no secret yet.
-func New(c Config) *Broker {
-	if c.Policy == nil {
-		c.Policy = new(policy.Policy)
+// New returns a broker. It reads no secret until a request needs one.
+func New(config Config) *Broker {
+	if config.Policy == nil {
+		config.Policy = new(policy.Policy)
 	}
-	if c.Record == nil {
-		c.Record = func(audit.Event) (uint64, error) { return 0, nil }
+	if config.Record == nil {
+		config.Record = func(audit.Event) (uint64, error) { return 0, nil }
 	}
-	if c.Tokens == nil {
-		c.Tokens = c.Shared.Tokens()
+	if config.Logger == nil {
+		config.Logger = hclog.NewNullLogger()
 	}
-	b := &Broker{shared: c.Tokens, workspace: c.Workspace, record: c.Record}
-	b.SetPolicy(c.Policy)
-	b.places = secret.Places{Environ: c.Environ, Client: dial.OwnClient(c.Policy, c.Environ)}
-	byVariable := map[string]string{}
-	for _, credential := range c.Policy.Credentials() {
-		h := &holder{Credential: credential, broker: b, placeholder: byVariable[credential.Env]}
-		if h.Env == "" || h.placeholder == "" {
-			form, _ := placeholder.Parse(h.Shape) // the policy has checked it
-			h.placeholder = form.Derive(c.Seed, cmp.Or(h.Env, h.Rule.ID()))
-			byVariable[h.Env] = h.placeholder
+	if config.Tokens == nil {
+		config.Tokens = config.Shared.Tokens()
+	}
+	b := &Broker{config: config, scrubList: scrubList{recent: map[*credential][]scrub.Pair{}, pinned: map[string]string{}}}
+	b.SetPolicy(config.Policy)
+	client, byVariable := dial.OwnClient(config.Policy, config.Environ), map[string]string{}
+	for _, c := range config.Policy.Credentials() {
+		if c.Env == "" || byVariable[c.Env] == "" {
+			form, _ := placeholder.Parse(c.Shape) // the policy has checked it
+			byVariable[c.Env] = form.Derive(config.Seed, cmp.Or(c.Env, c.Rule.ID()))
 		}
-		for _, source := range h.Sources {
-			for _, source := range append(secret.Prerequisites(source, c.Environ), source) {
-				if source.Env != "" || source.File != "" {
-					h.atHand = append(h.atHand, h.source(source, true))
-				}
-			}
-		}
-		switch {
-		case h.OAuth != nil:
-			h.scheme = newOAuth(h)
-		case h.GitHubApp != nil:
-			h.scheme = newGitHubApp(h)
-		case h.AWS != nil:
-			h.scheme = newAWS(h, c.Seed)
-		case h.Capture != nil:
-			h.scheme = newCapture(h)
-		case h.Cookies != nil:
-			h.scheme = newCookieJar(h)
-		default:
-			h.scheme = &placer{holder: h, supplier: h.source(h.Secret, false), fixed: h.Secret.Env != ""}
-		}
-		b.holders = append(b.holders, h)
+		b.credentials = append(b.credentials, b.newCredential(c, byVariable[c.Env], client))
 	}
 	return b
 }
 
-// SetPolicy replaces the policy after a reload. Load p with Config.Running set to the previous policy.
+// SetPolicy replaces the policy after a reload. Load p with policy.Config.Running set to the previous policy.
 func (b *Broker) SetPolicy(p *policy.Policy) { b.policy.Store(p) }
 
 // Follow is SetPolicy.
 func (b *Broker) Follow(p *policy.Policy) { b.SetPolicy(p) }
 
-// source returns a reader for one of the credential's secrets. text is as for secret.Source.
-func (h *holder) source(s policy.SecretSource, text bool) *secret.Source {
-	return &secret.Source{SecretSource: s, Places: h.broker.places, Text: text}
-}
-
-// noSecret wraps the reason why a secret can't be had.
-func (h *holder) noSecret(ctx context.Context, err error) error {
-	if ctx.Err() != nil {
-		return ctx.Err()
-	}
-	return &Error{audit.NoSecret, fmt.Sprintf("credential %q has no secret: %v", h.Name, err)}
-}
-
-// note logs something about the credential's token.
-func (h *holder) note(reason audit.Reason, message string) {
-	// It has happened, and a log that fails stops the requests themselves.
-	_, _ = h.broker.record(explain.Citing(audit.Event{Kind: audit.Token, Credential: h.Name, Reason: reason, Message: message}, h.Rule))
-}
-
-// Placeholders returns the variables that a client should be given.
+// Placeholders returns the environment variables to give the client, by name.
 func (b *Broker) Placeholders() map[string]string {
 	all := map[string]string{}
-	for _, h := range b.holders {
-		maps.Copy(all, h.scheme.variables())
+	for _, c := range b.credentials {
+		maps.Copy(all, c.injector.variables())
 	}
 	return all
 }
 
-// Files returns the files that a client should be given, by path. Where
-// several credentials name one file, it has the text of each.
+// PlaceholderFor returns the placeholder of the credential whose secret is source, or "" if there is none.
+func (b *Broker) PlaceholderFor(source policy.SecretSource) string {
+	for _, c := range b.credentials {
+		if c.Secret.String() == source.String() {
+			return c.placeholder
+		}
+	}
+	return ""
+}
+
+// Files returns the files with placeholders to give the client, by path. If several credentials name one file, their
+// texts are joined.
 func (b *Broker) Files() map[string][]byte {
 	files := map[string][]byte{}
-	for _, h := range b.holders {
-		for path, template := range h.Files {
-			text := strings.ReplaceAll(template, policy.PlaceholderMark, h.placeholder)
+	for _, c := range b.credentials {
+		for path, template := range c.Files {
+			text := strings.ReplaceAll(template, policy.PlaceholderMark, c.placeholder)
 			if earlier := files[path]; len(earlier) > 0 && earlier[len(earlier)-1] != '\n' {
 				text = "\n" + text
 			}
@@ -225,16 +164,15 @@ func (b *Broker) Files() map[string][]byte {
 	return files
 }
 
-// Mask replaces each env and file secret in text with its placeholder. It is
-// for what the user passes in, where a shell may have expanded $TOKEN. No other
-// source is asked for it.
+// Mask replaces each env() and file() secret in text with its placeholder. It is for arguments and variables that the
+// user passes to the client, in which a shell may have expanded $TOKEN. It runs no command and contacts no server.
 func (b *Broker) Mask(text string) string {
-	for _, h := range b.holders {
-		for _, source := range h.atHand {
+	for _, c := range b.credentials {
+		for _, source := range c.localSources {
 			if s, err := source.Get(context.Background()); err == nil && len(s.Reveal()) >= scrub.MinLength {
 				replacement := secret.Redacted
-				if h.Env != "" && source.SecretSource.String() == h.Secret.String() {
-					replacement = h.placeholder
+				if c.Env != "" && source.SecretSource.String() == c.Secret.String() {
+					replacement = c.placeholder
 				}
 				text = strings.ReplaceAll(text, s.Reveal(), replacement)
 			}

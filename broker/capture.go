@@ -17,23 +17,23 @@ import (
 	"github.com/postern/postern/policy"
 )
 
-// A loginCapture is the scheme of a log-in that the client makes by itself. The
-// store is read for each request, since another run may refresh or log out.
+// A loginCapture is the injector of a log-in that the client makes by itself. It keeps the tokens that the token
+// endpoint returns, gives the client placeholders for them, and swaps those back in later requests. It reads the
+// store for each request, because another run may have refreshed the tokens or logged out.
 type loginCapture struct {
-	*holder
+	defaults
 	tag   capture.Tag
-	shelf func() (capture.Shelf, error)
+	entry func() (capture.Entry, error)
 
 	mu      sync.Mutex
-	unsaved map[string]*capture.Login // refreshed, but the store failed; by ID
-	sent    map[string]*holder        // by token, its own key in the broker's known
+	unsaved map[string]*capture.Login // log-ins that were refreshed but could not be stored, by ID
 }
 
-func newCapture(h *holder) scheme {
+func newCapture(c *credential) injector {
 	return &loginCapture{
-		holder: h, tag: capture.TagFor(h.Capture.TokenURL), unsaved: map[string]*capture.Login{}, sent: map[string]*holder{},
-		shelf: sync.OnceValues(func() (capture.Shelf, error) {
-			return capture.Open(h.broker.places.Environ, h.broker.workspace, h.Capture.TokenURL)
+		defaults: defaults{c}, tag: capture.TagFor(c.Capture.TokenURL), unsaved: map[string]*capture.Login{},
+		entry: sync.OnceValues(func() (capture.Entry, error) {
+			return capture.Open(c.places.Environ, c.broker.config.Workspace, c.Capture.TokenURL)
 		}),
 	}
 }
@@ -42,7 +42,7 @@ func (*loginCapture) variables() map[string]string { return nil }
 
 func (c *loginCapture) recognises(text string) bool { return c.tag.Mark(text) != "" }
 
-func (*loginCapture) volunteers(*http.Request) bool { return false }
+func (*loginCapture) implicit(*http.Request) bool { return false }
 
 // endpoint returns the block's URL that r may be for, and whether it surely is.
 // Select has r's target in its Host, and Send in its URL.
@@ -51,13 +51,13 @@ func (c *loginCapture) endpoint(r *http.Request, at string) (url string, exact b
 	return c.Capture.Endpoint(target, cmp.Or(r.URL.Opaque, r.URL.RawPath, r.URL.EscapedPath()))
 }
 
-func (c *loginCapture) claims(r *http.Request) bool {
+func (c *loginCapture) intercepts(r *http.Request) bool {
 	url, _ := c.endpoint(r, r.Host)
 	return url != ""
 }
 
 // vet leaves one way to ask an endpoint, so that the server can't read a grant where the broker doesn't.
-func (c *loginCapture) vet(_ Use, r *http.Request) *Refusal {
+func (c *loginCapture) check(_ Use, r *http.Request) *Refusal {
 	url, exact := c.endpoint(r, r.Host)
 	if url != "" && (!exact || r.Method != http.MethodPost || r.URL.RawQuery != "" || r.Header["Upgrade"] != nil) {
 		return &Refusal{audit.InvalidInput, fmt.Sprintf("%s takes only a POST to exactly %s, with no query", c.Rule.ID(), url), c.Rule}
@@ -67,36 +67,36 @@ func (c *loginCapture) vet(_ Use, r *http.Request) *Refusal {
 
 func (c *loginCapture) send(u Use, r *http.Request, next http.RoundTripper) (*http.Response, error) {
 	if url, _ := c.endpoint(r, r.URL.Host); url != "" {
-		return c.visit(url, u, r, next)
+		return c.sendToEndpoint(url, u, r, next)
 	}
-	book, err := c.read()
+	record, err := c.read()
 	if err != nil {
 		return nil, c.storeFailed(r.Context(), err)
 	}
-	if err := c.swapHeaders(u, r, book); err != nil {
+	if err := c.swapHeaders(u, r, record); err != nil {
 		return nil, err
 	}
 	return next.RoundTrip(r)
 }
 
 // read returns what is stored, with any refresh that could not be stored yet.
-func (c *loginCapture) read() (*capture.Book, error) {
-	shelf, err := c.shelf()
+func (c *loginCapture) read() (*capture.Record, error) {
+	entry, err := c.entry()
 	if err != nil {
 		return nil, err
 	}
-	book, err := shelf.Read()
+	record, err := entry.Read()
 	if err != nil {
 		return nil, err
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for i, stored := range book.Logins {
+	for i, stored := range record.Logins {
 		if l := c.unsaved[stored.ID]; l != nil && l.Renewed.After(stored.Renewed) {
-			book.Logins[i] = l.Clone()
+			record.Logins[i] = l.Clone()
 		}
 	}
-	return book, nil
+	return record, nil
 }
 
 func (c *loginCapture) storeFailed(ctx context.Context, err error) error {
@@ -104,53 +104,43 @@ func (c *loginCapture) storeFailed(ctx context.Context, err error) error {
 }
 
 // find returns the token behind a placeholder, and has its log-in scrubbed from replies.
-func (c *loginCapture) find(book *capture.Book, placeholder string) (*capture.Login, *capture.Token, error) {
-	l, t := book.Find(c.tag.Mark(placeholder), c.Capture.Audience)
+func (c *loginCapture) find(record *capture.Record, placeholder string) (*capture.Login, *capture.Token, error) {
+	l, t := record.Find(c.tag.Mark(placeholder), c.Capture.Audience)
 	if l == nil {
 		return nil, nil, c.noSecret(context.Background(), errors.New("this log-in has ended, or is for another workspace or other hosts; log in again inside"))
 	}
-	c.watchFor(l)
-	c.watchForGood(t)
+	c.scrubTokens(l)
+	// The client can log in or refresh at will, and so could push a token off the recent list before a server echoes it.
+	c.broker.scrubList.pin(t.Value, t.Placeholder)
 	return l, t, nil
 }
 
-// watchForGood has a token that is sent scrubbed until the run ends. The client can
-// log in or refresh at will, and so push it out of the credential's latest before an echo.
-func (c *loginCapture) watchForGood(t *capture.Token) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.sent[t.Value] == nil {
-		c.sent[t.Value] = new(holder)
-		c.broker.known.add(c.sent[t.Value], secret.NewValue(t.Value), t.Placeholder)
-	}
-}
-
-func (c *loginCapture) watchFor(l *capture.Login) {
+func (c *loginCapture) scrubTokens(l *capture.Login) {
 	for _, t := range l.Tokens {
-		c.broker.known.add(c.holder, secret.NewValue(t.Value), t.Placeholder)
+		c.broker.scrubList.add(c.credential, secret.NewValue(t.Value), t.Placeholder)
 	}
 }
 
 // swapHeaders puts each token where the client had its placeholder.
-func (c *loginCapture) swapHeaders(u Use, r *http.Request, book *capture.Book) error {
+func (c *loginCapture) swapHeaders(u Use, r *http.Request, record *capture.Record) error {
 	for name, values := range u.taken {
-		i := slices.IndexFunc(values, func(value string) bool { return c.recognises(plain(value)) })
+		i := slices.IndexFunc(values, func(value string) bool { return c.recognises(decoded(value)) })
 		if i < 0 {
 			continue
 		}
-		_, t, err := c.find(book, plain(values[i]))
+		_, t, err := c.find(record, decoded(values[i]))
 		if err != nil {
 			return err
 		} else if t.Field == capture.RefreshToken {
 			return c.noSecret(r.Context(), errors.New("a refresh token goes only to its own endpoint"))
 		}
 		word, _, hasWord := strings.Cut(values[i], " ")
-		switch user, password, isBasic := basicIn(values[i]); {
+		switch user, password, isBasic := parseBasic(values[i]); {
 		case isBasic && c.recognises(password):
-			r.Header.Set(name, "Basic "+basic(user+":"+t.Value))
+			r.Header.Set(name, "Basic "+encodeBasic(user+":"+t.Value))
 		case isBasic:
-			r.Header.Set(name, "Basic "+basic(t.Value+":"+password))
-		case hasWord && isScheme(word):
+			r.Header.Set(name, "Basic "+encodeBasic(t.Value+":"+password))
+		case hasWord && isAuthScheme(word):
 			r.Header.Set(name, word+" "+t.Value)
 		default:
 			r.Header.Set(name, t.Value)
@@ -159,7 +149,7 @@ func (c *loginCapture) swapHeaders(u Use, r *http.Request, book *capture.Book) e
 	return nil
 }
 
-// isScheme reports whether word is the likes of "Bearer", and can't be a key of the client's own.
-func isScheme(word string) bool {
-	return len(word) <= longestName && !strings.ContainsFunc(word, func(r rune) bool { return r != '-' && !unicode.IsLetter(r) })
+// isAuthScheme reports whether word is the likes of "Bearer", and can't be a key of the client's own.
+func isAuthScheme(word string) bool {
+	return len(word) <= maxUserName && !strings.ContainsFunc(word, func(r rune) bool { return r != '-' && !unicode.IsLetter(r) })
 }

@@ -18,24 +18,24 @@ import (
 const (
 	// maxLoginMessage bounds a request to a captured endpoint, and its reply.
 	maxLoginMessage = 1 << 20
-	// visitTime bounds the wait for a reply, during which the log-in is locked.
-	visitTime = time.Minute
+	// endpointTimeout bounds the wait for a reply, during which the log-in is locked.
+	endpointTimeout = time.Minute
 
-	deviceCodeGrant   = "urn:ietf:params:oauth:grant-type:device_code"
-	tokenTradingGrant = "urn:ietf:params:oauth:grant-type:token-exchange"
+	deviceCodeGrant    = "urn:ietf:params:oauth:grant-type:device_code"
+	tokenExchangeGrant = "urn:ietf:params:oauth:grant-type:token-exchange"
 )
 
-// presented are the fields of a request that hold a token.
-var presented = []string{capture.RefreshToken, "subject_token", "actor_token", "token"}
+// tokenFields are the fields of a request that hold a token.
+var tokenFields = []string{capture.RefreshToken, "subject_token", "actor_token", "token"}
 
 // A visit is one request to a captured endpoint.
-type visit struct {
+type tokenRequest struct {
 	*loginCapture
 	url     string
 	request *http.Request
 	arrived time.Time
-	asked   capture.Message // empty at a key URL
-	book    *capture.Book
+	message capture.Message // empty at a key URL
+	record  *capture.Record
 
 	// What the request renews or revokes, if anything, and by which placeholder.
 	subject     *capture.Login
@@ -44,8 +44,8 @@ type visit struct {
 }
 
 // visit holds the lock from reading a refresh token to storing the next.
-func (c *loginCapture) visit(url string, u Use, r *http.Request, next http.RoundTripper) (*http.Response, error) {
-	v := &visit{loginCapture: c, url: url, request: r, arrived: time.Now()}
+func (c *loginCapture) sendToEndpoint(url string, u Use, r *http.Request, next http.RoundTripper) (*http.Response, error) {
+	q := &tokenRequest{loginCapture: c, url: url, request: r, arrived: time.Now()}
 	var body []byte
 	if r.Body != nil {
 		// Before the lock, or a slow client could hold other runs up.
@@ -54,69 +54,69 @@ func (c *loginCapture) visit(url string, u Use, r *http.Request, next http.Round
 			return nil, err
 		}
 	}
-	if reason, why := v.readRequest(body); why != "" {
-		return v.refuse(reason, why), nil
+	if reason, why := q.readRequest(body); why != "" {
+		return q.refuse(reason, why), nil
 	}
-	unlock, err := v.open()
+	unlock, err := q.open()
 	if err != nil {
 		return nil, c.storeFailed(r.Context(), err)
 	}
 	defer unlock()
-	if err := c.swapHeaders(u, r, v.book); err != nil {
+	if err := c.swapHeaders(u, r, q.record); err != nil {
 		return nil, err
 	}
-	if resp, err := v.swapFields(); resp != nil || err != nil {
+	if resp, err := q.swapFields(); resp != nil || err != nil {
 		return resp, err
 	}
 	// A code or a refresh token works once, so it is not spent where its reply can't be kept.
 	// This also stores a refresh that could not be stored before.
-	if err := v.write(); err != nil {
+	if err := q.write(); err != nil {
 		return nil, c.storeFailed(r.Context(), err)
 	}
-	if resp := v.repeatAnswer(); resp != nil {
+	if resp := q.repeatAnswer(); resp != nil {
 		return resp, nil
 	}
 	if err := r.Context().Err(); err != nil {
 		return nil, err
 	}
 	// From here on the reply is needed, whether or not the client waits for it.
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(r.Context()), visitTime)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(r.Context()), endpointTimeout)
 	defer cancel()
-	resp, err := next.RoundTrip(v.outbound(ctx, body))
+	resp, err := next.RoundTrip(q.outbound(ctx, body))
 	if err != nil {
 		return nil, err
 	}
 	defer resp.Body.Close()
-	return v.answer(resp)
+	return q.handleReply(resp)
 }
 
 // readRequest says why the request must not be sent, if so.
-func (v *visit) readRequest(body []byte) (reason audit.Reason, why string) {
+func (q *tokenRequest) readRequest(body []byte) (reason audit.Reason, why string) {
 	if len(body) > maxLoginMessage {
 		return audit.InvalidInput, "its body is too long for a log-in"
-	} else if slices.Contains(v.Capture.KeyURLs, v.url) {
+	} else if slices.Contains(q.Capture.KeyURLs, q.url) {
 		return "", ""
 	}
 	var ok bool
-	if v.asked, ok = capture.Parse(body); !ok {
+	if q.message, ok = capture.Parse(body); !ok {
 		return audit.InvalidInput, "its body is neither a form nor a JSON object"
 	}
-	if name := v.asked.Unclear(append([]string{"grant_type"}, presented...)...); name != "" {
+	if name := q.message.Ambiguous(append([]string{"grant_type"}, tokenFields...)...); name != "" {
 		return audit.InvalidInput, "its " + name + " must be given once, as text, by that very name"
 	}
-	if why := v.misplaced(); why != "" {
+	if why := q.misplaced(); why != "" {
 		return audit.InvalidInput, why
 	}
-	if v.Foreign == policy.PassForeign {
+	if q.Foreign == policy.PassForeign {
 		return "", ""
 	}
 	// The others log in with no person there, by a key that the client has from elsewhere.
-	if !slices.Contains([]string{"", "authorization_code", deviceCodeGrant, capture.RefreshToken, tokenTradingGrant}, v.asked.Text("grant_type")) {
+	if !slices.Contains([]string{"", "authorization_code", deviceCodeGrant, capture.RefreshToken, tokenExchangeGrant}, q.message.Text("grant_type")) {
 		return audit.ForeignKey, "its grant rests on a key that is not postern's"
 	}
-	for _, name := range presented {
+	for _, name := range tokenFields {
 		// Anyone may end a log-in, such as one that was made before it was captured.
-		if text := v.asked.Text(name); text != "" && !v.recognises(text) && v.url == v.Capture.TokenURL {
+		if text := q.message.Text(name); text != "" && !q.recognises(text) && q.url == q.Capture.TokenURL {
 			return audit.ForeignKey, "its " + name + " is not from a log-in that postern captured; log in again inside"
 		}
 	}
@@ -125,69 +125,69 @@ func (v *visit) readRequest(body []byte) (reason audit.Reason, why string) {
 
 // misplaced says why a placeholder can't be swapped where it is, if so. The server would
 // ignore it there, and its reply be taken for a refresh or the end of that log-in.
-func (v *visit) misplaced() string {
-	revokes := v.url == v.Capture.RevokeURL
-	for _, name := range presented {
-		if v.recognises(v.asked.Text(name)) && (name == "token") != revokes {
+func (q *tokenRequest) misplaced() string {
+	revokes := q.url == q.Capture.RevokeURL
+	for _, name := range tokenFields {
+		if q.recognises(q.message.Text(name)) && (name == "token") != revokes {
 			return "this endpoint takes no token in " + name
 		}
 	}
-	grant := v.asked.Text("grant_type")
-	refreshes := grant == capture.RefreshToken || grant == "" && v.asked.Fields["code"] == nil && v.asked.Fields["device_code"] == nil
-	if !refreshes && v.recognises(v.asked.Text(capture.RefreshToken)) {
+	grant := q.message.Text("grant_type")
+	refreshes := grant == capture.RefreshToken || grant == "" && q.message.Fields["code"] == nil && q.message.Fields["device_code"] == nil
+	if !refreshes && q.recognises(q.message.Text(capture.RefreshToken)) {
 		return "a refresh token goes only with grant_type=refresh_token"
 	}
 	return ""
 }
 
-func (v *visit) open() (unlock func(), err error) {
-	shelf, err := v.shelf()
+func (q *tokenRequest) open() (unlock func(), err error) {
+	entry, err := q.entry()
 	if err != nil {
 		return nil, err
 	}
-	if unlock, err = shelf.Lock(v.request.Context()); err != nil {
+	if unlock, err = entry.Lock(q.request.Context()); err != nil {
 		return nil, err
 	}
-	if v.book, err = v.read(); err != nil {
+	if q.record, err = q.read(); err != nil {
 		unlock()
 	}
 	return unlock, err
 }
 
-func (v *visit) write() error {
-	shelf, _ := v.shelf() // open has seen it
-	return shelf.Write(v.book)
+func (q *tokenRequest) write() error {
+	entry, _ := q.entry() // open has seen it
+	return entry.Write(q.record)
 }
 
 // swapFields puts the tokens in the request. It returns a reply if that is not to be sent.
-func (v *visit) swapFields() (*http.Response, error) {
-	revokes := v.url == v.Capture.RevokeURL
-	for _, name := range presented {
-		placeholder := v.asked.Text(name)
-		if !v.recognises(placeholder) {
+func (q *tokenRequest) swapFields() (*http.Response, error) {
+	revokes := q.url == q.Capture.RevokeURL
+	for _, name := range tokenFields {
+		placeholder := q.message.Text(name)
+		if !q.recognises(placeholder) {
 			continue
 		}
-		l, t, err := v.find(v.book, placeholder)
+		l, t, err := q.find(q.record, placeholder)
 		switch {
 		case err != nil && revokes:
-			return v.revoked(), nil // as RFC 7009 has it for a token that is not valid
+			return q.revoked(), nil // as RFC 7009 has it for a token that is not valid
 		case err != nil:
 			return nil, err
 		case !revokes && (name == capture.RefreshToken) != (t.Field == capture.RefreshToken):
-			return v.refuse(audit.InvalidInput, fmt.Sprintf("its %s holds the placeholder of the %s", name, t.Field)), nil
+			return q.refuse(audit.InvalidInput, fmt.Sprintf("its %s holds the placeholder of the %s", name, t.Field)), nil
 		case revokes || name == capture.RefreshToken:
-			v.subject, v.token, v.placeholder = l, t, placeholder
+			q.subject, q.token, q.placeholder = l, t, placeholder
 		}
-		v.asked.Fields[name] = t.Value
+		q.message.Fields[name] = t.Value
 	}
 	return nil, nil
 }
 
-func (v *visit) outbound(ctx context.Context, body []byte) *http.Request {
-	r := v.request.Clone(ctx)
-	if v.asked.Fields != nil {
+func (q *tokenRequest) outbound(ctx context.Context, body []byte) *http.Request {
+	r := q.request.Clone(ctx)
+	if q.message.Fields != nil {
 		var mediaType string
-		body, mediaType = v.asked.Encode()
+		body, mediaType = q.message.Encode()
 		r.Header.Set("Content-Type", mediaType)
 		r.Header.Del("Content-Encoding")
 	}
@@ -201,13 +201,13 @@ func (v *visit) outbound(ctx context.Context, body []byte) *http.Request {
 }
 
 // refuse answers as an OAuth server would. Select can't refuse it, as that sees no body.
-func (v *visit) refuse(reason audit.Reason, why string) *http.Response {
-	q, _ := policy.ParseRequest("POST " + v.url) // the policy has checked it
-	_, _ = v.broker.record(explain.Citing(audit.Event{
-		Kind: audit.HTTP, Decision: audit.Deny, Host: q.Target.Host.String(), Port: q.Target.Port, Method: q.Method, Path: q.Path,
-		Reason: reason, Message: why, Credential: v.Name,
-	}, v.Rule)) // it is refused either way
-	resp := v.reply(http.StatusForbidden, nil, oauthComplaint("access_denied", "blocked: "+why))
+func (q *tokenRequest) refuse(reason audit.Reason, why string) *http.Response {
+	parsed, _ := policy.ParseRequest("POST " + q.url) // the policy has checked it
+	_, _ = q.broker.config.Record(explain.Citing(audit.Event{
+		Kind: audit.HTTP, Decision: audit.Deny, Host: parsed.Target.Host.String(), Port: parsed.Target.Port, Method: parsed.Method, Path: parsed.Path,
+		Reason: reason, Message: why, Credential: q.Name,
+	}, q.Rule)) // it is refused either way
+	resp := q.reply(http.StatusForbidden, nil, oauthError("access_denied", "blocked: "+why))
 	resp.Header.Set("Proxy-Status", "postern; error=http_request_denied")
 	return resp
 }

@@ -3,7 +3,9 @@ package broker
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
+	"io"
 	"maps"
 	"net/http"
 	"slices"
@@ -17,33 +19,31 @@ import (
 	"github.com/postern/postern/policy"
 )
 
-// A cookieJar is the scheme of a sign-in that the user has made with a browser.
-// The store is read for each request, since another run may have met a rotation.
+// A cookieJar is the injector of a sign-in that the user has made with a browser. It reads the store for each request,
+// because the site may have given another run new cookies.
 type cookieJar struct {
-	*holder
+	defaults
 	keeper *cookies.Keeper
 
-	mu      sync.Mutex
-	watched map[string]*watch // by secret
-	clock   uint64
+	mu       sync.Mutex
+	scrubbed map[string]*cookieUse // by secret
+	clock    uint64                // counts the requests that have ended
 }
 
-// A watch is a value that replies are searched for.
-type watch struct {
-	requests int    // under way, whose replies may echo it
-	last     uint64 // the clock when the latest of them ended
+// A cookieUse says how recently a cookie's value was used, and so how long it must stay on the scrub list.
+type cookieUse struct {
+	requests int    // how many requests are in flight whose replies may echo the value
+	last     uint64 // the jar's clock when the latest of them ended
 }
 
-func newCookieJar(h *holder) scheme {
-	keeper := cookies.NewKeeper(h.Credential, h.broker.places.Environ, h.broker.shared)
-	return &cookieJar{holder: h, keeper: keeper, watched: map[string]*watch{}}
+func newCookieJar(c *credential) injector {
+	keeper := cookies.NewKeeper(c.Credential, c.places.Environ, c.broker.config.Tokens)
+	return &cookieJar{defaults: defaults{c}, keeper: keeper, scrubbed: map[string]*cookieUse{}}
 }
 
 func (*cookieJar) variables() map[string]string { return nil }
 
 func (*cookieJar) recognises(string) bool { return false }
-
-func (*cookieJar) volunteers(*http.Request) bool { return true }
 
 func (c *cookieJar) passes(name string) bool { return slices.Contains(c.Cookies.Pass, name) }
 
@@ -52,35 +52,86 @@ func (c *cookieJar) admits(pair string) bool {
 	return c.Foreign == policy.PassForeign || c.passes(cookies.NameIn(pair))
 }
 
+// sendsCookies reports whether the request gets a cookies credential, whose send handles the cookie headers.
+func sendsCookies(u Use) bool { return u.chosen != nil && u.chosen.Cookies != nil }
+
+// filterRequest removes the client's own cookies from a request to the jar's host that does not get the jar.
+func (c *cookieJar) filterRequest(u Use, r *http.Request) {
+	if u.chosen == c.credential {
+		return
+	}
+	// The host knows the jar's cookies from other requests, and could echo them in this reply.
+	if jar, err := c.keeper.Read(); err == nil {
+		c.scrubCookies(r.Context(), jar.Cookies)
+	}
+	if !sendsCookies(u) {
+		setCookiePairs(r.Header, slices.DeleteFunc(cookiePairs(r.Header), func(pair string) bool { return !c.admits(pair) }))
+	}
+}
+
+// filterReply keeps the cookies that the jar's host sets from reaching the client, except for those listed in pass.
+func (c *cookieJar) filterReply(u Use, resp *http.Response) {
+	dropCookies(resp.Trailer)
+	lines := resp.Header["Set-Cookie"]
+	dropCookies(resp.Header)
+	for _, line := range lines {
+		if sendsCookies(u) || c.passes(cookies.NameIn(line)) {
+			resp.Header.Add("Set-Cookie", line)
+		}
+	}
+	if resp.StatusCode != http.StatusSwitchingProtocols && resp.Body != http.NoBody {
+		resp.Body = trailerFilter{resp.Body, resp}
+	}
+}
+
+func dropCookies(h http.Header) {
+	delete(h, "Set-Cookie")
+	delete(h, "Set-Cookie2")
+}
+
+// A trailerFilter drops cookies from a reply's trailer. A scrubbed body reports its end only after the trailer has come.
+type trailerFilter struct {
+	io.ReadCloser
+	resp *http.Response
+}
+
+func (b trailerFilter) Read(p []byte) (int, error) {
+	n, err := b.ReadCloser.Read(p)
+	if errors.Is(err, io.EOF) {
+		dropCookies(b.resp.Trailer)
+	}
+	return n, err
+}
+
 func (c *cookieJar) send(_ Use, r *http.Request, next http.RoundTripper) (*http.Response, error) {
 	jar, err := c.keeper.Read()
 	if err != nil {
 		return nil, c.noSecret(r.Context(), err)
 	}
-	c.watchFor(r.Context(), jar.Cookies)
-	visit, brought := cookies.NewVisit(r, time.Now()), pairsIn(r.Header)
+	c.scrubCookies(r.Context(), jar.Cookies)
+	request, clientPairs := cookies.NewRequest(r, time.Now()), cookiePairs(r.Header)
 	// The jar's come first, so that no quote of the client's can enclose one.
 	var pairs []string
-	for _, kept := range jar.For(visit) {
+	for _, kept := range jar.For(request) {
 		pairs = append(pairs, kept.Pair())
 	}
-	for _, pair := range brought {
-		if c.admits(pair) && !jar.Shadows(visit, pair) {
+	for _, pair := range clientPairs {
+		if c.admits(pair) && !jar.Shadows(request, pair) {
 			pairs = append(pairs, pair)
 		}
 	}
-	setPairs(r.Header, pairs)
+	setCookiePairs(r.Header, pairs)
 	resp, err := next.RoundTrip(r)
 	if err != nil {
 		return nil, err
 	}
-	visit = visit.At(time.Now())
-	jar, set := c.keep(r.Context(), jar, visit, resp.Header["Set-Cookie"])
+	request = request.At(time.Now())
+	jar, set := c.keep(r.Context(), jar, request, resp.Header["Set-Cookie"])
 
 	// Scripts must find the value that the server will be sent.
 	delete(resp.Header, "Set-Cookie")
-	for _, kept := range jar.For(visit) {
-		if !slices.Contains(brought, kept.Pair()) && !slices.ContainsFunc(set, kept.Replaces) {
+	for _, kept := range jar.For(request) {
+		if !slices.Contains(clientPairs, kept.Pair()) && !slices.ContainsFunc(set, kept.Replaces) {
 			set = append(set, kept)
 		}
 	}
@@ -93,27 +144,27 @@ func (c *cookieJar) send(_ Use, r *http.Request, next http.RoundTripper) (*http.
 }
 
 // keep stores what a reply sets, before the client hears of it. It returns the new jar, and what that has accepted.
-func (c *cookieJar) keep(ctx context.Context, sent *cookies.Jar, visit cookies.Visit, lines []string) (*cookies.Jar, []cookies.Cookie) {
+func (c *cookieJar) keep(ctx context.Context, sent *cookies.Jar, request cookies.Request, lines []string) (*cookies.Jar, []cookies.Cookie) {
 	var set []cookies.Cookie
 	for _, line := range lines {
-		if cookie, ok := visit.Parse(line); ok {
+		if cookie, ok := request.Parse(line); ok {
 			set = append(set, cookie)
 		}
 	}
-	c.watchFor(ctx, set)
-	set = sent.Accepted(visit, set)
+	c.scrubCookies(ctx, set)
+	set = sent.Accepted(request, set)
 	jar, err := c.keeper.Update(sent, set)
 	if err != nil {
-		c.note(audit.Refreshed, fmt.Sprintf("the site has changed its cookies, and only this process has them yet: %v", err))
+		c.recordToken(audit.Refreshed, fmt.Sprintf("the site has changed its cookies, and only this process has them yet: %v", err))
 	} else if jar.Serial != sent.Serial {
-		c.note(audit.Refreshed, "the site has changed its cookies")
+		c.recordToken(audit.Refreshed, "the site has changed its cookies")
 	}
 	return jar, set
 }
 
-// watchFor has values scrubbed from replies until ctx ends, and then while they are
+// scrubCookies has values scrubbed from replies until ctx ends, and then while they are
 // among the latest. The client can cause rotations at will, and hold an echo back meanwhile.
-func (c *cookieJar) watchFor(ctx context.Context, all []cookies.Cookie) {
+func (c *cookieJar) scrubCookies(ctx context.Context, all []cookies.Cookie) {
 	var secrets []string
 	for _, cookie := range all {
 		if !c.passes(cookie.Name) {
@@ -125,12 +176,12 @@ func (c *cookieJar) watchFor(ctx context.Context, all []cookies.Cookie) {
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	var held []*watch
-	before := len(c.watched)
+	var held []*cookieUse
+	before := len(c.scrubbed)
 	for _, value := range secrets {
-		w := cmp.Or(c.watched[value], new(watch))
+		w := cmp.Or(c.scrubbed[value], new(cookieUse))
 		w.requests++
-		c.watched[value], held = w, append(held, w)
+		c.scrubbed[value], held = w, append(held, w)
 	}
 	context.AfterFunc(ctx, func() {
 		c.mu.Lock()
@@ -140,28 +191,28 @@ func (c *cookieJar) watchFor(ctx context.Context, all []cookies.Cookie) {
 			w.requests, w.last = w.requests-1, c.clock
 		}
 	})
-	if len(c.watched) > before {
-		c.publish()
+	if len(c.scrubbed) > before {
+		c.updateScrubList()
 	}
 }
 
-// publish forgets the values that were replaced longest ago, and tells the broker of the others.
-func (c *cookieJar) publish() {
+// updateScrubList forgets the values that were replaced longest ago, and tells the broker of the others.
+func (c *cookieJar) updateScrubList() {
 	var pairs []scrub.Pair
 	idle := 0
-	for _, value := range slices.SortedFunc(maps.Keys(c.watched), func(a, b string) int { return cmp.Compare(c.watched[b].last, c.watched[a].last) }) {
-		if c.watched[value].requests == 0 {
-			if idle++; idle > generations {
-				delete(c.watched, value)
+	for _, value := range slices.SortedFunc(maps.Keys(c.scrubbed), func(a, b string) int { return cmp.Compare(c.scrubbed[b].last, c.scrubbed[a].last) }) {
+		if c.scrubbed[value].requests == 0 {
+			if idle++; idle > maxRecent {
+				delete(c.scrubbed, value)
 				continue
 			}
 		}
 		pairs = append(pairs, scrub.Pair{Secret: value, Placeholder: c.placeholder})
 	}
-	c.broker.known.replace(c.holder, pairs)
+	c.broker.scrubList.replace(c.credential, pairs)
 }
 
-func pairsIn(h http.Header) (pairs []string) {
+func cookiePairs(h http.Header) (pairs []string) {
 	for pair := range strings.SplitSeq(strings.Join(h["Cookie"], ";"), ";") {
 		if pair = strings.Trim(pair, " \t"); pair != "" {
 			pairs = append(pairs, pair)
@@ -170,7 +221,7 @@ func pairsIn(h http.Header) (pairs []string) {
 	return pairs
 }
 
-func setPairs(h http.Header, pairs []string) {
+func setCookiePairs(h http.Header, pairs []string) {
 	if delete(h, "Cookie"); len(pairs) > 0 {
 		h.Set("Cookie", strings.Join(pairs, "; "))
 	}

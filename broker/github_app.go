@@ -13,47 +13,45 @@ import (
 	"github.com/postern/postern/internal/util/lease"
 )
 
-// A gitHubApp is the scheme of an installation token, for the API and for git.
+// A gitHubApp sends a GitHub App's installation tokens, to the API and to git. It is its own supplier.
 type gitHubApp struct {
-	*placer
+	*tokenInjector
 	key    *secret.Source
 	tokens lease.Lease[secret.Value]
 }
 
-func newGitHubApp(h *holder) scheme {
-	g := &gitHubApp{key: h.source(h.GitHubApp.PrivateKey, true)}
-	g.placer, g.tokens.Fetch = &placer{holder: h, supplier: g}, g.mint
+func newGitHubApp(c *credential) injector {
+	g := &gitHubApp{key: c.places.Source(&c.GitHubApp.PrivateKey, true)}
+	g.tokenInjector = newTokenInjector(c, g)
+	g.tokens.Fetch, g.tokens.Logger = g.mint, c.places.Logger.With("source", "github_app")
 	return g
 }
 
 func (g *gitHubApp) Get(ctx context.Context) (secret.Value, error) { return g.tokens.Get(ctx) }
+func (g *gitHubApp) Drop(rejected secret.Value)                    { g.tokens.Drop(rejected.Equal) }
 
-func (g *gitHubApp) Drop(rejected secret.Value) {
-	g.tokens.Drop(func(held secret.Value) bool { return held.Reveal() == rejected.Reveal() })
-}
-
-func (g *gitHubApp) mint() (secret.Value, time.Duration, error) {
+func (g *gitHubApp) mint() (secret.Value, lease.Term, error) {
 	key, err := g.key.Get(context.Background())
 	if err != nil {
-		return secret.Value{}, 0, err
+		return secret.Value{}, lease.For(failurePause), err
 	}
-	token, err := githubapp.Mint(g.broker.places.Client, g.GitHubApp, key)
+	token, err := githubapp.Mint(g.places.Client, g.GitHubApp, key)
 	if err != nil {
-		return secret.Value{}, 0, err
+		return secret.Value{}, lease.For(failurePause), err
 	}
-	g.note(audit.Issued, fmt.Sprintf("an installation token, good for %v", token.Life.Round(time.Minute)))
+	g.recordToken(audit.Issued, fmt.Sprintf("an installation token, good for %v", token.Life.Round(time.Minute)))
 	if token.Excess != nil {
-		g.note(audit.TooBroad, "the token has "+strings.Join(token.Excess, " and ")+" that were not asked for")
+		g.recordToken(audit.TooBroad, "the token has "+strings.Join(token.Excess, " and ")+" that were not asked for")
 	}
-	return token.Value, token.Life, nil
+	return token.Value, lease.Expiring(token.Life), nil
 }
 
 // send treats git as if it had logged in with the placeholder, so that it is never asked to.
 func (g *gitHubApp) send(u Use, r *http.Request, next http.RoundTripper) (*http.Response, error) {
 	if isGit(writtenPath(r)) {
-		u.taken = http.Header{"Authorization": {"Basic " + basic("x-access-token:"+g.placeholder)}}
+		u.taken = http.Header{"Authorization": {"Basic " + encodeBasic("x-access-token:"+g.placeholder)}}
 	}
-	return g.placer.send(u, r, next)
+	return g.tokenInjector.send(u, r, next)
 }
 
 // isGit reports whether a path is one of git's or Git LFS's, below /OWNER/NAME.

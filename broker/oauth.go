@@ -2,8 +2,6 @@ package broker
 
 import "github.com/postern/postern/internal/credential/oauth"
 
-func newOAuth(h *holder) scheme {
-	client := oauth.NewClient(h.Credential, h.broker.places)
-	client.Shared = h.broker.shared
-	return &placer{holder: h, supplier: oauth.NewKeeper(client, h.note)}
+func newOAuth(c *credential) injector {
+	return newTokenInjector(c, oauth.NewKeeper(oauth.NewClient(c.Credential, c.places, c.broker.config.Tokens), c.recordToken))
 }

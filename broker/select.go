@@ -23,20 +23,20 @@ type Refusal struct {
 type selection struct {
 	Use
 	request *http.Request
-	inScope []*holder
-	named   []*holder // those whose placeholders were sent
-	ownKey  bool      // the client's own key goes on
+	inScope []*credential
+	named   []*credential // those whose placeholders were sent
+	ownKey  bool          // the client's own key goes on
 }
 
 // Select chooses the credential for a request, which may be none. inScope are
 // the credentials whose scope holds the request, and atHost all those for its
 // target. Select removes from r's header and query the keys that must not go on.
 func (b *Broker) Select(r *http.Request, inScope, atHost []*policy.Credential) (Use, *Refusal) {
-	s := selection{Use: Use{atHost: b.holdersOf(atHost)}, request: r, inScope: b.holdersOf(inScope)}
+	s := selection{Use: Use{atHost: b.lookUp(atHost)}, request: r, inScope: b.lookUp(inScope)}
 	if len(s.inScope) < len(inScope) {
 		return Use{}, &Refusal{audit.NoSecret, "the broker was not given this credential", inScope[0].Rule}
 	}
-	if refused := cmp.Or(s.readPlaceholders(b.holders), s.clearHeaders(), s.clearURL()); refused != nil {
+	if refused := cmp.Or(s.readPlaceholders(b.credentials), s.clearHeaders(), s.clearURL()); refused != nil {
 		return Use{}, refused
 	}
 	candidates, refused := s.candidates()
@@ -48,14 +48,12 @@ func (b *Broker) Select(r *http.Request, inScope, atHost []*policy.Credential) (
 		return Use{}, &Refusal{audit.Ambiguous, fmt.Sprintf("both %s and %s match it", a.ID(), z.ID()), a}
 	}
 	if len(candidates) == 1 {
-		s.holder = candidates[0]
-		s.Credential = inScope[slices.IndexFunc(inScope, s.holder.Is)]
-		if _, _, ok := s.holder.inPath(r); !ok && s.holder.Place == policy.InPath {
-			return Use{}, &Refusal{audit.InvalidInput, "its path has no place for the key, as in " + s.holder.Format, s.holder.Rule}
+		s.chosen = candidates[0]
+		s.Credential = inScope[slices.IndexFunc(inScope, s.chosen.Is)]
+		if _, _, ok := s.chosen.inPath(r); !ok && s.chosen.Place == policy.InPath {
+			return Use{}, &Refusal{audit.InvalidInput, "its path has no place for the key, as in " + s.chosen.Format, s.chosen.Rule}
 		}
-		if v, ok := s.holder.scheme.(vetter); ok {
-			refused = v.vet(s.Use, r)
-		}
+		refused = s.chosen.injector.check(s.Use, r)
 	} else if s.named != nil {
 		s.Withheld = s.named[0].Credential
 	}
@@ -64,50 +62,51 @@ func (b *Broker) Select(r *http.Request, inScope, atHost []*policy.Credential) (
 
 // Named returns the names of those credentials in atHost whose placeholders r holds.
 func (b *Broker) Named(r *http.Request, atHost []*policy.Credential) (names []string) {
-	s := selection{Use: Use{atHost: b.holdersOf(atHost)}, request: r}
+	s := selection{Use: Use{atHost: b.lookUp(atHost)}, request: r}
 	s.readPlaceholders(s.atHost) // none of these can be a leak
-	for _, h := range s.named {
-		names = append(names, h.Name)
+	for _, c := range s.named {
+		names = append(names, c.Name)
 	}
 	return names
 }
 
-func (s *selection) candidates() ([]*holder, *Refusal) {
-	var claimants []*holder
-	for _, h := range s.atHost {
-		if c, ok := h.scheme.(claimant); !ok || !c.claims(s.request) {
+func (s *selection) candidates() ([]*credential, *Refusal) {
+	var intercepting []*credential
+	for _, c := range s.atHost {
+		if !c.injector.intercepts(s.request) {
 			continue
-		} else if !slices.Contains(s.inScope, h) {
-			return nil, &Refusal{audit.ByRule, h.Rule.ID() + " must see this request, and does not allow it", h.Rule}
+		} else if !slices.Contains(s.inScope, c) {
+			return nil, &Refusal{audit.ByRule, c.Rule.ID() + " must see this request, and does not allow it", c.Rule}
 		}
-		claimants = append(claimants, h)
+		intercepting = append(intercepting, c)
 	}
-	if claimants != nil {
-		return claimants, nil
+	if intercepting != nil {
+		return intercepting, nil
 	}
-	return slices.DeleteFunc(s.inScope, func(h *holder) bool {
+	return slices.DeleteFunc(s.inScope, func(c *credential) bool {
 		if s.named != nil {
 			// A placeholder that is out of its scope never gets another's secret, unless its credential is optional.
-			return !slices.ContainsFunc(s.named, func(named *holder) bool { return named == h || named.YieldsTo(h.Credential) })
+			return !slices.ContainsFunc(s.named, func(named *credential) bool { return named == c || named.YieldsTo(c.Credential) })
 		}
-		return s.ownKey || !h.scheme.volunteers(s.request)
+		return s.ownKey || !c.injector.implicit(s.request)
 	}), nil
 }
 
-func (b *Broker) holdersOf(credentials []*policy.Credential) []*holder {
-	var found []*holder
-	for _, h := range b.holders {
-		if slices.ContainsFunc(credentials, h.Is) {
-			found = append(found, h)
+// lookUp returns the broker's state for each of blocks, in the policy's order.
+func (b *Broker) lookUp(blocks []*policy.Credential) []*credential {
+	var found []*credential
+	for _, c := range b.credentials {
+		if slices.ContainsFunc(blocks, c.Is) {
+			found = append(found, c)
 		}
 	}
 	return found
 }
 
-// plain undoes the encodings in which a client may put a placeholder.
-func plain(text string) string {
+// decoded undoes the encodings in which a client may put a placeholder.
+func decoded(text string) string {
 	if len(text) > 6 && strings.EqualFold(text[:6], "Basic ") {
-		user, password, _ := basicIn(text)
+		user, password, _ := parseBasic(text)
 		return user + ":" + password
 	}
 	if unescaped, err := url.PathUnescape(text); err == nil {
@@ -123,14 +122,14 @@ func plain(text string) string {
 	return strings.Join(pairs, "&")
 }
 
-func recognised(text string, holders []*holder) bool {
-	text = plain(text)
-	return slices.ContainsFunc(holders, func(h *holder) bool { return h.scheme.recognises(text) })
+func recognised(text string, credentials []*credential) bool {
+	text = decoded(text)
+	return slices.ContainsFunc(credentials, func(c *credential) bool { return c.injector.recognises(text) })
 }
 
 // readPlaceholders looks in the header and the URL. A body is left alone: an
 // agent tells its model whatever it has seen, placeholders included.
-func (s *selection) readPlaceholders(all []*holder) *Refusal {
+func (s *selection) readPlaceholders(all []*credential) *Refusal {
 	if len(all) == 0 {
 		return nil
 	}
@@ -139,42 +138,42 @@ func (s *selection) readPlaceholders(all []*holder) *Refusal {
 		texts = append(texts, values...)
 	}
 	for _, text := range texts {
-		text = plain(text)
-		for _, h := range all {
-			if !h.scheme.recognises(text) {
+		text = decoded(text)
+		for _, c := range all {
+			if !c.injector.recognises(text) {
 				continue
 			}
-			if !slices.ContainsFunc(s.atHost, func(here *holder) bool { return here.placeholder == h.placeholder }) {
-				return &Refusal{audit.Leak, fmt.Sprintf("it holds the placeholder of %s, which is not for this host", h.Rule.ID()), h.Rule}
+			if !slices.ContainsFunc(s.atHost, func(here *credential) bool { return here.placeholder == c.placeholder }) {
+				return &Refusal{audit.Leak, fmt.Sprintf("it holds the placeholder of %s, which is not for this host", c.Rule.ID()), c.Rule}
 			}
-			s.named = append(s.named, h)
+			s.named = append(s.named, c)
 		}
 	}
 	return nil
 }
 
-// judge says whether a key that is not postern's goes on. minds tells which
+// decideForeignKey says whether a key that is not postern's goes on. cares tells which
 // credentials care about the place where it is.
-func (s *selection) judge(where string, minds func(*holder) bool) (passes bool, refused *Refusal) {
-	switch h := cmp.Or(strictest(s.inScope, minds), strictest(s.atHost, minds)); h.Foreign {
+func (s *selection) decideForeignKey(where string, cares func(*credential) bool) (passes bool, refused *Refusal) {
+	switch c := cmp.Or(strictest(s.inScope, cares), strictest(s.atHost, cares)); c.Foreign {
 	case policy.ReplaceForeign:
 		return false, nil
 	case policy.PassForeign:
 		return true, nil
 	default:
-		return false, &Refusal{audit.ForeignKey, fmt.Sprintf("its %s holds a key that is not postern's", where), h.Rule}
+		return false, &Refusal{audit.ForeignKey, fmt.Sprintf("its %s holds a key that is not postern's", where), c.Rule}
 	}
 }
 
-// strictest returns the credential that is hardest on a foreign key, if any minds it.
-func strictest(holders []*holder, minds func(*holder) bool) *holder {
-	leniency := func(h *holder) int {
-		return slices.Index([]policy.Foreign{policy.ReplaceForeign, policy.PassForeign}, h.Foreign)
+// strictest returns the credential that is hardest on a foreign key, if any cares it.
+func strictest(credentials []*credential, cares func(*credential) bool) *credential {
+	leniency := func(c *credential) int {
+		return slices.Index([]policy.Foreign{policy.ReplaceForeign, policy.PassForeign}, c.Foreign)
 	}
-	var found *holder
-	for _, h := range holders {
-		if minds(h) && (found == nil || leniency(h) < leniency(found)) {
-			found = h
+	var found *credential
+	for _, c := range credentials {
+		if cares(c) && (found == nil || leniency(c) < leniency(found)) {
+			found = c
 		}
 	}
 	return found
@@ -182,12 +181,12 @@ func strictest(holders []*holder, minds func(*holder) bool) *holder {
 
 func (s *selection) clearHeaders() *Refusal {
 	header := s.request.Header
-	for _, h := range s.atHost {
-		for _, name := range h.KeyHeaders {
+	for _, c := range s.atHost {
+		for _, name := range c.KeyHeaders {
 			for _, value := range header[name] {
 				switch ours := recognised(value, s.named); {
 				case ours && s.bringsAnotherKey(value):
-					if _, refused := s.judge(name+" header", func(*holder) bool { return true }); refused != nil {
+					if _, refused := s.decideForeignKey(name+" header", func(*credential) bool { return true }); refused != nil {
 						return refused
 					}
 				case ours:
@@ -196,7 +195,7 @@ func (s *selection) clearHeaders() *Refusal {
 					}
 					s.taken.Add(name, s.withOnePlaceholder(value))
 				case value != "":
-					passes, refused := s.judge(name+" header", func(h *holder) bool { return slices.Contains(h.KeyHeaders, name) })
+					passes, refused := s.decideForeignKey(name+" header", func(c *credential) bool { return slices.Contains(c.KeyHeaders, name) })
 					if refused != nil {
 						return refused
 					} else if passes {
@@ -214,48 +213,48 @@ func (s *selection) clearHeaders() *Refusal {
 
 // withOnePlaceholder gives a Basic login that has a placeholder in both halves an ordinary user.
 func (s *selection) withOnePlaceholder(value string) string {
-	if user, password, ok := basicIn(value); ok && recognised(user, s.named) && recognised(password, s.named) {
-		return "Basic " + basic("x-access-token:"+password)
+	if user, password, ok := parseBasic(value); ok && recognised(user, s.named) && recognised(password, s.named) {
+		return "Basic " + encodeBasic("x-access-token:"+password)
 	}
 	return value
 }
 
-// longestName is the longest user that may stand beside a placeholder, unless it is an email address.
-const longestName = 19
+// maxUserName is the longest user that may stand beside a placeholder, unless it is an email address.
+const maxUserName = 19
 
 // bringsAnotherKey reports whether the other half of a Basic login could be a
 // key. Many services read only one half.
 func (s *selection) bringsAnotherKey(value string) bool {
-	user, password, _ := basicIn(value)
-	return !recognised(password, s.named) && len(password) > longestName ||
-		!recognised(user, s.named) && len(user) > longestName && !strings.Contains(user, "@")
+	user, password, _ := parseBasic(value)
+	return !recognised(password, s.named) && len(password) > maxUserName ||
+		!recognised(user, s.named) && len(user) > maxUserName && !strings.Contains(user, "@")
 }
 
 func (s *selection) clearURL() (refused *Refusal) {
-	foreign := func(value, where string, minds func(*holder) bool) (passes bool) {
+	foreign := func(value, where string, cares func(*credential) bool) (passes bool) {
 		if value != "" && !recognised(value, s.named) && refused == nil {
-			passes, refused = s.judge(where, minds)
+			passes, refused = s.decideForeignKey(where, cares)
 			s.ownKey = s.ownKey || passes
 		}
 		return passes
 	}
-	for _, h := range s.atHost {
-		for _, param := range h.KeyParams {
-			minds := func(other *holder) bool { return slices.Contains(other.KeyParams, param) }
+	for _, c := range s.atHost {
+		for _, param := range c.KeyParams {
+			cares := func(other *credential) bool { return slices.Contains(other.KeyParams, param) }
 			s.request.URL.RawQuery = without(s.request.URL.RawQuery, "&", func(pair string) (drop bool) {
 				// Some servers also split at a semicolon.
 				for part := range strings.SplitSeq(pair, ";") {
-					if name, value, _ := strings.Cut(part, "="); strings.EqualFold(plain(name), param) {
-						drop = !foreign(value, param+" parameter", minds) || drop
+					if name, value, _ := strings.Cut(part, "="); strings.EqualFold(decoded(name), param) {
+						drop = !foreign(value, param+" parameter", cares) || drop
 					}
 				}
 				return drop
 			})
 		}
-		if h.Place != policy.InPath {
+		if c.Place != policy.InPath {
 			continue
-		} else if key, _, ok := h.inPath(s.request); ok {
-			foreign(key, "path", func(other *holder) bool { return other.Format == h.Format })
+		} else if key, _, ok := c.inPath(s.request); ok {
+			foreign(key, "path", func(other *credential) bool { return other.Format == c.Format })
 		}
 	}
 	return refused

@@ -6,7 +6,6 @@ import (
 	"strings"
 
 	"github.com/postern/postern/audit"
-	"github.com/postern/postern/broker/internal/sigv4"
 	"github.com/postern/postern/policy"
 )
 
@@ -37,19 +36,13 @@ func (s *selection) dropStrays() *Refusal {
 	}
 	u := s.request.URL
 	u.RawQuery = without(u.RawQuery, "&", func(pair string) bool {
-		if s.holder != nil && s.holder.AWS != nil {
-			// The signer reads a presigned URL's key id, and removes it.
-			if q, _ := sigv4.ParseQuery(pair); len(q.Keys()) > 0 {
-				return false
-			}
-		}
-		return stray(pair)
+		return stray(pair) && (s.chosen == nil || !s.chosen.injector.readsParam(pair))
 	})
 	path := u.EscapedPath()
-	if s.holder != nil && s.holder.Place == policy.InPath {
-		_, path, _ = s.holder.inPath(s.request)
+	if s.chosen != nil && s.chosen.Place == policy.InPath {
+		_, path, _ = s.chosen.inPath(s.request)
 	}
-	if i := slices.IndexFunc(s.named, func(h *holder) bool { return h.scheme.recognises(plain(path)) }); i >= 0 {
+	if i := slices.IndexFunc(s.named, func(c *credential) bool { return c.injector.recognises(decoded(path)) }); i >= 0 {
 		r := s.named[i].Rule
 		return &Refusal{audit.InvalidInput, fmt.Sprintf("its path holds the placeholder of %s, whose secret does not go there", r.ID()), r}
 	}

@@ -20,21 +20,21 @@ const refreshWait = 2 * time.Minute
 // workspace. They are removed even if that is all that can be done, since the
 // user wants the sandbox to lose them.
 func forgetCaptured(p *project.Project, pol *policy.Policy, c *policy.Credential) error {
-	shelf, err := capture.Open(os.Environ(), p.Root, c.Capture.TokenURL)
+	entry, err := capture.Open(os.Environ(), p.Root, c.Capture.TokenURL)
 	if err != nil {
 		return err
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), refreshWait)
 	defer cancel()
-	unlock, err := shelf.Lock(ctx)
+	unlock, err := entry.Lock(ctx)
 	if err != nil {
 		return err
 	}
 	defer unlock()
-	book, unrevoked := shelf.Read()
+	record, unrevoked := entry.Read()
 	if unrevoked == nil && c.Capture.RevokeURL != "" {
 		client := dial.OwnClient(pol, os.Environ())
-		for _, l := range book.Logins {
+		for _, l := range record.Logins {
 			if l.Audience == c.Capture.Audience {
 				unrevoked = cmp.Or(unrevoked, l.Revoke(ctx, client, c.Capture.RevokeURL))
 			} else {
@@ -42,7 +42,7 @@ func forgetCaptured(p *project.Project, pol *policy.Policy, c *policy.Credential
 			}
 		}
 	}
-	if err := shelf.Delete(); err != nil || unrevoked == nil {
+	if err := entry.Delete(); err != nil || unrevoked == nil {
 		return err
 	}
 	return fmt.Errorf("the log-in is forgotten, but not revoked: %w\n  end it in your account's settings", unrevoked)

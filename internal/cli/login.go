@@ -154,9 +154,7 @@ func (a *account) inReach(path string) bool { return a.project.MayBePlanted(path
 
 func (a *account) client() *oauth.Client {
 	env := a.project.SafeEnvironment(a.writable)
-	client := oauth.NewClient(a.credential, secret.Places{Environ: env, Client: dial.OwnClient(a.policy, env)})
-	client.Shared = a.db.Tokens()
-	return client
+	return oauth.NewClient(a.credential, secret.Places{Environ: env, Client: dial.OwnClient(a.policy, env)}, a.db.Tokens())
 }
 
 func (a *account) login(cmd *cobra.Command, flags loginFlags) error {

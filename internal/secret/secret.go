@@ -3,6 +3,8 @@ package secret
 
 import (
 	"context"
+	"crypto/tls"
+	"crypto/x509"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -13,63 +15,84 @@ import (
 	"sync"
 	"time"
 
+	"github.com/hashicorp/go-hclog"
 	"golang.org/x/net/http/httpguts"
 
 	"github.com/postern/postern/internal/format/redact"
 	"github.com/postern/postern/internal/secret/store"
 	"github.com/postern/postern/internal/util/environ"
 	"github.com/postern/postern/internal/util/fspath"
+	"github.com/postern/postern/internal/util/lease"
 	"github.com/postern/postern/internal/util/textfile"
 	"github.com/postern/postern/policy"
 )
 
 const (
-	// MaxSize is the most bytes that a secret can have.
+	// MaxSize is the largest size of a secret, in bytes.
 	MaxSize = 64 << 10
-	// longTTL is for what another program or a server is asked for.
-	longTTL = 5 * time.Minute
-	// shortTTL is for files, the store and failures.
-	shortTTL = time.Second
+	// slowTTL is how long a secret from a command, the keyring or Vault is cached.
+	slowTTL = 5 * time.Minute
+	// fastTTL is how long any other secret is cached, and how long a failure is.
+	fastTTL = time.Second
 )
 
-// Redacted is what stands in the place of a secret.
+// Redacted is the text that is shown in place of a secret.
 const Redacted = redact.Mark
 
-// A Value can't be printed by accident: fmt shows a function as an address,
-// even in an unexported field, where it would not call String.
+// A Value is a secret that can't be printed by accident. It is kept in a function because fmt shows a function as an
+// address, even in an unexported field, where fmt would not call String.
 type Value struct{ Reveal func() string }
-
-func (Value) String() string { return Redacted }
-
-// Places are how secrets are reached.
-type Places struct {
-	Environ []string     // where env sources look, and what command sources run with
-	Client  *http.Client // for postern's own requests; it may be nil
-}
 
 // NewValue wraps a secret.
 func NewValue(text string) Value { return Value{func() string { return text }} }
 
-// A Source fetches one secret when it is needed, once however many want it.
+func (Value) String() string { return Redacted }
+
+// Equal reports whether two values hold the same secret. It does not run in constant time.
+func (v Value) Equal(other Value) bool { return v.Reveal() == other.Reveal() }
+
+// Places has what is needed to reach the places where secrets are kept.
+type Places struct {
+	Environ []string     // read by env() sources, passed to commands, and used to find the store and Vault
+	Client  *http.Client // for postern's own requests; if it is nil, Vault can't be used
+	Logger  hclog.Logger // gets debug lines about fetches from commands, the keyring and Vault; may be nil
+}
+
+// Source returns a Source for an optional setting, or nil if s is nil. text is the Source's Text.
+func (p Places) Source(s *policy.SecretSource, text bool) *Source {
+	if s == nil {
+		return nil
+	}
+	return &Source{SecretSource: *s, Places: p, Text: text}
+}
+
+// ClientTrusting returns a copy of p.Client that trusts only roots. p.Client must come from dial.OwnClient.
+func (p Places) ClientTrusting(roots *x509.CertPool) (*http.Client, error) {
+	own, ok := p.Client.Transport.(interface {
+		Transport() (*http.Transport, error)
+	})
+	if !ok {
+		return nil, errors.New("other roots can't be applied to this client")
+	}
+	shared, err := own.Transport()
+	if err != nil {
+		return nil, err
+	}
+	transport, client := shared.Clone(), *p.Client
+	transport.TLSClientConfig, client.Transport = &tls.Config{RootCAs: roots}, transport
+	return &client, nil
+}
+
+// A Source fetches one secret when it is first needed, and caches it. It is safe for concurrent use.
 type Source struct {
 	policy.SecretSource
 	Places
-	// Text lets the secret have several lines, as a key file does. Otherwise it must fit in a header.
+	// Text allows the secret to have several lines, as a key file does. Otherwise it must be valid in an HTTP header.
 	Text bool
 
-	mu     sync.Mutex
-	latest *fetching
-
-	store *store.Store // used only by the one fetching that runs
-}
-
-// A fetching goes on when those who wait for it leave, so that a client that
-// times out and tries again finds the answer.
-type fetching struct {
-	done    chan struct{} // closed once the rest is set
-	value   Value
-	err     error
-	expires time.Time
+	setUp sync.Once
+	cache lease.Lease[Value]
+	store *store.Store // used only by fetch, of which one runs at a time
 }
 
 // String leaves a command's arguments out, since the sandbox reads the errors.
@@ -80,51 +103,29 @@ func (s *Source) String() string {
 	return s.SecretSource.String()
 }
 
-// Get returns the secret. No error holds it.
+// Get returns the secret. Its errors never contain the secret, and may be shown to the sandbox.
 func (s *Source) Get(ctx context.Context) (Value, error) {
-	f := s.current()
-	select {
-	case <-f.done:
-		return f.value, f.err
-	case <-ctx.Done():
-		return Value{}, ctx.Err()
-	}
+	s.setUp.Do(s.setUpCache)
+	return s.cache.Get(ctx)
 }
 
-// Drop forgets a secret that its server has rejected, so that Get fetches anew.
-func (s *Source) Drop(rejected Value) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if f := s.latest; f != nil && f.ended() && f.err == nil && f.value.Reveal() == rejected.Reveal() {
-		s.latest = nil
-	}
-}
+// Drop forgets a secret that its server has rejected, so that the next Get fetches it again.
+func (s *Source) Drop(rejected Value) { s.cache.Drop(rejected.Equal) }
 
-func (s *Source) current() *fetching {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if f := s.latest; f != nil && (!f.ended() || time.Now().Before(f.expires) && time.Now().Before(f.expires.Round(0))) {
-		return f
-	}
-	f := &fetching{done: make(chan struct{})}
-	s.latest = f
-	go func() {
-		defer close(f.done)
-		ttl := shortTTL
-		if f.value, f.err = s.fetch(); f.err == nil && (s.Command != nil || s.KeyringService != "" || s.VaultPath != "") {
-			ttl = longTTL
+func (s *Source) setUpCache() {
+	ttl := fastTTL
+	if s.Command != nil || s.KeyringService != "" || s.VaultPath != "" {
+		// The other sources are read every second, which would flood the log.
+		if ttl = slowTTL; s.Logger != nil {
+			s.cache.Logger = s.Logger.With("source", s.String())
 		}
-		f.expires = time.Now().Add(ttl) // by both clocks: one can be set back, and the other stops while a laptop sleeps
-	}()
-	return f
-}
-
-func (f *fetching) ended() bool {
-	select {
-	case <-f.done:
-		return true
-	default:
-		return false
+	}
+	s.cache.Fetch = func() (Value, lease.Term, error) {
+		value, err := s.fetch()
+		if err != nil {
+			return Value{}, lease.For(fastTTL), err
+		}
+		return value, lease.For(ttl), nil
 	}
 }
 

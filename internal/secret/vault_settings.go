@@ -2,7 +2,6 @@ package secret
 
 import (
 	"cmp"
-	"crypto/tls"
 	"crypto/x509"
 	"errors"
 	"fmt"
@@ -133,17 +132,5 @@ func (p Places) vaultClient() (*http.Client, error) {
 	if !roots.AppendCertsFromPEM(pem) {
 		return nil, errors.New("VAULT_CACERT must name a file of PEM certificates")
 	}
-	own, ok := p.Client.Transport.(interface {
-		Transport() (*http.Transport, error)
-	})
-	if !ok {
-		return nil, errors.New("VAULT_CACERT can't be applied to this client")
-	}
-	shared, err := own.Transport()
-	if err != nil {
-		return nil, err
-	}
-	transport, client := shared.Clone(), *p.Client
-	transport.TLSClientConfig, client.Transport = &tls.Config{RootCAs: roots}, transport
-	return &client, nil
+	return p.ClientTrusting(roots)
 }

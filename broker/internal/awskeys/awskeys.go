@@ -17,7 +17,6 @@ import (
 	"github.com/postern/postern/broker/internal/issuer"
 	"github.com/postern/postern/broker/internal/sigv4"
 	"github.com/postern/postern/internal/secret"
-	"github.com/postern/postern/internal/util/lease"
 	"github.com/postern/postern/policy"
 )
 
@@ -96,7 +95,7 @@ func Assume(client *http.Client, role *policy.AWSRole, region string, base sigv4
 		return sigv4.Keys{}, 0, fmt.Errorf("%s answered AssumeRole with %d%s", r.URL.Host, reply.Status, advice(answer.Code))
 	}
 	keys, ok := answer.Session.keys()
-	life := lease.Left(answer.Session.Expiration, reply.Header)
+	life := reply.Until(answer.Session.Expiration)
 	if err != nil || !ok || life <= 0 {
 		return sigv4.Keys{}, 0, fmt.Errorf("%s gave no keys that can be used; check sts_url", r.URL.Host)
 	}

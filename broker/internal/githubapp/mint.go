@@ -3,7 +3,9 @@ package githubapp
 
 import (
 	"bytes"
+	"crypto/rsa"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"net/http"
 	"slices"
@@ -14,8 +16,8 @@ import (
 	"golang.org/x/net/http/httpguts"
 
 	"github.com/postern/postern/broker/internal/issuer"
+	"github.com/postern/postern/internal/credential/jwt"
 	"github.com/postern/postern/internal/secret"
-	"github.com/postern/postern/internal/util/lease"
 	"github.com/postern/postern/policy"
 )
 
@@ -29,15 +31,11 @@ type Token struct {
 
 // Mint gets a new token. No error holds a secret or GitHub's words.
 func Mint(client *http.Client, app *policy.GitHubApp, privateKey secret.Value) (Token, error) {
-	key, err := parseKey(privateKey.Reveal())
+	proof, err := signJWT(app.AppID, privateKey)
 	if err != nil {
 		return Token{}, err
 	}
-	jwt, err := signJWT(key, app.AppID, time.Now())
-	if err != nil {
-		return Token{}, err
-	}
-	s := session{client, app, secret.NewValue(jwt)}
+	s := session{client, app, proof}
 	id := app.InstallationID
 	if id == "" {
 		// It is not remembered: an app that is installed again has a new one.
@@ -58,15 +56,32 @@ func Mint(client *http.Client, app *policy.GitHubApp, privateKey secret.Value) (
 		return Token{}, err
 	}
 	var g grant
-	header, err := s.call(http.MethodPost, "/app/installations/"+id+"/access_tokens", asked, &g)
+	reply, err := s.call(http.MethodPost, "/app/installations/"+id+"/access_tokens", asked, &g)
 	if err != nil {
 		return Token{}, err
 	}
-	life := lease.Left(g.ExpiresAt, header)
+	life := reply.Until(g.ExpiresAt)
 	if g.Token == "" || !httpguts.ValidHeaderFieldValue(g.Token) || life <= 0 {
 		return Token{}, fmt.Errorf("%s gave no token that can be used", app.APIURL)
 	}
 	return Token{secret.NewValue(g.Token), life, g.excess(app)}, nil
+}
+
+// signJWT returns the app's proof of identity. It stays within GitHub's maximum of ten minutes, with room for a clock
+// that is off in either direction.
+func signJWT(appID string, privateKey secret.Value) (secret.Value, error) {
+	now := time.Now()
+	claims := map[string]any{"iss": appID, "iat": now.Add(-time.Minute).Unix(), "exp": now.Add(8 * time.Minute).Unix()}
+	if n, err := strconv.ParseUint(appID, 10, 64); err == nil {
+		claims["iss"] = n
+	}
+	// A key in an environment variable often has \n for its line ends.
+	if key, ok := jwt.ParseKey(strings.ReplaceAll(privateKey.Reveal(), `\n`, "\n")).(*rsa.PrivateKey); ok {
+		if signed, err := jwt.Sign(claims, key, ""); err == nil {
+			return secret.NewValue(signed), nil
+		}
+	}
+	return secret.Value{}, errors.New("its private_key is not an unencrypted RSA key in PEM; use the file that GitHub gave you")
 }
 
 // A session speaks as the app itself.
@@ -76,25 +91,23 @@ type session struct {
 	jwt    secret.Value
 }
 
-func (s session) call(method, path string, body []byte, result any) (http.Header, error) {
+func (s session) call(method, path string, body []byte, result any) (reply issuer.Reply, err error) {
 	r, err := http.NewRequest(method, s.app.APIURL+path, bytes.NewReader(body))
 	if err != nil {
-		return nil, err
+		return reply, err
 	}
 	r.Header = http.Header{
 		"Authorization": {"Bearer " + s.jwt.Reveal()}, "User-Agent": {"postern"},
 		"Accept": {"application/vnd.github+json"}, "Content-Type": {"application/json"},
 	}
-	reply, err := issuer.Ask(s.client, r)
-	switch {
+	switch reply, err = issuer.Ask(s.client, r); {
 	case err != nil:
-		return nil, err
 	case reply.Status != http.StatusOK && reply.Status != http.StatusCreated:
-		return nil, fmt.Errorf("%s answered %d%s", r.URL.Host, reply.Status, s.advice(reply.Status))
+		err = fmt.Errorf("%s answered %d%s", r.URL.Host, reply.Status, s.advice(reply.Status))
 	case json.Unmarshal(reply.Body, result) != nil:
-		return nil, fmt.Errorf("%s did not answer as GitHub's API does; check api_url", r.URL.Host)
+		err = fmt.Errorf("%s did not answer as GitHub's API does; check api_url", r.URL.Host)
 	}
-	return reply.Header, nil
+	return reply, err
 }
 
 func (s session) advice(status int) string {

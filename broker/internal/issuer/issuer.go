@@ -8,6 +8,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"time"
 )
 
 // maxReply has room for GitHub's description of 500 repositories.
@@ -18,6 +19,14 @@ type Reply struct {
 	Status int
 	Header http.Header
 	Body   []byte
+}
+
+// Until returns the time left until expires by the server's clock, with which this machine's may disagree.
+func (r Reply) Until(expires time.Time) time.Duration {
+	if date, err := http.ParseTime(r.Header.Get("Date")); err == nil {
+		return expires.Sub(date)
+	}
+	return time.Until(expires)
 }
 
 // Ask sends r. Its errors may be shown to the sandbox.

@@ -21,6 +21,9 @@ import (
 // Keys sign. Token is empty unless they are a session's.
 type Keys struct{ ID, Secret, Token secret.Value }
 
+// Equal reports whether two sets of keys have the same access key id.
+func (k Keys) Equal(other Keys) bool { return k.ID.Equal(other.ID) }
+
 // IsS3 reports whether a service signs as S3 does.
 func IsS3(service string) bool {
 	return slices.Contains([]string{"s3", "s3express", "s3-object-lambda", "s3-outposts"}, service)

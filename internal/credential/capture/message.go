@@ -88,8 +88,8 @@ func which(name string, names []string) string {
 	return ""
 }
 
-// Unclear returns one of names that is repeated, spelled otherwise or not text, or "".
-func (m Message) Unclear(names ...string) string {
+// Ambiguous returns one of names that is repeated, spelled otherwise or not text, or "".
+func (m Message) Ambiguous(names ...string) string {
 	for name, value := range m.Fields {
 		_, isText := value.(string)
 		if meant := which(name, names); meant != "" && (meant != name || !isText && value != nil) {

@@ -12,9 +12,9 @@ import (
 // Revoke ends a log-in at its server, as RFC 7009 has it. A key from a field of
 // the vendor's own is no OAuth token, and stays valid.
 func (l *Login) Revoke(ctx context.Context, client *http.Client, revokeURL string) error {
-	tokens := l.Holding(RefreshToken)
+	tokens := l.TokensIn(RefreshToken)
 	if tokens == nil {
-		tokens = l.Holding(AccessToken)
+		tokens = l.TokensIn(AccessToken)
 	}
 	var first error
 	for _, t := range tokens {

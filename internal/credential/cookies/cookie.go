@@ -75,8 +75,8 @@ func (c Cookie) Line() string {
 	return line
 }
 
-// flaw says why no browser would hold c, or "".
-func (c Cookie) flaw() string {
+// problem says why no browser would hold c, or "".
+func (c Cookie) problem() string {
 	prefixed := func(prefix string) bool { return strings.HasPrefix(strings.ToLower(c.Name), prefix) }
 	switch {
 	case c.Name == "":

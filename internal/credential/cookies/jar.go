@@ -38,8 +38,8 @@ func Fill(credential *policy.Credential, all []Cookie, now time.Time) (j *Jar, s
 		c.Domain, c.Subdomains = host.String(), c.Subdomains && !host.Addr().IsValid() && !host.IsLocalhost()
 		if !credential.Reaches(host, c.Subdomains) {
 			continue
-		} else if flaw := c.flaw(); flaw != "" {
-			skipped = append(skipped, fmt.Sprintf("a cookie of %s: %s", c.Domain, flaw))
+		} else if problem := c.problem(); problem != "" {
+			skipped = append(skipped, fmt.Sprintf("a cookie of %s: %s", c.Domain, problem))
 			continue
 		}
 		if !c.Expires.IsZero() {
@@ -60,9 +60,9 @@ func (j *Jar) Ended(now time.Time) bool {
 }
 
 // For returns the cookies that go with a request, longer paths first and then older ones.
-func (j *Jar) For(v Visit) []Cookie {
+func (j *Jar) For(v Request) []Cookie {
 	found := slices.DeleteFunc(slices.Clone(j.Cookies), func(c Cookie) bool {
-		goes, _ := v.judge(c)
+		goes, _ := v.applies(c)
 		return !goes
 	})
 	slices.SortStableFunc(found, func(a, b Cookie) int { return cmp.Compare(len(b.Path), len(a.Path)) })
@@ -73,20 +73,20 @@ func (j *Jar) For(v Visit) []Cookie {
 //
 // A server that misses a cookie may hand out a stranger's session, or one of the
 // client's choosing. So its reply can't replace or shadow what the request didn't carry.
-func (j *Jar) Accepted(v Visit, set []Cookie) []Cookie {
+func (j *Jar) Accepted(v Request, set []Cookie) []Cookie {
 	carried := j.For(v)
 	whole := len(carried) > 0 && !slices.ContainsFunc(j.Cookies, func(c Cookie) bool {
-		_, withheld := v.judge(c)
+		_, withheld := v.applies(c)
 		return withheld
 	})
 	return slices.DeleteFunc(slices.Clone(set), func(c Cookie) bool {
-		rivals := slices.DeleteFunc(slices.Clone(j.Cookies), func(old Cookie) bool {
+		sameName := slices.DeleteFunc(slices.Clone(j.Cookies), func(old Cookie) bool {
 			return old.expired(v.now) || !alike(old.Name, c.Name) || !old.isFor(c.Domain) && !c.isFor(old.Domain)
 		})
-		if !v.secure && slices.ContainsFunc(rivals, func(old Cookie) bool { return old.Secure }) {
+		if !v.secure && slices.ContainsFunc(sameName, func(old Cookie) bool { return old.Secure }) {
 			return true
 		}
-		return !whole && len(rivals) > 0 && !slices.ContainsFunc(carried, c.Replaces)
+		return !whole && len(sameName) > 0 && !slices.ContainsFunc(carried, c.Replaces)
 	})
 }
 

@@ -30,7 +30,7 @@ func TestMain(m *testing.M) {
 var epoch = time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)
 
 // visit reads "URL", "METHOD URL" or either with " NAME:VALUE" after it for each header.
-func visit(t testing.TB, text string) Visit {
+func visit(t testing.TB, text string) Request {
 	t.Helper()
 	r := &http.Request{Method: http.MethodGet, Header: http.Header{}}
 	words := strings.Fields(text)
@@ -45,10 +45,10 @@ func visit(t testing.TB, text string) Visit {
 		name, value, _ := strings.Cut(header, ":")
 		r.Header.Set(name, value)
 	}
-	return NewVisit(r, epoch)
+	return NewRequest(r, epoch)
 }
 
-func parsed(v Visit, lines ...string) (set []Cookie) {
+func parsed(v Request, lines ...string) (set []Cookie) {
 	for _, line := range lines {
 		if c, ok := v.Parse(line); ok {
 			set = append(set, c)
@@ -57,7 +57,7 @@ func parsed(v Visit, lines ...string) (set []Cookie) {
 	return set
 }
 
-func header(j *Jar, v Visit) string {
+func header(j *Jar, v Request) string {
 	var pairs []string
 	for _, c := range j.For(v) {
 		pairs = append(pairs, c.Pair())

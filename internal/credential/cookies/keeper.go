@@ -28,7 +28,7 @@ var (
 // A Keeper stores one credential's jar. It is safe for concurrent use, beside other processes too.
 type Keeper struct {
 	credential *policy.Credential
-	shelf      func() (tokenstore.Shelf, error)
+	entry      func() (tokenstore.Entry, error)
 
 	writing sync.Mutex
 	unsaved atomic.Pointer[Jar] // changed, but the store failed
@@ -36,7 +36,7 @@ type Keeper struct {
 
 // NewKeeper touches nothing. environ says where the secret store is. db, if there is one, takes its place.
 func NewKeeper(c *policy.Credential, environ []string, db tokenstore.Database) *Keeper {
-	return &Keeper{credential: c, shelf: sync.OnceValues(func() (tokenstore.Shelf, error) { return tokenstore.Open("cookies", c, environ, db) })}
+	return &Keeper{credential: c, entry: sync.OnceValues(func() (tokenstore.Entry, error) { return tokenstore.Open("cookies", c, environ, db) })}
 }
 
 // Read returns the jar as it is now, since another run may have changed it. Its errors say what the user can do.
@@ -54,7 +54,7 @@ func (k *Keeper) Read() (*Jar, error) {
 }
 
 func (k *Keeper) read() (*Jar, error) {
-	s, err := k.shelf()
+	s, err := k.entry()
 	if err != nil {
 		return nil, err
 	}
@@ -113,14 +113,14 @@ func decode(data []byte) (*Jar, error) {
 	return &s.Jar, nil
 }
 
-func (k *Keeper) take() (tokenstore.Writer, error) {
-	s, err := k.shelf()
+func (k *Keeper) lock() (tokenstore.Writer, error) {
+	s, err := k.entry()
 	if err != nil {
 		return nil, err
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), lockWait)
 	defer cancel()
-	w, err := s.Take(ctx)
+	w, err := s.Lock(ctx)
 	if errors.Is(err, context.DeadlineExceeded) {
 		err = errors.New("another postern is saving its cookies and has not finished; is that one suspended?")
 	}
@@ -144,7 +144,7 @@ func (k *Keeper) Update(sent *Jar, set []Cookie) (*Jar, error) {
 	}
 	k.writing.Lock()
 	defer k.writing.Unlock()
-	w, err := k.take()
+	w, err := k.lock()
 	if err == nil {
 		defer w.Unlock()
 	}
@@ -172,7 +172,7 @@ func (k *Keeper) Update(sent *Jar, set []Cookie) (*Jar, error) {
 
 // Prepare says why Replace would fail, before the user takes the trouble to sign in.
 func (k *Keeper) Prepare() error {
-	s, err := k.shelf()
+	s, err := k.entry()
 	if err != nil {
 		return err
 	} else if _, err := k.read(); errors.Is(err, errNewer) {
@@ -183,7 +183,7 @@ func (k *Keeper) Prepare() error {
 
 // Replace stores the jar of a new sign-in.
 func (k *Keeper) Replace(j *Jar) error {
-	w, err := k.take()
+	w, err := k.lock()
 	if err != nil {
 		return err
 	}
@@ -193,13 +193,13 @@ func (k *Keeper) Replace(j *Jar) error {
 
 // Forget removes the jar, even one that can't be read, and reports whether there was one.
 func (k *Keeper) Forget() (bool, error) {
-	s, err := k.shelf()
+	s, err := k.entry()
 	if err != nil {
 		return false, err
 	} else if has, err := s.Has(); !has {
 		return false, err
 	}
-	w, err := k.take()
+	w, err := k.lock()
 	if err != nil {
 		return true, err
 	}

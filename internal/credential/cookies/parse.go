@@ -21,7 +21,7 @@ func NameIn(text string) string {
 
 // Parse reads a Set-Cookie header of the reply to v, unless a browser would ignore it.
 // A deletion is a cookie that has expired.
-func (v Visit) Parse(line string) (c Cookie, ok bool) {
+func (v Request) Parse(line string) (c Cookie, ok bool) {
 	pair, attributes, _ := strings.Cut(line, ";")
 	_, value, _ := strings.Cut(pair, "=")
 	c = Cookie{Name: NameIn(pair), Value: trim(value), Domain: v.host, Path: v.directory()}
@@ -69,7 +69,7 @@ func (v Visit) Parse(line string) (c Cookie, ok bool) {
 	if domain != "" && (domain != v.host || canShare(domain)) {
 		c.Domain, c.Subdomains = domain, true
 	}
-	return c, c.flaw() == "" && c.isFor(v.host) && (v.secure || !c.Secure)
+	return c, c.problem() == "" && c.isFor(v.host) && (v.secure || !c.Secure)
 }
 
 // parseDate is the lenient reading of RFC 6265, section 5.1.1.

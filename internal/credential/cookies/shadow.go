@@ -8,7 +8,7 @@ import (
 )
 
 // Shadows reports whether a server could take a pair of the client's own for one of the jar's cookies at v's host.
-func (j *Jar) Shadows(v Visit, pair string) bool {
+func (j *Jar) Shadows(v Request, pair string) bool {
 	// Some servers also split at a comma or a space.
 	parts := append(strings.FieldsFunc(pair, func(r rune) bool { return r == ',' || unicode.IsSpace(r) }), pair)
 	return slices.ContainsFunc(j.Cookies, func(c Cookie) bool {

@@ -2,21 +2,15 @@ package oauth
 
 import (
 	"cmp"
-	"crypto"
-	"crypto/ecdsa"
-	"crypto/elliptic"
 	"crypto/rand"
-	"crypto/rsa"
-	"crypto/sha256"
-	"crypto/x509"
-	"encoding/base64"
 	"encoding/json"
-	"encoding/pem"
 	"errors"
 	"fmt"
 	"net/url"
 	"strings"
 	"time"
+
+	"github.com/postern/postern/internal/credential/jwt"
 )
 
 const (
@@ -60,51 +54,11 @@ func (c *Client) addAssertion(form url.Values, p *provider, key string) error {
 			claims["sub"] = c.Subject
 		}
 	}
-	assertion, ok := sign(claims, parseKey(key), keyID)
-	if !ok {
+	assertion, err := jwt.Sign(claims, jwt.ParseKey(key), keyID)
+	if err != nil {
 		return fmt.Errorf("%s must be an RSA or P-256 private key, as PEM with no passphrase", c.privateKey)
 	}
 	form.Set("grant_type", "urn:ietf:params:oauth:grant-type:jwt-bearer")
 	form.Set("assertion", assertion)
 	return nil
-}
-
-// parseKey returns the first private key in text, or nil.
-func parseKey(text string) crypto.PrivateKey {
-	for block, rest := pem.Decode([]byte(text)); block != nil; block, rest = pem.Decode(rest) {
-		if key, err := x509.ParsePKCS8PrivateKey(block.Bytes); err == nil {
-			return key
-		} else if key, err := x509.ParsePKCS1PrivateKey(block.Bytes); err == nil {
-			return key
-		} else if key, err := x509.ParseECPrivateKey(block.Bytes); err == nil {
-			return key
-		}
-	}
-	return nil
-}
-
-// sign makes a JWT with RS256 or ES256. x/oauth2's own has only the first, and no jti.
-func sign(claims map[string]any, key crypto.PrivateKey, keyID string) (jwt string, ok bool) {
-	encode := base64.RawURLEncoding.EncodeToString
-	digest := func(algorithm string) []byte {
-		header := map[string]string{"typ": "JWT", "alg": algorithm}
-		if keyID != "" {
-			header["kid"] = keyID
-		}
-		head, _ := json.Marshal(header) // text and numbers
-		body, _ := json.Marshal(claims)
-		jwt = encode(head) + "." + encode(body)
-		sum := sha256.Sum256([]byte(jwt))
-		return sum[:]
-	}
-	var signature []byte
-	switch key := key.(type) {
-	case *rsa.PrivateKey:
-		signature, _ = rsa.SignPKCS1v15(nil, key, crypto.SHA256, digest("RS256"))
-	case *ecdsa.PrivateKey:
-		if r, s, err := ecdsa.Sign(rand.Reader, key, digest("ES256")); err == nil && key.Curve == elliptic.P256() {
-			signature = append(r.FillBytes(make([]byte, 32)), s.FillBytes(make([]byte, 32))...)
-		}
-	}
-	return jwt + "." + encode(signature), signature != nil
 }

@@ -51,7 +51,7 @@ func (c *Client) codeFlow(ctx context.Context, p *provider, clientSecret string,
 		return nil, ctx.Err()
 	}
 	switch {
-	case p.Issuer != "" && (p.NamesItself || answer.Has("iss")) && answer.Get("iss") != p.Issuer:
+	case p.Issuer != "" && (p.SendsIssuer || answer.Has("iss")) && answer.Get("iss") != p.Issuer:
 		// RFC 9207: another server's code must not go to this one's token endpoint.
 		return nil, fmt.Errorf("the browser's answer does not name %s as its issuer", hostOf(p.Issuer))
 	case answer.Has("error"):
@@ -59,7 +59,7 @@ func (c *Client) codeFlow(ctx context.Context, p *provider, clientSecret string,
 	case answer.Get("code") == "":
 		return nil, errors.New("the browser came back with no code")
 	}
-	return c.converse(p.server, clientSecret).token(ctx, url.Values{
+	return c.connect(p.server, clientSecret).token(ctx, url.Values{
 		"grant_type": {"authorization_code"}, "code": {answer.Get("code")}, "redirect_uri": {back.url}, "code_verifier": {verifier},
 	})
 }

@@ -22,14 +22,14 @@ func (c *Client) deviceFlow(ctx context.Context, p *provider, clientSecret strin
 		return nil, err
 	}
 	// x/oauth2's own first request can't carry the client's secret.
-	conv, form := c.converse(p.server, clientSecret), c.firstForm(p)
+	endpoint, form := c.connect(p.server, clientSecret), c.firstForm(p)
 	form.Set("client_id", p.ClientID)
 	var device oauth2.DeviceAuthResponse
-	if err := conv.post(ctx, p.Device, form, &device); err != nil {
+	if err := endpoint.post(ctx, p.Device, form, &device); err != nil {
 		return nil, err
 	}
 	prompt := Prompt{URL: cmp.Or(device.VerificationURIComplete, device.VerificationURI), Code: device.UserCode}
-	if prompt.URL == "" || device.DeviceCode == "" || !isWord(strings.ReplaceAll(prompt.Code, " ", "")) {
+	if prompt.URL == "" || device.DeviceCode == "" || !isVisibleASCII(strings.ReplaceAll(prompt.Code, " ", "")) {
 		return nil, fmt.Errorf("%s gave no usable code", hostOf(p.Device))
 	}
 	if err := checkNamed(p.Device, prompt.URL); err != nil {
@@ -37,20 +37,20 @@ func (c *Client) deviceFlow(ctx context.Context, p *provider, clientSecret strin
 	}
 	show(prompt)
 
-	config := oauth2.Config{ClientID: p.ClientID, ClientSecret: conv.secret, Endpoint: oauth2.Endpoint{TokenURL: p.TokenURL, AuthStyle: conv.style()}}
+	config := oauth2.Config{ClientID: p.ClientID, ClientSecret: endpoint.secret, Endpoint: oauth2.Endpoint{TokenURL: p.TokenURL, AuthStyle: endpoint.style()}}
 	var options []oauth2.AuthCodeOption
 	if p.Resource != "" {
 		options = append(options, oauth2.SetAuthURLParam("resource", p.Resource))
 	}
 	for {
-		token, err := config.DeviceAccessToken(conv.context(ctx), &device, options...)
+		token, err := config.DeviceAccessToken(endpoint.context(ctx), &device, options...)
 		if err == nil || ctx.Err() != nil {
 			return token, ctx.Err()
 		}
-		e := reword(p.TokenURL, err)
+		e := sanitize(p.TokenURL, err)
 		if e.code == "expired_token" || !device.Expiry.IsZero() && !now().Before(device.Expiry) {
 			return nil, errors.New("the code has expired; try again")
-		} else if !e.passing() {
+		} else if !e.temporary() {
 			return nil, e
 		}
 		// x/oauth2 stops at the first hiccup, where the RFC says to go on more slowly.

@@ -23,7 +23,7 @@ type metadata struct {
 	Registration     string   `json:"registration_endpoint"`
 	AuthMethods      []string `json:"token_endpoint_auth_methods_supported"`
 	ChallengeMethods []string `json:"code_challenge_methods_supported"`
-	NamesItself      bool     `json:"authorization_response_iss_parameter_supported"`
+	SendsIssuer      bool     `json:"authorization_response_iss_parameter_supported"`
 }
 
 // A provider is what the policy and discovery together say of the server.
@@ -77,7 +77,7 @@ func (c *Client) discoverIssuer(ctx context.Context, issuer string, m *metadata)
 		origin + "/.well-known/openid-configuration" + path,
 		origin + path + "/.well-known/openid-configuration",
 	})
-	found, err := firstDocument(ctx, c.http, places, func(m *metadata) bool { return m.Issuer != "" })
+	found, err := firstDocument(ctx, c.places.Client, places, func(m *metadata) bool { return m.Issuer != "" })
 	if err != nil {
 		return err
 	}
@@ -92,11 +92,11 @@ func firstDocument[T any](ctx context.Context, client *http.Client, places []str
 	for _, place := range places {
 		r, err := http.NewRequestWithContext(ctx, http.MethodGet, place, nil)
 		if err != nil {
-			return nil, reword(place, err)
+			return nil, sanitize(place, err)
 		}
 		document := new(T)
-		err = call(client, r, document)
-		if e, ok := errors.AsType[*serverError](err); ok && e.passing() {
+		err = fetchJSON(client, r, document)
+		if e, ok := errors.AsType[*serverError](err); ok && e.temporary() {
 			return nil, err
 		} else if err == nil && valid(document) {
 			return document, nil
@@ -130,7 +130,7 @@ func checkNamed(by string, named ...string) error {
 
 func classify(text string) (safe, loopback bool) {
 	u, err := url.Parse(text)
-	if err != nil || u.User != nil || !isWord(text) {
+	if err != nil || u.User != nil || !isVisibleASCII(text) {
 		return false, false
 	}
 	host, err := policy.ParseHost(u.Hostname())
@@ -139,7 +139,7 @@ func classify(text string) (safe, loopback bool) {
 	return err == nil && (u.Scheme == "https" || u.Scheme == "http" && plainly), plainly || strings.HasSuffix(host.String(), ".localhost") || addr.IsUnspecified()
 }
 
-// isWord reports whether text is all visible ASCII, and so safe in a terminal and in a header.
-func isWord(text string) bool {
+// isVisibleASCII reports whether text is all visible ASCII, and so safe in a terminal and in a header.
+func isVisibleASCII(text string) bool {
 	return text != "" && !strings.ContainsFunc(text, func(r rune) bool { return r <= ' ' || r > '~' })
 }

@@ -27,8 +27,8 @@ type serverError struct {
 
 func (e *serverError) Error() string { return e.message }
 
-// passing reports whether the same request might succeed later.
-func (e *serverError) passing() bool {
+// temporary reports whether the same request might succeed later.
+func (e *serverError) temporary() bool {
 	return e.status == 0 || e.status >= http.StatusInternalServerError || e.status == http.StatusTooManyRequests ||
 		e.code == "temporarily_unavailable" || e.code == "server_error"
 }
@@ -64,8 +64,8 @@ func refusal(endpoint string, resp *http.Response, code string) *serverError {
 	return e
 }
 
-// reword replaces an error of x/oauth2 or net/http. Both quote what the server sent, which can be a secret.
-func reword(endpoint string, err error) *serverError {
+// sanitize replaces an error of x/oauth2 or net/http. Both quote what the server sent, which can be a secret.
+func sanitize(endpoint string, err error) *serverError {
 	if e, ok := errors.AsType[*oauth2.RetrieveError](err); ok {
 		return refusal(endpoint, e.Response, e.ErrorCode)
 	}

@@ -40,7 +40,7 @@ func (c *Client) issue(ctx context.Context, rec *record, s secrets) error {
 		return err
 	}
 	asked := now()
-	token, err := c.converse(p.server, s.client).token(ctx, form)
+	token, err := c.connect(p.server, s.client).token(ctx, form)
 	if e, ok := errors.AsType[*serverError](err); ok && e.code == "invalid_grant" && c.Grant == policy.JWTBearer && c.Audience == "" {
 		e.message += "; check the key, or set audience if the server wants its issuer there"
 	}
@@ -69,13 +69,13 @@ func (c *Client) dropSecrets(s secrets) {
 // client's time limit ends the wait, for the answer may hold the only good one.
 func (c *Client) refresh(ctx context.Context, rec *record, s secrets) error {
 	asked := now()
-	token, err := c.converse(rec.Server, s.client).token(context.WithoutCancel(ctx),
+	token, err := c.connect(rec.Server, s.client).token(context.WithoutCancel(ctx),
 		url.Values{"grant_type": {"refresh_token"}, "refresh_token": {rec.RefreshToken}})
 	e, ok := errors.AsType[*serverError](err)
 	switch {
 	case !ok:
 		return rec.accept(token, asked)
-	case e.passing():
+	case e.temporary():
 	case e.code == "invalid_client" && c.clientSecret != nil:
 		c.dropSecrets(s)
 		e.message += "; check client_secret"

@@ -105,7 +105,7 @@ func (b *bench) client(block string) *Client {
 	b.must(os.WriteFile(path, []byte("credential \"crm\" {\nhosts = [\"api.example.com\"]\noauth {\n"+block+"\n}\n}\n"), 0o600))
 	p, err := policy.Load(policy.Config{Files: []policy.File{{Layer: policy.User, Path: path}}, Home: b.home, Workspace: b.home + "/work"})
 	b.must(err)
-	return NewClient(p.Credentials()[0], secret.Places{Environ: b.env, Client: dial.OwnClient(p, b.env)})
+	return NewClient(p.Credentials()[0], secret.Places{Environ: b.env, Client: dial.OwnClient(p, b.env)}, nil)
 }
 
 // keeper is as good as another process: it shares only the store.

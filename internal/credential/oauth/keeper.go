@@ -20,21 +20,22 @@ const (
 
 // A Keeper has a credential's token at hand, and is safe for concurrent use.
 type Keeper struct {
-	client *Client
-	note   func(audit.Reason, string)
+	client      *Client
+	recordToken func(audit.Reason, string)
 
-	mu        sync.Mutex
-	latest    record
-	checked   time.Time // when latest was seen in the store
-	working   *renewal  // if one is under way
-	rejected  string    // an access token that got a 401
-	droppedAt time.Time
-	stranded  bool  // nothing could be had in rejected's place
-	unsaved   error // why a rotated refresh token is not stored yet
+	mu            sync.Mutex
+	latest        record
+	checked       time.Time // when latest was seen in the store
+	working       *renewal  // if one is under way
+	rejected      string    // an access token that got a 401
+	droppedAt     time.Time
+	noReplacement bool  // nothing could be had in rejected's place
+	unsaved       error // why a rotated refresh token is not stored yet
 
 	// These belong to the renewal that is under way.
 	slot     slot
-	reported string
+	reported string   // the surplus scopes that were last logged
+	logged   string   // the access token whose arrival was last logged
 	refused  *secrets // to be fetched anew once the pause is over
 }
 
@@ -45,8 +46,8 @@ type renewal struct {
 }
 
 // NewKeeper reads and sends nothing yet. note is told what happens to tokens.
-func NewKeeper(c *Client, note func(audit.Reason, string)) *Keeper {
-	return &Keeper{client: c, note: note}
+func NewKeeper(c *Client, recordToken func(audit.Reason, string)) *Keeper {
+	return &Keeper{client: c, recordToken: recordToken}
 }
 
 // Get returns an access token. While one request renews it, the others use the old one if they can.
@@ -87,7 +88,7 @@ func (k *Keeper) lead(ctx context.Context) (secret.Value, error) {
 		k.mu.Lock()
 		defer k.mu.Unlock()
 		k.latest, k.checked = rec, time.Now()
-		if k.stranded = err != nil; k.usable(rec) {
+		if k.noReplacement = err != nil; k.usable(rec) {
 			err = nil
 		}
 		if ctx.Err() == nil {
@@ -96,12 +97,12 @@ func (k *Keeper) lead(ctx context.Context) (secret.Value, error) {
 		close(k.working.done)
 		k.working = nil
 	}
-	if k.client.Grant.NeedsLogin() && k.client.Shared == nil {
+	if k.client.Grant.NeedsLogin() && k.client.shared == nil {
 		work(ctx)
 	} else {
 		done := make(chan struct{})
 		go func() { work(context.WithoutCancel(ctx)); close(done) }()
-		if token, ok := k.meanwhile(done); ok {
+		if token, ok := k.cachedIfSlow(done); ok {
 			return token, nil
 		}
 		select {
@@ -116,9 +117,9 @@ func (k *Keeper) lead(ctx context.Context) (secret.Value, error) {
 	return secret.NewValue(rec.AccessToken), nil
 }
 
-// meanwhile returns the token at hand, if there is one and the database is slow or down.
-func (k *Keeper) meanwhile(done <-chan struct{}) (secret.Value, bool) {
-	db := k.client.Shared
+// cachedIfSlow returns the token at hand, if there is one and the database is slow or down.
+func (k *Keeper) cachedIfSlow(done <-chan struct{}) (secret.Value, bool) {
+	db := k.client.shared
 	if db == nil {
 		return secret.Value{}, false
 	}
@@ -139,14 +140,14 @@ func (k *Keeper) Drop(token secret.Value) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	if token.Reveal() == k.latest.AccessToken && time.Since(k.droppedAt) >= dropPause {
-		k.rejected, k.droppedAt, k.stranded = token.Reveal(), time.Now(), false
+		k.rejected, k.droppedAt, k.noReplacement = token.Reveal(), time.Now(), false
 	}
 }
 
 // usable needs mu. A rejected token that can't be replaced is tried again
 // after a while, as the 401 may have been one path's own.
 func (k *Keeper) usable(r record) bool {
-	return r.valid() && (r.AccessToken != k.rejected || k.stranded && time.Since(k.droppedAt) >= dropPause)
+	return r.valid() && (r.AccessToken != k.rejected || k.noReplacement && time.Since(k.droppedAt) >= dropPause)
 }
 
 // due needs mu. It reports whether to renew a token that is still usable.

@@ -176,7 +176,7 @@ func TestARejectedTokenIsNotUsedWhileItsSuccessorIsSaved(t *testing.T) {
 	k.Drop(secret.NewValue("access-2"))
 	impatient, leave := context.WithCancel(t.Context())
 	leave()
-	k.note = func(audit.Reason, string) {
+	k.recordToken = func(audit.Reason, string) {
 		if value, err := k.Get(impatient); err == nil {
 			t.Errorf("another request got %s", value.Reveal())
 		}

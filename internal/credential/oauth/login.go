@@ -9,8 +9,8 @@ import (
 	"github.com/postern/postern/policy"
 )
 
-// patience is how long a person has to log in.
-const patience = 15 * time.Minute
+// loginTimeout is how long a person has to log in.
+const loginTimeout = 15 * time.Minute
 
 // A Prompt sends a person to a page. Both fields are safe to print, and the URL to open.
 type Prompt struct {
@@ -44,7 +44,7 @@ func (c *Client) Login(ctx context.Context, show func(Prompt)) (Login, error) {
 	}
 	rec := c.newRecord(s)
 	if c.Grant.NeedsLogin() {
-		err = c.ask(ctx, &rec, s, show)
+		err = c.askUser(ctx, &rec, s, show)
 	} else {
 		err = c.issue(ctx, &rec, s)
 	}
@@ -64,8 +64,8 @@ func (c *Client) Login(ctx context.Context, show func(Prompt)) (Login, error) {
 	return login, held.write(rec)
 }
 
-func (c *Client) ask(ctx context.Context, rec *record, s secrets, show func(Prompt)) error {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+func (c *Client) askUser(ctx context.Context, rec *record, s secrets, show func(Prompt)) error {
+	ctx, cancel := context.WithTimeout(ctx, loginTimeout)
 	defer cancel()
 	p, err := c.discover(ctx)
 	if err != nil {
@@ -77,7 +77,7 @@ func (c *Client) ask(ctx context.Context, rec *record, s secrets, show func(Prom
 	}
 	token, err := flow(ctx, p, s.client, show)
 	if errors.Is(err, context.DeadlineExceeded) {
-		return fmt.Errorf("nobody logged in within %.0f minutes", patience.Minutes())
+		return fmt.Errorf("nobody logged in within %.0f minutes", loginTimeout.Minutes())
 	} else if err != nil {
 		return err
 	}

@@ -23,7 +23,7 @@ func (c *Client) Logout(ctx context.Context) (Logout, error) {
 	for _, login := range []bool{true, false} {
 		slot, err := c.slot(login)
 		if err == nil {
-			err = c.empty(ctx, slot, &out)
+			err = c.clearSlot(ctx, slot, &out)
 		}
 		if err != nil {
 			return out, err
@@ -32,7 +32,7 @@ func (c *Client) Logout(ctx context.Context) (Logout, error) {
 	return out, nil
 }
 
-func (c *Client) empty(ctx context.Context, s slot, out *Logout) error {
+func (c *Client) clearSlot(ctx context.Context, s slot, out *Logout) error {
 	if has, err := s.Has(); !has {
 		return err
 	}
@@ -73,7 +73,7 @@ func (c *Client) revoke(ctx context.Context, rec record) error {
 		return ErrNoRevocation
 	}
 	revoke := func(hint, token string) error {
-		return c.converse(rec.Server, clientSecret).post(ctx, endpoint, url.Values{"token": {token}, "token_type_hint": {hint}}, nil)
+		return c.connect(rec.Server, clientSecret).post(ctx, endpoint, url.Values{"token": {token}, "token_type_hint": {hint}}, nil)
 	}
 	if rec.RefreshToken == "" {
 		return revoke("access_token", rec.AccessToken)

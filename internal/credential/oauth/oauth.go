@@ -11,8 +11,9 @@ package oauth
 import (
 	"context"
 	"fmt"
-	"net/http"
 	"time"
+
+	"github.com/hashicorp/go-hclog"
 
 	"github.com/postern/postern/internal/explain"
 	"github.com/postern/postern/internal/secret"
@@ -23,29 +24,24 @@ import (
 // A Client is one credential's client of its authorization server.
 type Client struct {
 	*policy.OAuth
-	// Shared, if it is set before use, keeps the tokens in place of the secret store.
-	Shared tokenstore.Database
-
 	credential *policy.Credential
-	http       *http.Client
-	environ    []string
+	places     secret.Places
+	shared     tokenstore.Database // nil if tokens are kept in the secret store
 
 	// These are nil where the policy has none.
 	clientSecret, privateKey, subjectToken *secret.Source
 }
 
-// NewClient reads and sends nothing yet. places must have a Client.
-func NewClient(credential *policy.Credential, places secret.Places) *Client {
-	source := func(s *policy.SecretSource, text bool) *secret.Source {
-		if s == nil {
-			return nil
-		}
-		return &secret.Source{SecretSource: *s, Places: places, Text: text}
+// NewClient returns the client for a credential with an oauth block. It reads and sends nothing yet. places must have
+// a Client. If shared is not nil, tokens are kept there instead of in the secret store.
+func NewClient(credential *policy.Credential, places secret.Places, shared tokenstore.Database) *Client {
+	if places.Logger == nil {
+		places.Logger = hclog.NewNullLogger()
 	}
 	o := credential.OAuth
 	return &Client{
-		OAuth: o, credential: credential, http: places.Client, environ: places.Environ,
-		clientSecret: source(o.ClientSecret, false), privateKey: source(o.PrivateKey, true), subjectToken: source(o.SubjectToken, false),
+		OAuth: o, credential: credential, places: places, shared: shared, clientSecret: places.Source(o.ClientSecret, false),
+		privateKey: places.Source(o.PrivateKey, true), subjectToken: places.Source(o.SubjectToken, false),
 	}
 }
 

@@ -53,7 +53,7 @@ type record struct {
 // is taken even if the rest is of no use, since the one before it is spent.
 func (r *record) accept(token *oauth2.Token, asked time.Time) error {
 	r.RefreshToken = token.RefreshToken
-	if !isWord(token.AccessToken) {
+	if !isVisibleASCII(token.AccessToken) {
 		return fmt.Errorf("%s gave a token that can't go in a request", hostOf(r.Server.TokenURL))
 	}
 	r.AccessToken, r.Expires, r.RenewAt = token.AccessToken, time.Time{}, asked.Add(unstatedLife)

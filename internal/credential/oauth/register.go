@@ -26,7 +26,7 @@ func (c *Client) register(ctx context.Context, p *provider, grantType, redirectU
 	body, _ := json.Marshal(client) // it is all text
 	r, err := http.NewRequestWithContext(ctx, http.MethodPost, p.Registration, bytes.NewReader(body))
 	if err != nil {
-		return reword(p.Registration, err)
+		return sanitize(p.Registration, err)
 	}
 	r.Header.Set("Content-Type", "application/json")
 	var answer struct {
@@ -34,7 +34,7 @@ func (c *Client) register(ctx context.Context, p *provider, grantType, redirectU
 		Secret string `json:"client_secret"`
 		Method string `json:"token_endpoint_auth_method"`
 	}
-	if err = call(c.http, r, &answer); err == nil && answer.ID == "" {
+	if err = fetchJSON(c.places.Client, r, &answer); err == nil && answer.ID == "" {
 		err = fmt.Errorf("%s gave no client_id", hostOf(p.Registration))
 	}
 	if err != nil {

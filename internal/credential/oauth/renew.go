@@ -29,18 +29,24 @@ func (k *Keeper) renew(ctx context.Context) (rec record, err error) {
 	if k.client.Grant.NeedsLogin() {
 		rec, err = k.renewLogin(ctx, rec)
 	} else {
-		rec, err = k.renewAlone(ctx, rec)
+		rec, err = k.renewUnattended(ctx, rec)
+	}
+	if log := k.client.places.Logger; err != nil {
+		log.Debug("can't get a new token", "error", err)
+	} else if rec.AccessToken != k.logged {
+		k.logged = rec.AccessToken
+		log.Debug("reusing the stored token", "renew_at", rec.RenewAt)
 	}
 	if surplus := rec.surplus(); len(surplus) > 0 && strings.Join(surplus, " ") != k.reported {
 		k.reported = strings.Join(surplus, " ")
-		k.note(audit.TooBroad, fmt.Sprintf("its token has more scopes than were asked for, %d in all; to see which, %s",
+		k.recordToken(audit.TooBroad, fmt.Sprintf("its token has more scopes than were asked for, %d in all; to see which, %s",
 			len(rec.Granted), k.client.loginCommand()))
 	}
 	return rec, err
 }
 
-// judge says whether rec is to be taken as it is, and with what error. If not, wait is for the lock.
-func (k *Keeper) judge(rec record) (settled bool, wait time.Duration, err error) {
+// assess says whether rec is to be taken as it is, and with what error. If not, wait is for the lock.
+func (k *Keeper) assess(rec record) (final bool, wait time.Duration, err error) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	switch {
@@ -60,7 +66,7 @@ func (k *Keeper) renewLogin(ctx context.Context, known record) (record, error) {
 	if err := k.open(); err != nil {
 		return known, err
 	}
-	load := func() (rec record, settled bool, wait time.Duration, err error) {
+	load := func() (rec record, final bool, wait time.Duration, err error) {
 		switch rec, err = k.slot.read(); {
 		case errors.Is(err, errDamaged):
 			return known, true, 0, fmt.Errorf("%w; %s", err, c.loginCommand())
@@ -71,11 +77,11 @@ func (k *Keeper) renewLogin(ctx context.Context, known record) (record, error) {
 		case rec.Binding != c.newRecord(secrets{}).Binding:
 			return record{}, true, 0, errors.New("its log-in was for other hosts, scopes or settings; " + c.loginCommand())
 		}
-		settled, wait, err = k.judge(rec)
-		return rec, settled, wait, err
+		final, wait, err = k.assess(rec)
+		return rec, final, wait, err
 	}
-	rec, settled, wait, err := load()
-	if settled {
+	rec, final, wait, err := load()
+	if final {
 		return rec, err
 	}
 	s, err := c.readSecrets(ctx) // before the lock, as a command may wait for a person
@@ -88,13 +94,14 @@ func (k *Keeper) renewLogin(ctx context.Context, known record) (record, error) {
 	}
 	unlock := held.Unlock
 	defer func() { unlock() }()
-	if rec, settled, _, err = load(); settled {
+	if rec, final, _, err = load(); final {
 		return rec, err
 	}
 	// No refresh token is spent while its successor could not be saved.
 	if err := cmp.Or(held.write(rec), ctx.Err()); err != nil {
 		return rec, err
 	}
+	k.logRequest(rec)
 	next := rec
 	if err = c.refresh(ctx, &next, s); err != nil {
 		next.fail(err)
@@ -103,7 +110,7 @@ func (k *Keeper) renewLogin(ctx context.Context, known record) (record, error) {
 	}
 	if saveErr := held.write(next); saveErr != nil && next.RefreshToken != rec.RefreshToken {
 		k.keepSaving(next, rec.RefreshToken, saveErr, held)
-		if unlock = func() {}; c.Shared != nil {
+		if unlock = func() {}; c.shared != nil {
 			rec = next // an outage of the database must not stop what has a token
 		}
 		return rec, saveErr
@@ -112,7 +119,7 @@ func (k *Keeper) renewLogin(ctx context.Context, known record) (record, error) {
 }
 
 // keepSaving holds the lock until rec is stored, so that nobody sends the spent refresh token that is there.
-func (k *Keeper) keepSaving(rec record, spent string, cause error, held hold) {
+func (k *Keeper) keepSaving(rec record, spent string, cause error, held lockedSlot) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	k.unsaved = cause
@@ -134,13 +141,13 @@ func (k *Keeper) keepSaving(rec record, spent string, cause error, held hold) {
 	}(k.slot)
 }
 
-// renewAlone is for the grants that need no person. Such a token is easily got
+// renewUnattended is for the grants that need no person. Such a token is easily got
 // again, so where the store can't be used it is kept in memory. Replicas get none
 // without their database, since at some servers each would end the others'.
-func (k *Keeper) renewAlone(ctx context.Context, rec record) (record, error) {
-	if settled, _, err := k.judge(rec); settled && err == nil {
+func (k *Keeper) renewUnattended(ctx context.Context, rec record) (record, error) {
+	if final, _, err := k.assess(rec); final && err == nil {
 		return rec, nil // without troubling a source, which may ask for a fingerprint
-	} else if !settled && k.refused != nil {
+	} else if !final && k.refused != nil {
 		// No sooner, since another secret ends a pause, and a command may never give the same twice.
 		k.client.dropSecrets(*k.refused)
 		k.refused = nil
@@ -155,7 +162,7 @@ func (k *Keeper) renewAlone(ctx context.Context, rec record) (record, error) {
 	}
 	storeErr := k.open()
 	var stored record
-	load := func() (settled bool, wait time.Duration, err error) {
+	load := func() (final bool, wait time.Duration, err error) {
 		if storeErr == nil {
 			if stored, err = k.slot.read(); errors.Is(err, errNewer) || tokenstore.IsOutage(err) {
 				storeErr = err
@@ -163,30 +170,31 @@ func (k *Keeper) renewAlone(ctx context.Context, rec record) (record, error) {
 				rec = stored
 			}
 		}
-		return k.judge(rec)
+		return k.assess(rec)
 	}
-	settled, wait, err := load()
-	if settled {
+	final, wait, err := load()
+	if final {
 		return rec, err
 	}
-	var held hold
+	var held lockedSlot
 	if storeErr == nil {
 		if held, storeErr = k.slot.lock(ctx, wait); storeErr == nil {
 			defer held.Unlock()
 		} else if errors.Is(storeErr, errBusy) && wait == briefWait {
 			return rec, storeErr
 		}
-		if settled, _, err := load(); settled {
+		if final, _, err := load(); final {
 			return rec, err
 		}
 	}
-	if storeErr != nil && k.client.Shared != nil {
+	if storeErr != nil && k.client.shared != nil {
 		return rec, storeErr
 	}
+	k.logRequest(rec)
 	if err = k.client.issue(ctx, &rec, s); err != nil {
 		rec.fail(err)
 	}
-	if e, ok := errors.AsType[*serverError](err); ok && !e.passing() {
+	if e, ok := errors.AsType[*serverError](err); ok && !e.temporary() {
 		k.refused = &s
 	}
 	// A failure leaves the token that other secrets or settings got, for their runs and for logout.
@@ -210,13 +218,32 @@ func (k *Keeper) prefers(stored, own record) bool {
 }
 
 func (k *Keeper) open() (err error) {
-	if k.slot.Shelf == nil {
+	if k.slot.Entry == nil {
 		k.slot, err = k.client.slot(k.client.Grant.NeedsLogin())
 	}
 	return err
 }
 
+// logRequest logs why a token is about to be requested in place of old.
+func (k *Keeper) logRequest(old record) {
+	k.mu.Lock()
+	rejected := k.rejected
+	k.mu.Unlock()
+	why := "expires soon"
+	switch {
+	case old.AccessToken == "":
+		why = "first use"
+	case old.AccessToken == rejected:
+		why = "rejected"
+	case !old.valid():
+		why = "expired"
+	}
+	k.client.places.Logger.Debug("requesting a token", "why", why, "grant", k.client.Grant)
+}
+
+// renewed logs a token that the server has just issued.
 func (k *Keeper) renewed(reason audit.Reason, rec record, remark string) {
+	k.logged = rec.AccessToken
 	k.mu.Lock()
 	if rec.AccessToken == k.rejected {
 		k.rejected = "" // some servers give the same token again
@@ -226,5 +253,5 @@ func (k *Keeper) renewed(reason audit.Reason, rec record, remark string) {
 	if !rec.Expires.IsZero() {
 		life = "good until " + rec.Expires.Format(time.RFC3339)
 	}
-	k.note(reason, fmt.Sprintf("got a token from %s, %s%s", hostOf(rec.Server.TokenURL), life, remark))
+	k.recordToken(reason, fmt.Sprintf("got a token from %s, %s%s", hostOf(rec.Server.TokenURL), life, remark))
 }

@@ -31,7 +31,7 @@ func (c *Client) discoverResource(ctx context.Context) (*resourceMetadata, error
 	} else if named != "" {
 		places = []string{named}
 	}
-	m, err := firstDocument(ctx, c.http, places, func(m *resourceMetadata) bool { return len(m.Issuers) > 0 && m.Issuers[0] != "" })
+	m, err := firstDocument(ctx, c.places.Client, places, func(m *resourceMetadata) bool { return len(m.Issuers) > 0 && m.Issuers[0] != "" })
 	switch {
 	case errors.Is(err, errNoMetadata) && named == "":
 		// In MCP's revision of 2025-03-26, a server is its own issuer.
@@ -59,13 +59,13 @@ func (c *Client) challenge(ctx context.Context) (string, error) {
 	for _, probe := range [][2]string{{http.MethodGet, ""}, {http.MethodPost, `{"jsonrpc":"2.0","id":1,"method":"ping"}`}} {
 		r, err := http.NewRequestWithContext(ctx, probe[0], c.Resource, strings.NewReader(probe[1]))
 		if err != nil {
-			return "", reword(c.Resource, err)
+			return "", sanitize(c.Resource, err)
 		}
 		r.Header.Set("Content-Type", "application/json")
 		r.Header.Set("Accept", "application/json, text/event-stream")
-		resp, err := c.http.Do(r)
+		resp, err := c.places.Client.Do(r)
 		if err != nil {
-			return "", reword(c.Resource, err)
+			return "", sanitize(c.Resource, err)
 		}
 		if resp.Body.Close(); resp.StatusCode == http.StatusUnauthorized {
 			return strings.Join(resp.Header.Values("WWW-Authenticate"), ", "), nil

@@ -27,19 +27,19 @@ type server struct {
 	SecretInBody     bool   `json:"secret_in_body,omitempty"`
 }
 
-// A conversation is with one server, as one client.
-type conversation struct {
+// A endpointClient is with one server, as one client.
+type endpointClient struct {
 	server
 	secret string
 	http   *http.Client
 }
 
-func (c *Client) converse(s server, clientSecret string) conversation {
-	return conversation{s, cmp.Or(s.RegisteredSecret, clientSecret), c.http}
+func (c *Client) connect(s server, clientSecret string) endpointClient {
+	return endpointClient{s, cmp.Or(s.RegisteredSecret, clientSecret), c.places.Client}
 }
 
 // style is never left to x/oauth2, which would find out by sending a refresh token twice.
-func (c conversation) style() oauth2.AuthStyle {
+func (c endpointClient) style() oauth2.AuthStyle {
 	if c.secret == "" || c.SecretInBody {
 		return oauth2.AuthStyleInParams
 	}
@@ -47,50 +47,50 @@ func (c conversation) style() oauth2.AuthStyle {
 }
 
 // context hands the HTTP client to x/oauth2.
-func (c conversation) context(ctx context.Context) context.Context {
+func (c endpointClient) context(ctx context.Context) context.Context {
 	return context.WithValue(ctx, oauth2.HTTPClient, c.http)
 }
 
 // token makes a token request of any grant type. Only this part of x/oauth2
 // takes further parameters, such as the resource of a refresh.
-func (c conversation) token(ctx context.Context, form url.Values) (*oauth2.Token, error) {
+func (c endpointClient) token(ctx context.Context, form url.Values) (*oauth2.Token, error) {
 	setIf(form, "resource", c.Resource)
 	config := clientcredentials.Config{ClientID: c.ClientID, ClientSecret: c.secret, TokenURL: c.TokenURL, AuthStyle: c.style(), EndpointParams: form}
 	token, err := config.Token(c.context(ctx))
 	if err != nil {
-		return nil, reword(c.TokenURL, err)
+		return nil, sanitize(c.TokenURL, err)
 	}
 	return token, nil
 }
 
 // post sends a form as the client, for which x/oauth2 has no call.
-func (c conversation) post(ctx context.Context, endpoint string, form url.Values, answer any) error {
+func (c endpointClient) post(ctx context.Context, endpoint string, form url.Values, answer any) error {
 	if c.style() == oauth2.AuthStyleInParams {
 		setIf(form, "client_id", c.ClientID)
 		setIf(form, "client_secret", c.secret)
 	}
 	r, err := http.NewRequestWithContext(ctx, http.MethodPost, endpoint, strings.NewReader(form.Encode()))
 	if err != nil {
-		return reword(endpoint, err)
+		return sanitize(endpoint, err)
 	}
 	r.Header.Set("Content-Type", "application/x-www-form-urlencoded")
 	if c.style() == oauth2.AuthStyleInHeader {
 		r.SetBasicAuth(url.QueryEscape(c.ClientID), url.QueryEscape(c.secret))
 	}
-	return call(c.http, r, answer)
+	return fetchJSON(c.http, r, answer)
 }
 
-// call reads a JSON answer into answer, unless that is nil.
-func call(client *http.Client, r *http.Request, answer any) error {
+// fetchJSON reads a JSON answer into answer, unless that is nil.
+func fetchJSON(client *http.Client, r *http.Request, answer any) error {
 	r.Header.Set("Accept", "application/json")
 	resp, err := client.Do(r)
 	if err != nil {
-		return reword(r.URL.String(), err)
+		return sanitize(r.URL.String(), err)
 	}
 	defer resp.Body.Close()
 	body, err := io.ReadAll(io.LimitReader(resp.Body, maxAnswer))
 	if err != nil {
-		return reword(r.URL.String(), err)
+		return sanitize(r.URL.String(), err)
 	}
 	var failure struct{ Error string }
 	if _ = json.Unmarshal(body, &failure); resp.StatusCode/100 != 2 || failure.Error != "" {
@@ -98,7 +98,7 @@ func call(client *http.Client, r *http.Request, answer any) error {
 	}
 	if answer != nil {
 		if err := json.Unmarshal(body, answer); err != nil {
-			e := reword(r.URL.String(), err)
+			e := sanitize(r.URL.String(), err)
 			e.status = resp.StatusCode
 			return e
 		}

@@ -11,7 +11,7 @@ import (
 )
 
 // A slot is a record's place.
-type slot struct{ tokenstore.Shelf }
+type slot struct{ tokenstore.Entry }
 
 // slot gives a log-in its own, where no other grant can replace it.
 func (c *Client) slot(login bool) (slot, error) {
@@ -19,7 +19,7 @@ func (c *Client) slot(login bool) (slot, error) {
 	if login {
 		kind = "oauth-login"
 	}
-	s, err := tokenstore.Open(kind, c.credential, c.environ, c.Shared)
+	s, err := tokenstore.Open(kind, c.credential, c.places.Environ, c.shared)
 	return slot{s}, err
 }
 
@@ -52,20 +52,20 @@ func (s slot) read() (record, error) {
 	return r, nil
 }
 
-// A hold is a slot that is locked.
-type hold struct{ tokenstore.Writer }
+// A lockedSlot is a slot that is locked.
+type lockedSlot struct{ tokenstore.Writer }
 
-func (s slot) lock(ctx context.Context, wait time.Duration) (hold, error) {
+func (s slot) lock(ctx context.Context, wait time.Duration) (lockedSlot, error) {
 	limited, cancel := context.WithTimeout(ctx, wait)
 	defer cancel()
-	w, err := s.Take(limited)
+	w, err := s.Lock(limited)
 	if errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil {
 		err = errBusy
 	}
-	return hold{w}, err
+	return lockedSlot{w}, err
 }
 
-func (h hold) write(r record) error {
+func (h lockedSlot) write(r record) error {
 	data, err := json.Marshal(r)
 	if err != nil {
 		return err

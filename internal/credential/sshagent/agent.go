@@ -14,18 +14,15 @@ import (
 	"io"
 	"net"
 	"sync"
-	"time"
 
 	"github.com/postern/postern/audit"
+	"github.com/postern/postern/internal/network/netconn"
 	"github.com/postern/postern/internal/secret"
 	"github.com/postern/postern/policy"
 )
 
-const (
-	// maxConnections are served at once; more wait. ssh hangs up once it has logged in.
-	maxConnections = 128
-	acceptPause    = 50 * time.Millisecond
-)
+// maxConnections is how many clients are served at once. Others wait, and ssh hangs up once it has logged in.
+const maxConnections = 128
 
 // An Agent is safe for concurrent use. It reads no secret until one is needed.
 type Agent struct {
@@ -51,13 +48,9 @@ func (a *Agent) Serve(ctx context.Context, l net.Listener) {
 	slots := make(chan struct{}, maxConnections)
 	for {
 		slots <- struct{}{}
-		conn, err := l.Accept()
-		if errors.Is(err, net.ErrClosed) {
+		conn, err := netconn.Accept(l, nil)
+		if err != nil {
 			return
-		} else if err != nil { // out of descriptors, for now
-			<-slots
-			time.Sleep(acceptPause)
-			continue
 		}
 		running.Go(func() {
 			defer func() { <-slots }()

@@ -40,13 +40,8 @@ func (a *Agent) ring(c *policy.SSH, s *session) keyring {
 		a.keys = map[keyID]*storedKey{}
 	}
 	if a.keys[id] == nil {
-		source := func(s *policy.SecretSource) *secret.Source {
-			if s == nil {
-				return nil
-			}
-			return &secret.Source{SecretSource: *s, Places: a.Places, Text: true}
-		}
-		a.keys[id] = &storedKey{key: source(c.Key), passphrase: source(c.Passphrase), certificate: source(c.Certificate)}
+		p := a.Places
+		a.keys[id] = &storedKey{key: p.Source(c.Key, true), passphrase: p.Source(c.Passphrase, true), certificate: p.Source(c.Certificate, true)}
 	}
 	return a.keys[id]
 }

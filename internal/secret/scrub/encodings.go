@@ -110,8 +110,8 @@ func decode(r io.Reader, decoders []decoder) io.Reader {
 	return r
 }
 
-// AskPlainly takes from a request each offer of an encoding that can't be read.
-func AskPlainly(h http.Header) {
+// RestrictEncodings takes from a request each offer of an encoding that can't be read.
+func RestrictEncodings(h http.Header) {
 	// Its one extension in use compresses.
 	delete(h, "Sec-Websocket-Extensions")
 	for _, name := range []string{"Accept-Encoding", "Grpc-Accept-Encoding", "Connect-Accept-Encoding"} {

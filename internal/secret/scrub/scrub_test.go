@@ -290,7 +290,7 @@ func TestACutOffBodyGivesNothingAway(t *testing.T) {
 func TestEncodingsThatCannotBeRead(t *testing.T) {
 	for offer, want := range map[string]string{"gzip, br": "gzip, br", "sdch, gzip;q=0.5,*": "gzip;q=0.5", "dcb": "identity"} {
 		h := http.Header{"Accept-Encoding": {offer}, "Sec-Websocket-Extensions": {"permessage-deflate"}}
-		if AskPlainly(h); h.Get("Accept-Encoding") != want || len(h) != 1 {
+		if RestrictEncodings(h); h.Get("Accept-Encoding") != want || len(h) != 1 {
 			t.Errorf("%s: got %v", offer, h)
 		}
 	}

@@ -35,20 +35,20 @@ var (
 	ErrLockLost = errors.New("another replica has taken over its lock in the database")
 )
 
-// A Shelf is one entry.
-type Shelf interface {
+// A Entry is one entry.
+type Entry interface {
 	// Get's error is fs.ErrNotExist if there is no entry.
 	Get() ([]byte, error)
 	Has() (bool, error)
 	// Prepare says why a write would fail.
 	Prepare() error
-	Take(context.Context) (Writer, error)
+	Lock(context.Context) (Writer, error)
 }
 
 // Open touches nothing. An entry goes by the policy file and the label, so that
 // logout finds it after an edit. In the database, which may be nil, the file is
 // left out, as each machine may have it somewhere else.
-func Open(kind string, c *policy.Credential, environ []string, db Database) (Shelf, error) {
+func Open(kind string, c *policy.Credential, environ []string, db Database) (Entry, error) {
 	if db != nil {
 		return shared{db, kind, c.Name}, nil
 	}
@@ -79,7 +79,7 @@ func (l local) Get() ([]byte, error) { return l.store.Get(store.Token, l.name) }
 func (l local) Has() (bool, error)   { return l.store.Has(store.Token, l.name) }
 func (l local) Prepare() error       { return l.store.Prepare() }
 
-func (l local) Take(ctx context.Context) (Writer, error) {
+func (l local) Lock(ctx context.Context) (Writer, error) {
 	unlock, err := l.store.Lock(ctx, store.Token, l.name)
 	return localWriter{l, unlock}, err
 }
@@ -116,4 +116,4 @@ func (s shared) Has() (bool, error) {
 
 func (s shared) Prepare() error { return s.db.CheckWritable() }
 
-func (s shared) Take(ctx context.Context) (Writer, error) { return s.db.Lock(ctx, s.kind, s.name) }
+func (s shared) Lock(ctx context.Context) (Writer, error) { return s.db.Lock(ctx, s.kind, s.name) }

@@ -1,6 +1,7 @@
 package oidc
 
 import (
+	"cmp"
 	"context"
 	"crypto/rsa"
 	"crypto/x509"
@@ -11,12 +12,13 @@ import (
 	"net/http"
 	"net/url"
 	"strings"
-	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/go-jose/go-jose/v4"
 
 	"github.com/postern/postern/internal/secret"
+	"github.com/postern/postern/internal/util/lease"
 	"github.com/postern/postern/policy"
 )
 
@@ -52,85 +54,71 @@ func SourceOf(t policy.ClientToken) Source {
 	return s
 }
 
-// Keys are one issuer's. The last that were got are kept for as long as it can't be reached.
+// Keys are one issuer's public keys. The last ones that were fetched stay in use for as long as the issuer is down.
 type Keys struct {
 	source Source
-	client *http.Client
-	bearer *secret.Source // nil for none
-	now    func() time.Time
+	places secret.Places
+	bearer *secret.Source // nil if the issuer needs no token
 
-	mu       sync.Mutex
-	keys     []jose.JSONWebKey
-	tried    time.Time
-	err      error         // of the latest try
-	fetching chan struct{} // nil unless a try is under way
+	latest atomic.Pointer[snapshot]
+	// fetches lets one fetch serve all who wait, and spaces the fetches out. Their results are in latest.
+	fetches lease.Lease[struct{}]
 }
 
-// NewKeys fetches nothing yet. places.Client is the way out.
+// A snapshot is what is known after one try to fetch the keys.
+type snapshot struct {
+	keys  []jose.JSONWebKey // from an earlier try if this one failed
+	err   error
+	tried time.Time
+}
+
+// NewKeys returns the keys that t names. They are fetched with places.Client when a token first needs them.
 func NewKeys(t policy.ClientToken, places secret.Places) *Keys {
-	k := &Keys{source: SourceOf(t), client: places.Client, now: time.Now}
+	k, first := &Keys{source: SourceOf(t), places: places, bearer: places.Source(t.Bearer, false)}, new(snapshot)
 	if t.Keys != "" {
-		k.keys, k.err = parseKeys([]byte(t.Keys))
+		first.keys, first.err = parseKeys([]byte(t.Keys))
 	}
-	if t.Bearer != nil {
-		k.bearer = &secret.Source{SecretSource: *t.Bearer, Places: places}
-	}
+	k.latest.Store(first)
+	k.fetches.Fetch = k.update
 	return k
 }
 
-// current returns the keys, after a short wait for new ones if they are old and the issuer was up.
+// current returns the keys. If they are old, it starts a fetch, and waits briefly for it unless the issuer was down.
 func (k *Keys) current(ctx context.Context) []jose.JSONWebKey {
-	k.mu.Lock()
-	keys, stale, wasUp := k.keys, k.now().Sub(k.tried) > freshFor, k.err == nil
-	k.mu.Unlock()
-	if keys == nil || !stale || k.source.keys != "" {
-		return keys
+	s := k.latest.Load()
+	if s.keys == nil || time.Since(s.tried) <= freshFor || k.source.keys != "" {
+		return s.keys
 	}
 	ctx, cancel := context.WithTimeout(ctx, staleWait)
 	defer cancel()
-	if !wasUp {
+	if s.err != nil {
 		cancel()
 	}
-	keys, _ = k.refetch(ctx)
+	keys, _ := k.refetch(ctx)
 	return keys
 }
 
-// refetch fetches unless that was just done. One fetch serves all who wait, and goes on if they leave.
-func (k *Keys) refetch(ctx context.Context) ([]jose.JSONWebKey, error) {
-	k.mu.Lock()
-	pause := refetchPause
-	if k.keys == nil {
-		pause = firstPause
+// refetch fetches the keys, unless that was just done or the policy has them. If ctx ends first, it returns the old ones.
+func (k *Keys) refetch(ctx context.Context) (_ []jose.JSONWebKey, err error) {
+	if k.source.keys == "" {
+		_, err = k.fetches.Get(ctx)
 	}
-	if k.source.keys == "" && k.fetching == nil && k.now().Sub(k.tried) >= pause {
-		k.fetching, k.tried = make(chan struct{}), k.now()
-		go k.replace()
-	}
-	fetching := k.fetching
-	k.mu.Unlock()
-	if fetching != nil {
-		select {
-		case <-fetching:
-		case <-ctx.Done():
-		}
-	}
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	if k.keys == nil && k.err == nil {
-		return nil, ctx.Err()
-	}
-	return k.keys, k.err
+	s := k.latest.Load()
+	return s.keys, cmp.Or(s.err, err)
 }
 
-func (k *Keys) replace() {
-	keys, err := k.fetch()
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	if k.err = err; err == nil {
-		k.keys = keys
+func (k *Keys) update() (struct{}, lease.Term, error) {
+	old, now := k.latest.Load(), time.Now()
+	k.latest.Store(&snapshot{old.keys, old.err, now}) // so that only one token waits for an issuer that hangs
+	s := &snapshot{tried: now}
+	if s.keys, s.err = k.fetch(); s.err != nil {
+		s.keys = old.keys
 	}
-	close(k.fetching)
-	k.fetching = nil
+	k.latest.Store(s)
+	if s.keys == nil {
+		return struct{}{}, lease.For(firstPause), nil
+	}
+	return struct{}{}, lease.For(refetchPause), nil
 }
 
 func (k *Keys) fetch() ([]jose.JSONWebKey, error) {
@@ -178,24 +166,11 @@ func (k *Keys) discover(ctx context.Context, client *http.Client) (address strin
 
 func (k *Keys) trustingClient() (*http.Client, error) {
 	if k.source.roots == "" {
-		return k.client, nil
+		return k.places.Client, nil
 	}
-	own, ok := k.client.Transport.(interface {
-		Transport() (*http.Transport, error)
-	})
-	if !ok {
-		return nil, errors.New("ca_file can't be applied")
-	}
-	transport, err := own.Transport()
-	if err != nil {
-		return nil, err
-	}
-	transport = transport.Clone()
-	transport.TLSClientConfig.RootCAs, transport.TLSClientConfig.ClientSessionCache = x509.NewCertPool(), nil
-	transport.TLSClientConfig.RootCAs.AppendCertsFromPEM([]byte(k.source.roots))
-	client := *k.client
-	client.Transport = transport
-	return &client, nil
+	roots := x509.NewCertPool()
+	roots.AppendCertsFromPEM([]byte(k.source.roots))
+	return k.places.ClientTrusting(roots)
 }
 
 func (k *Keys) get(ctx context.Context, client *http.Client, address string, withBearer bool) ([]byte, error) {

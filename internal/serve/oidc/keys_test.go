@@ -9,6 +9,7 @@ import (
 	"net/http/httptest"
 	"sync"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/go-jose/go-jose/v4"
@@ -35,6 +36,12 @@ func (i *issuer) ServeHTTP(w http.ResponseWriter, _ *http.Request) {
 	fmt.Fprintf(w, `{"keys": [{"kty": "unheard-of"}, %s]}`, key)
 }
 
+func (i *issuer) RoundTrip(r *http.Request) (*http.Response, error) {
+	w := httptest.NewRecorder()
+	i.ServeHTTP(w, r)
+	return w.Result(), nil
+}
+
 func (i *issuer) use(key ed25519.PrivateKey) (fetches int) {
 	i.mu.Lock()
 	defer i.mu.Unlock()
@@ -53,14 +60,13 @@ func signed(t *testing.T, key jose.SigningKey, claims string) (*Token, error) {
 	return Parse(text)
 }
 
-func TestKeysRotateAndOutlastAnOutage(t *testing.T) {
+func TestKeysRotateAndOutlastAnOutage(t *testing.T) { synctest.Test(t, keysRotateAndOutlastAnOutage) }
+
+func keysRotateAndOutlastAnOutage(t *testing.T) {
 	_, old, _ := ed25519.GenerateKey(nil)
 	_, fresh, _ := ed25519.GenerateKey(nil)
 	source := new(issuer)
-	server := httptest.NewTLSServer(source)
-	defer server.Close()
-	keys, now := NewKeys(policy.ClientToken{KeysURL: server.URL}, secret.Places{Client: server.Client()}), time.Now()
-	keys.now = func() time.Time { return now }
+	keys := NewKeys(policy.ClientToken{KeysURL: "https://issuer.test/keys"}, secret.Places{Client: &http.Client{Transport: source}})
 	verify := func(key ed25519.PrivateKey) error {
 		token, _ := signed(t, jose.SigningKey{Algorithm: jose.EdDSA, Key: key}, "{}")
 		return keys.Verify(t.Context(), token)
@@ -75,21 +81,21 @@ func TestKeysRotateAndOutlastAnOutage(t *testing.T) {
 		t.Error("with no keys yet, the issuer was not called unavailable")
 	}
 	source.use(old)
-	now = now.Add(firstPause)
+	time.Sleep(firstPause)
 	want("once the issuer is up", old, true)
 
 	before := source.use(fresh)
 	for range 50 {
 		want("within the pause", fresh, false)
 	}
-	now = now.Add(refetchPause)
+	time.Sleep(refetchPause)
 	want("after the pause", fresh, true)
 	want("a key that was withdrawn", old, false)
 	if after := source.use(nil); after != before+1 {
 		t.Errorf("52 tokens caused %d fetches", after-before)
 	}
 
-	now = now.Add(100 * freshFor)
+	time.Sleep(100 * freshFor)
 	want("an unknown key in an outage", old, false)
 	want("a known key in an outage", fresh, true)
 }

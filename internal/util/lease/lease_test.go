@@ -10,16 +10,18 @@ import (
 	"time"
 )
 
+const failurePause = 2 * time.Second
+
 func TestALeaseIsRenewedOnceAndAhead(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var fetches atomic.Int32
 		var down atomic.Bool
-		l := Lease[int32]{Fetch: func() (int32, time.Duration, error) {
+		l := Lease[int32]{Fetch: func() (int32, Term, error) {
 			n := fetches.Add(1)
 			if time.Sleep(time.Second); down.Load() {
-				return 0, 0, errors.New("down")
+				return 0, For(failurePause), errors.New("down")
 			}
-			return n, time.Hour, nil
+			return n, Expiring(time.Hour), nil
 		}}
 		// A value of 0 stands for an error.
 		want := func(when string, value, fetched int32) {

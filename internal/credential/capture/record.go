@@ -20,7 +20,7 @@ import (
 
 const (
 	version = 1
-	// maxLogins bounds a book. A client that logs in anew has dropped its earlier placeholders.
+	// maxLogins bounds a record. A client that logs in anew has dropped its earlier placeholders.
 	maxLogins = 64
 )
 
@@ -31,8 +31,8 @@ const (
 	IDToken      = "id_token"
 )
 
-// A Book has the log-ins of one workspace at one token endpoint.
-type Book struct {
+// A Record has the log-ins of one workspace at one token endpoint.
+type Record struct {
 	Version int      `json:"version"`
 	Logins  []*Login `json:"logins"` // the one that was last renewed is last
 }
@@ -74,8 +74,8 @@ func New(audience string) *Login {
 }
 
 // Find returns the token that has a mark, or nil.
-func (b *Book) Find(mark, audience string) (*Login, *Token) {
-	for _, l := range b.Logins {
+func (r *Record) Find(mark, audience string) (*Login, *Token) {
+	for _, l := range r.Logins {
 		for _, t := range l.Tokens {
 			if t.Mark == mark && l.Audience == audience {
 				return l, t
@@ -85,8 +85,8 @@ func (b *Book) Find(mark, audience string) (*Login, *Token) {
 	return nil, nil
 }
 
-// Holding returns the tokens that came in a field, however deep and however spelled, by their place.
-func (l *Login) Holding(field string) []*Token {
+// TokensIn returns the tokens that came in a field, however deep and however spelled, by their place.
+func (l *Login) TokensIn(field string) []*Token {
 	var found []*Token
 	for _, place := range slices.Sorted(maps.Keys(l.Tokens)) {
 		if t := l.Tokens[place]; t.Field == field {
@@ -114,54 +114,54 @@ func (l *Login) Successor(spent *Token, found Found) string {
 }
 
 // Put adds a log-in, in place of an earlier state of it.
-func (b *Book) Put(l *Login) {
-	b.Remove(l)
-	b.Logins = append(b.Logins[max(0, len(b.Logins)+1-maxLogins):], l)
+func (r *Record) Put(l *Login) {
+	r.Remove(l)
+	r.Logins = append(r.Logins[max(0, len(r.Logins)+1-maxLogins):], l)
 }
 
 // Remove takes a log-in out.
-func (b *Book) Remove(l *Login) {
-	b.Logins = slices.DeleteFunc(b.Logins, func(other *Login) bool { return other.ID == l.ID })
+func (r *Record) Remove(l *Login) {
+	r.Logins = slices.DeleteFunc(r.Logins, func(other *Login) bool { return other.ID == l.ID })
 }
 
-// A Shelf is where one Book is stored.
-type Shelf struct {
+// A Entry is where one Record is stored.
+type Entry struct {
 	store *store.Store
 	name  string
 }
 
 // Open touches nothing. environ says where the store is.
-func Open(environ []string, workspace, tokenURL string) (Shelf, error) {
+func Open(environ []string, workspace, tokenURL string) (Entry, error) {
 	s, err := store.Open(environ)
-	return Shelf{s, tokenURL + " " + workspace}, err
+	return Entry{s, tokenURL + " " + workspace}, err
 }
 
 // Lock keeps every other writer out, in any process.
-func (s Shelf) Lock(ctx context.Context) (unlock func(), err error) {
-	return s.store.Lock(ctx, store.Login, s.name)
+func (e Entry) Lock(ctx context.Context) (unlock func(), err error) {
+	return e.store.Lock(ctx, store.Login, e.name)
 }
 
-// Read returns an empty book where there is none.
-func (s Shelf) Read() (*Book, error) {
-	data, err := s.store.Get(store.Login, s.name)
+// Read returns an empty record where there is none.
+func (e Entry) Read() (*Record, error) {
+	data, err := e.store.Get(store.Login, e.name)
 	if errors.Is(err, fs.ErrNotExist) {
-		return &Book{Version: version}, nil
+		return &Record{Version: version}, nil
 	} else if err != nil {
 		return nil, err
 	}
 	return parse(data)
 }
 
-func parse(data []byte) (*Book, error) {
-	b := new(Book)
-	err := json.Unmarshal(data, b) // it may quote the data
-	if b.Version > version {
+func parse(data []byte) (*Record, error) {
+	r := new(Record)
+	err := json.Unmarshal(data, r) // it may quote the data
+	if r.Version > version {
 		return nil, errors.New("a newer postern has stored this log-in; upgrade")
 	}
-	if err != nil || b.Version != version || slices.ContainsFunc(b.Logins, damaged) {
+	if err != nil || r.Version != version || slices.ContainsFunc(r.Logins, damaged) {
 		return nil, errors.New("the stored log-in is damaged")
 	}
-	return b, nil
+	return r, nil
 }
 
 func damaged(l *Login) bool {
@@ -176,17 +176,17 @@ func damaged(l *Login) bool {
 	return false
 }
 
-// Write returns once the book is on disk.
-func (s Shelf) Write(b *Book) error {
-	data, err := json.Marshal(b)
+// Write returns once the record is on disk.
+func (e Entry) Write(r *Record) error {
+	data, err := json.Marshal(r)
 	if err != nil {
 		return err
 	}
-	return s.store.Put(store.Login, s.name, data)
+	return e.store.Put(store.Login, e.name, data)
 }
 
-// Delete removes the book, even one that can't be read.
-func (s Shelf) Delete() error { return s.store.Delete(store.Login, s.name) }
+// Delete removes the record, even one that can't be read.
+func (e Entry) Delete() error { return e.store.Delete(store.Login, e.name) }
 
 // Clone returns a copy that can be changed.
 func (l *Login) Clone() *Login {

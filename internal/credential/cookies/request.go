@@ -13,8 +13,8 @@ import (
 	"github.com/postern/postern/policy"
 )
 
-// A Visit is what a request's cookies depend on.
-type Visit struct {
+// A Request is what a request's cookies depend on.
+type Request struct {
 	host, path string
 	secure     bool
 	crossSite  bool
@@ -22,10 +22,10 @@ type Visit struct {
 	now        time.Time
 }
 
-// NewVisit describes a request that is on its way to the server in its URL.
-func NewVisit(r *http.Request, now time.Time) Visit {
+// NewRequest describes a request that is on its way to the server in its URL.
+func NewRequest(r *http.Request, now time.Time) Request {
 	host, _ := policy.ParseHost(r.URL.Hostname())
-	v := Visit{host: host.String(), path: cmp.Or(r.URL.Opaque, r.URL.EscapedPath(), "/"), now: now}
+	v := Request{host: host.String(), path: cmp.Or(r.URL.Opaque, r.URL.EscapedPath(), "/"), now: now}
 	if rest, hasHost := strings.CutPrefix(r.URL.Opaque, "//"); hasHost {
 		_, rest, _ = strings.Cut(rest, "/")
 		v.path = "/" + rest
@@ -43,7 +43,7 @@ func NewVisit(r *http.Request, now time.Time) Visit {
 }
 
 // At returns the same visit at another time.
-func (v Visit) At(now time.Time) Visit {
+func (v Request) At(now time.Time) Request {
 	v.now = now
 	return v
 }
@@ -56,16 +56,16 @@ func siteOf(host string) string {
 }
 
 // directory is the path of a cookie that names none.
-func (v Visit) directory() string {
+func (v Request) directory() string {
 	if i := strings.LastIndexByte(v.path, '/'); i > 0 {
 		return v.path[:i]
 	}
 	return "/"
 }
 
-// judge says whether c goes with the request. If not, withheld says that the
+// applies says whether c goes with the request. If not, withheld says that the
 // server may have expected it, and so may take the client for signed out.
-func (v Visit) judge(c Cookie) (goes, withheld bool) {
+func (v Request) applies(c Cookie) (goes, withheld bool) {
 	if !c.isFor(v.host) || c.expired(v.now) {
 		return false, false
 	}

@@ -42,19 +42,19 @@ func TestVersion1(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	shelf, err := Open([]string{"HOME=" + t.TempDir()}, "/code/app", tokenURL)
+	entry, err := Open([]string{"HOME=" + t.TempDir(), "DBUS_SESSION_BUS_ADDRESS=none"}, "/code/app", tokenURL)
 	if err != nil {
 		t.Fatal(err)
 	}
-	if err := shelf.store.Put("login", "https://auth.test/token /code/app", data); err != nil {
+	if err := entry.store.Put("login", "https://auth.test/token /code/app", data); err != nil {
 		t.Fatal(err)
 	}
-	book, err := shelf.Read()
+	record, err := entry.Read()
 	if err != nil {
 		t.Fatal(err)
 	}
 	mark := TagFor(tokenURL).Mark("Bearer rt_pstnYAJF3NAAAAAAAAAAAAAAOLDER1")
-	if l, token := book.Find(mark, "api.test auth.test"); l == nil || token.Value != "rt_made-up" || token.Field != RefreshToken || l.ClientID != "cli" || !l.JSON || l.Answer.Scope != "read" {
+	if l, token := record.Find(mark, "api.test auth.test"); l == nil || token.Value != "rt_made-up" || token.Field != RefreshToken || l.ClientID != "cli" || !l.JSON || l.Answer.Scope != "read" {
 		t.Errorf("got %+v and %+v", l, token)
 	}
 	for text, want := range map[string]string{
