@@ -32,11 +32,7 @@ workspace, so the rule is not shared with the project. Running sandboxes apply i
 		Example: fmt.Sprintf("  postern %[1]s example.com\n  postern %[1]s api.example.com --method GET --path '/v1/**' --for 1h", kind),
 		Args:    takes(1, 1),
 		PreRunE: outsideOnly,
-		RunE: func(cmd *cobra.Command, args []string) error {
-			p, err := project.Find()
-			if err != nil {
-				return err
-			}
+		RunE: withProject(func(cmd *cobra.Command, p *project.Project, args []string) error {
 			path, workspace, where := p.OwnPolicy(), p.Root, "in this workspace"
 			switch {
 			case global && inProject:
@@ -62,7 +58,7 @@ workspace, so the rule is not shared with the project. Running sandboxes apply i
 			applyNow(cmd, p, workspace)
 			warnAboutRule(cmd.ErrOrStderr(), p, r)
 			return nil
-		},
+		}),
 	}
 	cmd.Flags().StringSliceVar(&r.Methods, "method", nil, kind+" only this `METHOD`; may be repeated")
 	cmd.Flags().StringArrayVar(&r.Paths, "path", nil, kind+" only this `PATTERN`; may be repeated")
@@ -105,14 +101,18 @@ func warnAboutRule(w io.Writer, p *project.Project, r draft.Rule) {
 		fmt.Fprintf(w, "postern: note: run would stop: %v\n", err)
 		return
 	}
+	// AddRule may have put a number after the label.
+	isAdded := func(rule *policy.Rule) bool {
+		return rule != nil && strings.HasPrefix(rule.ID(), r.Kind()+"."+r.Label())
+	}
 	for _, c := range pol.Capped() {
-		if c.Rule != nil && strings.HasPrefix(c.Rule.ID(), r.Kind()+"."+r.Label()) {
+		if isAdded(c.Rule) {
 			fmt.Fprintf(w, "postern: warning: %s\n", textfile.Printable(c.Message))
 			return
 		}
 	}
 	for _, warning := range pol.IdleWidenings() {
-		if strings.HasPrefix(warning.Message, r.Kind()+"."+r.Label()) {
+		if slices.ContainsFunc(pol.Rules(), func(rule *policy.Rule) bool { return isAdded(rule) && rule.Position() == warning.Position }) {
 			fmt.Fprintf(w, "postern: warning: %s\n", textfile.Printable(warning.Message))
 		}
 	}

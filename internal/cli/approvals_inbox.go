@@ -134,6 +134,6 @@ func (in *inbox) forget(cmd *cobra.Command, id string) error {
 }
 
 func printLasting(w io.Writer, title string, a replica.Lasting) error {
-	return printLines(w, append([]string{fmt.Sprintf("%s  by %s at %s", title, a.By, a.Time.Local().Format(time.DateTime))},
+	return printLines(w, questionIndent, append([]string{fmt.Sprintf("%s  by %s at %s", title, a.By, a.Time.Local().Format(time.DateTime))},
 		strings.Split(strings.TrimSuffix(a.Rule, "\n"), "\n")...))
 }

@@ -105,3 +105,97 @@ func describeBundle(w io.Writer, b *bundle.Bundle, key string) {
 		fmt.Fprintf(w, "file     %s (%s)\n", path, explain.Count(len(b.Files[path]), "byte"))
 	}
 }
+
+const (
+	passphraseVariable = "POSTERN_BUNDLE_PASSPHRASE"
+	maxKeyFile         = 8 << 10
+)
+
+func keygenCommand() *cobra.Command {
+	var name string
+	var plain bool
+	cmd := &cobra.Command{
+		Use:   "keygen --out NAME [--no-passphrase]",
+		Short: "Create a minisign key pair for signing bundles",
+		Args:  takes(0, 0),
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if err := needFlags(cmd, "out"); err != nil {
+				return err
+			}
+			return makeKeys(cmd, name+".key", name+".pub", plain)
+		},
+	}
+	cmd.Flags().StringVar(&name, "out", "", "write `NAME`.key and NAME.pub")
+	cmd.Flags().BoolVar(&plain, "no-passphrase", false, "leave the secret key unencrypted")
+	return cmd
+}
+
+func makeKeys(cmd *cobra.Command, secretPath, publicPath string, plain bool) (err error) {
+	for _, path := range []string{secretPath, publicPath} {
+		if _, err := os.Lstat(path); err == nil {
+			return fmt.Errorf("%s exists, and a key is never replaced; give --out another name", path)
+		}
+	}
+	passphrase := ""
+	if !plain {
+		if passphrase, err = readPassphrase(cmd.ErrOrStderr(), secretPath, true); err != nil {
+			return fmt.Errorf("%w\n  for a key without one: --no-passphrase", err)
+		}
+	}
+	secret, public, err := bundle.NewKey(passphrase)
+	if err != nil {
+		return err
+	}
+	if err := createFile(secretPath, secret, 0o600); err != nil {
+		return err
+	}
+	if err := createFile(publicPath, public, 0o644); err != nil {
+		return errors.Join(err, os.Remove(secretPath))
+	}
+	key, err := bundle.PublicKey(string(public))
+	fmt.Fprintf(cmd.OutOrStdout(), "wrote %s, which must stay secret, and %s\nsubscribers need: public_keys = [%q]\n", secretPath, publicPath, key)
+	return err
+}
+
+// readPassphrase takes the variable, or else asks at the terminal, or else reads stdin.
+func readPassphrase(stderr io.Writer, keyPath string, isNew bool) (string, error) {
+	if word := os.Getenv(passphraseVariable); word != "" {
+		return word, nil
+	}
+	if !stdinIsTerminal() {
+		raw, err := io.ReadAll(io.LimitReader(os.Stdin, maxKeyFile))
+		line, _, _ := strings.Cut(string(raw), "\n")
+		if line = strings.TrimSuffix(line, "\r"); line == "" && err == nil {
+			err = fmt.Errorf("a passphrase is needed, and there is no terminal to ask at; give it on stdin or in %s", passphraseVariable)
+		}
+		return line, err
+	}
+	word, err := readHidden(os.Stdin, stderr, fmt.Sprintf("Passphrase for %s (not shown): ", keyPath))
+	if err != nil || !isNew {
+		return string(word), err
+	} else if len(word) == 0 {
+		return "", errors.New("the passphrase is empty")
+	}
+	again, err := readHidden(os.Stdin, stderr, "Once more: ")
+	if err == nil && string(again) != string(word) {
+		err = errors.New("the two passphrases differ")
+	}
+	return string(word), err
+}
+
+// readKeyFile also takes a pipe, so that a key from a CI system's secrets need not touch the disk.
+func readKeyFile(path string) (string, error) {
+	if strings.HasPrefix(path, "untrusted comment:") || strings.HasPrefix(path, "RW") && len(path) > 100 {
+		return "", errors.New("give the key's file, and not its text")
+	}
+	f, err := os.Open(path)
+	if err != nil {
+		return "", err
+	}
+	defer f.Close()
+	raw, err := io.ReadAll(io.LimitReader(f, maxKeyFile))
+	if err != nil {
+		return "", err
+	}
+	return textfile.Decode(raw)
+}

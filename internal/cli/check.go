@@ -40,13 +40,6 @@ func loadAdminDraft(file string) (*project.Project, *policy.Policy, error) {
 	return p, pol, err
 }
 
-func optionalFile(args []string) string {
-	if len(args) == 0 {
-		return ""
-	}
-	return args[0]
-}
-
 func noteTrust(w io.Writer, p *project.Project, pol *policy.Policy, file string) {
 	if err := p.WouldStop(pol, project.Flags{Policy: file}); err != nil {
 		fmt.Fprintf(w, "postern: note: run would stop: %v\n", err)
@@ -54,7 +47,7 @@ func noteTrust(w io.Writer, p *project.Project, pol *policy.Policy, file string)
 }
 
 func checkCommand() *cobra.Command {
-	var list, again, admin bool
+	var effective, replayRuns, admin bool
 	past := pastRuns{fileFlag: "log"}
 	cmd := &cobra.Command{
 		Use:   "check [flags] [FILE]",
@@ -65,40 +58,43 @@ of the project's postern.hcl. Nothing is sent over the network.`,
 		Args:    takes(0, 1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			switch {
-			case list && again:
+			case effective && replayRuns:
 				return usageError(cmd, errors.New("give --effective or --replay, not both"))
-			case !again && past.chosen():
+			case !replayRuns && past.chosen():
 				return usageError(cmd, errors.New("--run, --since and --log go with --replay"))
 			case admin && len(args) == 0:
 				return usageError(cmd, errors.New("--admin needs the FILE to check"))
 			}
-			load := loadPolicy
+			file, load := "", loadPolicy
+			if len(args) > 0 {
+				file = args[0]
+			}
 			if admin {
 				load = loadAdminDraft
 			}
-			p, pol, err := load(optionalFile(args))
+			p, pol, err := load(file)
 			if err != nil {
 				return err
 			}
 			switch {
-			case list:
+			case effective:
 				printEffective(cmd.OutOrStdout(), p, pol)
-			case again:
+			case replayRuns:
 				if err := printReplay(cmd, pol, past); err != nil {
 					return err
 				}
 			case len(pol.Documents()) == 0:
 				return errors.New("there is no policy here, so nothing is allowed; to write one: postern init")
 			}
-			tests, err := check(cmd.ErrOrStderr(), p, pol, optionalFile(args))
-			if err == nil && !list && !again {
+			tests, err := check(cmd.ErrOrStderr(), p, pol, file)
+			if err == nil && !effective && !replayRuns {
 				fmt.Fprintf(cmd.OutOrStdout(), "ok: %s, %s\n", explain.Count(len(pol.Rules()), "rule"), explain.Count(tests, "test"))
 			}
 			return err
 		},
 	}
-	cmd.Flags().BoolVar(&list, "effective", false, "print every rule and setting in effect, with its file and line")
-	cmd.Flags().BoolVar(&again, "replay", false, "show what the policy would have decided differently in this workspace's past runs")
+	cmd.Flags().BoolVar(&effective, "effective", false, "print every rule and setting in effect, with its file and line")
+	cmd.Flags().BoolVar(&replayRuns, "replay", false, "show what the policy would have decided differently in this workspace's past runs")
 	cmd.Flags().BoolVar(&admin, "admin", false, "check FILE by itself, as a draft of the admin's policy")
 	past.addFlags(cmd)
 	return cmd
@@ -165,31 +161,14 @@ func checkSecretSources(p *project.Project, pol *policy.Policy) error {
 // missingSecrets reads no secret, runs no command and asks no keyring or server.
 func missingSecrets(pol *policy.Policy) []policy.Problem {
 	var problems []policy.Problem
-	look := func(source policy.SecretSource, owner string, at policy.Position) {
-		if missing, fix := secret.Missing(source, os.Environ()); missing {
-			message := fmt.Sprintf("%s gives no secret now, so requests that need %s would fail", source, owner)
+	for _, use := range project.RequestUses(pol) {
+		if missing, fix := secret.Missing(use.Source, os.Environ()); missing {
+			message := fmt.Sprintf("%s gives no secret now, so requests that need %s would fail", use.Source, use.Owner)
 			if fix != "" {
 				message += "; " + fix
 			}
-			problems = append(problems, policy.Problem{Position: at, Message: message})
+			problems = append(problems, policy.Problem{Position: use.At, Message: message})
 		}
-	}
-	credentials := pol.Credentials()
-	for _, client := range pol.Clients() {
-		credentials = append(credentials, client.Credentials()...)
-	}
-	for _, c := range credentials {
-		for _, source := range c.Sources {
-			look(source, c.Rule.ID(), c.Rule.Position())
-		}
-	}
-	for _, c := range pol.SSH() {
-		for _, source := range c.Sources() {
-			look(source, c.Rule.ID(), c.Rule.Position())
-		}
-	}
-	if u := pol.Upstream(); u.User != "" {
-		look(u.Password, "upstream", u.Blocks[len(u.Blocks)-1])
 	}
 	return problems
 }

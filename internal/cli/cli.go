@@ -14,6 +14,9 @@ import (
 	"runtime/debug"
 	"strings"
 
+	"github.com/postern/postern/internal/util/textfile"
+	"github.com/postern/postern/internal/workspace/project"
+
 	"github.com/hashicorp/go-hclog"
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
@@ -182,5 +185,25 @@ func createFile(path string, data []byte, mode fs.FileMode) error {
 	if err = errors.Join(err, f.Sync(), f.Close()); err != nil {
 		os.Remove(path)
 	}
+	return err
+}
+
+// withProject makes a cobra RunE from a function that needs the project of the current directory.
+func withProject(act func(cmd *cobra.Command, p *project.Project, args []string) error) func(*cobra.Command, []string) error {
+	return func(cmd *cobra.Command, args []string) error {
+		p, err := project.Find()
+		if err != nil {
+			return err
+		}
+		return act(cmd, p, args)
+	}
+}
+
+// printLines prints lines in a form that is safe on a terminal, and indents all but the first.
+func printLines(w io.Writer, indent string, lines []string) error {
+	for i, line := range lines {
+		lines[i] = textfile.Printable(line)
+	}
+	_, err := fmt.Fprintln(w, strings.Join(lines, "\n"+indent))
 	return err
 }

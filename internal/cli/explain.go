@@ -5,7 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
+
+	"github.com/postern/postern/internal/agent/hook"
 
 	"github.com/spf13/cobra"
 
@@ -13,7 +16,6 @@ import (
 	"github.com/postern/postern/internal/agent/toolgate"
 	"github.com/postern/postern/internal/explain"
 	"github.com/postern/postern/internal/format/payload"
-	"github.com/postern/postern/internal/util/textfile"
 	"github.com/postern/postern/policy"
 )
 
@@ -77,25 +79,19 @@ The exit status is 0 for allow or monitor, 1 for deny or ask, and 2 for an error
 				return err
 			}
 			noteTrust(cmd.ErrOrStderr(), p, pol, file)
-			if g := (toolgate.Gate{Policy: pol, Project: p}); path != "" {
-				x, err := explainPath(g, path)
-				if err != nil {
-					return err
-				}
-				return x.report(cmd.OutOrStdout(), asJSON)
-			} else if len(args) == 0 {
-				return explainLine(g, line).report(cmd.OutOrStdout(), asJSON)
+			w, gate := cmd.OutOrStdout(), toolgate.Gate{Policy: pol, Project: p}
+			if len(args) > 0 {
+				e, x := explainTarget(pol, q)
+				return printVerdict(w, asJSON, x, e.Blocked() || e.Decision == audit.Ask, x.lines(&e))
 			}
-			e, x := explainTarget(pol, q)
-			if asJSON {
-				err = json.NewEncoder(cmd.OutOrStdout()).Encode(x)
-			} else {
-				x.print(cmd.OutOrStdout(), &e)
+			var x gateExplanation
+			if path == "" {
+				x = explainEvent(gate.Command(line))
+				x.Command = line
+			} else if x, err = explainPath(gate, path); err != nil {
+				return err
 			}
-			if err == nil && (e.Blocked() || e.Decision == audit.Ask) {
-				return exit{status: 1}
-			}
-			return err
+			return printVerdict(w, asJSON, x, x.Decision == audit.Deny || x.Decision == audit.Ask, x.lines())
 		},
 	}
 	cmd.Flags().StringVar(&file, "policy", "", policyFlagHelp)
@@ -129,35 +125,96 @@ func explainTarget(pol *policy.Policy, q policy.Request) (audit.Event, explanati
 	return e, x
 }
 
-func (x explanation) print(w io.Writer, e *audit.Event) {
-	fmt.Fprintf(w, "%s %s\n", x.Decision, explain.Subject(e))
-	say := func(line string) {
-		if line != "" {
-			fmt.Fprintf(w, "  %s\n", textfile.Printable(line))
-		}
-	}
-	if e.Blocked() {
-		say(explain.Why(e))
-		say(x.Fix)
-		return
-	}
-	if e.Reason == audit.ByRule {
-		say(fmt.Sprintf("by %s at %s (%s layer)", x.Rule, x.Source, x.Layer))
-		if x.Decision == audit.Allow {
-			say(x.Message)
-		}
-		say(x.Fix)
-	} else {
-		say(fmt.Sprintf("%s, and the mode is %s", x.Message, x.Decision))
-		say(x.Fix)
+// lines returns the decision, followed by the reasons for it. Some lines may be empty.
+func (x explanation) lines(e *audit.Event) []string {
+	lines := []string{fmt.Sprintf("%s %s", x.Decision, explain.Subject(e))}
+	switch {
+	case e.Blocked():
+		return append(lines, explain.Why(e), x.Fix)
+	case e.Reason != audit.ByRule:
+		lines = append(lines, fmt.Sprintf("%s, and the mode is %s", x.Message, x.Decision), x.Fix)
+	case x.Decision == audit.Allow:
+		lines = append(lines, citeRule(x.Rule, x.Source, x.Layer), x.Message, x.Fix)
+	default:
+		lines = append(lines, citeRule(x.Rule, x.Source, x.Layer), x.Fix)
 	}
 	if x.Inspect {
-		say("inspected: each request is decided by itself")
+		lines = append(lines, "inspected: each request is decided by itself")
 	}
 	if x.Credential != "" {
-		say(fmt.Sprintf("credential %q is added", x.Credential))
+		lines = append(lines, fmt.Sprintf("credential %q is added", x.Credential))
 	}
 	if x.Credentials != nil {
-		say("a placeholder must choose among the credentials " + strings.Join(x.Credentials, ", "))
+		lines = append(lines, "a placeholder must choose among the credentials "+strings.Join(x.Credentials, ", "))
 	}
+	return lines
+}
+
+func citeRule(rule, source, layer string) string {
+	return fmt.Sprintf("by %s at %s (%s layer)", rule, source, layer)
+}
+
+// A gateExplanation is what explain --json prints for a command or a path.
+type gateExplanation struct {
+	Decision audit.Decision `json:"decision"`
+	Command  string         `json:"command,omitempty"`
+	Path     string         `json:"path,omitempty"`
+	Access   string         `json:"access,omitempty"` // write, read or none
+	Reason   audit.Reason   `json:"reason"`
+	Message  string         `json:"message,omitempty"`
+	Rule     string         `json:"rule,omitempty"`
+	Layer    string         `json:"layer,omitempty"`
+	Source   string         `json:"source,omitempty"`
+	Fix      string         `json:"fix,omitempty"`
+}
+
+func explainEvent(e audit.Event) gateExplanation {
+	x := gateExplanation{Decision: e.Decision, Path: e.Path, Reason: e.Reason, Message: e.Message, Rule: e.Rule, Layer: e.Layer, Source: e.Source}
+	if e.Decision != audit.Allow {
+		x.Fix = toolgate.Fix(&e)
+	}
+	return x
+}
+
+// explainPath gives the decision on changing a file, and says whether it can be read.
+func explainPath(g toolgate.Gate, name string) (gateExplanation, error) {
+	paths, err := hook.Resolve(name, g.Project.Dir, g.Project.Home)
+	if err != nil {
+		return gateExplanation{}, err
+	}
+	files := g.Files()
+	e, access := files.Write(paths[0]), "write"
+	if read := files.Read(paths[0]); read.Blocked() {
+		e, access = read, "none"
+	} else if e.Blocked() {
+		access = "read"
+	}
+	x := explainEvent(e)
+	x.Access = access
+	return x, nil
+}
+
+// printVerdict prints an explanation as JSON, or else its lines. If isRefused is set, it makes the exit status 1.
+func printVerdict[T explanation | gateExplanation](w io.Writer, asJSON bool, x T, isRefused bool, lines []string) (err error) {
+	if asJSON {
+		err = json.NewEncoder(w).Encode(x)
+	} else {
+		err = printLines(w, "  ", slices.DeleteFunc(lines, func(line string) bool { return line == "" }))
+	}
+	if err == nil && isRefused {
+		return exit{status: 1}
+	}
+	return err
+}
+
+func (x gateExplanation) lines() []string {
+	subject := x.Command + x.Path
+	if x.Access == "read" {
+		subject = "writing " + x.Path + ", which can be read"
+	}
+	rule := ""
+	if x.Source != "" {
+		rule = citeRule(x.Rule, x.Source, x.Layer)
+	}
+	return []string{fmt.Sprintf("%s %.300s", x.Decision, subject), x.Message, rule, x.Fix}
 }

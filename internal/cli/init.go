@@ -35,16 +35,12 @@ manifests and its git remotes. Every other host is blocked. To see each rule tha
 presets add, run postern check --effective.`,
 		Args:    takes(0, 0),
 		PreRunE: outsideOnly,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			p, err := project.Find()
-			if err != nil {
-				return err
-			}
+		RunE: withProject(func(cmd *cobra.Command, p *project.Project, _ []string) error {
 			if err := p.CheckRoot(); err != nil {
 				return err
 			}
 			return initialize(cmd.OutOrStdout(), p)
-		},
+		}),
 	}
 }
 

@@ -15,7 +15,6 @@ import (
 	"github.com/postern/postern/internal/network/dial"
 	"github.com/postern/postern/internal/rules/subscribe"
 	"github.com/postern/postern/internal/run"
-	"github.com/postern/postern/internal/util/textfile"
 	"github.com/postern/postern/internal/workspace/project"
 	"github.com/postern/postern/policy"
 )
@@ -27,7 +26,7 @@ func syncCommand() *cobra.Command {
 		Short:   "Fetch the policy bundles that this machine subscribes to",
 		Args:    takes(0, 0),
 		PreRunE: outsideOnly,
-		RunE:    func(cmd *cobra.Command, _ []string) error { return syncBundles(cmd, ifDue) },
+		RunE:    withProject(func(cmd *cobra.Command, p *project.Project, _ []string) error { return syncBundles(cmd, p, ifDue) }),
 	}
 	cmd.Flags().BoolVar(&ifDue, "if-due", false, "fetch only those whose refresh interval has passed, as runs do")
 	return cmd
@@ -40,13 +39,9 @@ type synced struct {
 	err      error
 }
 
-func syncBundles(cmd *cobra.Command, ifDue bool) error {
+func syncBundles(cmd *cobra.Command, p *project.Project, ifDue bool) error {
 	// The run that started this may be gone, and with it whoever reads.
 	signal.Ignore(syscall.SIGPIPE)
-	p, err := project.Find()
-	if err != nil {
-		return err
-	}
 	pol, problems := p.Subscribers()
 	subscriptions := pol.Subscriptions()
 	if len(subscriptions) == 0 {
@@ -72,7 +67,7 @@ func syncBundles(cmd *cobra.Command, ifDue bool) error {
 			fmt.Fprintf(cmd.ErrOrStderr(), "postern: warning: %s\n", warning)
 		}
 		if r.err != nil {
-			fmt.Fprintf(cmd.ErrOrStderr(), "postern: %s\n", printableLines(r.err.Error()))
+			_ = printLines(cmd.ErrOrStderr(), "", strings.Split("postern: "+r.err.Error(), "\n")) // a server may have chosen part of the text
 		}
 	}
 	// Even with nothing new: a run may not have noticed what another process has just fetched.
@@ -122,13 +117,4 @@ func syncBundle(cmd *cobra.Command, p *project.Project, subscribers *policy.Poli
 		r.warnings = append(r.warnings, fmt.Sprintf("the machine's other users must fetch bundle %q themselves: %v", slot.Name, err))
 	}
 	return r
-}
-
-// printableLines is for text that a server had a part in.
-func printableLines(text string) string {
-	lines := strings.Split(text, "\n")
-	for i, line := range lines {
-		lines[i] = textfile.Printable(line)
-	}
-	return strings.Join(lines, "\n")
 }

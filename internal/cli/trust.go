@@ -28,11 +28,7 @@ unchanged since you approved it. Run trust again after each edit. At a terminal,
 asked to confirm.`,
 		Args:    takes(0, 1),
 		PreRunE: outsideOnly,
-		RunE: func(cmd *cobra.Command, args []string) error {
-			p, err := project.Find()
-			if err != nil {
-				return err
-			}
+		RunE: withProject(func(cmd *cobra.Command, p *project.Project, args []string) error {
 			path := p.Policy()
 			if len(args) > 0 {
 				path = p.Abs(args[0])
@@ -49,7 +45,7 @@ asked to confirm.`,
 			}
 			applyNow(cmd, p, p.Root)
 			return nil
-		},
+		}),
 	}
 	cmd.Flags().BoolVarP(&yes, "yes", "y", false, "don't ask for confirmation")
 	cmd.Flags().BoolVar(&revoke, "revoke", false, "withdraw the approval of the file")

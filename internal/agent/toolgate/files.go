@@ -37,9 +37,9 @@ func (g Gate) Files() Files {
 		f.workspace = append([]string{p.Root}, p.GitDirs...)
 	}
 	secrets := []string{p.ConfigDir, p.StateDir}
-	for _, source := range secretSources(g.Policy) {
-		if source.File != "" {
-			secrets = append(secrets, source.File)
+	for _, use := range project.SecretUses(g.Policy) {
+		if use.Source.File != "" {
+			secrets = append(secrets, use.Source.File)
 		}
 	}
 	f.secrets = resolved(secrets...)
@@ -47,25 +47,6 @@ func (g Gate) Files() Files {
 		f.policies = append(f.policies, resolved(append(doc.Lists, doc.Path)...)...)
 	}
 	return f
-}
-
-func secretSources(pol *policy.Policy) []policy.SecretSource {
-	sources := []policy.SecretSource{pol.Upstream().Password}
-	for _, c := range pol.Credentials() {
-		sources = append(sources, c.Sources...)
-	}
-	for _, c := range pol.SSH() {
-		sources = append(sources, c.Sources()...)
-	}
-	if token := pol.Approver().Token; token != nil {
-		sources = append(sources, *token)
-	}
-	for _, e := range pol.Exports() {
-		if e.Token != nil {
-			sources = append(sources, *e.Token)
-		}
-	}
-	return sources
 }
 
 // resolved keeps the spelling of a path that can't be followed: nothing can be reached through it either.

@@ -177,8 +177,8 @@ func (p *Project) SafeEnvironment(writable []string) []string {
 
 // CheckClientSources refuses what an exposed document may not give a client.
 func (p *Project) CheckClientSources(c *policy.Client, doc policy.Document) error {
-	for _, t := range c.Tokens {
-		if c.At.Path == doc.Path && t.Bearer != nil && usesUsersRights(*t.Bearer) {
+	for _, use := range IssuerUses(c) {
+		if c.At.Path == doc.Path && usesUsersRights(use.Source) {
 			return fmt.Errorf("%s: a policy that the sandbox can write to may take secrets only from env() and store()\n  move client %q to %s",
 				c.At, c.Name, p.Show(p.UserPolicy()))
 		}

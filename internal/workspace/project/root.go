@@ -5,7 +5,8 @@ import (
 	"path/filepath"
 	"runtime"
 	"slices"
-	"strings"
+
+	"github.com/postern/postern/internal/format/origin"
 
 	"github.com/postern/postern/internal/util/fspath"
 	"github.com/postern/postern/policy"
@@ -50,9 +51,7 @@ func (p *Project) hasOwnRestrictions(root string) bool {
 	}
 	mode, modeAt := pol.Mode()
 	return modeAt.Line > 0 && mode != policy.MonitorMode || pol.Filesystem().Hide != nil || pol.Filesystem().Protect != nil ||
-		slices.ContainsFunc(pol.Rules(), func(r *policy.Rule) bool {
-			return strings.HasPrefix(r.ID(), "deny.") || strings.HasPrefix(r.ID(), "ask.")
-		})
+		slices.ContainsFunc(pol.Rules(), func(r *policy.Rule) bool { return origin.Deny.Is(r.ID()) || origin.Ask.Is(r.ID()) })
 }
 
 // UnusedPolicy returns a postern.hcl that is nearer than the workspace's root, if there is one.

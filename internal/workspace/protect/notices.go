@@ -93,9 +93,9 @@ func (g *Guard) reportHeld(n privatecopy.Notice) {
 	if own.Type != "" && (n.Keys != nil || !g.isVetted(n.Place, own)) {
 		g.mark(n.Place, n.New, bySandbox)
 	}
-	why := "it is " + g.kindInCopy(n.Place, n.New.Type == changeset.Link) + listKeys(n.Keys)
-	if why == "it is " {
-		why = "it can't be copied to the host as it is"
+	why := "it can't be copied to the host as it is"
+	if what := g.kindInCopy(n.Place, n.New.Type == changeset.Link) + listKeys(n.Keys); what != "" {
+		why = "it is " + what
 	}
 	g.noteHeld(n.Place, own)
 	switch g.logKept(n.Place, n.Old.Type, n.New.Type, why); {
