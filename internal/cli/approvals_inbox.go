@@ -27,7 +27,7 @@ type inbox struct {
 	project *project.Project
 	runs    control.Dir
 	db      *shareddb.DB // nil if there is none
-	closed  error        // why there is none, though the policy may have one
+	dbErr   error        // why there is none, though the policy may have one
 }
 
 // openInbox lets no fault of a file that it merely found keep the user from the
@@ -41,7 +41,7 @@ func openInbox(flags project.Flags) (*inbox, error) {
 	pol, err := p.LoadOwn(flags)
 	if err == nil {
 		in.db, err = run.OpenDatabase(p, pol, flags, false)
-		in.closed = err
+		in.dbErr = err
 	}
 	if flags.Policy != "" && err != nil {
 		return nil, err
@@ -59,14 +59,14 @@ func (in *inbox) close() {
 func (in *inbox) questions() ([]approval.Question, error) {
 	all := in.runs.Questions()
 	if in.db == nil {
-		return all, in.closed
+		return all, in.dbErr
 	}
-	far, err := replica.Questions(in.db)
-	if len(far) > 0 {
+	remote, err := replica.Questions(in.db)
+	if len(remote) > 0 {
 		// A replica on this machine has said for itself what is open, and its post may be behind.
-		near := in.runs.Runs()
-		all = append(all, slices.DeleteFunc(far, func(q approval.Question) bool {
-			return slices.ContainsFunc(near, func(s control.Status) bool { return s.Run == q.Run })
+		local := in.runs.Runs()
+		all = append(all, slices.DeleteFunc(remote, func(q approval.Question) bool {
+			return slices.ContainsFunc(local, func(s control.Status) bool { return s.Run == q.Run })
 		})...)
 	}
 	slices.SortStableFunc(all, func(a, b approval.Question) int { return a.Time.Compare(b.Time) })
@@ -78,7 +78,7 @@ func (in *inbox) questions() ([]approval.Question, error) {
 
 func (in *inbox) answer(id string, a approval.Answer) (approval.Question, approval.Answer, error) {
 	named := func(q approval.Question) bool { return q.ID == id }
-	if (in.db != nil || in.closed != nil) && !slices.ContainsFunc(in.runs.Questions(), named) {
+	if (in.db != nil || in.dbErr != nil) && !slices.ContainsFunc(in.runs.Questions(), named) {
 		all, err := in.questions()
 		if i := slices.IndexFunc(all, named); i >= 0 {
 			a.By = control.By("cli")
@@ -92,8 +92,8 @@ func (in *inbox) answer(id string, a approval.Answer) (approval.Question, approv
 }
 
 func (in *inbox) ledger() (*replica.Ledger, error) {
-	if in.closed != nil {
-		return nil, in.closed
+	if in.dbErr != nil {
+		return nil, in.dbErr
 	} else if in.db == nil {
 		return nil, fmt.Errorf("the policy has no database; without one, an answer for always is a rule in %s\n  for a gateway's policy, give --policy FILE",
 			in.project.Show(in.project.OwnPolicy()))

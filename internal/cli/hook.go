@@ -90,8 +90,8 @@ func answerHook(in io.Reader, out io.Writer, agent hook.Agent, file string) erro
 			return err
 		}
 		return agent.Reply(out, answer)
-	case <-time.After(hook.Patience):
-		return fmt.Errorf("the request or its answer took more than %s", hook.Patience)
+	case <-time.After(hook.Timeout):
+		return fmt.Errorf("the request or its answer took more than %s", hook.Timeout)
 	}
 }
 

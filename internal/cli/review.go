@@ -63,8 +63,8 @@ func (s selection) plan() *commits.Plan {
 	return s.workspace.Repo.Plan(s.Set, s.WithParents(s.changes))
 }
 
-// heldCommand gives cmd the run's flag and paths as arguments.
-func heldCommand(cmd *cobra.Command, act func(selection) error) *cobra.Command {
+// withHeldChanges gives cmd the run's flag and paths as arguments.
+func withHeldChanges(cmd *cobra.Command, act func(selection) error) *cobra.Command {
 	runID := cmd.Flags().String("run", "", "use the changes of the run with this `ID` instead of the latest")
 	cmd.PreRunE = outsideOnly
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
@@ -87,7 +87,7 @@ func heldCommand(cmd *cobra.Command, act func(selection) error) *cobra.Command {
 			return err
 		}
 		set, err := name.Open()
-		if unlock(); err != nil && cmd.Name() == "discard" && len(args) == 0 && !errors.Is(err, changeset.ErrLater) {
+		if unlock(); err != nil && cmd.Name() == "discard" && len(args) == 0 && !errors.Is(err, changeset.ErrNewerFormat) {
 			return name.Remove()
 		} else if err != nil {
 			return err
@@ -138,7 +138,7 @@ all the changes of a run with --review, and any run's changes to protected files
 Files that your machine may later run are shown first. Files that git ignores are
 only summarised, unless you name them.`,
 	}
-	heldCommand(cmd, func(s selection) error {
+	withHeldChanges(cmd, func(s selection) error {
 		out := bufio.NewWriter(cmd.OutOrStdout())
 		shown := diff.New(s.Set, s.changes, s.workspace, s.paths)
 		var err error
@@ -153,7 +153,7 @@ only summarised, unless you name them.`,
 		if conflicts := s.Conflicts(s.plan().Files); conflicts != nil {
 			fmt.Fprintf(cmd.ErrOrStderr(), "postern: %s\n", describeConflicts(s.Set, conflicts))
 		}
-		if dir, ok := s.Earlier(); ok {
+		if dir, ok := s.EarlierVersionsDir(); ok {
 			fmt.Fprintf(cmd.ErrOrStderr(), "postern: earlier versions are in %s\n", s.project.Show(dir))
 		}
 		return err
@@ -216,7 +216,7 @@ If one of those files has also changed outside the sandbox, nothing is applied. 
 commits are merged with yours. If apply is interrupted, run it again.`,
 	}
 	cmd.Flags().BoolVar(&force, "force", false, "overwrite your own changes to the named files")
-	return heldCommand(cmd, func(s selection) error {
+	return withHeldChanges(cmd, func(s selection) error {
 		if force && cmd.Flags().NArg() == 0 {
 			return usageError(cmd, errors.New("--force needs the paths to overwrite"))
 		}
@@ -248,7 +248,7 @@ func discardCommand() *cobra.Command {
 		Short: "Delete held changes without applying them",
 		Long:  "Delete the held changes: all of them, or those at and below each PATH. The workspace is not touched.",
 	}
-	return heldCommand(cmd, func(s selection) error {
+	return withHeldChanges(cmd, func(s selection) error {
 		if i := slices.IndexFunc(s.changes, s.Unseen); i >= 0 && len(s.paths) == 0 {
 			return fmt.Errorf("nothing was discarded: %s may be your own work, and you have not seen it\n  to see it: postern diff; then discard again, or name the path",
 				diff.Quote(s.Show(s.changes[i].Place)))

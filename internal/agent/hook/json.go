@@ -74,13 +74,13 @@ func member(o *hujson.Object, key string, fresh hujson.ValueTrimmed, depth int) 
 		}
 	}
 	m := hujson.ObjectMember{Name: hujson.Value{Value: hujson.String(key)}, Value: hujson.Value{BeforeExtra: hujson.Extra(" "), Value: fresh}}
-	m.Name.BeforeExtra, o.AfterExtra = room(o.AfterExtra, depth)
+	m.Name.BeforeExtra, o.AfterExtra = spacing(o.AfterExtra, depth)
 	o.Members = append(o.Members, m)
 	return fresh
 }
 
-// room returns what goes before and after a new last item. A comment that ended the old one stays with it.
-func room(end hujson.Extra, depth int) (before, after hujson.Extra) {
+// spacing returns what goes before and after a new last item. A comment that ended the old one stays with it.
+func spacing(end hujson.Extra, depth int) (before, after hujson.Extra) {
 	line := "\n" + strings.Repeat(indent, depth-1)
 	return slices.Concat(bytes.TrimRight(end, " \t\r\n"), []byte(line+indent)), hujson.Extra(line)
 }

@@ -49,11 +49,11 @@ func (a Agent) Reply(w io.Writer, answer Answer) error {
 		return out.Encode(cursorReply{Permission: audit.Allow})
 	case a == Gemini && objects:
 		return out.Encode(geminiReply{answer.Decision, text})
-	case a == Gemini && answer.Vouches():
+	case a == Gemini && answer.AllowedByRule():
 		return out.Encode(geminiReply{Decision: audit.Allow})
 	case a == Gemini:
 		return out.Encode(geminiReply{})
-	case objects, a == ClaudeCode && answer.Vouches():
+	case objects, a == ClaudeCode && answer.AllowedByRule():
 		// In Claude Code allow skips the user's prompt, and to Codex it is an error.
 		return out.Encode(claudeReply{claudeOutput{"PreToolUse", answer.Decision, text}})
 	}

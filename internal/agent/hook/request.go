@@ -16,8 +16,8 @@ import (
 )
 
 const (
-	// Patience is how long an answer may take. After that the hook refuses.
-	Patience = 10 * time.Second
+	// Timeout is how long an answer may take. After that the hook refuses.
+	Timeout = 10 * time.Second
 	// maxRequest leaves room for the content of a file.
 	maxRequest = 64 << 20
 

@@ -62,7 +62,7 @@ func (a Agent) Find(settings []byte) (Setting, bool) {
 	}
 	for i, group := range elements(root.Find("/hooks/" + a.traits().events[0].name)) {
 		for j, handler := range a.handlers(&group) {
-			if command, ok, _ := a.call(&handler); ok {
+			if command, ok, _ := a.parseHandler(&handler); ok {
 				_, flags, _ := strings.Cut(strings.TrimSuffix(command, orRefuse), a.marker())
 				if hasUnquoted(flags, operators) {
 					flags = "" // the rest of the user's line is for the host
@@ -120,7 +120,7 @@ func (a Agent) Remove(settings []byte) ([]byte, error) {
 // replace takes postern's hooks out of an event's list. The entry takes the
 // place of the first, since Codex trusts the others by their positions.
 func (a Agent) replace(list *hujson.Array, entry *hujson.Value) {
-	ours := func(handler hujson.Value) bool { _, _, alone := a.call(&handler); return alone }
+	ours := func(handler hujson.Value) bool { _, _, alone := a.parseHandler(&handler); return alone }
 	var kept []hujson.Value
 	for _, group := range list.Elements {
 		switch handlers := a.handlers(&group); {
@@ -138,7 +138,7 @@ func (a Agent) replace(list *hujson.Array, entry *hujson.Value) {
 		kept = append(kept, group)
 	}
 	if entry != nil {
-		entry.BeforeExtra, list.AfterExtra = room(list.AfterExtra, 3)
+		entry.BeforeExtra, list.AfterExtra = spacing(list.AfterExtra, 3)
 		kept = append(kept, *entry)
 	}
 	list.Elements = kept
@@ -182,9 +182,9 @@ func (a Agent) handlers(group *hujson.Value) []hujson.Value {
 	return elements(group.Find("/hooks"))
 }
 
-// call returns a handler's line if it calls postern's hook. alone says that it
+// parseHandler returns a handler's line if it calls postern's hook. alone says that it
 // does nothing else, so that replacing it loses nothing of the user's.
-func (a Agent) call(handler *hujson.Value) (command string, found, alone bool) {
+func (a Agent) parseHandler(handler *hujson.Value) (command string, found, alone bool) {
 	v := handler.Find("/command")
 	if v == nil {
 		return "", false, false

@@ -33,8 +33,8 @@ type Answer struct {
 	Message  string         `json:"message,omitempty"`
 }
 
-// Vouches reports whether a rule allows all that the call does.
-func (a Answer) Vouches() bool { return a.Decision == audit.Allow && a.Reason == audit.ByRule }
+// AllowedByRule reports whether a rule allows all that the call does.
+func (a Answer) AllowedByRule() bool { return a.Decision == audit.Allow && a.Reason == audit.ByRule }
 
 // Stricter reports whether a lets less through than b.
 func Stricter(a, b audit.Decision) bool {

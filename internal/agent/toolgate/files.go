@@ -111,7 +111,7 @@ func (f Files) Write(p hook.Path) audit.Event {
 		return f.event(p, audit.Deny, audit.Protected, "it is protected, as it is postern's policy")
 	case rule != "":
 		return f.citing(f.event(p, audit.Deny, audit.Protected, "it is protected"), rule, at)
-	case what != "" && (!inWorkspace || !f.holds(p)):
+	case what != "" && (!inWorkspace || !f.holdsChanges(p)):
 		return f.event(p, audit.Deny, audit.Protected, "it is protected, as it is "+what)
 	case writable > 0 && writable >= readable:
 		return f.event(p, audit.Allow, audit.ByRule, "it is in the workspace or a write grant")
@@ -183,8 +183,8 @@ func (f Files) unprotected(rel string, isDir bool) bool {
 	})
 }
 
-// holds reports whether the sandbox can write to a file that is protected by default, and has the change held.
-func (f Files) holds(p hook.Path) bool {
+// holdsChanges reports whether the sandbox can write to a file that is protected by default, and has the change held.
+func (f Files) holdsChanges(p hook.Path) bool {
 	return f.Review || f.Held && !fspath.Within(p.Real, filepath.Join(f.Project.Git.Common, "hooks"))
 }
 

@@ -51,8 +51,8 @@ func Diff(before, after []Setting) (changes []Change) {
 	return changes
 }
 
-// Concerns reports whether two changes are to one name.
-func (c Change) Concerns(o Change) bool { return c.Name == o.Name }
+// SameName reports whether two changes are to one name.
+func (c Change) SameName(o Change) bool { return c.Name == o.Name }
 
 // All reports whether each value that the change adds or removes passes a test.
 func (c Change) All(test func(Setting) bool) bool {

@@ -123,8 +123,8 @@ func (h *History) Content(b Blob) []byte {
 	return data
 }
 
-// Rest ends git until it is needed again.
-func (h *History) Rest() {
+// Stop ends git until it is needed again.
+func (h *History) Stop() {
 	if h.stop != nil {
 		h.stop()
 		h.stop = nil
@@ -173,7 +173,7 @@ func (h *History) read(id string) (kind string, data []byte) {
 	if _, err := fmt.Sscan(header, new(string), &kind, &size); err != nil || size < 0 {
 		return "", nil
 	} else if size > maxObject {
-		h.Rest() // the rest of its answer is not read
+		h.Stop() // the rest of its answer is not read
 		return "", nil
 	}
 	data = make([]byte, size+1)

@@ -139,12 +139,12 @@ func (w *walker) list(dir, rel string) ([]fs.DirEntry, error) {
 	depth := len(strings.FieldsFunc(rel, func(r rune) bool { return r == '/' }))
 	var names []string
 	for _, p := range w.patterns {
-		way := p.segments[:min(depth+1, len(p.segments))]
-		if strings.ContainsAny(strings.Join(way, ""), `*?[{\`) {
+		prefix := p.segments[:min(depth+1, len(p.segments))]
+		if strings.ContainsAny(strings.Join(prefix, ""), `*?[{\`) {
 			return os.ReadDir(dir)
 		}
-		if len(way) > depth && !slices.Contains(names, way[depth]) {
-			names = append(names, way[depth])
+		if len(prefix) > depth && !slices.Contains(names, prefix[depth]) {
+			names = append(names, prefix[depth])
 		}
 	}
 	var entries []fs.DirEntry

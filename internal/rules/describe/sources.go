@@ -134,15 +134,15 @@ func (s sources) ofEach(key string, values []string) []policy.Position {
 	places := make([]policy.Position, len(values))
 	items := s[key]
 	for i, value := range values {
-		if j := slices.IndexFunc(items, func(it item) bool { return spells(it.text, value) }); j >= 0 {
+		if j := slices.IndexFunc(items, func(it item) bool { return couldYield(it.text, value) }); j >= 0 {
 			places[i], items = items[j].at, items[j+1:]
 		}
 	}
 	return places
 }
 
-// spells reports whether a policy could have made value of written.
-func spells(written, value string) bool {
+// couldYield reports whether a policy could have made value of written.
+func couldYield(written, value string) bool {
 	tail := func(s string) string {
 		s = strings.TrimSuffix(strings.TrimPrefix(s, "unix://"), ":53")
 		return strings.ToLower(strings.Trim(filepath.Clean(strings.TrimLeft(s, "!~")), "./[]"))

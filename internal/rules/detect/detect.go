@@ -17,13 +17,13 @@ import (
 // A Choice is a preset that the project calls for. No part of it is the project's own text.
 type Choice struct{ Preset, Reason string }
 
-type sign struct {
+type marker struct {
 	preset string
 	names  []string
 }
 
-// agentSigns count at the root. AGENTS.md is not among them, as most agents read it.
-var agentSigns = []sign{
+// agentMarkers count at the root. AGENTS.md is not among them, as most agents read it.
+var agentMarkers = []marker{
 	{"claude-code", []string{"CLAUDE.md", ".claude"}},
 	{"codex", []string{".codex"}},
 	{"gemini", []string{"GEMINI.md", ".gemini"}},
@@ -33,8 +33,8 @@ var agentSigns = []sign{
 	{"cursor", []string{".cursor", ".cursorrules"}},
 }
 
-// packageSigns also count a little way down, as in web/ or services/api/.
-var packageSigns = []sign{
+// packageMarkers also count a little way down, as in web/ or services/api/.
+var packageMarkers = []marker{
 	{"npm", []string{"package.json", "package-lock.json", "pnpm-lock.yaml", "yarn.lock", "bun.lock"}},
 	{"go", []string{"go.mod", "go.work"}},
 	{"pypi", []string{"pyproject.toml", "requirements.txt", "setup.py", "Pipfile", "uv.lock", "poetry.lock"}},
@@ -52,7 +52,7 @@ var notOwnCode = []string{"node_modules", "vendor", "third_party", "testdata", "
 // Presets returns the presets for the project at root: agents, registries, then forges.
 func Presets(root string) []Choice {
 	var choices []Choice
-	for _, s := range agentSigns {
+	for _, s := range agentMarkers {
 		for _, name := range s.names {
 			if _, err := os.Lstat(filepath.Join(root, name)); err == nil {
 				choices = append(choices, Choice{s.preset, name})
@@ -62,7 +62,7 @@ func Presets(root string) []Choice {
 	}
 	found := map[string]bool{}
 	collectNames(found, root, packageDepth)
-	for _, s := range packageSigns {
+	for _, s := range packageMarkers {
 		if i := slices.IndexFunc(s.names, func(name string) bool { return found[name] }); i >= 0 {
 			choices = append(choices, Choice{s.preset, s.names[i]})
 		}

@@ -87,7 +87,7 @@ func (r *Result) add(next rule) {
 		list.WriteString(strings.NewReplacer("#", "?", "\n", " ", "\r", " ").Replace(h.text) + "\n")
 	}
 	mistakes := map[int]string{}
-	for _, p := range problems(Options{}, string(next.kind)+` "x" { hosts_file = "list" }`, list.String()) {
+	for _, p := range validate(Options{}, string(next.kind)+` "x" { hosts_file = "list" }`, list.String()) {
 		if p.Position.Path == fspath.AtRoot("list") {
 			mistakes[p.Position.Line-1] = p.Message
 		}
@@ -110,8 +110,8 @@ func (r *Result) add(next rule) {
 	r.rules = append(r.rules, &next)
 }
 
-// problems has the policy's own reader judge a text, and the file "list" beside it.
-func problems(o Options, text, list string) policy.Problems {
+// validate has the policy's own reader judge a text, and the file "list" beside it.
+func validate(o Options, text, list string) policy.Problems {
 	_, err := policy.Load(policy.Config{
 		Files:    []policy.File{{Layer: policy.User, Path: fspath.AtRoot("policy")}},
 		Contents: map[string]string{fspath.AtRoot("policy"): text, fspath.AtRoot("list"): list}, Workspace: o.Workspace, Home: o.Home,

@@ -50,7 +50,7 @@ func (s *srt) addCommand(verdict, pattern string) string {
 	if prefix, ok := strings.CutSuffix(pattern, ":*"); ok || pattern == "" {
 		pattern = strings.TrimSpace(prefix + " *")
 	}
-	if found := problems(s.Options, fmt.Sprintf("commands { %s = %s }", verdict, draft.Quote(pattern)), ""); found != nil {
+	if found := validate(s.Options, fmt.Sprintf("commands { %s = %s }", verdict, draft.Quote(pattern)), ""); found != nil {
 		return found[0].Message
 	}
 	s.commands = withValue(s.commands, verdict, pattern)

@@ -122,7 +122,7 @@ func (s *srt) addPath(key string, translate translator, path string) string {
 	if value == "" {
 		return why
 	}
-	if found := problems(s.Options, fmt.Sprintf("filesystem { %s = %s }", key, draft.Quote(value)), ""); found != nil {
+	if found := validate(s.Options, fmt.Sprintf("filesystem { %s = %s }", key, draft.Quote(value)), ""); found != nil {
 		return found[0].Message
 	}
 	s.filesystem = withValue(s.filesystem, key, value)

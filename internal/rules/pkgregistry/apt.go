@@ -83,21 +83,21 @@ func writeApt(m *machine, d *presetText) error {
 }
 
 // askApt learns where the sources are listed.
-func askApt(m *machine) (answer, error) {
+func askApt(m *machine) (toolSettings, error) {
 	program, err := m.program("apt-config")
 	if err != nil {
 		return nil, err
 	}
-	q := question{program: program, files: append(filesIn("/etc/apt/apt.conf.d"), "/etc/apt/apt.conf")}
-	if path := m.placeIn("APT_CONFIG"); path != "" {
+	q := query{program: program, files: append(filesIn("/etc/apt/apt.conf.d"), "/etc/apt/apt.conf")}
+	if path := m.ownPathIn("APT_CONFIG"); path != "" {
 		q.env, q.files = []string{"APT_CONFIG=" + path}, append(q.files, path)
 	}
-	return m.remember(q, func() (answer, error) {
+	return m.cached(q, func() (toolSettings, error) {
 		out, err := m.run(q, "shell", "list", "Dir::Etc::sourcelist/f", "parts", "Dir::Etc::sourceparts/d")
 		if err != nil {
 			return nil, err
 		}
-		a := answer{}
+		a := toolSettings{}
 		for line := range strings.Lines(string(out)) {
 			name, quoted, _ := strings.Cut(strings.TrimSpace(line), "=")
 			a[name] = strings.ReplaceAll(strings.Trim(quoted, "'"), `'\''`, "'")

@@ -23,15 +23,15 @@ import (
 // askTimeout leaves room for conda on a cold disk.
 const askTimeout = 30 * time.Second
 
-// A question is put to a tool about its settings.
-type question struct {
+// A query is put to a tool about its settings.
+type query struct {
 	program string
 	env     []string // the answer depends on these, which hold no secret
 	files   []string // and on these, which may be missing
 }
 
-// An answer holds no secret, since it is stored.
-type answer map[string]string
+// An toolSettings holds no secret, since it is stored.
+type toolSettings map[string]string
 
 // managerPlaces tell a version manager's shim where its programs are.
 var managerPlaces = []string{
@@ -45,7 +45,7 @@ var noDownloads = []string{"COREPACK_ENABLE_NETWORK=0", "MISE_OFFLINE=1", "MISE_
 // run returns what the tool prints. It runs in /, which is in no project and
 // has none above it, and it gets no variable such as NODE_OPTIONS that could
 // make it load one's code.
-func (m *machine) run(q question, args ...string) ([]byte, error) {
+func (m *machine) run(q query, args ...string) ([]byte, error) {
 	ctx, cancel := context.WithTimeout(context.Background(), askTimeout)
 	defer cancel()
 	path := slices.DeleteFunc(slices.Clone(m.path), m.mayBePlanted)
@@ -55,7 +55,7 @@ func (m *machine) run(q question, args ...string) ([]byte, error) {
 	if runtime.GOOS == "windows" {
 		// Anybody may add to a drive's root, and cmd.exe looks for programs in the current directory.
 		cmd.Dir = m.variable("SystemRoot")
-		cmd.Env = append(cmd.Env, m.places("USERPROFILE", "APPDATA", "LOCALAPPDATA", "ProgramData", "ComSpec", "TEMP")...)
+		cmd.Env = append(cmd.Env, m.ownPathVariables("USERPROFILE", "APPDATA", "LOCALAPPDATA", "ProgramData", "ComSpec", "TEMP")...)
 	}
 	for _, name := range managerPlaces {
 		if dir := m.variable(name); filepath.IsAbs(dir) && !m.mayBePlanted(dir) {
@@ -77,15 +77,15 @@ func (m *machine) run(q question, args ...string) ([]byte, error) {
 }
 
 // unreadable is the error for an answer that makes no sense. It quotes none of it.
-func (m *machine) unreadable(q question) error {
+func (m *machine) unreadable(q query) error {
 	return fmt.Errorf("%s did not report its settings in a form that postern knows", m.show(q.program))
 }
 
 // cacheVersion goes up when an answer's keys or their meaning change.
 const cacheVersion = 1
 
-// remember returns what ask does, from the cache if nothing that q depends on has changed.
-func (m *machine) remember(q question, ask func() (answer, error)) (answer, error) {
+// cached returns what ask does, from the cache if nothing that q depends on has changed.
+func (m *machine) cached(q query, ask func() (toolSettings, error)) (toolSettings, error) {
 	state, err := m.stateOf(q)
 	if err != nil {
 		return nil, err
@@ -93,14 +93,14 @@ func (m *machine) remember(q question, ask func() (answer, error)) (answer, erro
 	// One file for each installation, so that projects on different versions don't evict each other.
 	id := sha256.Sum256([]byte(q.program))
 	path := filepath.Join(m.StateDir, "presets", fmt.Sprintf("%s-%x", filepath.Base(q.program), id[:6]))
-	if m.inReach(path) {
+	if m.sandboxControls(path) {
 		return ask()
 	}
 	// One sum over the state and the body shows both change and damage.
 	header := func(body []byte) []byte {
 		return fmt.Appendf(nil, "v%d %x", cacheVersion, sha256.Sum256(append(state, body...)))
 	}
-	var a answer
+	var a toolSettings
 	stored, _ := textfile.Read(path, maxSettingsSize)
 	if first, body, _ := bytes.Cut(stored, []byte("\n")); bytes.Equal(first, header(body)) && json.Unmarshal(body, &a) == nil {
 		return a, nil
@@ -118,7 +118,7 @@ func (m *machine) remember(q question, ask func() (answer, error)) (answer, erro
 }
 
 // stateOf describes all that the answer to q depends on.
-func (m *machine) stateOf(q question) ([]byte, error) {
+func (m *machine) stateOf(q query) ([]byte, error) {
 	state := fmt.Appendf(nil, "%q %q\n", m.Home, q.env)
 	for i, path := range append([]string{q.program}, q.files...) {
 		s, err := platform.StampOf(path)

@@ -35,12 +35,12 @@ func writeConda(m *machine, d *presetText) error {
 	return err
 }
 
-func askConda(m *machine) (answer, error) {
+func askConda(m *machine) (toolSettings, error) {
 	program, err := m.program("conda", "mamba", "micromamba")
 	if err != nil {
 		return nil, err
 	}
-	q := question{program: program, env: m.places(condaPlaces...)}
+	q := query{program: program, env: m.ownPathVariables(condaPlaces...)}
 	q.env = slices.DeleteFunc(q.env, func(entry string) bool {
 		active, ok := strings.CutPrefix(entry, "CONDA_PREFIX=")
 		return ok && m.mayBePlanted(active)
@@ -63,7 +63,7 @@ func askConda(m *machine) (answer, error) {
 	} else if given.hadLogin {
 		m.note(loginNote, "A channel")
 	}
-	return m.remember(q, func() (answer, error) {
+	return m.cached(q, func() (toolSettings, error) {
 		args := []string{"config", "list", "--json", "--all"}
 		if filepath.Base(program) == "conda" {
 			args = []string{"config", "--json", "--show"}
@@ -81,7 +81,7 @@ func askConda(m *machine) (answer, error) {
 }
 
 // condaFiles lists the settings files that exist, of the many that conda and mamba look for.
-func condaFiles(m *machine, q question) []string {
+func condaFiles(m *machine, q query) []string {
 	dirs := []string{
 		"/etc/conda", "/var/lib/conda", prefixOf(q.program),
 		filepath.Join(m.Home, ".config/conda"), filepath.Join(m.Home, ".config/mamba"), filepath.Join(m.Home, ".conda"),
@@ -112,7 +112,7 @@ func condaFiles(m *machine, q question) []string {
 }
 
 // cleanConda returns the settings as a file for inside, and the URLs that they name.
-func cleanConda(raw map[string]any) (answer, error) {
+func cleanConda(raw map[string]any) (toolSettings, error) {
 	c, settings := &channels{}, map[string]any{}
 	// conda reports these two among the user's own, and refuses to be told them.
 	multichannels, _ := raw["custom_multichannels"].(map[string]any)
@@ -137,7 +137,7 @@ func cleanConda(raw map[string]any) (answer, error) {
 	// JSON is YAML.
 	condarc, err := json.Marshal(settings)
 	slices.Sort(c.urls)
-	a := answer{"condarc": string(condarc) + "\n", "urls": strings.Join(c.urls, " ")}
+	a := toolSettings{"condarc": string(condarc) + "\n", "urls": strings.Join(c.urls, " ")}
 	if c.hadLogin {
 		a["login"] = "dropped"
 	}

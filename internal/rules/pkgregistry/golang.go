@@ -50,21 +50,21 @@ func writeGo(m *machine, d *presetText) error {
 	return nil
 }
 
-func askGo(m *machine) (answer, error) {
+func askGo(m *machine) (toolSettings, error) {
 	program, err := m.program("go")
 	if err != nil {
 		return nil, err
 	}
 	file := "off"
-	q := question{program: program, files: []string{filepath.Join(prefixOf(program), "go.env")}}
+	q := query{program: program, files: []string{filepath.Join(prefixOf(program), "go.env")}}
 	if m.variable("GOENV") != "off" {
-		config := cmp.Or(m.placeIn("XDG_CONFIG_HOME"), filepath.Join(m.Home, ".config"))
-		file = cmp.Or(m.placeIn("GOENV"), filepath.Join(config, "go", "env"))
+		config := cmp.Or(m.ownPathIn("XDG_CONFIG_HOME"), filepath.Join(m.Home, ".config"))
+		file = cmp.Or(m.ownPathIn("GOENV"), filepath.Join(config, "go", "env"))
 		q.files = append(q.files, file)
 	}
 	// The last two keep go from fetching another toolchain, and from starting its telemetry's uploader.
 	q.env = []string{"GOENV=" + file, "GOWORK=off", "GOTOOLCHAIN=local", "GO_TELEMETRY_CHILD=2"}
-	given := answer{}
+	given := toolSettings{}
 	for _, name := range goSettings {
 		if err := given.addGoSetting(name, m.variable(name)); err != nil {
 			return nil, err
@@ -74,7 +74,7 @@ func askGo(m *machine) (answer, error) {
 		}
 		q.env = append(q.env, name+"="+given[name])
 	}
-	return m.remember(q, func() (answer, error) {
+	return m.cached(q, func() (toolSettings, error) {
 		out, err := m.run(q, append([]string{"env", "-json"}, goSettings...)...)
 		if err != nil {
 			return nil, err
@@ -83,7 +83,7 @@ func askGo(m *machine) (answer, error) {
 		if json.Unmarshal(out, &raw) != nil {
 			return nil, m.unreadable(q)
 		}
-		a := answer{}
+		a := toolSettings{}
 		for _, name := range goSettings {
 			if err := a.addGoSetting(name, raw[name]); err != nil {
 				return nil, err
@@ -94,7 +94,7 @@ func askGo(m *machine) (answer, error) {
 }
 
 // addGoSetting adds a setting without its passwords, and a mark if it had any.
-func (a answer) addGoSetting(name, value string) error {
+func (a toolSettings) addGoSetting(name, value string) error {
 	var err error
 	clean := func(address string) string {
 		if strings.HasPrefix(address, "file:") {

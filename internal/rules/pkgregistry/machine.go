@@ -43,8 +43,8 @@ func newMachine(u User, d *presetText) (*machine, error) {
 	return m, err
 }
 
-// inReach reports whether a sandbox decides what is found at path.
-func (m *machine) inReach(path string) bool {
+// sandboxControls reports whether a sandbox decides what is found at path.
+func (m *machine) sandboxControls(path string) bool {
 	route, err := fspath.Resolve(path)
 	if denied, ok := errors.AsType[*fs.PathError](err); ok && errors.Is(err, fs.ErrPermission) {
 		return fspath.WithinAny(denied.Path, m.writable)
@@ -55,7 +55,7 @@ func (m *machine) inReach(path string) bool {
 // mayBePlanted is inReach for the sandboxes of all workspaces: a project's
 // environment stays on PATH when its user goes to another.
 func (m *machine) mayBePlanted(path string) bool {
-	if inReach := m.inReach(path); inReach || m.InAnyWorkspace == nil {
+	if inReach := m.sandboxControls(path); inReach || m.InAnyWorkspace == nil {
 		return inReach
 	}
 	route, err := fspath.Resolve(path)
@@ -70,25 +70,25 @@ func (m *machine) variable(name string) string {
 	return value
 }
 
-// place returns the path that a setting names, or "" if that is not the user's own.
-func (m *machine) place(setting, path string) string {
+// ownPath returns the path that a setting names, or "" if that is not the user's own.
+func (m *machine) ownPath(setting, path string) string {
 	if rest, ok := strings.CutPrefix(path, "~/"); ok {
 		path = filepath.Join(m.Home, rest)
 	}
-	if path != "" && (!filepath.IsAbs(path) || m.inReach(path)) {
+	if path != "" && (!filepath.IsAbs(path) || m.sandboxControls(path)) {
 		m.note("%s is ignored: it is relative, or leads where the sandbox can write.", setting)
 		return ""
 	}
 	return path
 }
 
-func (m *machine) placeIn(variable string) string { return m.place(variable, m.variable(variable)) }
+func (m *machine) ownPathIn(variable string) string { return m.ownPath(variable, m.variable(variable)) }
 
-// places returns NAME=value for each variable that names a path of the user's own.
-func (m *machine) places(variables ...string) []string {
+// ownPathVariables returns NAME=value for each variable that names a path of the user's own.
+func (m *machine) ownPathVariables(variables ...string) []string {
 	var env []string
 	for _, name := range variables {
-		if path := m.placeIn(name); path != "" {
+		if path := m.ownPathIn(name); path != "" {
 			env = append(env, name+"="+path)
 		}
 	}
@@ -98,7 +98,7 @@ func (m *machine) places(variables ...string) []string {
 // checkOwn refuses a settings file that a sandbox can change. To skip it would
 // send the names of private packages to a public registry.
 func (m *machine) checkOwn(path string) error {
-	if m.inReach(path) {
+	if m.sandboxControls(path) {
 		return fmt.Errorf("the sandbox can change %s, so its settings can't decide what is allowed; keep it outside the workspace and out of write", m.show(path))
 	}
 	return nil

@@ -109,21 +109,21 @@ func (n *npmReader) addFile(path string) error {
 }
 
 func (n *npmReader) pathOf(key string) string {
-	return n.place("npm's "+key, expand(n.settings[key].value, n.env))
+	return n.ownPath("npm's "+key, expand(n.settings[key].value, n.env))
 }
 
 // askNpm learns what npm does when no file says anything.
-func (n *npmReader) askNpm() (answer, error) {
+func (n *npmReader) askNpm() (toolSettings, error) {
 	_, _ = n.program("node") // npm finds it on PATH, which must not lead to the workspace's
 	program, err := n.program("npm")
 	if err != nil {
 		return nil, err
 	}
-	q := question{program: program, files: []string{filepath.Join(prefixOf(program), "npmrc")}, env: []string{
+	q := query{program: program, files: []string{filepath.Join(prefixOf(program), "npmrc")}, env: []string{
 		"npm_config_prefix=" + n.pathOf("prefix"), "npm_config_userconfig=" + os.DevNull,
 		"npm_config_update_notifier=false", "npm_config_logs_max=0", "npm_config_cache=" + os.DevNull + "/cache",
 	}}
-	return n.remember(q, func() (answer, error) {
+	return n.cached(q, func() (toolSettings, error) {
 		global, err := n.run(q, "config", "get", "globalconfig")
 		if err != nil {
 			return nil, err
@@ -138,7 +138,7 @@ func (n *npmReader) askNpm() (answer, error) {
 		if err != nil || !filepath.IsAbs(path) {
 			return nil, n.unreadable(q)
 		}
-		return answer{"globalconfig": path, "registry": l.String()}, nil
+		return toolSettings{"globalconfig": path, "registry": l.String()}, nil
 	})
 }
 

@@ -23,7 +23,7 @@ func CopiesDir(stateDir string) string { return stateDir + "-shared" }
 func (m *machine) share(d *presetText, tool string, files map[string]string) (string, error) {
 	sum := sha256.Sum256(fmt.Appendf(nil, "%q", files))
 	dir := filepath.Join(CopiesDir(m.StateDir), fmt.Sprintf("%s-%x", tool, sum[:8]))
-	if m.inReach(dir) {
+	if m.sandboxControls(dir) {
 		return "", fmt.Errorf("the sandbox can't be let write to %s: it holds the settings for %s", m.show(filepath.Dir(dir)), tool)
 	}
 	for name, text := range files {

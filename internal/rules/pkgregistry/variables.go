@@ -18,7 +18,7 @@ import (
 func (m *machine) ownVariables() ([]string, error) {
 	env := slices.Clone(m.Environ)
 	// An .envrc is approved by its content, but the .env that it loads is not.
-	if dir, _ := environ.Lookup(env, "DIRENV_DIR"); dir != "" && m.inReach(strings.TrimPrefix(dir, "-")) {
+	if dir, _ := environ.Lookup(env, "DIRENV_DIR"); dir != "" && m.sandboxControls(strings.TrimPrefix(dir, "-")) {
 		diff, _ := environ.Lookup(env, "DIRENV_DIFF")
 		var err error
 		if env, err = undoDirenv(env, diff); err != nil {

@@ -22,8 +22,8 @@ import (
 
 const (
 	// machineDir has the copies of the admin's bundles that root has fetched for every user.
-	machineDir   = "/var/lib/postern/bundles"
-	lockPatience = 30 * time.Second
+	machineDir  = "/var/lib/postern/bundles"
+	lockTimeout = 30 * time.Second
 )
 
 // A Slot is the place of one subscription's copies.
@@ -118,8 +118,8 @@ func locked(dir string, change func() error) error {
 			return change()
 		case !errors.Is(err, platform.ErrLocked):
 			return err
-		case time.Since(began) > lockPatience:
-			return fmt.Errorf("another postern has held %s for %v; is that one suspended?", f.Name(), lockPatience)
+		case time.Since(began) > lockTimeout:
+			return fmt.Errorf("another postern has held %s for %v; is that one suspended?", f.Name(), lockTimeout)
 		}
 	}
 }

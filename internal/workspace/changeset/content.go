@@ -97,9 +97,9 @@ func readAll(r io.ReadCloser, err error) ([]byte, error) {
 	return data, err
 }
 
-// Supplies reports whether the run's version of a file is the one that the workspace
+// RunVersionWins reports whether the run's version of a file is the one that the workspace
 // ends up with: because that change is still held, or has been applied.
-func (s *Set) Supplies(p Place) bool {
+func (s *Set) RunVersionWins(p Place) bool {
 	if _, changed := s.Find(p); changed {
 		return true
 	}

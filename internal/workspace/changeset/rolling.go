@@ -70,7 +70,7 @@ func findRolling(state, run string, roots []string) (*Set, error) {
 			continue
 		}
 		switch s, err := name.Open(); {
-		case errors.Is(err, ErrBusy), errors.Is(err, ErrLater):
+		case errors.Is(err, ErrBusy), errors.Is(err, ErrNewerFormat):
 			return nil, err
 		case err == nil && slices.Equal(s.Roots, roots):
 			s.adding = run
@@ -249,9 +249,9 @@ func (s *Set) MarkSeen(changes []Change) error {
 
 func (s *Set) state() string { return filepath.Dir(filepath.Dir(s.dir)) }
 
-// Earlier returns a directory of replaced versions, if the set's run left one. Some sets of
+// EarlierVersionsDir returns a directory of replaced versions, if the set's run left one. Some sets of
 // format 1 have it within them; it is moved out, so that it outlasts the set.
-func (s *Set) Earlier() (string, bool) {
+func (s *Set) EarlierVersionsDir() (string, bool) {
 	dir := filepath.Join(s.state(), "earlier-"+s.Run)
 	_ = os.Rename(filepath.Join(s.dir, "earlier"), dir)
 	_, err := os.Lstat(dir)

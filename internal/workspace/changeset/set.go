@@ -41,8 +41,8 @@ const (
 // ErrBusy says that a run, or another command, has the set.
 var ErrBusy = errors.New("its run is still going, or another command is at it")
 
-// ErrLater says that a set has a later format.
-var ErrLater = errors.New("their format needs a newer postern")
+// ErrNewerFormat says that a set has a later format.
+var ErrNewerFormat = errors.New("their format needs a newer postern")
 
 // A Set is the held changes of one run. It is locked until Close.
 type Set struct {
@@ -211,7 +211,7 @@ func (s *Set) read() error {
 	}
 	err = json.Unmarshal(text, &s.manifest)
 	if s.V > version {
-		return ErrLater
+		return ErrNewerFormat
 	} else if err != nil || len(s.Roots) == 0 || slices.ContainsFunc(s.Changes, func(c Change) bool { return c.Root < 0 || c.Root >= len(s.Roots) }) {
 		return fmt.Errorf("their record is damaged; the files are in %s", s.dir)
 	}
@@ -304,7 +304,7 @@ func (s *Set) Work(root int) string { return filepath.Join(s.dir, strconv.Itoa(r
 // Remove deletes the set, and closes it.
 func (s *Set) Remove() error {
 	defer s.Close()
-	s.Earlier() // moves those versions out
+	s.EarlierVersionsDir() // moves those versions out
 	if err := os.Remove(filepath.Join(s.dir, manifestName)); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}

@@ -157,15 +157,15 @@ func (m *merge) mergeRef(name string, isBusy bool) {
 		if m.git.contains(theirs, ours) {
 			m.refs[name] = theirs
 		}
-	case strings.HasPrefix(name, branches) && (was != "" || name == m.was.branch() || m.isOneTask(name)):
+	case strings.HasPrefix(name, branches) && (was != "" || name == m.was.branch() || m.isSameWork(name)):
 		m.mergeBranch(name)
 	default:
 		m.keepAside(name, "you have one of that name too")
 	}
 }
 
-// isOneTask reports whether a branch that both sides made is checked out by both, or one has all of the other.
-func (m *merge) isOneTask(name string) bool {
+// isSameWork reports whether a branch that both sides made is checked out by both, or one has all of the other.
+func (m *merge) isSameWork(name string) bool {
 	ours, theirs := m.ours[name], m.theirs[name]
 	return name == m.ours.branch() && name == m.theirs.branch() || m.git.contains(ours, theirs) || m.git.contains(theirs, ours)
 }
@@ -249,5 +249,5 @@ func (m *merge) mergeHead() {
 // runWins says whose version of a path counts where both sides changed it.
 func (m *merge) runWins(path string) bool {
 	m.both[path] = true
-	return m.set.Supplies(changeset.Place{Path: changeset.Path(path)})
+	return m.set.RunVersionWins(changeset.Place{Path: changeset.Path(path)})
 }

@@ -69,7 +69,7 @@ func (g *ignorer) directory(rel string) *directory {
 			return parent
 		}
 		d = *parent
-		d.ignored = g.judge(rel, func(rules gitignore.Rules) (gitignore.Rule, bool) { return rules.Match(rel, true) }, d)
+		d.ignored = g.dirReason(rel, func(rules gitignore.Rules) (gitignore.Rule, bool) { return rules.Match(rel, true) }, d)
 	}
 	if d.ignored == nil {
 		if rel == "." || g.exists(path.Join(rel, ".git")) {
@@ -79,7 +79,7 @@ func (g *ignorer) directory(rel string) *directory {
 		g.addRules(&d, at(file), rel)
 		// Python's venv and many caches ignore themselves with a .gitignore of their own.
 		if rel != "." {
-			d.ignored = g.judge(rel, func(rules gitignore.Rules) (last gitignore.Rule, ok bool) {
+			d.ignored = g.dirReason(rel, func(rules gitignore.Rules) (last gitignore.Rule, ok bool) {
 				if len(rules) > 0 {
 					last = rules[len(rules)-1]
 				}
@@ -91,8 +91,8 @@ func (g *ignorer) directory(rel string) *directory {
 	return &d
 }
 
-// judge returns why a directory is ignored, if it is.
-func (g *ignorer) judge(rel string, match func(gitignore.Rules) (gitignore.Rule, bool), d directory) *reason {
+// dirReason returns why a directory is ignored, if it is.
+func (g *ignorer) dirReason(rel string, match func(gitignore.Rules) (gitignore.Rule, bool), d directory) *reason {
 	runRule, byRun := match(d.run)
 	hostRule, byHost := match(d.host)
 	switch {

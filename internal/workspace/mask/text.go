@@ -133,7 +133,7 @@ func closes(text, quote string) bool {
 }
 
 // split takes a value's quotes and its comment off.
-func (a assignment) split() (quote, bare, comment string) {
+func (a assignment) split() (quote, unquoted, comment string) {
 	if quote = a.value[:min(1, len(a.value))]; quote == `"` || quote == `'` {
 		if end := strings.LastIndex(a.value, quote); end > 0 {
 			return quote, a.value[1:end], a.value[end+1:]
@@ -142,19 +142,19 @@ func (a assignment) split() (quote, bare, comment string) {
 	if strings.HasPrefix(a.value, "#") && strings.HasSuffix(a.sign, " ") {
 		return "", "", a.value
 	}
-	bare, _, _ = strings.Cut(a.value, " #")
-	bare = strings.TrimRight(bare, " \t\r")
-	return "", bare, a.value[len(bare):]
+	unquoted, _, _ = strings.Cut(a.value, " #")
+	unquoted = strings.TrimRight(unquoted, " \t\r")
+	return "", unquoted, a.value[len(unquoted):]
 }
 
 func (m Masker) maskAssignment(kind Kind, a assignment) assignment {
-	quote, bare, comment := a.split()
-	masked := maskValue(kind, a.name, bare, quote)
+	quote, unquoted, comment := a.split()
+	masked := maskValue(kind, a.name, unquoted, quote)
 	if placeholder := m.Placeholders[a.name]; placeholder != "" && !a.isComment() {
 		masked = placeholder
 	}
-	if masked == bare {
-		a.value = quote + bare + quote + maskWords(comment)
+	if masked == unquoted {
+		a.value = quote + unquoted + quote + maskWords(comment)
 		return a
 	}
 	if masked == Placeholder && kind == Settings && !a.isComment() {

@@ -11,10 +11,10 @@ import (
 	"github.com/postern/postern/internal/workspace/changeset"
 )
 
-// takeBackLeak deals with the moment in which a file that the host has replaced is not yet mounted on again.
+// revertLeak deals with the moment in which a file that the host has replaced is not yet mounted on again.
 // A sandbox that is writing to it then writes to the host's. That shows as the same new line on both sides at
 // the same time. Those lines are taken out of the host's file, which is held as it was.
-func (p *pass) takeBackLeak(name string, f *file) error {
+func (p *pass) revertLeak(name string, f *file) error {
 	base, known := f.baseText()
 	if p.Kind == Directory || !p.mayWriteHost() || !known || f.Host.Entry == f.Base || f.Own.Entry == f.Base || f.Own.changed < f.Host.changed-int64(time.Second) {
 		return nil

@@ -47,7 +47,7 @@ func (p *pass) names() ([]string, error) {
 		found[string(name)] = true
 	}
 	return slices.DeleteFunc(slices.Sorted(maps.Keys(found)), func(name string) bool {
-		return strings.HasSuffix(name, Disarmed) || fspath.WithinAny(name, p.Except)
+		return strings.HasSuffix(name, HeldSuffix) || fspath.WithinAny(name, p.Except)
 	}), nil
 }
 
@@ -62,7 +62,7 @@ func (p *pass) listHost(dir string, found map[string]bool, isNew bool) {
 			_ = p.store.own.mkdirAll(p.ownPath(name))
 		case p.store.IsBulky(p.place(name)):
 			if !p.synced {
-				p.except(name)
+				p.excludeDir(name)
 			}
 		default:
 			if isNew {
@@ -73,14 +73,14 @@ func (p *pass) listHost(dir string, found map[string]bool, isNew bool) {
 	}
 }
 
-// except makes the mount point for a bulky directory. If an earlier run made that directory,
+// excludeDir makes the mount point for a bulky directory. If an earlier run made that directory,
 // the copy still has its files. They go once the host has them all and no other run uses them.
-func (p *pass) except(dir string) {
+func (p *pass) excludeDir(dir string) {
 	left := map[string]bool{}
 	p.listOwn(dir, left)
 	isSpare := p.mode == Hold
 	for name := range left {
-		own, err := p.store.own.look(p.ownPath(name), p.file(name).Own, &p.budget)
+		own, err := p.store.own.currentState(p.ownPath(name), p.file(name).Own, &p.budget)
 		isSpare = isSpare && err == nil && own.Entry == p.file(name).Base
 	}
 	if isSpare {

@@ -52,9 +52,9 @@ func (p *pass) rebase(name string, f *file, own changeset.Version, n Notice) err
 		}
 	}
 	if f.Base = f.Host.Entry; f.Own.Entry == f.Base {
-		return p.agree(name, f)
+		return p.markInSync(name, f)
 	} else if p.Kind != GitConfig && f.Held == nil {
-		return p.offer(name, f)
+		return p.syncSandboxChange(name, f)
 	}
 	return p.hold(name, f, n)
 }
@@ -77,7 +77,7 @@ func Merge(base, a, b []byte) ([]byte, bool) {
 // may add to them, and may change what git keeps by itself and what the sandbox has set.
 func (f *file) mayReplace(c gitconfig.Change) bool {
 	return c.Name.IsBookkeeping() || len(c.New) >= len(c.Old) && slices.Equal(c.New[:len(c.Old)], c.Old) ||
-		slices.ContainsFunc(f.Given, func(given gitconfig.Change) bool { return given.Concerns(c) && slices.Equal(given.New, c.Old) })
+		slices.ContainsFunc(f.Given, func(given gitconfig.Change) bool { return given.SameName(c) && slices.Equal(given.New, c.Old) })
 }
 
 // mergeConfig copies the harmless settings out, and holds the others. It is not done if a file is not valid.
@@ -101,8 +101,8 @@ func (p *pass) mergeConfig(f *file, base []byte, host, own changeset.Version) (d
 		case slices.Equal(now, c.Old) && p.mayWriteHost() && !isWiped && f.mayReplace(c) &&
 			c.All(func(s gitconfig.Setting) bool { return p.store.IsHarmless(p.Place, s) }):
 			host.Data = c.Apply(host.Data)
-			isOwn := len(c.Old) == 0 || slices.ContainsFunc(f.Given, c.Concerns)
-			if f.Given = slices.DeleteFunc(f.Given, c.Concerns); isOwn && c.New != nil && !c.Name.IsBookkeeping() {
+			isOwn := len(c.Old) == 0 || slices.ContainsFunc(f.Given, c.SameName)
+			if f.Given = slices.DeleteFunc(f.Given, c.SameName); isOwn && c.New != nil && !c.Name.IsBookkeeping() {
 				f.Given = append(f.Given, c)
 			}
 		default:

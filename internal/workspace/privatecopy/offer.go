@@ -12,8 +12,8 @@ import (
 	"github.com/postern/postern/internal/workspace/changeset"
 )
 
-// offer deals with a name that only the sandbox has changed.
-func (p *pass) offer(name string, f *file) error {
+// syncSandboxChange deals with a name that only the sandbox has changed.
+func (p *pass) syncSandboxChange(name string, f *file) error {
 	at := p.place(name)
 	mayLeave := p.mayWriteHost() && !p.store.IsHidden(at)
 	isProtected := p.store.IsProtected(at, f.Own.Type == changeset.Link || f.Host.Type == changeset.Link)
@@ -23,7 +23,7 @@ func (p *pass) offer(name string, f *file) error {
 			return p.copyOut(name, f, bytes.NewReader(own.Data))
 		}
 	}
-	if !p.hasSettled(name, f) {
+	if !p.isQuiet(name, f) {
 		return nil
 	} else if !mayLeave || isProtected {
 		return p.hold(name, f, Notice{})
@@ -44,7 +44,7 @@ func (p *pass) copyOut(name string, f *file, content io.Reader) error {
 	case err != nil:
 		return p.hold(name, f, Notice{})
 	}
-	return p.agree(name, f)
+	return p.markInSync(name, f)
 }
 
 // hold puts the sandbox's version in the rolling set.
@@ -98,7 +98,7 @@ func (c *Copy) Adopt(list []Adoption) error {
 		name := path.Join(".", strings.TrimPrefix(string(a.Path), string(c.Path)))
 		f, e := r.file(name), a.Version.Entry()
 		var failure error
-		if f.Own, failure = c.store.own.look(c.ownPath(name), f.Own, new(int64(MaxRead))); failure == nil && f.Own.Entry == f.Base && f.Base != e {
+		if f.Own, failure = c.store.own.currentState(c.ownPath(name), f.Own, new(int64(MaxRead))); failure == nil && f.Own.Entry == f.Base && f.Base != e {
 			failure = p.writeOwn(name, f, e, bytes.NewReader(a.Version.Data))
 		}
 		if err = errors.Join(err, failure); failure == nil {

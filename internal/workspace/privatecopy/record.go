@@ -58,9 +58,9 @@ func (c *Copy) lock() (*record, error) {
 	if err != nil {
 		return nil, err
 	}
-	const patience = 2 * time.Second
+	const lockTimeout = 2 * time.Second
 	for began := time.Now(); unix.Flock(int(dir.Fd()), unix.LOCK_EX|unix.LOCK_NB) != nil; time.Sleep(time.Millisecond) {
-		if time.Since(began) > patience {
+		if time.Since(began) > lockTimeout {
 			return nil, errors.Join(errBusy, dir.Close())
 		}
 	}

@@ -18,8 +18,8 @@ import (
 )
 
 const (
-	// Settle is how long a file must stand still before it is judged, as a program makes it before it fills it.
-	Settle = 100 * time.Millisecond
+	// QuietTime is how long a file must stand still before it is judged, as a program makes it before it fills it.
+	QuietTime = 100 * time.Millisecond
 	// maxGitWait bounds the wait for git, whose lock may be stale.
 	maxGitWait = 10 * time.Second
 	// MaxRead is the size of the largest file that is vetted or merged.
@@ -45,14 +45,14 @@ const (
 type pass struct {
 	*Copy
 	*record
-	mode      Mode
-	set       *changeset.Set // nil until it is needed
-	setErr    error
-	budget    int64 // of bytes that may still be hashed, as a sparse file costs a sandbox nothing
-	again     bool  // something has changed while it was read
-	unsaved   bool  // the set has changed
-	notices   []Notice
-	unsettled map[string]observation
+	mode          Mode
+	set           *changeset.Set // nil until it is needed
+	setErr        error
+	budget        int64 // of bytes that may still be hashed, as a sparse file costs a sandbox nothing
+	again         bool  // something has changed while it was read
+	unsaved       bool  // the set has changed
+	notices       []Notice
+	stillChanging map[string]observation
 }
 
 // An observation is when both sides of a name were first seen as they are.
@@ -69,7 +69,7 @@ func (c *Copy) Sync(mode Mode) (again bool, err error) {
 		return false, err
 	}
 	defer r.dir.Close()
-	p := &pass{Copy: c, record: r, mode: mode, budget: 2 * maxBytes, unsettled: map[string]observation{}}
+	p := &pass{Copy: c, record: r, mode: mode, budget: 2 * maxBytes, stillChanging: map[string]observation{}}
 	if c.isStale && p.mayWriteHost() {
 		p.mode = Hold // what was copied in may look like the sandbox's work
 	}
@@ -87,7 +87,7 @@ func (c *Copy) Sync(mode Mode) (again bool, err error) {
 			err = fmt.Errorf("%s: %w", c.place(name).Path, failure)
 		}
 	}
-	c.synced, c.waiting = true, p.unsettled
+	c.synced, c.waiting = true, p.stillChanging
 	// The set comes first. A record that names what the set lacks would read as a discard.
 	if p.set != nil {
 		defer p.set.Close()
@@ -104,7 +104,7 @@ func (c *Copy) Sync(mode Mode) (again bool, err error) {
 	if c.isStale = failure != nil; r.saved == nil || p.unsaved {
 		err = errors.Join(err, failure)
 	}
-	return p.again || len(p.unsettled) > 0, err
+	return p.again || len(p.stillChanging) > 0, err
 }
 
 func (p *pass) mayWriteHost() bool { return p.mode == Follow || p.mode == Finish }
@@ -122,7 +122,7 @@ func (p *pass) rolling() (*changeset.Set, error) {
 func (p *pass) sync(name string) error {
 	f := p.file(name)
 	host, hostErr := p.lookAtHost(name, f.Host)
-	own, ownErr := p.store.own.look(p.ownPath(name), f.Own, &p.budget)
+	own, ownErr := p.store.own.currentState(p.ownPath(name), f.Own, &p.budget)
 	if errors.Is(ownErr, ErrTooLarge) {
 		return ownErr
 	} else if hostErr != nil || ownErr != nil || p.Kind != Directory && host.Type != changeset.File {
@@ -142,19 +142,19 @@ func (p *pass) sync(name string) error {
 			f.Held = nil
 		}
 	}
-	if err := p.takeBackLeak(name, f); err != nil {
+	if err := p.revertLeak(name, f); err != nil {
 		return err
 	}
 	switch host = f.Host; {
 	case own.Entry == host.Entry:
-		return p.agree(name, f)
+		return p.markInSync(name, f)
 	case own.Entry == f.Base:
 		return p.copyIn(name, f)
 	case host.Entry == f.Base && (p.mode == Leave || f.Held != nil && *f.Held == own.Entry):
 		return nil
 	case host.Entry == f.Base && p.Kind != GitConfig:
-		return p.offer(name, f)
-	case !p.hasSettled(name, f):
+		return p.syncSandboxChange(name, f)
+	case !p.isQuiet(name, f):
 		return nil
 	}
 	return p.merge(name, f)
@@ -163,7 +163,7 @@ func (p *pass) sync(name string) error {
 // lookAtHost takes a hidden file for an empty one.
 func (p *pass) lookAtHost(name string, last state) (state, error) {
 	if !p.store.IsHidden(p.place(name)) {
-		return p.host.look(p.hostPath(name), last, &p.budget)
+		return p.host.currentState(p.hostPath(name), last, &p.budget)
 	}
 	if stat, err := p.host.stat(p.hostPath(name)); err != nil || stat.Mode&unix.S_IFMT == unix.S_IFDIR || p.store.IsHidden(p.place(path.Dir(name))) {
 		return state{}, nil //nolint:nilerr // the copy is to have nothing there
@@ -171,21 +171,21 @@ func (p *pass) lookAtHost(name string, last state) (state, error) {
 	return state{Entry: changeset.Version{Type: changeset.File, Mode: 0o600}.Entry()}, nil
 }
 
-func (p *pass) hasSettled(name string, f *file) bool {
+func (p *pass) isQuiet(name string, f *file) bool {
 	o, seen := p.waiting[name]
 	if !seen || o.host != f.Host.Entry || o.own != f.Own.Entry {
 		o = observation{f.Host.Entry, f.Own.Entry, time.Now()}
 	}
 	age := min(time.Since(o.since), time.Since(time.Unix(0, f.Own.changed)).Abs())
-	if p.mode != Follow || age > Settle && (age > maxGitWait || p.Kind == GitConfig || !p.store.IsGitBusy(p.place(name))) {
+	if p.mode != Follow || age > QuietTime && (age > maxGitWait || p.Kind == GitConfig || !p.store.IsGitBusy(p.place(name))) {
 		return true
 	}
-	p.unsettled[name] = o
+	p.stillChanging[name] = o
 	return false
 }
 
-// agree notes that both sides have what the host has.
-func (p *pass) agree(name string, f *file) error {
+// markInSync notes that both sides have what the host has.
+func (p *pass) markInSync(name string, f *file) error {
 	if f.Held != nil {
 		p.set.Drop(p.place(name))
 		p.unsaved = true
@@ -262,7 +262,7 @@ func (p *pass) copyIn(name string, f *file) error {
 		return err
 	}
 	p.removeEmpty(name, p.store.own, p.ownPath, p.host, p.hostPath)
-	return p.agree(name, f)
+	return p.markInSync(name, f)
 }
 
 func (p *pass) writeOwn(name string, f *file, e changeset.Entry, content io.Reader) (err error) {

@@ -70,8 +70,8 @@ type state struct {
 	changed int64  // its ctime
 }
 
-// look reads a name only if it has changed since last. It takes the size from budget, and fails if that is too little.
-func (t tree) look(name string, last state, budget *int64) (state, error) {
+// currentState reads a name only if it has changed since last. It takes the size from budget, and fails if that is too little.
+func (t tree) currentState(name string, last state, budget *int64) (state, error) {
 	stat, err := t.stat(name)
 	if fspath.IsGone(err) {
 		return state{}, nil
@@ -152,7 +152,7 @@ func (v verified) Read(buf []byte) (int, error) {
 // put gives a name new content in one step, if it still holds what was. The zero Entry removes it.
 func (t tree) put(name string, was, e changeset.Entry, content io.Reader) error {
 	check := func() error {
-		if now, err := t.look(name, state{}, new(int64(maxBytes))); err != nil || now.Entry != was {
+		if now, err := t.currentState(name, state{}, new(int64(maxBytes))); err != nil || now.Entry != was {
 			return errors.Join(ErrChanged, err)
 		}
 		return nil
@@ -177,11 +177,11 @@ func (t tree) put(name string, was, e changeset.Entry, content io.Reader) error 
 	})
 }
 
-// Disarmed ends a name that no program acts on, and that is never copied.
-const Disarmed = ".postern-held"
+// HeldSuffix ends a name that no program acts on, and that is never copied.
+const HeldSuffix = ".postern-held"
 
 // TempName returns a new name that ends in Disarmed.
-func TempName() string { return "." + strings.ToLower(rand.Text()[:8]) + Disarmed }
+func TempName() string { return "." + strings.ToLower(rand.Text()[:8]) + HeldSuffix }
 
 // Create makes a new file or link in an open directory.
 func Create(dir int, name string, e changeset.Entry, content io.Reader) error {

@@ -84,7 +84,7 @@ func (p *Project) edit(path string, change func(text string) string) error {
 	} else if strings.Contains(raw, "\r\n") {
 		after = strings.ReplaceAll(after, "\n", "\r\n")
 	}
-	return p.store(path, after, trusted)
+	return p.saveEdit(path, after, trusted)
 }
 
 // loadAlone reads one file and none of its presets, with contents in place of what is on disk.
@@ -152,8 +152,8 @@ func (p *Project) FreeLabel(path string, r draft.Rule) string {
 	return label
 }
 
-// store writes text once it is known to load. If it fails, the file is as it was, and as trusted as it was.
-func (p *Project) store(path, text string, trusted map[string]string) error {
+// saveEdit writes text once it is known to load. If it fails, the file is as it was, and as trusted as it was.
+func (p *Project) saveEdit(path, text string, trusted map[string]string) error {
 	contents := map[string]string{}
 	maps.Copy(contents, trusted)
 	contents[path] = text

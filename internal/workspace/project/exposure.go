@@ -24,7 +24,7 @@ func (p *Project) Writable(pol *policy.Policy) ([]string, error) {
 		}
 		paths[i] = route.Real
 	}
-	if p.tooWide(p.Root) {
+	if p.isTooBroad(p.Root) {
 		return paths, nil // no sandbox runs here
 	}
 	return slices.Concat(paths, []string{p.Root}, p.GitDirs), nil

@@ -42,7 +42,7 @@ func (p *Project) verify(repo gitdir.Repository) error {
 	if err := repo.Verify(p.Root); err != nil {
 		return err
 	}
-	if p.tooWide(repo.Common) {
+	if p.isTooBroad(repo.Common) {
 		return errors.New("that holds more than a repository")
 	}
 	// That sandbox may have had a grant of the other end too, and would keep it for good.

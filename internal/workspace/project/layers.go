@@ -26,7 +26,7 @@ type Flags struct {
 
 // Config returns what loading any policy file needs in this project.
 func (p *Project) Config(files ...policy.File) policy.Config {
-	return p.config(files, sync.OnceValue(p.standingWrites))
+	return p.config(files, sync.OnceValue(p.configuredWrites))
 }
 
 // config's presets take nothing from where a sandbox can write: the workspace,
@@ -34,7 +34,7 @@ func (p *Project) Config(files ...policy.File) policy.Config {
 func (p *Project) config(files []policy.File, otherWrites func() []string) policy.Config {
 	presets := preset.Finder{Home: p.Home, StateDir: p.StateDir, Environ: os.Environ(), InAnyWorkspace: p.InAnyWorkspace}
 	find := func(name string, writable []string) (string, error) {
-		if !p.tooWide(p.Root) {
+		if !p.isTooBroad(p.Root) {
 			writable = slices.Concat(writable, []string{p.Root}, p.GitDirs)
 		}
 		return presets.Find(name, slices.Concat(writable, otherWrites()))
@@ -45,9 +45,9 @@ func (p *Project) config(files []policy.File, otherWrites func() []string) polic
 	}
 }
 
-// standingWrites returns what the usual layers let a sandbox write to. An
+// configuredWrites returns what the usual layers let a sandbox write to. An
 // earlier run could write there, whichever files are read now.
-func (p *Project) standingWrites() []string {
+func (p *Project) configuredWrites() []string {
 	var writable []string
 	for _, path := range []string{adminPolicy, p.UserPolicy(), p.OwnPolicy(), p.Policy()} {
 		if !mayExist(path) {

@@ -119,7 +119,7 @@ func (p *Project) ownPolicyOf(root string) string {
 
 // Show shortens a path for a message.
 func (p *Project) Show(path string) string {
-	if rest, ok := fspath.Below(path, p.Dir); ok && !p.tooWide(p.Dir) {
+	if rest, ok := fspath.Below(path, p.Dir); ok && !p.isTooBroad(p.Dir) {
 		return rest
 	}
 	return fspath.Abbreviate(path, p.Home)
@@ -145,7 +145,7 @@ func (p *Project) HasHadSandbox() bool { return exists(p.HomeStore()) }
 // InAnyWorkspace reports whether a sandbox could once write to path, which is
 // free of links, as part of this workspace or of another.
 func (p *Project) InAnyWorkspace(path string) bool {
-	for dir := path; !p.tooWide(dir); dir = filepath.Dir(dir) {
+	for dir := path; !p.isTooBroad(dir); dir = filepath.Dir(dir) {
 		if exists(p.homeStoreOf(dir)) {
 			return true
 		}

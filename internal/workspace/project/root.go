@@ -17,7 +17,7 @@ import (
 // it must not gain the repository further up.
 func (p *Project) findRoot() string {
 	var candidates []string
-	for dir := p.Dir; !p.tooWide(dir); dir = filepath.Dir(dir) {
+	for dir := p.Dir; !p.isTooBroad(dir); dir = filepath.Dir(dir) {
 		candidates = append(candidates, dir)
 	}
 	for _, dir := range candidates {
@@ -64,8 +64,8 @@ func (p *Project) UnusedPolicy() string {
 	return ""
 }
 
-// tooWide reports whether dir holds much more than one project.
-func (p *Project) tooWide(dir string) bool {
+// isTooBroad reports whether dir holds much more than one project.
+func (p *Project) isTooBroad(dir string) bool {
 	shared := []string{"/tmp", "/var/tmp", "/var", "/run", "/usr", "/etc", "/opt", "/home"}
 	if runtime.GOOS == "darwin" {
 		shared = append(shared, "/private", "/private/tmp", "/private/var", "/private/var/tmp", "/private/etc", "/Users", "/Volumes")
@@ -76,7 +76,7 @@ func (p *Project) tooWide(dir string) bool {
 
 // CheckRoot says why the workspace can't be handed to a sandbox, if it can't.
 func (p *Project) CheckRoot() error {
-	if p.tooWide(p.Root) {
+	if p.isTooBroad(p.Root) {
 		return fmt.Errorf("%s can't be the workspace, as the sandbox could change everything in it; go to a project's own directory", p.Root)
 	}
 	return nil

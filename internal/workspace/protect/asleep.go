@@ -37,7 +37,7 @@ func (g *Guard) sample() {
 
 // isFromSleep reports whether the host has made a file while the sandbox slept, or has edited one that was
 // known to be the user's by then. It is not enough that the host has touched it last.
-func (g *Guard) isFromSleep(now reading, noted time.Time) bool {
+func (g *Guard) isFromSleep(now fileState, noted time.Time) bool {
 	if g.phase != following || now.Type == "" || now.Changed <= g.sleep.from || now.Changed >= g.sleep.to {
 		return false
 	}
@@ -47,5 +47,5 @@ func (g *Guard) isFromSleep(now reading, noted time.Time) bool {
 	}
 	d := g.dirs[now.Parent()]
 	return time.Unix(stat.Btime.Sec, int64(stat.Btime.Nsec)).UnixNano() > g.sleep.from ||
-		now.Inode == g.files[now.Place].Inode && d != nil && d.watched && noted.Add(-privatecopy.Settle).UnixNano() > g.sleep.from
+		now.Inode == g.files[now.Place].Inode && d != nil && d.watched && noted.Add(-privatecopy.QuietTime).UnixNano() > g.sleep.from
 }

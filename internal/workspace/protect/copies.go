@@ -91,22 +91,22 @@ func (g *Guard) syncCopies(mode privatecopy.Mode) (again, failed bool) {
 		if c.copy == nil || !c.dirty && g.phase == following {
 			continue
 		}
-		unsettled, err := c.copy.Sync(mode)
+		isChanging, err := c.copy.Sync(mode)
 		if err != nil && g.phase != following {
 			g.tell(fmt.Sprintf("can't compare the sandbox's copy of %s with the host's: %v", g.show(c.Place), err), "both are as they were, and the next run tries again")
 		}
-		c.dirty, again, failed = unsettled || err != nil, again || unsettled, failed || err != nil
+		c.dirty, again, failed = isChanging || err != nil, again || isChanging, failed || err != nil
 	}
 	return again, failed
 }
 
-// finishCopies holds or copies out all that is left. While another run goes on, what is unsettled may be that one's.
+// finishCopies holds or copies out all that is left. While another run goes on, what is isChanging may be that one's.
 func (g *Guard) finishCopies() {
 	switch alone := len(g.running()) == 0; {
 	case g.phase == ending && alone:
 		g.syncCopies(privatecopy.Finish)
 	case g.phase == ending:
-		for began := time.Now(); time.Since(began) < maxRestless; time.Sleep(gather) {
+		for began := time.Now(); time.Since(began) < maxQuietWait; time.Sleep(batchDelay) {
 			if again, _ := g.syncCopies(privatecopy.Follow); !again {
 				break
 			}
@@ -114,7 +114,7 @@ func (g *Guard) finishCopies() {
 	case alone:
 		g.syncCopies(privatecopy.Hold)
 	}
-	for _, c := range g.lapsed {
+	for _, c := range g.retired {
 		if c.copy != nil && g.covers[c.Place] == nil {
 			_, _ = c.copy.Sync(privatecopy.Hold) // the copy is kept in any case
 		}

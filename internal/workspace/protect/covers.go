@@ -37,17 +37,17 @@ type cover struct {
 	missing time.Time // when the host was first seen not to have it
 }
 
-// replacing is how long an editor may take between removing a file and writing it anew.
-const replacing = 300 * time.Millisecond
+// replaceGrace is how long an editor may take between removing a file and writing it anew.
+const replaceGrace = 300 * time.Millisecond
 
-// always is the Since of a cover that was there before the sandbox.
-const always = 1
+// sinceStart is the Since of a cover that was there before the sandbox.
+const sinceStart = 1
 
-// generated are directories that only tools fill and delete. A mount in one would stop them, so their files are only watched.
-var generated = strings.Fields("node_modules site-packages .build _deps .cache .terraform .tox .venv")
+// generatedDirs are directories that only tools fill and delete. A mount in one would stop them, so their files are only watched.
+var generatedDirs = strings.Fields("node_modules site-packages .build _deps .cache .terraform .tox .venv")
 
-// mixed are directories that have protected names, but mostly ordinary work or a database. They are not copied whole.
-var mixed = []string{".github", ".crush"}
+// mixedDirs are directories that have protected names, but mostly ordinary work or a database. They are not copied whole.
+var mixedDirs = []string{".github", ".crush"}
 
 // coverOf returns the cover that a place is in, or nil.
 func (g *Guard) coverOf(p changeset.Place) *cover {
@@ -60,7 +60,7 @@ func (g *Guard) coverOf(p changeset.Place) *cover {
 }
 
 // isHosts reports whether only the host can have made a name what it is.
-func (g *Guard) isHosts(now reading) bool {
+func (g *Guard) isHosts(now fileState) bool {
 	c := g.coverOf(now.Place)
 	return c != nil && c.Since != 0 && (now.Type == "" || now.Changed > c.Since)
 }
@@ -69,14 +69,14 @@ func (g *Guard) isHosts(now reading) bool {
 // an editor's own, as new settings appear there.
 func (g *Guard) isCoveredWhole(p changeset.Place) bool {
 	d := g.dirs[p]
-	if p.Path == "." || d == nil || d.isGit || d.inGit && !strings.EqualFold(p.Base(), "hooks") || slices.Contains(mixed, strings.ToLower(p.Base())) {
+	if p.Path == "." || d == nil || d.isGit || d.inGit && !strings.EqualFold(p.Base(), "hooks") || slices.Contains(mixedDirs, strings.ToLower(p.Base())) {
 		return false
 	}
 	return g.kindOf(p.Child("any"), d.git, false) != "" || protected().starts(p.Base()) && g.kindOf(p, d.git, true) != ""
 }
 
-// unitOf returns what must be covered for a protected place to be. It is not ok if nothing can or need be.
-func (g *Guard) unitOf(p changeset.Place) (unit changeset.Place, ok bool) {
+// coverTarget returns what must be covered for a protected place to be. It is not ok if nothing can or need be.
+func (g *Guard) coverTarget(p changeset.Place) (unit changeset.Place, ok bool) {
 	unit, inBulky := p, false
 	for at := p.Parent(); at.Path != "."; at = at.Parent() {
 		if c := g.covers[at]; c != nil {
@@ -92,7 +92,7 @@ func (g *Guard) unitOf(p changeset.Place) (unit changeset.Place, ok bool) {
 	}
 	d := g.dirs[unit.Parent()]
 	above, _, _ := strings.Cut(string(unit.Parent().Path)+"/", ".git/")
-	isGenerated := unit.Root == 0 && slices.ContainsFunc(strings.Split(above, "/"), func(name string) bool { return slices.Contains(generated, name) })
+	isGenerated := unit.Root == 0 && slices.ContainsFunc(strings.Split(above, "/"), func(name string) bool { return slices.Contains(generatedDirs, name) })
 	return unit, d != nil && g.covers[unit] == nil && !isGenerated && !g.isMounted(unit) && !g.isMasked(unit)
 }
 
@@ -118,8 +118,8 @@ func (g *Guard) coverAll(alone bool) error {
 	}
 	slices.SortFunc(places, comparePlaces)
 	for _, p := range places {
-		if unit, ok := g.unitOf(p); ok {
-			if err := g.addCover(unit, always, mode); err != nil {
+		if unit, ok := g.coverTarget(p); ok {
+			if err := g.addCover(unit, sinceStart, mode); err != nil {
 				return fmt.Errorf("can't make the sandbox's copy of %s: %w", g.show(unit), err)
 			}
 		}
@@ -227,8 +227,8 @@ func (g *Guard) checkCovers() (waiting bool) {
 			// It is the host's, but needs another kind of cover.
 			g.dropCover(c)
 			g.acceptAll(c.Place)
-			g.propose(c.Place, true)
-		case g.phase == following && (c.missing.IsZero() || time.Since(c.missing) < replacing):
+			g.scheduleCover(c.Place, true)
+		case g.phase == following && (c.missing.IsZero() || time.Since(c.missing) < replaceGrace):
 			c.missing, waiting = cmp.Or(c.missing, time.Now()), true
 		default:
 			g.dropCover(c)
@@ -240,19 +240,19 @@ func (g *Guard) checkCovers() (waiting bool) {
 	return waiting
 }
 
-// lapse keeps the latest cover that a place has lost. The sandbox may still write to its copy.
-func (g *Guard) lapse(c *cover) {
-	if earlier := g.lapsed[c.Place]; earlier != nil {
+// retireCover keeps the latest cover that a place has lost. The sandbox may still write to its copy.
+func (g *Guard) retireCover(c *cover) {
+	if earlier := g.retired[c.Place]; earlier != nil {
 		unix.Close(earlier.dir)
 	}
-	g.lapsed[c.Place], g.unsaved = c, true
+	g.retired[c.Place], g.unsaved = c, true
 	delete(g.wanted, c.Place)
 }
 
 // dropCover leaves the files below a cover to be judged as new.
 func (g *Guard) dropCover(c *cover) {
 	delete(g.covers, c.Place)
-	g.lapse(c)
+	g.retireCover(c)
 	for p, k := range g.files {
 		if p.Root == c.Root && isWithin(p.Path, c.Path) {
 			delete(g.files, p)
@@ -264,18 +264,18 @@ func (g *Guard) dropCover(c *cover) {
 // newDirWait is how long a directory that the run has made must last before files in it are covered. A test's is gone by then.
 const newDirWait = 2 * time.Second
 
-// propose has a place covered that has come to be protected during the run, or a directory around it.
+// scheduleCover has a place covered that has come to be protected during the run, or a directory around it.
 // A repository that the run has made is left without covers unless the place is known to be the user's.
-func (g *Guard) propose(p changeset.Place, isUsers bool) {
+func (g *Guard) scheduleCover(p changeset.Place, isUsers bool) {
 	if !g.CanMount || g.phase == surveying || g.phase == inspecting {
 		return
 	}
-	unit, ok := g.unitOf(p)
+	unit, ok := g.coverTarget(p)
 	if c := g.coverOf(p); c != nil {
 		unit = c.Place
 	}
 	g.wanted[unit] = g.wanted[unit] || isUsers
-	due := time.Now().Add(privatecopy.Settle)
+	due := time.Now().Add(privatecopy.QuietTime)
 	switch {
 	case !ok:
 		return
@@ -292,7 +292,7 @@ func (g *Guard) propose(p changeset.Place, isUsers bool) {
 
 // wasMoved reports whether a directory had a cover under another name.
 func (g *Guard) wasMoved(dir changeset.Place) bool {
-	return anyOf(maps.Values(g.lapsed), func(c *cover) bool { return c.ParentInode == g.dirs[dir].inode })
+	return anyOf(maps.Values(g.retired), func(c *cover) bool { return c.ParentInode == g.dirs[dir].inode })
 }
 
 // coverCandidates covers those that are due, or for which isUrgent is true.
@@ -303,13 +303,13 @@ func (g *Guard) coverCandidates(isUrgent func(changeset.Place) bool) {
 			continue
 		}
 		delete(g.candidates, p)
-		if unit, ok := g.unitOf(p); ok && unit == p && g.addCover(p, 0, privatecopy.Leave) == nil && g.covers[p] != nil {
+		if unit, ok := g.coverTarget(p); ok && unit == p && g.addCover(p, 0, privatecopy.Leave) == nil && g.covers[p] != nil {
 			added = append(added, p)
 		}
 	}
 	if added != nil && g.phase == following && g.mount() != nil {
 		for _, p := range added {
-			g.lapse(g.covers[p])
+			g.retireCover(g.covers[p])
 			delete(g.covers, p) // its files are still watched
 		}
 	}

@@ -32,13 +32,13 @@ const (
 )
 
 func (g *Guard) open() error {
-	g.dirs, g.suspects, g.lent = map[changeset.Place]*directory{}, map[changeset.Place]suspect{}, map[changeset.Place]int64{}
-	g.files, g.had, g.lacked = map[changeset.Place]known{}, map[changeset.Place][]known{}, map[changeset.Place]bool{}
+	g.dirs, g.suspects, g.ctimesBeforeChmod = map[changeset.Place]*dirState{}, map[changeset.Place]suspect{}, map[changeset.Place]int64{}
+	g.files, g.history, g.lacked = map[changeset.Place]knownFile{}, map[changeset.Place][]knownFile{}, map[changeset.Place]bool{}
 	g.statuses = map[changeset.Place]status{}
-	g.lapsed, g.wanted = map[changeset.Place]*cover{}, map[changeset.Place]bool{}
+	g.retired, g.wanted = map[changeset.Place]*cover{}, map[changeset.Place]bool{}
 	g.covers, g.candidates, g.coverable = map[changeset.Place]*cover{}, map[changeset.Place]time.Time{}, map[changeset.Place]bool{{Path: "."}: true}
 	for _, k := range g.Files {
-		g.files[k.Place], g.had[k.Place] = k, []known{k}
+		g.files[k.Place], g.history[k.Place] = k, []knownFile{k}
 	}
 	g.protects, g.unprotects = g.matchers(g.Patterns), g.matchers(g.Unprotect)
 	g.openSecrets()
@@ -67,7 +67,7 @@ func (g *Guard) close() {
 		os.RemoveAll(g.masksDir())
 	}
 	g.stopGit()
-	for _, c := range slices.AppendSeq(g.sortedCovers(), maps.Values(g.lapsed)) {
+	for _, c := range slices.AppendSeq(g.sortedCovers(), maps.Values(g.retired)) {
 		unix.Close(c.dir)
 	}
 	for _, fd := range g.roots {
@@ -87,8 +87,8 @@ func (g *Guard) openAt(p changeset.Place, flags int) (int, error) {
 	return fspath.OpenBelow(g.roots[p.Root], string(p.Path), flags)
 }
 
-// lend gives the owner rights that the sandbox may have taken away, and returns how to take them back.
-func (g *Guard) lend(p changeset.Place, rights uint32) (undo func()) {
+// grantOwner gives the owner rights that the sandbox may have taken away, and returns how to take them back.
+func (g *Guard) grantOwner(p changeset.Place, rights uint32) (undo func()) {
 	var stat unix.Stat_t
 	fd, err := g.openAt(p, unix.O_PATH)
 	if p.Path == "." { // even that needs the right to enter it
@@ -105,27 +105,27 @@ func (g *Guard) lend(p changeset.Place, rights uint32) (undo func()) {
 		unix.Close(fd)
 		return func() {}
 	}
-	g.lent[p] = cmp.Or(g.lent[p], stat.Ctim.Nano())
+	g.ctimesBeforeChmod[p] = cmp.Or(g.ctimesBeforeChmod[p], stat.Ctim.Nano())
 	return func() {
 		_ = unix.Chmod(name, stat.Mode&0o7777)
 		unix.Close(fd)
 	}
 }
 
-func (g *Guard) takeBackModes() {
-	for _, undo := range slices.Backward(g.relock) {
+func (g *Guard) restoreModes() {
+	for _, undo := range slices.Backward(g.modeRestorers) {
 		undo()
 	}
-	g.relock = nil
+	g.modeRestorers = nil
 }
 
-// A reading is what a name holds now. A directory reads as nothing.
-type reading struct {
-	known
+// A fileState is what a name holds now. A directory reads as nothing.
+type fileState struct {
+	knownFile
 	isDir bool
 }
 
-func (g *Guard) read(p changeset.Place) (reading, error) {
+func (g *Guard) read(p changeset.Place) (fileState, error) {
 	dir, rel := g.roots[p.Root], string(p.Path)
 	if c := g.coverOf(p); c != nil {
 		// By its path, it could be a file in another directory that has taken the name for a moment.
@@ -136,7 +136,7 @@ func (g *Guard) read(p changeset.Place) (reading, error) {
 	return r, err
 }
 
-func readAt(dir int, rel string) (r reading, err error) {
+func readAt(dir int, rel string) (r fileState, err error) {
 	var stat unix.Stat_t
 	fd, err := fspath.OpenBelow(dir, rel, unix.O_PATH)
 	if fspath.IsGone(err) {
@@ -187,13 +187,13 @@ var errRenamed = errors.New("the file is kept under another name")
 
 // replace puts v in a name's place. What was there is renamed, and is deleted only if it is held
 // just as it is then, and nobody is still writing to it. Otherwise replace returns errRenamed.
-func (g *Guard) replace(now reading, v changeset.Version, isHeld bool) error {
+func (g *Guard) replace(now fileState, v changeset.Version, isHeld bool) error {
 	if v.Type != "" {
 		if err := g.makeDir(now.Parent()); err != nil {
 			return err
 		}
 	}
-	defer g.lend(now.Parent(), 0o300)()
+	defer g.grantOwner(now.Parent(), 0o300)()
 	dir, err := g.openAt(now.Parent(), unix.O_PATH|unix.O_DIRECTORY)
 	if err != nil {
 		return err
@@ -223,7 +223,7 @@ func (g *Guard) replace(now reading, v changeset.Version, isHeld bool) error {
 		return cmp.Or(err, errRenamed)
 	}
 	at := now.Parent().Child(aside)
-	defer g.lend(at, 0o400)()
+	defer g.grantOwner(at, 0o400)()
 	if again, _ := readAt(dir, aside); again.Type == now.Type && bytes.Equal(again.Data, now.Data) {
 		return errors.Join(err, unix.Unlinkat(dir, aside, 0))
 	}
@@ -261,7 +261,7 @@ func (g *Guard) makeDir(p changeset.Place) error {
 	if err := g.makeDir(p.Parent()); err != nil {
 		return err
 	}
-	defer g.lend(p.Parent(), 0o300)()
+	defer g.grantOwner(p.Parent(), 0o300)()
 	if fd, err = g.openAt(p.Parent(), unix.O_PATH|unix.O_DIRECTORY); err != nil {
 		return err
 	}

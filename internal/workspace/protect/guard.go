@@ -24,26 +24,26 @@ type Guard struct {
 	roots                []int
 	protects, unprotects []gitignore.Matcher
 
-	dirs        map[changeset.Place]*directory
-	files       map[changeset.Place]known   // the latest content of each protected file that is taken to be the user's
-	had         map[changeset.Place][]known // all such content in this run, the first first
-	lacked      map[changeset.Place]bool    // the tracked files that the host has been without in this run
-	suspects    map[changeset.Place]suspect
-	statuses    map[changeset.Place]status
-	sweptWith   int                       // how many of Named there were at the last whole sweep
-	relock      []func()                  // take back the modes that were lent
-	lent        map[changeset.Place]int64 // the ctimes that those directories had
-	unsaved     bool                      // the journal is out of date
-	remoteCalls int                       // that remotes have been asked
-	phase       phase
-	polling     bool // the sweep is of what has no watch
-	watcher     *watcher
+	dirs              map[changeset.Place]*dirState
+	files             map[changeset.Place]knownFile   // the latest content of each protected file that is taken to be the user's
+	history           map[changeset.Place][]knownFile // all such content in this run, the first first
+	lacked            map[changeset.Place]bool        // the tracked files that the host has been without in this run
+	suspects          map[changeset.Place]suspect
+	statuses          map[changeset.Place]status
+	sweptWith         int                       // how many of Named there were at the last whole sweep
+	modeRestorers     []func()                  // take back the modes that were lent
+	ctimesBeforeChmod map[changeset.Place]int64 // the ctimes that those directories had
+	unsaved           bool                      // the journal is out of date
+	remoteCalls       int                       // that remotes have been asked
+	phase             phase
+	polling           bool // the sweep is of what has no watch
+	watcher           *watcher
 
 	isMountStale bool // a mask has come or gone
 	box          Sandbox
 	store        *privatecopy.Store
 	covers       map[changeset.Place]*cover
-	lapsed       map[changeset.Place]*cover
+	retired      map[changeset.Place]*cover
 	candidates   map[changeset.Place]time.Time // places to cover, and when
 	wanted       map[changeset.Place]bool      // the covers, present or to come, that have a file which is known to be the user's
 	coverable    map[changeset.Place]bool      // the directories in which a new name gets a cover
@@ -133,7 +133,7 @@ func (g *Guard) finish() error {
 		err = errors.Join(g.sweepAll(), g.judgeAll())
 	}
 	g.tellCommitted()
-	g.takeBackModes()
+	g.restoreModes()
 	if err != nil {
 		if now := time.Now().Add(clockTick); g.phase == ending {
 			_ = os.Chtimes(g.stem()+journalSuffix, now, now) // what was left half done must not pass for the user's

@@ -29,15 +29,15 @@ type repository struct {
 	asked     map[string]bool     // the tips that a remote has been asked about
 }
 
-// claimed returns a checkout's repository, if that is within the roots.
-func (g *Guard) claimed(checkout changeset.Place) (gitdir.Repository, bool) {
+// repositoryOf returns a checkout's repository, if that is within the roots.
+func (g *Guard) repositoryOf(checkout changeset.Place) (gitdir.Repository, bool) {
 	repo, err := gitdir.Claimed(g.abs(checkout))
 	_, ours := g.place(repo.Common)
 	return repo, err == nil && ours
 }
 
 func (g *Guard) noteRepository(p changeset.Place) {
-	if repo, ok := g.claimed(p); ok && g.repositoryAt(p.Path) == nil {
+	if repo, ok := g.repositoryOf(p); ok && g.repositoryAt(p.Path) == nil {
 		g.Repos = append(g.Repos, &repository{Checkout: p.Path, Objects: objectsOf(repo), Tips: repo.Refs().Tips("HEAD", "")})
 	}
 }
@@ -87,7 +87,7 @@ type status struct {
 
 func (g *Guard) statusOf(checkout changeset.Place) status {
 	s, known := g.statuses[checkout]
-	if repo, ok := g.claimed(checkout); ok && !known {
+	if repo, ok := g.repositoryOf(checkout); ok && !known {
 		s = status{repo.Refs(), repo.Staged(func(string) bool { return true })}
 		g.statuses[checkout] = s
 	}
@@ -100,7 +100,7 @@ func (g *Guard) stopGit() {
 	clear(g.staged)
 	for _, r := range g.Repos {
 		if r.history != nil {
-			r.history.Rest()
+			r.history.Stop()
 		}
 	}
 }
@@ -133,7 +133,7 @@ func (g *Guard) vetted(p changeset.Place) iter.Seq2[*repository, gitdir.Blob] {
 						return
 					}
 				}
-				g.confirm(r, func(tips []string) bool {
+				g.confirmWithRemotes(r, func(tips []string) bool {
 					return anyOf(r.versions(tips, paths[i]), func(b gitdir.Blob) bool { return !seen[b] })
 				})
 				for b := range r.versions(r.confirmed, paths[i]) {
@@ -162,8 +162,8 @@ func isBlob(v changeset.Version, b gitdir.Blob) bool {
 
 // isVetted reports whether a version is the user's or a teammate's. Once it has been held, no commit makes it so.
 func (g *Guard) isVetted(p changeset.Place, v changeset.Version) bool {
-	now := known{Version: v}
-	if slices.ContainsFunc(g.had[p], now.isLike) {
+	now := knownFile{Version: v}
+	if slices.ContainsFunc(g.history[p], now.isLike) {
 		return true
 	}
 	switch ledger(g.Ledger).author(g.abs(p), v.Entry()) {
@@ -267,7 +267,7 @@ func (g *Guard) isRemoved(r *repository, refs gitdir.Refs, p changeset.Place, re
 	if isTracked := g.isTracked(p); !isTracked || g.lacked[p] || isLacking() {
 		return isTracked
 	}
-	g.confirm(r, func(tips []string) bool {
+	g.confirmWithRemotes(r, func(tips []string) bool {
 		return slices.ContainsFunc(tips, func(id string) bool { return r.history.Lacks(id, rel) })
 	})
 	return isLacking()
@@ -297,7 +297,7 @@ func (g *Guard) tellCommitted() {
 
 func (g *Guard) isGitBusy(p changeset.Place) bool {
 	for dir := range g.checkouts(p) {
-		repo, _ := g.claimed(dir)
+		repo, _ := g.repositoryOf(dir)
 		return exists(filepath.Join(repo.Dir, "index.lock"))
 	}
 	return false

@@ -34,10 +34,10 @@ type journal struct {
 	Scope
 	// Started is the file system's time in nanoseconds. A file with an earlier ctime is not the run's work.
 	Started int64         `json:"started"`
-	Files   []known       `json:"files"` // those that are not the host's alone
+	Files   []knownFile   `json:"files"` // those that are not the host's alone
 	Covers  []*cover      `json:"covers"`
 	Masks   []*masked     `json:"masks"`
-	Named   []named       `json:"named"`
+	Named   []namedPlace  `json:"named"`
 	Repos   []*repository `json:"repos"`
 	// Shared are the values of core.hooksPath, which a repository's worktrees have too.
 	Shared []string `json:"shared"`
@@ -48,8 +48,8 @@ type journal struct {
 	launched, ended int64
 }
 
-// A known file is a protected one with content that the user is taken to want.
-type known struct {
+// A knownFile file is a protected one with content that the user is taken to want.
+type knownFile struct {
 	changeset.Place
 	changeset.Version
 	What string `json:"what"`
@@ -64,8 +64,8 @@ type known struct {
 	links uint64
 }
 
-// A named place is protected because a setting or a link leads to it.
-type named struct {
+// A namedPlace place is protected because a setting or a link leads to it.
+type namedPlace struct {
 	changeset.Place
 	What string `json:"what"`
 }
@@ -108,7 +108,7 @@ func (g *Guard) createJournal() (err error) {
 func (g *Guard) saveJournal() error {
 	g.Files, g.Covers, g.Masks = g.Files[:0], g.sortedCovers(), slices.Collect(maps.Values(g.masks))
 	for _, k := range g.files {
-		if !g.isHosts(reading{known: k}) && !g.isMounted(k.Place) {
+		if !g.isHosts(fileState{knownFile: k}) && !g.isMounted(k.Place) {
 			g.Files = append(g.Files, k)
 		}
 	}

@@ -18,8 +18,8 @@ import (
 	"github.com/postern/postern/internal/workspace/privatecopy"
 )
 
-// maxRestless keeps a file that never stands still from being spared.
-const maxRestless = time.Second
+// maxQuietWait keeps a file that never stands still from being spared.
+const maxQuietWait = time.Second
 
 // A suspect is a protected name that is yet to be judged.
 type suspect struct {
@@ -38,7 +38,7 @@ func (g *Guard) noteSuspect(p changeset.Place, git changeset.Path, isLink bool) 
 
 // A move takes a change out of the workspace.
 type move struct {
-	now      reading
+	now      fileState
 	restored changeset.Version
 	detail   string
 }
@@ -57,7 +57,7 @@ func (g *Guard) judgeAll() (err error) {
 	var moves []move
 	for _, p := range slices.SortedFunc(maps.Keys(g.suspects), comparePlaces) {
 		s, c := g.suspects[p], g.coverOf(p)
-		if g.phase >= ending && c != nil && c.Since == always {
+		if g.phase >= ending && c != nil && c.Since == sinceStart {
 			delete(g.suspects, p)
 			continue
 		}
@@ -65,11 +65,11 @@ func (g *Guard) judgeAll() (err error) {
 		now.What = s.what
 		if failure == nil && !g.isHosts(now) && !now.isLike(g.files[p]) && g.isFromSleep(now, s.since) {
 			delete(g.suspects, p)
-			g.take(now, true)
+			g.accept(now, true)
 			continue
 		}
-		isRestless := time.Since(time.Unix(0, now.Changed)).Abs() < privatecopy.Settle && time.Since(s.since) < maxRestless
-		if failure == nil && g.phase == following && isRestless && !g.isHosts(now) && !g.isApproved(p, now.Version) {
+		isChanging := time.Since(time.Unix(0, now.Changed)).Abs() < privatecopy.QuietTime && time.Since(s.since) < maxQuietWait
+		if failure == nil && g.phase == following && isChanging && !g.isHosts(now) && !g.isApproved(p, now.Version) {
 			continue
 		}
 		if delete(g.suspects, p); failure != nil && g.phase != inspecting {
@@ -83,44 +83,44 @@ func (g *Guard) judgeAll() (err error) {
 }
 
 // isLike lets a mode change, unless that makes the file executable.
-func (k known) isLike(earlier known) bool {
+func (k knownFile) isLike(earlier knownFile) bool {
 	return k.Type == earlier.Type && k.Stamp == earlier.Stamp && bytes.Equal(k.Data, earlier.Data) && k.Mode&^earlier.Mode&0o100 == 0
 }
 
-func (g *Guard) judge(now reading) (m move, refused bool) {
+func (g *Guard) judge(now fileState) (m move, refused bool) {
 	before := g.files[now.Place]
 	switch {
 	case g.isHosts(now):
-		g.takeHosts(now, before)
+		g.acceptHostChange(now, before)
 		return m, false
 	case now.isLike(before):
-		if before.Within && g.isBent(now.known) {
+		if before.Within && g.isRedirected(now.knownFile) {
 			delete(g.files, now.Place)
-			delete(g.had, now.Place)
+			delete(g.history, now.Place)
 			return move{now: now, detail: " that now leads elsewhere"}, true
 		} else if now.Type != "" && now.What != gitPointer {
-			g.propose(now.Place, false) // the host may have been replacing it when it was to be covered
+			g.scheduleCover(now.Place, false) // the host may have been replacing it when it was to be covered
 		}
 		return m, false
 	// Deleting runs nothing, and neither does a policy that is not trusted: the user may be writing it.
 	case g.phase == following && (now.Type == "" || now.What == policyFile && !g.isApproved(now.Place, now.Version)):
 		return m, false
 	case now.Type == "":
-		return move{now: now, restored: before.Version}, g.isPutBack(before) && !g.isApproved(now.Place, now.Version)
+		return move{now: now, restored: before.Version}, g.shouldRestore(before) && !g.isApproved(now.Place, now.Version)
 	case g.isWanted(now):
-		g.take(now, g.isApproved(now.Place, now.Version))
+		g.accept(now, g.isApproved(now.Place, now.Version))
 		return m, false
-	case g.asksByItself(now) && (g.phase < recovering || before.Type == ""):
+	case g.direnvWillAsk(now) && (g.phase < recovering || before.Type == ""):
 		g.tell(fmt.Sprintf("%s is new or has changed, and the sandbox may have written it", g.show(now.Place)), "read it before you run direnv allow")
 		return m, false
 	case now.Type == changeset.Other && g.phase != inspecting:
 		// It may be readable once it has its mode back.
-		defer g.lend(now.Place, 0o400)()
+		defer g.grantOwner(now.Place, 0o400)()
 		if again, err := g.read(now.Place); err == nil && again.Type == changeset.File {
 			now.Version = again.Version
 		}
 	case now.What == gitSettings && now.Type == changeset.File:
-		sifted, keys := g.siftSettings(now, before)
+		sifted, keys := g.withoutUnsafeSettings(now, before)
 		return move{now, sifted, listKeys(keys)}, keys != nil
 	}
 	if before.Type == changeset.Other {
@@ -129,24 +129,24 @@ func (g *Guard) judge(now reading) (m move, refused bool) {
 	return move{now: now, restored: before.Version}, true
 }
 
-// take accepts the content of a name that has no cover, and has it covered.
-func (g *Guard) take(now reading, isUsers bool) {
+// accept accepts the content of a name that has no cover, and has it covered.
+func (g *Guard) accept(now fileState, isUsers bool) {
 	if m := g.masks[now.Place]; m != nil {
 		m.IsHosts = isUsers
 	}
-	g.keep(now.known)
+	g.keep(now.knownFile)
 	if g.unsaved = true; now.What != gitPointer {
-		g.propose(now.Place, isUsers)
+		g.scheduleCover(now.Place, isUsers)
 	}
 }
 
-// takeHosts notes a change that the host has made.
-func (g *Guard) takeHosts(now reading, before known) {
+// acceptHostChange notes a change that the host has made.
+func (g *Guard) acceptHostChange(now fileState, before knownFile) {
 	if now.Type == "" {
 		delete(g.files, now.Place)
 		return
 	}
-	if g.keep(now.known); now.isLike(before) || g.phase >= recovering {
+	if g.keep(now.knownFile); now.isLike(before) || g.phase >= recovering {
 		return
 	}
 	// Another run's sandbox may have no cover there.
@@ -157,7 +157,7 @@ func (g *Guard) takeHosts(now reading, before known) {
 		return
 	}
 	// When git replaces its settings, their cover is off for a moment. No harm must come of that unnoticed.
-	if _, keys := g.sift(now, before, gitconfig.Setting.Inert); keys != nil {
+	if _, keys := g.filterSettings(now, before, gitconfig.Setting.Inert); keys != nil {
 		g.tell(fmt.Sprintf("%s on the host has a new setting that may run a program%s", g.show(now.Place), listKeys(keys)), "if it is not yours, remove it")
 	}
 }
@@ -168,7 +168,7 @@ func (g *Guard) acceptAll(top changeset.Place) {
 		if p, _ := g.place(path); err == nil && !e.IsDir() {
 			if now, err := g.read(p); err == nil && (g.coverOf(top) == nil || g.isHosts(now)) {
 				if now.What = g.kindOf(p, g.gitOf(p), now.Type == changeset.Link); now.What != "" {
-					g.keep(now.known)
+					g.keep(now.knownFile)
 				}
 			}
 		}
@@ -181,13 +181,13 @@ func (g *Guard) moveAll(moves []move) (err error) {
 		switch {
 		case g.phase == ending && m.now.Changed > g.ended:
 		case g.phase >= recovering && !g.mayBeTheRuns(m.now):
-			g.leave(m)
+			g.keepEarlierVersion(m)
 		case g.phase == inspecting:
 			g.tell(fmt.Sprintf("a run that was killed may have left %s, which is %s", g.show(m.now.Place), m.now.What+m.detail), "the next postern run moves it aside")
 		default:
 			// The directory around it gets its cover first, so that the file stays in the sandbox's view.
-			if unit, ok := g.unitOf(m.now.Place); ok && unit != m.now.Place {
-				g.propose(unit, false)
+			if unit, ok := g.coverTarget(m.now.Place); ok && unit != m.now.Place {
+				g.scheduleCover(unit, false)
 			}
 			return false
 		}

@@ -68,7 +68,7 @@ func (g *Guard) markCommits() error {
 		if !d.isCheckout || p.Root > 0 {
 			continue
 		}
-		repo, ok := g.claimed(p)
+		repo, ok := g.repositoryOf(p)
 		if !ok {
 			continue
 		}

@@ -130,7 +130,7 @@ func (g *Guard) reportMoved(m move, isHeld bool) {
 	next := "to see it: postern diff; to keep it: " + g.applyCommand(m.now.Place)
 	g.noteHeld(m.now.Place, m.now.Version)
 	if !isHeld {
-		why, next = why+"; its name ends in "+privatecopy.Disarmed+" now", "to keep it, rename it after the run"
+		why, next = why+"; its name ends in "+privatecopy.HeldSuffix+" now", "to keep it, rename it after the run"
 	}
 	if g.phase == recovering {
 		why += "; a run that was killed left it"

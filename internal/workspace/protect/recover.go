@@ -93,12 +93,12 @@ func (g *Guard) recover(run string, lastBeat int64) (err error) {
 
 // mayBeTheRuns reports whether a name can have come to be what it is while a killed run lasted. If
 // the file itself is older or is gone, that is told by the directories above, one of which was changed or renamed.
-func (g *Guard) mayBeTheRuns(now reading) bool {
+func (g *Guard) mayBeTheRuns(now fileState) bool {
 	latest := now.Changed
 	for dir := now.Place; now.Changed < g.Started && dir.Path != "."; {
 		var stat unix.Stat_t
 		if dir = dir.Parent(); (dir.Path != "." || now.Type == "") && unix.Lstat(g.abs(dir), &stat) == nil {
-			latest = max(latest, cmp.Or(g.lent[dir], stat.Ctim.Nano()))
+			latest = max(latest, cmp.Or(g.ctimesBeforeChmod[dir], stat.Ctim.Nano()))
 		}
 	}
 	if g.Surveyed != nil && !*g.Surveyed && now.Type != "" && latest < g.Started {
@@ -107,9 +107,9 @@ func (g *Guard) mayBeTheRuns(now reading) bool {
 	return latest <= g.ended
 }
 
-// leave tells of a change that is newer than a killed run. That run may have changed the file
+// keepEarlierVersion tells of a change that is newer than a killed run. That run may have changed the file
 // first, so what it held before is kept.
-func (g *Guard) leave(m move) {
+func (g *Guard) keepEarlierVersion(m move) {
 	before := g.files[m.now.Place]
 	if before.Type != changeset.File || g.phase == inspecting {
 		return

@@ -18,14 +18,14 @@ import (
 const (
 	// maxRemoteCalls bounds how often a run has the host contact a remote.
 	maxRemoteCalls = 100
-	// remotePatience bounds the wait for an answer, during which nothing else is judged.
-	remotePatience = 10 * time.Second
+	// remoteTimeout bounds the wait for an answer, during which nothing else is judged.
+	remoteTimeout = 10 * time.Second
 )
 
-// confirm asks the user's remotes whether the remote-tracking refs that have moved are really their
+// confirmWithRemotes asks the user's remotes whether the remote-tracking refs that have moved are really their
 // branches. The sandbox can write refs and objects, but not the answer. It asks only if those tips matter.
-func (g *Guard) confirm(r *repository, matter func(tips []string) bool) {
-	repo, ok := g.claimed(changeset.Place{Path: r.Checkout})
+func (g *Guard) confirmWithRemotes(r *repository, matter func(tips []string) bool) {
+	repo, ok := g.repositoryOf(changeset.Place{Path: r.Checkout})
 	if !ok || g.phase == inspecting {
 		return
 	}
@@ -90,7 +90,7 @@ func (g *Guard) listRemote(r *repository, url string) map[string]bool {
 	if g.HasPushed() {
 		patterns = patterns[:1]
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), remotePatience)
+	ctx, cancel := context.WithTimeout(context.Background(), remoteTimeout)
 	defer cancel()
 	// Outside any repository, git has only the user's own settings. It has no terminal, and must ask nothing.
 	cmd := exec.CommandContext(ctx, r.history.Git, slices.Concat([]string{"ls-remote", "--", url}, patterns)...)

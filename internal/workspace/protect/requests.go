@@ -22,8 +22,8 @@ import (
 // uncoveredFor is how long a program has to delete a directory before its files are covered again.
 const uncoveredFor = 30 * time.Second
 
-// do has the Guard's own goroutine carry out a request.
-func (g *Guard) do(request func() error) error {
+// runOnWatcher has the Guard's own goroutine carry out a request.
+func (g *Guard) runOnWatcher(request func() error) error {
 	result := make(chan error, 1)
 	select {
 	case g.requests <- func() { result <- request() }:
@@ -35,7 +35,9 @@ func (g *Guard) do(request func() error) error {
 
 // Remove deletes a covered file that git inside could not, if the commit that is checked out is known to lack it.
 // It is safe for concurrent use.
-func (g *Guard) Remove(path string) error { return g.do(func() error { return g.remove(path) }) }
+func (g *Guard) Remove(path string) error {
+	return g.runOnWatcher(func() error { return g.remove(path) })
+}
 
 func (g *Guard) remove(path string) error {
 	g.checkCovers()
@@ -58,7 +60,7 @@ func (g *Guard) remove(path string) error {
 }
 
 // holdRemoval lets apply finish a git rm. The user's untracked files are not git's to delete.
-func (g *Guard) holdRemoval(now reading) error {
+func (g *Guard) holdRemoval(now fileState) error {
 	if g.isTracked(now.Place) {
 		if set, err := changeset.Rolling(g.State, g.Run, g.Roots); err == nil {
 			defer set.Close()
@@ -73,7 +75,9 @@ func (g *Guard) holdRemoval(now reading) error {
 // Uncover takes the covers off below a directory that the sandbox is about to delete, as a mount point would stop
 // that half-way. Their files are watched instead. Those that concern the workspace as a whole stay covered.
 // It is safe for concurrent use.
-func (g *Guard) Uncover(dir string) error { return g.do(func() error { return g.uncover(dir) }) }
+func (g *Guard) Uncover(dir string) error {
+	return g.runOnWatcher(func() error { return g.uncover(dir) })
+}
 
 func (g *Guard) uncover(dir string) error {
 	top, ok := g.place(dir)
@@ -85,13 +89,13 @@ func (g *Guard) uncover(dir string) error {
 		_, tail := inWorkTree(string(c.Path), true)
 		if c.Place == top || !fspath.Within(path, dir) || len(tail) == len(c.Path) ||
 			slices.ContainsFunc(slices.Concat(g.Mounted, g.maskedPaths()), func(m string) bool { return fspath.Within(m, path) }) ||
-			slices.ContainsFunc(g.Named, func(n named) bool { return fspath.Within(g.abs(n.Place), path) && !g.hasCheckout(dir, path) }) {
+			slices.ContainsFunc(g.Named, func(n namedPlace) bool { return fspath.Within(g.abs(n.Place), path) && !g.hasCheckout(dir, path) }) {
 			continue
 		}
 		// The host's latest changes must be known, or they would pass for the sandbox's.
 		g.acceptAll(c.Place)
 		delete(g.covers, c.Place)
-		g.lapse(c)
+		g.retireCover(c)
 		g.candidates[c.Place] = time.Now().Add(uncoveredFor)
 	}
 	err := g.mount()

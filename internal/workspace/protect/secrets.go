@@ -183,7 +183,7 @@ func (g *Guard) maskOf(p changeset.Place, kind mask.Kind, isDir, hasMask bool) (
 		return nil, false
 	}
 	if g.phase == surveying {
-		defer g.lend(p, 0o400)()
+		defer g.grantOwner(p, 0o400)()
 	}
 	data, err := mask.Read(path)
 	if err != nil {
@@ -216,7 +216,7 @@ func (g *Guard) maskOf(p changeset.Place, kind mask.Kind, isDir, hasMask bool) (
 // isPublic reports whether git has a file's content, or tracks it on the user's word. The index alone is the sandbox's to write.
 func (g *Guard) isPublic(p changeset.Place, data []byte) bool {
 	for dir, rel := range g.checkouts(p) {
-		repo, ok := g.claimed(dir)
+		repo, ok := g.repositoryOf(dir)
 		if !ok {
 			return false
 		}
@@ -298,7 +298,7 @@ func (g *Guard) maskNew() {
 		// The mask takes the place of any copy.
 		if c := g.covers[p]; c != nil {
 			delete(g.covers, p)
-			g.lapse(c)
+			g.retireCover(c)
 		} else if c := g.coverOf(p); c != nil {
 			c.dirty = true
 		}

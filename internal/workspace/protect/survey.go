@@ -17,12 +17,12 @@ import (
 	"github.com/postern/postern/internal/workspace/changeset"
 )
 
-// maxHad bounds the versions of one file that are remembered.
-const maxHad = 16
+// maxHistory bounds the versions of one file that are remembered.
+const maxHistory = 16
 
 // survey notes what the protected files hold. It is done before the sandbox starts, so all that it finds is the user's.
 func (g *Guard) survey() error {
-	defer g.takeBackModes()
+	defer g.restoreModes()
 	_ = g.sweepAll() // what can be read there at the end is judged as new
 	for p, d := range g.dirs {
 		if d.isCheckout && p.Root == 0 && !g.SecretsOnly {
@@ -36,7 +36,7 @@ func (g *Guard) survey() error {
 	// A worktree has its repository's hooks, which are known only now.
 	for p, d := range g.dirs {
 		if d.isCheckout && gitdir.IsPointer(g.abs(p)) {
-			g.nameHooks(p, true)
+			g.protectHooks(p, true)
 		}
 	}
 	g.noteHardLinks()
@@ -62,7 +62,7 @@ func (g *Guard) note(p changeset.Place, what string) {
 	case err != nil || r.Type == "":
 	case g.isMounted(p) && r.Type != changeset.Link: // it may be hidden, and only where a link leads matters
 	case g.phase == surveying || r.Changed < g.Started || g.isMounted(p):
-		g.keep(r.known)
+		g.keep(r.knownFile)
 	default:
 		g.suspects[p] = suspect{what, time.Now()}
 	}
@@ -72,7 +72,7 @@ func (g *Guard) note(p changeset.Place, what string) {
 func (g *Guard) noteHardLinks() {
 	linked := map[uint64]bool{}
 	for p, k := range g.files {
-		if _, coverable := g.unitOf(p); k.links > 1 && coverable && g.CanMount {
+		if _, coverable := g.coverTarget(p); k.links > 1 && coverable && g.CanMount {
 			linked[k.Inode] = true
 		}
 	}
@@ -80,7 +80,7 @@ func (g *Guard) noteHardLinks() {
 		_ = filepath.WalkDir(g.Roots[i], func(path string, e fs.DirEntry, err error) error {
 			var stat unix.Stat_t
 			if err == nil && e.Type().IsRegular() && unix.Lstat(path, &stat) == nil && stat.Nlink > 1 && linked[stat.Ino] {
-				g.name(path, hardLink)
+				g.protectPath(path, hardLink)
 			}
 			return nil
 		})
@@ -88,27 +88,27 @@ func (g *Guard) noteHardLinks() {
 }
 
 // keep takes k as the user's, and protects what it leads to.
-func (g *Guard) keep(k known) {
+func (g *Guard) keep(k knownFile) {
 	if k.What == gitPointer {
 		_, k.Within = g.target(k)
 	}
-	if had := g.had[k.Place]; !slices.ContainsFunc(had, func(o known) bool { return o.isLike(k) && o.Inode == k.Inode && o.Changed == k.Changed }) {
-		if len(had) == maxHad {
+	if had := g.history[k.Place]; !slices.ContainsFunc(had, func(o knownFile) bool { return o.isLike(k) && o.Inode == k.Inode && o.Changed == k.Changed }) {
+		if len(had) == maxHistory {
 			had = slices.Delete(had, 1, 2) // the first stays
 		}
-		g.had[k.Place] = append(had, k)
+		g.history[k.Place] = append(had, k)
 	}
 	g.files[k.Place] = k
 	dir := filepath.Dir(g.abs(k.Place))
 	if k.Type == changeset.Link && k.What != gitPointer {
-		g.name(gitconfig.Path(string(k.Data), "~", dir), k.What)
+		g.protectPath(gitconfig.Path(string(k.Data), "~", dir), k.What)
 	} else if k.What == gitSettings {
 		settings, _ := gitconfig.Parse("", k.Data)
 		for _, s := range settings {
 			if s.Name == "path" && strings.HasPrefix(s.Section, "include") {
-				g.name(gitconfig.Path(s.Value, g.Home, dir), gitSettings)
+				g.protectPath(gitconfig.Path(s.Value, g.Home, dir), gitSettings)
 			} else if s.Key() == "core.hookspath" || s.Key() == "core.fsmonitor" && strings.Contains(s.Value, "/") {
-				g.name(gitconfig.Path(s.Value, g.Home, g.checkoutOf(dir, settings)), gitHook)
+				g.protectPath(gitconfig.Path(s.Value, g.Home, g.checkoutOf(dir, settings)), gitHook)
 				if s.Name == "hookspath" && !slices.Contains(g.Shared, s.Value) {
 					g.Shared = append(g.Shared, s.Value)
 				}
@@ -127,18 +127,18 @@ func (g *Guard) checkoutOf(dir string, settings []gitconfig.Setting) string {
 	return g.Roots[0]
 }
 
-// name protects a path and the links on the way to it, where they are within the roots.
-func (g *Guard) name(path, what string) {
+// protectPath protects a path and the links on the way to it, where they are within the roots.
+func (g *Guard) protectPath(path, what string) {
 	route, err := fspath.Resolve(path)
 	if err != nil {
 		return
 	}
 	for _, link := range append(route.Links, fspath.Link{Path: route.Real}) {
 		p, ok := g.place(link.Path)
-		if !ok || p.Path == "." || slices.Contains(g.Named, named{p, what}) {
+		if !ok || p.Path == "." || slices.Contains(g.Named, namedPlace{p, what}) {
 			continue
 		}
-		g.Named = append(g.Named, named{p, what})
+		g.Named = append(g.Named, namedPlace{p, what})
 		// The survey may have been there already.
 		_ = filepath.WalkDir(link.Path, func(path string, e fs.DirEntry, err error) error {
 			if p, _ := g.place(path); isInPackage(string(p.Path)+"/any") && err == nil && e.IsDir() {
@@ -160,9 +160,9 @@ func (g *Guard) place(path string) (changeset.Place, bool) {
 	return changeset.Place{}, false
 }
 
-// nameHooks protects a checkout's hooks, where a setting gives a relative path
+// protectHooks protects a checkout's hooks, where a setting gives a relative path
 // to them. A worktree has its repository's. It reports whether that is news.
-func (g *Guard) nameHooks(checkout changeset.Place, isWorktree bool) bool {
+func (g *Guard) protectHooks(checkout changeset.Place, isWorktree bool) bool {
 	if g.SecretsOnly {
 		return false
 	}
@@ -172,7 +172,7 @@ func (g *Guard) nameHooks(checkout changeset.Place, isWorktree bool) bool {
 	}
 	for _, path := range paths {
 		if path != "" {
-			g.name(gitconfig.Path(path, g.Home, g.abs(checkout)), gitHook)
+			g.protectPath(gitconfig.Path(path, g.Home, g.abs(checkout)), gitHook)
 		}
 	}
 	return len(g.Named) > before

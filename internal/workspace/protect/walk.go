@@ -21,22 +21,22 @@ import (
 	"github.com/postern/postern/internal/workspace/privatecopy"
 )
 
-// A visit is a directory, and what its parents say about it.
-type visit struct {
+// A walkDir is a directory, and what its parents say about it.
+type walkDir struct {
 	changeset.Place
 	git   changeset.Path // the innermost git directory that holds it; empty if there is none
 	inGit bool           // it is below a .git, and so not in a work tree
 }
 
 // dotted reports whether a name in its path starts with a dot.
-func (v visit) dotted() bool {
+func (v walkDir) dotted() bool {
 	return v.Path != "." && (v.Path[0] == '.' || strings.Contains(string(v.Path), "/."))
 }
 
-// A directory is what was last seen in one.
-type directory struct {
-	visit
-	below             visit // what it says about the names in it
+// A dirState is what was last seen in one.
+type dirState struct {
+	walkDir
+	below             walkDir // what it says about the names in it
 	inode             uint64
 	changed           int64 // its ctime when it was listed
 	subdirs           []string
@@ -47,16 +47,16 @@ type directory struct {
 
 // A listing is an open directory and its entries.
 type listing struct {
-	visit
+	walkDir
 	file     *os.File
 	entries  []fs.DirEntry
 	isDotted bool
 }
 
-// storage is where git keeps its many files, none of which is run.
-var storage = []string{"objects", "refs", "logs", "lfs", "reftable", "rr-cache"}
+// gitStorageDirs is where git keeps its many files, none of which is run.
+var gitStorageDirs = []string{"objects", "refs", "logs", "lfs", "reftable", "rr-cache"}
 
-func (g *Guard) list(v visit) (listing, error) {
+func (g *Guard) list(v walkDir) (listing, error) {
 	// While the sandbox lives, a mode that it has set may be the point of one of its tests.
 	mayLend := g.phase != following && g.phase != inspecting
 	fd, err := g.openAt(v.Place, unix.O_RDONLY|unix.O_DIRECTORY)
@@ -64,13 +64,13 @@ func (g *Guard) list(v visit) (listing, error) {
 		err = errors.Join(unix.EACCES, unix.Close(fd))
 	}
 	if errors.Is(err, unix.EACCES) && mayLend {
-		g.relock = append(g.relock, g.lend(v.Place, 0o500))
+		g.modeRestorers = append(g.modeRestorers, g.grantOwner(v.Place, 0o500))
 		fd, err = g.openAt(v.Place, unix.O_RDONLY|unix.O_DIRECTORY)
 	}
 	if err != nil {
 		return listing{}, err
 	}
-	l := listing{visit: v, file: os.NewFile(uintptr(fd), g.abs(v.Place))}
+	l := listing{walkDir: v, file: os.NewFile(uintptr(fd), g.abs(v.Place))}
 	l.isDotted = v.dotted()
 	var stat unix.Stat_t
 	_ = unix.Fstat(fd, &stat)
@@ -87,11 +87,11 @@ func (g *Guard) list(v visit) (listing, error) {
 	}
 	d := g.dirs[v.Place]
 	if d == nil {
-		d = &directory{}
+		d = &dirState{}
 		g.dirs[v.Place] = d
 	}
-	d.visit, d.watched, d.isGit, d.inode, d.changed = v, watched, l.git == v.Path, stat.Ino, stat.Ctim.Nano()
-	d.below = l.visit
+	d.walkDir, d.watched, d.isGit, d.inode, d.changed = v, watched, l.git == v.Path, stat.Ino, stat.Ctim.Nano()
+	d.below = l.walkDir
 	return l, nil
 }
 
@@ -114,17 +114,17 @@ func (l listing) looksLikeGit() bool {
 }
 
 // enters reports whether the walk goes into an entry, and returns the visit.
-func (l listing) enters(e fs.DirEntry) (visit, bool) {
-	if !e.IsDir() || l.inGit && l.git == l.Path && slices.Contains(storage, e.Name()) {
-		return visit{}, false
+func (l listing) enters(e fs.DirEntry) (walkDir, bool) {
+	if !e.IsDir() || l.inGit && l.git == l.Path && slices.Contains(gitStorageDirs, e.Name()) {
+		return walkDir{}, false
 	}
-	return visit{Place: l.Child(e.Name()), git: l.git, inGit: l.inGit}, true
+	return walkDir{Place: l.Child(e.Name()), git: l.git, inGit: l.inGit}, true
 }
 
 // kindOf says what a name is, if it is protected. git is as in a visit.
 func (g *Guard) kindOf(p changeset.Place, git changeset.Path, isLink bool) (what string) {
 	rel := string(p.Path)
-	if g.SecretsOnly || strings.HasSuffix(rel, privatecopy.Disarmed) {
+	if g.SecretsOnly || strings.HasSuffix(rel, privatecopy.HeldSuffix) {
 		return ""
 	}
 	if git != "" {
@@ -174,7 +174,7 @@ func (g *Guard) sweepAll() (err error) {
 	g.sweptWith = len(g.Named)
 	for i, fd := range g.roots {
 		if fd >= 0 {
-			err = errors.Join(err, g.sweep(visit{Place: changeset.Place{Root: i, Path: "."}}, true))
+			err = errors.Join(err, g.sweep(walkDir{Place: changeset.Place{Root: i, Path: "."}}, true))
 		}
 	}
 	return err
@@ -182,10 +182,10 @@ func (g *Guard) sweepAll() (err error) {
 
 // sweep notes the protected names in a directory, and in those below it: all of
 // them if deep, else those that are new, or have come into a git directory.
-func (g *Guard) sweep(v visit, deep bool) (err error) {
+func (g *Guard) sweep(v walkDir, deep bool) (err error) {
 	if d := g.dirs[v.Place]; g.phase == ending && !g.Record && g.isAsSurveyed(d, v) {
 		for _, name := range d.subdirs {
-			err = errors.Join(err, g.sweep(visit{Place: v.Child(name), git: d.below.git, inGit: d.below.inGit}, true))
+			err = errors.Join(err, g.sweep(walkDir{Place: v.Child(name), git: d.below.git, inGit: d.below.inGit}, true))
 		}
 		return err
 	}
@@ -201,10 +201,10 @@ func (g *Guard) sweep(v visit, deep bool) (err error) {
 	}
 	if dot, d := l.find(".git"), g.dirs[v.Place]; d.isCheckout != (dot != nil) {
 		if d.isCheckout = dot != nil; d.isCheckout {
-			deep = g.nameHooks(v.Place, !dot.IsDir()) || deep
+			deep = g.protectHooks(v.Place, !dot.IsDir()) || deep
 		}
 	}
-	var below []visit
+	var below []walkDir
 	var names []string
 	for _, e := range l.entries {
 		if next, ok := l.enters(e); ok {
@@ -232,8 +232,8 @@ func (g *Guard) sweep(v visit, deep bool) (err error) {
 	for _, next := range below {
 		if g.phase == following && !g.polling && isUnwatched(next.Place) {
 			// An install is under way, and the next poll will do.
-			g.dirs[next.Place] = cmp.Or(g.dirs[next.Place], &directory{})
-			g.dirs[next.Place].visit, g.dirs[next.Place].inode = next, 0
+			g.dirs[next.Place] = cmp.Or(g.dirs[next.Place], &dirState{})
+			g.dirs[next.Place].walkDir, g.dirs[next.Place].inode = next, 0
 			continue
 		}
 		err = errors.Join(err, g.sweep(next, true))
@@ -246,7 +246,7 @@ func (g *Guard) noteActivity(l listing) {
 	if c := g.coverOf(l.Place); c != nil {
 		c.dirty = true
 	} else if (l.isDotted || g.Named != nil) && g.isCoveredWhole(l.Place) {
-		g.propose(l.Place, false)
+		g.scheduleCover(l.Place, false)
 	}
 	for _, c := range g.covers {
 		c.dirty = c.dirty || c.Type == 0 && c.Parent() == l.Place
@@ -255,7 +255,7 @@ func (g *Guard) noteActivity(l listing) {
 
 // isAsSurveyed reports whether a directory has had the same names since before the
 // start. Those that are protected are known then, and each is read again anyway.
-func (g *Guard) isAsSurveyed(d *directory, v visit) bool {
+func (g *Guard) isAsSurveyed(d *dirState, v walkDir) bool {
 	if d == nil || d.git != v.git || d.changed >= g.Started {
 		return false
 	}
@@ -292,7 +292,7 @@ func (g *Guard) recordChanges(l listing) {
 	}
 	d, logged := g.dirs[l.Place], make(map[string]bool, len(l.entries))
 	for _, e := range l.entries {
-		if e.IsDir() || strings.HasSuffix(e.Name(), privatecopy.Disarmed) {
+		if e.IsDir() || strings.HasSuffix(e.Name(), privatecopy.HeldSuffix) {
 			continue
 		}
 		var stat unix.Stat_t

@@ -14,15 +14,15 @@ import (
 )
 
 // isWanted reports whether new content of a name that has no cover is the user's own, or is harmless.
-func (g *Guard) isWanted(now reading) bool {
+func (g *Guard) isWanted(now fileState) bool {
 	switch {
 	case now.Type != changeset.Other && g.isApproved(now.Place, now.Version), g.Started < now.Changed && now.Changed < g.launched:
 		return true
 	case now.What == gitPointer:
-		_, within := g.target(now.known)
-		return slices.ContainsFunc(g.had[now.Place], func(k known) bool { return now.isLike(k) && !k.Within }) ||
-			now.Type == changeset.File && within && !g.isBent(now.known)
-	case slices.ContainsFunc(g.had[now.Place], now.isLike), g.cameAlong(now):
+		_, within := g.target(now.knownFile)
+		return slices.ContainsFunc(g.history[now.Place], func(k knownFile) bool { return now.isLike(k) && !k.Within }) ||
+			now.Type == changeset.File && within && !g.isRedirected(now.knownFile)
+	case slices.ContainsFunc(g.history[now.Place], now.isLike), g.wasMovedOrCopied(now):
 		return true
 	case now.What == gitSettings && strings.Contains("/"+string(now.Path), "/.git/"), now.Type == changeset.Other:
 		return false // each setting is judged by itself
@@ -32,9 +32,9 @@ func (g *Guard) isWanted(now reading) bool {
 	return g.isVetted(now.Place, now.Version)
 }
 
-// asksByItself reports whether the program that reads a file asks the user about any content that it has
+// direnvWillAsk reports whether the program that reads a file asks the user about any content that it has
 // not seen. direnv does, unless another .envrc that is allowed already sources the file.
-func (g *Guard) asksByItself(now reading) bool {
+func (g *Guard) direnvWillAsk(now fileState) bool {
 	if now.Base() != ".envrc" || now.What != shellSettings || now.Type != changeset.File || g.coverOf(now.Place) != nil ||
 		matches(g.protects, now.Place, false) {
 		return false
@@ -47,13 +47,13 @@ func (g *Guard) asksByItself(now reading) bool {
 	return true
 }
 
-// cameAlong reports whether it is the user's own file, whose directory was moved, or copied to anywhere but the top.
-func (g *Guard) cameAlong(now reading) bool {
+// wasMovedOrCopied reports whether it is the user's own file, whose directory was moved, or copied to anywhere but the top.
+func (g *Guard) wasMovedOrCopied(now fileState) bool {
 	_, tail := inWorkTree(string(now.Path), false)
 	if at := strings.LastIndex(string(now.Path), "/hooks/"); now.What == gitHook && tail == "" && at >= 0 {
 		tail = strings.ToLower(string(now.Path[at+1:]))
 	}
-	for _, versions := range g.had {
+	for _, versions := range g.history {
 		for _, k := range versions {
 			if k.What != now.What || !now.isLike(k) {
 				continue
@@ -67,12 +67,12 @@ func (g *Guard) cameAlong(now reading) bool {
 	return false
 }
 
-// isPutBack reports whether a deleted file is put back, which is done only where nothing can be
+// shouldRestore reports whether a deleted file is put back, which is done only where nothing can be
 // covered. One in a directory further down may go with that.
-func (g *Guard) isPutBack(k known) bool {
+func (g *Guard) shouldRestore(k knownFile) bool {
 	_, tail := inWorkTree(string(k.Path), k.Type == changeset.Link)
 	switch {
-	case g.CanMount || k.Type == "" || k.Type == changeset.Other || k.Root > 0 || g.had[k.Place][0].Changed > g.Started:
+	case g.CanMount || k.Type == "" || k.Type == changeset.Other || k.Root > 0 || g.history[k.Place][0].Changed > g.Started:
 		return false
 	case strings.HasPrefix(string(k.Path), ".git/"):
 		head, _ := g.read(changeset.Place{Path: ".git/HEAD"})
@@ -85,7 +85,7 @@ func (g *Guard) isPutBack(k known) bool {
 
 // target returns where a pointer leads. within says that it does so as git
 // worktree and git submodule have it: by a way that is free of links, to a place within the roots.
-func (g *Guard) target(k known) (route fspath.Route, within bool) {
+func (g *Guard) target(k knownFile) (route fspath.Route, within bool) {
 	text, dir, usual := strings.TrimRight(string(k.Data), "\r\n"), k.Parent(), true
 	if strings.EqualFold(k.Base(), "commondir") {
 		usual = text == "../.." && dir.Parent().Base() == "worktrees"
@@ -100,8 +100,8 @@ func (g *Guard) target(k known) (route fspath.Route, within bool) {
 	return route, usual && err == nil && route.Links == nil && within
 }
 
-// isBent reports whether a pointer leads to something other than a git directory that is guarded too.
-func (g *Guard) isBent(k known) bool {
+// isRedirected reports whether a pointer leads to something other than a git directory that is guarded too.
+func (g *Guard) isRedirected(k knownFile) bool {
 	route, within := g.target(k)
 	p, _ := g.place(route.Real)
 	isGuarded := func() bool { return g.dirs[p] != nil && (g.dirs[p].isGit || g.dirs[p].git != "") }
@@ -112,18 +112,18 @@ func (g *Guard) isBent(k known) bool {
 			seen = seen.Parent()
 		}
 		if d := g.dirs[seen]; d != nil {
-			_ = g.sweep(d.visit, false)
+			_ = g.sweep(d.walkDir, false)
 		}
 	}
 	return !within || route.Exists && !isGuarded()
 }
 
-// siftSettings returns git's settings less the new ones that could run a program, and the keys of those.
-func (g *Guard) siftSettings(now reading, before known) (sifted changeset.Version, refused []string) {
-	return g.sift(now, before, func(s gitconfig.Setting) bool { return g.isHarmless(now.Place, s) })
+// withoutUnsafeSettings returns git's settings less the new ones that could run a program, and the keys of those.
+func (g *Guard) withoutUnsafeSettings(now fileState, before knownFile) (sifted changeset.Version, refused []string) {
+	return g.filterSettings(now, before, func(s gitconfig.Setting) bool { return g.isHarmless(now.Place, s) })
 }
 
-func (g *Guard) sift(now reading, before known, isHarmless func(gitconfig.Setting) bool) (sifted changeset.Version, refused []string) {
+func (g *Guard) filterSettings(now fileState, before knownFile, isHarmless func(gitconfig.Setting) bool) (sifted changeset.Version, refused []string) {
 	had, _ := gitconfig.Parse("", before.Data)
 	settings, err := gitconfig.Parse("", now.Data)
 	changes := gitconfig.Diff(had, settings)

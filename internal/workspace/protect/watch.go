@@ -19,8 +19,8 @@ import (
 
 const (
 	watchDelay = 100 * time.Millisecond
-	// gather is the least wait between two looks, in which changes add up.
-	gather = 25 * time.Millisecond
+	// batchDelay is the least wait between two looks, in which changes add up.
+	batchDelay = 25 * time.Millisecond
 	// maxWatches leaves some of the user's limit to their editor.
 	maxWatches = 16384
 	// Directories that have no watch are swept every pollEvery, or so that it takes a hundredth of the time.
@@ -110,7 +110,7 @@ func (g *Guard) follow() {
 		case request := <-g.requests:
 			request()
 			g.stopGit()
-			next = time.After(gather)
+			next = time.After(batchDelay)
 		case <-sample:
 			g.sample()
 		case <-begin:
@@ -121,7 +121,7 @@ func (g *Guard) follow() {
 			}
 		case batch := <-events:
 			if g.watcher.take(batch); next == nil || isIdle {
-				next, isIdle = time.After(gather), false
+				next, isIdle = time.After(batchDelay), false
 			}
 		case <-poll:
 			began := time.Now()
@@ -132,12 +132,12 @@ func (g *Guard) follow() {
 			poll, next = time.After(max(pollEvery, pollShare*time.Since(began))), time.After(0)
 		case <-next:
 			began := time.Now()
-			soon, later := g.look()
-			if next, isIdle = nil, false; soon || time.Since(began) > gather {
+			soon, later := g.processChanges()
+			if next, isIdle = nil, false; soon || time.Since(began) > batchDelay {
 				// A busy sandbox gets most of the time.
-				next = time.After(min(max(gather, 4*time.Since(began)), maxRestless))
+				next = time.After(min(max(batchDelay, 4*time.Since(began)), maxQuietWait))
 			} else if later {
-				next, isIdle = time.After(maxRestless/2), true
+				next, isIdle = time.After(maxQuietWait/2), true
 			}
 		}
 	}
@@ -160,8 +160,8 @@ func (g *Guard) watch(events chan<- []byte) {
 	}()
 }
 
-// look deals with all that has changed. It reports whether something waits for the next look, and whether something can wait longer.
-func (g *Guard) look() (soon, later bool) {
+// processChanges deals with all that has changed. It reports whether something waits for the next look, and whether something can wait longer.
+func (g *Guard) processChanges() (soon, later bool) {
 	isAwaited := exists(g.stem() + refreshSuffix)
 	if isAwaited {
 		g.touchCovers()
@@ -187,7 +187,7 @@ func (g *Guard) look() (soon, later bool) {
 		soon = soon || c.dirty && c.copy != nil && !failed
 	}
 	for _, due := range g.candidates {
-		soon = soon || time.Until(due) < maxRestless/2
+		soon = soon || time.Until(due) < maxQuietWait/2
 	}
 	return soon || again || len(g.suspects) > 0 || g.watcher != nil && g.sweptWith != len(g.Named), later
 }
@@ -211,7 +211,7 @@ func (g *Guard) readEvents(f *os.File, events chan<- []byte) {
 			return
 		}
 		if n < len(buf)/2 {
-			time.Sleep(gather / 5) // the kernel merges the events of a file that is being written
+			time.Sleep(batchDelay / 5) // the kernel merges the events of a file that is being written
 		}
 	}
 }
@@ -226,7 +226,7 @@ func (g *Guard) sweepDirty() {
 	}
 	for p := range g.watcher.dirty {
 		if delete(g.watcher.dirty, p); g.dirs[p] != nil {
-			_ = g.sweep(g.dirs[p].visit, false)
+			_ = g.sweep(g.dirs[p].walkDir, false)
 		}
 	}
 	clear(g.watcher.moved)
@@ -236,13 +236,13 @@ func (g *Guard) sweepDirty() {
 func (g *Guard) sweepUnwatched() {
 	g.polling = true
 	defer func() { g.polling = false }()
-	var todo []*directory
+	var todo []*dirState
 	for _, d := range g.dirs {
 		if !d.watched {
 			todo = append(todo, d)
 		}
 	}
-	slices.SortFunc(todo, func(a, b *directory) int {
+	slices.SortFunc(todo, func(a, b *dirState) int {
 		return strings.Count(string(a.Path), "/") - strings.Count(string(b.Path), "/")
 	})
 	for _, d := range todo {
@@ -252,7 +252,7 @@ func (g *Guard) sweepUnwatched() {
 		default:
 		}
 		if g.dirs[d.Place] == d {
-			_ = g.sweep(d.visit, false)
+			_ = g.sweep(d.walkDir, false)
 		}
 	}
 }

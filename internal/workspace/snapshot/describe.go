@@ -44,7 +44,7 @@ func (r *repair) describe() (lines []string) {
 	others := 0
 	for _, u := range r.refs {
 		switch {
-		case !isWork(u.name):
+		case !isUserRef(u.name):
 			others++
 		case u.old != "":
 			add("move %s back to %s", describeRef(u.name), r.describeValue(u.value))

@@ -46,7 +46,7 @@ func (s Store) prune(now time.Time, spare int64, grown bool) error {
 		return err
 	}
 	s.removeAbandonedScratches(now)
-	snapshots, files := s.fit(runs, spare)
+	snapshots, files := s.keepWithinSize(runs, spare)
 	for _, r := range runs {
 		if !snapshots[r.snapshot] {
 			os.Remove(s.runPath(r))
@@ -58,9 +58,9 @@ func (s Store) prune(now time.Time, spare int64, grown bool) error {
 	return errors.Join(removeOthers(s.path(snapshotsDir), snapshots), removeOthers(s.path(poolDir), files))
 }
 
-// fit returns the snapshots that are kept within the bound on size, and the pool files that they need.
+// keepWithinSize returns the snapshots that are kept within the bound on size, and the pool files that they need.
 // The newest run has the first claim, then the runs that lost something, and then the others, each from new to old.
-func (s Store) fit(runs []Run, spare int64) (snapshots, files map[string]bool) {
+func (s Store) keepWithinSize(runs []Run, spare int64) (snapshots, files map[string]bool) {
 	rank := func(r Run) int {
 		switch {
 		case r == runs[0]:

@@ -119,7 +119,7 @@ func (s Store) outcomeOf(ctx context.Context, then *repository) Outcome {
 	switch {
 	case scan.err != nil:
 		return Unknown
-	case len(then.tips(isWork)) == 0:
+	case len(then.tips(isUserRef)) == 0:
 		return Unchanged
 	case now.Checkouts[mainCheckout].Head == "":
 		return Deleted
@@ -130,8 +130,8 @@ func (s Store) outcomeOf(ctx context.Context, then *repository) Outcome {
 	}
 	defer git.remove()
 	git.Objects = filepath.Join(then.Dir, "objects")
-	work := sortedKeys(then.tips(isWork))
-	switch lost := git.loses(then, now); {
+	work := sortedKeys(then.tips(isUserRef))
+	switch lost := git.lostCommits(then, now); {
 	case ctx.Err() != nil:
 		return Unknown
 	case lost && git.reaches(work, work):

@@ -103,17 +103,17 @@ func (r *repair) usableObjects() []objectFile {
 }
 
 func (r *repair) hasLoss() bool {
-	return len(r.then.tips(isWork)) > 0 && (r.broken && !r.hasOnlyLostOthers() || r.present.loses(r.then, r.now))
+	return len(r.then.tips(isUserRef)) > 0 && (r.broken && !r.hasOnlyLostOthers() || r.present.lostCommits(r.then, r.now))
 }
 
 // hasOnlyLostOthers reports whether the user's own work is whole, as after a stale remote-tracking branch was pruned and collected.
 func (r *repair) hasOnlyLostOthers() bool {
-	return len(r.damaged) == 0 && r.now.Checkouts[mainCheckout].Head != "" && r.present.isComplete(sortedKeys(r.then.tips(isWork)))
+	return len(r.damaged) == 0 && r.now.Checkouts[mainCheckout].Head != "" && r.present.isComplete(sortedKeys(r.then.tips(isUserRef)))
 }
 
 func (r *repair) hasChange() bool {
 	for name, value := range r.then.Refs {
-		if isWork(name) && r.now.Refs[name] != value {
+		if isUserRef(name) && r.now.Refs[name] != value {
 			return true
 		}
 	}
@@ -155,7 +155,7 @@ func (r *repair) plan(run, saved string) error {
 	r.planCheckouts(run, complete)
 	var shown []string
 	for _, u := range r.refs {
-		if isWork(u.name) {
+		if isUserRef(u.name) {
 			shown = append(shown, u.value, u.old)
 		}
 	}
@@ -207,11 +207,11 @@ func (r *repair) planRefs(run, saved string, complete map[string]bool) {
 	}
 	for _, name := range sortedKeys(r.then.Refs) {
 		u := refUpdate{name: name, origin: name, value: r.then.Refs[name], old: r.now.Refs[name]}
-		if !isWork(name) && (!r.broken || u.old != "" || r.clashes(taken, name)) {
+		if !isUserRef(name) && (!r.broken || u.old != "" || r.clashes(taken, name)) {
 			continue
 		}
 		if gitdir.IsID(u.value) && !complete[u.value] {
-			if isWork(name) {
+			if isUserRef(name) {
 				r.unrestorable = append(r.unrestorable, describeRef(name))
 			}
 			continue

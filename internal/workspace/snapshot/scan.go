@@ -227,7 +227,7 @@ func (s *scanner) readLooseRefs(d dir, prefix string, refs map[string]string) {
 			s.readLooseRefs(parent, name, refs)
 			return
 		}
-		if isWork(name) && s.looseRefs < maxStampedRefs {
+		if isUserRef(name) && s.looseRefs < maxStampedRefs {
 			s.looseRefs++
 			s.stamp(parent, entry.Name())
 		}

@@ -75,9 +75,9 @@ func (g *scratch) reaches(tips, ids []string) bool {
 	return err == nil && out == ""
 }
 
-// loses reports whether some of the user's commits in then are missing or unreachable in now.
-func (g *scratch) loses(then, now *repository) bool {
-	had, has := then.tips(isWork), now.tips(anyRef)
+// lostCommits reports whether some of the user's commits in then are missing or unreachable in now.
+func (g *scratch) lostCommits(then, now *repository) bool {
+	had, has := then.tips(isUserRef), now.tips(anyRef)
 	var gone, added []string
 	for id := range had {
 		if !has[id] {

@@ -98,8 +98,8 @@ func (r *repository) tips(chosen func(ref string) bool) map[string]bool {
 
 func anyRef(string) bool { return true }
 
-// isWork reports whether a ref holds the user's own work, as remote-tracking branches and the refs of tools do not.
-func isWork(ref string) bool {
+// isUserRef reports whether a ref holds the user's own work, as remote-tracking branches and the refs of tools do not.
+func isUserRef(ref string) bool {
 	return slices.ContainsFunc([]string{"refs/heads/", "refs/tags/", "refs/notes/", savedRefs}, func(prefix string) bool {
 		return strings.HasPrefix(ref, prefix)
 	})

@@ -186,7 +186,7 @@ func TestWhatTheHostMakesWhileTheSandboxSleepsStays(t *testing.T) {
 					t.Fatal("no file stays")
 				}
 			}
-			time.Sleep(2 * privatecopy.Settle) // an edit in place counts only once the sandbox's own would have been seen
+			time.Sleep(2 * privatecopy.QuietTime) // an edit in place counts only once the sandbox's own would have been seen
 			w.Outside(`set -e; mkdir .cursor; echo mine >.cursor/mcp.json; echo edited >>.vscode/settings.json; git config core.editor vim
 				git init -q other; git -C other config core.pager mine`).Succeeds()
 			w.Eventually("postern has judged them", func() bool { return strings.Contains(lastJournalLine(w), "other/.git/config") })
