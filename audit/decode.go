@@ -16,13 +16,13 @@ func decode(line []byte, e *Event) error {
 	if decodeCompact(line, e) {
 		return nil
 	}
-	var slow Event // or e would always be on the heap
+	var slow Event // passing e itself would move every event to the heap
 	err := json.Unmarshal(line, &slow)
 	*e = slow
 	return err
 }
 
-// A scanner takes values from a line, left to right. Once it has failed, they mean nothing.
+// A scanner reads JSON values from a line, left to right. Once failed is set, its results are meaningless.
 type scanner struct {
 	line    []byte
 	copied  string // the line again, for the event's strings to share
@@ -31,7 +31,8 @@ type scanner struct {
 	failed  bool
 }
 
-// decodeCompact takes an object with no spaces, nulls, signs, exponents or unknown fields.
+// decodeCompact decodes an object that has no spaces, nulls, signs, exponents or unknown fields. It reports
+// false for anything else.
 func decodeCompact(line []byte, e *Event) bool {
 	if !isText(line) {
 		return false
@@ -178,7 +179,7 @@ func (s *scanner) take(c byte) bool {
 	return true
 }
 
-// quoted returns what stands between a quote and the next one, escaped or not.
+// quoted returns the text up to the next quotation mark, even if that one is escaped.
 func (s *scanner) quoted() string {
 	if s.take('"') {
 		rest := s.copied[s.at:]
@@ -221,7 +222,7 @@ func (s *scanner) list() (items []string) {
 	return nil
 }
 
-// digits takes one digit or more. Past 18 of them, n is wrong.
+// digits reads one or more digits. n may overflow if there are more than 18.
 func (s *scanner) digits() (n uint64, count int) {
 	for rest := s.copied[s.at:]; count < len(rest) && rest[count]-'0' <= 9; count++ {
 		n = n*10 + uint64(rest[count]-'0')
@@ -249,7 +250,7 @@ func (s *scanner) decimal() float64 {
 // isText reports whether line is UTF-8 with no byte below a space.
 func isText(line []byte) bool {
 	const ones = 0x0101010101010101
-	var low uint64 // gets a byte's top bit for a byte below a space
+	var low uint64 // a byte's top bit is set here if that byte is below a space
 	rest := line
 	for ; len(rest) >= 8; rest = rest[8:] {
 		word := binary.LittleEndian.Uint64(rest)

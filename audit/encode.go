@@ -8,14 +8,14 @@ import (
 	"time"
 )
 
-// timeLayout has a fixed width, so that lines sort as text.
+// timeLayout has a fixed width, so that timestamps sort as text.
 const timeLayout = "2006-01-02T15:04:05.000Z"
 
-// An encoder writes events as encoding/json does. Each request makes two, and
-// reflection over so many empty fields would be a tenth of its cost.
+// An encoder produces the same bytes as encoding/json, without reflection. Each request logs two events, and
+// reflecting over so many empty fields would add a tenth to its cost.
 type encoder struct {
 	line  []byte
-	stamp []byte // of the millisecond in at
+	stamp []byte // the formatted time, cached for the millisecond in at
 	at    int64
 }
 
@@ -29,12 +29,8 @@ func (c *encoder) encode(e *Event, now time.Time) []byte {
 	c.key("run").quote(e.Run)
 	c.line = strconv.AppendUint(c.key("seq").line, e.Seq, 10)
 	c.key("kind").quote(string(e.Kind))
-	if e.Of != 0 {
-		c.line = strconv.AppendUint(c.key("of").line, e.Of, 10)
-	}
-	if e.Conn != 0 {
-		c.line = strconv.AppendUint(c.key("conn").line, e.Conn, 10)
-	}
+	c.number("of", int64(e.Of))
+	c.number("conn", int64(e.Conn))
 	c.text("door", string(e.Door))
 	c.text("decision", string(e.Decision))
 	c.text("host", e.Host)
@@ -124,14 +120,14 @@ func (c *encoder) list(name string, values []string) {
 	c.line = append(c.line, ']')
 }
 
-// quote leaves all escaping to encoding/json.
+// quote appends s as a JSON string. If s needs any escaping, encoding/json does it.
 func (c *encoder) quote(s string) {
 	for i := range len(s) {
 		if b := s[i]; b < ' ' || b > '~' || b == '"' || b == '\\' {
 			out := bytes.NewBuffer(c.line)
 			escaper := json.NewEncoder(out)
 			escaper.SetEscapeHTML(false)
-			_ = escaper.Encode(s) // a string always can be
+			_ = escaper.Encode(s) // encoding a string can't fail
 			c.line = bytes.TrimSuffix(out.Bytes(), []byte("\n"))
 			return
 		}

@@ -1,8 +1,9 @@
-// Package audit writes, reads and verifies the record of what postern decided.
+// Package audit writes, reads and verifies postern's audit log, which records every decision.
 //
-// A log has one JSON object a line. Each holds the hash of the line before it,
-// so that Verify shows damage, edits and truncation. Against the file's own
-// owner, who can rewrite every hash, only a copy kept elsewhere helps.
+// Open returns a Writer that appends the events of one run to a file, and Read yields them again. A log has
+// one JSON object per line. Each line holds the hash of the line before it, so Verify can detect damage,
+// edits and truncation. The file's owner can rewrite every hash, so only a copy kept elsewhere protects
+// against them.
 //
 // docs/reference/log.md describes the format.
 package audit
@@ -12,28 +13,28 @@ import (
 	"time"
 )
 
-// version is the format that this package writes, and the latest that it reads.
+// version is the format version that this package writes, and the newest that it can read.
 const version = 1
 
-// A Kind is what an event is about.
+// A Kind says what an event is about.
 type Kind string
 
 // The kinds of event.
 const (
 	Run      Kind = "run"      // the first and the last record
-	DNS      Kind = "dns"      // a name look-up
+	DNS      Kind = "dns"      // a DNS query
 	Connect  Kind = "connect"  // a connection
 	HTTP     Kind = "http"     // a request
-	Token    Kind = "token"    // what happened to a credential's token
+	Token    Kind = "token"    // a credential's token was issued, refreshed or captured
 	Result   Kind = "result"   // how the connection or request in Of ended
-	Approval Kind = "approval" // the answer to a question
-	Policy   Kind = "policy"   // a reload
+	Approval Kind = "approval" // the answer to a request for approval
+	Policy   Kind = "policy"   // the policy was reloaded, or could not be
 	Exec     Kind = "exec"     // a program was started
 	File     Kind = "file"     // a file of the workspace changed
-	SSH      Kind = "ssh"      // a signature that was asked of the SSH agent
+	SSH      Kind = "ssh"      // the SSH agent was asked for a signature
 )
 
-// A Door is the way by which a client reached the proxy.
+// A Door is the entry point through which a client reached the proxy.
 type Door string
 
 // The doors.
@@ -45,21 +46,21 @@ const (
 	GatewayDoor Door = "gateway" // the TLS port of serve --listen
 )
 
-// A Decision is what became of a look-up, connection or request.
+// A Decision says whether postern let a lookup, connection, request or other action go ahead.
 type Decision string
 
 // The decisions.
 const (
 	Allow   Decision = "allow"
-	Ask     Decision = "ask" // it waits; a later event has the outcome
+	Ask     Decision = "ask" // it waits for approval; a later event has the outcome
 	Deny    Decision = "deny"
-	Monitor Decision = "monitor" // no rule allows it, and it goes out
+	Monitor Decision = "monitor" // it would be refused, but monitoring lets it through
 )
 
-// A Reason is the code for why.
+// A Reason is a stable code for why an event happened. docs/reference/log.md explains each one.
 type Reason string
 
-// The reasons for a decision. The first seven are also a policy's.
+// The reasons for a decision. The first seven have the same values as the reasons in package policy.
 const (
 	ByRule         Reason = "rule"
 	NoRule         Reason = "no-rule"
@@ -88,7 +89,8 @@ const (
 	Panic          Reason = "panic"
 )
 
-// The reasons for which an SSH signature is refused. WrongUser is also for another user at an exposed port.
+// The reasons for refusing an SSH signature. WrongUser is also given when another user connects to an exposed
+// port.
 const (
 	HostKey   Reason = "host-key"
 	WrongUser Reason = "user"
@@ -120,13 +122,13 @@ const (
 // The reasons in a Policy event.
 const (
 	Reloaded     Reason = "reloaded"
-	Kept         Reason = "kept" // a file was not taken as it is now
+	Kept         Reason = "kept" // a bad or untrusted file was ignored, and the old policy stays
 	NeedsRestart Reason = "needs-restart"
-	Bundle       Reason = "bundle"     // which serial is in use, or that it has expired
-	Unrecorded   Reason = "unrecorded" // this machine can't give exec events; in a refusal, the log could not be written
+	Bundle       Reason = "bundle"     // which serial of a signed bundle is in use, or that it has expired
+	Unrecorded   Reason = "unrecorded" // this machine can't record programs; in a refusal, the log could not be written
 )
 
-// A Scope is how far an answer reaches.
+// A Scope says how long the answer to a request for approval applies.
 type Scope string
 
 // The scopes.
@@ -136,7 +138,7 @@ const (
 	Always Scope = "always"
 )
 
-// A Change is what happened to a file.
+// A Change says what happened to a file.
 type Change string
 
 // The changes.
@@ -146,7 +148,7 @@ const (
 	Deleted  Change = "deleted"
 )
 
-// A Phase tells the two Run events apart.
+// A Phase says whether a Run event is the first or the last event of its run.
 type Phase string
 
 // The phases of a run.
@@ -155,8 +157,8 @@ const (
 	End   Phase = "end"
 )
 
-// An Event is one line of a log. It has no place for a header value, a query
-// or a body. The Writer fills in V, Time, Run, Seq and Prev.
+// An Event is one line of a log. It has no field for a header value, a query string or a body, so those can't
+// be logged by mistake. The Writer fills in V, Time, Run, Seq and Prev.
 type Event struct {
 	V    int       `json:"v"`
 	Time time.Time `json:"time"`
@@ -170,7 +172,7 @@ type Event struct {
 	Decision   Decision `json:"decision,omitempty"`
 	Host       string   `json:"host,omitempty"`
 	Port       uint16   `json:"port,omitempty"`
-	Type       string   `json:"type,omitempty"` // of a DNS question
+	Type       string   `json:"type,omitempty"` // the type of a DNS query, such as "A"
 	Method     string   `json:"method,omitempty"`
 	Path       string   `json:"path,omitempty"`
 	Reason     Reason   `json:"reason,omitempty"`
@@ -180,27 +182,27 @@ type Event struct {
 	Source     string   `json:"source,omitempty"`
 	Credential string   `json:"credential,omitempty"`
 	Inspect    bool     `json:"inspect,omitempty"`
-	WebSocket  bool     `json:"websocket,omitempty"` // the request asks for that upgrade
+	WebSocket  bool     `json:"websocket,omitempty"` // the request asks to upgrade to WebSocket
 	Program    string   `json:"program,omitempty"`   // the name that the client's process gives itself
-	Client     string   `json:"client,omitempty"`    // the block that a gateway's client was identified by
+	Client     string   `json:"client,omitempty"`    // the client block that identified a gateway's client
 
-	Refs       []string `json:"refs,omitempty"`       // that a git push would change
-	Operations []string `json:"operations,omitempty"` // of git, GraphQL or MCP
-	User       string   `json:"user,omitempty"`       // that an SSH signature logs in as
+	Refs       []string `json:"refs,omitempty"`       // the refs that a git push would change
+	Operations []string `json:"operations,omitempty"` // the git, GraphQL or MCP operations in the request
+	User       string   `json:"user,omitempty"`       // the account that an SSH signature logs in to
 	Count      int      `json:"count,omitempty"`      // how many refusals the event stands for, if not one
 
-	// These say what a rule needs, besides the host, method and path, to allow a request that none does.
-	Widens    string   `json:"widens,omitempty"`    // the credential
-	Overrides []string `json:"overrides,omitempty"` // the methods in its override headers
-	Addresses []string `json:"addresses,omitempty"` // that the host's other rules admit
+	// When no rule allows a request, these say what a new rule needs besides its host, method and path.
+	Widens    string   `json:"widens,omitempty"`    // the credential that the rule must name
+	Overrides []string `json:"overrides,omitempty"` // the methods in the request's override headers
+	Addresses []string `json:"addresses,omitempty"` // the private addresses that the host's other rules allow
 
 	Args   []string `json:"args,omitempty"`
 	Dir    string   `json:"dir,omitempty"` // where a program was started
-	PID    int      `json:"pid,omitempty"` // as the sandbox numbers it
+	PID    int      `json:"pid,omitempty"` // the process ID inside the sandbox
 	Change Change   `json:"change,omitempty"`
 
-	Question string   `json:"question,omitempty"` // the id that an approval was asked under
-	Hosts    []string `json:"hosts,omitempty"`    // that postern request asked for
+	Question string   `json:"question,omitempty"` // the ID of the request for approval
+	Hosts    []string `json:"hosts,omitempty"`    // the hosts that postern request asked for
 	Scope    Scope    `json:"scope,omitempty"`
 	By       string   `json:"by,omitempty"` // who answered
 
@@ -214,7 +216,7 @@ type Event struct {
 	Command   []string `json:"command,omitempty"`
 	Workspace string   `json:"workspace,omitempty"`
 	Posture   string   `json:"posture,omitempty"`
-	Landlock  int      `json:"landlock,omitempty"` // the ABI that is enforced
+	Landlock  int      `json:"landlock,omitempty"` // the Landlock ABI version that is enforced
 	Policy    string   `json:"policy,omitempty"`   // the policy's hash
 	Mode      string   `json:"mode,omitempty"`
 	Grants    []string `json:"grants,omitempty"` // what the policy and the flags grant at the start

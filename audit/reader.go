@@ -20,7 +20,7 @@ const (
 // A Record is an event and the line that it was read from.
 type Record struct {
 	Event
-	Number int    // of the line, from 1
+	Number int    // the line number, starting at 1
 	Line   []byte // without its newline; valid until the next record is read
 }
 
@@ -32,11 +32,11 @@ type DamageError struct {
 
 func (e *DamageError) Error() string { return fmt.Sprintf("line %d: %s", e.Line, e.Problem) }
 
-// Read yields the records of a log. A line that is no event yields a
-// *DamageError and reading goes on; any other error is the last thing yielded.
+// Read yields the records of a log. For a line that is not a valid event it yields a *DamageError and
+// continues. It stops after any other error.
 //
-// An event's strings stay valid. They share one copy of their line, so clone
-// those that are kept in great numbers.
+// An event's strings stay valid, but they share one copy of their line and keep it in memory. Clone them if
+// you keep many.
 func Read(r io.Reader) iter.Seq2[Record, error] {
 	return func(yield func(Record, error) bool) {
 		in := bufio.NewReaderSize(r, readBuffer)

@@ -2,9 +2,8 @@ package audit
 
 import "io"
 
-// Verify checks that a log is whole: every line follows from the one before,
-// and every run has its first and last record. It returns the number of
-// events, and a *DamageError for the first fault.
+// Verify checks that a log is intact: every line has the hash of the line before it, and every run has its
+// first and last record. It returns the number of events, and a *DamageError for the first problem.
 func Verify(r io.Reader) (int, error) {
 	var c chain
 	for rec, err := range Read(r) {
@@ -18,7 +17,7 @@ func Verify(r io.Reader) (int, error) {
 	return c.events, c.finish()
 }
 
-// VerifyRun is Verify for one run of a continued log. Damage to other runs does not count.
+// VerifyRun is like Verify, for one run in a file that holds several. It ignores damage to the other runs.
 func VerifyRun(r io.Reader, run string) (int, error) {
 	var c chain
 	for rec, err := range Read(r) {
@@ -41,7 +40,7 @@ func VerifyRun(r io.Reader, run string) (int, error) {
 	return c.events, c.finish()
 }
 
-// A chain is the records that have been found whole so far.
+// A chain tracks the records that have been verified so far.
 type chain struct {
 	events int
 	last   Record

@@ -18,10 +18,10 @@ import (
 	"github.com/postern/postern/internal/util/platform"
 )
 
-// maxText bounds the fields that a client chooses, in bytes.
+// maxText is the size limit in bytes of each field whose text a client chooses.
 const maxText = 2048
 
-// maxCommand bounds the command line in a Run event, in bytes.
+// maxCommand is the size limit in bytes of a command line, and of the list of grants.
 const maxCommand = 64 << 10
 
 // A Writer appends the events of one run to a file. It is safe for concurrent use.
@@ -31,33 +31,33 @@ type Writer struct {
 
 	mu      sync.Mutex
 	file    *os.File
-	size    int64 // of the whole lines in the file
+	size    int64 // the total size of the complete lines in the file
 	seq     uint64
 	prev    string
 	encoder encoder
 	closed  error // why nothing more can be written
 }
 
-// NewRunID returns a random name for a run.
+// NewRunID returns a random ID to pass to Open.
 func NewRunID() string { return strings.ToLower(rand.Text()[:8]) }
 
-// Open starts a run in the file at path, which gets mode 0600. An existing log
-// is continued; any other file with something in it is refused.
+// Open returns a Writer for a run, and sets the file's mode to 0600. It appends to an existing log, and
+// refuses any other file that is not empty.
 func Open(path, run string) (*Writer, error) {
 	f, err := platform.OpenFile(path, os.O_RDWR|os.O_CREATE|os.O_APPEND, 0o600)
 	if err != nil {
 		return nil, err
 	}
 	w := &Writer{run: run, now: time.Now, file: f}
-	if err := w.claim(); err != nil {
+	if err := w.lockAndResume(); err != nil {
 		f.Close()
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
 	return w, nil
 }
 
-// claim locks the file and picks the chain up where it ends.
-func (w *Writer) claim() error {
+// lockAndResume locks the file, and continues the hash chain if the file already holds a log.
+func (w *Writer) lockAndResume() error {
 	info, err := w.file.Stat()
 	if err != nil {
 		return err
@@ -96,15 +96,14 @@ func (w *Writer) resume() error {
 	if whole {
 		return nil
 	}
-	// A torn line stays as evidence, but must not swallow the next one.
+	// An incomplete last line stays as evidence. End it, so that it doesn't damage the next event.
 	w.size++
 	_, err := w.file.WriteString("\n")
 	return err
 }
 
-// Write appends e and returns its sequence number. When it returns, the line
-// is in the file, though not yet on the disk. After an error the caller must
-// not do what e describes; a later Write may succeed.
+// Write appends e and returns its sequence number. When it returns, the line is in the file, though not
+// synced to disk. After an error the caller must not do what e describes. A later Write may succeed.
 func (w *Writer) Write(e Event) (uint64, error) {
 	for _, text := range []*string{&e.Host, &e.Method, &e.Path, &e.Message, &e.By, &e.Dir} {
 		*text = clip(*text, maxText)
@@ -119,7 +118,7 @@ func (w *Writer) Write(e Event) (uint64, error) {
 	e.V, e.Run, e.Seq, e.Prev = version, w.run, w.seq+1, w.prev
 	line := w.encoder.encode(&e, w.now())
 	if n, err := w.file.Write(line); err != nil {
-		if n > 0 && w.cutBack() != nil {
+		if n > 0 && w.removePartialLine() != nil {
 			w.closed = err
 		}
 		return 0, err
@@ -132,10 +131,10 @@ func (w *Writer) Write(e Event) (uint64, error) {
 	return e.Seq, nil
 }
 
-// cutBack removes a line that was written in part.
-func (w *Writer) cutBack() error {
+// removePartialLine removes a line that was only partly written.
+func (w *Writer) removePartialLine() error {
 	if runtime.GOOS == "windows" {
-		return os.Truncate(w.file.Name(), w.size) // a file that is open for appending can do nothing else
+		return os.Truncate(w.file.Name(), w.size) // Windows can't truncate through a handle that is open for appending
 	}
 	return w.file.Truncate(w.size)
 }

@@ -11,8 +11,9 @@ import (
 	"github.com/postern/postern/internal/session/sandboxapi"
 )
 
-// deskSocket finds the run that this process is in. instead is the command for outside.
-func deskSocket(cmd *cobra.Command, instead string) (sandboxapi.Socket, error) {
+// requireSandbox returns the socket of the run that this process is in. Outside a sandbox, the error suggests the
+// command in instead.
+func requireSandbox(cmd *cobra.Command, instead string) (sandboxapi.Socket, error) {
 	if path := os.Getenv("POSTERN_SOCKET"); path != "" {
 		return sandboxapi.Socket(path), nil
 	}
@@ -22,10 +23,10 @@ func deskSocket(cmd *cobra.Command, instead string) (sandboxapi.Socket, error) {
 func whyCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "why",
-		Short: "Inside the sandbox: list this run's blocks, and what would allow them",
+		Short: "List what this run has blocked, and how to allow it",
 		Args:  takes(0, 0),
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			socket, err := deskSocket(cmd, "postern log --blocked")
+			socket, err := requireSandbox(cmd, "postern log --blocked")
 			if err != nil {
 				return err
 			}
@@ -42,7 +43,7 @@ func requestCommand() *cobra.Command {
 	var reason string
 	cmd := &cobra.Command{
 		Use:   "request HOST... --reason TEXT",
-		Short: "Inside the sandbox: ask the user for access to hosts, and wait",
+		Short: "Ask the user for access to hosts, and wait for the answer",
 		Long: `Ask for all the hosts that a piece of work needs, in one question, and wait for the answer.
 
 The exit status is 0 once they are allowed, and 1 if they are not.`,
@@ -52,7 +53,7 @@ The exit status is 0 once they are allowed, and 1 if they are not.`,
 			if strings.TrimSpace(reason) == "" {
 				return usageError(cmd, errors.New("--reason is needed"))
 			}
-			socket, err := deskSocket(cmd, "postern allow HOST")
+			socket, err := requireSandbox(cmd, "postern allow HOST")
 			if err != nil {
 				return err
 			}

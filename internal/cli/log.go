@@ -35,7 +35,7 @@ An event must fit every filter. Those that take a list also take commas, or may 
 			if err != nil {
 				return usageError(cmd, err)
 			}
-			// Nearly all that is read is garbage at once: collect it less often, within a ceiling.
+			// Nearly everything read becomes garbage at once, so collect less often, within a memory limit.
 			debug.SetGCPercent(400)
 			debug.SetMemoryLimit(64 << 20)
 			source, err := findLogs(o.file, o.run, filter.Since, o.follow)
@@ -76,7 +76,8 @@ An event must fit every filter. Those that take a list also take commas, or may 
 	return cmd
 }
 
-// notEmpty catches a script's unset variable, which would otherwise select everything.
+// notEmpty rejects a flag with an empty value, as from an unset variable in a script. It would otherwise
+// select everything.
 func notEmpty(cmd *cobra.Command, names ...string) error {
 	for _, name := range names {
 		if f := cmd.Flag(name); f.Changed && strings.Trim(f.Value.String(), "[],") == "" {
@@ -114,7 +115,7 @@ func (o *logFlags) filter(cmd *cobra.Command) (f view.Filter, err error) {
 	return f, nil
 }
 
-// labels takes the names of blocks, with or without their type in front.
+// labels returns the labels of policy blocks, which may be given as "api" or as "credential.api".
 func labels(block string, names []string) (found []string) {
 	for _, name := range names {
 		if name != "" {
@@ -131,7 +132,7 @@ func (o *logFlags) narrowed() bool {
 
 func (o *logFlags) view(out io.Writer) view.View {
 	empty := "no event matches"
-	// With a filter, something may well have been blocked.
+	// With a filter, an empty result doesn't mean that nothing was blocked.
 	if o.blocked && !o.narrowed() {
 		empty = "nothing was blocked"
 	}

@@ -19,7 +19,8 @@ type followed struct {
 	tail logdir.Tail
 }
 
-// follow shows events as they come. It returns when the chosen run is over, and with none chosen only on an error.
+// follow prints events as they are written. With --run it returns when that run ends, and otherwise only on
+// an error.
 func (r *logReader) follow(s logSource) error {
 	var growing []*followed
 	news, arrivals := s.logs, newArrivals(s)
@@ -32,7 +33,7 @@ func (r *logReader) follow(s logSource) error {
 		}
 		still := growing[:0]
 		for _, log := range growing {
-			// Another run may be about to continue a --file, and a probe of its lock would stop that.
+			// Never test the lock of a --file: that could stop another run that is about to append to it.
 			final := s.dir != "" && !log.Running()
 			err := r.take(log.Path, log.tail.Read(final))
 			if err != nil && (!final || !errors.Is(err, fs.ErrNotExist)) {
@@ -68,7 +69,7 @@ func (r *logReader) follow(s logSource) error {
 type arrivals struct {
 	dir     string
 	seen    map[string]bool
-	changed time.Time // the directory's time, once it has been listed well after that
+	changed time.Time // the directory's modification time, set once a listing is known to be later than that
 }
 
 func newArrivals(s logSource) *arrivals {

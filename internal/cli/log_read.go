@@ -16,11 +16,11 @@ import (
 // maxWarnings is how many damaged lines are named one by one.
 const maxWarnings = 3
 
-// A logReader takes events from files through a filter to a view.
+// A logReader reads events from files, and passes those that match a filter to a view.
 type logReader struct {
 	filter   view.Filter
 	view     view.View
-	out      *bufio.Writer // the view's
+	out      *bufio.Writer // the writer that the view prints to
 	warnings io.Writer
 
 	events, damaged int
@@ -50,7 +50,7 @@ func (r *logReader) read(s logSource) error {
 }
 
 func (r *logReader) take(path string, records iter.Seq2[audit.Record, error]) error {
-	var rec audit.Record // one for all, as the view's pointer puts it on the heap
+	var rec audit.Record // declared once, because passing it to the view moves it to the heap
 	var err error
 	for rec, err = range records {
 		if err != nil && !isDamage(err) {
@@ -80,7 +80,7 @@ func (r *logReader) end() {
 	}
 }
 
-// warn keeps its line in place among the view's.
+// warn flushes the view's output first, so that the warning appears in the right place.
 func (r *logReader) warn(format string, args ...any) {
 	_ = r.out.Flush() // the last Flush returns the same error
 	fmt.Fprintf(r.warnings, "postern: warning: "+format+"\n", args...)

@@ -14,14 +14,14 @@ import (
 	"github.com/postern/postern/internal/workspace/project"
 )
 
-// clockSlack covers file systems whose times are coarse.
+// clockSlack allows for file systems with coarse timestamps.
 const clockSlack = 2 * time.Second
 
-// A logSource is the files that the flags chose.
+// A logSource lists the log files that the flags selected.
 type logSource struct {
 	logs []logdir.Log
-	run  string // in full, if one was chosen
-	// dir is the workspace's log directory, and known all that was in it. Both are empty for --file.
+	run  string // the full ID, if --run was given
+	// dir is the workspace's log directory, and known lists every log in it. Both are empty with --file.
 	dir   string
 	known []logdir.Log
 }
@@ -100,7 +100,7 @@ func findRunInFile(path, prefix string) (string, error) {
 	return pickRun(ids, prefix, path)
 }
 
-// pickRun returns the id that is prefix, or else the only one that starts with it.
+// pickRun returns the ID that equals prefix, or else the only one that starts with it.
 func pickRun(ids []string, prefix, where string) (string, error) {
 	ids = slices.DeleteFunc(ids, func(id string) bool { return !strings.HasPrefix(id, prefix) })
 	slices.Sort(ids)

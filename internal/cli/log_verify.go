@@ -14,7 +14,8 @@ import (
 func verifyCommand(o *logFlags) *cobra.Command {
 	return &cobra.Command{
 		Use:   "verify [flags]",
-		Short: "Check that a log is whole; exit 1 if it is not",
+		Short: "Check that a log has not been altered",
+		Long:  "Check that a log has not been altered or cut short. The exit status is 1 if it has.",
 		Args:  takes(0, 0),
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if err := notEmpty(cmd, "file", "run"); err != nil {

@@ -15,7 +15,7 @@ func runsCommand() *cobra.Command {
 	var asJSON bool
 	cmd := &cobra.Command{
 		Use:   "runs [flags]",
-		Short: "List this workspace's runs, the newest last",
+		Short: "List this workspace's runs, oldest first",
 		Args:  takes(0, 0),
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			p, logs, err := workspaceLogs()

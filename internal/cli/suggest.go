@@ -19,7 +19,7 @@ func suggestCommand() *cobra.Command {
 	past := pastRuns{fileFlag: "file"}
 	cmd := &cobra.Command{
 		Use:   "suggest [flags]",
-		Short: "Draft the narrowest policy that covers this workspace's last run",
+		Short: "Draft a policy from what the last run did",
 		Long: `Print the narrowest policy that covers what went out in this workspace's last run.
 
 Appended to a policy with >>, the draft holds only what that policy lacks. Anywhere
@@ -39,11 +39,11 @@ else it is a whole policy, and has nothing of the postern.hcl that it may replac
 			if size == 0 || output != p.Policy() && !strings.HasSuffix(output, ".hcl") {
 				output = ""
 			}
-			setting, err := draftSetting(p, output)
+			config, err := draftConfig(p, output)
 			if err != nil {
 				return err
 			}
-			drafter, err := suggest.New(setting)
+			drafter, err := suggest.New(config)
 			if err != nil {
 				return err
 			}
@@ -79,10 +79,10 @@ func outputFile(w io.Writer) (path string, size int64) {
 	return platform.PathOf(f), info.Size()
 }
 
-// draftSetting has a draft go on the end of the policy at appendTo or, with
-// none, take the place of the project's.
-func draftSetting(p *project.Project, appendTo string) (suggest.Setting, error) {
-	s := suggest.Setting{Show: p.Show}
+// draftConfig prepares for a draft that is appended to the file appendTo. If that is empty, the draft
+// replaces the project's policy.
+func draftConfig(p *project.Project, appendTo string) (suggest.Config, error) {
+	s := suggest.Config{Show: p.Show}
 	s.Preset = func(name string) (*policy.Policy, error) {
 		c := p.Config()
 		c.Use = []string{name}

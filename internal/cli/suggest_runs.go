@@ -15,7 +15,7 @@ import (
 	"github.com/postern/postern/internal/logs/view"
 )
 
-// pastRuns are the flags by which suggest and check --replay choose traffic.
+// pastRuns holds the flags with which suggest and check --replay select logged traffic.
 type pastRuns struct {
 	fileFlag         string // the name of the flag for file
 	file, run, since string
@@ -23,7 +23,7 @@ type pastRuns struct {
 
 func (o *pastRuns) chosen() bool { return o.file+o.run+o.since != "" }
 
-// A reach is which of the workspace's runs count when no flag chooses.
+// A reach says which of the workspace's runs are read if no flag selects any.
 type reach int
 
 const (
@@ -37,11 +37,11 @@ func (o *pastRuns) addFlags(cmd *cobra.Command) {
 	cmd.Flags().StringVar(&o.since, "since", "", "read every run's events since `TIME`, as in 1h, 7d or 2026-01-02")
 }
 
-// runsRead are the runs that had an event which was chosen.
+// runsRead describes the runs from which events were read.
 type runsRead struct {
 	count   int
 	last    string
-	command []string // of the last
+	command []string // the last run's command
 }
 
 func (r runsRead) String() string {
@@ -51,7 +51,7 @@ func (r runsRead) String() string {
 	return explain.Count(r.count, "run")
 }
 
-// read gives each the chosen traffic.
+// read calls each for every attempt in the selected runs.
 func (o *pastRuns) read(cmd *cobra.Command, byDefault reach, each func(*summary.Attempt)) (runs runsRead, err error) {
 	if err := notEmpty(cmd, o.fileFlag, "run", "since"); err != nil {
 		return runs, usageError(cmd, err)
@@ -76,7 +76,7 @@ func (o *pastRuns) read(cmd *cobra.Command, byDefault reach, each func(*summary.
 	return traffic.runs, err
 }
 
-// A trafficView prints nothing: it joins the events, and counts their runs.
+// A trafficView is a view that prints nothing. It passes events to a Joiner, and counts their runs.
 type trafficView struct {
 	joiner summary.Joiner
 	runs   runsRead

@@ -11,7 +11,6 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/term"
 
 	"github.com/postern/postern/internal/credential/oauth"
 	"github.com/postern/postern/internal/ui"
@@ -25,7 +24,7 @@ func uiCommand() *cobra.Command {
 	var file string
 	cmd := &cobra.Command{
 		Use:   "ui [flags]",
-		Short: "Watch this workspace's runs in a browser, and allow or approve there",
+		Short: "Watch runs and approve requests in a browser",
 		Long: `Serve a page with this workspace's blocks, questions, traffic and policy, on the loopback only.
 
 The first line printed is its link, which works once. At a terminal, Enter prints another.`,
@@ -49,7 +48,7 @@ The first line printed is its link, which works once. At a terminal, Enter print
 					fmt.Fprintf(cmd.ErrOrStderr(), "postern: open that link yourself: %v\n", err)
 				}
 			}
-			if term.IsTerminal(int(os.Stdin.Fd())) {
+			if stdinIsTerminal() {
 				fmt.Fprintln(cmd.ErrOrStderr(), "postern: the link works once; Enter prints another, and Ctrl-C stops the page")
 				go onEnter(func() { fmt.Fprintln(cmd.OutOrStdout(), server.NewLink()) })
 			}
@@ -62,7 +61,8 @@ The first line printed is its link, which works once. At a terminal, Enter print
 	return cmd
 }
 
-// browse needs the policy, which says where a sandbox could have planted a browser.
+// browse opens the link. It loads the policy to avoid running a browser from a place that a sandbox can write
+// to.
 func browse(p *project.Project, link string) error {
 	pol, err := p.Load(project.Flags{})
 	if err != nil {

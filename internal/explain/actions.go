@@ -11,18 +11,19 @@ import (
 	"github.com/postern/postern/internal/util/textfile"
 )
 
-// maxSubject is how many characters of a command or a path name it.
+// maxSubject is how many characters of a command line or a path are shown.
 const maxSubject = 200
 
-// IsAction reports whether the event is about a program or a file, and so is no traffic.
+// IsAction reports whether the event is about a program or a file, as opposed to network traffic.
 func IsAction(e *audit.Event) bool { return e.Kind == audit.Exec || e.Kind == audit.File }
 
-// IsSetAside reports whether the event is a change to a protected file that was undone. A hook's refusal has no change.
+// IsSetAside reports whether the event is a change to a protected file that postern moved aside. When a hook
+// refuses such a change beforehand, the event has no Change.
 func IsSetAside(e *audit.Event) bool {
 	return e.Kind == audit.File && e.Reason == audit.Protected && e.Change != ""
 }
 
-// CommandLine returns args as a POSIX shell would take them.
+// CommandLine joins args into a line for a POSIX shell, quoting them where needed.
 func CommandLine(args []string) string {
 	words := make([]string, len(args))
 	for i, arg := range args {
@@ -33,14 +34,15 @@ func CommandLine(args []string) string {
 	return strings.Join(words, " ")
 }
 
-// isOption reports whether arg needs no quotes but for an equals sign, which is special only in a first word.
+// isOption reports whether equals signs are the only special characters in arg. Such an argument needs no
+// quotes unless it is the first word.
 func isOption(arg string) bool {
 	plain := strings.ReplaceAll(arg, "=", "-")
 	return !strings.HasPrefix(arg, "=") && ShellQuote(plain) == plain
 }
 
-// actionSubject is a file's path, or a command line. A program's first argument
-// is its caller's choice, so it is shown only if the path bears it out.
+// actionSubject returns a file's path or a command line. The caller of a program can set its argv[0] to
+// anything, so the short name is shown only if it agrees with the program's path.
 func actionSubject(e *audit.Event) string {
 	s := e.Path
 	switch {
@@ -52,13 +54,10 @@ func actionSubject(e *audit.Event) string {
 	default:
 		s = CommandLine(append([]string{e.Path}, e.Args[1:]...))
 	}
-	if short := fmt.Sprintf("%.*s", maxSubject, s); short != s {
-		s = short + "…"
-	}
-	return textfile.Printable(cmp.Or(s, map[audit.Kind]string{audit.Exec: "a command", audit.File: "a file"}[e.Kind]))
+	return textfile.Printable(cmp.Or(Shorten(s, maxSubject), map[audit.Kind]string{audit.Exec: "a command", audit.File: "a file"}[e.Kind]))
 }
 
-// actionFix never offers postern allow, which is for hosts.
+// actionFix is Fix for programs and files. It never suggests postern allow, which is only for hosts.
 func actionFix(e *audit.Event) string {
 	switch {
 	case !e.Blocked():
@@ -70,8 +69,8 @@ func actionFix(e *audit.Event) string {
 	return ""
 }
 
-// ActionKey is what refused actions share if one change would mend them: the
-// file, the program and its rule, or a login's user. It is empty for traffic.
+// ActionKey returns a string that is equal for two refused programs, files or SSH logins if one change would
+// allow both. It returns "" for other events.
 func ActionKey(e *audit.Event) string {
 	switch {
 	case e.Kind == audit.SSH:

@@ -9,14 +9,13 @@ import (
 	"github.com/postern/postern/policy"
 )
 
-// credentialFix is Fix for the refusals that only a change to a credential would
-// mend. It is empty where the usual words are right.
+// credentialFix is Fix for refusals that cite a credential. It returns "" if the general advice applies.
 func credentialFix(e *audit.Event) string {
 	name, isCredential := origin.Credential.Label(e.Rule)
 	if !isCredential {
 		return ""
 	}
-	// Nobody can edit a preset, and an allow rule can't do what these need.
+	// The general advice is to edit the credential's block, but a preset can't be edited.
 	if origin.Preset.Is(e.Source) {
 		switch e.Reason {
 		case audit.ForeignKey:

@@ -1,5 +1,6 @@
-// Package explain turns decisions into events, and events into words. The
-// proxy's refusals, the lines on stderr, log and explain all say the same.
+// Package explain turns policy decisions into audit events, and events into words: what was refused, why, and
+// how to allow it. The proxy's error replies, the terminal, the web page and the commands all use it, so they
+// say the same thing.
 package explain
 
 import (
@@ -19,7 +20,7 @@ import (
 	"github.com/postern/postern/policy"
 )
 
-// Decided returns e with d filled in.
+// Decided returns e with the verdict, reason and rule of d filled in.
 func Decided(e audit.Event, d policy.Decision) audit.Event {
 	e.Decision, e.Reason, e.Message, e.Inspect = audit.Decision(d.Verdict), audit.Reason(d.Reason), d.Message, d.Inspect
 	e.Widens, e.Overrides, e.Addresses = d.Needs.Credential, d.Needs.Methods, d.Needs.Addresses
@@ -29,7 +30,7 @@ func Decided(e audit.Event, d policy.Decision) audit.Event {
 	return Citing(e, d.Rule)
 }
 
-// Redirected is the decision for what only a redirect that r follows has opened.
+// Redirected returns the decision that allows a target only because rule r follows a redirect to it.
 func Redirected(r *policy.Rule) policy.Decision {
 	return policy.Decision{
 		Verdict: policy.Allow, Reason: policy.Reason(audit.Redirect), Message: "a redirect leads here",
@@ -66,10 +67,10 @@ func Subject(e *audit.Event) string {
 	return textfile.Printable(cmp.Or(s, "a request"))
 }
 
-// maxContents is how much of a request's refs and operations a Subject has.
+// maxContents is how many characters of a request's refs and operations a Subject shows.
 const maxContents = 200
 
-// Contents returns, to follow a path, at most limit characters of what a request's body asks for.
+// Contents formats a request's operations and refs, cut to limit characters, to be appended to its path.
 func Contents(refs, operations []string, limit int) string {
 	if len(refs)+len(operations) == 0 {
 		return ""
@@ -77,7 +78,7 @@ func Contents(refs, operations []string, limit int) string {
 	return fmt.Sprintf(" (%.*s)", limit, strings.Join(slices.Concat(operations, refs), ", "))
 }
 
-// Why returns the event's message, and where the rule behind a refusal is.
+// Why returns the event's message. If a rule refused it, Why adds that rule's file and line.
 func Why(e *audit.Event) string {
 	if e.Blocked() && e.Reason == audit.ByRule {
 		return textfile.Printable(fmt.Sprintf("%s (%s)", e.Message, e.Source))
@@ -85,7 +86,7 @@ func Why(e *audit.Event) string {
 	return textfile.Printable(e.Message)
 }
 
-// Line is the one-line account of a refusal or a failure.
+// Line describes a refusal or a failure in one line.
 func Line(e *audit.Event) string {
 	verb := "can't reach"
 	switch {
@@ -99,7 +100,7 @@ func Line(e *audit.Event) string {
 	return fmt.Sprintf("%s %s: %s", verb, Subject(e), Why(e))
 }
 
-// Fix says what would change a refusal, or is empty if nothing would.
+// Fix tells the user how to allow what an event refused. It returns "" if there is no such advice.
 func Fix(e *audit.Event) string {
 	if IsReverse(e) {
 		return ""
@@ -115,7 +116,7 @@ func Fix(e *audit.Event) string {
 		rule = "an allow rule for it in a policy file"
 	}
 	if e.Reason == audit.ByRule && e.Decision == audit.Monitor {
-		return "" // the rule is only being tried
+		return "" // the rule only monitors, so nothing was refused
 	} else if e.Reason == audit.ByRule && Answered(e) {
 		return "it was rejected for the rest of this run, which no rule undoes"
 	}
@@ -171,7 +172,7 @@ func Fix(e *audit.Event) string {
 	return ""
 }
 
-// Answered reports whether the event cites a rule that an answer has added for the run.
+// Answered reports whether the event's rule was added for this run by the answer to a request for approval.
 func Answered(e *audit.Event) bool { return origin.Approvals.Is(e.Source) }
 
 // LacksRule reports whether the event needed an allow rule or an approval, and had neither.
@@ -182,7 +183,8 @@ func LacksRule(e *audit.Event) bool {
 // NeedsForwarding reports whether the event is a DNS query that only a real name server can answer.
 func NeedsForwarding(e *audit.Event) bool { return e.Type == "SRV" || e.Type == "TXT" }
 
-// IsReverse reports whether the event is the look-up of an address, which clients make in passing.
+// IsReverse reports whether the event is a reverse DNS lookup. Clients make those in passing and work without
+// an answer.
 func IsReverse(e *audit.Event) bool {
 	return strings.HasSuffix(e.Host, ".in-addr.arpa") || strings.HasSuffix(e.Host, ".ip6.arpa")
 }
@@ -217,10 +219,18 @@ func ShellQuote(s string) string {
 	return "'" + strings.ReplaceAll(s, "'", `'\''`) + "'"
 }
 
-// Count returns "1 rule" or "2 rules".
+// Count returns a number and a noun in the right form, as in "1 rule" or "2 rules".
 func Count(n int, noun string) string {
 	if n != 1 {
 		noun += "s"
 	}
 	return fmt.Sprintf("%d %s", n, noun)
+}
+
+// Shorten cuts s to at most n characters, and adds "…" if that removed any.
+func Shorten(s string, n int) string {
+	if short := fmt.Sprintf("%.*s", n, s); short != s {
+		return short + "…"
+	}
+	return s
 }

@@ -9,11 +9,11 @@ import (
 	"github.com/postern/postern/audit"
 )
 
-// shownFrames is how many calls a description names.
+// shownFrames is how many stack frames DescribePanic names.
 const shownFrames = 4
 
-// DescribePanic says where a panic came from. Call it within the deferred function that recovered v.
-// It quotes no value and no argument, as those may be secrets.
+// DescribePanic says where a panic came from. Call it in the deferred function that recovered v. It includes
+// no panic value and no arguments, because those may hold secrets.
 func DescribePanic(v any) string {
 	what := fmt.Sprintf("%T", v)
 	if err, ok := v.(runtime.Error); ok {
@@ -25,7 +25,7 @@ func DescribePanic(v any) string {
 	for more := true; more; {
 		var f runtime.Frame
 		if f, more = frames.Next(); f.Function == "runtime.gopanic" {
-			places = nil // those were the rescuers
+			places = nil // the frames so far belong to the code that recovered
 		} else if !strings.HasPrefix(f.Function, "runtime.") {
 			places = append(places, fmt.Sprintf("%s/%s:%d", path.Base(path.Dir(f.File)), path.Base(f.File), f.Line))
 		}
@@ -34,16 +34,16 @@ func DescribePanic(v any) string {
 		what, strings.Join(places[:min(len(places), shownFrames)], ", "))
 }
 
-// RecordPanic logs e as refused because of the panic v, as for Describe, and returns it so.
-// It returns even if record is what panics.
+// RecordPanic logs e as refused because of the recovered panic v, and returns the event that it logged. It
+// returns normally even if record panics too.
 func RecordPanic(v any, record func(audit.Event) (uint64, error), e audit.Event) (refused audit.Event) {
 	e.Decision, e.Reason, e.Message = audit.Deny, audit.Panic, DescribePanic(v)
 	defer func() { _, refused = recover(), e }()
-	_, _ = record(e) // it is over either way
+	_, _ = record(e) // the action has failed whether or not this is logged
 	return e
 }
 
-// RecoverPanic ends a panic and has Record log it. It must be deferred.
+// RecoverPanic recovers from a panic and logs it with RecordPanic. It must be called directly by defer.
 func RecoverPanic(record func(audit.Event) (uint64, error), e audit.Event) {
 	if v := recover(); v != nil {
 		RecordPanic(v, record, e)

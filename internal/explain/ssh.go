@@ -9,7 +9,8 @@ import (
 	"github.com/postern/postern/internal/util/textfile"
 )
 
-// sshSubject names a login. The agent knows a server only by its key, so one that no credential names has no host.
+// sshSubject names an SSH login. The agent knows a server only by its host key, so the event has a host only
+// if a credential names that server.
 func sshSubject(e *audit.Event) string {
 	switch {
 	case e.Host != "":
@@ -20,7 +21,7 @@ func sshSubject(e *audit.Event) string {
 	return "a request to the SSH agent"
 }
 
-// sshFix returns false for a refusal that is mended as a connection's would be.
+// sshFix is Fix for SSH events. own is false if the advice for a refused connection applies instead.
 func sshFix(e *audit.Event) (fix string, own bool) {
 	switch {
 	case e.Reason == audit.WrongUser:

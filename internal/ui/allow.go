@@ -17,13 +17,13 @@ import (
 
 const maxOffers = 64
 
-// An offer is a rule that the page has shown. The page sends back only its id,
-// so what is added is what was shown, whatever has been logged since.
+// An offer is a rule that the page has shown to the user. The page sends back only its ID, so exactly the
+// rule that was shown gets added, whatever has been logged since.
 type offer struct {
 	id    string
 	rule  draft.Rule
 	label string
-	block audit.Event // that it is for
+	block audit.Event // the refusal that the rule would allow
 }
 
 type offers struct {
@@ -51,7 +51,7 @@ func (o *offers) get(id string) (offer, bool) {
 type offerRequest struct {
 	Run   string
 	Block int
-	For   string // empty for no limit
+	For   string // how long the rule lasts; empty for no expiry
 }
 
 type offerView struct {
@@ -70,8 +70,8 @@ func (s *Server) offer(q offerRequest) (offerView, error) {
 	if !found {
 		return offerView{}, errors.New("newer blocks have taken this one's place")
 	}
-	now := s.policies.fresh().takenAt(log.Summary(0).Reloaded)
-	if remedy, note := remedyFor(&g, now); remedy == mended {
+	now := s.policies.fresh().reloadedAt(log.Summary(0).Reloaded)
+	if remedy, note := remedyFor(&g, now); remedy == allowedNow {
 		return offerView{}, errors.New("it is allowed already, " + note)
 	} else if remedy != allowable {
 		return offerView{}, errors.New("an allow rule would not help; " + note)
@@ -109,7 +109,8 @@ func (s *Server) allow(q allowRequest) (allowView, error) {
 	if !ok || !rule.Expires.IsZero() && rule.Expires.Before(time.Now()) || s.project.FreeLabel(s.project.OwnPolicy(), rule) != shown.label {
 		return allowView{}, errors.New("this rule is out of date; close this and press Allow again")
 	}
-	// AddRule would take out what postern deny has written since, which the page never showed.
+	// AddRule would remove a rule that postern deny has added since the offer, and the page never showed
+	// that.
 	if d, ok := decide(s.policies.fresh().policy, &shown.block); ok && d.Verdict == policy.Deny && d.Reason == policy.ByRule {
 		return allowView{}, fmt.Errorf("nothing was added, as %s at %s now forbids it", d.Rule.ID(), d.Rule.Position())
 	}

@@ -23,7 +23,7 @@ func (s *Server) routes() http.Handler {
 	return mux
 }
 
-// route serves a function as JSON. Its error is an answer like any other, for the page to show.
+// route turns a function into a JSON handler. An error is sent with status 200, for the page to show.
 func route[Request, Reply any](f func(Request) (Reply, error)) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		var q Request
@@ -45,13 +45,13 @@ func route[Request, Reply any](f func(Request) (Reply, error)) http.HandlerFunc 
 	}
 }
 
-// A text reaches the page with its control and direction characters escaped.
-// Every string in a reply is one, as a log may have been written by anyone.
+// A text is a string that is sent with its control and bidirectional characters escaped. Every string in a
+// reply has this type or lines, because anyone may have written the log.
 type text string
 
 func (t text) MarshalText() ([]byte, error) { return []byte(textfile.Printable(string(t))), nil }
 
-// lines is a text of postern's own that keeps its line breaks.
+// lines is like text, but keeps line breaks. Use it only for text that postern wrote.
 type lines string
 
 func (l lines) MarshalText() ([]byte, error) {
@@ -64,7 +64,7 @@ func (l lines) MarshalText() ([]byte, error) {
 
 func texts(items []string) []text { return each(items, func(s string) text { return text(s) }) }
 
-// each never returns nil, which the page would get as null.
+// each converts every item. It never returns nil, which the page would receive as null.
 func each[From, To any](items []From, convert func(From) To) []To {
 	converted := make([]To, len(items))
 	for i, item := range items {

@@ -18,13 +18,13 @@ import (
 // reloadLag is how long after a change a run may still refuse by the old policy.
 const reloadLag = 2 * time.Second
 
-// A remedy is what can be done about a group.
+// A remedy says what the user can do about a group of refusals.
 type remedy string
 
 const (
-	allowable remedy = "allowable" // an allow rule would mend it
-	mended    remedy = "mended"    // the policy allows it by now
-	manual    remedy = "manual"    // it takes another change, if any would do
+	allowable  remedy = "allowable" // a new allow rule would let it through
+	allowedNow remedy = "mended"    // the policy has since been changed to allow it
+	manual     remedy = "manual"    // it needs some other change, or can't be allowed
 )
 
 type blockView struct {
@@ -36,10 +36,10 @@ type blockView struct {
 	Last      time.Time `json:"last"`
 	Programs  []text    `json:"programs"`
 	Remedy    remedy    `json:"remedy"`
-	Note      text      `json:"note"` // the rule that mended it, or the change that would
+	Note      text      `json:"note"` // the rule that now allows it, or the change that would
 }
 
-func viewBlock(g *summary.Group, now filed) blockView {
+func viewBlock(g *summary.Group, now filePolicy) blockView {
 	remedy, note := remedyFor(g, now)
 	return blockView{
 		ID: g.ID, Monitored: g.Event.Decision == audit.Monitor, Subject: text(subjectOf(*g)), Why: text(explain.Why(&g.Event)),
@@ -55,22 +55,24 @@ func subjectOf(g summary.Group) string {
 	return view.Destination(&g)
 }
 
-func remedyFor(g *summary.Group, now filed) (remedy, string) {
+func remedyFor(g *summary.Group, now filePolicy) (remedy, string) {
 	e := g.Event
 	switch {
 	case explain.IsReverse(&e), explain.IsAction(&e), explain.NeedsForwarding(&e), e.Client != "", e.Kind == audit.SSH,
 		!isUpToRules(&e), e.Reason == audit.ByRule && explain.Answered(&e):
 		return manual, explain.Fix(&e)
 	}
-	// The files have a say only if they changed since: the run may have had others, by --policy.
+	// Consult the policy files only if they changed after the refusal. The run may have used others, through
+	// --policy.
 	if d, ok := decide(now.policy, &e); ok && now.changed.After(g.Last.Add(-reloadLag)) {
-		// A preset that only --use names is not in the files, so the rule itself is asked.
+		// The credential may come from a preset that only --use named, so also check whether the rule itself
+		// names it.
 		keyed := e.Widens == "" || slices.ContainsFunc(d.Grants, func(r *policy.Rule) bool { return r.Widens(e.Widens) }) ||
 			slices.ContainsFunc(d.Credentials, func(c *policy.Credential) bool { return c.Name == e.Widens })
 		if d.Verdict != policy.Allow || d.Reason != policy.ByRule || origin.Ask.Is(d.Rule.ID()) {
 			e = explain.Decided(e, d)
 		} else if keyed {
-			return mended, citation(d.Rule)
+			return allowedNow, citation(d.Rule)
 		}
 	}
 	switch _, sayable := draft.For(&g.Event); {
@@ -99,7 +101,7 @@ func citation(r *policy.Rule) string {
 	return "by " + r.ID()
 }
 
-// decide asks pol about an event again.
+// decide returns the decision that pol would make for a logged event.
 func decide(pol *policy.Policy, e *audit.Event) (policy.Decision, bool) {
 	host, err := policy.ParseHost(e.Host)
 	target := policy.Target{Host: host, Port: e.Port}

@@ -36,14 +36,14 @@ type openLog struct {
 	*index.Log
 }
 
-// logs knows which logs there are. The page names one by its run, and never by a path.
+// logs tracks the logs that the page can show. The page names a log by its run ID, never by a path.
 type logs struct {
 	dir  string
-	only bool // known is the one file to show
+	only bool // a file was given with --file, and known holds only that
 
 	mu    sync.Mutex
 	known map[string]*source // by run
-	open  []openLog          // the last used first
+	open  []openLog          // the most recently used first
 }
 
 func newLogs(p *project.Project, file string) (*logs, error) {
@@ -57,7 +57,7 @@ func newLogs(p *project.Project, file string) (*logs, error) {
 	return ls, err
 }
 
-// list returns the live runs and then the others, each the newest first.
+// list returns the live runs and then the others, each newest first.
 func (ls *logs) list(live []control.Status) ([]source, error) {
 	var stored []logdir.Log
 	if !ls.only {
@@ -79,7 +79,7 @@ func (ls *logs) list(live []control.Status) ([]source, error) {
 	}
 	var all []source
 	for run, s := range ls.known {
-		// A run with --log is in no listing, and stays known once it has ended.
+		// A run with --log is not in the directory, so keep it known after it has ended.
 		if !ls.only && filepath.Dir(s.Path) == ls.dir && !slices.ContainsFunc(stored, func(l logdir.Log) bool { return l.Run == run }) {
 			delete(ls.known, run)
 			continue
@@ -100,7 +100,8 @@ func (ls *logs) list(live []control.Status) ([]source, error) {
 	return all, nil
 }
 
-// describe reads the first event. In a log that was continued it is an earlier run's.
+// describe reads the command and start time from the first event, unless that belongs to an earlier run in
+// the same file.
 func (s *source) describe(anyRun bool) {
 	if s.command != nil {
 		return
@@ -125,7 +126,7 @@ func (ls *logs) isLive(run string) bool {
 	return ls.known[run] != nil && ls.known[run].live
 }
 
-// read returns a run's log, with what has been added to it on its way in.
+// read returns a run's log, and starts to read what has been added to it.
 func (ls *logs) read(run string) (*index.Log, error) {
 	log, err := ls.find(run)
 	if err == nil {

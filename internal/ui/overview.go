@@ -45,7 +45,7 @@ func (s *Server) overview(q runRequest) (overviewView, error) {
 		return overviewView{}, err
 	}
 	sum := log.Summary(shownGroups)
-	now := s.policies.current().takenAt(sum.Reloaded)
+	now := s.policies.current().reloadedAt(sum.Reloaded)
 	return overviewView{
 		Events: sum.Events, Damaged: sum.Damaged, Progress: sum.Progress,
 		Mode: text(sum.Mode), Started: sum.Started, Last: sum.Last, Exit: sum.Exit,

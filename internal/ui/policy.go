@@ -10,19 +10,20 @@ import (
 	"github.com/postern/postern/policy"
 )
 
-// policyAge is how long one reading of the files serves.
+// policyAge is how long the loaded policy files are cached.
 const policyAge = time.Second
 
-// filed is the policy that the workspace's files make.
-type filed struct {
-	// policy has only the user's files, or nothing, if there is a problem.
+// filePolicy is the policy that the workspace's files define at the moment.
+type filePolicy struct {
+	// If there is a problem, policy holds only the user's own files, or nothing.
 	policy  *policy.Policy
-	problem error     // that would stop a run
-	changed time.Time // the latest of the files' times
+	problem error     // an error that would stop a run from starting
+	changed time.Time // when the files were last modified
 }
 
-// takenAt dates the change by a run's reload, if that came later: till then the run refused as before.
-func (f filed) takenAt(reload time.Time) filed {
+// reloadedAt moves the time of the change to a run's reload, if that was later. Until then the run used the old
+// policy.
+func (f filePolicy) reloadedAt(reload time.Time) filePolicy {
 	if reload.After(f.changed) {
 		f.changed = reload
 	}
@@ -33,11 +34,11 @@ type policies struct {
 	project *project.Project
 
 	mu     sync.Mutex
-	last   filed
+	last   filePolicy
 	loaded time.Time
 }
 
-func (ps *policies) current() filed {
+func (ps *policies) current() filePolicy {
 	ps.mu.Lock()
 	defer ps.mu.Unlock()
 	if time.Since(ps.loaded) > policyAge {
@@ -46,7 +47,7 @@ func (ps *policies) current() filed {
 	return ps.last
 }
 
-func (ps *policies) fresh() filed {
+func (ps *policies) fresh() filePolicy {
 	ps.forget()
 	return ps.current()
 }
@@ -57,7 +58,7 @@ func (ps *policies) forget() {
 	ps.loaded = time.Time{}
 }
 
-func readFiles(p *project.Project) (f filed) {
+func readFiles(p *project.Project) (f filePolicy) {
 	if f.policy, f.problem = loadTrusted(p); f.problem != nil {
 		f.policy = loadUsers(p)
 	}
@@ -71,7 +72,7 @@ func readFiles(p *project.Project) (f filed) {
 	return f
 }
 
-// loadTrusted keeps a file that a sandbox wrote from passing for the policy.
+// loadTrusted fails for an untrusted file, so that a file written by a sandbox is not shown as the policy.
 func loadTrusted(p *project.Project) (*policy.Policy, error) {
 	pol, err := p.Load(project.Flags{})
 	if err != nil {
@@ -94,7 +95,7 @@ func loadUsers(p *project.Project) *policy.Policy {
 }
 
 type policyView struct {
-	Live    bool        `json:"live"` // it is the run's own, and not the files'
+	Live    bool        `json:"live"` // the entries come from a live run, not from the files
 	Problem lines       `json:"problem"`
 	Entries []entryView `json:"entries"`
 }
@@ -112,7 +113,7 @@ func viewEntry(e describe.Entry) entryView {
 }
 
 func (s *Server) policy(q runRequest) (policyView, error) {
-	// A run that has ended since it was listed has the files' policy, like any other.
+	// If the run has ended since it was listed, fall back to the files.
 	if s.logs.isLive(q.Run) {
 		if entries, err := s.control.Policy(q.Run); err == nil {
 			return policyView{Live: true, Entries: each(entries, viewEntry)}, nil

@@ -17,7 +17,7 @@ type questionView struct {
 	Time        time.Time `json:"time"`
 	Expires     time.Time `json:"expires"`
 	Subject     text      `json:"subject"`
-	Path        text      `json:"path"` // if the subject has only its start
+	Path        text      `json:"path"` // set if Subject shows only the start of the path
 	Plan        bool      `json:"plan"`
 	Purpose     text      `json:"purpose"`
 	Program     text      `json:"program"`

@@ -17,8 +17,8 @@ type timelineRequest struct {
 
 type timelineView struct {
 	Rows []rowView `json:"rows"`
-	Next int       `json:"next"` // the Before of what follows; 0 if nothing does
-	End  int       `json:"end"`  // the After that asks for only what is newer
+	Next int       `json:"next"` // the Before for the next page; 0 if there is none
+	End  int       `json:"end"`  // the After that selects only newer events
 }
 
 type rowView struct {
@@ -53,7 +53,7 @@ func (s *Server) timeline(q timelineRequest) (timelineView, error) {
 	return timelineView{each(page.Entries, viewRow), page.Next, page.End}, err
 }
 
-// viewRow has the words of postern log, with the program in a place of its own.
+// viewRow describes an event as postern log does, but puts the program in a column of its own.
 func viewRow(e index.Entry) rowView {
 	program := e.Program
 	e.Program = ""

@@ -1,8 +1,8 @@
-// Package ui serves the page on which a user watches a workspace's runs,
-// allows what was blocked, and answers questions.
+// Package ui serves the local web page on which a user watches a workspace's runs, allows what was blocked,
+// and answers requests for approval.
 //
-// The page can widen the policy, so it is guarded like a shell: see gate. Its
-// routes are between it and this package, and no promise to anyone else.
+// The page can widen the policy, so every request is authenticated: see auth.go. The routes under /api/ are
+// private to the page, and may change at any time.
 package ui
 
 import (
@@ -18,22 +18,22 @@ import (
 	"github.com/postern/postern/internal/workspace/project"
 )
 
-// A Server is the page of one workspace.
+// A Server serves the page for one workspace.
 type Server struct {
 	project  *project.Project
 	control  control.Dir
 	listener net.Listener
 	port     uint16
-	release  func() // the port's mark
+	release  func() // ends the reservation that keeps sandboxes away from the port
 
-	gate     *gate
+	auth     *authenticator
 	logs     *logs
 	policies *policies
 	offers   offers
 }
 
-// Listen binds a port of the loopback, any if it is 0, and closes it to sandboxes.
-// If file is not empty, that log is shown in place of the workspace's.
+// Listen listens on a loopback port, or on any free one if port is 0, and makes that port unreachable from
+// sandboxes. If file is not empty, the page shows that log instead of the workspace's logs.
 func Listen(p *project.Project, port uint16, file string) (*Server, error) {
 	s := &Server{project: p, control: control.In(p.StateDir), policies: &policies{project: p}}
 	var err error
@@ -50,7 +50,7 @@ func Listen(p *project.Project, port uint16, file string) (*Server, error) {
 		l.Close()
 		return nil, err
 	}
-	s.gate = &gate{port: s.port, shell: newShell(), api: s.routes()}
+	s.auth = &authenticator{port: s.port, document: newDocument(), api: s.routes()}
 	return s, nil
 }
 
@@ -63,15 +63,15 @@ func (s *Server) reserve() error {
 	return nil
 }
 
-// NewLink returns an address that opens the page once. It replaces one that was not used.
+// NewLink returns a URL that opens the page once. Any earlier link that was not used stops working.
 func (s *Server) NewLink() string {
-	return fmt.Sprintf("http://%s/?token=%s", s.listener.Addr(), s.gate.newToken())
+	return fmt.Sprintf("http://%s/?token=%s", s.listener.Addr(), s.auth.newToken())
 }
 
-// Serve answers until ctx ends, or the port can't be kept from sandboxes.
+// Serve handles requests until ctx ends, or until the port can no longer be kept from sandboxes.
 func (s *Server) Serve(ctx context.Context) error {
 	server := &http.Server{
-		Handler: s.gate, DisableGeneralOptionsHandler: true,
+		Handler: s.auth, DisableGeneralOptionsHandler: true,
 		ReadTimeout: 30 * time.Second, IdleTimeout: time.Minute, MaxHeaderBytes: 64 << 10,
 	}
 	defer func() { server.Close(); s.release() }()
@@ -84,7 +84,7 @@ func (s *Server) Serve(ctx context.Context) error {
 		case err := <-failed:
 			return err
 		case <-check:
-			// The mark is a file, and goes when someone clears the state directory.
+			// The reservation is a file, so it is lost if someone clears the state directory.
 			if !s.control.Reserved(s.port) {
 				s.release()
 				if err := s.reserve(); err != nil {

@@ -3,7 +3,6 @@ package ui
 import (
 	"path/filepath"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/postern/postern/internal/explain"
@@ -25,7 +24,7 @@ type runView struct {
 	Live    bool      `json:"live"`
 }
 
-// liveRuns leaves out those of other workspaces.
+// liveRuns returns the runs in progress in this workspace.
 func (s *Server) liveRuns() []control.Status {
 	return slices.DeleteFunc(s.control.Runs(), func(r control.Status) bool { return r.Workspace != s.project.Root })
 }
@@ -37,15 +36,8 @@ func (s *Server) workspace(struct{}) (workspaceView, error) {
 		Name: text(filepath.Base(s.project.Root)),
 		Root: text(fspath.Abbreviate(s.project.Root, s.project.Home)),
 		Runs: each(sources, func(s source) runView {
-			return runView{text(s.Run), s.Started, shortened(strings.Join(each(s.command, explain.ShellQuote), " "), 48), s.live}
+			return runView{text(s.Run), s.Started, text(explain.Shorten(explain.CommandLine(s.command), 48)), s.live}
 		}),
 		Questions: each(questionsOf(live), viewQuestion),
 	}, err
-}
-
-func shortened(s string, limit int) text {
-	if len(s) > limit {
-		s = strings.ToValidUTF8(s[:limit], "") + "…"
-	}
-	return text(s)
 }

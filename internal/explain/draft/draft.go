@@ -1,4 +1,4 @@
-// Package draft makes the narrowest rule for something that happened, and writes rules as HCL.
+// Package draft finds the narrowest rule that would allow a logged event, and formats rules as HCL.
 package draft
 
 import (
@@ -16,7 +16,7 @@ import (
 	"github.com/postern/postern/policy"
 )
 
-// maxPath is the longest path that is worth a rule.
+// maxPath is the length of the longest path that For puts in a rule.
 const maxPath = 200
 
 // A Rule is an allow or deny block that is not in a policy yet.
@@ -25,14 +25,14 @@ type Rule struct {
 	Hosts, Methods, Paths []string
 	WebSocket             bool
 	Addresses             []string
-	Credentials           []string  // that it widens
-	Approves              []string  // the ask rules that it answers
+	Credentials           []string  // the credentials that it extends to these requests
+	Approves              []string  // the ask rules that no longer apply to what it allows
 	Expires               time.Time // zero for never
 }
 
-// For returns the narrowest allow rule for an event, if a rule can say it. What
-// is in the event came from the sandbox, so nothing in it may become a wildcard
-// but a segment of the path that the log has masked.
+// For returns the narrowest allow rule for an event, or false if no rule can express it. The event's text
+// came from the sandbox, so none of it may act as a wildcard. The one exception is a path segment that the
+// log has masked.
 func For(e *audit.Event) (Rule, bool) {
 	host, err := policy.ParseHost(e.Host)
 	// A rule for the path would allow every ref or operation there.
@@ -51,7 +51,7 @@ func For(e *audit.Event) (Rule, bool) {
 	if e.Port != 0 && e.Port != 80 && e.Port != 443 {
 		r.Hosts[0] = policy.Target{Host: host, Port: e.Port}.String()
 	}
-	// Only a host that is inspected already is worth a rule for one request.
+	// Name the method and path only if the host is inspected already, since such a rule turns inspection on.
 	if e.Inspect && e.Method != "" {
 		r.Methods, r.Paths = append([]string{e.Method}, e.Overrides...), []string{redact.PathPattern(e.Path)}
 		if slices.ContainsFunc(r.Methods, func(m string) bool { return !IsPlain(m, "") }) ||
@@ -63,8 +63,8 @@ func For(e *audit.Event) (Rule, bool) {
 	return r, true
 }
 
-// NeedsCredentialEdit reports whether a request was refused for want of a rule,
-// and counts on a credential, the event's Rule, that no drafted rule can add to it.
+// NeedsCredentialEdit reports whether a request that no rule allows relies on a credential that a drafted
+// rule can't extend. The user must then edit that credential, which is the event's Rule.
 func NeedsCredentialEdit(e *audit.Event) bool {
 	return (e.Reason == audit.NoRule || e.Reason == audit.Expired) && origin.Credential.Is(e.Rule)
 }
@@ -76,7 +76,7 @@ func IsPlain(s, extra string) bool {
 	})
 }
 
-// Kind is the block's type.
+// Kind returns the block's type, "allow" or "deny".
 func (r Rule) Kind() string {
 	if r.Deny {
 		return "deny"
@@ -84,7 +84,7 @@ func (r Rule) Kind() string {
 	return "allow"
 }
 
-// Label says what the rule is about.
+// Label returns a default label, made of the rule's methods, hosts and paths.
 func (r Rule) Label() string {
 	words := slices.Concat(r.Methods, r.Hosts, r.Paths)
 	if r.WebSocket {
@@ -93,7 +93,7 @@ func (r Rule) Label() string {
 	return strings.Join(words, " ")
 }
 
-// String returns the block under its own Label.
+// String returns the rule as HCL, with its default label.
 func (r Rule) String() string { return r.Block(r.Label()) }
 
 // Block returns the rule as HCL, with a final newline.
@@ -129,11 +129,24 @@ func (r Rule) Body() string {
 	return "{\n" + body.String() + "}\n"
 }
 
-// Alone returns the policy that has only this rule, or what is wrong with the rule.
+// Alone compiles a policy that has only this rule. The error says what is wrong with the rule.
 func (r Rule) Alone() (*policy.Policy, error) {
 	pol, err := policy.Load(policy.Config{Answers: r.String()})
 	if problems, ok := errors.AsType[policy.Problems](err); ok {
 		return nil, errors.New(textfile.Printable(problems[0].Message))
 	}
 	return pol, err
+}
+
+// BlockFor is like Block, but wraps the rule in the block of a gateway's client, unless client is empty.
+func (r Rule) BlockFor(client, label string) string {
+	if client == "" {
+		return r.Block(label)
+	}
+	var text strings.Builder
+	text.WriteString("client " + Quote(client) + " {\n")
+	for line := range strings.Lines(r.Block(label)) {
+		text.WriteString("  " + line)
+	}
+	return text.String() + "}\n"
 }

@@ -6,7 +6,8 @@ import (
 	"unicode"
 )
 
-// Quote returns a string literal that holds no template, and nothing that a terminal would act on.
+// Quote returns s as an HCL string literal. It escapes template sequences, and characters that a terminal
+// would act on.
 func Quote(s string) string {
 	var b strings.Builder
 	b.WriteByte('"')
@@ -15,7 +16,7 @@ func Quote(s string) string {
 		case r == '"' || r == '\\':
 			b.WriteByte('\\')
 			b.WriteRune(r)
-		// Doubling the sign, as HCL suggests, goes wrong after another sign.
+		// HCL's own escape, $${ or %%{, is misread after another $ or %, so escape the brace instead.
 		case !unicode.IsGraphic(r), r == '{' && i > 0 && (s[i-1] == '$' || s[i-1] == '%'):
 			fmt.Fprintf(&b, `\U%08x`, r)
 		default:
@@ -26,7 +27,7 @@ func Quote(s string) string {
 	return b.String()
 }
 
-// QuoteList returns a list of strings, on one line.
+// QuoteList returns an HCL list of strings, on one line.
 func QuoteList(items []string) string {
 	quoted := make([]string, len(items))
 	for i, item := range items {

@@ -1,9 +1,8 @@
-// Package export sends logs to a collector, from their files.
+// Package export sends audit logs to an OTLP collector or a syslog server.
 //
-// Each destination has a queue: a directory with a saved position for every log
-// that is not yet sent whole. Nothing waits in memory, so an outage holds no
-// request up, and what a run leaves unsent goes with a later one. An event
-// arrives at least once.
+// Events are read back from the log files. Each destination has a queue, which is a directory with a saved
+// position for every log that is not fully sent. Nothing waits in memory, so an outage delays no request, and
+// a later run sends what an earlier one could not. Each event is delivered at least once.
 package export
 
 import (
@@ -20,25 +19,25 @@ import (
 )
 
 const (
-	// poll is how often a log that is being written is looked at.
+	// poll is how often a growing log is checked for new events.
 	poll = time.Second
-	// maxPause bounds the wait between attempts in an outage.
+	// maxPause is the longest wait between attempts during an outage.
 	maxPause = 30 * time.Second
-	// attemptTime bounds the sending of one batch.
+	// attemptTime is the time limit for sending one batch.
 	attemptTime = 30 * time.Second
 	// maxBatch is how many bytes of lines are sent at once.
 	maxBatch = 256 << 10
-	// shortLine is what is sent of a line that is refused for its size.
+	// shortLine is how many bytes are sent of a line that the destination refuses as too large.
 	shortLine = 1 << 10
 )
 
 // A sender returns nil only if the destination has every one of the records.
 type sender func(context.Context, []audit.Record) error
 
-// errTooLarge asks for smaller batches.
+// errTooLarge makes the Exporter retry with smaller batches.
 var errTooLarge = errors.New("it takes no request this large")
 
-// An Exporter serves one destination. It is not safe for concurrent use.
+// An Exporter sends logs to one destination. It is not safe for concurrent use.
 type Exporter struct {
 	name  string
 	dir   string
@@ -47,9 +46,10 @@ type Exporter struct {
 	batch int
 }
 
-// New touches nothing yet. warn is told what can't be mended by trying again.
+// New returns an Exporter for an export block, without any I/O. It reports problems through warn.
 func New(e policy.Export, stateDir string, places secret.Places, warn func(string)) *Exporter {
-	// By the block and not its URL, so that what waits follows a collector that moves.
+	// The queue is named after the block and not its URL, so that unsent events follow a collector that
+	// moves.
 	place := e.At.Path
 	if place == "" {
 		place = e.At.File
@@ -65,9 +65,8 @@ func New(e policy.Export, stateDir string, places secret.Places, warn func(strin
 	return x
 }
 
-// Follow queues the log of a run that has just written its first record, and
-// sends it, and what other runs have left, in the background. stop gives the
-// rest of the log up to grace to get out.
+// Follow queues the log of a run that has just written its first record. In the background it sends that log
+// as it grows, and whatever other runs left unsent. stop waits up to grace for the rest to be sent.
 func (x *Exporter) Follow(path, run string) (stop func(grace time.Duration), err error) {
 	own, err := enqueue(x.dir, path, run)
 	if err != nil {
@@ -91,7 +90,7 @@ func (x *Exporter) Follow(path, run string) (stop func(grace time.Duration), err
 	}, nil
 }
 
-// follow's error says that own was not sent whole.
+// follow returns an error if the run's own log was not fully sent.
 func (x *Exporter) follow(ctx context.Context, own *entry, ended <-chan struct{}) error {
 	var lastBacklog time.Time
 	for pause, failing := poll, false; ; {
@@ -118,7 +117,7 @@ func (x *Exporter) follow(ctx context.Context, own *entry, ended <-chan struct{}
 	}
 }
 
-// Drain sends what ended runs have left, the oldest first, and returns how many events that was.
+// Drain sends what ended runs left unsent, oldest first, and returns the number of events sent.
 func (x *Exporter) Drain(ctx context.Context) (sent int, err error) {
 	for e, err := range abandoned(x.dir) {
 		if err != nil {
@@ -161,7 +160,7 @@ func (x *Exporter) catchUp(ctx context.Context, e *entry) (sent int, err error) 
 			x.batch = int(end-e.Offset) / 2
 			continue
 		} else if errors.Is(err, errTooLarge) && len(records[0].Line) > shortLine {
-			// Or a sandbox could hold all later events up with one long command.
+			// Cut the line. Otherwise a sandbox could hold up all later events with one long command.
 			records[0].Line, x.batch = records[0].Line[:shortLine], maxBatch
 			x.warn(fmt.Sprintf("event %d of run %s is too large for it, and is cut", records[0].Seq, e.Run))
 			err = x.attempt(ctx, records)
@@ -170,7 +169,7 @@ func (x *Exporter) catchUp(ctx context.Context, e *entry) (sent int, err error) 
 			return sent, err
 		}
 		sent += len(records)
-		// A position that can't be saved costs only a second sending.
+		// If the position can't be saved, these events are merely sent twice.
 		_ = e.advance(end)
 		if e.caughtUp {
 			return sent, nil

@@ -57,7 +57,7 @@ type (
 
 const severityInfo, severityWarn = 9, 13
 
-// maxRetryAfter bounds how long a collector can ask to be left alone.
+// maxRetryAfter is the longest Retry-After that is obeyed.
 const maxRetryAfter = 5 * time.Minute
 
 type otlp struct {
@@ -82,7 +82,7 @@ func (a *attributes) add(key string, v value) {
 	}
 }
 
-// encodeOTLP has the line itself as the body, so that the copy's hashes can be verified.
+// encodeOTLP uses each log line as a record's body, so that the copy's hash chain can be verified.
 func encodeOTLP(records []audit.Record) ([]byte, error) {
 	var request exportRequest
 	logs := &request.ResourceLogs[0]
@@ -111,7 +111,8 @@ func encodeOTLP(records []audit.Record) ([]byte, error) {
 	return json.Marshal(request)
 }
 
-// send drops nothing on a 4xx, as OTLP would have it: a wrong token or URL can be mended.
+// send keeps the events after a 4xx reply, although OTLP says to drop them, because the user can correct a
+// wrong token or URL.
 func (o *otlp) send(ctx context.Context, records []audit.Record) error {
 	if time.Now().Before(o.notBefore) {
 		return errors.New("the collector has asked for a pause")
@@ -171,7 +172,8 @@ func (o *otlp) readAnswer(host string, resp *http.Response) error {
 	return nil
 }
 
-// unreachable leaves out the error's own words, which may quote a server that echoes the token.
+// unreachable describes a failed request without the error's text, which may quote a server that echoes the
+// token.
 func unreachable(host string, err error) error {
 	if errno, ok := errors.AsType[syscall.Errno](err); ok {
 		return fmt.Errorf("%s: %w", host, errno)

@@ -22,30 +22,30 @@ import (
 const (
 	positionVersion = 1
 	positionSuffix  = ".position"
-	// A link with this suffix keeps a log from retention until it is sent.
+	// A hard link with this suffix keeps a log's contents until they are sent, even if the log is pruned.
 	linkSuffix = ".jsonl"
 	// maxLine is above the longest line of a log.
 	maxLine = 1 << 20
 )
 
-// A position is what a queue keeps of one run.
+// A position records how much of one run's log has been sent.
 type position struct {
 	V      int    `json:"v"`
 	Run    string `json:"run"`
 	Log    string `json:"log"`
-	Offset int64  `json:"offset"` // of the first byte that is not sent
+	Offset int64  `json:"offset"` // the offset of the first byte that is not sent yet
 }
 
-// An entry is a position that this process holds the lock of. A run holds its
-// own to the end, so any other that can be locked belongs to an ended run.
+// An entry is a position whose file this process has locked. A run holds the lock on its own entry until it
+// ends, so any other entry that can be locked belongs to an ended run.
 type entry struct {
 	position
-	stem      string // the path of its files, less their suffixes
+	stem      string // the path of its files, without their suffixes
 	file, log *os.File
 	caughtUp  bool // next reached the end of the log
 }
 
-// enqueue starts at the log's last line, as the file may hold earlier runs.
+// enqueue adds a run to the queue. It starts at the log's last line, because the file may hold earlier runs.
 func enqueue(dir, path, run string) (e *entry, err error) {
 	if err := platform.MkdirPrivate(dir); err != nil {
 		return nil, err
@@ -56,7 +56,7 @@ func enqueue(dir, path, run string) (e *entry, err error) {
 		e.Offset, err = lastLineStart(e.log)
 	}
 	if err == nil {
-		// Under its real name it must never be seen empty or unlocked.
+		// Write and lock the file under a temporary name, so that no other process sees it empty or unlocked.
 		e.file, err = platform.OpenFile(e.stem, os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o600)
 	}
 	if err == nil {
@@ -70,7 +70,7 @@ func enqueue(dir, path, run string) (e *entry, err error) {
 		e.close()
 		return nil, err
 	}
-	_ = os.Link(path, e.stem+linkSuffix) // it fails across file systems, where retention doesn't reach either
+	_ = os.Link(path, e.stem+linkSuffix) // this fails across file systems, but pruning doesn't reach there either
 	return e, nil
 }
 
@@ -113,7 +113,7 @@ func (e *entry) take() (taken bool, err error) {
 	} else if err != nil {
 		return false, err
 	}
-	// Another process is at it, or has just finished it.
+	// Another process is sending it, or has just finished.
 	if errors.Is(platform.TryLock(e.file), platform.ErrLocked) || !exists(path) {
 		return false, nil
 	}
@@ -121,7 +121,8 @@ func (e *entry) take() (taken bool, err error) {
 	case e.V > positionVersion:
 		return false, fmt.Errorf("%s has format %d, which needs a newer postern", path, e.V)
 	case err != nil || e.Offset < 0:
-		// After a power cut: all of the run again is better than none.
+		// The position is damaged, as after a power cut. Sending the whole run again is better than losing
+		// it.
 		_, run, _ := strings.Cut(filepath.Base(e.stem), "-")
 		e.position = position{V: positionVersion, Run: run}
 	}
@@ -140,8 +141,8 @@ func exists(path string) bool {
 	return err == nil
 }
 
-// next returns the run's records among the next whole lines, of about limit
-// bytes, and the offset after them.
+// next reads about limit bytes of complete lines. It returns this run's records among them, and the offset
+// after them.
 func (e *entry) next(limit int) (records []audit.Record, end int64, err error) {
 	in := bufio.NewReader(io.NewSectionReader(e.log, e.Offset, math.MaxInt64-e.Offset))
 	var lines []byte
@@ -154,7 +155,7 @@ func (e *entry) next(limit int) (records []audit.Record, end int64, err error) {
 		}
 	}
 	for r, err := range audit.Read(bytes.NewReader(lines)) {
-		// A torn line is no event, and another run has an entry of its own.
+		// Skip damaged lines, and the events of other runs, which have their own entries.
 		if err == nil && r.Run == e.Run {
 			r.Line = bytes.Clone(r.Line)
 			records = append(records, r)
@@ -163,7 +164,7 @@ func (e *entry) next(limit int) (records []audit.Record, end int64, err error) {
 	return records, e.Offset + int64(len(lines)), nil
 }
 
-// advance saves in one small write, which a killed process makes whole or not at all.
+// advance saves the offset in one small write, which is atomic even if the process is killed.
 func (e *entry) advance(offset int64) error {
 	e.Offset = offset
 	text, err := json.Marshal(e.position)

@@ -25,7 +25,7 @@ const (
 
 type syslog struct {
 	url    string
-	client *http.Client // for its way out and its roots
+	client *http.Client // supplies the dialer and the trusted CAs
 }
 
 func priority(e *audit.Record) int {
@@ -35,8 +35,8 @@ func priority(e *audit.Record) int {
 	return priorityInfo
 }
 
-// send has a connection for each batch. Syslog acknowledges nothing, but a server
-// that closes in good order after our end has read all that came before it.
+// send opens a connection for each batch. Syslog has no acknowledgements, but if the server closes cleanly
+// after our half-close, it has read everything.
 func (s syslog) send(ctx context.Context, records []audit.Record) error {
 	scheme, address, _ := strings.Cut(s.url, "://")
 	if scheme == "unix" {
@@ -94,7 +94,7 @@ func (s syslog) dial(ctx context.Context, address string, secure bool) (net.Conn
 	return secured, nil
 }
 
-// frame writes RFC 5424 messages, each after its length as in RFC 5425.
+// frame formats RFC 5424 messages, each preceded by its length as in RFC 5425.
 func frame(records []audit.Record) (out []byte) {
 	host, _ := os.Hostname()
 	if host == "" || strings.ContainsFunc(host, func(r rune) bool { return r <= ' ' || r > '~' }) {
@@ -108,8 +108,8 @@ func frame(records []audit.Record) (out []byte) {
 	return out
 }
 
-// sendLocal uses the older format, which is all that journald reads. The kernel
-// refuses a datagram that it can't queue for the daemon.
+// sendLocal uses the older RFC 3164 format, the only one that journald reads. A successful write means that
+// the kernel has queued the datagram for the daemon.
 func sendLocal(ctx context.Context, path string, records []audit.Record) error {
 	conn, err := new(net.Dialer).DialContext(ctx, "unixgram", path)
 	if err != nil {

@@ -1,15 +1,15 @@
 package index
 
-// A chunk is a stretch of whole lines, of at most readSize bytes.
+// A chunk is a run of complete lines, of at most readSize bytes.
 type chunk struct {
 	offset int64
 	size   int
 	before int // how many lines the file has before it
 	lines  int
-	topics Topic // of all its events
+	topics Topic // the topics of all its events, so that a search can skip it
 }
 
-// chunks cover the part of a file that has been read, with about one entry a mebibyte.
+// chunks lists the part of a file that has been read, with about one entry per MiB.
 type chunks []chunk
 
 func (x chunks) size() int64 {

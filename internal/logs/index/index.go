@@ -16,18 +16,18 @@ import (
 )
 
 const (
-	// readSize holds the longest line that a log may have.
+	// readSize is how much is read at once. It fits the longest line that a log may have.
 	readSize = 1 << 20
 	// keptGroups is how many groups of refusals are held in memory.
 	keptGroups = 2000
-	// grace is how long a caller waits for the reading: enough for what a live run adds.
+	// grace is how long Refresh waits. It is enough to read what a live run adds between two calls.
 	grace = 30 * time.Millisecond
 )
 
-// A Log is safe for concurrent use.
+// A Log is an open log file with its totals and index. It is safe for concurrent use.
 type Log struct {
 	file *os.File
-	buf  []byte // the reading goroutine's
+	buf  []byte // used only by the goroutine that reads
 
 	mu       sync.Mutex
 	caughtUp chan struct{} // nil unless a goroutine is reading; closed when that ends
@@ -36,9 +36,9 @@ type Log struct {
 	counter  *summary.Counter
 }
 
-// Open returns a Log of which nothing is read yet.
+// Open opens a log. Nothing is read until Refresh is called.
 func Open(path string) (*Log, error) {
-	// Opening a FIFO would wait, and it can't be read twice.
+	// Opening a FIFO would block, and searching needs to read the file again.
 	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
 		return nil, fmt.Errorf("%s is not a regular file", path)
 	}
@@ -51,10 +51,10 @@ func Open(path string) (*Log, error) {
 
 func newCounter() *summary.Counter { return &summary.Counter{Groups: summary.Groups{Max: keptGroups}} }
 
-// Close ends the reading.
+// Close closes the file, which stops any reading in the background.
 func (l *Log) Close() { l.file.Close() }
 
-// Refresh has the rest of the file read, and returns once that is done or has taken a moment.
+// Refresh starts to read the rest of the file in the background, and waits briefly for that to finish.
 func (l *Log) Refresh() {
 	l.mu.Lock()
 	if l.caughtUp == nil {
@@ -80,7 +80,8 @@ func (l *Log) catchUp() {
 	l.caughtUp, l.err = nil, err
 }
 
-// advance takes in the next whole lines. A last line with no end may still be in the making.
+// advance reads the next complete lines. It leaves a last line with no newline, which may still be being
+// written.
 func (l *Log) advance() (more bool, err error) {
 	info, err := l.file.Stat()
 	if err != nil {
@@ -117,7 +118,7 @@ func (l *Log) advance() (more bool, err error) {
 	return more, nil
 }
 
-// A Summary is what has been read of a log so far.
+// A Summary describes the part of a log that has been read so far.
 type Summary struct {
 	summary.Totals
 	Groups     []summary.Group // the most recent ones
@@ -128,7 +129,7 @@ type Summary struct {
 	Err      error   // why reading stopped
 }
 
-// Summary returns a copy, with at most maxGroups groups.
+// Summary returns a snapshot with at most maxGroups groups.
 func (l *Log) Summary(maxGroups int) Summary {
 	info, err := l.file.Stat()
 	l.mu.Lock()
@@ -142,7 +143,7 @@ func (l *Log) Summary(maxGroups int) Summary {
 	return s
 }
 
-// Group returns the group with an ID, unless it has made room for others.
+// Group returns the group with the given ID, unless it was dropped to make room for others.
 func (l *Log) Group(id int) (summary.Group, bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()

@@ -11,10 +11,10 @@ import (
 	"github.com/postern/postern/internal/explain/draft"
 )
 
-// searchTime bounds one call of Search, so that a search through gigabytes shows its progress.
+// searchTime is the time limit of one call to Search, so that the page can show progress through gigabytes.
 const searchTime = 150 * time.Millisecond
 
-// A Topic is a set of sorts of event.
+// A Topic is a bit set of categories by which the timeline can filter events.
 type Topic uint16
 
 // The topics. An event may have several.
@@ -25,7 +25,7 @@ const (
 	Approvals
 	Credentials
 	Failures
-	Runs // and reloads
+	Runs // the start and end of runs, and policy reloads
 	Network
 	Programs
 	Files
@@ -63,12 +63,12 @@ func topicsOf(e *audit.Event) (t Topic) {
 	return t
 }
 
-// A Query picks events, from the newest back.
+// A Query selects events, starting from the newest.
 type Query struct {
 	Topic  Topic  // 0 for all
 	Text   string // words that must each be somewhere in the event, in any case
-	Before int    // a line's number; 0 for the end
-	After  int    // a line's number; 0 for the start
+	Before int    // only lines before this line number; 0 for all
+	After  int    // only lines after this line number
 	Limit  int
 }
 
@@ -78,14 +78,14 @@ type Entry struct {
 	Line int
 }
 
-// A Page is a part of what a Query picks. It may have fewer entries than the Limit, even none.
+// A Page is one batch of a Query's results. If time ran out, it has fewer entries than Limit, or none.
 type Page struct {
 	Entries []Entry // the newest first
-	Next    int     // the Before that goes on from here; 0 if nothing is left
+	Next    int     // the Query.Before for the next page; 0 if nothing is left
 	End     int     // the last line that had been read
 }
 
-// Search looks through what has been read.
+// Search returns the next page of matches in the part of the log that has been read.
 func (l *Log) Search(q Query) (Page, error) {
 	l.mu.Lock()
 	chunks := slices.Clone(l.chunks)
@@ -100,7 +100,7 @@ func (l *Log) Search(q Query) (Page, error) {
 		if _, err := l.file.ReadAt(data, c.offset); err != nil {
 			return Page{}, err
 		}
-		if mayHold(data, words) {
+		if mayContain(data, words) {
 			p.Entries = append(p.Entries, q.lastMatches(data, c.before, words, q.Limit-len(p.Entries))...)
 		}
 		reached := c.before + 1
@@ -117,8 +117,9 @@ func (l *Log) Search(q Query) (Page, error) {
 	return p, nil
 }
 
-// mayHold spares the parsing of a chunk that lacks a word. JSON may spell an unusual one otherwise.
-func mayHold(data []byte, words []string) bool {
+// mayContain reports false if the raw data lacks one of the words, so that it need not be parsed. Words with
+// unusual characters are not checked, because JSON may have escaped them.
+func mayContain(data []byte, words []string) bool {
 	if len(words) > 0 {
 		data = bytes.ToLower(data)
 	}
@@ -127,7 +128,8 @@ func mayHold(data []byte, words []string) bool {
 	})
 }
 
-// lastMatches returns the last matches in data, the newest first. before lines precede data.
+// lastMatches returns the last matches in data, newest first. before is the number of lines ahead of data in
+// the file.
 func (q Query) lastMatches(data []byte, before int, words []string, limit int) []Entry {
 	ring, n := make([]Entry, limit), 0
 	for rec, err := range audit.Read(bytes.NewReader(data)) {
@@ -135,7 +137,7 @@ func (q Query) lastMatches(data []byte, before int, words []string, limit int) [
 		if q.Before != 0 && line >= q.Before {
 			break
 		}
-		if err == nil && line > q.After && (q.Topic == 0 || topicsOf(&rec.Event)&q.Topic != 0) && holds(&rec.Event, words) {
+		if err == nil && line > q.After && (q.Topic == 0 || topicsOf(&rec.Event)&q.Topic != 0) && containsAll(&rec.Event, words) {
 			ring[n%limit] = Entry{rec.Event, line}
 			n++
 		}
@@ -147,7 +149,7 @@ func (q Query) lastMatches(data []byte, before int, words []string, limit int) [
 	return found
 }
 
-func holds(e *audit.Event, words []string) bool {
+func containsAll(e *audit.Event, words []string) bool {
 	if len(words) == 0 {
 		return true
 	}

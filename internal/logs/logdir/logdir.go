@@ -1,4 +1,5 @@
-// Package logdir finds, sums up, follows and prunes the logs of a workspace's runs.
+// Package logdir manages the directory that holds a workspace's logs, one file per run. It names, lists,
+// summarizes, follows and prunes them.
 package logdir
 
 import (
@@ -22,7 +23,7 @@ type Log struct {
 	Started time.Time
 }
 
-// NewPath returns where, in dir, a run that starts now is logged.
+// NewPath returns the path in dir for the log of a run that starts now.
 func NewPath(dir, run string) string {
 	return filepath.Join(dir, time.Now().UTC().Format(stampLayout)+"-"+run+logSuffix)
 }
@@ -35,14 +36,14 @@ func List(dir string) ([]Log, error) {
 	}
 	var logs []Log
 	for _, entry := range entries {
-		if log, ok := named(dir, entry.Name()); ok {
+		if log, ok := parseName(dir, entry.Name()); ok {
 			logs = append(logs, log)
 		}
 	}
 	return logs, nil
 }
 
-func named(dir, file string) (Log, bool) {
+func parseName(dir, file string) (Log, bool) {
 	name, isLog := strings.CutSuffix(file, logSuffix)
 	stamp, run, _ := strings.Cut(name, "-")
 	started, err := time.Parse(stampLayout, stamp)

@@ -14,19 +14,19 @@ import (
 )
 
 const (
-	// sweepFile holds the sweep that is under way, or the last one.
+	// sweepFile stores the state of the current sweep, or of the last one.
 	sweepFile = ".sweep"
-	// sweepEvery is how long a finished sweep stands.
+	// sweepEvery is the least time between two sweeps with the same settings.
 	sweepEvery = time.Hour
 )
 
-// Prune deletes the logs in dir that were last written over MaxAge ago, and the
-// oldest ones until the rest fit in MaxSize. It spares those that are being
-// written, and the run before the caller's own, whose log must be open.
+// Prune deletes the logs in dir that were last written more than MaxAge ago, and then the oldest until the
+// rest fit in MaxSize. It keeps logs that are being written, and the log of the previous run. The caller's
+// own log must be open.
 //
-// The process may exit at any moment: the next call goes on from there. For an
-// hour after a sweep has finished, a call with the same limits reads one file.
-// What can't be read or deleted is left for the next sweep.
+// Prune saves its progress, so the process may exit at any moment and the next call continues. For an hour
+// after a sweep has finished, a call with the same settings reads only one file. A log that can't be read or
+// deleted is left for the next sweep.
 func Prune(dir string, limits policy.Retention) {
 	p, ok := startPruner(dir, limits)
 	if !ok {
@@ -38,16 +38,16 @@ func Prune(dir string, limits policy.Retention) {
 	}
 }
 
-// A pruner takes a sweep through a directory, and saves it after each step.
+// A pruner runs a sweep over a directory, and saves its state after each step.
 type pruner struct {
 	dir, saved *os.File
 	sweep      sweep
 }
 
-// startPruner reports false if no sweep is due, or another process is at it.
+// startPruner reports false if no sweep is due, or another process is running one.
 func startPruner(dir string, limits policy.Retention) (*pruner, bool) {
 	p := &pruner{}
-	// On a full disk there may be no such file, and the sweep is all the more needed.
+	// Continue without the state file if it can't be created: on a full disk, pruning is needed most.
 	if f, err := platform.OpenFile(filepath.Join(dir, sweepFile), os.O_RDWR|os.O_CREATE|platform.NoFollow, 0o600); err == nil {
 		if p.saved = f; errors.Is(platform.TryLock(f), platform.ErrLocked) {
 			p.close()
@@ -84,12 +84,12 @@ func (p *pruner) step() {
 		p.sweep.Done = true
 	}
 	for _, name := range names {
-		log, ok := named(p.dir.Name(), name)
-		// A name such as "…-k3x9q2ab.copy.jsonl" is the user's.
+		log, ok := parseName(p.dir.Name(), name)
+		// A file with a name such as "…-k3x9q2ab.copy.jsonl" was made by the user, so leave it.
 		if !ok || log.Run == "" || strings.Trim(log.Run, "abcdefghijklmnopqrstuvwxyz0123456789") != "" {
 			continue
 		}
-		if info, err := os.Lstat(log.Path); err == nil && info.Mode().IsRegular() && p.sweep.condemns(log, info) && !log.Running() {
+		if info, err := os.Lstat(log.Path); err == nil && info.Mode().IsRegular() && p.sweep.shouldDelete(log, info) && !log.Running() {
 			os.Remove(log.Path)
 		}
 	}
@@ -98,7 +98,7 @@ func (p *pruner) step() {
 
 func (p *pruner) save() {
 	if data, err := binary.Append(nil, binary.LittleEndian, &p.sweep); err == nil {
-		// One write within a page is whole or not made at all, however the process ends.
+		// A single write within one page is atomic, even if the process is killed.
 		_, _ = p.saved.WriteAt(data, 0)
 	}
 }

@@ -5,13 +5,14 @@ import (
 	"syscall"
 )
 
-// batchSize is how much of the directory is read in one step: some sixty names.
+// batchSize is how many bytes of the directory are read in one step, which is about sixty names.
 const batchSize = 4096
 
-// nextNames reads on from the sweep's place, which os.File's own buffer would hide.
+// nextNames continues from the saved offset. It uses system calls because os.File buffers entries, which
+// hides the offset.
 func (p *pruner) nextNames() ([]string, error) {
 	fd := int(p.dir.Fd())
-	if _, err := syscall.Seek(fd, p.sweep.Place, io.SeekStart); err != nil {
+	if _, err := syscall.Seek(fd, p.sweep.Offset, io.SeekStart); err != nil {
 		return nil, err
 	}
 	buf := make([]byte, batchSize)
@@ -22,6 +23,6 @@ func (p *pruner) nextNames() ([]string, error) {
 		return nil, io.EOF
 	}
 	_, _, names := syscall.ParseDirent(buf[:n], -1, nil)
-	p.sweep.Place, err = syscall.Seek(fd, 0, io.SeekCurrent)
+	p.sweep.Offset, err = syscall.Seek(fd, 0, io.SeekCurrent)
 	return names, err
 }

@@ -7,7 +7,8 @@ import (
 	"os"
 )
 
-// nextNames gives all the names in one step: a place in a directory lasts only while that is open.
+// nextNames returns all names in one step, because on these systems a directory offset is valid only while
+// the directory is open.
 func (p *pruner) nextNames() ([]string, error) {
 	if p.sweep.Place != 0 {
 		return nil, io.EOF

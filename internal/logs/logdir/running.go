@@ -10,10 +10,10 @@ import (
 	"github.com/postern/postern/internal/util/platform"
 )
 
-// startTime is well over what a run takes from creating its log to the first record.
+// startTime is far longer than a run takes between creating its log and writing the first record.
 const startTime = time.Minute
 
-// Running reports whether a postern is writing the log, or may be.
+// Running reports whether a postern process is writing the log. It returns true if it can't tell.
 func (l Log) Running() bool {
 	f, err := open(l.Path)
 	if err != nil {
@@ -24,14 +24,15 @@ func (l Log) Running() bool {
 	if err != nil {
 		return true
 	}
-	// A writer locks before it writes, and gives up if it can't: so an empty log is never probed.
+	// Testing the lock takes it briefly, which would make a writer that is just starting give up. A writer
+	// locks before it writes, so only a log that is not empty is safe to test.
 	if info.Size() == 0 {
 		return time.Since(info.ModTime()) < startTime
 	}
 	return platform.IsLocked(f)
 }
 
-// open does not wait on a FIFO that has a log's name.
+// open opens a log for reading, without blocking if the path is a FIFO.
 func open(path string) (*os.File, error) {
 	return platform.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
 }

@@ -11,24 +11,24 @@ import (
 )
 
 const (
-	// countBudget bounds the bytes that Summarize reads through for counts.
+	// countBudget is how many bytes of logs Summarize reads in full to count their blocks.
 	countBudget = 32 << 20
-	// maxTail is how far from its end a log's last event is looked for.
+	// maxTail is how far back from the end of a log to look for its last event.
 	maxTail = 4 << 20
 )
 
-// A State is how a run stands.
+// A State says whether a run is still going, or how it ended.
 type State string
 
 // The states.
 const (
 	Running    State = "running"
 	Exited     State = "exited"
-	Killed     State = "killed" // it has no last record, and no writer
+	Killed     State = "killed" // the log has no last record, and nothing is writing it
 	Unreadable State = "unreadable"
 )
 
-// A Summary is a run at a glance.
+// A Summary describes one run, as postern runs lists it.
 type Summary struct {
 	Run     string    `json:"run"`
 	Started time.Time `json:"started"`
@@ -39,15 +39,15 @@ type Summary struct {
 	State   State    `json:"state"`
 	Exit    *int     `json:"exit,omitempty"`
 	Events  uint64   `json:"events"`
-	// Blocked and Monitored are nil for a log that was not read through.
+	// Blocked and Monitored are nil if the log was not read in full.
 	Blocked   *int   `json:"blocked,omitempty"`
 	Monitored *int   `json:"monitored,omitempty"`
 	File      string `json:"file"`
 	Bytes     int64  `json:"bytes"`
 }
 
-// Summarize sums each log up from its two ends. It reads the newest through, for
-// their counts, as far as a fixed budget goes.
+// Summarize describes each log from its first and last events. It also counts the blocks in the newest logs,
+// up to a fixed total size.
 func Summarize(logs []Log) []Summary {
 	summaries := make([]Summary, len(logs))
 	budget := int64(countBudget)
@@ -61,7 +61,7 @@ func Summarize(logs []Log) []Summary {
 
 func summarize(log Log, budget int64) Summary {
 	s := Summary{Run: log.Run, Started: log.Started, File: log.Path, State: Unreadable}
-	// Asked afterwards, a run that ends meanwhile would pass for killed.
+	// Check this before reading, or a run that ends in between would look as if it had been killed.
 	running := log.Running()
 	f, err := open(log.Path)
 	if err != nil {
@@ -89,7 +89,7 @@ func summarize(log Log, budget int64) Summary {
 	return s
 }
 
-// readStart takes the first record, and to count, all the others.
+// readStart reads the first record. If count is true, it reads the rest too and counts the blocks.
 func (s *Summary) readStart(f *os.File, count bool) {
 	var counter summary.Counter
 	var rec audit.Record // declared once, as it escapes to the heap

@@ -8,16 +8,16 @@ import (
 	"github.com/postern/postern/policy"
 )
 
-// sweepFormat changes with the layout of sweep.
+// sweepFormat must change whenever the fields of sweep do, because sweep is saved as raw bytes.
 const sweepFormat = 1
 
-// A sweep decides which logs go. It sees them in any order, and has a fixed
-// size, so that saving and resuming it cost the same for any number of them.
+// A sweep decides which logs to delete. It accepts them in any order and has a fixed size, so saving and
+// resuming it costs the same for any number of logs.
 //
-// It finds the oldest log that fits in a few passes: each adds up the sizes in
-// slices of a span of start times, and the next one looks only into the slice in
-// which the sum went over. The first pass deletes nothing, and is the only one
-// if there is nothing to delete. Times are in microseconds.
+// It searches for the oldest log that fits within MaxSize, in a few passes over the directory. Each pass
+// divides a span of start times into slices and adds up the sizes in each. The next pass looks only at the
+// slice in which the total went over. The first pass deletes nothing, and is the only one if nothing needs
+// deleting. Times are in microseconds.
 type sweep struct {
 	Format  uint32
 	MaxAge  time.Duration
@@ -28,12 +28,12 @@ type sweep struct {
 	// These are from the first pass.
 	Surveyed       bool
 	AnyExpired     bool
-	Newest, Second int64 // the starts of the two newest logs
-	NewestEnded    int64 // and of the newest that is not being written
+	Newest, Second int64 // the start times of the two newest logs
+	NewestEnded    int64 // the start time of the newest log that is not being written
 
 	// Logs that started before From don't fit, and those from To on do.
 	From, To int64
-	Place    int64 // in the directory
+	Offset   int64 // the offset at which to continue reading the directory
 	Fitting  int64 // the size of the logs from To on
 	Slices   [64]slice
 }
@@ -45,8 +45,9 @@ func newSweep(limits policy.Retention, now time.Time) sweep {
 	return sweep{Format: sweepFormat, MaxAge: limits.MaxAge, MaxSize: limits.MaxSize, Began: now.UnixMicro(), To: now.UnixMicro() + 1}
 }
 
-// condemns takes note of a log, and reports whether it goes unless it is being written.
-func (s *sweep) condemns(log Log, info fs.FileInfo) bool {
+// shouldDelete records a log, and reports whether to delete it. The caller must still skip a log that is being
+// written.
+func (s *sweep) shouldDelete(log Log, info fs.FileInfo) bool {
 	started := log.Started.UnixMicro()
 	if !s.Surveyed && started <= s.Began {
 		s.Newest, s.Second = max(s.Newest, started), max(s.Second, min(s.Newest, started))
@@ -57,7 +58,8 @@ func (s *sweep) condemns(log Log, info fs.FileInfo) bool {
 	switch expired := time.UnixMicro(s.Began).Sub(info.ModTime()) > s.MaxAge; {
 	case expired || started < s.From:
 		s.AnyExpired = s.AnyExpired || expired
-		// The caller's own run may have ended by now, and others may have begun after it.
+		// Keep the previous run's log. Both tests are needed, because the caller's own run may have ended by
+		// now, and others may have started since.
 		return s.Surveyed && started < min(s.Second, s.NewestEnded)
 	case started >= s.To:
 		s.Fitting += info.Size()
@@ -82,6 +84,6 @@ func (s *sweep) endPass() {
 			break
 		}
 	}
-	s.Surveyed, s.Place, s.Fitting = true, 0, 0
+	s.Surveyed, s.Offset, s.Fitting = true, 0, 0
 	clear(s.Slices[:])
 }

@@ -11,7 +11,7 @@ import (
 	"github.com/postern/postern/audit"
 )
 
-// A Tail reads a growing log in instalments. It holds no file open between them.
+// A Tail reads a growing log a piece at a time. It keeps no file open between calls.
 type Tail struct {
 	Path string
 
@@ -19,8 +19,8 @@ type Tail struct {
 	lines  int
 }
 
-// Read is audit.Read for the lines that are new since the last call. Unless
-// this is the final call, a line that has no newline yet is left for the next.
+// Read is like audit.Read, for the lines added since the last call. Unless final is true, a line that has no
+// newline yet is left for the next call.
 func (t *Tail) Read(final bool) iter.Seq2[audit.Record, error] {
 	return func(yield func(audit.Record, error) bool) {
 		f, err := open(t.Path)
@@ -49,7 +49,7 @@ func (t *Tail) Read(final bool) iter.Seq2[audit.Record, error] {
 	}
 }
 
-// end returns where this instalment ends.
+// end returns the offset up to which this call should read.
 func (t *Tail) end(f *os.File, final bool) (int64, error) {
 	info, err := f.Stat()
 	switch {
@@ -65,7 +65,7 @@ func (t *Tail) end(f *os.File, final bool) (int64, error) {
 	var buf [4096]byte
 	for end := info.Size(); end > t.offset; {
 		from := max(t.offset, end-int64(len(buf)))
-		// The file may be shorter by now: a writer takes back a line that the disk had no room for.
+		// The file may have shrunk, because a writer removes a partial line when the disk is full.
 		n, err := f.ReadAt(buf[:end-from], from)
 		if err != nil && !errors.Is(err, io.EOF) {
 			return 0, err

@@ -13,49 +13,50 @@ import (
 // cutAt is the length in bytes at which the log cuts off text that a client chose.
 const cutAt = 2048
 
-// An Outcome is how an attempt ended.
+// An Outcome says how an attempt ended.
 type Outcome int
 
 // The outcomes.
 const (
-	Passed     Outcome = iota // a rule, the mode or an answer let it out
-	Denied                    // by a deny rule
-	Guarded                   // by the address guard
-	Unmatched                 // for want of a rule
-	Rejected                  // by the answer to a question
-	Unanswered                // a question got no answer
-	Faulted                   // for a reason that is not the rules', such as a wrong server name
+	Passed     Outcome = iota // a rule, monitor mode or an approval let it out
+	Denied                    // a deny rule refused it
+	Guarded                   // its address is not public
+	Unmatched                 // no rule allows it
+	Rejected                  // the user refused to approve it
+	Unanswered                // it needed approval, and nobody answered
+	Faulted                   // it was refused for another reason, such as a wrong TLS server name
 )
 
-// An Attempt is a look-up, connection or request.
+// An Attempt is a lookup, connection or request, together with its outcome.
 type Attempt struct {
 	Kind audit.Kind
-	// Request has no port for a look-up, and no method unless Kind is HTTP.
+	// Request has no port for a lookup, and no method unless Kind is HTTP.
 	policy.Request
-	Type string // of a look-up
-	// Repeats is how many more refusals like it the log only counted.
+	Type string // the type of a DNS query
+	// Repeats is how many more equal refusals the log counted in the same line.
 	Repeats int
 
 	Outcome Outcome
-	// Decision is the policy's own word, which is Ask whatever the answer was.
+	// Decision is the policy's verdict. It is Ask if approval was needed, whatever the answer was.
 	Decision     audit.Decision
 	Reason       audit.Reason
 	Rule, Source string
 	Credential   string
-	Forwarded    bool // a look-up went to a real server
-	// Carrier says that a connection's requests are logged one by one.
+	Forwarded    bool // a lookup went to a real name server
+	// Carrier is true for a connection whose requests are logged separately.
 	Carrier bool
 
 	// Address is where the target was dialled or refused, if that is known.
 	Address         netip.Addr
-	Reached, Failed bool // neither, if the log has no result
+	Reached, Failed bool // both are false if the log has no result
 	Sent, Received  int64
 }
 
 // PathIsCut reports whether the log may hold only the start of the path.
 func (a *Attempt) PathIsCut() bool { return len(a.Path) >= cutAt-4 }
 
-// String names the attempt. Its method and path are the sandbox's text.
+// String names the attempt. The method and path come from the sandbox, so escape the result before printing
+// it.
 func (a *Attempt) String() string {
 	switch a.Kind {
 	case audit.DNS:
@@ -67,9 +68,9 @@ func (a *Attempt) String() string {
 	}
 }
 
-// A Joiner takes a log's events in order, in bounded memory.
+// A Joiner turns a log's events into attempts. Give it the events in order.
 type Joiner struct {
-	// Each gets every attempt, and may keep it.
+	// Each is called once for every attempt, and may keep it.
 	Each func(*Attempt)
 
 	linker linker[*Attempt]
@@ -121,16 +122,17 @@ func newAttempt(e *audit.Event) *Attempt {
 	a.Address, _ = netip.ParseAddr(e.Address)
 	switch e.Kind {
 	case audit.HTTP:
-		// The log has no scheme. On a port of no fixed use, only an inspected request can have had TLS.
+		// The log has no URL scheme. On ports other than 80 and 443, only an inspected request can have used
+		// TLS.
 		a.Method, a.Path, a.WebSocket = e.Method, e.Path, e.WebSocket
-		a.Content, _ = payload.Described(e.Refs, e.Operations) // nil if the log has only a part
+		a.Content, _ = payload.Described(e.Refs, e.Operations) // nil if the log cut the lists short
 		a.TLS = e.Port == 443 || e.Port != 80 && e.Inspect && e.Reason != audit.PlainHTTP
 	case audit.Connect:
 		a.Carrier = a.Outcome == Passed && (e.Inspect || e.Port == 80 && !host.Addr().IsValid())
 	default:
 		a.Target.Port, a.Forwarded = 0, e.Forwarded()
 	}
-	// An answer for the whole run is a rule from "approvals".
+	// These all mean that the policy asked for approval, now or earlier in the run.
 	if e.Reason == audit.Approved || a.Outcome == Rejected || a.Outcome == Unanswered || explain.Answered(e) {
 		a.Decision = audit.Ask
 		if a.Outcome == Denied {
@@ -156,7 +158,7 @@ func outcome(e *audit.Event) Outcome {
 	case audit.SpecialAddress:
 		return Guarded
 	case audit.NoRule, audit.Expired, audit.PlainHTTP:
-		// The log has no header, so it can't show which method was missing a rule.
+		// The attempt has no override headers, so deciding it again would wrongly allow it.
 		if e.OverrideRefused() {
 			return Faulted
 		}
@@ -174,7 +176,7 @@ func (a *Attempt) finish(result *audit.Event) {
 	a.Sent, a.Received = result.Sent, result.Received
 	a.Reached = result.Received > 0 || result.Status != 0 && result.Reason == ""
 	a.Failed = !a.Reached && result.Reason != ""
-	// On another port it is the address of a company's proxy.
+	// An address with another port is that of a corporate proxy, not of the target.
 	if at, err := netip.ParseAddrPort(result.Address); err == nil && at.Port() == a.Target.Port {
 		a.Address = at.Addr()
 	}

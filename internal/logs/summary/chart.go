@@ -8,14 +8,14 @@ import (
 
 const maxBuckets = 120
 
-// Chart is Counts over time. Its buckets widen as the run goes on.
+// A Chart is Counts over time. It has a maximum number of buckets, which widen as the run goes on.
 type Chart struct {
 	Start   int64    `json:"start"` // in Unix seconds, a multiple of Width
 	Width   int64    `json:"width"` // in seconds
 	Buckets []Counts `json:"buckets"`
 }
 
-// add puts what is dated before the first event, as after a change of the clock, in the first bucket.
+// add counts n decisions. If the clock was set back to before the first event, they go in the first bucket.
 func (c *Chart) add(at time.Time, d audit.Decision, n int) {
 	second := max(at.Unix(), 0)
 	if c.Width == 0 {
@@ -42,7 +42,7 @@ func (c *Chart) bucket(second int64) *Counts {
 	return &c.Buckets[i]
 }
 
-// widen takes the next round width that the present one divides, so that no bucket is split.
+// widen switches to the next round width. That is a multiple of the current one, so no bucket is split.
 func (c *Chart) widen() {
 	const minute, hour = 60, 3600
 	width := 2 * c.Width

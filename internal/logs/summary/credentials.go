@@ -13,12 +13,12 @@ const (
 	maxHosts       = 5
 )
 
-// A Credential is how one was used.
+// A Credential sums up how one credential was used.
 type Credential struct {
 	Name     string
 	Uses     int // requests that it was added to
-	Failures int // requests for which its secret could not be had
-	Tokens   int // that were issued, refreshed or captured
+	Failures int // requests that failed because its secret was unavailable
+	Tokens   int // tokens that were issued, refreshed or captured
 	TooBroad bool
 	Hosts    []string // the first few
 	Last     time.Time
@@ -26,7 +26,7 @@ type Credential struct {
 
 type credentials map[string]*Credential
 
-// of returns nil for an event with no credential.
+// of returns the entry for the event's credential, or nil if it has none or the table is full.
 func (cs *credentials) of(e *audit.Event) *Credential {
 	if e.Credential == "" {
 		return nil

@@ -15,9 +15,9 @@ const (
 	maxLongText = 1024
 )
 
-// A sample holds the fields of an event that explain a refusal. It copies their text, because each
-// string of an event keeps its whole log line or request in memory. It is packed, because a flood of
-// names begins a group with nearly every event: keeping whole events takes half again as long.
+// A sample holds the fields of an event that explain a refusal. It copies their text, because each string of
+// an event keeps its whole log line or request in memory. It packs them into one reusable buffer, because a
+// flood of names begins a group with nearly every event.
 type sample struct {
 	texts                        []byte // each preceded by its length
 	lists                        [5][]string

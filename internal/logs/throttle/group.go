@@ -8,7 +8,8 @@ import (
 	"github.com/postern/postern/audit"
 )
 
-// A key is what makes two events the same. The program is not in it: in a flood most have none.
+// A key identifies events that can share one line. It leaves out the program, which most events in a flood
+// lack.
 type key struct {
 	kind                                  audit.Kind
 	door                                  audit.Door
@@ -27,7 +28,7 @@ func keyOf(e *audit.Event) key {
 	}
 }
 
-// cost is how many lines an event is worth, by the text that a client can choose.
+// cost returns how many lines of the budget an event uses, by the size of the text that a client can choose.
 func cost(e *audit.Event) int {
 	size := len(e.Host) + len(e.Method) + len(e.Path) + len(e.Message) + len(e.Dir) + len(e.User)
 	for _, list := range [...][]string{e.Args, e.Refs, e.Operations} {
@@ -38,15 +39,16 @@ func cost(e *audit.Event) int {
 	return 1 + size/lineSize
 }
 
-// nameless keeps of e only what comes from a short list.
-func nameless(e *audit.Event) audit.Event {
+// withoutClientText returns e without any text that a client chooses, so that a flood of different names shares a few
+// groups.
+func withoutClientText(e *audit.Event) audit.Event {
 	return audit.Event{
 		Kind: e.Kind, Door: e.Door, Decision: audit.Deny, Reason: e.Reason, Client: e.Client, Count: e.Count,
 		Message: "too many different ones came to name each",
 	}
 }
 
-// A group is the first of some equal events, with their count.
+// A group holds the first of several equal events, with their number in its Count.
 type group struct {
 	key   key
 	event audit.Event
@@ -55,7 +57,7 @@ type group struct {
 
 func newGroup(e *audit.Event) *group {
 	g := &group{event: *e, cost: cost(e)}
-	// Each may be a small part of a long request.
+	// Copy these, since each may be a substring that keeps a long request in memory.
 	for _, text := range []*string{&g.event.Host, &g.event.Method, &g.event.Path, &g.event.Dir} {
 		*text = strings.Clone(*text)
 	}

@@ -17,15 +17,15 @@ const (
 	burst, perSecond = 10_000, 10
 	// These are the same for refusals that anyone on the network can cause.
 	publicBurst, publicPerSecond = 20, 2
-	// lineSize is how much text counts as one line.
+	// lineSize is how many bytes of an event's text use up one line of the budget.
 	lineSize = 512
-	// period is how long a count waits to be written.
+	// period is how long refusals are counted before the count is written.
 	period = time.Second
-	// maxHeld bounds, in lines, what waits for a log that can't be written.
+	// maxHeld is how many lines are held in memory while the log can't be written.
 	maxHeld = 20_000
 )
 
-// A Log is safe for concurrent use.
+// A Log throttles refusals on their way to an audit log. It is safe for concurrent use.
 type Log struct {
 	write            func(audit.Event) (uint64, error)
 	burst, perSecond int
@@ -34,13 +34,13 @@ type Log struct {
 	budgets map[string]*budget // by client
 	held    []*group           // the oldest first
 	byKey   map[key]*group
-	lines   int   // that held is worth
-	failure error // of the latest attempt to write what is held
+	lines   int   // the total cost of held
+	failure error // the error from the latest attempt to write held events
 	timer   *time.Timer
 	closed  bool
 }
 
-// New returns a Log that writes through write.
+// New returns a Log that passes events to write, which is usually an audit.Writer's Write.
 func New(write func(audit.Event) (uint64, error)) *Log {
 	return &Log{write: write, burst: burst, perSecond: perSecond, budgets: map[string]*budget{}, byKey: map[key]*group{}}
 }
@@ -57,16 +57,16 @@ func NewPublic(record func(audit.Event) (uint64, error)) *Log {
 	return l
 }
 
-// Write is audit.Writer's, but a refusal that is only counted has the number 0.
-// What would have been allowed and can't be written is kept as the refusal that it becomes.
+// Write is like audit.Writer.Write, but returns 0 for a refusal that is only counted. If an allowed event
+// can't be written, the caller refuses the action, so Write keeps it as a refusal to log later.
 func (l *Log) Write(e audit.Event) (uint64, error) {
-	// A refusal that follows from an earlier line is no more frequent than that.
+	// A refusal of something that was logged earlier can't be more frequent than those earlier lines.
 	if e.Blocked() && e.Of == 0 {
 		return l.refusal(&e)
 	}
 	seq, err := l.write(e)
 	if err != nil {
-		l.missed(&e, err)
+		l.holdUnwritten(&e, err)
 	}
 	return seq, err
 }
@@ -88,13 +88,13 @@ func (l *Log) refusal(e *audit.Event) (uint64, error) {
 	return seq, err
 }
 
-func (l *Log) missed(e *audit.Event, err error) {
+func (l *Log) holdUnwritten(e *audit.Event, err error) {
 	switch {
-	case e.Kind == audit.Approval: // its clients are refused, each with an event
+	case e.Kind == audit.Approval: // each waiting request is refused, and gets an event of its own
 		return
 	case e.Decision == audit.Allow, e.Decision == audit.Monitor:
 		if e.Kind == audit.File {
-			return // it has happened, and was no decision
+			return // the file has already changed, so nothing was refused
 		}
 		e.Decision, e.Reason, e.Message = audit.Deny, audit.Unrecorded, "postern could not write its log, and does nothing unrecorded"
 		e.Rule, e.Layer, e.Source, e.Credential = "", "", "", ""
@@ -107,7 +107,7 @@ func (l *Log) missed(e *audit.Event, err error) {
 	l.hold(e, nil)
 }
 
-// hold counts e in its group. A new group is paid for from b, if that is not nil.
+// hold counts e in its group until the next flush. If b is not nil, a new group is charged to it.
 func (l *Log) hold(e *audit.Event, b *budget) {
 	if l.closed {
 		return
@@ -118,9 +118,9 @@ func (l *Log) hold(e *audit.Event, b *budget) {
 	k := keyOf(e)
 	if l.byKey[k] == nil && (l.lines+cost(e) > maxHeld || b != nil && !l.spend(b, cost(e), 0)) {
 		if !e.Blocked() {
-			return // a result, whose decision is in the log
+			return // a result can be dropped, since its decision is in the log
 		}
-		e = new(nameless(e))
+		e = new(withoutClientText(e))
 		k = keyOf(e)
 	}
 	if g := l.byKey[k]; g != nil {
@@ -162,7 +162,7 @@ func (l *Log) flush() {
 	l.held = slices.Delete(l.held, 0, written)
 }
 
-// Close writes what is held, or says how many events are lost.
+// Close writes the held events. If that fails, the error says how many are lost.
 func (l *Log) Close() error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -183,7 +183,7 @@ func (l *Log) Close() error {
 type budget struct {
 	left    float64
 	filled  time.Time
-	flooded bool // its refusals are counted, until a period has few
+	flooded bool // refusals are only counted, until a period passes with few of them
 	recent  int  // refusals in this period
 }
 

@@ -2,26 +2,22 @@ package view
 
 import (
 	"cmp"
-	"fmt"
 
 	"github.com/postern/postern/audit"
 	"github.com/postern/postern/internal/explain"
 )
 
-// maxShown is how many characters of a command line a row has. --json and --csv have them all.
+// maxShown is how many characters of a command line a row shows. --json and --csv show all of it.
 const maxShown = 400
 
-// describeExec puts the sandbox's own words last, where they can't pass for postern's.
+// describeExec puts the sandbox's text last, where it can't be mistaken for postern's.
 func describeExec(e *audit.Event) (word, target, detail string) {
 	word, target = "start", e.Path
 	if e.Decision != "" && e.Decision != audit.Allow {
 		word = string(e.Decision)
 	}
-	line := explain.CommandLine(e.Args)
-	if short := fmt.Sprintf("%.*s", maxShown, line); short != line {
-		line = short + "…"
-	}
-	if target == "" { // a line that an agent's hook was asked about
+	line := explain.Shorten(explain.CommandLine(e.Args), maxShown)
+	if target == "" { // an agent's hook was asked about a shell line, so there is no path
 		target, line = explain.Subject(e), ""
 	}
 	return word, target, join(explain.Why(e), prefixed("pid ", number(e.PID)), prefixed("from ", e.Program), prefixed("$ ", line))

@@ -13,13 +13,13 @@ import (
 	"github.com/postern/postern/internal/logs/summary"
 )
 
-// monitored marks what no rule allows, and went out all the same.
+// monitored marks an event that no rule allows, but that monitor mode let through.
 const monitored = "let out by monitor mode"
 
 // maxGroups is how many destinations a view holds in memory.
 const maxGroups = 10000
 
-// Blocks prints refusals by destination, each with the line that would allow it.
+// Blocks prints refusals grouped by destination, each group with advice on how to allow it.
 type Blocks struct {
 	Out io.Writer
 	// Empty is printed if there was no event.
@@ -83,11 +83,13 @@ func Destination(g *summary.Group) string {
 	return g.Subject()
 }
 
-// onTrial reports whether a rule that only monitors would have stopped the event.
-func onTrial(e *audit.Event) bool { return e.Decision == audit.Monitor && e.Reason == audit.ByRule }
+// byMonitoringRule reports whether a rule that only monitors would have stopped the event.
+func byMonitoringRule(e *audit.Event) bool {
+	return e.Decision == audit.Monitor && e.Reason == audit.ByRule
+}
 
 func why(e *audit.Event) string {
-	if onTrial(e) {
+	if byMonitoringRule(e) {
 		return describeDecision(e)
 	} else if e.Decision == audit.Monitor {
 		return monitored + prefixed(": ", e.Message)

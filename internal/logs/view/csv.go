@@ -20,7 +20,7 @@ type CSV struct {
 
 type cell struct{ column, text string }
 
-// NewCSV prints the header.
+// NewCSV returns a CSV view, and prints its header.
 func NewCSV(w io.Writer) *CSV {
 	c := &CSV{out: csv.NewWriter(w)}
 	for _, cell := range cells(&audit.Event{}) {
@@ -33,7 +33,7 @@ func NewCSV(w io.Writer) *CSV {
 // Add prints an event's row.
 func (c *CSV) Add(rec *audit.Record) {
 	for i, cell := range cells(&rec.Event) {
-		c.row[i] = defuse(cell.text)
+		c.row[i] = escapeFormula(cell.text)
 	}
 	c.write()
 }
@@ -46,7 +46,7 @@ func (c *CSV) write() {
 	c.out.Flush()
 }
 
-// cells has the columns in their order. Scripts count them, so new ones go last.
+// cells returns the columns in order. Scripts rely on their positions, so add new ones at the end.
 func cells(e *audit.Event) []cell {
 	var exit, inspect, webSocket, millis string
 	if e.Exit != nil {
@@ -124,9 +124,9 @@ func number[T int | int64 | uint16 | uint64](n T) string {
 	return strconv.FormatInt(int64(n), 10)
 }
 
-// defuse puts an apostrophe before whatever would start a formula: at the start
-// of the cell, and after a semicolon, where spreadsheets in many locales split.
-func defuse(text string) string {
+// escapeFormula puts an apostrophe before any character that would start a spreadsheet formula. That can be at the
+// start of the cell or after a semicolon, which many locales treat as a separator.
+func escapeFormula(text string) string {
 	if text == "" {
 		return ""
 	}

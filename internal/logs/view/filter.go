@@ -12,9 +12,9 @@ import (
 	"github.com/postern/postern/policy"
 )
 
-// A Filter selects the events that fit each of its fields that is set.
+// A Filter selects the events that match all of its fields that are set.
 type Filter struct {
-	// Blocked takes refusals, and what only monitor mode let out.
+	// Blocked selects refusals and monitored events.
 	Blocked     bool
 	Run         string
 	Since       time.Time
@@ -35,10 +35,10 @@ func (f *Filter) Match(e *audit.Event) bool {
 
 func among[T comparable](wanted []T, v T) bool { return len(wanted) == 0 || slices.Contains(wanted, v) }
 
-// Hosts match what the same entries would in a deny rule.
+// Hosts is a list of host patterns. It matches the same targets as a deny rule with those patterns.
 type Hosts struct{ denying *policy.Policy }
 
-// ParseHosts reads entries in a policy's notation.
+// ParseHosts parses host patterns, written as in a policy.
 func ParseHosts(entries []string) (*Hosts, error) {
 	pol, err := draft.Rule{Deny: true, Hosts: entries}.Alone()
 	if err != nil {
@@ -82,8 +82,8 @@ func choose[T ~string](names []string, known ...T) ([]T, error) {
 	return chosen, nil
 }
 
-// ParseSince reads a length of time before now, a date with or without a time,
-// or a time of day, which is its latest occurrence. The zone is now's unless one is given.
+// ParseSince parses a duration before now, a date with or without a time, or a time of day, which means its
+// latest occurrence. The time zone is that of now unless the text has one.
 func ParseSince(text string, now time.Time) (time.Time, error) {
 	if d, ok := syntax.ParseDuration(text); ok {
 		return now.Add(-d), nil

@@ -10,7 +10,7 @@ import (
 	"github.com/postern/postern/audit"
 )
 
-// JSON prints lines as they are stored, but for what AppendJSON escapes.
+// JSON prints lines as they are stored, apart from the characters that AppendJSON escapes.
 type JSON struct {
 	Out io.Writer
 	buf []byte
@@ -25,8 +25,8 @@ func (j *JSON) Add(rec *audit.Record) {
 // End has nothing left to print.
 func (*JSON) End() {}
 
-// AppendJSON appends valid JSON as one line with the same meaning. JSON lets DEL,
-// C1 controls and bidirectional marks stand bare; here they become \u escapes.
+// AppendJSON appends the JSON in text as one line that is safe on a terminal and has the same meaning. JSON
+// allows raw DEL, C1 controls and bidirectional marks in strings, so AppendJSON escapes them.
 func AppendJSON(dst, text []byte) []byte {
 	from := 0
 	for i := 0; i < len(text); {
@@ -37,7 +37,7 @@ func AppendJSON(dst, text []byte) []byte {
 		r, size := utf8.DecodeRune(text[i:])
 		dst = append(dst, text[from:i]...)
 		switch {
-		case r < ' ': // only between values
+		case r < ' ': // in valid JSON this can only be white space between values
 			dst = append(dst, ' ')
 		case unicode.IsGraphic(r):
 			dst = utf8.AppendRune(dst, r)

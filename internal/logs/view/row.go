@@ -10,7 +10,7 @@ import (
 	"github.com/postern/postern/internal/explain"
 )
 
-// A Row is an event in words. They may be the sandbox's, and are for the caller to escape.
+// A Row is an event in words. The words may come from the sandbox, so the caller must escape them.
 type Row struct {
 	Kind   string
 	Word   string // the decision, or what else happened
@@ -51,7 +51,7 @@ func describe(e *audit.Event) (word, target, detail string) {
 		} else if e.Reason == audit.Unrecorded {
 			word = "warning"
 		}
-		// The later lines of a mistake quote the file, and were for the terminal.
+		// The further lines of a policy error quote the file, which is only useful on the terminal.
 		message, _, _ := strings.Cut(e.Message, "\n")
 		return word, "", join(message, prefixed("mode ", e.Mode), prefixed("policy ", fmt.Sprintf("%.12s", e.Policy)))
 	case audit.Approval:
@@ -96,7 +96,7 @@ func describeApproval(e *audit.Event) string {
 	} else {
 		answer += prefixed(" ", string(e.Scope))
 	}
-	// The sandbox's own words come last, where they can't pass for postern's.
+	// The sandbox's text comes last, where it can't be mistaken for postern's.
 	return join(answer+prefixed(" by ", e.By), prefixed("question ", e.Question)) + prefixed(": ", e.Message)
 }
 
@@ -108,7 +108,7 @@ func describeDecision(e *audit.Event) string {
 	switch {
 	case e.Blocked():
 		return explain.Why(e)
-	case onTrial(e):
+	case byMonitoringRule(e):
 		return fmt.Sprintf("%s (%s)", e.Message, e.Source)
 	case e.Decision == audit.Monitor:
 		return join(e.Message, monitored)

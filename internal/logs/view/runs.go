@@ -15,7 +15,7 @@ import (
 func PrintRuns(w io.Writer, runs []logdir.Summary) {
 	rows := [][]string{{"RUN", "STARTED", "DURATION", "MODE", "EXIT", "EVENTS", "BLOCKED", "COMMAND"}}
 	for _, run := range runs {
-		exit, blocked, command := string(run.State), "-", explain.CommandLine(run.Command)
+		exit, blocked, command := string(run.State), "-", explain.Shorten(explain.CommandLine(run.Command), 60)
 		if run.Exit != nil {
 			exit = strconv.Itoa(*run.Exit)
 		}
@@ -23,9 +23,6 @@ func PrintRuns(w io.Writer, runs []logdir.Summary) {
 			if blocked = strconv.Itoa(*run.Blocked); *run.Monitored > 0 {
 				blocked += fmt.Sprintf(" (+%d let out)", *run.Monitored)
 			}
-		}
-		if short := fmt.Sprintf("%.60s", command); short != command {
-			command = short + "…"
 		}
 		rows = append(rows, []string{
 			run.Run, run.Started.Local().Format(time.DateTime), duration(float64(run.Millis)), cmp.Or(run.Mode, "-"),

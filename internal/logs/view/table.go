@@ -11,7 +11,7 @@ import (
 	"github.com/postern/postern/internal/util/textfile"
 )
 
-// targetWidth is fixed, as a row is printed before the next one is known.
+// targetWidth is fixed, because each row is printed before the next one is known.
 const targetWidth = 36
 
 // A Table prints a row for each event, under a heading for each day.
@@ -19,7 +19,7 @@ type Table struct {
 	Out io.Writer
 	// Runs adds a column for the run.
 	Runs bool
-	// Fixes adds the line that would allow a refusal, the first time that it applies.
+	// Fixes adds advice on how to allow a refusal, the first time that each piece of advice applies.
 	Fixes bool
 	// Empty is printed if there was no event.
 	Empty string
@@ -50,7 +50,7 @@ func (t *Table) Add(rec *audit.Record) {
 	}
 }
 
-// End says so if there was no event.
+// End prints Empty if there was no event.
 func (t *Table) End() {
 	if t.day == "" {
 		fmt.Fprintln(t.Out, t.Empty)

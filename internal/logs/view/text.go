@@ -11,16 +11,16 @@ import (
 	"github.com/postern/postern/internal/util/textfile"
 )
 
-// maxColumn keeps one long cell from pushing every row's next cell away.
+// maxColumn is the greatest width of a column, so that one long cell doesn't widen every row.
 const maxColumn = 48
 
-// pad returns text as an inert cell of at least width, and the gap to the next.
+// pad escapes text for a terminal, pads it to width, and adds the gap between columns.
 func pad(text string, width int) string {
 	text = textfile.Printable(text)
 	return text + strings.Repeat(" ", 2+max(0, width-utf8.RuneCountInString(text)))
 }
 
-// columns are the widths that fit some rows.
+// columns holds the width of each column of a table.
 type columns []int
 
 func (c columns) fit(row []string) {
@@ -39,12 +39,12 @@ func (c columns) print(w io.Writer, row []string) {
 	fmt.Fprintln(w, strings.TrimRight(line.String(), " "))
 }
 
-// join lists the parts that are not empty.
+// join joins the parts that are not empty with semicolons.
 func join(parts ...string) string {
 	return strings.Join(slices.DeleteFunc(parts, func(s string) bool { return s == "" }), "; ")
 }
 
-// prefixed is empty if text is.
+// prefixed returns prefix + text, or "" if text is empty.
 func prefixed(prefix, text string) string {
 	if text == "" {
 		return ""

@@ -31,7 +31,7 @@ func TestDefuse(t *testing.T) {
 		"=1": "'=1", "+1": "'+1", "-1": "'-1", "@a": "'@a", "＝1": "'＝1", "  =1": "  '=1", "\t=1": `\x09=1`, "a\r=1": `a\x0d=1`,
 		"/a;=1": "/a;'=1", `/a;"=1`: `/a;"'=1`, "a-b.test": "a-b.test", "/a;b=1": "/a;b=1",
 	} {
-		if got := defuse(text); got != want {
+		if got := escapeFormula(text); got != want {
 			t.Errorf("%q: got %q, want %q", text, got, want)
 		}
 	}

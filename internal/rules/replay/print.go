@@ -70,7 +70,8 @@ func (g *group) subject() string {
 	return fmt.Sprintf("%s %s%.200s", g.method, g.target, g.path)
 }
 
-// unused names a preset only as a whole, since that is all that can be removed.
+// unused lists the rules that never applied. It names a preset only as a whole, since its rules can't be
+// removed one by one.
 func (r *Replay) unused() []string {
 	var lines []string
 	presets := map[string]bool{} // whether any rule of it was used

@@ -1,5 +1,5 @@
-// Package replay puts past traffic to a policy, and reports where the policy
-// decides otherwise than the log says.
+// Package replay decides logged traffic again under another policy, and reports the decisions that would
+// differ.
 package replay
 
 import (
@@ -15,7 +15,7 @@ import (
 	"github.com/postern/postern/policy"
 )
 
-// maxGroups bounds the memory for each kind of change.
+// maxGroups is how many groups are kept for each kind of change.
 const maxGroups = 2000
 
 // A change is a kind of difference, in the order in which they are printed.
@@ -30,15 +30,15 @@ const (
 	same
 )
 
-// A Replay is the differences so far.
+// A Replay collects the differences between a log and a policy.
 type Replay struct {
 	pol       *policy.Policy
-	redirects []*policy.Rule // those that follow them
+	redirects []*policy.Rule // the rules that follow redirects
 	used      map[*policy.Rule]bool
 	groups    [same]map[key]*group
 	counts    [same]int
 	total     int
-	blind     bool // some tunnel would be inspected, so any rule may have applied within it
+	blind     bool // the log lacks some requests, so a rule that looks unused may have applied to them
 }
 
 type key struct {
@@ -51,11 +51,11 @@ type key struct {
 type group struct {
 	key
 	count     int
-	path      string // the first
+	path      string // the first path that was seen
 	morePaths bool
 }
 
-// New returns a replay of nothing yet.
+// New returns an empty Replay for pol.
 func New(pol *policy.Policy) *Replay {
 	r := &Replay{pol: pol, used: map[*policy.Rule]bool{}}
 	r.redirects = slices.DeleteFunc(pol.Rules(), func(rule *policy.Rule) bool { return !rule.FollowsRedirects() })
@@ -65,13 +65,14 @@ func New(pol *policy.Policy) *Replay {
 	return r
 }
 
-// Add decides an attempt anew.
+// Add decides an attempt again, and records any difference.
 func (r *Replay) Add(a *summary.Attempt) {
 	d := r.decide(a)
 	r.use(d)
-	// A carrier's requests speak for it, as connections do for a look-up that only got a stand-in.
-	standIn := a.Kind == audit.DNS && a.Outcome == summary.Passed && !a.Forwarded
-	if a.Carrier || standIn || a.Outcome == summary.Faulted || a.Kind == audit.DNS && a.Decision == audit.Ask {
+	// A connection is judged by its requests if it has any, and a lookup that only got a fake IP by its
+	// connections.
+	gotFakeIP := a.Kind == audit.DNS && a.Outcome == summary.Passed && !a.Forwarded
+	if a.Carrier || gotFakeIP || a.Outcome == summary.Faulted || a.Kind == audit.DNS && a.Decision == audit.Ask {
 		return
 	}
 	r.total += 1 + a.Repeats
@@ -86,7 +87,7 @@ func (r *Replay) decide(a *summary.Attempt) policy.Decision {
 			return d
 		}
 		d := r.pol.DecideName(a.Target.Host)
-		// The name gets a stand-in only so that its connection can be asked about.
+		// The name gets a fake IP only so that the user can be asked about its connection.
 		if d.Verdict == policy.Allow && (d.Reason != policy.ByRule || origin.Ask.Is(d.Rule.ID())) {
 			d.Verdict = policy.Ask
 		}
@@ -183,7 +184,8 @@ func was(a *summary.Attempt) string {
 	return "blocked"
 }
 
-// ownAddress returns the address that the guard refused if it is public, and so was the machine's own.
+// ownAddress returns the refused address if it is public. The address guard refuses a public address only if
+// it is the machine's own.
 func ownAddress(a *summary.Attempt) []netip.Addr {
 	if a.Outcome == summary.Guarded && addrclass.Of(a.Address) == addrclass.Public {
 		return []netip.Addr{a.Address}

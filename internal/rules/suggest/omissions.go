@@ -13,11 +13,11 @@ import (
 )
 
 const (
-	maxOmitted = 1000 // held for each reason
+	maxOmitted = 1000 // how many are kept for each reason
 	maxShown   = 20
 )
 
-// A reason is why a draft has no rule for something.
+// A reason says why a draft has no rule for some traffic.
 type reason int
 
 const (
@@ -61,7 +61,8 @@ func (r reason) heading() string {
 	}[r]
 }
 
-// breaksRun reports whether a run that did the same again would now be blocked.
+// breaksRun reports whether traffic left out for this reason went out before, but would be blocked under the
+// draft.
 func (r reason) breaksRun() bool {
 	return r == keyed || r == redirected || r == forwarded || r == lookedInto || r == unwritable || r == overflow
 }
@@ -99,16 +100,16 @@ func (o *omissions) add(why reason, a *summary.Attempt, detail string) {
 	}
 }
 
-// lines lists what was left out for one reason, but for that of which moot is true.
+// lines lists what was left out for one reason, skipping the examples for which moot returns true.
 func (o *omissions) lines(why reason, moot func(*example) bool) []string {
 	var lines []string
 	for k, e := range o[why].items {
 		if moot(e) {
 			continue
 		}
-		line := fmt.Sprintf("  %.300s", e)
+		line := fmt.Sprintf("%.300s", e)
 		if why == covered {
-			line = "  " + k.target.String()
+			line = k.target.String()
 		} else if e.others {
 			line += " and other paths"
 		}
@@ -119,14 +120,15 @@ func (o *omissions) lines(why reason, moot func(*example) bool) []string {
 	}
 	slices.Sort(lines)
 	if len(lines) > maxShown || o[why].more {
-		lines = append(lines[:min(len(lines), maxShown)], "  and more; postern log has them all")
+		lines = append(lines[:min(len(lines), maxShown)], "and more; postern log has them all")
 	}
 	return lines
 }
 
 // describeOmissions returns a paragraph for each reason, and the headings of those that would block a rerun.
 func (d *Drafter) describeOmissions(final *policy.Policy) (paragraphs [][]string, warnings []string) {
-	// Most look-ups and carriers are the first steps of something that is told elsewhere.
+	// Most lookups and connections only lead up to traffic that is listed elsewhere, and need no line of
+	// their own.
 	told := map[policy.Host]bool{}
 	for why := range reasons {
 		for k, e := range d.omitted[why].items {
@@ -155,15 +157,19 @@ func (d *Drafter) describeOmissions(final *policy.Policy) (paragraphs [][]string
 		if lines == nil {
 			continue
 		}
-		paragraphs = append(paragraphs, append([]string{why.heading()}, lines...))
 		if why.breaksRun() {
-			warnings = append(warnings, strings.TrimSpace(why.heading()+" "+some(trimmed(lines))))
+			warnings = append(warnings, why.heading()+" "+some(lines))
 		}
+		for i := range lines {
+			lines[i] = "  " + lines[i]
+		}
+		paragraphs = append(paragraphs, append([]string{why.heading()}, lines...))
 	}
 	return paragraphs, warnings
 }
 
-// followedRules returns the rules whose redirects the draft follows in their place.
+// followedRules returns the logged rules that followed redirects, and whose replacements in the draft must do
+// so too.
 func (d *Drafter) followedRules() map[string]bool {
 	ids := slices.Collect(maps.Values(d.redirected))
 	followed := map[string]bool{}
@@ -175,15 +181,7 @@ func (d *Drafter) followedRules() map[string]bool {
 	return followed
 }
 
-func trimmed(lines []string) []string {
-	out := make([]string, len(lines))
-	for i, line := range lines {
-		out[i] = strings.TrimSpace(line)
-	}
-	return out
-}
-
-// some joins the first few items.
+// some joins the first few items, and says how many more there are.
 func some(items []string) string {
 	const few = 5
 	if len(items) > few {

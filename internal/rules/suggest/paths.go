@@ -11,15 +11,15 @@ import (
 
 const (
 	maxPath = 300
-	// A star takes the place of this many segments that look like ids, or, for
-	// a method that only reads, of this many of any kind.
+	// A * replaces this many sibling segments that look like IDs. For GET and HEAD, it also replaces the
+	// larger number of any segments.
 	idsForStar   = 4
 	namesForStar = 8
 )
 
 func reads(method string) bool { return method == "GET" || method == "HEAD" }
 
-// isMethod leaves out the made-up ones, which a policy takes for slips.
+// isMethod reports whether method is a standard one. A policy may reject others as typos.
 func isMethod(method string) bool {
 	return slices.Contains([]string{
 		"GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS", "QUERY",
@@ -37,14 +37,14 @@ func isLiteral(path string) bool {
 		!strings.Contains(decoded+"/", "/./") && !strings.Contains(decoded+"/", "/../")
 }
 
-// A tree holds patterns by their segments.
+// A tree holds path patterns, with one level for each segment.
 type tree map[string]tree
 
 // end marks where a pattern ends. It can't be a segment.
 const end = "/"
 
-// generalise returns patterns that match all that the given ones do, with a
-// star where many segments were seen in one place.
+// generalise returns patterns that match everything the given ones do, with a * wherever many different
+// segments were seen.
 func generalise(patterns []string, onlyReads bool) []string {
 	root := tree{}
 	for _, pattern := range patterns {
@@ -88,7 +88,8 @@ func (t tree) fold(onlyReads bool) {
 	}
 }
 
-// isID takes numbers, hashes and versioned files, but not "v1" or "oauth2".
+// isID reports whether a segment looks like a number, a hash or a versioned file name. "v1" and "oauth2" do
+// not.
 func isID(segment string) bool {
 	digits := 0
 	for _, c := range segment {
@@ -122,18 +123,18 @@ func (t tree) list(prefix string, patterns []string) []string {
 const (
 	// maxHeld is how many paths a route holds before it generalises them.
 	maxHeld = 256
-	// maxListed is how many patterns are worth reading, where a method only reads.
+	// maxListed is the most patterns that a rule for GET or HEAD lists. Beyond that it allows every path.
 	maxListed = 40
 )
 
-// A route is the paths of one method at one target.
+// A route holds the paths that were requested with one method at one target.
 type route struct {
 	patterns map[string]bool
-	// scattered says that the paths have too little in common to hold them all.
+	// scattered is true if the paths are too many and too different to keep them all.
 	scattered bool
 }
 
-// add reports false if there is no room for the path.
+// add records a path. It reports false if there is no room for it.
 func (r *route) add(method, path string) bool {
 	if r.patterns[path] || r.scattered {
 		return r.patterns[path] || reads(method)
@@ -151,8 +152,8 @@ func (r *route) add(method, path string) bool {
 
 func (r *route) sorted() []string { return slices.Sorted(maps.Keys(r.patterns)) }
 
-// paths returns the patterns for a rule, or nil for every path. With exact, it
-// generalises no further than it has had to.
+// paths returns the patterns for a rule, or nil to allow every path. If exact is true, it adds no further
+// wildcards.
 func (r *route) paths(method string, exact bool) []string {
 	patterns := r.sorted()
 	if !exact {

@@ -15,7 +15,8 @@ import (
 	"github.com/postern/postern/policy"
 )
 
-// upload is how much a tunnel must send, beyond what it gets, not to pass for a download.
+// upload is how many more bytes a tunnel must send than it receives to count as an upload. No preset is
+// chosen for those.
 const upload = 64 << 10
 
 // A candidate is a preset that a draft might use.
@@ -25,7 +26,7 @@ type candidate struct {
 	pol func() *policy.Policy
 
 	cited  bool                    // the log says that it allowed something
-	serves map[policy.Target]*need // a nil need is one that only the log's citing shows
+	serves map[policy.Target]*need // the need is nil if the preset itself allowed the traffic
 }
 
 type presets struct {
@@ -51,8 +52,8 @@ func (c *candidate) allows(a *summary.Attempt) bool {
 	return c.pol() != nil && decide(c.pol(), a).Verdict == policy.Allow
 }
 
-// takeCited keeps the preset that allowed a, if it still does.
-func (p presets) takeCited(a *summary.Attempt) bool {
+// selectCited selects the preset that the log says allowed a, if it still does, and reports whether it did so.
+func (p presets) selectCited(a *summary.Attempt) bool {
 	name, ok := origin.Preset.Name(a.Source)
 	i := slices.IndexFunc(p.list, func(c *candidate) bool { return c.Name == name })
 	if !ok || !p.usable || i < 0 || p.list[i].pol() == nil {
@@ -68,12 +69,13 @@ func (p presets) takeCited(a *summary.Attempt) bool {
 	return true
 }
 
-// isModest reports whether a preset can be chosen on the strength of traffic alone.
-func (c *candidate) isModest() bool {
+// isLowRisk reports whether a preset may be chosen from traffic alone. Presets with credentials, and those for
+// agents, grant too much for that.
+func (c *candidate) isLowRisk() bool {
 	return c.Kind != preset.Agents && len(c.pol().Credentials()) == 0
 }
 
-// choosePresets returns those to use, and takes what they serve out of the needs.
+// choosePresets returns the presets to use, and removes the traffic that they allow from the needs.
 func (d *Drafter) choosePresets() []*candidate {
 	if !d.presets.usable {
 		return nil
@@ -85,7 +87,7 @@ func (d *Drafter) choosePresets() []*candidate {
 	}
 	var chosen []*candidate
 	for _, c := range d.presets.list {
-		if c.cited || d.isEvident(c) {
+		if c.cited || d.isOnlyFit(c) {
 			chosen = append(chosen, c)
 		}
 	}
@@ -100,13 +102,13 @@ func (d *Drafter) choosePresets() []*candidate {
 	return chosen
 }
 
-// isEvident reports whether c alone fits some need, and would let out nothing
-// that was refused. One mirror can serve many tools, and a tunnel does not say which.
-func (d *Drafter) isEvident(c *candidate) bool {
+// isOnlyFit reports whether c is the only preset that fits some need, and allows nothing that was refused. It
+// must be the only one because a mirror can serve many tools, and a tunnel doesn't show which was used.
+func (d *Drafter) isOnlyFit(c *candidate) bool {
 	sole := false
 	for _, n := range d.needs {
-		sole = sole || slices.Contains(n.fits, c) && c.isModest() &&
-			!slices.ContainsFunc(n.fits, func(other *candidate) bool { return other != c && other.isModest() })
+		sole = sole || slices.Contains(n.fits, c) && c.isLowRisk() &&
+			!slices.ContainsFunc(n.fits, func(other *candidate) bool { return other != c && other.isLowRisk() })
 	}
 	return sole && !d.lostRefusals && !slices.ContainsFunc(slices.Collect(maps.Values(d.refusals)), c.allows)
 }
@@ -114,12 +116,12 @@ func (d *Drafter) isEvident(c *candidate) bool {
 // presetHint names the presets that fit a need and were not chosen.
 func (d *Drafter) presetHint(n *need) []string {
 	var names []string
-	modest := slices.ContainsFunc(n.fits, (*candidate).isModest)
+	modest := slices.ContainsFunc(n.fits, (*candidate).isLowRisk)
 	for _, c := range n.fits {
-		if modest && !c.isModest() {
+		if modest && !c.isLowRisk() {
 			continue
 		}
-		// A preset that only passes on another's rule would repeat the hint.
+		// Skip a preset that merely includes another preset's rule, as it would repeat the hint.
 		if r := c.pol().DecideConnection(n.target).Rule; r != nil && r.Position().File == origin.Preset.Named(c.Name) {
 			names = append(names, c.Name)
 		}
@@ -155,7 +157,7 @@ func (d *Drafter) describePreset(c *candidate, s sinks) []string {
 			"  any that is not listed here, such as a push or a publish.")
 	}
 	lines = append(append(lines, warnings...), "  It grants all this, seen or not:")
-	for _, e := range describe.Written(c.pol(), d.setting.Show) {
+	for _, e := range describe.Written(c.pol(), d.config.Show) {
 		if e.Kind != "use" {
 			lines = append(lines, "    "+e.String())
 		}

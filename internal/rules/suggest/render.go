@@ -11,18 +11,20 @@ import (
 	"github.com/postern/postern/policy"
 )
 
-// maxGrants is the room for allow blocks in a policy of 1 MiB.
+// maxGrants is the size limit in bytes of the allow blocks, which keeps a policy file under its maximum of 1
+// MiB.
 const maxGrants = 256 << 10
 
-// A Draft is HCL that is known to load.
+// A Draft is a suggested policy. Its text has been checked to load.
 type Draft struct {
 	Text string
-	// Warnings say what went out before and would not now, and what keeps the draft from being enforced.
+	// Warnings list the traffic that the draft would now block, and anything that keeps it from being
+	// enforced.
 	Warnings []string
 }
 
-// Draft writes the policy. from says which runs the traffic is of, and
-// command is the last one's. Call it once.
+// Draft writes the policy. from names the runs that the traffic came from, and command is the last run's
+// command. Call it only once.
 func (d *Drafter) Draft(from string, command []string) (Draft, error) {
 	s := readSinks()
 	d.dropRefused()
@@ -30,8 +32,8 @@ func (d *Drafter) Draft(from string, command []string) (Draft, error) {
 	for _, r := range d.base.Rules() {
 		out.labels[r.ID()] = true
 	}
-	if d.setting.AppendsTo != "" {
-		out.WriteString("\n") // its last line may have no end
+	if d.config.AppendsTo != "" {
+		out.WriteString("\n") // the file may not end with a newline
 	}
 	out.comment(d.head(from))
 
@@ -55,7 +57,7 @@ func (d *Drafter) Draft(from string, command []string) (Draft, error) {
 		}
 		out.block(b)
 	}
-	granted, err := d.setting.Load(out.String())
+	granted, err := d.config.Load(out.String())
 	if err != nil {
 		return Draft{}, fmt.Errorf("the draft would not load: %w", err)
 	}
@@ -70,7 +72,7 @@ func (d *Drafter) Draft(from string, command []string) (Draft, error) {
 		out.WriteString("\n")
 		out.comment(lines)
 	}
-	if _, err := d.setting.Load(out.String()); err != nil {
+	if _, err := d.config.Load(out.String()); err != nil {
 		return Draft{}, fmt.Errorf("the draft would not load: %w", err)
 	}
 	warnings = slices.Concat(d.modeWarning(), warnings, omissions)
@@ -82,7 +84,7 @@ func (d *Drafter) Draft(from string, command []string) (Draft, error) {
 
 func (d *Drafter) head(from string) []string {
 	lines := []string{"Drafted by postern suggest from " + from + "."}
-	if file := d.setting.AppendsTo; file != "" {
+	if file := d.config.AppendsTo; file != "" {
 		lines = append(lines, "What follows adds to the rules above it in "+file+": only what they and your own policy don't allow.")
 	} else {
 		lines = append(lines,
@@ -105,10 +107,10 @@ func (d *Drafter) modeWarning() []string {
 
 type writer struct {
 	strings.Builder
-	labels map[string]bool // the ids that are taken
+	labels map[string]bool // the rule IDs that are in use
 }
 
-// comment keeps each line a comment, whatever is in it.
+// comment writes comment lines. It escapes newlines, so that text from the sandbox can't become HCL.
 func (w *writer) comment(lines []string) {
 	for _, line := range lines {
 		fmt.Fprintf(w, "# %s\n", textfile.Printable(line))

@@ -15,10 +15,11 @@ import (
 	"github.com/postern/postern/policy"
 )
 
-// siblingsForStar is how many numbered names must have answered for a star to stand for them.
+// siblingsForStar is how many numbered hosts, such as cdn1 and cdn2, must have answered before a wildcard
+// replaces them.
 const siblingsForStar = 5
 
-// A block is a rule and what is said above it.
+// A block is a rule and the comments above it.
 type block struct {
 	kind, label string
 	draft.Rule
@@ -26,7 +27,7 @@ type block struct {
 	comments         []string
 }
 
-// dropRefused takes out of the needs what was also refused.
+// dropRefused removes from the needs any traffic that was also refused at some point.
 func (d *Drafter) dropRefused() {
 	for t := range d.needs {
 		if d.refusals[refusal{target: t}] != nil || d.refusals[refusal{target: policy.Target{Host: t.Host}}] != nil {
@@ -91,9 +92,9 @@ func (d *Drafter) grants(s sinks) []block {
 	return blocks
 }
 
-// family returns the entry for n and its numbered siblings, if they could have one.
-// Names such as www and api say nothing of others to come, and are listed. So are
-// those that start with a digit: a bare star would open every name, at any depth.
+// family returns the wildcard pattern for n and its numbered siblings, or "" if a wildcard would be unsafe.
+// Names such as www and api don't suggest that others will follow, so they get none. Nor do names that start
+// with a digit, because a lone * would allow every name at any depth.
 func (d *Drafter) family(n *need, s sinks) string {
 	label, parent, _ := strings.Cut(n.target.Host.String(), ".")
 	digit := strings.IndexAny(label, "0123456789")
@@ -111,7 +112,8 @@ func (d *Drafter) grant(n *need, s sinks, followsRedirects bool) []block {
 	blocks := []block{whole}
 	if n.tunnels == 0 {
 		blocks = nil
-		// Beside a refused request there may be more that a star would let out.
+		// If a request to this target was refused, a wildcard might allow others like it, so list exact
+		// paths.
 		exact := d.refusedAny(func(t policy.Target) bool { return t == n.target })
 		for _, method := range slices.Sorted(maps.Keys(n.routes)) {
 			paths := n.routes[method].paths(method, exact)
@@ -158,7 +160,7 @@ func describeNeed(n *need, s sinks) []string {
 	return lines
 }
 
-// restrictions returns the blocks that keep pol from letting out what was refused.
+// restrictions returns the deny and ask blocks that stop pol from allowing what was refused.
 func (d *Drafter) restrictions(pol *policy.Policy) []block {
 	var blocks []block
 	for _, k := range slices.SortedFunc(maps.Keys(d.refusals), func(a, b refusal) int {
@@ -169,13 +171,13 @@ func (d *Drafter) restrictions(pol *policy.Policy) []block {
 			continue
 		}
 		b := block{kind: "deny", Rule: draft.Rule{Hosts: []string{a.Target.String()}}, comments: []string{"This was refused, and the grants above would let it out."}}
-		if wasHeld(a) && a.Outcome != summary.Rejected {
+		if neededApproval(a) && a.Outcome != summary.Rejected {
 			b.kind, b.comments = "ask", []string{"This was asked about, and the grants above would let it out."}
 		}
 		if a.Kind == audit.DNS {
 			b.Hosts[0] = a.Target.Host.String()
 		}
-		// What can't be spelled is left out, which only restricts more.
+		// A method or path that a rule can't express is left out, which only makes the restriction broader.
 		if method := strings.ToUpper(a.Method); isMethod(method) {
 			b.Methods = []string{method}
 		}

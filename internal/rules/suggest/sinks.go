@@ -10,7 +10,7 @@ import (
 //go:embed sinks.txt
 var sinkTable string
 
-// sinks says what each domain is where anyone can receive data.
+// sinks maps domains at which anyone can receive data, such as paste sites, to a description.
 type sinks map[string]string
 
 func readSinks() sinks {
@@ -27,7 +27,7 @@ func readSinks() sinks {
 	return s
 }
 
-// of says why anyone can receive data at name, or is empty if nothing is known.
+// of says why anyone can receive data at name. It returns "" if nothing is known about name.
 func (s sinks) of(name string) string {
 	for rest, more := name, true; more; _, rest, more = strings.Cut(rest, ".") {
 		if what, ok := s[rest]; ok {
@@ -40,7 +40,7 @@ func (s sinks) of(name string) string {
 	return ""
 }
 
-// hasOneOwner reports whether, as far as is known, all names below domain are one party's.
+// hasOneOwner reports whether, as far as is known, all names under domain belong to one party.
 func (s sinks) hasOneOwner(domain string) bool {
 	if _, err := publicsuffix.EffectiveTLDPlusOne(domain); err != nil || s.of("x."+domain) != "" {
 		return false

@@ -1,9 +1,8 @@
-// Package suggest drafts the narrowest policy that covers past traffic.
+// Package suggest drafts the narrowest policy that allows the traffic in a log.
 //
-// A draft grants only what went out, and only what the policy that it adds to
-// does not allow already. Everything else is named in a comment. Hosts, methods
-// and paths are the sandbox's text: they are checked before they become a rule,
-// and none becomes a wildcard but by the number of its siblings.
+// A draft allows only traffic that actually went out and that the existing policy does not allow already.
+// Comments in the draft list everything else. Hosts, methods and paths come from the sandbox, so they are
+// validated before they go into a rule. A wildcard appears only where many similar names or paths were seen.
 package suggest
 
 import (
@@ -18,55 +17,55 @@ import (
 	"github.com/postern/postern/policy"
 )
 
-// These bound the memory that a log can take. What is past them is not granted.
+// These limit the memory that a log can use. Traffic beyond them gets no rule.
 const (
 	maxTargets  = 1000
 	maxRoutes   = 400
 	maxRefusals = 2000
 )
 
-// A Setting is what a draft is made for.
-type Setting struct {
-	// Load returns the policy that would be in force with a draft, which may be
-	// empty, in place.
+// A Config describes the policy that a draft will become part of.
+type Config struct {
+	// Load returns the policy that would be in force with the draft added. The draft may be empty.
 	Load func(draft string) (*policy.Policy, error)
-	// Preset returns the policy that has only one preset.
+	// Preset returns a policy that consists of one preset.
 	Preset func(name string) (*policy.Policy, error)
-	// Show shortens a path.
+	// Show shortens a path for display.
 	Show func(path string) string
-	// AppendsTo names the file whose end the draft goes on, if any.
+	// AppendsTo names the file that the draft will be appended to, if any.
 	AppendsTo string
 }
 
-// A Drafter gathers traffic, and then drafts.
+// A Drafter collects traffic through Add, and then writes a policy with Draft.
 type Drafter struct {
-	setting Setting
+	config  Config
 	base    *policy.Policy
 	presets presets
 
 	needs  map[policy.Target]*need
 	routes int
-	// refusals are what a rule or the user refused or held up. No draft may let them out.
+	// refusals holds what a rule or the user refused, or what needed approval. The draft must not allow any
+	// of it.
 	refusals     map[refusal]*summary.Attempt
 	lostRefusals bool
-	// redirected are the targets that only a redirect opened, and the rule that followed it.
+	// redirected maps each target that was reached only through a redirect to the rule that followed it.
 	redirected map[policy.Target]string
 	omitted    omissions
 }
 
-// A need is what went to one target, and has no rule.
+// A need is the traffic to one target that no rule allows yet.
 type need struct {
 	target  policy.Target
 	count   int
 	tunnels int
-	routes  map[string]*route // by routeOf
-	// fits are the presets that allow all of it, as far as the log shows.
+	routes  map[string]*route // keyed by routeOf
+	// fits lists the presets that allow all of this traffic, as far as the log shows.
 	fits []*candidate
 
-	rule              string // the first that allowed any of it
+	rule              string // the first rule that allowed any of it when it was logged
 	approved, reached bool
 	failures          int
-	sent, received    int64 // in tunnels
+	sent, received    int64 // bytes in tunnels
 	special           netip.Addr
 }
 
@@ -86,16 +85,16 @@ type refusal struct {
 	method, path string
 }
 
-// New returns a Drafter that has seen nothing.
-func New(s Setting) (*Drafter, error) {
+// New loads the existing policy, and returns an empty Drafter.
+func New(s Config) (*Drafter, error) {
 	base, err := s.Load("")
 	if err != nil {
 		return nil, err
 	}
-	// A file has one use, so a draft can't add to it.
+	// A file can set use only once. If it does already, the draft can't add presets.
 	_, err = s.Load("\nuse = []\n")
 	return &Drafter{
-		setting: s, base: base, presets: newPresets(s.Preset, err == nil),
+		config: s, base: base, presets: newPresets(s.Preset, err == nil),
 		needs: map[policy.Target]*need{}, refusals: map[refusal]*summary.Attempt{}, redirected: map[policy.Target]string{},
 	}, nil
 }
@@ -116,9 +115,9 @@ func (d *Drafter) Add(a *summary.Attempt) {
 		d.refuse(denied, a)
 	case a.Outcome == summary.Rejected:
 		d.refuse(rejected, a)
-	case now.Verdict == policy.Allow && lasts(now):
+	case now.Verdict == policy.Allow && isPermanent(now):
 		d.omitted.add(covered, a, now.Rule.ID())
-	case wasHeld(a):
+	case neededApproval(a):
 		d.refuse(held, a)
 	case a.Outcome != summary.Passed:
 		d.omitted.add(unmatched, a, "")
@@ -136,14 +135,15 @@ func decide(pol *policy.Policy, a *summary.Attempt) policy.Decision {
 	return pol.Explain(a.Request)
 }
 
-// lasts reports whether an allowing decision rests on a rule with no end.
-func lasts(d policy.Decision) bool {
+// isPermanent reports whether a decision to allow relies on a rule that never expires.
+func isPermanent(d policy.Decision) bool {
 	endless := func(r *policy.Rule) bool { return r != nil && r.Expires().IsZero() }
 	return endless(d.Rule) || slices.ContainsFunc(d.Grants, endless)
 }
 
-// wasHeld reports whether an ask rule wanted an answer. One yes does not undo such a rule.
-func wasHeld(a *summary.Attempt) bool { return origin.Ask.Is(a.Rule) }
+// neededApproval reports whether an ask rule required approval. Approving once is no reason to draft a rule that
+// bypasses it.
+func neededApproval(a *summary.Attempt) bool { return origin.Ask.Is(a.Rule) }
 
 func (d *Drafter) addLookUp(a *summary.Attempt) {
 	if !a.Forwarded {
@@ -176,7 +176,7 @@ func (d *Drafter) addPassed(a *summary.Attempt) {
 	switch {
 	case byRedirect && follows(d.base, a.Rule):
 		d.omitted.add(covered, a, a.Rule)
-	case d.presets.takeCited(a):
+	case d.presets.selectCited(a):
 	case byRedirect:
 		if d.omitted.add(redirected, a, a.Rule); len(d.redirected) < maxTargets {
 			d.redirected[a.Target] = a.Rule
@@ -196,7 +196,7 @@ func follows(pol *policy.Policy, id string) bool {
 	return slices.ContainsFunc(pol.Rules(), func(r *policy.Rule) bool { return r.ID() == id && r.FollowsRedirects() })
 }
 
-// addNeed reports false if there is no room for it.
+// addNeed records traffic that needs a rule. It reports false if a size limit has been reached.
 func (d *Drafter) addNeed(a *summary.Attempt) bool {
 	n := d.needs[a.Target]
 	isNewRoute := a.Kind == audit.HTTP && (n == nil || n.routes[routeOf(a)] == nil)

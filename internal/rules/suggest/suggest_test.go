@@ -49,7 +49,7 @@ type bench struct {
 }
 
 func newBench(t *testing.T, before string) *bench {
-	s := Setting{
+	s := Config{
 		Load:   func(draft string) (*policy.Policy, error) { return load(before + draft) },
 		Preset: func(name string) (*policy.Policy, error) { return load("", name) },
 		Show:   func(path string) string { return path },

@@ -1,7 +1,7 @@
-// The dialog that shows a rule before it is added. The server writes the rule,
-// and is told only which of those it showed is wanted.
+// The dialog that shows a rule before it is added. The server drafts the rule, and the page sends back only
+// its ID.
 
-// offer is the id of the rule on show. turn tells a reply that is out of date.
+// offer is the ID of the rule being shown. turn is used to recognize replies that are out of date.
 const allowing = { run: "", block: 0, row: null, offer: "", turn: 0 };
 
 function setUpAllow() {

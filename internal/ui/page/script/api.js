@@ -1,5 +1,5 @@
-// Talking to postern. The key stays in sessionStorage, which is this tab's and
-// this port's alone, and travels in a header that no other page can have sent.
+// Calls to postern's API. The key is kept in sessionStorage, which is private to this tab and port. It is
+// sent in a custom header, which other pages can't set.
 
 const pollInterval = 500;
 

@@ -1,5 +1,5 @@
-// What was blocked, or let out only by monitor mode. A row's button decides
-// nothing: it opens the dialog, which holds still.
+// The list of what was blocked or monitored. A row's button only opens the dialog, because rows move as the
+// list changes and the dialog does not.
 
 function showBlocks(run, overview) {
   const { blocks } = overview;

@@ -1,5 +1,5 @@
-// Changing the document. Text only ever goes in as text, and a row that stays is
-// never rebuilt, so focus and selections outlive an update.
+// Helpers that change the document. Text is never inserted as HTML. Existing rows are updated and never
+// rebuilt, so focus and selections survive an update.
 
 const $ = (id) => document.getElementById(id);
 
@@ -7,7 +7,7 @@ function setText(node, text) {
   if (node.textContent !== text) node.textContent = text;
 }
 
-// setOptional hides a node that has nothing to say.
+// setOptional sets a node's text, and hides the node if the text is empty.
 function setOptional(node, text) {
   setText(node, text);
   node.hidden = !text;
@@ -27,7 +27,7 @@ function newRow(template) {
   return row;
 }
 
-// removeRow hands the focus to refuge if the row had it.
+// removeRow removes a row. If the row had the focus, refuge gets it.
 function removeRow(row, refuge) {
   if (row.contains(document.activeElement)) refuge?.focus({ preventScroll: true });
   row.remove();
@@ -58,7 +58,7 @@ function toast(text) {
   toastTimer = setTimeout(() => setText($("toast"), ""), 6000);
 }
 
-// announce tells a screen reader of something that others see arrive.
+// announce tells a screen reader that something new has appeared.
 function announce(text) {
   setText($("announcer"), text);
 }

@@ -28,7 +28,7 @@ function clock(time) {
 
 const exactClock = (time) => `${clock(time)}.${pad(new Date(time).getMilliseconds(), 3)}`;
 
-// moment has the day too, unless that is today.
+// moment formats a time, with its date unless that is today.
 function moment(time) {
   const d = new Date(time);
   if (d.toDateString() === new Date().toDateString()) return clock(d);

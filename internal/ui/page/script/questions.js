@@ -1,11 +1,11 @@
 // The questions that wait for an answer.
 //
-// A click must reach the question that the user read. So a new one goes below
-// the others, one that has ended keeps its place while the pointer is on the
-// panel, and buttons that have just appeared or moved take no click.
+// A click must land on the question that the user has read. So new questions are added at the bottom, an
+// ended one keeps its place while the pointer is over the panel, and buttons ignore clicks just after they
+// appear or move.
 
 const tickTime = 100;
-// Ticks are counted, and not time, as a page that hangs shows the user nothing.
+// The delay is counted in ticks and not in time, because a frozen page shows the user nothing.
 const settleTicks = 6;
 const lingerTime = 4000;
 

@@ -9,9 +9,9 @@ import (
 	"github.com/postern/postern/policy"
 )
 
-// wayOut lists, by a part of their paths, the sockets whose servers run
-// whatever a client asks for. A $ is the end of the path.
-var wayOut = []struct{ part, server string }{
+// escapeSockets lists sockets whose servers run whatever a client asks for. Each is recognized by a part of its
+// path, in which $ stands for the end.
+var escapeSockets = []struct{ part, server string }{
 	{"docker", "Docker"},
 	{"podman", "Podman"},
 	{"containerd", "containerd"},
@@ -28,18 +28,27 @@ var wayOut = []struct{ part, server string }{
 	{"/.x11-unix/", "the X server"},
 }
 
-// SocketWarnings tell of each granted socket that undoes the sandbox.
+// SocketWarnings returns a warning for each granted socket through which a command could escape the sandbox.
 func SocketWarnings(pol *policy.Policy) []string {
 	var lines []string
 	for _, path := range pol.Filesystem().Sockets {
 		target, _ := filepath.EvalSymlinks(path)
-		for _, w := range wayOut {
+		for _, w := range escapeSockets {
 			if strings.Contains(strings.ToLower(path+"$"+target+"$"), w.part) {
 				lines = append(lines, fmt.Sprintf("WARNING: %s looks like the socket of %s. Through it the command can run "+
 					"anything OUTSIDE the sandbox, with all your files, secrets and network.", textfile.Printable(path), w.server))
 				break
 			}
 		}
+	}
+	return lines
+}
+
+// Caps returns a warning for each rule or setting that the admin's policy overrides.
+func Caps(caps []policy.Cap) []string {
+	var lines []string
+	for _, c := range caps {
+		lines = append(lines, textfile.Printable("warning: "+c.Position.String()+": "+c.Message))
 	}
 	return lines
 }

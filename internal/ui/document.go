@@ -12,19 +12,20 @@ import (
 //go:embed page
 var page embed.FS
 
-// A shell is the whole page as one document, so that no route has to be open for its parts.
-type shell struct {
+// A document is the whole page as one HTML document, so that its scripts and styles need no unauthenticated
+// routes.
+type document struct {
 	html   string
 	policy string // its Content-Security-Policy
 }
 
-func newShell() shell {
+func newDocument() document {
 	// The scripts share one scope. main runs once all of them have been read.
 	style, script := joined("page/style/*.css"), joined("page/script/*.js")+"main();\n"
-	return shell{
+	return document{
 		html: strings.NewReplacer("<style></style>", "<style>"+style+"</style>", "></script>", ">"+script+"</script>").
 			Replace(joined("page/index.html")),
-		// With no trusted types, the browser itself refuses to make HTML from a string.
+		// With trusted-types 'none', the browser itself refuses to turn a string into HTML.
 		policy: fmt.Sprintf("default-src 'none'; script-src %s; style-src %s; connect-src 'self'; img-src data:; "+
 			"base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types 'none'",
 			hashSource(script), hashSource(style)),
@@ -39,7 +40,7 @@ func joined(pattern string) string {
 		data, _ := page.ReadFile(name)
 		all.Write(data)
 	}
-	// A browser hashes the text with these line ends, whichever a checkout has.
+	// A browser normalizes line ends before it hashes a script, and a checkout may have CRLF.
 	return strings.ReplaceAll(all.String(), "\r\n", "\n")
 }
 
@@ -48,6 +49,6 @@ func hashSource(text string) string {
 	return "'sha256-" + base64.StdEncoding.EncodeToString(sum[:]) + "'"
 }
 
-func (s shell) with(key string) string {
+func (s document) with(key string) string {
 	return strings.Replace(s.html, `data-key=""`, `data-key="`+key+`"`, 1)
 }

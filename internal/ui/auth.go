@@ -10,22 +10,22 @@ import (
 	"sync"
 )
 
-// keyHeader carries a tab's key. A cookie would also go to every other port of
-// 127.0.0.1, and so to a server that a sandbox exposes.
+// keyHeader carries a browser tab's key. A cookie would be sent to every other port of 127.0.0.1 too,
+// including a server that a sandbox exposes.
 const keyHeader = "Postern-Key"
 
-// A gate trades a one-time token for a key, and lets only a key reach the api.
-type gate struct {
-	port  uint16
-	shell shell
-	api   http.Handler
+// A authenticator exchanges the link's one-time token for a key, and passes only requests with a valid key to the API.
+type authenticator struct {
+	port     uint16
+	document document
+	api      http.Handler
 
 	mu    sync.Mutex
 	token string // empty once it is used
 	keys  []string
 }
 
-func (g *gate) newToken() string {
+func (g *authenticator) newToken() string {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	g.token = rand.Text()
@@ -36,8 +36,8 @@ func same(secret, given string) bool {
 	return secret != "" && subtle.ConstantTimeCompare([]byte(secret), []byte(given)) == 1
 }
 
-// trade returns a new key, or "" for a token that is wrong or used.
-func (g *gate) trade(token string) string {
+// exchange exchanges the token for a new key. It returns "" if the token is wrong or already used.
+func (g *authenticator) exchange(token string) string {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if !same(g.token, token) {
@@ -48,21 +48,21 @@ func (g *gate) trade(token string) string {
 	return key
 }
 
-func (g *gate) knows(key string) bool {
+func (g *authenticator) knows(key string) bool {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	return slices.ContainsFunc(g.keys, func(known string) bool { return same(known, key) })
 }
 
-// isOwnHost keeps out a site whose name has been made to resolve to the loopback.
-func (g *gate) isOwnHost(host string) bool {
+// isOwnHost checks the Host header, which defeats DNS rebinding.
+func (g *authenticator) isOwnHost(host string) bool {
 	name, hasPort := strings.CutSuffix(host, fmt.Sprintf(":%d", g.port))
 	return (hasPort || g.port == 80) && (name == "127.0.0.1" || name == "localhost")
 }
 
-func (g *gate) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+func (g *authenticator) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	h := w.Header()
-	h.Set("Content-Security-Policy", g.shell.policy)
+	h.Set("Content-Security-Policy", g.document.policy)
 	h.Set("Cache-Control", "no-store")
 	h.Set("Referrer-Policy", "no-referrer")
 	h.Set("X-Content-Type-Options", "nosniff")
@@ -76,7 +76,7 @@ func (g *gate) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	case origin != "" && origin != "http://"+r.Host:
 		http.Error(w, "this page takes no requests from other pages", http.StatusForbidden)
 	case r.Method == http.MethodGet && r.URL.Path == "/":
-		g.enter(w, r)
+		g.serveDocument(w, r)
 	case !g.knows(r.Header.Get(keyHeader)):
 		http.Error(w, "open the link that postern ui prints", http.StatusUnauthorized)
 	default:
@@ -84,17 +84,17 @@ func (g *gate) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
-// enter sends the shell, which has no data. With 401 it serves a tab that has
-// its key already, as after a reload, and tells any other how to get one.
-func (g *gate) enter(w http.ResponseWriter, r *http.Request) {
+// serveDocument sends the HTML document, which holds no data. Without a valid token the status is 401, but the
+// document is the same: a reloaded tab still has its key, and any other tab is told how to get one.
+func (g *authenticator) serveDocument(w http.ResponseWriter, r *http.Request) {
 	key := ""
-	// A browser that loads ahead would use the token up on a page that nobody sees.
+	// A prefetch must not use up the token on a page that nobody sees.
 	if !strings.Contains(r.Header.Get("Sec-Purpose"), "prefetch") {
-		key = g.trade(r.URL.Query().Get("token"))
+		key = g.exchange(r.URL.Query().Get("token"))
 	}
 	w.Header().Set("Content-Type", "text/html; charset=utf-8")
 	if key == "" {
 		w.WriteHeader(http.StatusUnauthorized)
 	}
-	fmt.Fprint(w, g.shell.with(key))
+	fmt.Fprint(w, g.document.with(key))
 }
