@@ -4,11 +4,12 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/postern/postern/internal/run"
+	"github.com/postern/postern/internal/session"
 )
 
 const policyFlagHelp = "read `FILE` in place of the project's postern.hcl"
 
-func addSessionFlags(cmd *cobra.Command, o *run.Options) {
+func addSessionFlags(cmd *cobra.Command, o *session.Options) {
 	cmd.Flags().StringVar(&o.Policy, "policy", "", policyFlagHelp)
 	cmd.Flags().BoolVar(&o.Trust, "trust", false, "trust the policy files as they are, for this run only")
 	cmd.Flags().StringArrayVar(&o.Allow, "allow", nil, "also allow `HOST`, written as in a policy's hosts; may be repeated")
@@ -36,7 +37,7 @@ executed or found.`,
 			return exit{status, err}
 		},
 	}
-	addSessionFlags(cmd, &o)
+	addSessionFlags(cmd, &o.Options)
 	addReviewFlags(cmd, &o.Review)
 	cmd.Flags().StringArrayVar(&o.Expose, "expose", nil, "publish a server inside on the host's loopback, as `PORT` or HOST_PORT:PORT; may be repeated")
 	cmd.Flags().StringSliceVar(&o.ExposeTo, "expose-to", nil, "also serve `USER` on those ports: a name, a uid or all; may be repeated")

@@ -9,23 +9,22 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/postern/postern/internal/run"
+	"github.com/postern/postern/internal/serve"
 	"github.com/postern/postern/internal/util/syntax"
 )
 
-// serveFlags are those of serve's own flags that need parsing, and the rest.
+// serveFlags are serve's options, and the text of the flags that parse turns into options.
 type serveFlags struct {
-	run.Serving
+	serve.Options
 	mode, drain string
 	answers     []string
 }
 
 func serveCommand() *cobra.Command {
-	var o run.Options
 	var f serveFlags
 	cmd := &cobra.Command{
 		Use:   "serve --socket PATH | --listen ADDR [flags]",
-		Short: "Serve the proxy on a Unix socket or as a gateway, with no sandbox",
+		Short: "Run only the proxy, for containers, VMs or other machines",
 		Long: `Serve the proxy for clients that something else confines.
 
 On a Unix socket, the certificate that clients of inspected hosts must trust is
@@ -36,15 +35,15 @@ block of the policy identifies; see postern ca. Sockets from systemd need no fla
 			if err := f.parse(); err != nil {
 				return usageError(cmd, err)
 			}
-			o.Logger = diagnostics()
-			err := run.Serve(o, f.Serving)
-			if errors.Is(err, run.ErrNowhere) {
+			f.Logger = diagnostics()
+			err := serve.Serve(f.Options)
+			if errors.Is(err, serve.ErrNoListener) {
 				return usageError(cmd, err)
 			}
 			return err
 		},
 	}
-	addSessionFlags(cmd, &o)
+	addSessionFlags(cmd, &f.Options.Options)
 	flags := cmd.Flags()
 	flags.StringVar(&f.Socket, "socket", "", "listen at `PATH`")
 	flags.StringVar(&f.mode, "socket-mode", "0600", "give the socket this `MODE`; a wider one needs client blocks")

@@ -13,7 +13,7 @@ import (
 	"github.com/postern/postern/sandbox"
 )
 
-// alwaysPassed say who the user is and how the terminal works, and hold no secret.
+// alwaysPassed are the variables that say who the user is and how the terminal works. They hold no secret.
 var alwaysPassed = []string{
 	"PATH", "USER", "LOGNAME", "SHELL", "LANG", "LANGUAGE", "TZ",
 	"LC_ALL", "LC_COLLATE", "LC_CTYPE", "LC_MESSAGES", "LC_MONETARY", "LC_NUMERIC", "LC_TIME",
@@ -21,31 +21,34 @@ var alwaysPassed = []string{
 	"NO_COLOR", "FORCE_COLOR", "CLICOLOR", "CLICOLOR_FORCE", "EDITOR", "VISUAL", "PAGER",
 }
 
+// passes reports whether one of the user's variables goes into the sandbox, given the policy's patterns.
+func passes(patterns []string, name string) bool {
+	return slices.Contains(alwaysPassed, name) || slices.ContainsFunc(patterns, func(pattern string) bool { return glob.New(pattern).Match(name) })
+}
+
 // environment returns the command's whole environment. Each step overrides those before.
-func (s *session) environment(door net.Addr, furnished map[string]string) []string {
-	wanted := s.policy.Environment()
+func (r *runner) environment(proxyAddr net.Addr, planned map[string]string) []string {
+	wanted := r.Initial.Environment()
 	env := clientenv.Variables{}
 	for _, entry := range os.Environ() {
 		name, value, _ := strings.Cut(entry, "=")
-		passed := slices.Contains(alwaysPassed, name) ||
-			slices.ContainsFunc(wanted.Pass, func(pattern string) bool { return glob.New(pattern).Match(name) })
-		if passed && !clientenv.NamesProxy(name) {
-			env[name] = s.mask(value)
+		if passes(wanted.Pass, name) && !clientenv.NamesProxy(name) {
+			env[name] = r.Mask(value)
 		}
 	}
 	for _, name := range wanted.Secret {
 		delete(env, name)
 	}
 
-	env.UseDoor(door.String())
-	maps.Copy(env, furnished)
-	env["HOME"], env["PWD"] = s.project.Home, s.project.Dir
-	env["POSTERN_SOCKET"], env["POSTERN_RUN"] = sandbox.SocketPath, s.id
+	env.UseDoor(proxyAddr.String())
+	maps.Copy(env, planned)
+	env["HOME"], env["PWD"] = r.Project.Home, r.Project.Dir
+	env["POSTERN_SOCKET"], env["POSTERN_RUN"] = sandbox.SocketPath, r.ID
 	maps.Copy(env, wanted.Set)
 	env["PATH"] = cmp.Or(env["PATH"], clientenv.DefaultPath) + ":" + sandbox.BinDir
-	if s.shimStore != "" {
+	if r.shimStore != "" {
 		env["PATH"] = shimDir + ":" + env["PATH"]
 	}
-	maps.Copy(env, s.broker.Placeholders())
+	maps.Copy(env, r.Broker.Placeholders())
 	return env.List()
 }

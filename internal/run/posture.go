@@ -7,20 +7,25 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
+	"runtime"
 	"slices"
 
+	"github.com/postern/postern/internal/agent/settings"
 	"github.com/postern/postern/internal/format/gitignore"
 	"github.com/postern/postern/internal/rules/describe"
+	"github.com/postern/postern/internal/run/provision"
+	"github.com/postern/postern/internal/run/truststore"
 	"github.com/postern/postern/internal/util/fspath"
 	"github.com/postern/postern/internal/util/textfile"
 	"github.com/postern/postern/policy"
 	"github.com/postern/postern/sandbox"
 )
 
-// A Posture is what a run's sandbox is made of.
+// A Posture names the set of kernel features that confine a command.
 type Posture string
 
-// The postures, which docs/guides/postures.md compares.
+// Full uses namespaces, Landlock and seccomp. The weaker Landlock is for hosts that have no
+// user namespaces. docs/guides/postures.md compares them.
 const (
 	Full     Posture = "full"
 	Landlock Posture = "landlock"
@@ -29,9 +34,13 @@ const (
 const landlockNote = "landlock posture: the command can see other processes' command lines and which files exist, " +
 	"and can't listen on a port or use /tmp; your own edits of protected files are held too, unless it is idle"
 
-// newSandbox refuses the flags that the posture can't honour.
-func (o Options) newSandbox() (*sandbox.Sandbox, error) {
+// newSandbox starts a sandbox, or refuses flags that its posture can't honour.
+func newSandbox(o Options) (*sandbox.Sandbox, error) {
 	switch {
+	case runtime.GOOS != "linux":
+		return nil, errors.New("run needs Linux, whose kernel makes the sandbox\n" +
+			"  here, put the command in a container whose only way out is: postern serve\n" +
+			"  docs/reference/platforms.md has the steps")
 	case o.Posture == Full:
 		return sandbox.New(os.Stdin, os.Stdout, os.Stderr)
 	case o.Posture != Landlock:
@@ -44,8 +53,8 @@ func (o Options) newSandbox() (*sandbox.Sandbox, error) {
 	return sandbox.NewLandlock(os.Stdin, os.Stdout, os.Stderr)
 }
 
-// refusal says what the landlock posture can't do, and where it was asked for.
-func refusal(at policy.Position, what, why, remedy string) error {
+// landlockError says what the landlock posture can't do, and where the policy asks for it.
+func landlockError(at policy.Position, what, why, remedy string) error {
 	text := textfile.Printable(fmt.Sprintf("the landlock posture can't %s: %s", what, why))
 	if at != (policy.Position{}) {
 		text = at.String() + ": " + text
@@ -53,22 +62,23 @@ func refusal(at policy.Position, what, why, remedy string) error {
 	return fmt.Errorf("%s\n  %s, or use the full posture", text, remedy)
 }
 
-// checkPosture refuses a policy that the posture can't enforce, and takes out of l what other
-// means guard there: trust covers the policy's files, and the workspace's guard covers git's.
-func (s *session) checkPosture(l *sandbox.Layout) error {
-	if err := s.policy.CheckPosture(string(s.Posture)); err != nil || s.Posture != Landlock {
+// checkPosture refuses a policy that the posture can't enforce. The landlock posture can't
+// make the policy's own files read-only, and relies on the trust check to catch a change to them.
+func (r *runner) checkPosture() error {
+	l := &r.layout
+	if err := r.Initial.CheckPosture(string(r.opts.Posture)); err != nil || r.opts.Posture != Landlock {
 		return err
 	}
-	if i := slices.IndexFunc(s.args, func(arg string) bool { return s.mask(arg) != arg }); i >= 0 {
-		return refusal(policy.Position{}, fmt.Sprintf("hide the secret in word %d of the command", i+1),
+	if i := slices.IndexFunc(r.args, func(arg string) bool { return r.Mask(arg) != arg }); i >= 0 {
+		return landlockError(policy.Position{}, fmt.Sprintf("hide the secret in word %d of the command", i+1),
 			"postern's own command line can be read inside", "have a shell inside expand the variable, as in sh -c '... $NAME'")
 	}
-	fs := s.policy.Filesystem()
-	if err := cmp.Or(s.checkPatterns(*l, "hide", fs.Hide), s.checkPatterns(*l, "protect", fs.Protect)); err != nil {
+	fs := r.Initial.Filesystem()
+	if err := cmp.Or(r.checkPatterns(*l, "hide", fs.Hide), r.checkPatterns(*l, "protect", fs.Protect)); err != nil {
 		return err
 	}
 	var trusted []string
-	for _, doc := range s.policy.Documents() {
+	for _, doc := range r.Initial.Documents() {
 		if doc.Layer != policy.Admin {
 			trusted = append(append(trusted, doc.Path), doc.Lists...)
 		}
@@ -76,17 +86,18 @@ func (s *session) checkPosture(l *sandbox.Layout) error {
 	l.Protect = slices.DeleteFunc(l.Protect, func(path string) bool { return slices.Contains(trusted, path) })
 	for _, path := range l.Protect {
 		if dir := writableAround(*l, path); dir != "" {
-			return refusal(policy.Position{}, "protect "+s.project.Show(path),
+			return landlockError(policy.Position{}, "protect "+r.Project.Show(path),
 				fmt.Sprintf("later runs depend on it, and it is in %s, which the sandbox may write to", dir), "keep it elsewhere")
 		}
 	}
 	return nil
 }
 
-func (s *session) checkPatterns(l sandbox.Layout, key string, blocks [][]string) error {
-	home, err := realPath(s.project.Home)
+// checkPatterns refuses a hide or protect pattern that matches a file in a writable directory.
+func (r *runner) checkPatterns(l sandbox.Layout, key string, blocks [][]string) error {
+	home, err := fspath.Real(r.Project.Home)
 	find := func(patterns ...string) []string {
-		return gitignore.Find(patterns, s.project.Root, home, slices.Concat(l.Read, l.Write))
+		return gitignore.Find(patterns, r.Project.Root, home, slices.Concat(l.Read, l.Write))
 	}
 	before := 0
 	for _, patterns := range blocks {
@@ -95,8 +106,8 @@ func (s *session) checkPatterns(l sandbox.Layout, key string, blocks [][]string)
 				continue
 			}
 			i := max(0, slices.IndexFunc(patterns, func(p string) bool { return slices.Contains(find(p), path) }))
-			at := describe.Where(s.policy, "filesystem."+key, slices.Concat(blocks...))[before+i]
-			return refusal(at, key+" "+s.project.Show(path), "Landlock makes no exception within a directory that the sandbox may write to",
+			at := describe.Where(r.Initial, "filesystem."+key, slices.Concat(blocks...))[before+i]
+			return landlockError(at, key+" "+r.Project.Show(path), "Landlock makes no exception within a directory that the sandbox may write to",
 				"move it out of there, take it out of "+key)
 		}
 		before += len(patterns)
@@ -104,16 +115,16 @@ func (s *session) checkPatterns(l sandbox.Layout, key string, blocks [][]string)
 	return err
 }
 
-// writableAround returns the directory of l that lets the sandbox change what path leads to, if there is one.
+// writableAround returns the writable directory through which the sandbox could change the file at path, or "".
 func writableAround(l sandbox.Layout, path string) string {
 	route, err := fspath.Resolve(path)
 	if err != nil || !route.Exists {
 		return ""
 	}
 	for _, granted := range l.Write {
-		dir, _ := realPath(granted)
+		dir, _ := fspath.Real(granted)
 		isReadOnly := func(protected string) bool {
-			target, _ := realPath(protected)
+			target, _ := fspath.Real(protected)
 			return target != "" && fspath.Within(dir, target)
 		}
 		if dir != "" && route.Touches(dir) && !slices.ContainsFunc(l.Protect, isReadOnly) {
@@ -124,15 +135,15 @@ func writableAround(l sandbox.Layout, path string) string {
 }
 
 // checkPlaceholders refuses a credential's file that would have to cover the host's, which may hold the real secret.
-func (s *session) checkPlaceholders(l sandbox.Layout) error {
-	for _, c := range s.policy.Credentials() {
+func (r *runner) checkPlaceholders(l sandbox.Layout) error {
+	for _, c := range r.Initial.Credentials() {
 		for _, path := range slices.Sorted(maps.Keys(c.Files)) {
-			dir, _ := realPath(filepath.Dir(path))
+			dir, _ := fspath.Real(filepath.Dir(path))
 			for _, granted := range slices.Concat(l.Read, l.Write) {
-				target, _ := realPath(granted)
+				target, _ := fspath.Real(granted)
 				if fspath.Within(path, granted) || target != "" && fspath.Within(filepath.Join(dir, filepath.Base(path)), target) {
-					return refusal(c.Rule.Position(), "put a placeholder in "+s.project.Show(path),
-						fmt.Sprintf("%s is granted, so the host's own file would be read", s.project.Show(granted)), "grant only the other files there")
+					return landlockError(c.Rule.Position(), "put a placeholder in "+r.Project.Show(path),
+						fmt.Sprintf("%s is granted, so the host's own file would be read", r.Project.Show(granted)), "grant only the other files there")
 				}
 			}
 		}
@@ -140,37 +151,34 @@ func (s *session) checkPlaceholders(l sandbox.Layout) error {
 	return nil
 }
 
-// fitPosture has variables do what a file that is shown in another's place does with mounts.
-func (s *session) fitPosture(l *sandbox.Layout, f *furnishing) error {
-	if s.Posture != Landlock {
-		return nil
-	}
-	if err := s.checkPlaceholders(*l); err != nil {
+// adaptToLandlock makes up for the landlock posture's lack of mounts. A generated file can't
+// cover the host's there, so the host's is hidden and variables point programs to the new one.
+func (r *runner) adaptToLandlock(plan *provision.Plan) error {
+	l := &r.layout
+	if err := r.checkPlaceholders(*l); err != nil {
 		return err
 	}
 	l.Protect = slices.DeleteFunc(l.Protect, func(path string) bool {
-		return writableAround(*l, path) != "" && slices.Contains(f.protect, path) // git's, which the guard watches
+		return writableAround(*l, path) != "" && slices.Contains(plan.Protect, path) // These are git's, and the guard watches them.
 	})
-	home, _ := realPath(s.project.Home)
-	for path := range maps.Keys(l.Files) {
-		// What the copy leaves out may be a password.
-		if !fspath.WithinAny(path, append([]string{sandbox.OwnDir, "/etc/passwd", home}, s.writable...)) {
+	home, _ := fspath.Real(r.Project.Home)
+	for path := range l.Files {
+		// The host's version may have a password that the copy leaves out.
+		if !fspath.WithinAny(path, append([]string{sandbox.OwnDir, "/etc/passwd", home}, r.Writable...)) {
 			l.Hide = append(l.Hide, path)
 		}
 	}
 	if l.SSHAgent {
-		f.env["GIT_SSH_COMMAND"] = "ssh -F " + sshSettings
+		plan.Env["GIT_SSH_COMMAND"] = "ssh -F " + sshSettings
 	}
-	// These programs take no notice of HOME or TMPDIR.
+	// These programs ignore HOME or TMPDIR.
 	const temp = sandbox.OwnDir + "/tmp"
-	if slices.ContainsFunc(l.SlowFiles, func(file sandbox.SlowFile) bool { return slices.Contains(file.Paths, javaStorePath) }) {
-		f.env["JAVA_TOOL_OPTIONS"] = "-Djava.io.tmpdir=" + temp + " -Duser.home=" + sandbox.OwnDir + "/home -Djavax.net.ssl.trustStore=" + javaStorePath
+	if slices.ContainsFunc(l.SlowFiles, func(file sandbox.SlowFile) bool { return slices.Contains(file.Paths, truststore.JavaStorePath) }) {
+		plan.Env["JAVA_TOOL_OPTIONS"] = "-Djava.io.tmpdir=" + temp + " -Duser.home=" + sandbox.OwnDir + "/home -Djavax.net.ssl.trustStore=" + truststore.JavaStorePath
 	}
-	if slices.Contains(s.policy.Presets(), "claude-code") {
-		f.env["CLAUDE_CODE_TMPDIR"] = temp
-	}
-	if !s.Quiet {
-		f.notes = append(f.notes, landlockNote)
+	settings.SetTempDir(plan.Env, r.Initial.Presets(), temp)
+	if !r.Quiet {
+		plan.Notes = append(plan.Notes, landlockNote)
 	}
 	return nil
 }

@@ -2,7 +2,6 @@ package run
 
 import (
 	"fmt"
-	"os"
 	"slices"
 	"strings"
 
@@ -11,17 +10,17 @@ import (
 	"github.com/postern/postern/sandbox"
 )
 
-func (s *session) watchPrograms(_ *sandbox.Layout) (duty, error) {
-	return duty{start: func(*sandbox.Command) error { return s.startWatchingPrograms() }}, nil
+// watchPrograms has each program that starts inside checked and logged. It costs nothing
+// unless the policy records programs or denies some.
+func (r *runner) watchPrograms() (feature, error) {
+	return feature{start: r.startWatchingPrograms}, nil
 }
 
-// startWatchingPrograms costs a run that neither records nor denies programs nothing.
-func (s *session) startWatchingPrograms() error {
-	// No reload may bring a deny rule between this look at the policy and the watch for one.
-	s.reloading.mu.Lock()
-	defer s.reloading.mu.Unlock()
-	if pol := s.currentPolicy(); pol.Recording().Exec || pol.DeniesCommands() {
-		err := s.box.WatchPrograms(s.allowExec)
+func (r *runner) startWatchingPrograms(*sandbox.Command) error {
+	// A reload must not add a deny rule between this check and the OnReload below.
+	defer r.HoldReloads()()
+	if pol := r.Current(); pol.Recording().Exec || pol.DeniesCommands() {
+		err := r.box.WatchPrograms(r.allowExec)
 		if err == nil {
 			return nil
 		} else if pol.DeniesCommands() {
@@ -33,25 +32,23 @@ func (s *session) startWatchingPrograms() error {
 			return fmt.Errorf("can't record programs, which the admin's limit requires: %w\n  run postern elsewhere", err)
 		}
 		message := fmt.Sprintf("programs are not recorded in this run: %v", err)
-		fmt.Fprintf(os.Stderr, "postern: %s\n", message)
-		if _, err := s.record(audit.Event{Kind: audit.Policy, Reason: audit.Unrecorded, Message: message}); err != nil {
-			return fmt.Errorf("can't write the log: %w", err)
+		printNow(message)
+		if err := r.Require(audit.Event{Kind: audit.Policy, Reason: audit.Unrecorded, Message: message}); err != nil {
+			return err
 		}
 	}
-	others := s.reloading.follow
-	s.reloading.follow = func(next *policy.Policy) []string {
-		postponed := others(next)
+	r.OnReload(func(next *policy.Policy) []string {
 		if next.DeniesCommands() {
-			postponed = append(postponed, "deny in commands, which until then only the agent's hook applies")
+			return []string{"deny in commands, which until then only the agent's hook applies"}
 		}
-		return postponed
-	}
+		return nil
+	})
 	return nil
 }
 
-// allowExec decides on a program, and has that in the log before it starts.
-func (s *session) allowExec(x sandbox.Exec) bool {
-	pol := s.currentPolicy()
+// allowExec decides whether a program may start, and logs the decision first.
+func (r *runner) allowExec(x sandbox.Exec) bool {
+	pol := r.Current()
 	e := audit.Event{Kind: audit.Exec, Decision: audit.Allow}
 	if d, denied := denyExec(pol, x); denied {
 		e.Decision, e.Reason, e.Message = audit.Deny, audit.Reason(d.Reason), d.Message
@@ -61,16 +58,16 @@ func (s *session) allowExec(x sandbox.Exec) bool {
 	} else if !pol.Recording().Exec {
 		return true
 	} else {
-		e.Message = s.mask(provenance(x))
+		e.Message = r.Mask(describeExec(x))
 	}
-	if e.PID, e.Path, e.Dir = x.PID, s.mask(x.Path), s.mask(x.Dir); e.Blocked() || pol.Recording().Arguments {
+	if e.PID, e.Path, e.Dir = x.PID, r.Mask(x.Path), r.Mask(x.Dir); e.Blocked() || pol.Recording().Arguments {
 		e.Args = x.Args
 	}
-	_, err := s.record(e)
+	_, err := r.Record(e)
 	return err == nil && !e.Blocked()
 }
 
-// denyExec judges a program by every name that it goes by, as its caller is free to choose the first argument.
+// denyExec checks a program under each of its names, because its caller can choose any first argument.
 func denyExec(pol *policy.Policy, x sandbox.Exec) (policy.CommandDecision, bool) {
 	if !pol.DeniesCommands() {
 		return policy.CommandDecision{}, false
@@ -91,8 +88,8 @@ func denyExec(pol *policy.Policy, x sandbox.Exec) (policy.CommandDecision, bool)
 	return policy.CommandDecision{}, false
 }
 
-// provenance says what runs, where the path alone does not.
-func provenance(x sandbox.Exec) string {
+// describeExec says what really runs when the path is a link or a script.
+func describeExec(x sandbox.Exec) string {
 	var facts []string
 	if x.Err != nil {
 		facts = append(facts, "the program is not known, as "+x.Err.Error())

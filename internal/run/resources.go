@@ -13,37 +13,40 @@ import (
 	"github.com/postern/postern/sandbox"
 )
 
-// limiter is the resources block, as this machine can apply it.
+// A limiter applies the policy's resources block, with a cgroup if it can get one and otherwise with rlimits.
 type limiter struct {
 	policy.Resources
-	session *session
+	run     *runner
 	group   *cgroup.Group
-	noGroup error // why rlimits stand in for it
+	noGroup error // why there is no cgroup
 }
 
-func (s *session) limitResources(_ *sandbox.Layout) (duty, error) {
-	if s.policy.Resources() == (policy.Resources{}) {
-		return duty{}, nil
+func (r *runner) limitResources() (feature, error) {
+	if r.Initial.Resources() == (policy.Resources{}) {
+		return feature{}, nil
 	}
-	l := &limiter{Resources: s.policy.Resources(), session: s}
+	l := &limiter{Resources: r.Initial.Resources(), run: r}
 	if l.Memory > 0 || l.Processes > 0 {
 		var tree *cgroup.Tree
 		if tree, l.noGroup = cgroup.Own(); l.noGroup == nil {
-			l.group, l.noGroup = tree.Make(s.id, cgroup.Limits{Memory: l.Memory, Tasks: l.Processes})
+			l.group, l.noGroup = tree.Make(r.ID, cgroup.Limits{Memory: l.Memory, Tasks: l.Processes})
 		}
 	}
-	if l.Processes > 0 && l.noGroup != nil && s.Posture == Landlock {
-		return duty{}, refusal(describe.WhereLast(s.policy, "resources.processes"), "limit processes without a cgroup",
+	if l.Processes > 0 && l.noGroup != nil && r.opts.Posture == Landlock {
+		return feature{}, landlockError(describe.WhereLast(r.Initial, "resources.processes"), "limit processes without a cgroup",
 			l.noGroup.Error(), "take processes out of the resources block")
 	}
 	if l.Processes > 0 && l.noGroup != nil && isMachineRoot() {
-		return duty{}, fmt.Errorf("%s: can't limit processes: RLIMIT_NPROC does not bind root, and %w\n  run postern as another user, or in a cgroup of its own; postern doctor says how",
-			describe.WhereLast(s.policy, "resources.processes"), l.noGroup)
+		return feature{}, fmt.Errorf("%s: can't limit processes: RLIMIT_NPROC does not bind root, and %w\n  run postern as another user, or in a cgroup of its own; postern doctor says how",
+			describe.WhereLast(r.Initial, "resources.processes"), l.noGroup)
 	}
-	return duty{notes: l.notes, start: l.start, end: l.end, close: l.close}, nil
+	if l.group != nil {
+		r.Defer("cgroup", l.removeGroup)
+	}
+	return feature{name: "resource limits", notes: l.notes, start: l.start, end: l.end}, nil
 }
 
-// isMachineRoot tells the real root from that of a rootless container, whom rlimits do bind.
+// isMachineRoot reports whether the user is the real root. Rlimits do bind the root of a rootless container.
 func isMachineRoot() bool {
 	if os.Geteuid() != 0 {
 		return false
@@ -53,16 +56,16 @@ func isMachineRoot() bool {
 	return len(ids) < 2 || ids[0] != "0" || ids[1] == "0"
 }
 
-// notes keeps to --quiet only where the limits mean what the policy says.
+// notes ignores --quiet with rlimits, because they are weaker than what the policy asks for.
 func (l *limiter) notes() []string {
-	if l.session.Quiet && l.noGroup == nil {
+	if l.run.Quiet && l.noGroup == nil {
 		return nil
 	}
-	return l.account()
+	return l.summary()
 }
 
-// account says which limits hold, and by what.
-func (l *limiter) account() (lines []string) {
+// summary says which resource limits are in force, and what enforces them.
+func (l *limiter) summary() (lines []string) {
 	var parts []string
 	add := func(applies bool, format string, value any) {
 		if applies {
@@ -93,13 +96,10 @@ func (l *limiter) start(c *sandbox.Command) error {
 	} else {
 		c.Limits.Data, c.Limits.Tasks = l.Memory, l.Processes
 	}
-	if _, err := l.session.record(audit.Event{Kind: audit.Policy, Reason: audit.Limit, Message: strings.Join(l.account(), "; ")}); err != nil {
-		return fmt.Errorf("can't write the log: %w", err)
-	}
-	return nil
+	return l.run.Require(audit.Event{Kind: audit.Policy, Reason: audit.Limit, Message: strings.Join(l.summary(), "; ")})
 }
 
-// end explains what the command may have seen only as a kill or a failed fork.
+// end reports the limits that were reached, which the command saw only as a kill or a failed fork.
 func (l *limiter) end() error {
 	if l.group == nil {
 		return nil
@@ -117,16 +117,12 @@ func (l *limiter) end() error {
 }
 
 func (l *limiter) reached(reason audit.Reason, message string) {
-	_, _ = l.session.record(audit.Event{Kind: audit.Policy, Reason: reason, Message: message}) // it has happened, so there is nothing to stop
-	l.session.notices.tell(message)
+	l.run.Report(audit.Event{Kind: audit.Policy, Reason: reason, Message: message})
 }
 
-func (l *limiter) close() {
-	if l.group == nil {
-		return
-	}
-	// Once the sandbox is gone, nothing of it can keep a cgroup from being removed.
-	_ = l.session.box.Close()
+func (l *limiter) removeGroup() {
+	// A cgroup can't be removed while the sandbox's init process is in it.
+	_ = l.run.box.Close()
 	if err := l.group.Close(); err != nil {
 		fmt.Fprintf(os.Stderr, "postern: can't remove the run's cgroup, which the next run there will do: %v\n", err)
 	}

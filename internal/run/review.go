@@ -1,7 +1,6 @@
 package run
 
 import (
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -14,87 +13,80 @@ import (
 	"github.com/postern/postern/sandbox"
 )
 
-// ReviewOptions are the flags of run that hold changes back.
+// ReviewOptions are the flags that hold a run's changes to the workspace until the user applies them.
 type ReviewOptions struct {
-	On bool
-	// Inherit has the run begin with the changes held for the run From, or the latest.
-	Inherit bool
-	From    string
-	// Keep leaves those held as they are, too.
-	Keep bool
+	On      bool
+	Inherit bool   // Inherit starts the run with the changes that are held for an earlier one.
+	From    string // From is that earlier run, or "" for the latest.
+	Keep    bool   // Keep leaves the earlier run's changes held too.
 }
 
-// holdChanges lays overlays on the workspace.
-func (s *session) holdChanges(l *sandbox.Layout) (d duty, err error) {
-	if !s.Review.On {
-		return d, nil
+// holdChanges mounts overlays on the workspace, so that the changes go to a change set.
+func (r *runner) holdChanges() (f feature, err error) {
+	if !r.opts.Review.On {
+		return f, nil
 	}
 	var parent *changeset.Set
-	if s.Review.Inherit {
-		changeset.Sweep(s.project.State())
-		name, err := changeset.Find(s.project.State(), s.Review.From)
+	if r.opts.Review.Inherit {
+		changeset.Sweep(r.Project.State())
+		name, err := changeset.Find(r.Project.State(), r.opts.Review.From)
 		if err == nil {
 			parent, err = name.Open()
 		}
 		if err != nil {
-			return d, err
+			return f, err
 		}
+		r.Defer("inherited changes", func() { parent.Close() })
 	}
-	set, err := changeset.New(s.project.State(), s.id, changeset.Review, s.workspaceRoots())
-	if err == nil {
-		if parent != nil {
-			err = set.Inherit(parent)
-		}
-		if err == nil {
-			err = commits.Begin(set, parent, s.project.Git)
-		}
-		if err != nil {
-			err = errors.Join(err, set.Remove())
-		}
-	}
+	set, err := changeset.New(r.Project.State(), r.ID, changeset.Review, r.workspaceRoots())
 	if err != nil {
-		if parent != nil {
-			parent.Close()
-		}
-		return d, err
-	}
-	for i, root := range set.Roots {
-		l.Overlays = append(l.Overlays, sandbox.Overlay{Path: root, Upper: set.Upper(i), Work: set.Work(i)})
+		return f, err
 	}
 	started := false
-	d.notes = func() []string { return append(s.earlierWork(), s.directWrites()...) }
-	d.start = func(*sandbox.Command) error {
+	r.Defer("change set", func() {
+		if !started {
+			_ = set.Remove()
+		}
+		set.Close()
+	})
+	if parent != nil {
+		err = set.Inherit(parent)
+	}
+	if err == nil {
+		err = commits.Begin(set, parent, r.Project.Git)
+	}
+	if err != nil {
+		return f, err
+	}
+	for i, root := range set.Roots {
+		r.layout.Overlays = append(r.layout.Overlays, sandbox.Overlay{Path: root, Upper: set.Upper(i), Work: set.Work(i)})
+	}
+	f.name = "review"
+	f.notes = func() []string { return append(r.earlierWork(), r.directWrites()...) }
+	f.start = func(*sandbox.Command) error {
 		if err := set.Begin(); err != nil {
 			return err
 		}
-		if started = true; parent != nil && !s.Review.Keep {
+		if started = true; parent != nil && !r.opts.Review.Keep {
 			return parent.Remove()
 		}
 		return nil
 	}
-	d.end = func() error {
+	f.end = func() error {
 		if !started {
 			return nil
 		}
-		return s.seal(set)
+		return r.seal(set)
 	}
-	d.close = func() {
-		if !started {
-			_ = set.Remove()
-		}
-		if set.Close(); parent != nil {
-			parent.Close()
-		}
-	}
-	return d, nil
+	return f, nil
 }
 
-// earlierWork tells a run that starts afresh of the work that it does not see.
-func (s *session) earlierWork() []string {
-	if s.Review.Inherit {
+// earlierWork warns that earlier runs' changes are still held, and that this run won't see them.
+func (r *runner) earlierWork() []string {
+	if r.opts.Review.Inherit {
 		return nil
 	}
-	names, _ := changeset.List(s.project.State())
+	names, _ := changeset.List(r.Project.State())
 	names = slices.DeleteFunc(names, func(n changeset.Name) bool { return !n.AwaitsReview() })
 	if len(names) == 0 {
 		return nil
@@ -108,11 +100,12 @@ func (s *session) earlierWork() []string {
 		"  to go on from it instead: postern run --continue=%s; to see it: postern diff --run %[2]s", runs, latest)}
 }
 
-func (s *session) directWrites() []string {
+// directWrites warns of the writable paths outside the workspace, which are not under review.
+func (r *runner) directWrites() []string {
 	var direct []string
-	for _, path := range s.policy.Filesystem().Write {
-		if target, _ := realPath(path); !fspath.WithinAny(target, s.workspaceRoots()) {
-			direct = append(direct, s.project.Show(path))
+	for _, path := range r.Initial.Filesystem().Write {
+		if target, _ := fspath.Real(path); !fspath.WithinAny(target, r.workspaceRoots()) {
+			direct = append(direct, r.Project.Show(path))
 		}
 	}
 	if direct == nil {
@@ -121,30 +114,30 @@ func (s *session) directWrites() []string {
 	return []string{"only the workspace is under review; writes to " + strings.Join(direct, ", ") + " are not held"}
 }
 
-// seal logs the changes that are held, and tells of them.
-func (s *session) seal(set *changeset.Set) error {
+// seal closes the list of held changes, tells the user of it, and logs each file.
+func (r *runner) seal(set *changeset.Set) error {
 	if err := set.Seal(); err != nil {
 		return fmt.Errorf("can't list the run's changes, which are still held: %w", err)
 	}
 	if len(set.Changes) == 0 {
 		return set.Remove()
 	}
-	s.notices.tell(fmt.Sprintf("held for review: %s\n  to see them: postern diff; then postern apply, or postern discard", CountHeld(s.project, set, s.writable...)))
-	files := slices.DeleteFunc(slices.Clone(set.Changes), func(c changeset.Change) bool {
-		_, inGit := c.InGitDir()
-		return inGit || c.New.Type == changeset.Dir && c.Old.Type == "" || c.Old.Type == changeset.Dir && c.New.Type == ""
-	})
-	for _, c := range files {
+	r.Tell(fmt.Sprintf("held for review: %s\n  to see them: postern diff; then postern apply, or postern discard", CountHeld(r.Project, set, r.Writable...)))
+	if !r.Initial.Recording().File {
+		return nil
+	}
+	for _, c := range set.Changes {
+		if _, inGit := c.InGitDir(); inGit || c.New.Type == changeset.Dir && c.Old.Type == "" || c.Old.Type == changeset.Dir && c.New.Type == "" {
+			continue
+		}
 		e := audit.Event{Kind: audit.File, Path: string(c.Path), Change: audit.Modified, Message: "held for review"}
 		if c.Old.Type == "" {
 			e.Change = audit.Created
 		} else if c.New.Type == "" {
 			e.Change = audit.Deleted
 		}
-		if s.policy.Recording().File {
-			if _, err := s.record(e); err != nil {
-				return err
-			}
+		if _, err := r.Record(e); err != nil {
+			return err
 		}
 	}
 	return nil

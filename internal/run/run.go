@@ -1,248 +1,207 @@
-// Package run wires a policy, a log, the proxy and a sandbox into one run.
+// Package run is postern run: one command in a sandbox whose only way out is the proxy.
+//
+// It adds the sandbox to a session. run.go has the whole sequence from start-up to exit.
+// layout.go turns the policy into the sandbox's view of the host, provision.go adds what
+// the user's tools need there, network.go serves the sandbox's sockets, and features.go
+// lists the work that goes on beside the command, such as guarding the workspace.
 package run
 
 import (
+	"context"
 	"errors"
 	"fmt"
-	"net"
 	"os"
 	"os/exec"
 	"os/signal"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"syscall"
-
-	"github.com/hashicorp/go-hclog"
+	"time"
 
 	"github.com/postern/postern/audit"
-	"github.com/postern/postern/dnsfilter"
+	"github.com/postern/postern/broker"
+	"github.com/postern/postern/internal/agent/settings"
 	"github.com/postern/postern/internal/explain"
 	"github.com/postern/postern/internal/run/expose"
-	"github.com/postern/postern/internal/util/peer"
-	"github.com/postern/postern/internal/workspace/project"
+	"github.com/postern/postern/internal/run/gitenv"
+	"github.com/postern/postern/internal/run/provision"
+	"github.com/postern/postern/internal/run/signin"
+	"github.com/postern/postern/internal/session"
+	"github.com/postern/postern/internal/util/fspath"
+	"github.com/postern/postern/internal/workspace/protect"
 	"github.com/postern/postern/policy"
-	"github.com/postern/postern/proxy"
 	"github.com/postern/postern/sandbox"
 )
 
-// Failed is the exit status when postern itself fails.
-const Failed = 125
+// exportGrace is how long the exporters get at the end. It is short because a person is
+// waiting, and the next run sends what is left.
+const exportGrace = time.Second
 
-const dnsPort = 53
-
-// Options are the flags of run and serve.
+// Options are the flags of postern run.
 type Options struct {
-	project.Flags
-	Posture Posture
-	Expose  []string
-	// ExposeTo names the other users who may connect to the exposed ports.
-	ExposeTo []string
+	session.Options
+	Posture  Posture
+	Expose   []string // Expose are the ports to publish on the host, as PORT or HOST_PORT:PORT.
+	ExposeTo []string // ExposeTo are the other users who may connect to those ports.
 	Review   ReviewOptions
-	Trust    bool
-	Log      string
-	Quiet    bool
-	Logger   hclog.Logger
+}
+
+// A runner is a session with a sandbox and a command.
+type runner struct {
+	*session.Session
+	opts    Options
+	args    []string
+	box     *sandbox.Sandbox
+	layout  sandbox.Layout // what the sandbox sees of the host
+	home    *settings.Home
+	exposed []expose.Port
+
+	guard     atomic.Pointer[protect.Guard] // nil until the command starts
+	shimStore string                        // the host directory that is mounted at shimDir, or ""
+	git       gitenv.Config
+	gitPlan   provision.Plan
 }
 
 // Run runs a command in a sandbox, and returns the status to exit with.
 func Run(o Options, args []string) (int, error) {
-	if errNoSandbox != nil {
-		return Failed, errNoSandbox
-	}
-	// The kernel makes the namespaces while the policy is read.
-	box, err := o.newSandbox()
-	if err != nil {
-		return Failed, err
-	}
-	defer box.Close()
-	s, err := prepareRun(o)
-	if err != nil {
-		return Failed, err
-	}
-	s.args, s.box = args, box
-	exposed, err := s.listenForInside()
-	if err != nil {
-		return Failed, err
-	}
-	defer exposed.Close()
-	names := &dnsfilter.Filter{Policy: s.currentPolicy, Record: s.record, Program: box.Program}
-	door, err := s.newProxy(names, box.Program)
-	if err != nil {
-		return Failed, err
-	}
-	layout, err := s.layout()
-	if err == nil {
-		err = s.checkPosture(&layout)
-	}
-	if err != nil {
-		return Failed, err
-	}
-	duties, err := s.prepareDuties(&layout)
-	defer duties.close()
-	if err != nil {
-		return Failed, err
-	}
-	furnished, err := s.furnish(&layout, append(door.CA(), s.policy.Upstream().Roots...))
-	if err == nil {
-		err = s.fitPosture(&layout, &furnished)
-	}
-	if err == nil {
-		err = duties.build(&layout)
-	}
-	if err != nil {
-		return Failed, err
-	}
-	signIns := s.prepareSignIns(&furnished)
-	defer signIns.close()
-	inside, err := box.Build(layout)
-	if err != nil {
-		return Failed, err
-	}
+	r := &runner{Session: session.New(o.Options), opts: o, args: args}
+	return r.Close(r.run())
+}
 
-	command := sandbox.Command{Dir: s.project.Dir, Env: s.environment(inside.Proxy.Addr(), furnished.env)}
-	for _, arg := range args {
-		command.Args = append(command.Args, s.mask(arg))
+func (r *runner) run() (status int, err error) {
+	// The sandbox comes first, so that the kernel makes its namespaces while the policy is read.
+	if r.box, err = newSandbox(r.opts); err != nil {
+		return session.Failed, err
 	}
-	if err := s.begin(audit.Event{Command: s.loggedCommand(command.Args), Posture: string(s.Posture), Landlock: inside.LandlockABI, Grants: s.sandboxGrants()}); err != nil {
-		return Failed, err
+	r.Defer("sandbox", func() { r.box.Close() })
+	if err := r.loadPolicy(); err != nil {
+		return session.Failed, err
+	}
+	command, err := r.setUp()
+	if err != nil {
+		return session.Failed, err
+	}
+	if r.Logger.IsDebug() {
+		r.Logger.Debug("starting the command", "program", r.RedactCommand(command.Args[:1])[0], "dir", command.Dir)
+	}
+	status, err = r.box.Run(command)
+	if e, ok := errors.AsType[*sandbox.StartError](err); ok {
+		return e.Status, explainStartError(e, r.args[0])
+	} else if err != nil {
+		// The clean-up steps rely on there being no process left inside.
+		return session.Failed, errors.Join(err, r.box.Close())
+	}
+	r.Logger.Debug("the command ended", "status", status)
+	if status != 0 {
+		r.explainUngrantedPath()
+	}
+	return status, nil
+}
+
+// loadPolicy reads the policy, and refuses one that a sandbox could have changed or could change.
+func (r *runner) loadPolicy() error {
+	if err := r.Load(); err != nil {
+		return err
+	}
+	if err := r.Project.CheckRoot(); err != nil {
+		return err
+	}
+	if err := r.checkOwnFiles(); err != nil {
+		return err
+	}
+	if err := r.CheckTrust(func(doc policy.Document) bool { return r.Project.Exposed(doc, r.Writable) }); err != nil {
+		return err
+	}
+	if err := r.Prepare(broker.Config{}); err != nil {
+		return err
+	}
+	return r.Project.MakeSandboxState()
+}
+
+// setUp builds the sandbox, opens the log, starts every server, and returns the command to run.
+func (r *runner) setUp() (command sandbox.Command, err error) {
+	network, err := r.newNetwork()
+	if err != nil {
+		return command, err
+	}
+	if r.layout, err = r.policyLayout(); err != nil {
+		return command, err
+	}
+	if err := r.checkPosture(); err != nil {
+		return command, err
+	}
+	features, err := r.prepareFeatures()
+	if err != nil {
+		return command, err
+	}
+	plan, err := r.provision(network.proxy.CA())
+	if err != nil {
+		return command, err
+	}
+	if err := features.beforeBuild(); err != nil {
+		return command, err
+	}
+	browser := r.addBrowser(&plan)
+	inside, err := r.box.Build(r.layout)
+	if err != nil {
+		return command, err
+	}
+	r.Logger.Debug("sandbox started", "posture", r.opts.Posture, "landlock_abi", inside.LandlockABI, "workspace", r.Project.Root)
+
+	command.Dir, command.Env = r.Project.Dir, r.environment(inside.Proxy.Addr(), plan.Env)
+	for _, arg := range r.args {
+		command.Args = append(command.Args, r.Mask(arg))
+	}
+	if err := r.OpenLog(r.firstEvent(command.Args, inside), exportGrace); err != nil {
+		return command, err
 	}
 	// Without this, a closed stderr would end the run at its first notice.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
-	// These can't wait: the command may take the screen.
-	for _, note := range slices.Concat(furnished.notes, duties.notes(), s.warnings(inside)) {
-		fmt.Fprintf(os.Stderr, "postern: %s\n", note)
+	for _, note := range slices.Concat(plan.Notes, features.notes(), r.warnings(inside)) {
+		printNow(note)
 	}
-	s.serve(inside, door, names)
-	exposed.Serve(inside.Dial, s.record)
-	signIns.serve(inside)
-	stopSSH := s.serveSSH(inside)
-	s.takeOrders()
-
-	status := Failed
-	if err = duties.start(&command); err == nil {
-		status, err = box.Run(command)
+	r.serveNetwork(network, inside)
+	r.serveSSH(inside)
+	if browser != nil {
+		r.Go("sign-ins", func(ctx context.Context) {
+			browser.Serve(ctx, signin.Config{Credentials: r.Initial.Credentials(), Dial: inside.Dial, Record: r.Record, Show: printNow})
+		})
 	}
-	if e, ok := errors.AsType[*sandbox.StartError](err); ok {
-		status, err = e.Status, explainStartError(e, args[0])
-	} else if err != nil {
-		status = Failed
-		err = errors.Join(err, box.Close())
-	} else {
-		duties.exited(status)
-	}
-	s.stopOrders()
-	if endErr := duties.end(); endErr != nil {
-		status, err = Failed, errors.Join(err, endErr)
-	}
-	exposed.Close()
-	signIns.close()
-	stopSSH()
-	if inside.DNSPackets != nil {
-		inside.DNSPackets.Close()
-	}
-	inside.DNSStream.Close()
-	err = errors.Join(err, door.Close())
-	if endErr := s.end(status); endErr != nil {
-		return Failed, errors.Join(err, endErr)
-	}
-	return status, err
+	err = r.start(features, &command)
+	return command, err
 }
 
-func prepareRun(o Options) (*session, error) {
-	s, err := load(o)
-	if err != nil {
-		return nil, err
+// printNow writes to stderr at once. Session.Tell would hold the line back while the command has the screen.
+func printNow(line string) { fmt.Fprintf(os.Stderr, "postern: %s\n", line) }
+
+// firstEvent describes the run for the log, with all that the policy and the flags grant it on the host.
+func (r *runner) firstEvent(args []string, inside *sandbox.Inside) audit.Event {
+	if r.Initial.Recording().NoArguments {
+		args = args[:1]
 	}
-	if err := s.project.CheckRoot(); err != nil {
-		return nil, err
+	e := audit.Event{Command: r.RedactCommand(args), Posture: string(r.opts.Posture), Landlock: inside.LandlockABI, Grants: r.Initial.SandboxGrants()}
+	for _, port := range r.opts.Expose {
+		e.Grants = append(e.Grants, "expose "+port)
 	}
-	if err := s.checkOwnFiles(); err != nil {
-		return nil, err
+	for _, user := range r.opts.ExposeTo {
+		e.Grants = append(e.Grants, "expose-to "+user)
 	}
-	s.reloading.exposed = func(doc policy.Document) bool { return s.project.Exposed(doc, s.writable) }
-	if err := s.project.CheckTrust(s.policy, o.Flags, s.reloading.exposed, o.Trust); err != nil {
-		return nil, err
-	}
-	if err := s.prepare(); err != nil {
-		return nil, err
-	}
-	return s, s.project.MakeSandboxState()
+	return e
 }
 
-func (s *session) serve(inside *sandbox.Inside, door *proxy.Proxy, names *dnsfilter.Filter) {
-	background := func(name string, serve func() error) {
-		go func() { s.Logger.Debug("stopped listening", "door", name, "error", serve()) }()
+// warnings returns what would otherwise puzzle or endanger the user.
+func (r *runner) warnings(inside *sandbox.Inside) []string {
+	lines := slices.Concat(explain.Caps(r.Initial.Dropped()), explain.SocketWarnings(r.Initial), r.Warnings())
+	if unused := r.Project.UnusedPolicy(); unused != "" && r.Flags.Policy == "" {
+		lines = append(lines, fmt.Sprintf("%s is not used: the workspace is %s", r.Project.Show(unused), r.Project.Root))
 	}
-	if inside.DNSPackets != nil {
-		background("dns/udp", func() error { return names.ServePackets(inside.DNSPackets) })
-	}
-	background("dns/tcp", func() error { return names.ServeStream(inside.DNSStream) })
-	background("proxy", func() error { return door.Serve(inside.Proxy) })
-	background("socket", func() error { return door.Serve(inside.Socket) })
-	direct := func(l net.Listener) { background("direct", func() error { return door.ServeDirect(l) }) }
-	for _, l := range inside.CatchAll {
-		direct(l)
-	}
-	if len(inside.CatchAll) == 0 {
-		s.reloading.follow = s.serveNamedPorts(inside, direct).follow
-	} else {
-		s.reloading.follow = serveLocalPorts(inside, direct).follow
-	}
-}
-
-// listenForInside takes the host's ports for --expose.
-func (s *session) listenForInside() (*expose.Server, error) {
-	var ports []expose.Port
-	for _, text := range s.Expose {
-		p, err := expose.ParsePort(text)
-		if err != nil {
-			return nil, err
-		}
-		if err := s.policy.CheckExpose(p.Host); err != nil {
-			return nil, err
-		}
-		if p.Inside == dnsPort || slices.ContainsFunc(s.policy.LocalTargets(), func(t policy.Target) bool { return t.Port == p.Inside }) {
-			return nil, fmt.Errorf("port %d inside can't be exposed: postern has it, for DNS or for a localhost rule", p.Inside)
-		}
-		if !slices.Contains(ports, p) {
-			ports = append(ports, p)
-		}
-	}
-	for _, user := range s.ExposeTo {
-		if err := s.policy.CheckExposeTo(user); err != nil {
-			return nil, err
-		}
-	}
-	users, err := peer.ParseUsers(s.ExposeTo)
-	if err != nil {
-		return nil, fmt.Errorf("--expose-to: %w", err)
-	}
-	return expose.Listen(ports, users)
-}
-
-// sandboxGrants lists what the policy and the flags give the sandbox of the host.
-func (s *session) sandboxGrants() []string {
-	grants := s.policy.SandboxGrants()
-	for _, port := range s.Expose {
-		grants = append(grants, "expose "+port)
-	}
-	for _, user := range s.ExposeTo {
-		grants = append(grants, "expose-to "+user)
-	}
-	return grants
-}
-
-// warnings tell of what would otherwise be a puzzle, or a danger.
-func (s *session) warnings(inside *sandbox.Inside) []string {
-	lines := slices.Concat(explain.Caps(s.policy.Dropped()), explain.SocketWarnings(s.policy), s.modeWarning())
-	if unused := s.project.UnusedPolicy(); unused != "" && s.Policy == "" {
-		lines = append(lines, fmt.Sprintf("%s is not used: the workspace is %s", s.project.Show(unused), s.project.Root))
-	}
-	if owner := foreignOwner(s.project.Root); owner != 0 {
+	if owner := foreignOwner(r.Project.Root); owner != 0 {
 		lines = append(lines, fmt.Sprintf("the workspace belongs to user %d, and inside root has no power over others' files; run postern as that user", owner))
 	}
 	if len(inside.CatchAll) == 0 {
-		lines = append(lines, noCatchAll)
+		lines = append(lines, "this kernel lacks nftables tproxy, so clients that ignore HTTP_PROXY reach only the ports that the policy names, "+
+			"and servers inside can't listen on those\n  to mend that: sudo modprobe nft_tproxy")
 	}
 	if inside.LandlockABI == 1 {
 		lines = append(lines, "this kernel's Landlock forbids renaming a file into another directory; Linux 5.19 mends that")
@@ -250,22 +209,13 @@ func (s *session) warnings(inside *sandbox.Inside) []string {
 	return lines
 }
 
-// modeWarning is shown in spite of --quiet: a mode that was left on, or a bundle that has expired, must not go unnoticed.
-func (s *session) modeWarning() []string {
-	lines := s.bundleWarnings()
-	if mode, at := s.policy.Mode(); mode == policy.MonitorMode {
-		lines = append(lines, fmt.Sprintf("monitor mode (%s): what no rule matches is logged, and goes out", at))
-	}
-	return lines
-}
-
-// explainStartError points out a command that exists, but only outside.
+// explainStartError adds a remedy if the command exists on the host but not in the sandbox.
 func explainStartError(e *sandbox.StartError, name string) error {
 	path, err := exec.LookPath(name)
 	if err != nil || !strings.HasSuffix(e.Message, "not found") {
 		return e
 	}
-	if target, err := realPath(path); err == nil {
+	if target, err := fspath.Real(path); err == nil {
 		path = target
 	}
 	return fmt.Errorf("%w inside the sandbox\n  it is at %s; add its directory to read in the policy's filesystem block", e, path)

@@ -14,7 +14,7 @@ import (
 // Snapshots returns the store of a workspace's snapshots, for use outside a run.
 func Snapshots(p *project.Project) snapshot.Store {
 	writable := append([]string{p.Root, p.HomeStore()}, p.GitDirs...)
-	// A policy that does not load must not stand in the way of an undo.
+	// A policy that does not load must not prevent an undo.
 	if pol, err := p.Load(project.Flags{}); err == nil {
 		granted, _ := p.Writable(pol)
 		writable = append(writable, granted...)
@@ -31,58 +31,58 @@ func snapshotStore(p *project.Project, writable []string) snapshot.Store {
 
 // snapshotHistory records the repository for postern undo, and says at the end if the run has lost some of it.
 // A snapshot that fails does not stop the run, or one sandbox could keep all later ones from starting.
-func (s *session) snapshotHistory(*sandbox.Layout) (d duty, err error) {
-	granted := s.project.GitProblem == nil
-	if s.Review.On || s.policy.Filesystem().ReadOnly || !granted {
-		return d, nil
+func (r *runner) snapshotHistory() (f feature, err error) {
+	if r.opts.Review.On || r.Initial.Filesystem().ReadOnly || r.Project.GitProblem != nil {
+		return f, nil
 	}
 	var background sync.WaitGroup
 	begin := sync.OnceValues(func() (*snapshot.Recording, error) {
-		return snapshotStore(s.project, s.writable).Begin(s.id, s.project.Git.Common)
+		return snapshotStore(r.Project, r.Writable).Begin(r.ID, r.Project.Git.Common)
 	})
-	// This goes on while the sandbox is built.
+	// The snapshot is taken while the sandbox is built.
 	background.Go(func() { _, _ = begin() })
 	end := sync.OnceValue(func() snapshot.Outcome {
 		background.Wait()
-		if r, err := begin(); r != nil && err == nil {
-			return r.End()
+		if rec, err := begin(); rec != nil && err == nil {
+			return rec.End()
 		}
 		return snapshot.Unknown
 	})
-	d.notes = func() []string { return snapshotNotes(begin()) }
-	d.start = func(*sandbox.Command) error {
-		if r, err := begin(); r != nil && err == nil {
-			background.Go(func() { s.Logger.Debug("pruned the snapshots", "error", r.Prune()) })
+	f.name = "snapshot"
+	f.notes = func() []string { return snapshotNotes(begin()) }
+	f.start = func(*sandbox.Command) error {
+		if rec, err := begin(); rec != nil && err == nil {
+			background.Go(func() { r.Logger.Debug("pruned the snapshots", "error", rec.Prune()) })
 		}
 		return nil
 	}
-	d.end = func() error {
+	f.end = func() error {
 		const advice = "\n  to see what can be restored: postern undo --run "
 		switch end() {
 		case snapshot.Deleted:
-			s.notices.tell("the git repository was deleted during this run" + advice + s.id)
+			r.Tell("the git repository was deleted during this run" + advice + r.ID)
 		case snapshot.Lost:
-			s.notices.tell("commits from before this run have been deleted" + advice + s.id)
+			r.Tell("commits from before this run have been deleted" + advice + r.ID)
 		default:
 		}
 		return nil
 	}
-	d.close = func() { end() }
-	return d, nil
+	r.Defer("snapshot files", func() { end() })
+	return f, nil
 }
 
-func snapshotNotes(r *snapshot.Recording, err error) []string {
+func snapshotNotes(rec *snapshot.Recording, err error) []string {
 	const mebibyte = 1 << 20
 	switch {
 	case err != nil:
 		return []string{textfile.Printable(fmt.Sprintf("can't take a snapshot of the repository, so postern undo won't cover this run: %v", err))}
-	case r == nil:
-	case r.Skipped > 0:
+	case rec == nil:
+	case rec.Skipped > 0:
 		return []string{fmt.Sprintf("postern undo won't cover %d MiB of git's objects, which could be neither linked nor copied\n"+
-			"  to cover them, set XDG_STATE_HOME to a directory on the repository's file system", (r.Skipped+mebibyte-1)/mebibyte)}
-	case r.Linked > 0:
+			"  to cover them, set XDG_STATE_HOME to a directory on the repository's file system", (rec.Skipped+mebibyte-1)/mebibyte)}
+	case rec.Linked > 0:
 		return []string{fmt.Sprintf("postern undo keeps %d MiB of git's objects as hard links, which survive being deleted but not being overwritten",
-			(r.Linked+mebibyte-1)/mebibyte)}
+			(rec.Linked+mebibyte-1)/mebibyte)}
 	}
 	return nil
 }

@@ -17,40 +17,41 @@ import (
 	"github.com/postern/postern/sandbox"
 )
 
-// maxStrays bounds the names in one message.
+// maxStrays is how many names one message lists.
 const maxStrays = 5
 
-// nameStrays tells at exit of the files that the command seemed to write to the host, and didn't.
-func (s *session) nameStrays(l *sandbox.Layout) (duty, error) {
-	var home, temp *os.File // nil if it can't be opened; that is no reason to stop a run
+// reportStrays lists, at exit, the files that the command seemed to write to the host but
+// that landed in the private home or the sandbox's /tmp.
+func (r *runner) reportStrays() (feature, error) {
+	l := &r.layout
+	var home, temp *os.File // Each is nil if it can't be opened, which is no reason to stop a run.
 	var since time.Time
-	homeDir, err := realPath(l.Home)
-	parent := filepath.Dir(s.project.Root)
-	return duty{
+	homeDir, err := fspath.Real(l.Home)
+	parent := filepath.Dir(r.Project.Root)
+	return feature{
+		name: "stray files",
 		start: func(*sandbox.Command) error {
 			if since = stray.Now(); l.HomeStore != "" {
 				home, _ = os.Open(l.HomeStore)
 			} else {
-				home, _ = s.box.OpenHome(homeDir)
+				home, _ = r.box.OpenHome(homeDir)
 			}
-			if !fspath.Within(parent, homeDir) && s.project.IsSandboxOwn(parent) && !isGranted(*l, parent) {
-				temp, _ = s.box.OpenDir(parent)
+			if !fspath.Within(parent, homeDir) && r.Project.IsSandboxOwn(parent) && !isGranted(*l, parent) {
+				temp, _ = r.box.OpenDir(parent)
 			}
 			return nil
 		},
 		end: func() error {
 			if home != nil {
-				s.tellOfDocuments(*l, stray.New(home, since, func(rel string) stray.Choice { return chooseInHome(*l, homeDir, rel) }))
-				s.tellOfLeftovers(*l, home, homeDir)
+				defer home.Close()
+				r.tellOfDocuments(*l, stray.New(home, since, func(rel string) stray.Choice { return chooseInHome(*l, homeDir, rel) }))
+				r.tellOfLeftovers(*l, home, homeDir)
 			}
 			if temp != nil {
-				s.tellOfRepositories(parent, stray.Repositories(temp))
+				defer temp.Close()
+				r.tellOfRepositories(parent, stray.Repositories(temp))
 			}
 			return nil
-		},
-		close: func() {
-			home.Close()
-			temp.Close()
 		},
 	}, err
 }
@@ -70,34 +71,35 @@ func chooseInHome(l sandbox.Layout, home, rel string) stray.Choice {
 	return stray.Consider
 }
 
-func (s *session) tellOfDocuments(l sandbox.Layout, names []string) {
+func (r *runner) tellOfDocuments(l sandbox.Layout, names []string) {
 	if len(names) == 0 {
 		return
 	}
 	where := "dropped with the ephemeral home"
 	if l.HomeStore != "" {
-		where = "written to the private home, which is " + fspath.Abbreviate(l.HomeStore, s.project.Home) + " on the host"
+		where = "written to the private home, which is " + fspath.Abbreviate(l.HomeStore, r.Project.Home) + " on the host"
 	}
-	s.notices.tell(textfile.Printable(where+": "+listStrays("~", names)) + "\n  to write to such a path in your own home, " + howToGrant)
+	r.Tell(textfile.Printable(where+": "+listStrays("~", names)) + "\n  to write to such a path in your own home, " + howToGrant)
 }
 
-// tellOfRepositories is for a workspace directly in /tmp. Of all that is made there, only these are surely not temporary files.
-func (s *session) tellOfRepositories(dir string, names []string) {
+// tellOfRepositories is for a workspace directly in /tmp. Of all that is created beside it,
+// only repositories are certainly not temporary files.
+func (r *runner) tellOfRepositories(dir string, names []string) {
 	if len(names) > 0 {
-		s.notices.tell(textfile.Printable(fmt.Sprintf("dropped with the sandbox's own %s: %s", dir, listStrays(dir, names))) + "\n  to keep such a directory, " + howToGrant)
+		r.Tell(textfile.Printable(fmt.Sprintf("dropped with the sandbox's own %s: %s", dir, listStrays(dir, names))) + "\n  to keep such a directory, " + howToGrant)
 	}
 }
 
-// tellOfLeftovers says once where the files of the private home are that the fence now covers.
-func (s *session) tellOfLeftovers(l sandbox.Layout, home *os.File, homeDir string) {
+// tellOfLeftovers says, once, where to find the private home's files that the fence now covers.
+func (r *runner) tellOfLeftovers(l sandbox.Layout, home *os.File, homeDir string) {
 	rel, ok := fspath.Below(l.Fence.Dir, homeDir)
-	marker := filepath.Join(s.project.State(), "told-of-leftovers")
-	if !ok || l.HomeStore == "" || s.Posture != Full || unix.Access(marker, unix.F_OK) == nil || !stray.HoldsFiles(home, rel) {
+	marker := filepath.Join(r.Project.State(), "told-of-leftovers")
+	if !ok || l.HomeStore == "" || r.opts.Posture != Full || unix.Access(marker, unix.F_OK) == nil || !stray.HoldsFiles(home, rel) {
 		return
 	}
-	s.notices.tell(textfile.Printable(fmt.Sprintf("earlier runs wrote files beside the workspace, to ~/%s in the private home, where the sandbox no longer sees them; they are in %s",
-		rel, fspath.Abbreviate(filepath.Join(l.HomeStore, rel), s.project.Home))))
-	_ = os.WriteFile(marker, nil, 0o600) // or it is said again
+	r.Tell(textfile.Printable(fmt.Sprintf("earlier runs wrote files beside the workspace, to ~/%s in the private home, where the sandbox no longer sees them; they are in %s",
+		rel, fspath.Abbreviate(filepath.Join(l.HomeStore, rel), r.Project.Home))))
+	_ = os.WriteFile(marker, nil, 0o600) // If this fails, the notice is repeated.
 }
 
 func listStrays(dir string, names []string) string {

@@ -2,7 +2,5 @@
 
 package run
 
-import "github.com/postern/postern/sandbox"
-
-// nameStrays is only for a sandbox.
-func (*session) nameStrays(*sandbox.Layout) (duty, error) { return duty{}, nil }
+// reportStrays is never reached, because a sandbox needs Linux.
+func (*runner) reportStrays() (feature, error) { return feature{}, nil }

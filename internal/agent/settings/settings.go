@@ -1,0 +1,150 @@
+// Package settings prepares the sandbox's private home for coding agents. It does what
+// their presets can't say in HCL: it writes settings files, installs the user's hook, and
+// copies in the restrictions that the user has set for their tools.
+//
+// To support a new agent that has a preset, add a row to the agents table. If the agent
+// needs code, add one file with the functions for that row, as claude.go does.
+package settings
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/postern/postern/internal/agent/hook"
+	"github.com/postern/postern/internal/rules/preset"
+)
+
+// Config describes a run.
+type Config struct {
+	Home         *Home
+	HomeInside   string              // HomeInside is the home's real path inside, or "" if that differs in each run.
+	Dir          string              // Dir is the command's working directory.
+	Args         []string            // Args is the command.
+	Presets      []string            // Presets are the presets that the policy uses.
+	Placeholders map[string]string   // Placeholders are the credentials' variables.
+	Writable     []string            // Writable are the host's paths that the sandbox can change.
+	Environ      []string            // Environ is the user's environment.
+	HookProgram  string              // HookProgram is the path at which a hook finds postern inside.
+	Mask         func(string) string // Mask removes secrets from text that is copied in.
+}
+
+// A Result is what the sandbox needs besides the files that Prepare has written to the home.
+type Result struct {
+	Read  []string // Read are host paths to show read-only.
+	Env   map[string]string
+	Notes []string // Notes are shown to the user before the command starts.
+}
+
+// An agent is what postern knows about the settings of one coding agent. Only preset is required.
+type agent struct {
+	preset         string
+	modelHosts     []string // where it finds its models
+	file, defaults string   // a settings file in the home, and what a new one starts with
+	prepare        func(Config, *Result) error
+	advise         func(Config) Advice
+	trustHook      func(Config, hook.Setting) error // called after the hook is installed
+	tempVariable   string                           // moves its temporary files, if it ignores TMPDIR
+	browserEnv     map[string]string                // makes it try a browser for a sign-in
+}
+
+var agents = []agent{
+	{preset: "claude-code", modelHosts: []string{"api.anthropic.com"}, prepare: prepareClaude, advise: adviseClaude, tempVariable: "CLAUDE_CODE_TMPDIR"},
+	{
+		preset: "codex", modelHosts: []string{"api.openai.com", "chatgpt.com"}, file: codexConfig, defaults: codexSettings,
+		prepare: prepareCodex, advise: adviseCodex, trustHook: trustCodexHook,
+	},
+	{
+		preset: "gemini", modelHosts: []string{"generativelanguage.googleapis.com", "cloudcode-pa.googleapis.com"},
+		file: ".gemini/settings.json", defaults: geminiSettings,
+		// Gemini CLI wants a display before it tries a browser. No other program still reads this variable.
+		browserEnv: map[string]string{"MIR_SOCKET": "none"},
+	},
+	{preset: "copilot", modelHosts: []string{"api.githubcopilot.com", "api.individual.githubcopilot.com", "api.business.githubcopilot.com", "api.enterprise.githubcopilot.com"}},
+	{preset: "aider", modelHosts: []string{"api.anthropic.com", "api.openai.com", "generativelanguage.googleapis.com", "openrouter.ai"}},
+	{preset: "opencode", modelHosts: []string{"api.anthropic.com", "api.openai.com", "generativelanguage.googleapis.com", "openrouter.ai", "opencode.ai", "chatgpt.com"}},
+	{preset: "cursor", modelHosts: []string{"api2.cursor.sh"}},
+}
+
+// geminiSettings are settings that Gemini CLI has no variables for.
+const geminiSettings = `{
+  "general": {"enableAutoUpdate": false, "enableAutoUpdateNotification": false},
+  "privacy": {"usageStatisticsEnabled": false}
+}
+`
+
+// agentFor returns the row of a preset, or an empty one if the preset is not an agent's.
+func agentFor(name string) agent {
+	if i := slices.IndexFunc(agents, func(a agent) bool { return a.preset == name }); i >= 0 {
+		return agents[i]
+	}
+	return agent{}
+}
+
+// defaultsFor returns what a new settings file with this name starts with.
+func defaultsFor(file string) string {
+	if i := slices.IndexFunc(agents, func(a agent) bool { return a.file == file }); i >= 0 {
+		return agents[i].defaults
+	}
+	return ""
+}
+
+// Prepare writes the settings of the agents whose presets are in use. It fails only if a
+// tool would otherwise run without the user's restrictions, or an agent without its hook.
+func Prepare(c Config) (r Result, err error) {
+	for _, name := range c.Presets {
+		var err error
+		a := agentFor(name)
+		if a.file != "" {
+			err = c.Home.seed(a.file, a.defaults)
+		}
+		if a.prepare != nil {
+			err = cmp.Or(err, a.prepare(c, &r))
+		}
+		// The agent runs without this, and a file that one run has broken must not stop all later ones.
+		if err != nil {
+			r.Notes = append(r.Notes, fmt.Sprintf("can't prepare the private home for %s: %q", name, err))
+		}
+	}
+	if r.Env, err = copyRestrictions(c); err == nil {
+		err = copyHooks(c, &r)
+	}
+	return r, err
+}
+
+// SetTempDir adds to env the variables that send temporary files to dir, for the agents that ignore TMPDIR.
+func SetTempDir(env map[string]string, presets []string, dir string) {
+	for _, name := range presets {
+		if variable := agentFor(name).tempVariable; variable != "" {
+			env[variable] = dir
+		}
+	}
+}
+
+// EnableBrowser adds to env the variables that agents need before they try a browser for a sign-in.
+func EnableBrowser(env map[string]string, presets []string) {
+	for _, name := range presets {
+		maps.Copy(env, agentFor(name).browserEnv)
+	}
+}
+
+// Advice tells the user why an agent won't work as it does outside the sandbox.
+type Advice struct {
+	Text  string // Text is empty if there is nothing to say.
+	Pause bool   // Pause asks for time to read it before the agent takes over the screen.
+}
+
+// Advise returns advice on the agent that c.Args starts. Call it before Prepare.
+// mayReach reports whether the policy allows a host.
+func Advise(c Config, mayReach func(host string) bool) Advice {
+	name, ok := preset.ForCommand(c.Args)
+	a := agentFor(name)
+	if ok && !slices.Contains(c.Presets, name) && !slices.ContainsFunc(a.modelHosts, mayReach) {
+		return Advice{fmt.Sprintf("no rule lets this agent reach its model\n  to allow it: add --use %s, or put use = [%[1]q] in the policy", name), true}
+	}
+	if a.advise == nil {
+		return Advice{}
+	}
+	return a.advise(c)
+}

@@ -1,0 +1,168 @@
+package run
+
+import (
+	"fmt"
+	"net"
+	"slices"
+
+	"github.com/postern/postern/dnsfilter"
+	"github.com/postern/postern/internal/agent/hook"
+	"github.com/postern/postern/internal/agent/toolgate"
+	"github.com/postern/postern/internal/network/netconn"
+	"github.com/postern/postern/internal/run/expose"
+	"github.com/postern/postern/internal/session/sandboxapi"
+	"github.com/postern/postern/internal/util/peer"
+	"github.com/postern/postern/internal/workspace/protect"
+	"github.com/postern/postern/policy"
+	"github.com/postern/postern/proxy"
+	"github.com/postern/postern/sandbox"
+)
+
+const (
+	dnsPort = 53
+	// maxNamedPorts limits the descriptors that a long list of hosts can take.
+	maxNamedPorts = 64
+)
+
+// A network has the servers that connect the sandbox to the outside.
+type network struct {
+	proxy   *proxy.Proxy
+	dns     *dnsfilter.Filter
+	exposed *expose.Server
+}
+
+// newNetwork makes the servers. It takes the host's ports for --expose at once, so that a busy one stops the run early.
+func (r *runner) newNetwork() (n network, err error) {
+	users, err := r.parseExpose()
+	if err != nil {
+		return n, err
+	}
+	if n.exposed, err = expose.Listen(r.exposed, users); err != nil {
+		return n, err
+	}
+	r.Defer("host ports", n.exposed.Close)
+	gate := toolgate.Gate{Held: r.opts.Posture == Full, Review: r.opts.Review.On}
+	n.proxy, n.dns, err = r.NewProxy("", proxy.Config{
+		Policy: r.Current, Record: r.Record, Broker: r.Broker, Program: r.box.Program,
+		Desk: sandboxapi.Desk{
+			Why: r.Why, Request: r.Questions.Request,
+			Judge:  func(call hook.Call) (sandboxapi.Ruling, error) { return r.Judge(gate, call) },
+			Remove: r.askGuard((*protect.Guard).Remove), Uncover: r.askGuard((*protect.Guard).Uncover),
+		},
+	})
+	return n, err
+}
+
+// parseExpose checks --expose and --expose-to against the policy, and sets r.exposed.
+func (r *runner) parseExpose() (users peer.Users, err error) {
+	for _, text := range r.opts.Expose {
+		p, err := expose.ParsePort(text)
+		if err == nil {
+			err = r.Initial.CheckExpose(p.Host)
+		}
+		if err != nil {
+			return users, err
+		}
+		if p.Inside == dnsPort || slices.Contains(localPorts(r.Initial), p.Inside) {
+			return users, fmt.Errorf("port %d inside can't be exposed: postern has it, for DNS or for a localhost rule", p.Inside)
+		}
+		if !slices.Contains(r.exposed, p) {
+			r.exposed = append(r.exposed, p)
+		}
+	}
+	for _, user := range r.opts.ExposeTo {
+		if err := r.Initial.CheckExposeTo(user); err != nil {
+			return users, err
+		}
+	}
+	if users, err = peer.ParseUsers(r.opts.ExposeTo); err != nil {
+		return users, fmt.Errorf("--expose-to: %w", err)
+	}
+	return users, nil
+}
+
+// localPorts returns the ports on the sandbox's loopback that lead to the host's.
+func localPorts(pol *policy.Policy) (ports []uint16) {
+	for _, t := range pol.LocalTargets() {
+		ports = append(ports, t.Port)
+	}
+	return ports
+}
+
+// serveNetwork starts the servers on the sandbox's sockets. The log must be open.
+func (r *runner) serveNetwork(n network, inside *sandbox.Inside) {
+	listen := func(name string, l net.Listener, serve func(net.Listener) error) {
+		r.Logger.Debug("listening", "for", name, "address", l.Addr())
+		go func() { r.Logger.Debug("stopped listening", "for", name, "error", serve(l)) }()
+	}
+	r.DeferErr("proxy", n.proxy.Close)
+	r.OnChange(func(*policy.Policy) []error {
+		n.proxy.Recheck()
+		return nil
+	})
+	if inside.DNSPackets != nil {
+		go func() {
+			r.Logger.Debug("stopped listening", "for", "dns/udp", "error", n.dns.ServePackets(inside.DNSPackets))
+		}()
+		r.Defer("dns/udp", func() { inside.DNSPackets.Close() })
+	}
+	listen("dns", inside.DNSStream, n.dns.ServeStream)
+	r.Defer("dns", func() { inside.DNSStream.Close() })
+	listen("proxy", inside.Proxy, n.proxy.Serve)
+	listen("proxy", inside.Socket, n.proxy.Serve)
+	r.serveDirect(inside, func(l net.Listener) { listen("direct connections", l, n.proxy.ServeDirect) })
+	n.exposed.Serve(inside.Dial, r.Record)
+	r.Defer("exposed ports", n.exposed.Close)
+}
+
+// serveDirect serves the clients that ignore HTTP_PROXY, and keeps the ports for them in step with the policy.
+//
+// Normally a catch-all listener gets every connection to the outside, and only localhost
+// rules need ports of their own. On a kernel with no tproxy there is no catch-all, and each
+// port that the policy names gets a listener on every address instead.
+func (r *runner) serveDirect(inside *sandbox.Inside, serve func(net.Listener)) {
+	hasCatchAll, open := len(inside.CatchAll) > 0, netconn.Ports[uint16]{}
+	for _, l := range inside.CatchAll {
+		serve(l)
+	}
+	for _, l := range inside.Local {
+		if at, ok := l.Addr().(*net.TCPAddr); ok && hasCatchAll {
+			open[at.AddrPort().Port()] = append(open[at.AddrPort().Port()], l)
+			serve(l)
+		} else {
+			l.Close() // It has only the loopback, and would block a listener on every address.
+		}
+	}
+	update := func(pol *policy.Policy) (missing []string) {
+		wanted := localPorts(pol)
+		if !hasCatchAll {
+			others := slices.DeleteFunc(pol.Ports(), func(port uint16) bool { return slices.Contains(wanted, port) })
+			if len(others) > maxNamedPorts {
+				others = others[:maxNamedPorts]
+				missing = append(missing, fmt.Sprintf("ports above %d (without tproxy, postern listens on %d at most)", others[maxNamedPorts-1], maxNamedPorts))
+			}
+			wanted = append(wanted, others...)
+		}
+		open.Update(wanted, func(port uint16) []net.Listener {
+			if port == dnsPort || !hasCatchAll && slices.ContainsFunc(r.exposed, func(p expose.Port) bool { return p.Inside == port }) {
+				return nil // The DNS filter or a server inside has that port.
+			}
+			listeners, err := inside.Listen(port)
+			for _, l := range listeners {
+				serve(l)
+			}
+			if err != nil && hasCatchAll {
+				missing = append(missing, fmt.Sprintf("%s (%v)", pol.LocalTargets()[slices.Index(wanted, port)], err))
+			} else if err != nil {
+				missing = append(missing, fmt.Sprintf("port %d (%v)", port, err))
+			}
+			return listeners
+		})
+		return missing
+	}
+	if r.OnReload(update); !hasCatchAll {
+		for _, what := range update(r.Initial) {
+			printNow("only clients that use HTTP_PROXY can reach " + what)
+		}
+	}
+}

@@ -1,0 +1,130 @@
+package run
+
+import (
+	"cmp"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/term"
+
+	"github.com/postern/postern/internal/agent/settings"
+	"github.com/postern/postern/internal/run/gitenv"
+	"github.com/postern/postern/internal/run/provision"
+	"github.com/postern/postern/internal/run/signin"
+	"github.com/postern/postern/internal/run/toolchain"
+	"github.com/postern/postern/internal/run/truststore"
+	"github.com/postern/postern/internal/util/fspath"
+	"github.com/postern/postern/policy"
+)
+
+// readingTime is how long advice stays in view before an agent may take over the screen.
+const readingTime = 3 * time.Second
+
+// provision adds to the layout what the user's tools need inside, and returns the plan,
+// whose variables and notes are still to be used. proxyCA is the proxy's certificate as PEM.
+func (r *runner) provision(proxyCA []byte) (provision.Plan, error) {
+	l, env := &r.layout, os.Environ()
+	r.home = &settings.Home{Dir: l.Home, Store: l.HomeStore, Granted: slices.Concat(r.Initial.Filesystem().Read, r.Writable), Initial: map[string][]byte{}}
+	plan, err := toolchain.Find(toolchain.Config{Project: r.Project, Writable: r.Writable, Environ: env, Mask: r.Mask})
+	if err != nil {
+		return plan, err
+	}
+	r.git = gitenv.Config{
+		Project: r.Project, Writable: r.Writable, Environ: env, Mask: r.Mask, Read: l.Read, Hide: l.Hide, Protect: l.Protect,
+		Mounted: r.privateCopies(), HTTPSRemotes: r.Initial.HTTPSRemotes(), MaskedDir: filepath.Join(shimDir, r.maskedGitDir()),
+	}
+	r.gitPlan = gitenv.Plan(r.git)
+	plan.Add(r.gitPlan)
+	trust := truststore.Config{
+		CA: append(proxyCA, r.Initial.Upstream().Roots...), Project: r.Project, Filesystem: r.Initial.Filesystem(),
+		Writable: r.Writable, Environ: env, Logger: r.Logger,
+	}
+	if passes(r.Initial.Environment().Pass, "PYTHONPATH") {
+		trust.PythonPath = r.Mask(os.Getenv("PYTHONPATH"))
+	}
+	plan.Add(truststore.Plan(trust))
+	addAccount(plan.Files, r.Project.Home)
+	if r.HasUpstreamProxy() {
+		hideUpstreamProxy(plan.Files, r.MaskPasswords)
+	}
+	for _, add := range []func(*provision.Plan) error{r.addSSH, r.addAgentSettings, r.addPlaceholderFiles} {
+		if err := add(&plan); err != nil {
+			return plan, err
+		}
+	}
+	// Concat copies, because r.git keeps the lists as they were.
+	l.Read, l.Hide, l.Protect = slices.Concat(l.Read, plan.Read), slices.Concat(l.Hide, plan.Hide), slices.Concat(l.Protect, plan.Protect)
+	l.Files, l.SlowFiles = plan.Files, plan.SlowFiles
+	unlockHome(*l)
+	if r.opts.Posture == Landlock {
+		err = r.adaptToLandlock(&plan)
+	}
+	return plan, err
+}
+
+func (r *runner) addAgentSettings(plan *provision.Plan) error {
+	c := settings.Config{
+		Home: r.home, HomeInside: r.home.Dir, Dir: r.Project.Dir, Args: r.args, Presets: r.Initial.Presets(),
+		Placeholders: r.Broker.Placeholders(), Writable: r.Writable, Environ: os.Environ(), HookProgram: programInside, Mask: r.Mask,
+	}
+	if r.opts.Posture == Landlock {
+		// With no mounts, these keep their paths on the host. postern's directory inside would not outlast the run.
+		self, _ := os.Executable()
+		c.HomeInside, c.HookProgram = r.home.Store, cmp.Or(self, programInside)
+	}
+	if !r.Quiet {
+		advice := settings.Advise(c, func(name string) bool {
+			host, err := policy.ParseHost(name)
+			return err == nil && r.Initial.DecideName(host).Verdict != policy.Deny
+		})
+		if advice.Text != "" {
+			printNow(advice.Text)
+		}
+		if advice.Pause && term.IsTerminal(int(os.Stderr.Fd())) {
+			time.Sleep(readingTime)
+		}
+	}
+	result, err := settings.Prepare(c)
+	plan.Add(provision.Plan{Read: result.Read, Files: r.home.Initial, Env: result.Env, Notes: result.Notes})
+	return err
+}
+
+// addPlaceholderFiles adds the files in which credentials have their placeholders. Runs share
+// a private home but not their placeholders, so each file is mounted on one that stays empty.
+func (r *runner) addPlaceholderFiles(plan *provision.Plan) error {
+	for path, text := range r.Broker.Files() {
+		dir, err := fspath.Real(r.Project.Home)
+		if err != nil {
+			return err
+		}
+		name := strings.TrimPrefix(path, r.Project.Home+"/")
+		if r.home.Store != "" {
+			if err := r.home.Touch(name); err != nil {
+				plan.Notes = append(plan.Notes, fmt.Sprintf("can't make ~/%s in the private home: %q", name, err))
+			}
+		}
+		plan.Files[filepath.Join(dir, name)] = text
+	}
+	return nil
+}
+
+// addBrowser has programs inside pass their sign-ins to postern. It returns nil if the run has no use for that.
+func (r *runner) addBrowser(plan *provision.Plan) *signin.Browser {
+	if r.home.Store == "" || r.opts.Posture == Landlock || !signin.Wanted(r.Initial.Credentials()) {
+		return nil
+	}
+	browser, err := signin.NewBrowser(r.home, r.ID)
+	if err != nil {
+		plan.Notes = append(plan.Notes, fmt.Sprintf("a sign-in can't call back into the sandbox: %q", err))
+		return nil
+	}
+	r.Defer("sign-in pipe", browser.Close)
+	plan.Env["PATH"] = cmp.Or(plan.Env["PATH"], r.Mask(os.Getenv("PATH")))
+	browser.SetVariables(plan.Env)
+	settings.EnableBrowser(plan.Env, r.Initial.Presets())
+	return browser
+}

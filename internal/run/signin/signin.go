@@ -1,0 +1,99 @@
+// Package signin lets a program in the sandbox finish an OAuth sign-in in the user's browser.
+//
+// The program starts what it takes for a browser, a script that passes the URL to postern.
+// If the policy allows that sign-in, postern shows the URL and listens on the host's
+// loopback for the one callback, which it relays into the sandbox. postern never opens a
+// browser itself: the user decides whether to follow the link.
+package signin
+
+import (
+	"bufio"
+	"context"
+	"fmt"
+	"net"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/postern/postern/audit"
+	"github.com/postern/postern/internal/explain"
+	"github.com/postern/postern/internal/run/expose"
+	"github.com/postern/postern/policy"
+)
+
+const (
+	// callbackWait is how long the host's port waits for a callback.
+	callbackWait = 10 * time.Minute
+	// maxSignIns keeps a sandbox from holding a port for good by asking again and again.
+	maxSignIns = 10
+	// maxURL is the most that can be written to a pipe atomically.
+	maxURL = 4096
+)
+
+// advice has carriage returns because the terminal may be in raw mode.
+const advice = "to sign in for %s, open this in your browser; the host's port %d waits for its answer:\r\n  %s\r"
+
+// Wanted reports whether any of the credentials accepts a sign-in's callback.
+func Wanted(credentials []*policy.Credential) bool {
+	return slices.ContainsFunc(credentials, func(c *policy.Credential) bool { return c.Capture != nil && c.Capture.TakesCallbacks() })
+}
+
+// Config is what Serve needs.
+type Config struct {
+	Credentials []*policy.Credential
+	Dial        func(port uint16) (net.Conn, error) // Dial connects to a port inside the sandbox.
+	Record      func(audit.Event) (uint64, error)
+	Show        func(string) // Show prints a message at once, even while a program has the screen.
+}
+
+// Serve handles sign-ins, each replacing the one before, until ctx ends. When it returns, it holds no port.
+func (b *Browser) Serve(ctx context.Context, c Config) {
+	context.AfterFunc(ctx, b.Close)
+	stop := func() {}
+	lines := bufio.NewScanner(b.pipe)
+	lines.Buffer(nil, maxURL)
+	for n := 0; n < maxSignIns && lines.Scan(); n++ {
+		stop()
+		stop = c.begin(lines.Text())
+	}
+	b.Close() // Without its pipe, the script fails as a missing browser would.
+	<-ctx.Done()
+	stop()
+}
+
+// begin opens the host's port for a sign-in, if the policy allows it. stop closes the port.
+func (c Config) begin(url string) (stop func()) {
+	e := audit.Event{Kind: audit.Connect, Door: audit.ExposeDoor, Host: "localhost"}
+	refuse := func(why string) func() {
+		e.Decision, e.Reason, e.Message = audit.Deny, audit.InvalidInput, "no port is opened for a sign-in: "+why
+		_, _ = c.Record(e) // It is refused whether or not that can be logged.
+		return func() {}
+	}
+	callback, err := expose.ParseCallback(url)
+	if err != nil {
+		return refuse(err.Error())
+	}
+	e.Port = callback.Port
+	page, err := policy.ParseRequest(url)
+	i := slices.IndexFunc(c.Credentials, func(c *policy.Credential) bool {
+		return err == nil && c.Capture != nil && c.Capture.AllowsCallback(page, callback.Port)
+	})
+	if i < 0 {
+		return refuse("no capture block has its page in authorize_urls and its port in callback_ports")
+	}
+	rule := c.Credentials[i].Rule
+	e = explain.Citing(e, rule)
+	relay, err := callback.Listen()
+	if err != nil {
+		return refuse(err.Error())
+	}
+	e.Decision, e.Reason, e.Message = audit.Allow, audit.Local, "listening on the host for the callback of a sign-in at "+page.Target.Host.String()
+	if _, err := c.Record(e); err != nil {
+		return relay.Close
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), callbackWait)
+	var serving sync.WaitGroup
+	serving.Go(func() { relay.Serve(ctx, c.Dial, c.Record) })
+	go c.Show(fmt.Sprintf(advice, rule.ID(), callback.Port, url))
+	return func() { cancel(); serving.Wait() }
+}

@@ -1,0 +1,62 @@
+package run
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strconv"
+	"strings"
+
+	"github.com/postern/postern/internal/util/fspath"
+	"github.com/postern/postern/internal/util/textfile"
+)
+
+// addAccount adds the user to /etc/passwd if only a directory service such as LDAP knows
+// them. The sandbox can't ask that service, and ssh and psql refuse a user with no name.
+func addAccount(files map[string][]byte, home string) {
+	const path = "/etc/passwd"
+	users, _ := os.ReadFile(path)
+	for line := range strings.Lines(string(users)) {
+		if fields := strings.Split(line, ":"); len(fields) > 2 && fields[2] == strconv.Itoa(os.Geteuid()) {
+			return
+		}
+	}
+	field := func(value, fallback string) string {
+		if value == "" || strings.ContainsAny(value, ":\n") {
+			return fallback
+		}
+		return value
+	}
+	files[path] = fmt.Appendf(nil, "%s:x:%d:%d::%s:%s\n%s",
+		field(os.Getenv("USER"), "user"), os.Geteuid(), os.Getegid(), field(home, "/"), field(os.Getenv("SHELL"), "/bin/sh"), users)
+}
+
+// hideUpstreamProxy adds copies of the files in /etc that name the corporate proxy, with
+// those settings disabled. A login shell would otherwise point clients away from postern.
+func hideUpstreamProxy(files map[string][]byte, maskPasswords func(string) string) {
+	const maxSize = 16 << 20
+	login := regexp.MustCompile(`(://[^\s/:@"']*:)[^\s"']*@`)
+	for _, kind := range []struct{ files, setting, replacement string }{
+		// Renaming a variable, unlike deleting its line, can't break a script's syntax.
+		{"environment profile profile.d/* bash.bashrc bashrc zsh/z* zshenv zprofile", `(?i)\b(https?|all|ftp)_proxy\b`, "outside_$0"},
+		{"apt/apt.conf apt/apt.conf.d/*", `(?i)\bProxy\b`, "Outside$0"},
+		{"wgetrc npmrc pip.conf yum.conf dnf/dnf.conf", `(?im)^\s*(https?[_-])?proxy(_user|_username|_password)?\s*=.*`, ""},
+	} {
+		setting := regexp.MustCompile(kind.setting)
+		for pattern := range strings.FieldsSeq(kind.files) {
+			paths, _ := filepath.Glob("/etc/" + pattern)
+			for _, path := range paths {
+				text, err := textfile.Read(path, maxSize)
+				// In root's sandbox, the copy of a private file would be readable although the file is not.
+				if info, statErr := os.Stat(path); err != nil || statErr != nil || info.Mode()&0o004 == 0 || !setting.Match(text) {
+					continue
+				}
+				text = login.ReplaceAll(setting.ReplaceAll(text, []byte(kind.replacement)), []byte("${1}redacted@"))
+				if target, err := fspath.Real(path); err == nil && strings.HasPrefix(target, "/etc/") {
+					files[target] = []byte(maskPasswords(string(text)))
+				}
+			}
+		}
+	}
+}

@@ -1,0 +1,87 @@
+// Package truststore makes the programs in a sandbox trust the run's CA, so that the proxy
+// can inspect their HTTPS. It covers the system's CA bundle, the usual variables, Python's
+// certifi, Java's key stores and Chromium's database. No file on the host is changed.
+//
+// The slow parts are returned as sandbox.SlowFile values, which are computed while the sandbox is built.
+package truststore
+
+import (
+	"os"
+	"slices"
+	"sync"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/postern/postern/internal/run/provision"
+	"github.com/postern/postern/internal/session/clientenv"
+	"github.com/postern/postern/internal/util/environ"
+	"github.com/postern/postern/internal/util/fspath"
+	"github.com/postern/postern/internal/workspace/project"
+	"github.com/postern/postern/policy"
+	"github.com/postern/postern/sandbox"
+)
+
+// bundlePath is where the sandbox finds the host's trusted roots and the run's CA.
+const bundlePath = sandbox.OwnDir + "/" + clientenv.Bundle
+
+// Config describes the certificates to trust, and the host.
+type Config struct {
+	CA         []byte // CA is PEM: the run's certificate, and then the policy's ca_files.
+	Project    *project.Project
+	Filesystem policy.Filesystem
+	Writable   []string // Writable are the host's paths that the sandbox can change.
+	Environ    []string // Environ is the user's environment.
+	PythonPath string   // PythonPath is the user's PYTHONPATH, if the policy passes it in.
+	Logger     hclog.Logger
+}
+
+// Plan returns the files and variables that add c.CA to each trust store.
+func Plan(c Config) provision.Plan {
+	paths, system := []string{bundlePath}, ""
+	for _, path := range clientenv.SystemBundles {
+		if _, err := os.Stat(path); err == nil {
+			if system, _ = fspath.Real(path); system != "" {
+				paths = append(paths, system)
+			}
+			break
+		}
+	}
+	read := sync.OnceValues(func() (caBundle, [][]byte) { return c.readRoots(system) })
+	added := func() [][]byte {
+		_, added := read()
+		return added
+	}
+	plan := provision.New()
+	plan.SlowFiles = append([]sandbox.SlowFile{{Paths: paths, Content: func() []byte {
+		roots, _ := read()
+		return append(roots.text, c.CA...)
+	}}}, c.javaStores(added)...)
+	clientenv.Variables(plan.Env).Trust(bundlePath)
+	c.addCertifi(&plan)
+	c.addChromium(&plan, added)
+	return plan
+}
+
+// readRoots returns the roots that the host trusts. Java and Chromium have roots of their
+// own, so it also returns, as DER, only c.CA and what the user's SSL_CERT_FILE adds.
+func (c Config) readRoots(system string) (roots caBundle, added [][]byte) {
+	roots, _ = readBundle(system) // A host with no roots has none inside either.
+	if name, _ := environ.Lookup(c.Environ, "SSL_CERT_FILE"); name != "" {
+		if path, _ := fspath.Real(c.Project.Abs(name)); path != system {
+			if own, err := readBundle(path); err == nil {
+				return own, decodePEM(slices.Concat(c.CA, own.without(roots)))
+			}
+		}
+	}
+	return roots, decodePEM(c.CA)
+}
+
+// addCertifi makes certifi.where() return the CA bundle in every Python. A mount over
+// certifi's own file would miss a virtual environment that is created during the run,
+// and would stop pip from upgrading one that exists.
+func (c Config) addCertifi(plan *provision.Plan) {
+	plan.Files[sandbox.OwnDir+"/"+clientenv.PythonFile] = clientenv.SiteCustomize
+	if plan.Env["PYTHONPATH"] = sandbox.OwnDir + "/" + clientenv.PythonDir; c.PythonPath != "" {
+		plan.Env["PYTHONPATH"] += ":" + c.PythonPath
+	}
+}

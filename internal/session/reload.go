@@ -1,0 +1,125 @@
+package session
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/postern/postern/audit"
+	"github.com/postern/postern/internal/workspace/project"
+	"github.com/postern/postern/policy"
+)
+
+// reloads is the state that a session keeps from one reload of the policy to the next.
+type reloads struct {
+	mu       sync.Mutex // held during a reload, and guards the rest
+	onChange []func(*policy.Policy) []error
+	onReload []func(*policy.Policy) []string
+	answers  []string // the HCL rules that approvals have added for this session
+	problems []string // what the latest reload reported
+	hasTypo  bool     // one of those problems is a mistake in a file
+	rejected []error  // what onChange returned for the policy in force
+	stopped  bool
+}
+
+// OnChange has apply called after each new policy is put in force. Its errors name the
+// parts of the policy that it could not apply. Call OnChange before Start.
+func (s *Session) OnChange(apply func(*policy.Policy) []error) {
+	s.reloads.onChange = append(s.reloads.onChange, apply)
+}
+
+// OnReload has check called after every reload, even one that changes nothing, so that
+// it can retry. It returns the changes that need a restart. Call OnReload before Start
+// or under HoldReloads.
+func (s *Session) OnReload(check func(*policy.Policy) (needRestart []string)) {
+	s.reloads.onReload = append(s.reloads.onReload, check)
+}
+
+// HoldReloads keeps the policy in force from changing until release is called.
+func (s *Session) HoldReloads() (release func()) {
+	s.reloads.mu.Lock()
+	return s.reloads.mu.Unlock
+}
+
+// reload reads the policy again, settles the open questions that it now decides, and
+// returns its problems. The trigger says in the debug output why it was called.
+func (s *Session) reload(trigger string) []string {
+	release := s.HoldReloads()
+	problems := s.reloadLocked(trigger)
+	release()
+	s.Questions.Review()
+	return problems
+}
+
+func (s *Session) reloadLocked(trigger string) (problems []string) {
+	r := &s.reloads
+	if r.stopped {
+		return nil
+	}
+	s.Logger.Debug("reloading the policy", "trigger", trigger)
+	running := s.Current()
+	next, errs := s.readPolicy(r.answers)
+	changed := next.Digest() != running.Digest()
+	if changed {
+		s.adopt(next)
+	} else if len(errs) == 0 {
+		s.Logger.Debug("reload changed nothing")
+	}
+	// The user hears of each problem once, for as long as it lasts.
+	report := func(reason audit.Reason, message string) {
+		s.Logger.Debug("reload refused a change", "why", message)
+		if problems = append(problems, message); !slices.Contains(r.problems, message) {
+			s.Report(audit.Event{Kind: audit.Policy, Reason: reason, Message: message})
+		}
+	}
+	_, r.hasTypo = errors.AsType[policy.Problems](errors.Join(errs...))
+	for _, err := range errs {
+		report(audit.Kept, fmt.Sprintf("kept the last good policy: %v", err))
+	}
+	for _, err := range r.rejected {
+		report(audit.Kept, err.Error())
+	}
+	needRestart := s.Current().Postponed()
+	for _, check := range r.onReload {
+		needRestart = append(needRestart, check(s.Current())...)
+	}
+	for _, what := range needRestart {
+		report(audit.NeedsRestart, "this change needs a restart: "+what)
+	}
+	if changed && len(errs) == 0 && !s.Quiet {
+		s.Tell("the policy has changed" + modeChange(running, next))
+	}
+	r.problems = problems
+	return problems
+}
+
+// readPolicy reads the policy's files and adds the answers' rules. A file that is bad or
+// untrusted keeps the contents that it has in the current policy.
+func (s *Session) readPolicy(answers []string) (*policy.Policy, []error) {
+	return s.Project.Reload(project.Reload{
+		Flags: s.Flags, Running: s.Current(), Answers: strings.Join(answers, ""), Exposed: s.Exposed, Trusted: s.Trust,
+	})
+}
+
+// adopt puts a policy in force.
+func (s *Session) adopt(next *policy.Policy) {
+	mode, _ := next.Mode()
+	_, _ = s.Record(audit.Event{Kind: audit.Policy, Reason: audit.Reloaded, Policy: next.Digest(), Mode: string(mode)})
+	s.Broker.SetPolicy(next)
+	s.current.Store(next)
+	s.Logger.Debug("reload accepted", "digest", next.Digest(), "mode", mode)
+	s.reloads.rejected = nil
+	for _, apply := range s.reloads.onChange {
+		s.reloads.rejected = append(s.reloads.rejected, apply(next)...)
+	}
+}
+
+func modeChange(before, after *policy.Policy) string {
+	was, _ := before.Mode()
+	if mode, _ := after.Mode(); mode != was {
+		return "; the mode is now " + string(mode)
+	}
+	return ""
+}

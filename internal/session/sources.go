@@ -1,0 +1,201 @@
+package session
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/postern/postern/internal/network/dial"
+	"github.com/postern/postern/internal/secret"
+	"github.com/postern/postern/internal/util/environ"
+	"github.com/postern/postern/internal/util/fspath"
+	"github.com/postern/postern/internal/workspace/project"
+	"github.com/postern/postern/policy"
+)
+
+// A secretUse is a place in the policy that names a secret source.
+type secretUse struct {
+	source policy.SecretSource
+	owner  string // the block that has it
+	at     policy.Position
+	// isApprover marks the approver's command. It returns answers and no secret, but it
+	// runs on the host as a secret's command does, and so gets the same checks.
+	isApprover bool
+}
+
+// secretUses lists every secret source in a policy.
+func secretUses(pol *policy.Policy) []secretUse {
+	uses := credentialUses(pol.Credentials())
+	add := func(source policy.SecretSource, owner string, at policy.Position) {
+		uses = append(uses, secretUse{source: source, owner: owner, at: at})
+	}
+	for _, c := range pol.SSH() {
+		for _, source := range c.Sources() {
+			add(source, c.Rule.ID(), c.Rule.Position())
+		}
+	}
+	for _, c := range pol.Clients() {
+		uses = slices.Concat(uses, credentialUses(c.Credentials()), issuerUses(c))
+	}
+	u := pol.Upstream()
+	if u.User != "" {
+		add(u.Password, "upstream", u.Blocks[len(u.Blocks)-1])
+	}
+	if u.Certificate != "" {
+		add(u.Key, "upstream", u.Blocks[len(u.Blocks)-1])
+		add(policy.SecretSource{File: u.Certificate}, "upstream", u.Blocks[len(u.Blocks)-1])
+	}
+	for _, e := range pol.Exports() {
+		if e.Token != nil {
+			add(*e.Token, "export."+e.Name, e.At)
+		}
+	}
+	if d, ok := pol.Database(); ok {
+		add(d.URL, "database", d.At)
+		add(d.Key, "database", d.At)
+	}
+	a := pol.Approver()
+	if a.Token != nil {
+		add(*a.Token, "approver", a.At)
+	}
+	if a.Command != nil {
+		uses = append(uses, secretUse{policy.SecretSource{Command: a.Command, Dir: a.Dir}, "approver", a.At, true})
+	}
+	return uses
+}
+
+func credentialUses(credentials []*policy.Credential) (uses []secretUse) {
+	for _, c := range credentials {
+		for _, source := range c.Sources {
+			uses = append(uses, secretUse{source: source, owner: c.Rule.ID(), at: c.Rule.Position()})
+		}
+	}
+	return uses
+}
+
+func issuerUses(c *policy.Client) (uses []secretUse) {
+	for _, t := range c.Tokens {
+		if t.Bearer != nil {
+			uses = append(uses, secretUse{source: *t.Bearer, owner: "client." + c.Name, at: c.At})
+		}
+	}
+	return uses
+}
+
+// SecretFiles returns the files that the policy's secrets come from, and that a sandbox must not see.
+func (s *Session) SecretFiles() (paths []string) {
+	for _, use := range secretUses(s.Initial) {
+		for _, source := range append(secret.Prerequisites(use.source, os.Environ()), use.source) {
+			if source.File != "" && !isMasked(s.Initial, source) {
+				paths = append(paths, source.File)
+			}
+		}
+	}
+	return paths
+}
+
+// isMasked reports whether a source is a workspace file that the sandbox sees with a
+// placeholder in place of the secret. The file must exist already, or else the sandbox
+// could create it and choose the secret.
+func isMasked(pol *policy.Policy, source policy.SecretSource) bool {
+	if !source.InWorkspace {
+		return false
+	}
+	info, err := os.Lstat(source.File)
+	return err == nil && info.Mode().IsRegular() && slices.ContainsFunc(credentialUses(pol.Credentials()), func(use secretUse) bool {
+		return use.source.String() == source.String()
+	})
+}
+
+// CheckSources returns an error if one of the policy's secret sources depends on a file
+// that a sandbox could change. It is for use outside a session.
+func CheckSources(p *project.Project, pol *policy.Policy) error {
+	_, err := projectPlaces(p, pol)
+	return err
+}
+
+// CheckClient checks the secret sources of a gateway's client, which a reload may have added.
+func (s *Session) CheckClient(c *policy.Client) error {
+	for _, doc := range c.Policy.Documents() {
+		if doc.Layer != policy.Admin && s.Exposed(doc) {
+			if err := s.Project.CheckClientSources(c, doc); err != nil {
+				return err
+			}
+		}
+	}
+	return checkUses(c.Policy, append(credentialUses(c.Policy.Credentials()), issuerUses(c)...), s.Writable, s.Places.Environ)
+}
+
+func projectPlaces(p *project.Project, pol *policy.Policy) (secret.Places, error) {
+	writable, err := p.Writable(pol)
+	if err != nil {
+		return secret.Places{}, err
+	}
+	return secretPlaces(p, pol, writable)
+}
+
+// secretPlaces checks the policy's secret sources, and returns the environment and HTTP client to read them with.
+func secretPlaces(p *project.Project, pol *policy.Policy, writable []string) (secret.Places, error) {
+	if u := pol.Upstream(); u.Password.VaultPath != "" || u.Key.VaultPath != "" {
+		return secret.Places{}, fmt.Errorf("%s: the proxy's password can't come from vault(), since the way to Vault may lead through the proxy; use store()",
+			u.Blocks[len(u.Blocks)-1])
+	}
+	uses, env := secretUses(pol), os.Environ()
+	// Making PATH safe takes time, and only a source that runs a command needs it. A
+	// gateway always does it, because a reload may add a client with such a source.
+	if len(pol.Clients()) > 0 || slices.ContainsFunc(uses, func(use secretUse) bool { return use.source.Command != nil }) {
+		env = p.SafeEnvironment(writable)
+	}
+	uses = slices.DeleteFunc(uses, func(use secretUse) bool { return isMasked(pol, use.source) })
+	return secret.Places{Environ: env, Client: dial.OwnClient(pol, env)}, checkUses(pol, uses, writable, env)
+}
+
+func checkUses(pol *policy.Policy, uses []secretUse, writable, env []string) error {
+	for _, use := range uses {
+		if use.source.VaultPath != "" {
+			if err := pol.CheckVault(); err != nil {
+				return fmt.Errorf("%s: %s needs Vault, and %w", use.at, use.owner, err)
+			}
+		}
+		for _, path := range sourcePaths(use.source, env) {
+			if fspath.InReach(path, writable) {
+				return fmt.Errorf("%s: %s depends on %s, which the sandbox could change; keep it outside the workspace", use.at, use.owner, path)
+			}
+		}
+	}
+	return nil
+}
+
+// sourcePaths returns the files that a source reads or runs, as far as its text shows.
+func sourcePaths(src policy.SecretSource, env []string) []string {
+	switch {
+	case src.File != "":
+		return []string{src.File}
+	case src.VaultPath != "":
+		return secret.VaultFiles(env)
+	case src.Command == nil:
+		return nil
+	}
+	paths := []string{src.Dir}
+	if program, ok := environ.LookPath(env, src.Command[0]); ok {
+		paths = append(paths, program)
+	}
+	for _, arg := range src.Command {
+		for word := range strings.FieldsFuncSeq(arg, func(r rune) bool { return strings.ContainsRune(" =<\"'", r) }) {
+			if rest, ok := strings.CutPrefix(word, "~/"); ok {
+				word = filepath.Join(os.Getenv("HOME"), rest)
+			} else if !filepath.IsAbs(word) {
+				word = filepath.Join(src.Dir, word)
+			}
+			// Most words are not paths. An argument with a slash may name a file that is created later.
+			if _, err := os.Lstat(word); err == nil || errors.Is(err, fs.ErrNotExist) && strings.Contains(arg, "/") {
+				paths = append(paths, word)
+			}
+		}
+	}
+	return paths
+}
