@@ -15,66 +15,66 @@ import (
 )
 
 const (
-	// contentTimeout bounds the wait for the part of a body that a rule must see.
+	// contentTimeout is how long a client has to send the part of a body that a rule must see.
 	contentTimeout = time.Minute
-	// packTimeout bounds how long the pack of a refused push is read and dropped.
+	// packTimeout is how long the pack of a refused git push is read and discarded.
 	packTimeout = 10 * time.Minute
 )
 
-// explain decides the request, having read as much of it as the rules ask for.
-func (x *exchange) explain(room *payload.Room) policy.Decision {
-	d := x.policy.Explain(x.request)
+// applyPolicy returns the policy's decision, after reading as much of the body as the git, graphql and mcp
+// rules need.
+func (r *request) applyPolicy() policy.Decision {
+	d := r.policy.Explain(r.subject)
 	if d.Unread == 0 {
 		return d
 	}
-	if x.body == nil && x.in.ContentLength != 0 {
-		x.body = room.Hold(x.in.Body)
-		// Reading the body answers this.
-		delete(x.in.Header, "Expect")
-		delete(x.header, "Expect")
+	if r.body == nil && r.in.ContentLength != 0 {
+		r.body = r.proxy.bodies.Hold(r.in.Body)
+		// Reading the body makes net/http send 100 Continue, so the server must not be asked for one.
+		delete(r.in.Header, "Expect")
+		delete(r.header, "Expect")
 	}
-	client := http.NewResponseController(x.ResponseWriter)
+	client := http.NewResponseController(r.w)
 	_ = client.SetReadDeadline(time.Now().Add(contentTimeout))
-	q := payload.Request{Method: x.in.Method, Path: x.request.Path, Query: x.queryWithoutKeys(), Header: x.in.Header, Body: x.body}
-	x.request.Content = q.Read(x.request.Content, d.Unread)
-	x.content.Store(x.request.Content)
+	q := payload.Request{Method: r.in.Method, Path: r.subject.Path, Query: r.queryWithoutKeys(), Header: r.in.Header, Body: r.body}
+	r.subject.Content = q.Read(r.subject.Content, d.Unread)
 	_ = client.SetReadDeadline(time.Time{})
-	return x.policy.Explain(x.request)
+	return r.policy.Explain(r.subject)
 }
 
-// queryWithoutKeys leaves out the parameters that are the broker's business.
-func (x *exchange) queryWithoutKeys() string {
-	credentials := x.policy.CredentialsAt(x.request.Target)
-	return strings.Join(slices.DeleteFunc(strings.Split(x.in.URL.RawQuery, "&"), func(pair string) bool {
+// queryWithoutKeys returns the query without the parameters that carry a credential, which the broker checks.
+func (r *request) queryWithoutKeys() string {
+	credentials := r.policy.CredentialsAt(r.subject.Target)
+	return strings.Join(slices.DeleteFunc(strings.Split(r.in.URL.RawQuery, "&"), func(pair string) bool {
 		return !strings.Contains(pair, ";") && slices.ContainsFunc(credentials, func(c *policy.Credential) bool {
 			return slices.ContainsFunc(c.KeyParams, func(name string) bool { return strings.HasPrefix(pair, name+"=") })
 		})
 	}), "&")
 }
 
-func (x *exchange) releaseBody() {
-	if x.body != nil {
-		x.body.Release()
+func (r *request) releaseBody() {
+	if r.body != nil {
+		r.body.Release()
 	}
 }
 
-// refuse answers in the terms of the request's own protocol, if it was read in one.
-func (x *exchange) refuse(f *failure) {
-	w := x.ResponseWriter
-	if f.status != http.StatusForbidden || x.request.Content == nil {
-		f.write(w, x.in)
+// refuse tells the client of f. If the body was parsed as git, GraphQL or MCP, it replies in that protocol,
+// so that the client shows the reason.
+func (r *request) refuse(f *failure) {
+	if f.status != http.StatusForbidden || r.subject.Content == nil {
+		f.write(r.w, r.in)
 		return
 	}
 	header := http.Header{}
-	answer, ok := x.request.Content.Refuse(f.event.Message, f.fill(header))
+	answer, ok := r.subject.Content.Refuse(f.event.Message, f.fill(header))
 	if !ok {
-		f.write(w, x.in)
+		f.write(r.w, r.in)
 		return
 	}
-	client := http.NewResponseController(w)
+	client := http.NewResponseController(r.w)
 	drop := func(patience time.Duration) {
 		if client.SetReadDeadline(time.Now().Add(patience)) == nil {
-			_, _ = io.Copy(io.Discard, x.in.Body)
+			_, _ = io.Copy(io.Discard, r.in.Body)
 		}
 	}
 	if answer.AfterUpload {
@@ -82,12 +82,12 @@ func (x *exchange) refuse(f *failure) {
 	} else {
 		drop(clientconn.Lingering)
 	}
-	maps.Copy(w.Header(), header)
-	w.Header().Set("Content-Type", answer.Type)
-	w.Header().Set("Content-Length", strconv.Itoa(len(answer.Body)))
-	if x.in.ProtoMajor == 1 {
-		w.Header().Set("Connection", "close") // as after every refusal
+	maps.Copy(r.w.Header(), header)
+	r.w.Header().Set("Content-Type", answer.Type)
+	r.w.Header().Set("Content-Length", strconv.Itoa(len(answer.Body)))
+	if r.in.ProtoMajor == 1 {
+		r.w.Header().Set("Connection", "close") // as after every refusal
 	}
-	w.WriteHeader(answer.Status)
-	_, _ = w.Write(answer.Body)
+	r.w.WriteHeader(answer.Status)
+	_, _ = r.w.Write(answer.Body)
 }

@@ -19,23 +19,26 @@ import (
 	"github.com/postern/postern/internal/network/connlimit"
 	"github.com/postern/postern/internal/network/dial"
 	"github.com/postern/postern/internal/util/platform"
+	"github.com/postern/postern/proxy/internal/socks"
 )
 
-// A failure is an answer of the proxy's own.
+const connectionRefused = "connection_refused"
+
+// A failure is an error reply from the proxy itself: a refusal, or a report that upstream has failed.
 type failure struct {
 	status     int
-	code       string // an error type of RFC 9209
+	code       string // a Proxy-Status error type from RFC 9209
 	event      audit.Event
 	retryAfter time.Duration
 }
 
-func refusal(e audit.Event) failure {
-	f := failure{status: http.StatusForbidden, code: "http_request_denied", event: e}
+func refusal(e audit.Event) *failure {
+	f := &failure{status: http.StatusForbidden, code: "http_request_denied", event: e}
 	switch e.Reason {
 	case audit.SpecialAddress:
 		f.code = "destination_ip_prohibited"
 	case audit.Rate, audit.TooMany:
-		f.status = http.StatusTooManyRequests // clients know to wait and try again
+		f.status = http.StatusTooManyRequests // clients know to wait and retry after this
 	case audit.Unidentified:
 		f.status = http.StatusProxyAuthRequired
 	default:
@@ -43,8 +46,8 @@ func refusal(e audit.Event) failure {
 	return f
 }
 
-func upstreamFailure(code string, reason audit.Reason, message string) failure {
-	f := failure{status: http.StatusBadGateway, code: code, event: audit.Event{Reason: reason, Message: message}}
+func upstreamFailure(code string, reason audit.Reason, message string) *failure {
+	f := &failure{status: http.StatusBadGateway, code: code, event: audit.Event{Reason: reason, Message: message}}
 	switch reason {
 	case audit.Timeout:
 		f.status = http.StatusGatewayTimeout
@@ -55,9 +58,9 @@ func upstreamFailure(code string, reason audit.Reason, message string) failure {
 	return f
 }
 
-// diagnose never passes on the text of an error that it doesn't know: net/http
-// quotes what the server sent, and that may be the secret coming back.
-func diagnose(err error) failure {
+// diagnose describes an error from upstream. It never passes on the text of an error that it doesn't know,
+// because net/http quotes what the server sent, and that may include the secret.
+func diagnose(err error) *failure {
 	if e, ok := errors.AsType[panicError](err); ok {
 		return upstreamFailure("proxy_internal_error", audit.Panic, e.Error())
 	}
@@ -98,7 +101,7 @@ func diagnose(err error) failure {
 	errno, _ := errors.AsType[syscall.Errno](err)
 	switch {
 	case errno == platform.ECONNREFUSED:
-		return upstreamFailure("connection_refused", audit.Unreachable, "it refused the connection")
+		return upstreamFailure(connectionRefused, audit.Unreachable, "it refused the connection")
 	case errno == platform.ENETUNREACH || errno == platform.EHOSTUNREACH:
 		return upstreamFailure("destination_ip_unroutable", audit.Unreachable, "there is no route to it")
 	case errors.Is(err, context.Canceled):
@@ -109,7 +112,8 @@ func diagnose(err error) failure {
 	return upstreamFailure("http_protocol_error", audit.Broken, "it broke off, or its answer was not valid")
 }
 
-func (f failure) fill(h http.Header) (body string) {
+// fill sets the reply's headers in h, and returns its body.
+func (f *failure) fill(h http.Header) (body string) {
 	body = "postern: " + explain.Line(&f.event) + "\n"
 	if fix := clientconn.Fix(&f.event); fix != "" && f.event.Blocked() {
 		body += "  " + fix + "\n"
@@ -124,18 +128,19 @@ func (f failure) fill(h http.Header) (body string) {
 	return body
 }
 
-// write answers a request whose upload nobody else reads.
-func (f failure) write(w http.ResponseWriter, r *http.Request) {
+// write replies to a request whose upload nothing else is reading.
+func (f *failure) write(w http.ResponseWriter, r *http.Request) {
 	f.answer(w, r)
-	// With its upload unread the stream is reset, and older curls drop the answer.
+	// If the upload were left unread, the stream would be reset, and older versions of curl would drop the
+	// reply.
 	if r.ProtoMajor == 2 && http.NewResponseController(w).SetReadDeadline(time.Now().Add(clientconn.Lingering)) == nil {
 		_, _ = io.Copy(io.Discard, r.Body)
 	}
 }
 
-// answer leaves an HTTP/2 upload alone.
-func (f failure) answer(w http.ResponseWriter, r *http.Request) {
-	// net/http has no other way to put the reason in the status line.
+// answer replies to a request without reading its HTTP/2 upload.
+func (f *failure) answer(w http.ResponseWriter, r *http.Request) {
+	// Hijacking is the only way to put the reason in the status line.
 	if conn, _, err := http.NewResponseController(w).Hijack(); err == nil {
 		defer conn.Close()
 		f.writeRaw(conn, r.Method != http.MethodHead)
@@ -146,12 +151,24 @@ func (f failure) answer(w http.ResponseWriter, r *http.Request) {
 	_, _ = io.WriteString(w, body)
 }
 
-// writeRaw is the last thing said on an HTTP/1 connection.
-func (f failure) writeRaw(conn net.Conn, withBody bool) {
+// writeRaw writes the reply straight to an HTTP/1 connection, which the caller must then close.
+func (f *failure) writeRaw(conn net.Conn, withBody bool) {
 	h := http.Header{"Connection": {"close"}}
 	body := f.fill(h)
 	if !withBody {
 		body = ""
 	}
-	clientconn.SayLast(conn, f.status, &f.event, h, body)
+	clientconn.WriteFinalReply(conn, f.status, &f.event, h, body)
+}
+
+func (f *failure) socksCode() socks.Code {
+	switch {
+	case f.event.Blocked():
+		return socks.NotAllowed
+	case f.code == connectionRefused:
+		return socks.Refused
+	case f.event.Reason == audit.DNSFailure, f.event.Reason == audit.Unreachable, f.event.Reason == audit.Timeout:
+		return socks.Unreachable
+	}
+	return socks.Failed
 }

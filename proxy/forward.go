@@ -1,274 +1,202 @@
+// Step 4 of 5: add the secret, send the request upstream, and pass the reply back.
+
 package proxy
 
 import (
-	"bufio"
 	"context"
 	"io"
 	"log"
-	"net"
 	"net/http"
 	"net/http/httptrace"
 	"net/http/httputil"
 	"net/netip"
 	"net/url"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/postern/postern/audit"
 	"github.com/postern/postern/broker"
-	"github.com/postern/postern/internal/format/payload"
 	"github.com/postern/postern/internal/network/clientconn"
-	"github.com/postern/postern/policy"
-	"github.com/postern/postern/proxy/internal/sniff"
 )
 
-// An exchange is one allowed request, and the ResponseWriter for its answer.
-type exchange struct {
-	http.ResponseWriter
-	trail
-	in         *http.Request
-	session    *session
-	request    policy.Request
-	policy     *policy.Policy // that decided
-	grants     []*policy.Rule
-	metered    []*policy.Rule // whose rates it counts against
-	header     http.Header    // the client's, less what must not go on
-	url        url.URL        // the same
-	use        broker.Use
-	retryAfter time.Duration // for a request that is over its rate
+// headerPause is how long a reply's header waits so that it can share a packet with the body.
+const headerPause = 20 * time.Millisecond
 
-	body    *payload.Body                   // nil unless a rule has had it looked into
-	content atomic.Pointer[payload.Content] // the request's, for a question that waits
+// discardLog drops ReverseProxy's messages, which can quote the server and so the secret.
+var discardLog = log.New(io.Discard, "", 0)
 
-	permit   permit
-	cut      context.CancelFunc
+// A forwarder sends one allowed request upstream, and logs the result.
+type forwarder struct {
+	*request
+	entry     logEntry
+	reverse   httputil.ReverseProxy
+	transport brokerTransport
+	upload    upload
+	reply     replyWriter
+
+	dialled string // upstream's address, for the log
+	status  int
+	failed  bool // no reply came, and handleError has logged why
+
+	// revoke uses these from another goroutine.
+	cancel   context.CancelFunc
 	address  atomic.Pointer[netip.AddrPort] // upstream's, once it is known
 	answered atomic.Bool
 	revoked  atomic.Pointer[failure]
-
-	long     bool // the reply is
-	status   int
-	dialled  string
-	upload   upload
-	download atomic.Int64
 }
 
-// headerPause is how long a reply's header waits to share a packet with its body.
-const headerPause = 20 * time.Millisecond
-
-// quiet drops ReverseProxy's complaints, which can quote the server.
-var quiet = log.New(io.Discard, "", 0)
-
-func (p *Proxy) forward(x *exchange) {
-	body := x.in.Body
-	if x.body != nil {
-		body = x.body
+// forward sends the request, whose decision is entry, and returns when the reply has ended.
+func (r *request) forward(entry logEntry) {
+	f := &forwarder{request: r, entry: entry}
+	f.transport = brokerTransport{r.use, r.proxy.transportFor(r)}
+	if r.in.ContentLength != 0 {
+		f.transport.next = recoveringTransport{f.transport.next, &f.entry}
 	}
-	x.upload.begin(x.ResponseWriter, x.in, body)
-	defer x.upload.release()
-	ctx, cut := context.WithCancel(x.in.Context())
-	defer cut()
-	x.cut = cut
-	x.permit.keep(x.revoke)
-	defer x.permit.end()
-	out := x.in.WithContext(httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{
-		GotConn: func(info httptrace.GotConnInfo) {
-			x.address.Store(peerOf(info.Conn))
-			x.permit.catchUp()
-			if x.dialled = info.Conn.RemoteAddr().String(); x.in.ContentLength != 0 {
-				x.upload.endWith(info.Conn)
-			}
-		},
-	}))
-	out.Header, out.Body = x.header, &x.upload
+	f.reverse = httputil.ReverseProxy{
+		Rewrite: f.rewrite, Transport: &f.transport, ModifyResponse: f.handleReply, ErrorHandler: f.handleError,
+		BufferPool: smallBuffers{}, FlushInterval: headerPause, ErrorLog: discardLog,
+	}
+	f.reply.begin(r, &f.upload)
+	f.upload.begin(r)
+	defer f.upload.release()
+	defer r.conn.within.closeSpare() // unused, if the request went over a pooled connection
 
-	// When a body is cut off, ReverseProxy panics, so that the client sees an error too.
-	complete, failed := false, false
-	defer func() {
-		result := audit.Event{Address: x.dialled, Status: x.status, Sent: x.upload.count.Load(), Received: x.download.Load()}
-		if !complete {
-			result.Reason, result.Message = audit.Broken, "the answer was cut off"
-			if x.in.ProtoMajor == 1 {
-				// net/http would first wait for the rest of the upload, which may never come.
-				defer x.session.client.Close()
-			}
-		}
-		if !failed {
-			x.finish(result)
-		}
-	}()
-	(&httputil.ReverseProxy{
-		Transport:      x,
-		BufferPool:     x,
-		ErrorLog:       quiet,
-		FlushInterval:  headerPause,
-		Rewrite:        x.rewrite,
-		ModifyResponse: x.received,
-		ErrorHandler: func(_ http.ResponseWriter, _ *http.Request, err error) {
-			if failed = true; x.upload.interrupted.Load() {
-				err = io.ErrUnexpectedEOF
-			}
-			if f := x.revoked.Load(); f != nil {
-				f.answer(x.ResponseWriter, x.in)
-			} else {
-				x.failed(err).answer(x.ResponseWriter, x.in)
-			}
-		},
-	}).ServeHTTP(x, out)
+	var ctx context.Context
+	ctx, f.cancel = context.WithCancel(r.in.Context())
+	defer f.cancel()
+	r.watch.start(f.revoke)
+	defer r.watch.stop()
+
+	out := r.in.WithContext(httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: f.gotConn}))
+	out.Header, out.Body = r.header, &f.upload
+	// If the reply's body is cut off, ReverseProxy panics so that the client sees an error too.
+	complete := false
+	defer func() { f.finish(complete) }()
+	f.reverse.ServeHTTP(&f.reply, out)
 	complete = true
-	if x.in.ProtoMajor == 2 && x.revoked.Load() != nil {
-		x.upload.dropRest(clientconn.Lingering) // as after any refusal
+	if r.in.ProtoMajor == 2 && f.revoked.Load() != nil {
+		f.upload.discardRest(clientconn.Lingering) // as after any refusal
 	} else {
-		x.upload.dropRest(x.upload.grace)
+		f.upload.discardRest(f.upload.grace)
 	}
 }
 
-// RoundTrip runs after hop-by-hop headers are gone, so the client can't have the
-// secret's header dropped, or moved, by naming it in Connection.
-func (x *exchange) RoundTrip(r *http.Request) (*http.Response, error) {
-	return x.use.Send(r, x.proxy.pools.transport(x))
+// rewrite builds the outbound request, with the path exactly as the policy saw it.
+func (f *forwarder) rewrite(pr *httputil.ProxyRequest) {
+	path := f.subject.Path
+	u := &url.URL{Scheme: f.scheme(), Host: f.subject.Target.String(), Opaque: path, RawQuery: f.url.RawQuery, ForceQuery: f.in.URL.ForceQuery}
+	if strings.HasPrefix(path, "//") {
+		// In Opaque, such a path would be taken for a host.
+		u.Opaque, u.Path, u.RawPath = "", f.in.URL.Path, path
+		if u.EscapedPath() != path {
+			u.Opaque = "//" + f.in.Host + path
+		}
+	}
+	pr.Out.URL, pr.Out.Host = u, f.in.Host
+	// ReverseProxy has dropped these, but the server should get what the client sent.
+	for _, name := range []string{"Forwarded", "X-Forwarded-For", "X-Forwarded-Host", "X-Forwarded-Proto"} {
+		if values, ok := f.header[name]; ok {
+			pr.Out.Header[name] = values
+		}
+	}
+	pr.Out.Trailer = f.in.Trailer // the map is shared, because its values arrive after the body
+	if f.body != nil {
+		pr.Out.Trailer = nil // some servers merge trailers into the header, which the rules have already judged
+	}
+	if len(pr.Out.Trailer) > 0 && pr.Out.Body != nil {
+		pr.Out.ContentLength = -1 // HTTP/1.1 allows trailers only after a chunked body
+	} else if pr.Out.Body == nil && f.header["Content-Length"] != nil {
+		pr.Out.Body, pr.Out.TransferEncoding = http.NoBody, []string{"identity"} // this keeps Content-Length: 0
+	}
 }
 
-func (x *exchange) scheme() string {
-	if x.request.TLS {
+func (r *request) scheme() string {
+	if r.subject.TLS {
 		return "https"
 	}
 	return "http"
 }
 
-func (x *exchange) rewrite(pr *httputil.ProxyRequest) {
-	q := x.request
-	u := &url.URL{Scheme: x.scheme(), Host: q.Target.String(), Opaque: q.Path, RawQuery: x.url.RawQuery, ForceQuery: x.in.URL.ForceQuery}
-	if strings.HasPrefix(q.Path, "//") {
-		// As Opaque this would be read as a host.
-		u.Opaque, u.Path, u.RawPath = "", x.in.URL.Path, q.Path
-		if u.EscapedPath() != q.Path {
-			u.Opaque = "//" + x.in.Host + q.Path
-		}
-	}
-	pr.Out.URL, pr.Out.Host = u, x.in.Host
-	// ReverseProxy drops these.
-	for _, name := range []string{"Forwarded", "X-Forwarded-For", "X-Forwarded-Host", "X-Forwarded-Proto"} {
-		if values, ok := x.header[name]; ok {
-			pr.Out.Header[name] = values
-		}
-	}
-	pr.Out.Trailer = x.in.Trailer // its values arrive with the end of the body
-	if x.body != nil {
-		pr.Out.Trailer = nil // some servers add it to the header, by which the body was read
-	}
-	if len(pr.Out.Trailer) > 0 && pr.Out.Body != nil {
-		pr.Out.ContentLength = -1 // HTTP/1.1 has trailers only after chunks
-	} else if pr.Out.Body == nil && x.header["Content-Length"] != nil {
-		pr.Out.Body, pr.Out.TransferEncoding = http.NoBody, []string{"identity"} // keeps a length of 0
+// A brokerTransport has the broker add the secret to a request and scrub it from the reply.
+// ReverseProxy calls it after removing hop-by-hop headers, so a client can't have the
+// secret's header dropped or moved by naming it in Connection.
+type brokerTransport struct {
+	use  broker.Use
+	next http.RoundTripper
+}
+
+func (t *brokerTransport) RoundTrip(r *http.Request) (*http.Response, error) {
+	return t.use.Send(r, t.next)
+}
+
+// gotConn is called with the upstream connection, new or reused, before the request is written to it.
+func (f *forwarder) gotConn(info httptrace.GotConnInfo) {
+	f.address.Store(remoteAddress(info.Conn))
+	f.watch.recheckIfChanged()
+	f.dialled = info.Conn.RemoteAddr().String()
+	if f.in.ContentLength != 0 {
+		f.upload.interruptOnClose(info.Conn)
 	}
 }
 
-func (x *exchange) received(resp *http.Response) error {
-	x.answered.Store(true)
-	x.status, x.long = resp.StatusCode, resp.ContentLength > int64(largePiece)
-	x.proxy.redirects.note(x, resp)
+// handleReply is called with the scrubbed reply, before its header goes to the client.
+func (f *forwarder) handleReply(resp *http.Response) error {
+	f.answered.Store(true)
+	f.status = resp.StatusCode
+	if logger := f.proxy.config.Logger; logger.IsDebug() {
+		logger.Debug("upstream replied", "seq", f.entry.event.Seq, "address", f.dialled, "status", f.status)
+	}
+	f.proxy.redirects.remember(f.request, resp)
+	if resp.ContentLength > int64(largeBufferSize) {
+		f.reverse.BufferPool = largeBuffers{}
+	}
+	if len(resp.Trailer) > 0 && f.in.ProtoMajor == 1 {
+		delete(resp.Header, "Content-Length") // HTTP/1.1 allows trailers only after a chunked body
+	}
+	if f.in.ProtoMajor == 1 && f.in.ContentLength != 0 && !f.upload.ended.Load() {
+		// The rest of the upload may never be read, so no other request can follow on this connection.
+		f.w.Header().Set("Connection", "close")
+	}
 	if resp.StatusCode == http.StatusSwitchingProtocols {
-		delete(resp.Header, "Alt-Svc") // this answer doesn't pass WriteHeader
-		x.guardStream(resp)
+		delete(resp.Header, "Alt-Svc") // replyWriter.WriteHeader is not called for this reply
+		if stream, ok := resp.Body.(io.ReadWriteCloser); ok {
+			resp.Body = recoveringStream{stream, &f.entry}
+		}
+		return nil
 	}
-	if len(resp.Trailer) > 0 && x.in.ProtoMajor == 1 {
-		delete(resp.Header, "Content-Length") // as for a request's trailers
-	}
-	if x.in.ProtoMajor == 1 && x.in.ContentLength != 0 && !x.upload.ended.Load() {
-		// The rest of the upload may never be read, so no request can follow it.
-		x.Header().Set("Connection", "close")
-	}
-	// A nil entry keeps net/http from making one up.
+	// A nil entry keeps net/http from adding a header that the server did not send.
 	for _, name := range []string{"Content-Type", "Date"} {
-		if resp.Header[name] == nil && resp.StatusCode != http.StatusSwitchingProtocols {
-			x.Header()[name] = nil
+		if resp.Header[name] == nil {
+			f.w.Header()[name] = nil
 		}
 	}
 	return nil
 }
 
-// WriteHeader also gets the interim answers.
-func (x *exchange) WriteHeader(status int) {
-	// It would send the client to a port or protocol that the proxy doesn't carry.
-	delete(x.Header(), "Alt-Svc")
-	// net/http says 100 itself, when the origin's 100 has the upload read.
-	if status != http.StatusContinue && (status >= http.StatusOK || !x.use.Scrubs()) {
-		x.ResponseWriter.WriteHeader(status)
+// handleError is called when no reply has come. It logs why, and tells the client.
+func (f *forwarder) handleError(_ http.ResponseWriter, _ *http.Request, err error) {
+	if f.failed = true; f.upload.interrupted.Load() {
+		err = io.ErrUnexpectedEOF
 	}
+	reason := f.revoked.Load()
+	if reason == nil {
+		reason = f.entry.failed(err)
+	}
+	reason.answer(f.w, f.in)
 }
 
-// Write passes each piece on as it arrives.
-func (x *exchange) Write(b []byte) (n int, err error) {
-	write := func() (err error) {
-		if n, err = x.ResponseWriter.Write(b); err == nil {
-			err = http.NewResponseController(x.ResponseWriter).Flush()
+// finish logs the result, unless handleError has.
+func (f *forwarder) finish(complete bool) {
+	result := audit.Event{Address: f.dialled, Status: f.status, Sent: f.upload.count.Load(), Received: f.reply.count.Load()}
+	if !complete {
+		result.Reason, result.Message = audit.Broken, "the answer was cut off"
+		if f.in.ProtoMajor == 1 {
+			// net/http would first wait for the rest of the upload, which may never come.
+			defer f.conn.client.Close()
 		}
-		return err
 	}
-	if c := x.session.call; c != nil && c.secure && x.in.ProtoMajor == 1 && len(b) > smallWrite {
-		err = c.cork.gather(write)
-	} else {
-		err = write()
-	}
-	x.download.Add(int64(n))
-	return n, err
-}
-
-// Hijack is for WebSocket. It keeps frames that came in with the request.
-func (x *exchange) Hijack() (net.Conn, *bufio.ReadWriter, error) {
-	conn, rw, err := http.NewResponseController(x.ResponseWriter).Hijack()
-	if err != nil {
-		return nil, nil, err
-	}
-	return upgraded{&sniff.Conn{Conn: conn, Pending: buffered(rw.Reader)}, x}, rw, nil
-}
-
-// An upgraded connection counts its bytes for the exchange's result.
-type upgraded struct {
-	*sniff.Conn
-	x *exchange
-}
-
-func (u upgraded) Read(p []byte) (int, error) {
-	n, err := u.Conn.Read(p)
-	u.x.upload.count.Add(int64(n))
-	return n, err
-}
-
-func (u upgraded) Write(p []byte) (int, error) {
-	n, err := u.Conn.Write(p)
-	u.x.download.Add(int64(n))
-	return n, err
-}
-
-func (x *exchange) Unwrap() http.ResponseWriter { return x.ResponseWriter }
-
-const (
-	// smallWrite fits in net/http's own buffer, beside a header.
-	smallWrite = 2 << 10
-	// A reply is copied in pieces of smallPiece, or if it is known to be long, of a batch less what TLS adds.
-	smallPiece, largePiece = 32 << 10, len(batch{}) - 8<<10
-)
-
-var pieces = sync.Pool{New: func() any { return new([smallPiece]byte) }}
-
-// Get and Put make the exchange its ReverseProxy's BufferPool.
-
-func (x *exchange) Get() []byte {
-	if x.long {
-		return takeBatch()[:largePiece]
-	}
-	b, _ := pieces.Get().(*[smallPiece]byte)
-	return b[:]
-}
-
-func (x *exchange) Put(b []byte) {
-	if x.long {
-		batches.Put((*batch)(b[:cap(b)]))
-	} else {
-		pieces.Put((*[smallPiece]byte)(b))
+	if !f.failed {
+		f.entry.finish(result)
 	}
 }

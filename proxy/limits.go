@@ -2,10 +2,8 @@ package proxy
 
 import (
 	"cmp"
-	"context"
 	"fmt"
 	"maps"
-	"net"
 	"net/http"
 	"slices"
 	"sync"
@@ -14,165 +12,165 @@ import (
 	"github.com/postern/postern/audit"
 	"github.com/postern/postern/internal/network/clientconn"
 	"github.com/postern/postern/internal/network/connlimit"
+	"github.com/postern/postern/policy"
 	"github.com/postern/postern/proxy/internal/sniff"
 	"github.com/postern/postern/proxy/internal/socks"
 )
 
-// These are for all doors together. A gateway's client has its share instead.
+// These resource limits are for all of a proxy's listeners together. A gateway sets its own for each client.
 const (
 	maxConnections = 16384
-	maxRequests    = 4096 // under way
-	maxUpstream    = 8192 // connections for requests, from the start of the dial
+	maxRequests    = 4096 // that are under way
+	maxUpstream    = 8192 // connections for requests, counted from the start of the dial
 )
 
 const (
 	maxHeaderSize = 256 << 10
 	maxStreams    = 250 // on one HTTP/2 connection
-	// maxTurningAway is how many connections at once are told why there is no room. Others are reset.
-	maxTurningAway = 8
+	// maxExplaining is how many clients at a time are told that there is no room. Any others are reset.
+	maxExplaining = 8
 )
 
-// A load is what a proxy holds for its clients.
-type load struct {
-	connections, requests, turningAway connlimit.Quota
+var errUpstreamFull = fmt.Errorf("postern has %d connections for requests open, which is the most; try again", maxUpstream)
 
-	mu sync.Mutex
-	// growing are the connections whose memory has no small bound, which is all
-	// but the tunnels that only copy. Each has the number of its arrival.
-	growing  map[*sniff.Conn]uint64
-	arrivals uint64
+// An admission makes the checks on a client that come before the policy. The clients of the
+// proxy's own listeners share quotas, and a gateway's clients each have a gatewayAdmission.
+type admission interface {
+	// admitConnection returns a refusal, which it has logged, or nil.
+	admitConnection(*connection) *failure
+	// beginRequest does the same for a request. If it returns nil, endRequest must follow.
+	beginRequest(*http.Request, *httpConn) *failure
+	endRequest(*http.Request, *httpConn)
+	// reserveUpstream reports whether one more upstream connection may be opened for a request.
+	reserveUpstream() (release func(), ok bool)
+	// mayImpersonate reports whether the proxy may show the client a certificate for a host.
+	mayImpersonate(policy.Host) bool
+	// release is called when the client has been closed.
+	release()
 }
 
-func (l *load) arrive(c *sniff.Conn) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.growing == nil {
-		l.growing = map[*sniff.Conn]uint64{}
+// quotas counts what the clients of the proxy's own listeners hold.
+type quotas struct{ clients, requests, upstream, explaining connlimit.Quota }
+
+func (*quotas) admitConnection(*connection) *failure { return nil }
+func (*quotas) mayImpersonate(policy.Host) bool      { return true }
+func (q *quotas) reserveUpstream() (func(), bool) {
+	return q.upstream.Give, q.upstream.Take(maxUpstream)
+}
+func (q *quotas) release() { q.clients.Give() }
+
+func (q *quotas) beginRequest(r *http.Request, h *httpConn) *failure {
+	if h.isConnect(r) || q.requests.Take(maxRequests) {
+		return nil
 	}
-	l.arrivals++
-	l.growing[c] = l.arrivals
+	message := fmt.Sprintf("postern has %d requests under way, which is the most; wait for some to end", maxRequests)
+	return h.client.proxy.refuse(denied(h.earlyEvent(r), audit.TooMany, message), h.client)
 }
 
-// settle says that c can take no more memory.
-func (l *load) settle(c *sniff.Conn) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	delete(l.growing, c)
-}
-
-// newerHalf takes those connections out. The older ones are more likely to be a long answer that somebody waits for.
-func (l *load) newerHalf() []*sniff.Conn {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	all := slices.SortedFunc(maps.Keys(l.growing), func(a, b *sniff.Conn) int { return cmp.Compare(l.growing[a], l.growing[b]) })
-	newer := all[len(all)/2:]
-	for _, c := range newer {
-		delete(l.growing, c)
+func (q *quotas) endRequest(r *http.Request, h *httpConn) {
+	if !h.isConnect(r) {
+		q.requests.Give()
 	}
-	return newer
 }
 
-// shed ends connections, for want of memory.
-func (p *Proxy) shed() {
-	if !p.work.begin() {
-		return
+// admitClient counts a new client against the quotas. If there is no room, it refuses and closes the client.
+func (p *Proxy) admitClient(c *client) bool {
+	switch {
+	case !connlimit.AllowsConn(c.raw()):
+		p.pools.closeAll() // to make room for the client's next try
+		p.rejectClient(c, connlimit.Advice)
+	case !p.quotas.clients.Take(maxConnections):
+		p.rejectClient(c, fmt.Sprintf("postern has %d connections open, which is the most; close some", maxConnections))
+	default:
+		return true
 	}
-	defer p.work.end()
-	p.pools.keepOnly(nil)
-	for _, c := range p.load.newerHalf() {
-		c.Shed.Store(true)
-		p.refuseCrowded(audit.Event{}, "postern is short of memory, and ended the newer half of its connections; open fewer, or raise GOMEMLIMIT")
-		reset(c.Conn)
-	}
-	p.sessions.cancelShed()
+	return false
 }
 
-func (p *Proxy) refuseCrowded(e audit.Event, message string) (f failure) {
-	e.Kind = audit.Connect
-	defer p.guard(&e)
-	return p.refuse(denied(e, audit.TooMany, message), nil)
-}
-
-// admit takes a place for a new connection, or says why there is none.
-func (p *Proxy) admit(conn net.Conn) (problem string) {
-	switch _, isGuest := conn.(*clientconn.Conn); {
-	case isGuest:
-	case !connlimit.AllowsConn(conn):
-		p.pools.keepOnly(nil) // what is idle makes room for the next try
-		return connlimit.Advice
-	case !p.load.connections.Take(maxConnections):
-		return fmt.Sprintf("postern has %d connections open, which is the most; close some", maxConnections)
-	}
-	return ""
-}
-
-// turnAway refuses a connection that there is no room for, in words if its client expects some.
-func (p *Proxy) turnAway(conn net.Conn, door audit.Door, problem string) {
-	f := p.refuseCrowded(audit.Event{Door: door}, problem)
-	if door == audit.DirectDoor || f.status == 0 || !p.load.turningAway.Take(maxTurningAway) {
-		reset(conn)
+// rejectClient closes a client that there is no room for. A client that speaks HTTP or SOCKS is told why.
+func (p *Proxy) rejectClient(c *client, message string) {
+	f := p.refuseOverload(c.door, message)
+	if c.door == audit.DirectDoor || f == nil || !p.quotas.explaining.Take(maxExplaining) {
+		c.reset()
 		return
 	}
 	go func() {
-		defer p.load.turningAway.Give()
-		defer conn.Close()
-		_ = conn.SetDeadline(time.Now().Add(clientconn.Lingering))
-		switch client := (&sniff.Conn{Conn: conn}); {
-		case client.Wait() != nil, client.Begins() == sniff.TLS:
-			reset(conn)
-		case !socks.Begins(client.Pending[0]):
-			f.writeRaw(conn, true)
+		defer p.quotas.explaining.Give()
+		defer c.Close()
+		_ = c.SetDeadline(time.Now().Add(clientconn.Lingering))
+		switch {
+		case c.Wait() != nil, c.ProtocolSoFar() == sniff.TLS:
+			c.reset()
+		case !socks.Begins(c.Pending[0]):
+			f.writeRaw(c, true)
 		default:
-			if _, err := socks.ReadRequest(client); err == nil {
-				_ = socks.Answer(conn, socks.Failed)
+			if _, err := socks.ReadRequest(c); err == nil {
+				_ = socks.Answer(c, socks.Failed)
 			}
 		}
 	}()
 }
 
-// admitOwnRequest takes a place for a request, or else answers it.
-func (p *Proxy) admitOwnRequest(w http.ResponseWriter, r *http.Request, s *session) bool {
-	if p.load.requests.Take(maxRequests) {
-		return true
-	}
-	message := fmt.Sprintf("postern has %d requests under way, which is the most; wait for some to end", maxRequests)
-	p.refuse(denied(eventFor(r, s), audit.TooMany, message), s.client).write(w, r)
-	return false
-}
-
-// eventFor is for a request that is refused before the policy is asked.
-func eventFor(r *http.Request, s *session) audit.Event {
-	e := audit.Event{Kind: audit.HTTP, Door: s.door, Host: r.Host, Method: r.Method, Path: rawPath(r)}
-	if q, err := readRequest(r, s); err == nil {
-		e.Host, e.Port = q.Target.Host.String(), q.Target.Port
-	}
-	return e
-}
-
-var errUpstreamFull = fmt.Errorf("postern has %d connections for requests open, which is the most; try again", maxUpstream)
-
-type dialFunc func(ctx context.Context, network, address string) (net.Conn, error)
-
-// counted bounds a Transport's connections. Requests don't, as a dial goes on after its request was given up.
-func (ps *pools) counted(dial dialFunc) dialFunc {
-	return func(ctx context.Context, network, address string) (conn net.Conn, err error) {
-		defer func() {
-			if v := recover(); v != nil {
-				err = panicked(v)
-			}
-		}()
-		if s := sessionIn(ctx); s != nil && s.client.Guest != nil {
-			return dial(ctx, network, address)
-		} else if !ps.held.Take(maxUpstream) {
-			return nil, errUpstreamFull
+// refuseOverload logs a refusal for lack of resources. It runs outside any client's
+// goroutine, so it recovers from a panic in Config.Record itself, and then returns nil.
+func (p *Proxy) refuseOverload(door audit.Door, message string) *failure {
+	e := audit.Event{Kind: audit.Connect, Door: door}
+	defer func() {
+		if v := recover(); v != nil {
+			p.logPanic(v, e)
 		}
-		defer func() {
-			if watched, ok := conn.(*upstreamConn); ok {
-				context.AfterFunc(watched.open, ps.held.Give)
-			} else {
-				ps.held.Give()
-			}
-		}()
-		return dial(ctx, network, address)
+	}()
+	return p.refuse(denied(e, audit.TooMany, message), nil)
+}
+
+// sheddable holds the clients that may be closed when memory is short. Those are all
+// but the tunnels, which take a small and fixed amount.
+type sheddable struct {
+	mu       sync.Mutex
+	clients  map[*client]uint64 // with the number of each one's arrival
+	arrivals uint64
+}
+
+func (s *sheddable) add(c *client) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.clients == nil {
+		s.clients = map[*client]uint64{}
 	}
+	s.arrivals++
+	s.clients[c] = s.arrivals
+}
+
+func (s *sheddable) remove(c *client) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	delete(s.clients, c)
+}
+
+// takeNewerHalf removes and returns the newer half of the clients. An older one is more
+// likely to carry a long reply that somebody is waiting for.
+func (s *sheddable) takeNewerHalf() []*client {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	all := slices.SortedFunc(maps.Keys(s.clients), func(a, b *client) int { return cmp.Compare(s.clients[a], s.clients[b]) })
+	newer := all[len(all)/2:]
+	for _, c := range newer {
+		delete(s.clients, c)
+	}
+	return newer
+}
+
+// shed closes idle upstream connections and half of the clients, because memory is short.
+func (p *Proxy) shed() {
+	if !p.work.begin() {
+		return
+	}
+	defer p.work.end()
+	p.pools.closeAll()
+	for _, c := range p.sheddable.takeNewerHalf() {
+		c.shed.Store(true)
+		p.refuseOverload("", "postern is short of memory, and ended the newer half of its connections; open fewer, or raise GOMEMLIMIT")
+		c.reset()
+	}
+	p.server.cancelShed()
 }

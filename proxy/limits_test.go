@@ -92,7 +92,7 @@ func (r *rig) send(text string) net.Conn {
 
 func get(url string) string { return "GET " + url + " HTTP/1.1\r\nHost: x\r\n\r\n" }
 
-const atDesk = "http://" + clientconn.APIHost
+const apiURL = "http://" + clientconn.APIHost
 
 // status is the status line, or empty if none comes.
 func status(conn net.Conn) string {
@@ -130,14 +130,14 @@ func TestConnectionsAreBounded(t *testing.T) {
 		r := newRig(t, "", nil)
 		// The race detector allows fewer goroutines than there may be connections.
 		for range maxConnections - 100 {
-			r.load.connections.Take(maxConnections)
+			r.quotas.clients.Take(maxConnections)
 		}
 		for range 99 {
 			r.send("")
 		}
-		last := r.send(get(atDesk))
+		last := r.send(get(apiURL))
 		r.wantStatus(last, "200")
-		r.wantStatus(r.send(get(atDesk)), "429 postern blocked a request: postern has 16384 connections open")
+		r.wantStatus(r.send(get(apiURL)), "429 postern blocked a request: postern has 16384 connections open")
 		r.await(audit.TooMany, "16384")
 
 		socks, answers := r.send("\x05\x01\x00"+"\x05\x01\x00\x03\x06a.test\x00\x50"), make([]byte, 12)
@@ -146,7 +146,7 @@ func TestConnectionsAreBounded(t *testing.T) {
 		}
 		last.Close()
 		synctest.Wait()
-		r.wantStatus(r.send(get(atDesk)), "200")
+		r.wantStatus(r.send(get(apiURL)), "200")
 	})
 }
 
@@ -161,13 +161,13 @@ func TestRequestsAreBounded(t *testing.T) {
 		transport.Protocols.SetUnencryptedHTTP2(true)
 		defer transport.CloseIdleConnections()
 		stream := func(ctx context.Context, path string) {
-			in, _ := http.NewRequestWithContext(ctx, http.MethodGet, atDesk+path, nil)
+			in, _ := http.NewRequestWithContext(ctx, http.MethodGet, apiURL+path, nil)
 			if resp, err := transport.RoundTrip(in); err == nil {
 				resp.Body.Close()
 			}
 		}
 		for range maxRequests - maxStreams - 2 {
-			r.load.requests.Take(maxRequests)
+			r.quotas.requests.Take(maxRequests)
 		}
 		stream(t.Context(), "/")
 		ctx, cancel := context.WithCancel(t.Context())
@@ -177,22 +177,22 @@ func TestRequestsAreBounded(t *testing.T) {
 				t.Fatalf("%d streams took %d connections", i+1, dials.Load())
 			}
 		}
-		r.wantStatus(r.send(get(atDesk)), "200")
+		r.wantStatus(r.send(get(apiURL)), "200")
 		synctest.Wait()
-		r.send(get(atDesk + "/wait"))
+		r.send(get(apiURL + "/wait"))
 		synctest.Wait()
 		r.wantStatus(r.send(get("http://a.test/")), "429 postern blocked GET a.test:80/: postern has 4096 requests under way")
 		r.await(audit.TooMany, "4096")
 		cancel()
 		synctest.Wait()
-		r.wantStatus(r.send(get(atDesk)), "200")
+		r.wantStatus(r.send(get(apiURL)), "200")
 	})
 }
 
 func TestAHeaderIsBounded(t *testing.T) {
 	r := newRig(t, "", nil)
 	sized := func(size int) string {
-		head := "GET " + atDesk + " HTTP/1.1\r\nHost: x\r\nPad: "
+		head := "GET " + apiURL + " HTTP/1.1\r\nHost: x\r\nPad: "
 		return head + strings.Repeat("x", size-len(head)-4) + "\r\n\r\n"
 	}
 	// What an earlier request took is not held against a later one.
@@ -213,7 +213,7 @@ func TestAClientThatTricklesIsCutOff(t *testing.T) {
 		words  string
 	}{
 		{"GET http://a.test/ HTTP/1.1\r\nPad: ", audit.InvalidInput, "its header was not complete after 1m"},
-		{get(atDesk) + "GET /", audit.InvalidInput, "its header was not complete after 1m"},
+		{get(apiURL) + "GET /", audit.InvalidInput, "its header was not complete after 1m"},
 		{"GET /", audit.InvalidInput, "its header was not complete after 1m"},
 		{"\x05\xff", audit.InvalidInput, "its SOCKS request was not complete after 1m"},
 		{"\x16\x03\x01\x10\x00", audit.InvalidInput, "TLS came without the name"},
@@ -231,7 +231,7 @@ func TestAClientThatTricklesIsCutOff(t *testing.T) {
 				t.Errorf("%q was kept for %v", c.first, took)
 			}
 			r.await(c.reason, c.words)
-			r.wantStatus(r.send(get(atDesk)), "200")
+			r.wantStatus(r.send(get(apiURL)), "200")
 		})
 	}
 }
@@ -248,7 +248,7 @@ func TestUpstreamConnectionsAreBounded(t *testing.T) {
 	second, other := origin(t)
 	r := newRig(t, rule+strings.Replace(other, "origin", "other", 1), nil)
 	for range maxUpstream - 1 {
-		r.pools.held.Take(maxUpstream)
+		r.quotas.upstream.Take(maxUpstream)
 	}
 	r.wantStatus(r.send(get("http://"+first)), "200")
 	r.await("", "") // its result, after which its connection is idle
@@ -270,7 +270,7 @@ func TestAPanicEndsOnlyItsConnection(t *testing.T) {
 		{"Policy", tunnel, ""},
 		{"Program", "CONNECT other.test:443 HTTP/1.1\r\n\r\n", ""},
 		{"Ask", get("http://asked.test/"), ""},
-		{"Desk", get(atDesk), ""},
+		{"Desk", get(apiURL), ""},
 		{"Reserved", tunnel, ""},
 		{"Reserved", get("http://" + address), "503"}, // on the Transport's goroutine
 	} {
@@ -309,17 +309,15 @@ type faultyBody struct{ io.ReadWriteCloser }
 func TestAPanicInABodyIsAnError(t *testing.T) {
 	address, rule := origin(t)
 	r := newRig(t, rule, nil)
-	x := &exchange{trail: trail{proxy: r.Proxy}}
+	entry := &logEntry{client: &client{proxy: r.Proxy}}
 	out, _ := http.NewRequest(http.MethodPost, "http://"+address, faultyBody{})
 	out.Body, out.ContentLength = io.NopCloser(faultyBody{}), 1
-	if resp, err := (guardedPool{new(http.Transport), x}).RoundTrip(out); err == nil {
+	if resp, err := (recoveringTransport{new(http.Transport), entry}).RoundTrip(out); err == nil {
 		resp.Body.Close()
 		t.Error("the upload succeeded")
 	}
 	r.await(audit.Panic, "nil pointer dereference")
-	resp := &http.Response{Body: faultyBody{}}
-	x.guardStream(resp)
-	if _, err := resp.Body.Read(nil); err == nil {
+	if _, err := (recoveringStream{faultyBody{}, entry}).Read(nil); err == nil {
 		t.Error("the WebSocket goes on")
 	}
 }
@@ -327,14 +325,14 @@ func TestAPanicInABodyIsAnError(t *testing.T) {
 func TestSheddingEndsTheNewerHalf(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := newRig(t, "", nil)
-		older := r.send("GET " + atDesk + " HTTP/1.1\r\nHost: x\r\n")
+		older := r.send("GET " + apiURL + " HTTP/1.1\r\nHost: x\r\n")
 		synctest.Wait()
 		// With its body unread, nothing tells this request that its connection is closed.
-		newer := r.send("POST " + atDesk + "/wait HTTP/1.1\r\nHost: x\r\nContent-Length: 5\r\n\r\n")
+		newer := r.send("POST " + apiURL + "/wait HTTP/1.1\r\nHost: x\r\nContent-Length: 5\r\n\r\n")
 		synctest.Wait()
 		r.shed()
 		r.wantStatus(newer, "")
-		if synctest.Wait(); !r.load.requests.Take(1) || len(r.events) != 1 {
+		if synctest.Wait(); !r.quotas.requests.Take(1) || len(r.events) != 1 {
 			t.Errorf("the request goes on, or the log is wrong: %+v", r.events)
 		}
 		r.await(audit.TooMany, "short of memory")
@@ -352,7 +350,7 @@ func TestExpiryFollowsAClockThatJumps(t *testing.T) {
 			plain := c.Policy()
 			c.Policy = func() *policy.Policy { return map[bool]*policy.Policy{false: plain, true: dated}[changed.Load()] }
 		})
-		r.clock.now = func() time.Time { return time.Now().Add(time.Duration(jump.Load())) }
+		r.expiry.now = func() time.Time { return time.Now().Add(time.Duration(jump.Load())) }
 		changed.Store(true)
 		r.Recheck()
 		const year = 365 * 24 * time.Hour
@@ -361,11 +359,11 @@ func TestExpiryFollowsAClockThatJumps(t *testing.T) {
 			checks uint64
 		}{{0, 0}, {time.Hour, 0}, {year, 1}, {2 * year, 0}, {0, 1}, {year, 1}} {
 			synctest.Wait()
-			before := r.watched.round.Load()
+			before := r.watched.generation.Load()
 			jump.Store(int64(step.to))
 			time.Sleep(clockCheck)
-			if synctest.Wait(); r.watched.round.Load()-before != step.checks {
-				t.Errorf("a jump to %v had what is open checked %d times", step.to, r.watched.round.Load()-before)
+			if synctest.Wait(); r.watched.generation.Load()-before != step.checks {
+				t.Errorf("a jump to %v had what is open checked %d times", step.to, r.watched.generation.Load()-before)
 			}
 		}
 	})

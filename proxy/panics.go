@@ -1,3 +1,6 @@
+// A panic must end only its own connection or request, and its value must not be logged,
+// because it could hold a secret. So every goroutine that runs the proxy's code recovers.
+
 package proxy
 
 import (
@@ -8,108 +11,103 @@ import (
 	"github.com/postern/postern/internal/explain"
 )
 
-// rescued logs the panic v, which the caller has just recovered, as the end of e.
-func (p *Proxy) rescued(v any, e audit.Event) {
+// logPanic logs e as refused because of the panic v, which the caller has just recovered.
+func (p *Proxy) logPanic(v any, e audit.Event) {
 	p.config.Logger.Error(explain.RecordPanic(v, p.config.Record, e).Message)
 }
 
-// guard, when it is deferred, ends a panic.
-func (p *Proxy) guard(e *audit.Event) {
-	if v := recover(); v != nil {
-		p.rescued(v, *e)
-	}
+func (l *logEntry) logPanic(v any) {
+	e := l.event
+	e.Of = e.Seq
+	l.client.proxy.logPanic(v, e)
 }
 
-// guardRequest, when it is deferred, has net/http break the request off. That would log the panic's value.
-func (p *Proxy) guardRequest(r *http.Request, s *session) {
+// recoverRequest must be deferred. It replaces a panic with the one that makes net/http
+// abort the request silently. For any other, net/http would log the value.
+func (p *Proxy) recoverRequest(r *http.Request, h *httpConn) {
 	v := recover()
 	if v == nil {
 		return
 	}
-	if v != http.ErrAbortHandler { //nolint:errorlint // net/http compares it so
-		p.rescued(v, eventFor(r, s))
+	if v != http.ErrAbortHandler { //nolint:errorlint // net/http compares it in the same way
+		p.logPanic(v, h.earlyEvent(r))
 	}
 	panic(http.ErrAbortHandler)
 }
 
-// guard, when it is deferred, ends the tunnel alone after a panic.
-func (t *tunnel) guard() {
+// recoverCopy must be deferred. It ends the tunnel after a panic.
+func (t *tunnel) recoverCopy() {
 	if v := recover(); v != nil {
-		e := t.event
-		e.Of = e.Seq
-		t.proxy.rescued(v, e)
-		reset(t.client.Conn)
-		t.cut()
+		t.entry.logPanic(v)
+		t.client.reset()
+		t.cancel()
 	}
 }
 
-// A panicError stands for a panic on one of net/http's own goroutines, where nothing else would recover it.
+// A panicError describes a panic during a dial, without its value.
 type panicError string
 
 func (e panicError) Error() string { return string(e) }
 
-func panicked(v any) error { return panicError(explain.DescribePanic(v)) }
-
-// A guardedPool guards the readers that sign or search an upload, which the Transport's goroutine runs.
-type guardedPool struct {
-	pool
-	x *exchange
-}
-
-func (g guardedPool) RoundTrip(r *http.Request) (*http.Response, error) {
-	// The Transport sends a body that it knows to be in memory together with the header.
-	if _, inMemory := r.Body.(io.WriterTo); inMemory || r.Body == nil {
-		return g.pool.RoundTrip(r)
-	}
-	out := *r
-	out.Body = guardedBody{r.Body, g.x}
-	return g.pool.RoundTrip(&out)
-}
-
-type guardedBody struct {
-	io.ReadCloser
-	x *exchange
-}
-
-func (b guardedBody) Read(p []byte) (n int, err error) {
-	defer b.x.guardCopy(&err)
-	return b.ReadCloser.Read(p)
-}
-
-// guardCopy, when it is deferred, makes an error of a panic.
-func (x *exchange) guardCopy(err *error) {
+// recoverDial must be deferred. It turns a panic on one of net/http's dialling goroutines into *err.
+func recoverDial(err *error) {
 	if v := recover(); v != nil {
-		e := x.event
-		e.Of = e.Seq
-		x.proxy.rescued(v, e)
+		*err = panicError(explain.DescribePanic(v))
+	}
+}
+
+// recoverIO must be deferred. It logs a panic in a Read or Write, and turns it into *err.
+func (l *logEntry) recoverIO(err *error) {
+	if v := recover(); v != nil {
+		l.logPanic(v)
 		*err = io.ErrUnexpectedEOF
 	}
 }
 
-// A guardedStream is the server's side of a WebSocket, whose frames ReverseProxy's goroutines have searched.
-type guardedStream struct {
-	io.ReadWriteCloser
-	x *exchange
+// A recoveringTransport covers the readers that sign or search an upload, which run on a goroutine of net/http's.
+type recoveringTransport struct {
+	next  http.RoundTripper
+	entry *logEntry
 }
 
-func (x *exchange) guardStream(resp *http.Response) {
-	if stream, ok := resp.Body.(io.ReadWriteCloser); ok {
-		resp.Body = guardedStream{stream, x}
+func (t recoveringTransport) RoundTrip(r *http.Request) (*http.Response, error) {
+	// A body in memory is left unwrapped, so that net/http sends it in one packet with the header.
+	if _, inMemory := r.Body.(io.WriterTo); inMemory || r.Body == nil {
+		return t.next.RoundTrip(r)
 	}
+	out := *r
+	out.Body = recoveringBody{r.Body, t.entry}
+	return t.next.RoundTrip(&out)
 }
 
-func (s guardedStream) Read(p []byte) (n int, err error) {
-	defer s.x.guardCopy(&err)
+type recoveringBody struct {
+	io.ReadCloser
+	entry *logEntry
+}
+
+func (b recoveringBody) Read(p []byte) (n int, err error) {
+	defer b.entry.recoverIO(&err)
+	return b.ReadCloser.Read(p)
+}
+
+// A recoveringStream covers the server's side of a WebSocket, whose frames are scrubbed on ReverseProxy's goroutines.
+type recoveringStream struct {
+	io.ReadWriteCloser
+	entry *logEntry
+}
+
+func (s recoveringStream) Read(p []byte) (n int, err error) {
+	defer s.entry.recoverIO(&err)
 	return s.ReadWriteCloser.Read(p)
 }
 
-func (s guardedStream) Write(p []byte) (n int, err error) {
-	defer s.x.guardCopy(&err)
+func (s recoveringStream) Write(p []byte) (n int, err error) {
+	defer s.entry.recoverIO(&err)
 	return s.ReadWriteCloser.Write(p)
 }
 
-// CloseWrite fails for a stream that has none, which ReverseProxy takes as it takes the lack.
-func (s guardedStream) CloseWrite() error {
+// CloseWrite fails if the stream can't be half-closed, which makes ReverseProxy close it fully.
+func (s recoveringStream) CloseWrite() error {
 	if half, ok := s.ReadWriteCloser.(halfCloser); ok {
 		return half.CloseWrite()
 	}

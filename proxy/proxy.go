@@ -1,4 +1,5 @@
-// Package proxy carries what a policy allows, and refuses the rest.
+// Package proxy is an HTTP and SOCKS5 proxy that forwards what a policy allows
+// and refuses the rest.
 //
 //	p, err := proxy.New(proxy.Config{
 //		Policy: func() *policy.Policy { return pol },
@@ -9,99 +10,105 @@
 //	defer p.Close()
 //
 // A connection is tunnelled untouched unless its host has a credential, or a
-// rule about methods or paths. Then TLS is ended with a certificate from CA,
-// and each request is decided by itself. Every decision is recorded before its
-// first byte goes upstream. A panic, in a function of Config too, ends only the
-// connection or request that it came from.
+// rule about methods or paths. Then the proxy inspects it: it terminates TLS with
+// a certificate from its own CA, and decides on each request. Every decision is
+// recorded before the first byte goes upstream. A panic, even in one of Config's
+// functions, ends only the connection or request that caused it.
+//
+// To read the code, follow a request through door.go, connection.go, request.go,
+// forward.go and dial.go. docs/internals/life-of-a-request.md is a guide to them.
 package proxy
 
 import (
 	"context"
 	"crypto/tls"
 	"errors"
+	"fmt"
 	"net"
 	"net/http"
 	"sync"
 	"time"
 
-	"github.com/elazarl/goproxy"
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/postern/postern/audit"
 	"github.com/postern/postern/broker"
 	"github.com/postern/postern/dnsfilter"
 	"github.com/postern/postern/internal/format/payload"
+	"github.com/postern/postern/internal/network/ca"
 	"github.com/postern/postern/internal/network/connlimit"
 	"github.com/postern/postern/internal/network/dial"
 	"github.com/postern/postern/policy"
-	"github.com/postern/postern/proxy/internal/authority"
 )
 
 const (
-	// greetingTimeout bounds the wait for a ClientHello or a request's header.
-	// Nothing bounds the wait for an answer.
+	// greetingTimeout is how long a client has to send its ClientHello or a request's header.
 	greetingTimeout = time.Minute
-	// closeGrace is how long Close lets data that was already sent go on its way.
+	// closeGrace is how long Close waits for data that clients have already sent to go out.
 	closeGrace = 2 * time.Second
 )
 
-// Config is what a Proxy needs.
+// Config is what a Proxy needs. Policy and Record are always required.
 type Config struct {
-	// Policy returns the current policy.
+	// Policy returns the current policy. Call Recheck after it changes. Its upstream
+	// block is read only once, by New.
 	Policy func() *policy.Policy
-	// Record logs an event and returns its sequence number. If it fails, what
-	// the event describes is not done.
+	// Record logs an event and returns its sequence number. If it fails for a
+	// decision, the connection or request is refused.
 	Record func(audit.Event) (uint64, error)
-	// Broker adds the secrets. It may be nil only if the policy has no credential.
+	// Broker adds secrets to requests. It is required if the policy has a credential.
 	Broker *broker.Broker
-	// Names tells which name a stand-in address is for. It may be nil.
+	// Names maps the fake IPs that it has given out back to host names. It may be nil.
 	Names *dnsfilter.Filter
-	// Environ has the HTTPS_PROXY, HTTP_PROXY and NO_PROXY of a proxy further up,
-	// and is where its password is read. The policy's upstream is read only by New.
+	// Environ supplies HTTPS_PROXY, HTTP_PROXY and NO_PROXY for a corporate proxy. It is
+	// required if the policy's upstream block has a secret that does not come from a file.
 	Environ []string
-	// Ask waits for the user's answer to e, and returns e with that in it: Allow,
-	// Deny, or Ask to have it decided again. It records the question and the
-	// answer. decide returns what the current policy says. Nil refuses.
+	// Ask puts the question e to the user, and records both it and the answer. It returns
+	// e with the decision Allow or Deny, or with Ask to have it decided again. decide
+	// returns what the current policy says. If Ask is nil, whatever needs approval is refused.
 	Ask func(ctx context.Context, e audit.Event, decide func() policy.Decision) audit.Event
-	// Program names the process behind a client that is refused or asked about, and
-	// behind every client if the policy records programs. It may be nil.
+	// Program names the process behind a client. It is called for refusals and questions,
+	// and for every connection if the policy records programs. It may be nil.
 	Program func(client net.Addr) string
 	// Reserved reports whether a port of this machine must never be dialled. It may be nil.
 	Reserved func(port uint16) bool
-	// Desk gets the requests for http://postern.invalid, which never leave. It may be nil.
+	// Desk serves the requests for http://postern.invalid, which never go upstream. It may be nil.
 	Desk http.Handler
-	// Authority signs the certificates of inspected hosts. If it is nil, the proxy makes one.
+	// Authority is the CA that signs certificates for inspected hosts. If it is nil, New makes one.
 	Authority *tls.Certificate
-	// Logger gets diagnostics. Nil drops them.
+	// Logger gets diagnostics, and at debug level a line for each step of a connection.
+	// It never gets a secret, a header or a URL's path. It may be nil.
 	Logger hclog.Logger
 }
 
-// A Proxy is safe for concurrent use.
+// A Proxy serves clients on any number of listeners. It is safe for concurrent use.
 type Proxy struct {
-	config       Config
-	authority    *authority.Authority
-	dialer       *dial.Dialer
-	front        *goproxy.ProxyHttpServer
-	sessions     *sessionServer
+	config         Config
+	issuer         *ca.Issuer
+	dialer         *dial.Dialer
+	server         *httpServer
+	connectHandler http.Handler
+
 	pools        pools
 	redirects    redirects
-	rates        rates
-	bodies       payload.Room
+	rates        rateLimits
+	bodies       payload.Room // memory for the bodies that rules look into
 	watched      watchlist
-	load         load
-	clock        clock
+	expiry       expiryClock
+	quotas       quotas
+	sheddable    sheddable
 	stopShedding func()
 
-	// draining ends when Close begins, and alive when its grace is over.
+	// draining ends when Close begins, and alive when Close's grace period is over.
 	draining, alive context.Context
 	drain, kill     context.CancelFunc
-	work            workCount
+	work            workGroup
 }
 
-// New returns a proxy that serves nothing yet.
+// New returns a proxy that has no listener yet. It fails if c lacks something that the policy needs.
 func New(c Config) (*Proxy, error) {
-	if c.Policy == nil || c.Record == nil {
-		return nil, errors.New("proxy: Config needs Policy and Record")
+	if err := c.check(); err != nil {
+		return nil, fmt.Errorf("proxy: %w", err)
 	}
 	if c.Broker == nil {
 		c.Broker = broker.New(broker.Config{})
@@ -109,31 +116,47 @@ func New(c Config) (*Proxy, error) {
 	if c.Logger == nil {
 		c.Logger = hclog.NewNullLogger()
 	}
-	ca, err := authority.Of(c.Authority)
+	issuer, err := ca.NewIssuer(c.Authority)
 	if err != nil {
 		return nil, err
 	}
-	upstream, err := dial.NewUpstream(c.Policy(), c.Environ)
+	corporate, err := dial.NewUpstream(c.Policy(), c.Environ)
 	if err != nil {
 		return nil, err
 	}
-	p := &Proxy{config: c, authority: ca, dialer: &dial.Dialer{Policy: c.Policy, Upstream: upstream, Reserved: c.Reserved}}
+	p := &Proxy{config: c, issuer: issuer}
+	p.dialer = &dial.Dialer{Policy: c.Policy, Upstream: corporate, Reserved: c.Reserved, Logger: c.Logger.Named("dial")}
 	p.alive, p.kill = context.WithCancel(context.Background())
 	p.draining, p.drain = context.WithCancel(p.alive)
-	p.front = p.newFront()
-	p.pools.dialer, p.redirects.names = p.dialer, c.Names
-	p.sessions = newSessionServer(p.alive, p.serveHTTP, c.Logger)
-	p.clock.now, p.clock.changed = time.Now, make(chan struct{}, 1)
-	p.awaitExpiry(c.Policy())
+	debugLog := c.Logger.StandardLogger(&hclog.StandardLoggerOptions{ForceLevel: hclog.Debug})
+	p.server, p.connectHandler = newHTTPServer(p.alive, p.serveHTTP, debugLog), p.newConnectHandler(debugLog)
+	p.redirects.names = c.Names
+	p.expiry.now, p.expiry.changed = time.Now, make(chan struct{}, 1)
+	p.watchExpiry(c.Policy())
 	p.stopShedding = connlimit.OnShortMemory(p.shed)
 	return p, nil
 }
 
-// CA returns, as PEM, the certificate that clients of inspected hosts must trust.
-func (p *Proxy) CA() []byte { return p.authority.PEM() }
+func (c *Config) check() error {
+	if c.Policy == nil || c.Record == nil {
+		return errors.New("both Config.Policy and Config.Record must be set")
+	}
+	pol := c.Policy()
+	if credentials := pol.Credentials(); c.Broker == nil && len(credentials) > 0 {
+		return fmt.Errorf("the policy has %s, so Config.Broker must be set", credentials[0].Rule.ID())
+	}
+	u := pol.Upstream()
+	if c.Environ == nil && (u.User != "" && u.Password.File == "" || u.Certificate != "" && u.Key.File == "") {
+		return errors.New("the policy's upstream block has a secret that is not in a file, so Config.Environ must be set")
+	}
+	return nil
+}
 
-// Close closes the listeners, briefly lets what clients have already sent go
-// out, and then ends every connection. Nothing is recorded after it returns.
+// CA returns, as PEM, the certificate that clients of inspected hosts must trust.
+func (p *Proxy) CA() []byte { return p.issuer.PEM() }
+
+// Close closes the listeners, waits briefly for what clients have already sent to
+// go out, and then ends every connection. Nothing is recorded after it returns.
 func (p *Proxy) Close() error {
 	p.stopShedding()
 	p.drain()
@@ -141,19 +164,19 @@ func (p *Proxy) Close() error {
 	defer grace.Stop()
 	p.work.wait()
 	p.kill()
-	p.pools.keepOnly(nil)
-	return p.sessions.close()
+	p.pools.closeAll()
+	return p.server.http.Close()
 }
 
-// A workCount is a WaitGroup that refuses new work once it has been waited for.
-type workCount struct {
+// A workGroup is like a sync.WaitGroup, but begin fails once a wait has finished.
+type workGroup struct {
 	mu     sync.Mutex
 	n      int
-	idle   chan struct{} // not nil once somebody waits
+	idle   chan struct{} // nil until wait is called
 	closed bool
 }
 
-func (w *workCount) begin() bool {
+func (w *workGroup) begin() bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if !w.closed {
@@ -162,21 +185,21 @@ func (w *workCount) begin() bool {
 	return !w.closed
 }
 
-func (w *workCount) end() {
+func (w *workGroup) end() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.n--
 	w.closeIfIdle()
 }
 
-func (w *workCount) closeIfIdle() {
+func (w *workGroup) closeIfIdle() {
 	if w.n == 0 && w.idle != nil && !w.closed {
 		w.closed = true
 		close(w.idle)
 	}
 }
 
-func (w *workCount) wait() {
+func (w *workGroup) wait() {
 	w.mu.Lock()
 	if w.idle == nil {
 		w.idle = make(chan struct{})

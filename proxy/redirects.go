@@ -16,11 +16,12 @@ import (
 	"github.com/postern/postern/policy"
 )
 
-// redirectLife is how long a redirect keeps its URL open.
+// redirectLife is how long the URL of a redirect stays allowed.
 const redirectLife = time.Minute
 
-// redirects are the URLs that allowed servers have lately sent clients to. They
-// count only where no rule has a say, and bring no credential or special address.
+// redirects holds the URLs that allowed servers have recently redirected clients to, under rules with
+// follow_redirects. Such a URL is allowed only if no rule matches it. It gets no credential, and the address
+// guard still applies.
 type redirects struct {
 	names   *dnsfilter.Filter // may be nil
 	targets ttlmap.Map[policy.Target, *policy.Rule]
@@ -30,25 +31,25 @@ type redirects struct {
 type exactURL struct {
 	target policy.Target
 	tls    bool
-	uri    [sha256.Size]byte // signed URLs are long
+	uri    [sha256.Size]byte // hashed, because signed URLs are long
 }
 
 // onlyFetches reports whether a request can send nothing but its URL and header.
-func (x *exchange) onlyFetches() bool {
-	return (x.in.Method == http.MethodGet || x.in.Method == http.MethodHead) &&
-		x.in.ContentLength == 0 && x.request.Overrides == nil && x.header["Upgrade"] == nil
+func (r *request) onlyFetches() bool {
+	return (r.in.Method == http.MethodGet || r.in.Method == http.MethodHead) &&
+		r.in.ContentLength == 0 && r.subject.Overrides == nil && r.header["Upgrade"] == nil
 }
 
-// note opens the URL that resp redirects to, if a rule that allowed x says so.
-func (rs *redirects) note(x *exchange, resp *http.Response) {
-	i := slices.IndexFunc(x.grants, (*policy.Rule).FollowsRedirects)
+// remember allows the URL that resp redirects to, if one of the rules that allowed r follows redirects.
+func (rs *redirects) remember(r *request, resp *http.Response) {
+	i := slices.IndexFunc(r.grants, (*policy.Rule).FollowsRedirects)
 	isRedirect := slices.Contains([]int{301, 302, 303, 307, 308}, resp.StatusCode)
-	if i < 0 || !isRedirect || !x.onlyFetches() || resp.Header.Get("Location") == "" {
+	if i < 0 || !isRedirect || !r.onlyFetches() || resp.Header.Get("Location") == "" {
 		return
 	}
-	base := url.URL{Scheme: x.scheme(), Host: x.request.Target.String(), Path: x.in.URL.Path, RawPath: x.in.URL.RawPath}
+	base := url.URL{Scheme: r.scheme(), Host: r.subject.Target.String(), Path: r.in.URL.Path, RawPath: r.in.URL.RawPath}
 	to, err := base.Parse(resp.Header.Get("Location"))
-	if err != nil || to.Scheme != "https" && to.Scheme != x.scheme() {
+	if err != nil || to.Scheme != "https" && to.Scheme != r.scheme() {
 		return
 	}
 	port := uint16(httpPort)
@@ -60,12 +61,12 @@ func (rs *redirects) note(x *exchange, resp *http.Response) {
 		return
 	}
 	path, _, _ := strings.Cut(to.RequestURI(), "?")
-	// curl mends a bare space with a plus.
+	// curl replaces an unescaped space with a plus sign.
 	for _, query := range []string{to.RawQuery, strings.ReplaceAll(to.RawQuery, " ", "+")} {
-		rs.urls.Put(exactURL{target, to.Scheme == "https", digestURI(path, query)}, x.grants[i], redirectLife)
+		rs.urls.Put(exactURL{target, to.Scheme == "https", digestURI(path, query)}, r.grants[i], redirectLife)
 	}
-	if rs.targets.Put(target, x.grants[i], redirectLife); rs.names != nil {
-		rs.names.Expect(target.Host, x.grants[i], redirectLife)
+	if rs.targets.Put(target, r.grants[i], redirectLife); rs.names != nil {
+		rs.names.Expect(target.Host, r.grants[i], redirectLife)
 	}
 }
 
@@ -78,16 +79,17 @@ func (rs *redirects) decideConnection(pol *policy.Policy, t policy.Target, d pol
 	return d
 }
 
-func (rs *redirects) decideRequest(x *exchange, d policy.Decision) policy.Decision {
-	if q := x.request; d.Reason == policy.NoRule && x.onlyFetches() {
-		if r, ok := rs.urls.Get(exactURL{q.Target, q.TLS, digestURI(q.Path, x.in.URL.RawQuery)}); ok {
-			return redirected(x.policy, nameOf(r), d)
+func (rs *redirects) decideRequest(r *request, d policy.Decision) policy.Decision {
+	if q := r.subject; d.Reason == policy.NoRule && r.onlyFetches() {
+		if rule, ok := rs.urls.Get(exactURL{q.Target, q.TLS, digestURI(q.Path, r.in.URL.RawQuery)}); ok {
+			return redirected(r.policy, nameOf(rule), d)
 		}
 	}
 	return d
 }
 
-// redirected returns d, unless the policy still has the rule and it still follows redirects.
+// redirected returns the decision that allows a redirect, if pol still has the named rule and that still
+// follows redirects. Otherwise it returns d.
 func redirected(pol *policy.Policy, name ruleName, d policy.Decision) policy.Decision {
 	for _, r := range pol.Rules() {
 		if nameOf(r) == name && r.FollowsRedirects() && (r.Expires().IsZero() || time.Until(r.Expires()) > 0) {
@@ -97,8 +99,8 @@ func redirected(pol *policy.Policy, name ruleName, d policy.Decision) policy.Dec
 	return d
 }
 
-// digestURI is the same for the ways in which clients respell a Location: they
-// escape, or unescape, characters that have no meaning in a URL.
+// digestURI hashes a path and query. Clients escape or unescape characters that have no meaning in a URL when
+// they follow a Location, so those spellings all get the same hash.
 func digestURI(path, query string) [sha256.Size]byte {
 	const meaningful = ":/?#@!$&()*+,;=%"
 	uri := path + "?" + query

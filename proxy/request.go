@@ -1,118 +1,66 @@
+// Step 3 of 5: decide on an HTTP request, choose its credential, and log the decision.
+
 package proxy
 
 import (
 	"errors"
 	"fmt"
 	"net/http"
+	"net/url"
 	"strings"
 
 	"github.com/postern/postern/audit"
 	"github.com/postern/postern/broker"
 	"github.com/postern/postern/internal/explain"
+	"github.com/postern/postern/internal/format/payload"
 	"github.com/postern/postern/policy"
 )
 
-// serveRequest decides on one request and forwards it.
-func (p *Proxy) serveRequest(w http.ResponseWriter, r *http.Request, s *session) {
-	x := &exchange{ResponseWriter: w, in: r, session: s}
-	defer x.releaseBody()
-	e := p.decideRequest(x, s)
-	var refused *failure
-	if x.trail, refused = p.open(e, s.client); refused != nil {
-		refused.retryAfter = x.retryAfter
-		x.refuse(refused)
+// A request is one HTTP request from a client, with what has been decided about it.
+type request struct {
+	proxy   *Proxy
+	w       http.ResponseWriter
+	in      *http.Request
+	conn    *httpConn
+	subject policy.Request // in, as the policy sees it
+	body    *payload.Body  // nil unless a rule has needed to look into the body
+	watch   watch
+
+	// decide sets the rest, anew each time that it is called.
+	policy  *policy.Policy
+	grants  []*policy.Rule // the rules that allow the request
+	metered []*policy.Rule // the rules whose rate limits it counts against
+	use     broker.Use     // adds the credential, if there is one
+	header  http.Header    // the client's, without placeholders and whatever else must not go upstream
+	url     url.URL        // likewise
+}
+
+// serveRequest decides on one request, logs the decision, and forwards the request or refuses it.
+func (p *Proxy) serveRequest(w http.ResponseWriter, in *http.Request, h *httpConn) {
+	subject, err := parseRequest(in, h)
+	if err != nil {
+		p.refuse(denied(h.newEvent(in), audit.InvalidInput, err.Error()), h.client).write(w, in)
 		return
 	}
-	if s.call != nil {
-		defer s.call.dropSpare()
+	r := &request{proxy: p, w: w, in: in, conn: h, subject: subject}
+	defer r.releaseBody()
+	e := r.decide()
+	for e.Decision == audit.Ask {
+		e = p.ask(waiter{ctx: in.Context(), client: h.client, current: r.snapshot()}, e, r.decide)
 	}
-	p.forward(x)
+	// Rate limits come last, so that only a request that is really sent counts against them.
+	e, retryAfter := p.rates.apply(e, r.metered)
+	entry, refused := p.logDecision(e, h.client)
+	if refused != nil {
+		refused.retryAfter = retryAfter
+		r.refuse(refused)
+		return
+	}
+	r.forward(entry)
 }
 
-// decideRequest fills x in, and returns the event that says what becomes of the request.
-func (p *Proxy) decideRequest(x *exchange, s *session) audit.Event {
-	r := x.in
-	e := audit.Event{Kind: audit.HTTP, Door: s.door, Host: r.Host, Method: r.Method, Path: rawPath(r)}
-	var err error
-	if x.request, err = readRequest(r, s); err != nil {
-		return denied(e, audit.InvalidInput, err.Error())
-	}
-	q := x.request
-	e.Host, e.Port, e.WebSocket = q.Target.Host.String(), q.Target.Port, q.WebSocket
-	current := func() policy.Decision {
-		q := q
-		q.Content = x.content.Load()
-		return p.config.Policy().Explain(q)
-	}
-	e = p.settle(waiter{ctx: r.Context(), client: s.client.Conn}, current, func() audit.Event { return p.examine(x, s, e) })
-	if e.Blocked() {
-		return e
-	}
-	if full, wait := p.rates.take(x.metered); full != nil {
-		x.retryAfter, e.Credential = wait, ""
-		return denied(explain.Citing(e, full), audit.Rate, fmt.Sprintf("%s allows %d requests in %v", full.ID(), full.Rate().Requests, full.Rate().Per))
-	}
-	return e
-}
-
-// examine decides all but the rate, so that the user is asked only about what could be sent.
-func (p *Proxy) examine(x *exchange, s *session, e audit.Event) audit.Event {
-	r, target := x.in, x.request.Target
-	p.watched.begin(&x.permit)
-	pol := p.config.Policy()
-	x.policy, x.header, x.url = pol, r.Header, *r.URL
-	d, atHost := x.explain(&p.bodies), pol.CredentialsAt(target)
-	if d.Verdict != policy.Allow && atHost != nil {
-		x.request.Placeholders = p.config.Broker.Named(r, atHost)
-		d = x.explain(&p.bodies)
-	}
-	d = p.redirects.decideRequest(x, p.pastNoProxy(target, d))
-	e.Refs, e.Operations = x.request.Content.Logged()
-	if e, x.grants = explain.Decided(e, d), d.Grants; d.Verdict == policy.Ask {
-		x.header = r.Header.Clone() // it is examined again after the answer
-	}
-	if d.Verdict == policy.Ask && !d.Inspect && s.call != nil && s.call.event.Reason == audit.Approved {
-		e.Decision, e.Reason, e.Message, e.Question = audit.Allow, audit.Approved, "its connection was approved", s.call.event.Question
-	}
-	switch upgrade := upgradeOf(r); {
-	case s.call != nil && !hostHeaderFits(r.Host, target):
-		return denied(e, audit.HostHeader, fmt.Sprintf("its Host header names another server, %.100q", r.Host))
-	case x.request.Content.Crowded():
-		return denied(e, audit.TooMany, "too many bodies are being checked at once; try again")
-	case e.Blocked():
-		return e
-	case e.Decision == audit.Ask && x.request.Content.Abridged():
-		return denied(e, audit.InvalidInput, "it needs approval, and has too many refs to show; push fewer at a time")
-	case r.Method == http.MethodConnect:
-		return denied(e, audit.Protocol, "CONNECT within a connection would be a tunnel past the policy")
-	case upgrade == "h2c" || strings.HasPrefix(upgrade, "tls/"):
-		// These are only offers, which Java's clients make with every plain request.
-		delete(x.header, "Upgrade")
-		delete(x.header, "Http2-Settings")
-	case upgrade != "" && upgrade != "websocket":
-		return denied(e, audit.Protocol, "only an upgrade to WebSocket is carried")
-	}
-
-	var refused *broker.Refusal
-	view := &http.Request{Method: r.Method, Host: target.String(), URL: &x.url, Header: x.header, ContentLength: r.ContentLength}
-	if x.use, refused = p.config.Broker.Select(view, d.Credentials, atHost); refused != nil {
-		return denied(explain.Citing(e, refused.Rule), refused.Reason, refused.Message)
-	}
-	x.metered = metered(d, x.use.Credential)
-	if c := x.use.Credential; c != nil {
-		if e.Credential = c.Name; d.Verdict == policy.Allow {
-			e = explain.Citing(e, c.Rule)
-		}
-	} else if c := x.use.Withheld; c != nil && (d.Verdict == policy.Allow && e.Message == "" || d.Verdict == policy.Ask) {
-		e.Message = strings.TrimPrefix(e.Message+"; it goes without a secret, as "+c.Rule.ID()+" does not cover it", "; ")
-	}
-	if d.Verdict == policy.Ask && e.Widens != e.Credential {
-		e.Widens = "" // a lasting answer adds no credential that its question did not show
-	}
-	return e
-}
-
-func readRequest(r *http.Request, s *session) (policy.Request, error) {
+// parseRequest returns what the policy needs to know of a request, apart from its body.
+func parseRequest(r *http.Request, h *httpConn) (policy.Request, error) {
 	q := policy.Request{Method: r.Method, Path: rawPath(r), WebSocket: upgradeOf(r) == "websocket"}
 	for _, name := range []string{"X-Http-Method-Override", "X-Http-Method", "X-Method-Override"} {
 		for _, value := range r.Header[name] {
@@ -122,12 +70,12 @@ func readRequest(r *http.Request, s *session) (policy.Request, error) {
 	if r.URL.Opaque != "" {
 		return q, errors.New("its URL has no path")
 	}
-	if s.call != nil {
-		q.Target, q.TLS = s.call.target, s.call.secure
+	if h.within != nil {
+		q.Target, q.TLS = h.within.target, h.within.underTLS != nil
 		return q, nil
 	}
-	// For an absolute URL net/http has put its host in r.Host, whatever the
-	// Host header said, and that is the Host that goes upstream.
+	// For an absolute URL, net/http has put the URL's host in r.Host, whatever the
+	// Host header said. That is also the Host that goes upstream.
 	var port uint16
 	switch r.URL.Scheme {
 	case "", "http", "ws":
@@ -140,6 +88,79 @@ func readRequest(r *http.Request, s *session) (policy.Request, error) {
 	var err error
 	q.Target, err = policy.ParseTarget(r.Host, port)
 	return q, err
+}
+
+// decide makes every check but the rate limits, and returns the decision as an event.
+// So the user is asked only about a request that could be sent.
+func (r *request) decide() audit.Event {
+	p, target, within := r.proxy, r.subject.Target, r.conn.within
+	p.watched.mark(&r.watch)
+	r.policy, r.header, r.url = p.config.Policy(), r.in.Header, *r.in.URL
+	d, atHost := r.applyPolicy(), r.policy.CredentialsAt(target)
+	if d.Verdict != policy.Allow && atHost != nil {
+		// The placeholders in the request show which credential the remedy should name.
+		r.subject.Placeholders = p.config.Broker.Named(r.in, atHost)
+		d = r.applyPolicy()
+	}
+	d = p.denyUpstreamProxy(target, p.redirects.decideRequest(r, d))
+	if r.grants = d.Grants; d.Verdict == policy.Ask {
+		r.header = r.in.Header.Clone() // the original is decided on again after the answer
+	}
+
+	e := explain.Decided(r.conn.newEvent(r.in), d)
+	e.Host, e.Port, e.WebSocket = target.Host.String(), target.Port, r.subject.WebSocket
+	e.Refs, e.Operations = r.subject.Content.Logged()
+	if d.Verdict == policy.Ask && !d.Inspect && within != nil && within.entry.event.Reason == audit.Approved {
+		e.Decision, e.Reason, e.Message, e.Question = audit.Allow, audit.Approved, "its connection was approved", within.entry.event.Question
+	}
+	if e = r.checkProtocol(e); e.Blocked() {
+		return e
+	}
+	return r.selectCredential(e, d, atHost)
+}
+
+// checkProtocol returns e, or a refusal if the request could get past the policy in some other way.
+func (r *request) checkProtocol(e audit.Event) audit.Event {
+	switch upgrade := upgradeOf(r.in); {
+	case r.conn.within != nil && !hostHeaderFits(r.in.Host, r.subject.Target):
+		return denied(e, audit.HostHeader, fmt.Sprintf("its Host header names another server, %.100q", r.in.Host))
+	case r.subject.Content.Crowded():
+		return denied(e, audit.TooMany, "too many bodies are being checked at once; try again")
+	case e.Blocked():
+	case e.Decision == audit.Ask && r.subject.Content.Abridged():
+		return denied(e, audit.InvalidInput, "it needs approval, and has too many refs to show; push fewer at a time")
+	case r.in.Method == http.MethodConnect:
+		return denied(e, audit.Protocol, "CONNECT within a connection would be a tunnel past the policy")
+	case upgrade == "h2c" || strings.HasPrefix(upgrade, "tls/"):
+		// These upgrades are optional, and Java's clients offer them with every plain request.
+		delete(r.header, "Upgrade")
+		delete(r.header, "Http2-Settings")
+	case upgrade != "" && upgrade != "websocket":
+		return denied(e, audit.Protocol, "only an upgrade to WebSocket is carried")
+	}
+	return e
+}
+
+// selectCredential has the broker choose a credential, and returns e with that choice
+// in it, or the broker's refusal. The broker removes placeholders from r.header and r.url.
+func (r *request) selectCredential(e audit.Event, d policy.Decision, atHost []*policy.Credential) audit.Event {
+	var refused *broker.Refusal
+	view := &http.Request{Method: r.in.Method, Host: r.subject.Target.String(), URL: &r.url, Header: r.header, ContentLength: r.in.ContentLength}
+	if r.use, refused = r.proxy.config.Broker.Select(view, d.Credentials, atHost); refused != nil {
+		return denied(explain.Citing(e, refused.Rule), refused.Reason, refused.Message)
+	}
+	r.metered = meteredRules(d, r.use.Credential)
+	if c := r.use.Credential; c != nil {
+		if e.Credential = c.Name; d.Verdict == policy.Allow {
+			e = explain.Citing(e, c.Rule)
+		}
+	} else if c := r.use.Withheld; c != nil && (d.Verdict == policy.Allow && e.Message == "" || d.Verdict == policy.Ask) {
+		e.Message = strings.TrimPrefix(e.Message+"; it goes without a secret, as "+c.Rule.ID()+" does not cover it", "; ")
+	}
+	if d.Verdict == policy.Ask && e.Widens != e.Credential {
+		e.Widens = "" // a lasting answer must not widen a credential that the question did not show
+	}
+	return e
 }
 
 // upgradeOf returns the protocols that a request offers to switch to, in lower case.
@@ -160,7 +181,8 @@ func rawPath(r *http.Request) string {
 	return path
 }
 
-// hostHeaderFits lets the header be absent, as in HTTP/1.0, or leave the port out.
+// hostHeaderFits reports whether a Host header names target. The header may leave
+// out the port, or be absent, as in HTTP/1.0.
 func hostHeaderFits(header string, target policy.Target) bool {
 	named, err := policy.ParseTarget(header, target.Port)
 	return header == "" || err == nil && named.Port == target.Port && namesHost(named.Host.String(), target.Host)

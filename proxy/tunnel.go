@@ -4,231 +4,184 @@ import (
 	"context"
 	"errors"
 	"net"
-	"net/netip"
 	"os"
 	"sync/atomic"
-	"syscall"
 	"time"
 
 	"github.com/postern/postern/audit"
+	"github.com/postern/postern/internal/network/netconn"
 	"github.com/postern/postern/proxy/internal/sniff"
 	"github.com/postern/postern/proxy/internal/splice"
 )
 
 const (
-	// sniffPause is how long a first message that could yet become HTTP is
-	// held back, on a port that may carry any protocol.
+	// sniffPause is how long the proxy holds back first bytes that could still turn
+	// out to be HTTP, on a port that may carry any protocol.
 	sniffPause = 500 * time.Millisecond
-	// flushPause is how long what is buffered may take to reach one side after
-	// the other has broken.
-	flushPause = 5 * time.Second
-	// goneCheck is how often a client that has stopped sending is looked at.
-	goneCheck = 5 * time.Second
+	// halfClosedCheck is how often a client that has stopped sending is checked for having gone.
+	halfClosedCheck = 5 * time.Second
 )
 
-// A screening says what a tunnel may begin with.
+// A screening says what a tunnel's first bytes may be.
 type screening int
 
 const (
 	unchecked   screening = iota
-	tlsOnly               // TLS that names the target
-	anyProtocol           // but TLS and HTTP must not name another host
+	tlsOnly               // only TLS that names the target
+	anyProtocol           // anything, but TLS and HTTP must not name another host
 )
 
-// A tunnel copies bytes both ways between raw connections, which lets the
-// kernel splice them.
+// A tunnel copies bytes both ways between the raw connections, which lets the kernel splice them.
 type tunnel struct {
-	*call
-	upstream       net.Conn
+	*connection
+	upstream  net.Conn
+	stopReset func() bool // cancels the reset of upstream that the connection's end would cause
+	pump      netconn.Pump
+
+	up             *splice.Copier // from the client
+	downDone       chan struct{}  // closed when the copy to the client has ended
+	paused         atomic.Bool    // that copy is being interrupted on purpose
 	sent, received int64
-	downDone       chan struct{}
-	broken, paused atomic.Bool
 }
 
-func (p *Proxy) tunnel(c *call, s screening) sequel {
-	upstream, err := p.dialer.Dial(c.allowed, c.target, nil)
+// openTunnel dials the target and checks the client's first bytes. It returns nil if
+// the connection is over, because it failed, was refused or was served as HTTP.
+func (c *connection) openTunnel(s screening) *tunnel {
+	conn, err := c.dialTunnel()
 	if err != nil {
-		c.fail(c.failed(err))
+		c.fail(c.entry.failed(err))
 		return nil
 	}
-	c.address.Store(peerOf(upstream))
-	c.permit.catchUp()
-	stopReset := context.AfterFunc(c.allowed, func() { reset(upstream) })
-	t := &tunnel{call: c, upstream: upstream}
-	end := func() {
+	t := &tunnel{connection: c, upstream: conn, stopReset: context.AfterFunc(c.ctx, func() { netconn.Reset(conn) })}
+	if !c.confirm() {
 		t.end()
-		stopReset()
-	}
-	if !c.established() {
-		end()
 		return nil
 	}
-	// The server may be the one to speak first.
-	t.startDown()
+	t.startDown() // the server may be the one to speak first
 	switch t.screen(s) {
 	case serveAsHTTP:
-		stopReset()
-		c.perRequest.Store(true)
+		// The Host header of every request must be checked. The first request can use the connection that is already open.
+		t.stopReset()
+		c.inspected.Store(true)
 		c.spare = make(chan net.Conn, 1)
-		c.spare <- upstream
-		defer c.dropSpare()
-		p.serveSession(c.client, &session{door: c.door, client: c.client, call: c})
+		c.spare <- conn
+		defer c.closeSpare()
+		c.client.proxy.server.serve(c.client, &httpConn{client: c.client, within: c})
 		return nil
-	case drop:
-		stopReset()
-		upstream.Close()
+	case refuseTunnel:
+		t.stopReset()
+		conn.Close()
 		<-t.downDone
 		return nil
-	case carry:
+	case copyBytes:
 	}
-	t.sendPending()
-	p.load.settle(c.client)
-	up := splice.New(upstream, c.client.Conn)
-	return func() sequel {
-		t.sent += t.pump(up, upstream, c.client.Conn)
-		t.awaitDown()
-		end()
-		return nil
+	if len(c.client.Pending) > 0 {
+		n, _ := conn.Write(c.client.Pending) // if this fails, so does the copy
+		t.sent, c.client.Pending = int64(n), nil
 	}
+	c.client.proxy.sheddable.remove(c.client)
+	t.up = splice.New(conn, c.client.raw())
+	return t
+}
+
+// run copies from the client, waits for the other direction to end, and closes the client.
+// An idle tunnel waits in here on the smallest stack that Go has, so keep its frame small.
+func (t *tunnel) run() {
+	defer func() { t.client.close(recover()) }()
+	t.sent += t.copy(t.up, t.upstream, t.client.raw())
+	t.awaitDown()
+	t.end()
 }
 
 func (t *tunnel) end() {
-	result := audit.Event{Address: t.upstream.RemoteAddr().String(), Sent: t.sent, Received: t.received}
-	if t.broken.Load() {
-		reset(t.client.Conn)
-		reset(t.upstream)
-	}
-	t.upstream.Close()
-	t.finish(result)
+	t.pump.Close(t.upstream, t.client.raw())
+	t.entry.finish(audit.Event{Address: t.upstream.RemoteAddr().String(), Sent: t.sent, Received: t.received})
+	t.stopReset()
 }
 
-// awaitDown waits for the server to finish, unless the client has not just
-// stopped sending but gone. Nothing reads from it any more that would tell.
-func (t *tunnel) awaitDown() {
-	// The client has said all it had to say, so Close need not wait for more.
-	defer context.AfterFunc(t.proxy.draining, func() { t.upstream.Close() })()
-	for {
-		select {
-		case <-t.downDone:
-			return
-		case <-time.After(goneCheck):
-			if client, ok := beneath(t.client.Conn).(syscall.Conn); ok && hungUp(client) {
-				t.upstream.Close()
-			}
-		}
-	}
-}
-
-type outcome int
+// A screenResult is what to do with a tunnel, given its first bytes.
+type screenResult int
 
 const (
-	carry outcome = iota
+	copyBytes screenResult = iota
 	serveAsHTTP
-	drop
+	refuseTunnel
 )
 
-// screen looks at the client's first bytes, whenever they come.
-func (t *tunnel) screen(s screening) outcome {
+// screen waits for the client's first bytes, however long that takes, and checks them.
+func (t *tunnel) screen(s screening) screenResult {
 	defer func() { _ = t.client.SetReadDeadline(time.Time{}) }()
 	if s == unchecked || t.client.Wait() != nil {
-		return carry // if the client is done or gone, copying finds that out again
+		return copyBytes // if the client has finished or gone, the copy finds that out again
 	}
 	_ = t.client.SetReadDeadline(time.Now().Add(sniffPause))
 	protocol := t.client.Protocol()
-	if protocol == sniff.Begun || protocol == sniff.Unclear && s == tlsOnly {
+	if protocol == sniff.Incomplete || protocol == sniff.Unclear && s == tlsOnly {
 		_ = t.client.SetReadDeadline(time.Now().Add(greetingTimeout))
 		protocol = t.client.Protocol()
 	}
 	switch {
 	case protocol == sniff.TLS:
 		if !t.checkServerName(s == tlsOnly) {
-			return drop
+			return refuseTunnel
 		}
 	case s == tlsOnly:
-		t.fail(t.refuse(audit.Protocol, "port 443 carries only TLS"))
-		return drop
-	case protocol == sniff.Begun:
-		t.fail(t.refuse(audit.Protocol, "it began as HTTP or TLS and never said which host it is for"))
-		return drop
+		t.deny(audit.Protocol, "port 443 carries only TLS")
+		return refuseTunnel
+	case protocol == sniff.Incomplete:
+		t.deny(audit.Protocol, "it began as HTTP or TLS and never said which host it is for")
+		return refuseTunnel
 	case protocol == sniff.HTTP:
 		if t.pauseDown(); t.received == 0 {
 			return serveAsHTTP
 		}
-		t.startDown()
+		t.startDown() // the server spoke first, so the protocol is not HTTP after all
 	}
-	return carry
+	return copyBytes
 }
 
+// startDown starts the copy from upstream to the client.
 func (t *tunnel) startDown() {
 	t.downDone = make(chan struct{})
-	down := splice.New(t.client.Conn, t.upstream)
+	down := splice.New(t.client.raw(), t.upstream)
 	go func() {
 		defer close(t.downDone)
-		defer t.guard()
-		t.received += t.pump(down, t.client.Conn, t.upstream)
+		defer t.recoverCopy()
+		t.received += t.copy(down, t.client.raw(), t.upstream)
 	}()
 }
 
 // pauseDown stops the copy from upstream without losing a byte.
 func (t *tunnel) pauseDown() {
 	t.paused.Store(true)
-	_ = t.upstream.SetReadDeadline(time.Unix(1, 0))
+	_ = t.upstream.SetReadDeadline(longAgo)
 	<-t.downDone
 	_ = t.upstream.SetReadDeadline(time.Time{})
 	t.paused.Store(false)
 }
 
-func (t *tunnel) sendPending() {
-	if len(t.client.Pending) > 0 {
-		// If this fails, so does the copy.
-		n, _ := t.upstream.Write(t.client.Pending)
-		t.sent, t.client.Pending = int64(n), nil
-	}
-}
-
-func peerOf(c net.Conn) *netip.AddrPort {
-	if tcp, ok := c.RemoteAddr().(*net.TCPAddr); ok {
-		return new(tcp.AddrPort())
-	}
-	return nil
-}
-
-type halfCloser interface{ CloseWrite() error }
-
-// closeRead ends a copy from c once what has arrived is read.
-func closeRead(c net.Conn) {
-	if half, ok := beneath(c).(interface{ CloseRead() error }); ok {
-		_ = half.CloseRead()
-	}
-}
-
-// pump copies until src ends, and passes the end on. The other direction goes
-// on unless this one broke.
-func (t *tunnel) pump(copier *splice.Copier, dst, src net.Conn) int64 {
-	n, err := copier.Copy()
-	half, canHalfClose := dst.(halfCloser)
-	switch {
-	case t.paused.Load() && errors.Is(err, os.ErrDeadlineExceeded):
-	case !canHalfClose:
-		dst.Close()
-	case err != nil:
-		// Either side may be the broken one. What dst has already sent is still
-		// delivered; then the other direction ends too.
-		if !errors.Is(err, net.ErrClosed) {
-			t.broken.Store(true)
+// awaitDown waits for the server to finish after the client has stopped sending. Nothing
+// reads from the client any more, so only polling can show that it has gone altogether.
+func (t *tunnel) awaitDown() {
+	// All of the client's data has gone out, so Close need not wait for this tunnel.
+	defer context.AfterFunc(t.client.proxy.draining, func() { t.upstream.Close() })()
+	for {
+		select {
+		case <-t.downDone:
+			return
+		case <-time.After(halfClosedCheck):
+			if hungUp(t.client.raw()) {
+				t.upstream.Close()
+			}
 		}
-		closeRead(dst)
-		_ = src.SetWriteDeadline(time.Now().Add(flushPause))
-	case !t.broken.Load():
-		_ = half.CloseWrite()
+	}
+}
+
+// copy copies until src ends, passes that end on to dst, and returns the number of bytes.
+func (t *tunnel) copy(copier *splice.Copier, dst, src net.Conn) int64 {
+	n, err := copier.Copy()
+	if !t.paused.Load() || !errors.Is(err, os.ErrDeadlineExceeded) {
+		t.pump.Done(dst, src, err)
 	}
 	return n
-}
-
-func (c *call) dropSpare() {
-	select {
-	case conn := <-c.spare:
-		conn.Close()
-	default:
-	}
 }

@@ -2,7 +2,6 @@ package proxy
 
 import (
 	"context"
-	"crypto/tls"
 	"io"
 	"net"
 	"net/http"
@@ -11,33 +10,39 @@ import (
 	"time"
 
 	"github.com/postern/postern/internal/network/clientconn"
+	"github.com/postern/postern/internal/network/netconn"
 )
 
-// smallUpload is HTTP/2's first window, so a client sends this much without waiting.
+// smallUpload is HTTP/2's initial window, so a client sends this much without waiting for the server.
 const smallUpload = 64 << 10
 
-// An upload is a request's body, which the transport reads at its own pace.
+// An upload wraps a request's body, which the transport reads on a goroutine of its own, even after the reply
+// has ended.
 type upload struct {
 	io.ReadCloser
 	count              atomic.Int64
 	ended, interrupted atomic.Bool
-	grace              time.Duration // how long its rest is awaited when nobody wants it
+	grace              time.Duration // how long to wait for the rest of it once the server wants no more
 
-	reading sync.Mutex // an HTTP/2 body wakes only one reader
-	dropped bool
+	reading   sync.Mutex // only one goroutine at a time may wait on an HTTP/2 body
+	discarded bool
 
 	mu      sync.Mutex
 	client  *http.ResponseController // nil once the handler has returned
 	unwatch func() bool
 }
 
-// begin makes u the upload of r, read from body.
-func (u *upload) begin(w http.ResponseWriter, r *http.Request, body io.ReadCloser) {
-	u.ReadCloser, u.client = body, http.NewResponseController(w)
+// begin makes u the body of r.
+func (u *upload) begin(r *request) {
+	u.ReadCloser, u.client = r.in.Body, http.NewResponseController(r.w)
+	if r.body != nil {
+		u.ReadCloser = r.body
+	}
 	_ = u.client.EnableFullDuplex()
-	// Ending a stream before its upload resets it, and older curls then drop the answer.
-	// An upload of no stated length may be waiting for that end, as in gRPC.
-	if r.ProtoMajor == 2 && r.ContentLength > 0 && r.ContentLength <= smallUpload {
+	// Ending a stream before its upload has arrived resets it, and older versions of curl then drop the
+	// reply. An upload of unknown length gets no grace, because it may be waiting for the reply to end, as in
+	// gRPC.
+	if r.in.ProtoMajor == 2 && r.in.ContentLength > 0 && r.in.ContentLength <= smallUpload {
 		u.grace = clientconn.Lingering
 	}
 }
@@ -45,7 +50,7 @@ func (u *upload) begin(w http.ResponseWriter, r *http.Request, body io.ReadClose
 func (u *upload) Read(p []byte) (int, error) {
 	u.reading.Lock()
 	defer u.reading.Unlock()
-	if u.dropped {
+	if u.discarded {
 		return 0, http.ErrBodyReadAfterClose
 	}
 	n, err := u.ReadCloser.Read(p)
@@ -54,24 +59,21 @@ func (u *upload) Read(p []byte) (int, error) {
 	return n, err
 }
 
-// dropRest takes the upload from the transport and reads it to its end, for at most patience.
-func (u *upload) dropRest(patience time.Duration) {
-	if patience == 0 || u.ended.Load() || u.client.SetReadDeadline(time.Now().Add(patience)) != nil {
+// discardRest takes the upload away from the transport, and reads it until it ends or timeout has passed.
+func (u *upload) discardRest(timeout time.Duration) {
+	if timeout == 0 || u.ended.Load() || u.client.SetReadDeadline(time.Now().Add(timeout)) != nil {
 		return
 	}
 	u.reading.Lock()
 	defer u.reading.Unlock()
-	u.dropped = true
+	u.discarded = true
 	_, _ = io.Copy(io.Discard, u.ReadCloser)
 }
 
-// endWith interrupts the upload when upstream closes. The transport reports a
-// dead connection only after its Read returns, and the client may be idle.
-func (u *upload) endWith(upstream net.Conn) {
-	if secure, ok := upstream.(*tls.Conn); ok {
-		upstream = secure.NetConn()
-	}
-	watched, ok := upstream.(*upstreamConn)
+// interruptOnClose interrupts the upload when upstream is closed. The transport reports a dead connection
+// only after its Read of the body returns, and the client may have nothing to send.
+func (u *upload) interruptOnClose(upstream net.Conn) {
+	watched, ok := netconn.Socket(upstream).(*upstreamConn)
 	if !ok {
 		return
 	}

@@ -14,12 +14,12 @@ import (
 
 const dnsTTL = 60
 
-// A Resolver is the only DNS that a gateway's clients need: it tells them where
-// the gateway is, which looks every other name up for them. A packet proves no
-// identity, so it forwards nothing, and its answers tell nothing of the policy.
+// A Resolver is a DNS server that answers only for the gateway's own names. That is all that clients need,
+// because the proxy resolves every other name for them. A DNS packet can't be authenticated, so the Resolver
+// forwards nothing and reveals nothing of the policy.
 type Resolver struct {
 	Gateway   *Gateway
-	Addresses []netip.Addr // for the names in the gateway's certificate
+	Addresses []netip.Addr // the answers for the names in the gateway's certificate
 }
 
 // ServePackets answers on a UDP socket until that is closed.
@@ -29,14 +29,14 @@ func (r Resolver) ServePackets(c net.PacketConn) error {
 
 // ServeStream answers on a TCP listener until that is closed.
 func (r Resolver) ServeStream(l net.Listener) error {
-	return (&dns.Server{Listener: public(l), Handler: r}).ActivateAndServe()
+	return (&dns.Server{Listener: limitPending(l), Handler: r}).ActivateAndServe()
 }
 
 // ServeDNS answers one query.
 func (r Resolver) ServeDNS(w dns.ResponseWriter, query *dns.Msg) {
-	defer explain.RecoverPanic(r.Gateway.lookUps.take, audit.Event{Kind: audit.DNS, Door: audit.GatewayDoor})
+	defer explain.RecoverPanic(r.Gateway.lookups.Write, audit.Event{Kind: audit.DNS, Door: audit.GatewayDoor})
 	reply := new(dns.Msg).SetReply(query)
-	// Stub resolvers pass over a server that says it does not recurse.
+	// Stub resolvers skip a server that says that it does not recurse.
 	reply.Authoritative, reply.RecursionAvailable = true, true
 	if query.IsEdns0() != nil {
 		reply.SetEdns0(dns.MinMsgSize, false)
@@ -52,7 +52,7 @@ func (r Resolver) ServeDNS(w dns.ResponseWriter, query *dns.Msg) {
 
 func (r Resolver) answer(from net.Addr, q dns.Question, reply *dns.Msg) {
 	host, err := policy.ParseHost(q.Name)
-	if err == nil && q.Qclass == dns.ClassINET && r.Gateway.names(host) {
+	if err == nil && q.Qclass == dns.ClassINET && r.Gateway.isOwnName(host) {
 		header := dns.RR_Header{Name: q.Name, Rrtype: q.Qtype, Class: dns.ClassINET, Ttl: dnsTTL}
 		addresses := r.Addresses
 		if host.IsLocalhost() {
@@ -74,7 +74,7 @@ func (r Resolver) answer(from net.Addr, q dns.Question, reply *dns.Msg) {
 	if err == nil {
 		e.Host = host.String()
 	}
-	r.Gateway.lookUps.add(e)
+	_, _ = r.Gateway.lookups.Write(e) // the lookup is refused either way
 	reply.Rcode = dns.RcodeNameError
 	if opt := reply.IsEdns0(); opt != nil {
 		opt.Option = append(opt.Option, &dns.EDNS0_EDE{InfoCode: dns.ExtendedErrorCodeBlocked, ExtraText: "postern: use the proxy"})

@@ -1,6 +1,7 @@
-// Package gateway serves many clients on one port or socket. It finds out who
-// each connection is from, and hands it to that client's own proxy. Clients
-// share no policy, broker, pool, redirect or rate, so none of those can cross.
+// Package gateway serves many clients on one port or socket, for postern serve. It authenticates each
+// connection by its token, certificate or Unix user, and hands it to the proxy of the client block that
+// matches. A client block with its running proxy is a tenant. Tenants share no policy, broker, connection
+// pool, redirect or rate limit, so nothing can leak from one to another through those.
 package gateway
 
 import (
@@ -19,7 +20,9 @@ import (
 
 	"github.com/postern/postern/audit"
 	"github.com/postern/postern/broker"
+	"github.com/postern/postern/internal/logs/throttle"
 	"github.com/postern/postern/internal/network/connlimit"
+	"github.com/postern/postern/internal/network/netconn"
 	"github.com/postern/postern/internal/secret"
 	"github.com/postern/postern/internal/serve/metrics"
 	"github.com/postern/postern/internal/session/sandboxapi"
@@ -27,10 +30,7 @@ import (
 	"github.com/postern/postern/proxy"
 )
 
-// acceptPause follows a failure to accept, as for want of descriptors.
-const acceptPause = 50 * time.Millisecond
-
-// A Recorder logs an event.
+// A Recorder logs an event and returns its sequence number.
 type Recorder = func(audit.Event) (uint64, error)
 
 // Config is what a Gateway needs.
@@ -44,78 +44,83 @@ type Config struct {
 	Logger hclog.Logger
 	// Proxy is what all clients' proxies have in common. Each gets its own Policy, Broker, Names and Desk.
 	Proxy proxy.Config
-	// Check says why a client's secrets must not be read, if they mustn't.
+	// Check returns an error if a client's secrets are not safe to read. That client is then not served.
 	Check func(*policy.Client) error
 	// NewBroker is called once for each client.
 	NewBroker func(*policy.Policy, Recorder) *broker.Broker
 	// Kit says what postern attach gets from the client with this policy and broker.
 	Kit func(*policy.Policy, *broker.Broker) sandboxapi.Kit
-	// Certificate returns the gateway's own. It is nil if there is no TLS port.
+	// Certificate returns the gateway's own TLS certificate. It is nil if there is no TLS port.
 	Certificate func() *tls.Certificate
-	// Root issues clients' certificates where the policy names no other CA. It may be nil.
+	// Root is the CA of clients' certificates, unless the policy names another. It may be nil.
 	Root *x509.Certificate
-	// Places are how issuers, and the secrets for them, are reached.
+	// Places has the HTTP client and the environment with which token issuers' keys are fetched.
 	Places secret.Places
 	// Metrics gets the events that are too many to log.
 	Metrics *metrics.Set
 }
 
-// A Gateway is safe for concurrent use.
+// A Gateway accepts connections and routes each to its tenant. It is safe for concurrent use.
 type Gateway struct {
-	config Config
-	tls    *tls.Config
-	roster atomic.Pointer[roster]
-	lobby  *lobby
-	// Anyone can cause these events, as often as they like.
-	strangers, crowding, lookUps throttle
+	config   Config
+	tls      *tls.Config
+	registry atomic.Pointer[registry]
+	pending  *pendingConns
+	// Anyone can cause these refusals at any rate, so each kind is throttled before it reaches the log.
+	unidentified, overloaded, lookups *throttle.Log
+	closed                            atomic.Bool // nothing more may be recorded
 
-	// retiring ends when draining begins, and alive at Close.
+	// retiring ends when Drain is called, and alive when Close is.
 	retiring, alive context.Context
 	retire, kill    context.CancelFunc
-	open            sync.WaitGroup // listeners and connections
-	closing         sync.WaitGroup // the proxies of clients that have gone
+	open            sync.WaitGroup // counts listeners and connections
+	closing         sync.WaitGroup // counts the tenants that are being closed
 
-	mu      sync.Mutex // also orders a new roster against new visits
-	visits  map[*visit]struct{}
-	streams int // HTTP/2 requests under way
+	mu      sync.Mutex // also ensures that no connection is admitted under a registry that has been replaced
+	conns   map[*clientConn]struct{}
+	streams int // HTTP/2 requests that are under way
 }
 
-// New returns a gateway that knows no client until Follow.
+// New returns a gateway that serves no client until it has been given a policy.
 func New(c Config) *Gateway {
 	if c.NewProxy == nil {
 		c.Record, c.Logger = c.Proxy.Record, c.Proxy.Logger
 	}
-	g := &Gateway{config: c, lobby: newLobby(512, 8, time.Second), visits: map[*visit]struct{}{}}
+	g := &Gateway{config: c, pending: newPendingConns(512, 8, time.Second), conns: map[*clientConn]struct{}{}}
 	g.alive, g.kill = context.WithCancel(context.Background())
 	g.retiring, g.retire = context.WithCancel(g.alive)
-	for _, t := range g.throttles() {
-		t.record, t.count = c.Record, c.Metrics.Observe
+	record := func(e audit.Event) (uint64, error) {
+		if g.closed.Load() {
+			return 0, nil
+		}
+		return c.Record(e)
 	}
-	g.roster.Store(new(roster))
+	g.unidentified, g.overloaded, g.lookups = throttle.NewPublic(record), throttle.NewPublic(record), throttle.NewPublic(record)
+	g.registry.Store(new(registry))
 	g.tls = &tls.Config{
 		MinVersion: tls.VersionTLS12,
 		NextProtos: []string{"http/1.1"},
-		// The handshake proves that the client has the key. Who may have issued it depends on the client block.
+		// The handshake only proves that the client has the key. The chain is verified later, because the
+		// trusted CA depends on the client block.
 		ClientAuth:     tls.RequestClientCert,
 		GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return c.Certificate(), nil },
 	}
 	return g
 }
 
-func (g *Gateway) throttles() []*throttle { return []*throttle{&g.strangers, &g.crowding, &g.lookUps} }
-
-// Follow serves the clients of p, and ends what p allows no longer. It returns
-// what is wrong with some of them; the rest are served. Calls must not overlap.
+// Follow makes p the gateway's policy: it starts and stops tenants, and ends the traffic that p no longer
+// allows. It returns the problems of the clients that can't be served, and serves the rest. Calls must not
+// overlap.
 func (g *Gateway) Follow(p *policy.Policy) []error {
-	before := g.roster.Load()
-	next, problems := g.newRoster(p, before)
+	before := g.registry.Load()
+	next, problems := g.newRegistry(p, before)
 	g.mu.Lock()
-	g.roster.Store(next)
-	visits := slices.Collect(maps.Keys(g.visits))
+	g.registry.Store(next)
+	conns := slices.Collect(maps.Keys(g.conns))
 	g.mu.Unlock()
-	for _, v := range visits {
-		// It may take an issuer's new keys to tell.
-		go v.recheck(next)
+	for _, c := range conns {
+		// This may have to wait for an issuer's keys.
+		go c.recheck(next)
 	}
 	for name, t := range before.tenants {
 		if next.tenants[name] != t {
@@ -125,34 +130,30 @@ func (g *Gateway) Follow(p *policy.Policy) []error {
 	return problems
 }
 
-// Serve takes connections until the gateway drains. On a Unix socket the peer's
-// user says who the client is. On any other listener, TLS comes first.
+// Serve accepts connections on l in the background, until the gateway drains or is closed. On a Unix socket,
+// the peer's user identifies the client. Any other listener speaks TLS.
 func (g *Gateway) Serve(l net.Listener) {
 	context.AfterFunc(g.retiring, func() { l.Close() })
 	g.open.Go(func() {
+		warn := func(err error) { g.config.Logger.Warn("can't accept a connection", "error", err) }
 		for {
-			conn, err := connlimit.Listener{Listener: l}.Accept()
-			switch {
-			case err == nil:
-				seated, evict := context.WithCancel(g.alive)
-				leave := g.lobby.enter(conn.RemoteAddr(), evict)
-				g.open.Go(func() {
-					defer leave()
-					defer evict()
-					g.receive(seated, conn)
-				})
-			case errors.Is(err, net.ErrClosed):
+			conn, err := netconn.Accept(connlimit.Listener{Listener: l}, warn)
+			if err != nil {
 				return
-			default:
-				g.config.Logger.Warn("can't accept a connection", "error", err)
-				time.Sleep(acceptPause)
 			}
+			waiting, evict := context.WithCancel(g.alive)
+			release := g.pending.acquire(conn.RemoteAddr(), evict)
+			g.open.Go(func() {
+				defer release()
+				defer evict()
+				g.authenticate(waiting, conn)
+			})
 		}
 	})
 }
 
-// Drain stops accepting, and has each connection close once it is idle. The
-// channel is closed when none is left.
+// Drain stops accepting connections, and closes each open one as soon as it is idle. The returned channel is
+// closed when none is left.
 func (g *Gateway) Drain() <-chan struct{} {
 	g.retire()
 	done := make(chan struct{})
@@ -166,29 +167,29 @@ func (g *Gateway) Drain() <-chan struct{} {
 // Close ends every connection. Nothing is recorded after it returns.
 func (g *Gateway) Close() {
 	g.kill()
-	for _, t := range g.roster.Load().tenants {
+	for _, t := range g.registry.Load().tenants {
 		g.closing.Go(t.close)
 	}
 	g.closing.Wait()
 	g.open.Wait()
-	for _, t := range g.throttles() {
-		t.close()
-	}
+	// These ignore errors from the log, so they can't fail.
+	_ = errors.Join(g.unidentified.Close(), g.overloaded.Close(), g.lookups.Close())
+	g.closed.Store(true)
 }
 
-// Connections returns how many each client has open.
+// Connections returns the number of open connections of each client.
 func (g *Gateway) Connections() map[string]int {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	counts := map[string]int{}
-	for name, t := range g.roster.Load().tenants {
+	for name, t := range g.registry.Load().tenants {
 		counts[name] = t.connections
 	}
 	return counts
 }
 
-// names reports whether the gateway's own certificate spells h out.
-func (g *Gateway) names(h policy.Host) bool {
+// isOwnName reports whether the gateway's own certificate names h. Wildcards don't count.
+func (g *Gateway) isOwnName(h policy.Host) bool {
 	if g.config.Certificate == nil {
 		return false
 	}
@@ -199,7 +200,7 @@ func (g *Gateway) names(h policy.Host) bool {
 	}
 	return slices.ContainsFunc(texts, func(text string) bool {
 		named, err := policy.ParseHost(text)
-		// What is minted for one of the loopback's names has them all.
+		// A certificate that the proxy issues for one of the loopback's names is valid for all of them.
 		return err == nil && (named == h || named.IsLocalhost() && h.IsLocalhost())
 	})
 }

@@ -11,20 +11,21 @@ import (
 	"github.com/postern/postern/internal/serve/metrics"
 )
 
-// logRetry is how long a server is not ready after its log has failed. Only new traffic can show that it works again.
+// logRetry is how long a server reports that it is not ready after its log has failed. It must become ready
+// again, because only new traffic can show that the log works.
 const logRetry = 10 * time.Second
 
-// Health tells a supervisor and a monitor how a server is. It asks for no identity.
+// Health serves /healthz, /readyz and /metrics. It authenticates nobody.
 type Health struct {
 	Metrics metrics.Set
-	// State returns all but Ready.
+	// State returns the current gauges. Health fills in Ready.
 	State    func() metrics.State
 	Draining atomic.Bool
 
 	logFailed atomic.Pointer[time.Time] // nil if the latest event was written
 }
 
-// Observe takes every event, and the error from logging it.
+// Observe must be called with every event, and with the error from logging it.
 func (h *Health) Observe(e *audit.Event, logError error) {
 	if logError != nil {
 		h.Metrics.LogFailed()
@@ -35,7 +36,7 @@ func (h *Health) Observe(e *audit.Event, logError error) {
 	h.logFailed.Store(nil)
 }
 
-// problem says why the server is not ready, or is empty.
+// problem returns the reason why the server is not ready, or "" if it is.
 func (h *Health) problem() string {
 	switch failed := h.logFailed.Load(); {
 	case h.Draining.Load():
@@ -46,7 +47,7 @@ func (h *Health) problem() string {
 	return ""
 }
 
-// Serve answers on l until that is closed.
+// Serve answers on l until l is closed.
 func (h *Health) Serve(l net.Listener) error {
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "alive") })
@@ -63,6 +64,6 @@ func (h *Health) Serve(l net.Listener) error {
 		w.Header().Set("Content-Type", metrics.ContentType)
 		h.Metrics.Write(w, now)
 	})
-	server := &http.Server{Handler: mux, ReadTimeout: greetingTimeout, WriteTimeout: greetingTimeout, MaxHeaderBytes: maxGreeting}
-	return server.Serve(public(l))
+	server := &http.Server{Handler: mux, ReadTimeout: handshakeTimeout, WriteTimeout: handshakeTimeout, MaxHeaderBytes: maxHandshake}
+	return server.Serve(limitPending(l))
 }

@@ -9,16 +9,16 @@ import (
 	"strings"
 )
 
-// firstPassed is the first descriptor that a service manager passes.
+// firstPassed is the first file descriptor that systemd passes, SD_LISTEN_FDS_START.
 const firstPassed = 3
 
-// Listeners are where a server is reached.
+// Listeners holds the sockets of postern serve, by their purpose.
 type Listeners struct {
 	Unix, TLS, Health, DNSStreams []net.Listener
 	DNSPackets                    []net.PacketConn
 }
 
-// Close closes them all.
+// Close closes every socket.
 func (ls *Listeners) Close() {
 	for _, some := range [][]net.Listener{ls.Unix, ls.TLS, ls.Health, ls.DNSStreams} {
 		for _, l := range some {
@@ -30,8 +30,8 @@ func (ls *Listeners) Close() {
 	}
 }
 
-// Activated returns the sockets that systemd has passed, as in sd_listen_fds(3).
-// It takes the variables away, so that no secret's command believes them.
+// Activated returns the sockets that systemd has passed, as in sd_listen_fds(3). It unsets systemd's
+// variables, so that a command that fetches a secret does not inherit them.
 func Activated() (*Listeners, error) {
 	pid, count, names := os.Getenv("LISTEN_PID"), os.Getenv("LISTEN_FDS"), strings.Split(os.Getenv("LISTEN_FDNAMES"), ":")
 	ls := new(Listeners)
@@ -55,7 +55,7 @@ func Activated() (*Listeners, error) {
 	return ls, nil
 }
 
-// adopt tells what a socket is for by its name, or else by its kind.
+// adopt adds a socket to ls. Its name, or else its type, says what it is for.
 func (ls *Listeners) adopt(f *os.File) error {
 	defer f.Close()
 	l, err := net.FileListener(f)
@@ -83,11 +83,11 @@ func (ls *Listeners) adopt(f *os.File) error {
 	return nil
 }
 
-// Notify tells systemd of a state such as READY=1, if it listens, as in sd_notify(3).
+// Notify sends a state such as READY=1 to systemd, if that is listening, as in sd_notify(3).
 func Notify(state string) {
 	if path := os.Getenv("NOTIFY_SOCKET"); path != "" {
 		if conn, err := net.Dial("unixgram", path); err == nil {
-			_, _ = conn.Write([]byte(state)) // systemd gives up on a service that it does not hear from
+			_, _ = conn.Write([]byte(state)) // if this is lost, systemd times the service out
 			conn.Close()
 		}
 	}

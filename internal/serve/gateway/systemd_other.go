@@ -4,5 +4,5 @@ package gateway
 
 import "net"
 
-// isListening takes no socket where there is no systemd.
+// isListening rejects every socket, because only Linux has systemd.
 func isListening(net.Listener) bool { return false }

@@ -4,8 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
-	"net"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -14,38 +12,39 @@ import (
 	"github.com/postern/postern/broker"
 	"github.com/postern/postern/dnsfilter"
 	"github.com/postern/postern/internal/explain"
+	"github.com/postern/postern/internal/logs/summary"
+	"github.com/postern/postern/internal/network/clientconn"
+	"github.com/postern/postern/internal/network/connlimit"
 	"github.com/postern/postern/internal/session/sandboxapi"
 	"github.com/postern/postern/policy"
 	"github.com/postern/postern/proxy"
 )
 
-// maxExplained bounds the distinct blocks that a client's desk lists.
-const maxExplained = 50
-
-// A tenant is a client at work. It is its proxy's listener too.
+// A tenant is a client block of the policy, with its running proxy and broker.
 type tenant struct {
 	name     string
 	client   atomic.Pointer[policy.Client]
 	log      Recorder
 	broker   *broker.Broker
 	proxy    *proxy.Proxy
-	arrivals chan net.Conn
+	listener *clientconn.Listener // its proxy serves this
 	alive    context.Context
 	kill     context.CancelFunc
 
 	connections, streams int // guarded by the gateway's mutex
 
-	mu     sync.Mutex
-	begun  []time.Time // the requests that count against its rate
-	blocks explain.Tally
+	blocks summary.Live // its own refusals and nobody else's, for postern why
+
+	mu   sync.Mutex
+	rate connlimit.Window
 }
 
 func (g *Gateway) newTenant(c *policy.Client) (t *tenant, err error) {
-	t = &tenant{name: c.Name, log: g.config.Record, arrivals: make(chan net.Conn), blocks: explain.Tally{Limit: maxExplained}}
+	t = &tenant{name: c.Name, log: g.config.Record}
 	t.client.Store(c)
 	config := proxy.Config{Policy: func() *policy.Policy { return t.client.Load().Policy }, Record: t.record}
 	api := sandboxapi.Desk{
-		Why: t.explain, Attach: &sandboxapi.Attaching{Closing: g.retiring.Done()},
+		Why: t.blocks.WriteWhy, Attach: &sandboxapi.Attaching{Closing: g.retiring.Done()},
 		Request: func(context.Context, []string, string) error {
 			return errors.New("a gateway takes no requests for access; ask whoever runs it")
 		},
@@ -58,11 +57,12 @@ func (g *Gateway) newTenant(c *policy.Client) (t *tenant, err error) {
 		return nil, err
 	}
 	t.alive, t.kill = context.WithCancel(g.alive)
-	go func() { _ = t.proxy.Serve(t) }() // Accept has no failure but the end
+	t.listener = clientconn.NewListener(t.alive)
+	go func() { _ = t.proxy.Serve(t.listener) }() // this listener never fails
 	return t, nil
 }
 
-func (t *tenant) follow(c *policy.Client) {
+func (t *tenant) update(c *policy.Client) {
 	t.broker.SetPolicy(c.Policy)
 	t.client.Store(c)
 	t.proxy.Recheck()
@@ -75,24 +75,14 @@ func (t *tenant) close() {
 
 func (t *tenant) record(e audit.Event) (uint64, error) {
 	if e.Client = t.name; e.Blocked() {
-		t.mu.Lock()
-		t.blocks.Add(&e)
-		t.mu.Unlock()
+		t.blocks.Add(&e, 0)
 	}
 	return t.log(e)
 }
 
-// explain lists the client's own refusals, and nobody else's.
-func (t *tenant) explain(w io.Writer) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if t.blocks.Print(w, ""); t.blocks.Total() == 0 {
-		fmt.Fprintln(w, "nothing was blocked")
-	}
-}
-
-// count counts a request against the client's rate, or says how long until there is room.
-func (t *tenant) count() (time.Duration, error) {
+// countRequest counts a request against the client's rate limit. If that is used up, it
+// returns an error and how long it is until there is room.
+func (t *tenant) countRequest() (time.Duration, error) {
 	rate := t.client.Load().Rate
 	if rate.Requests == 0 {
 		return 0, nil
@@ -100,27 +90,23 @@ func (t *tenant) count() (time.Duration, error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	now := time.Now()
-	for len(t.begun) > 0 && now.Sub(t.begun[0]) >= rate.Per {
-		t.begun = t.begun[1:]
+	if wait := t.rate.Wait(now, rate.Requests, rate.Per); wait > 0 {
+		return wait, fmt.Errorf("client %s may make %s in %v", t.name, explain.Count(rate.Requests, "request"), rate.Per)
 	}
-	if over := len(t.begun) - rate.Requests; over >= 0 {
-		return rate.Per - now.Sub(t.begun[over]), fmt.Errorf("client %s may make %s in %v", t.name, explain.Count(rate.Requests, "request"), rate.Per)
-	}
-	t.begun = append(t.begun, now)
+	t.rate.Add(now)
 	return 0, nil
 }
 
-func (t *tenant) Accept() (net.Conn, error) {
-	select {
-	case conn := <-t.arrivals:
-		return conn, nil
-	case <-t.alive.Done():
-		return nil, net.ErrClosed
+// checkShare keeps a tenant that has no maximum of its own from holding more connections
+// and HTTP/2 requests than it leaves for the others. The gateway's mutex must be held.
+func (g *Gateway) checkShare(t *tenant) error {
+	// Each may need two file descriptors, and the last fifth of those is for pending connections.
+	free := connlimit.Size()*2/5 - len(g.conns) - g.streams
+	if t.client.Load().Connections > 0 || len(g.registry.Load().tenants) == 1 || t.connections+t.streams < free {
+		return nil
 	}
+	return fmt.Errorf("client %s has its share of the gateway's descriptors open; the gateway needs a higher ulimit -n", t.name)
 }
-
-func (*tenant) Close() error     { return nil }
-func (t *tenant) Addr() net.Addr { return &net.UnixAddr{Name: t.name} }
 
 func (c Config) newProxy(client string, own proxy.Config, api sandboxapi.Desk) (*proxy.Proxy, *broker.Broker, error) {
 	config, b := c.Proxy, c.NewBroker(own.Policy(), own.Record)

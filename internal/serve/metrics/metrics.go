@@ -1,6 +1,7 @@
 // Package metrics counts a server's events, and writes the counts in Prometheus's text format.
 //
-// A label's value is a client block's name or one of the log's codes, and never what a client has sent.
+// A label's value is always a client block's name or one of the log's codes. It is never text that a client
+// has sent, so the number of series is bounded.
 package metrics
 
 import (
@@ -17,17 +18,18 @@ import (
 )
 
 const (
-	// ContentType is that of what Write writes.
+	// ContentType is the media type of Write's output.
 	ContentType = "text/plain; version=0.0.4; charset=utf-8"
-	// maxClients bounds the names that are told apart. Later ones are counted as overflow, which no block can be called.
+	// maxClients is how many clients get their own label. Any more are counted under overflow, which is not a
+	// valid name for a client block.
 	maxClients = 256
 	overflow   = "(other)"
 )
 
-// bounds are the histogram's, in seconds. A model may think for minutes.
+// bounds are the upper bounds of the histogram's buckets, in seconds. A model may think for minutes.
 var bounds = [...]float64{0.005, 0.025, 0.1, 0.25, 1, 2.5, 10, 60, 300}
 
-// A Set is safe for concurrent use. The zero Set has counted nothing, and a nil one counts nothing.
+// A Set holds a server's counters. The zero value is ready to use, and it is safe for concurrent use.
 type Set struct {
 	mu        sync.Mutex
 	clients   map[string]*counts
@@ -49,11 +51,8 @@ type decision struct {
 	reason   audit.Reason
 }
 
-// Observe counts an event as one, whatever its Count: the others that it stands for were observed as they came.
+// Observe counts an event. A refusal that stands for several is counted as that many.
 func (s *Set) Observe(e *audit.Event) {
-	if s == nil {
-		return
-	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.clients == nil {
@@ -67,7 +66,7 @@ func (s *Set) Observe(e *audit.Event) {
 	case e.Kind == audit.Result:
 		s.of(e.Client).addResult(e)
 	case e.Decision != "":
-		s.of(e.Client).decisions[decision{e.Kind, e.Decision, e.Reason}]++
+		s.of(e.Client).decisions[decision{e.Kind, e.Decision, e.Reason}] += uint64(e.Times())
 	}
 }
 
@@ -99,16 +98,16 @@ func (c *counts) addResult(e *audit.Event) {
 	}
 }
 
-// State is what is true now, and not counted.
+// State holds the gauges, which are read when the metrics are written.
 type State struct {
 	Ready       bool
 	Connections map[string]int // by client
 	Questions   int
-	// Expiry is when the gateway's own certificate ends, in Unix seconds, or 0.
+	// Expiry is when the gateway's own certificate expires, in Unix seconds, or 0 if it has none.
 	Expiry int64
 }
 
-// A page is metrics as text.
+// A page builds the text format. Each sample belongs to the family that was begun last.
 type page struct {
 	strings.Builder
 	name string
@@ -132,7 +131,7 @@ func (p *page) byReason(labels string, counts map[audit.Reason]uint64) {
 	}
 }
 
-// Write writes every metric. It holds no lock while w takes them.
+// Write writes every metric to w. It holds no lock while it writes, so a slow reader delays nobody.
 func (s *Set) Write(w io.Writer, now State) {
 	var p page
 	p.family("ready", "gauge", "1 if new connections are served.")

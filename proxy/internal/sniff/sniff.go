@@ -1,4 +1,5 @@
-// Package sniff looks at what a client sends first, without using it up.
+// Package sniff identifies a client's protocol and TLS server name from its first bytes, without consuming
+// them.
 package sniff
 
 import (
@@ -12,27 +13,20 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
-
-	"github.com/postern/postern/internal/network/clientconn"
 )
 
-// maxPending is above the largest ClientHello that crypto/tls takes.
+// maxPending is more than the largest ClientHello that crypto/tls accepts.
 const maxPending = 128 << 10
 
-// A Conn is a connection whose first bytes can be read twice.
+// A Conn is a connection whose first bytes can be examined and then still be read.
 type Conn struct {
 	net.Conn
 	// Pending has been read from Conn, and is what Read returns first.
 	Pending []byte
-	// Program is the name of the process at the other end, once that has been looked for.
-	Program atomic.Pointer[string]
-	// Guest is who a gateway has found the client to be, or nil.
-	Guest *clientconn.Conn
-	// Received and Sent count the bytes of Read and Write, and Stalled says that a Read has timed out.
+	// Received and Sent count the bytes that have passed through Read and Write. TimedOut is set when a Read
+	// times out.
 	Received, Sent atomic.Int64
-	Stalled        atomic.Bool
-	// Shed says that the proxy has ended the connection to get memory back.
-	Shed atomic.Bool
+	TimedOut       atomic.Bool
 
 	reading sync.Mutex
 }
@@ -46,7 +40,7 @@ func (c *Conn) Read(p []byte) (n int, err error) {
 			c.Pending = nil
 		}
 	} else if n, err = c.Conn.Read(p); err != nil && errors.Is(err, os.ErrDeadlineExceeded) {
-		c.Stalled.Store(true)
+		c.TimedOut.Store(true)
 	}
 	c.Received.Add(int64(n))
 	return n, err
@@ -57,9 +51,9 @@ func (c *Conn) Write(p []byte) (int, error) {
 	return c.Conn.Write(p)
 }
 
-// ReadAhead adds to Pending until that has about most bytes, or none has come for
-// pause and waiting reports none. It returns the error that ended the stream, if
-// one did. During a Read, which will find that itself, it does nothing.
+// ReadAhead reads into Pending until that has about most bytes, or until nothing has come for pause and
+// waiting reports false. If the stream ends, it returns that error. It does nothing during a Read, which will
+// see the end by itself.
 func (c *Conn) ReadAhead(most int, pause time.Duration, waiting func() bool) error {
 	if !c.reading.TryLock() {
 		return nil
@@ -88,7 +82,7 @@ func (c *Conn) CloseWrite() error {
 	return c.Close()
 }
 
-// Wait returns once there is something to look at.
+// Wait blocks until Pending has at least one byte.
 func (c *Conn) Wait() error {
 	if len(c.Pending) > 0 {
 		return nil
@@ -111,33 +105,33 @@ func (c *Conn) more() error {
 // A Protocol is what a connection begins with.
 type Protocol int
 
-// The protocols that are told apart. The last two mean that reading failed too soon.
+// These are the protocols that sniffing tells apart. The last two mean that too few bytes have arrived.
 const (
 	Other Protocol = iota
 	TLS
-	HTTP    // version 1
-	HTTP2   // with no TLS
-	Begun   // it has all the looks of TLS or HTTP so far
-	Unclear // it could yet be anything
+	HTTP       // version 1
+	HTTP2      // with no TLS
+	Incomplete // it looks like the start of TLS or HTTP
+	Unclear    // it could still be anything
 )
 
-// Protocol reads until the protocol is plain, or reading fails.
+// Protocol reads until it can tell the protocol, or until reading fails.
 func (c *Conn) Protocol() Protocol {
 	for {
-		if p := classify(c.Pending); p < Begun || c.more() != nil {
+		if p := classify(c.Pending); p < Incomplete || c.more() != nil {
 			return p
 		}
 	}
 }
 
-// Begins is Protocol for what has been read so far.
-func (c *Conn) Begins() Protocol { return classify(c.Pending) }
+// ProtocolSoFar is like Protocol, but reads nothing more.
+func (c *Conn) ProtocolSoFar() Protocol { return classify(c.Pending) }
 
 func classify(b []byte) Protocol {
 	const version, preface = "HTTP/1.", "PRI * HTTP/2.0"
 	switch {
 	case string(b) == "\x16":
-		return Begun
+		return Incomplete
 	case bytes.HasPrefix(b, []byte("\x16\x03")):
 		return TLS
 	case bytes.HasPrefix(b, []byte(preface)):
@@ -160,7 +154,7 @@ func classify(b []byte) Protocol {
 	case n == len(version):
 		return HTTP
 	case bytes.HasPrefix(target, []byte("/")):
-		return Begun
+		return Incomplete
 	}
 	return Unclear
 }
@@ -180,7 +174,7 @@ func (c *Conn) ServerName() (string, error) {
 	return hello.ServerName, nil
 }
 
-// A replay lets crypto/tls parse the pending bytes, and drops its answer.
+// A replay lets crypto/tls parse the pending bytes without consuming them, and discards what it writes.
 type replay struct {
 	*Conn
 	offset int

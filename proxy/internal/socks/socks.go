@@ -1,4 +1,4 @@
-// Package socks is the server's side of SOCKS5's CONNECT (RFC 1928).
+// Package socks implements the server's side of the SOCKS5 CONNECT command (RFC 1928).
 package socks
 
 import (
@@ -10,7 +10,7 @@ import (
 
 const version, oldVersion = 5, 4
 
-// Begins reports whether a client's first byte is that of SOCKS.
+// Begins reports whether a connection that starts with this byte speaks SOCKS, version 4 or 5.
 func Begins(first byte) bool { return first == version || first == oldVersion }
 
 const (
@@ -19,10 +19,10 @@ const (
 	ipv4, name, ipv6                 = 1, 3, 4
 )
 
-// A Code says how a request went.
+// A Code is the status in a SOCKS5 reply.
 type Code byte
 
-// The codes.
+// These are the reply codes that postern uses.
 const (
 	Succeeded   Code = 0
 	Failed      Code = 1
@@ -39,12 +39,13 @@ type Request struct {
 	Port uint16
 }
 
-// A Mistake is a request that can't be served. The client has been told.
-type Mistake string
+// A RequestError says why a request can't be served. The client has already been sent a failure.
+type RequestError string
 
-func (m Mistake) Error() string { return string(m) }
+func (m RequestError) Error() string { return string(m) }
 
-// A dialogue keeps its first error, after which it reads zeros and writes nothing.
+// A dialogue remembers its first error. After that it reads zeros and writes nothing, so the caller checks
+// only once.
 type dialogue struct {
 	conn io.ReadWriter
 	err  error
@@ -66,14 +67,14 @@ func (d *dialogue) write(b ...byte) {
 	}
 }
 
-func (d *dialogue) refuse(why Mistake, answer ...byte) {
+func (d *dialogue) refuse(why RequestError, answer ...byte) {
 	if d.write(answer...); d.err == nil {
 		d.err = why
 	}
 }
 
-// ReadRequest reads no further than the request's end. The door is private, so
-// any login will do for a client that insists on one.
+// ReadRequest does the handshake and reads the request, and nothing beyond it. It accepts any login from a
+// client that insists on one, because the listener is private.
 func ReadRequest(conn io.ReadWriter) (Request, error) {
 	d := &dialogue{conn: conn}
 	if d.read(1)[0] == oldVersion {
@@ -113,7 +114,7 @@ func ReadRequest(conn io.ReadWriter) (Request, error) {
 
 func answer(c Code) []byte { return []byte{version, byte(c), 0, ipv4, 0, 0, 0, 0, 0, 0} }
 
-// Answer tells the client how its request went.
+// Answer sends the reply to a request.
 func Answer(w io.Writer, c Code) error {
 	_, err := w.Write(answer(c))
 	return err

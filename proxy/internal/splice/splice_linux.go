@@ -20,7 +20,7 @@ const (
 
 type pipe struct{ out, in int }
 
-// spare pipes are empty.
+// spare holds empty pipes for reuse.
 var spare = make(chan pipe, 8)
 
 func takePipe() (pipe, error) {
@@ -37,7 +37,7 @@ func takePipe() (pipe, error) {
 		pipe{fds[0], fds[1]}.close()
 		return pipe{}, unix.EMFILE
 	}
-	// With the default size it only takes more calls.
+	// If this fails, copying only takes more system calls.
 	_, _ = unix.FcntlInt(uintptr(fds[0]), unix.F_SETPIPE_SZ, pipeSize)
 	return pipe{fds[0], fds[1]}, nil
 }
@@ -55,10 +55,10 @@ func (p pipe) close() {
 	unix.Close(p.in)
 }
 
-// errNoSplice says that nothing was moved, and that copying may still work.
+// errNoSplice means that splicing is not possible and has lost no data, so an ordinary copy may still work.
 var errNoSplice = errors.New("can't splice")
 
-// A Copier has a pipe only while that holds bytes.
+// A Copier copies in one direction. It holds a pipe only while there are bytes in it.
 type Copier struct {
 	dst, src        net.Conn
 	to, from        syscall.RawConn
@@ -69,7 +69,8 @@ type Copier struct {
 	err         error
 }
 
-// New allocates all that Copy needs, so that Copy can wait on the smallest stack there is.
+// New returns a Copier from src to dst. It allocates all that Copy needs, so that Copy can wait on a
+// goroutine's smallest stack.
 func New(dst, src net.Conn) *Copier {
 	m := &Copier{dst: dst, src: src, to: rawConn(dst), from: rawConn(src)}
 	if m.onRead, m.onWrite = m.fill, m.drain; m.to == nil || m.from == nil {
@@ -78,7 +79,7 @@ func New(dst, src net.Conn) *Copier {
 	return m
 }
 
-// Copy is io.Copy. It may be called once.
+// Copy is like io.Copy. It may be called only once.
 func (m *Copier) Copy() (int64, error) {
 	for m.err == nil {
 		if err := m.from.Read(m.onRead); err != nil {
@@ -106,7 +107,8 @@ func rawConn(c net.Conn) (raw syscall.RawConn) {
 	return raw
 }
 
-// fill reports whether it is done waiting. At the end of the stream it holds nothing.
+// fill moves bytes from the source into a pipe, and reports false if it must wait for some. At the end of the
+// stream, held is 0.
 func (m *Copier) fill(fd uintptr) bool {
 	var err error
 	if m.pipe, err = takePipe(); err != nil {
@@ -141,7 +143,7 @@ func (m *Copier) drain(fd uintptr) bool {
 	return true
 }
 
-// move never blocks, so the scheduler need not know of it.
+// move uses a raw system call, which is safe because it never blocks.
 func move(from, to int, most int64) (int64, syscall.Errno) {
 	for {
 		n, _, errno := unix.RawSyscall6(unix.SYS_SPLICE, uintptr(from), 0, uintptr(to), 0, uintptr(most), flags)

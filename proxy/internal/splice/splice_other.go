@@ -13,5 +13,5 @@ type Copier struct{ dst, src net.Conn }
 // New returns a Copier from src to dst.
 func New(dst, src net.Conn) *Copier { return &Copier{dst, src} }
 
-// Copy is io.Copy. It may be called once.
+// Copy is like io.Copy. It may be called only once.
 func (m *Copier) Copy() (int64, error) { return io.Copy(m.dst, m.src) }

@@ -15,22 +15,24 @@ import (
 )
 
 const (
-	// maxHeader bounds a reply's header and all the interim ones before it, as http.Transport does.
+	// maxHeader is the size limit for a reply's header and all the 1xx replies before it, as in
+	// http.Transport.
 	maxHeader = 10 << 20
-	// maxRecord is the most that TLS sends at once.
+	// maxRecord is the size of the largest TLS record.
 	maxRecord = 16<<10 + 2<<10
 )
 
-// A Socket is a connection that can tell what has arrived. The Transport's dialer must return one.
+// A Socket is a connection that can tell, without blocking, whether data has arrived. The Transport's dialer
+// must return one.
 type Socket interface {
 	net.Conn
-	// Quiet reports whether nothing has arrived, an end included.
+	// Quiet reports whether there is nothing to read, not even the end of the stream.
 	Quiet() bool
-	// Buffered is how much can be read with no wait.
+	// Buffered returns how many bytes can be read without a system call.
 	Buffered() int
 }
 
-// An unansweredError says that no byte of a reply came.
+// An unansweredError means that not one byte of a reply has arrived, so the request can be retried.
 type unansweredError struct{ error }
 
 func (e unansweredError) Unwrap() error { return e.error }
@@ -44,7 +46,7 @@ type conn struct {
 	swept bool
 }
 
-// A gate lies under TLS. While it is shut, a read gets only what TLS has already taken in.
+// A gate lies under TLS. While it is shut, reading returns only what TLS has already buffered.
 type gate struct {
 	net.Conn
 	shut bool
@@ -52,7 +54,7 @@ type gate struct {
 
 func (g *gate) Read(p []byte) (int, error) {
 	if g.shut {
-		return 0, os.ErrDeadlineExceeded // the one kind of error that TLS goes on after
+		return 0, os.ErrDeadlineExceeded // crypto/tls treats any other error as fatal
 	}
 	return g.Conn.Read(p)
 }
@@ -68,7 +70,7 @@ func hostOf(address string) string {
 	return host
 }
 
-// quiet is false if the server has closed the connection, or has said something unasked.
+// quiet reports whether c can be reused: the server has neither closed it nor sent anything unasked.
 func (c *conn) quiet() bool {
 	c.gate.shut = true
 	_, err := c.in.Peek(1)
@@ -77,17 +79,18 @@ func (c *conn) quiet() bool {
 	return ok && errors.Is(err, os.ErrDeadlineExceeded) && socket.Quiet()
 }
 
-// exchange calls keep once the reply has been read whole, if another request may follow. Else it closes c.
-func (c *conn) exchange(r *http.Request, keep func()) (*http.Response, error) {
+// roundTrip sends r. When the whole reply has been read, it calls keep if c can be reused, and otherwise
+// closes c.
+func (c *conn) roundTrip(r *http.Request, keep func()) (*http.Response, error) {
 	trace := httptrace.ContextClientTrace(r.Context())
 	if trace != nil && trace.GotConn != nil {
 		trace.GotConn(httptrace.GotConnInfo{Conn: c.raw})
 	}
 	b := &body{conn: c, ctx: r.Context(), unwatch: context.AfterFunc(r.Context(), func() { c.raw.Close() })}
-	resp, err := c.ask(r, trace)
+	resp, err := c.send(r, trace)
 	if err != nil {
 		b.Close()
-		return nil, b.blame(err)
+		return nil, b.cause(err)
 	}
 	if !resp.Close && !r.Close {
 		b.keep = keep
@@ -100,8 +103,8 @@ func (c *conn) exchange(r *http.Request, keep func()) (*http.Response, error) {
 	return resp, nil
 }
 
-func (c *conn) ask(r *http.Request, trace *httptrace.ClientTrace) (*http.Response, error) {
-	// A request that was taken back must not go out.
+func (c *conn) send(r *http.Request, trace *httptrace.ClientTrace) (*http.Response, error) {
+	// A request that has been revoked must not go out.
 	if err := r.Context().Err(); err != nil {
 		return nil, err
 	}
@@ -134,7 +137,7 @@ func (c *conn) ask(r *http.Request, trace *httptrace.ClientTrace) (*http.Respons
 	}
 }
 
-// A body gives its connection up when it ends. Close may come during a Read.
+// A body releases its connection when it ends. Close may be called during a Read.
 type body struct {
 	*conn
 	ctx     context.Context
@@ -145,7 +148,7 @@ type body struct {
 	err     error
 }
 
-// Read takes all that has arrived, where TLS would hand out one record at a time.
+// Read returns all that has arrived, whereas TLS returns one record at a time.
 func (b *body) Read(p []byte) (n int, err error) {
 	if b.err != nil {
 		return 0, b.err
@@ -159,15 +162,15 @@ func (b *body) Read(p []byte) (n int, err error) {
 	if err != nil {
 		whole := errors.Is(err, io.EOF)
 		if b.end(whole); !whole {
-			err = b.blame(err)
+			err = b.cause(err)
 		}
 	}
 	b.err = err
 	return n, err
 }
 
-// blame puts a cancellation in the place of the error that it caused.
-func (b *body) blame(err error) error {
+// cause returns the context's error in place of err if the request was cancelled.
+func (b *body) cause(err error) error {
 	if b.ctx.Err() != nil {
 		return b.ctx.Err()
 	}

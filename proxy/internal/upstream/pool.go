@@ -1,6 +1,6 @@
-// Package upstream sends GET and HEAD requests to HTTP/1.1 servers on the caller's
-// own goroutine. http.Transport passes each through two others, which costs
-// more than all that the proxy decides about it.
+// Package upstream is a fast path that sends GET and HEAD requests to HTTP/1.1 servers on the caller's own
+// goroutine. http.Transport passes each request through two more goroutines, which takes longer than all of
+// the proxy's checks.
 //
 // net/http still writes the request and reads the reply. Every other request,
 // and every server that has not yet answered in HTTP/1.1, is left to the Transport.
@@ -16,15 +16,16 @@ import (
 	"time"
 )
 
-// maxOrigins bounds the servers that are remembered.
+// maxOrigins is the most servers that a Pool remembers.
 const maxOrigins = 256
 
-// A Pool is safe for concurrent use. It takes its dialer, TLS settings and limits from the Transport.
+// A Pool is an http.RoundTripper that keeps idle connections. It takes its dialer, TLS settings and maximums
+// from Transport. It is safe for concurrent use.
 type Pool struct {
 	Transport *http.Transport
 
 	mu      sync.Mutex
-	servers map[origin]*server // that speak HTTP/1.1
+	servers map[origin]*server // those that have answered in HTTP/1.1
 	count   int
 	sweeper *time.Timer
 	closed  bool
@@ -32,29 +33,29 @@ type Pool struct {
 
 type origin struct{ scheme, address string }
 
-// A server may serve one connection at a time, and then an idle one keeps every
-// other waiting. So the Pool and its Transport don't both keep one to it until
-// it has shown that it serves several.
+// A server is the state of one origin. Some servers handle only one connection at a time, and then an idle
+// connection blocks all others. So the Pool and its Transport don't both keep connections to a server until
+// it has shown that it handles several.
 type server struct {
 	keeper   keeper
 	parallel bool
-	idle     []*conn // the latest last
+	idle     []*conn // the most recently used is last
 }
 
-// A keeper is who keeps the connections to a server.
+// A keeper says which of the two keeps the connections to a server.
 type keeper int
 
 const (
 	theTransport keeper = iota
-	handingOver         // the Transport, until the next request closes the one that it has
+	handingOver         // the Transport, until the next request closes its connection
 	thePool
 )
 
-// RoundTrip needs a URL with a port in it.
+// RoundTrip sends r, whose URL must include a port.
 func (p *Pool) RoundTrip(r *http.Request) (*http.Response, error) {
 	o := origin{r.URL.Scheme, r.URL.Host}
 	if r.Method != http.MethodGet && r.Method != http.MethodHead || r.Body != nil || r.Header["Upgrade"] != nil {
-		p.makeWay(o)
+		p.yieldToTransport(o)
 		return p.Transport.RoundTrip(r)
 	}
 	for {
@@ -80,7 +81,7 @@ func (p *Pool) RoundTrip(r *http.Request) (*http.Response, error) {
 				return nil, err
 			}
 		}
-		resp, err := c.exchange(r, func() { p.keep(o, c) })
+		resp, err := c.roundTrip(r, func() { p.keep(o, c) })
 		// The server may have closed an idle connection just as it was taken.
 		if _, unanswered := errors.AsType[unansweredError](err); !unanswered || !reused {
 			return resp, err
@@ -104,7 +105,7 @@ func (p *Pool) dial(ctx context.Context, o origin) (*conn, error) {
 	defer cancel()
 	if err := secure.HandshakeContext(ctx); err != nil {
 		raw.Close()
-		p.forget(o) // it may have come to speak only HTTP/2
+		p.forget(o) // the server may now speak only HTTP/2
 		return nil, err
 	}
 	return newConn(g, secure), nil
@@ -129,8 +130,9 @@ func (p *Pool) forget(o origin) {
 	}
 }
 
-// makeWay leaves a server to the Transport for good, unless both can have it.
-func (p *Pool) makeWay(o origin) {
+// yieldToTransport leaves a server to the Transport from now on, unless it handles several connections at
+// once.
+func (p *Pool) yieldToTransport(o origin) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if s := p.servers[o]; s != nil && s.keeper == thePool && !s.parallel {
@@ -172,7 +174,7 @@ func (p *Pool) keep(o origin, c *conn) {
 	}
 }
 
-// sweep closes the connections that have been idle since the sweep before.
+// sweep closes the connections that have been idle since the previous sweep.
 func (p *Pool) sweep() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -203,7 +205,7 @@ func (p *Pool) closeAt(s *server, test func(*conn) bool) {
 	})
 }
 
-// CloseIdleConnections also keeps no connection from now on.
+// CloseIdleConnections closes the idle connections, and stops the Pool from keeping any more.
 func (p *Pool) CloseIdleConnections() {
 	p.Transport.CloseIdleConnections()
 	p.mu.Lock()

@@ -143,7 +143,7 @@ func TestNoByteOfARequestThatWasTakenBackGoesOut(t *testing.T) {
 	r, _ := http.NewRequestWithContext(ctx, http.MethodGet, f.url, nil)
 	r.Header.Set("Cookie", strings.Repeat("x", 10_000))
 	before := f.written.Load()
-	if _, err := c.exchange(r, nil); !errors.Is(err, context.Canceled) || f.written.Load() != before { //nolint:bodyclose // there is none
+	if _, err := c.roundTrip(r, nil); !errors.Is(err, context.Canceled) || f.written.Load() != before { //nolint:bodyclose // there is none
 		t.Errorf("%d bytes went out, %v", f.written.Load()-before, err)
 	}
 }

@@ -3,43 +3,32 @@ package proxy
 import (
 	"context"
 	"net"
-	"sync"
-	"syscall"
 )
 
-// A batch holds what a long reply moves in one system call. crypto/tls would make one for each 16 KiB.
-type batch [128 << 10]byte
-
-var batches = sync.Pool{New: func() any { return new(batch) }}
-
-func takeBatch() *batch {
-	b, _ := batches.Get().(*batch)
-	return b
-}
-
-// bulkRead is the size of a read after which more is likely to be waiting.
+// bulkRead is the smallest read that suggests that more data is waiting.
 const bulkRead = 4 << 10
 
-// An upstreamConn tells when it is closed, and reads ahead while data comes fast.
+// An upstreamConn is a connection to a server that signals when it is closed. While data arrives fast, it
+// reads a whole batch at a time to save system calls.
 type upstreamConn struct {
 	net.Conn
 	open   context.Context
 	closed context.CancelFunc
 
-	// These are the reader's.
+	// Only the goroutine that reads uses these.
 	busy  bool
 	batch *batch // nil unless ahead has bytes
 	ahead []byte
 }
 
-func watch(conn net.Conn) net.Conn {
+func newUpstreamConn(conn net.Conn) net.Conn {
 	c := &upstreamConn{Conn: conn}
 	c.open, c.closed = context.WithCancel(context.Background())
 	return c
 }
 
 func (c *upstreamConn) Read(p []byte) (int, error) {
-	// A batch is taken only for data that is there, so an idle connection holds none.
+	// A batch is taken only when data is waiting, so that an idle connection holds none.
 	if c.batch == nil && c.busy && !c.Quiet() {
 		b := takeBatch()
 		n, err := c.Conn.Read(b[:])
@@ -62,14 +51,10 @@ func (c *upstreamConn) Read(p []byte) (int, error) {
 	return n, nil
 }
 
-// Buffered and Quiet are for lean.Socket.
+// Buffered and Quiet implement upstream.Socket.
 
 func (c *upstreamConn) Buffered() int { return len(c.ahead) }
-
-func (c *upstreamConn) Quiet() bool {
-	socket, ok := beneath(c.Conn).(syscall.Conn)
-	return len(c.ahead) == 0 && (!ok || !poll(socket, readable))
-}
+func (c *upstreamConn) Quiet() bool   { return len(c.ahead) == 0 && !readable(c.Conn) }
 
 func (c *upstreamConn) Close() error {
 	c.closed()

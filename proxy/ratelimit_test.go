@@ -21,7 +21,7 @@ func TestNoStretchOfTimeHasMoreThanTheRate(t *testing.T) {
 		t.Fatal(err)
 	}
 	synctest.Test(t, func(t *testing.T) {
-		var rs rates
+		var rs rateLimits
 		start := time.Now()
 		// A request that one rule refuses costs the other nothing.
 		for _, step := range []struct{ at, wait int }{{0, 0}, {50, 0}, {59, 1}, {60, 0}, {61, 49}, {110, 0}, {200, 3400}, {3600, 0}} {

@@ -14,17 +14,18 @@ import (
 	"github.com/postern/postern/policy"
 )
 
-// A roster is who is served under one policy. It does not change.
-type roster struct {
+// A registry is an immutable snapshot of the clients that one policy serves, with what is needed to identify
+// them.
+type registry struct {
 	clients []*policy.Client
-	tenants map[string]*tenant // lacks a client that could not be started
+	tenants map[string]*tenant // by name; lacks any client that could not be started
 	uids    map[string]uint32
-	roots   map[string]*x509.CertPool // by their PEM; "" is the gateway's own CA
+	roots   map[string]*x509.CertPool // by their PEM text; "" is the gateway's own CA
 	keys    map[oidc.Source]*oidc.Keys
 }
 
-func (g *Gateway) newRoster(p *policy.Policy, before *roster) (r *roster, problems []error) {
-	r = &roster{
+func (g *Gateway) newRegistry(p *policy.Policy, before *registry) (r *registry, problems []error) {
+	r = &registry{
 		clients: p.Clients(), tenants: map[string]*tenant{}, uids: map[string]uint32{},
 		roots: map[string]*x509.CertPool{"": x509.NewCertPool()}, keys: map[oidc.Source]*oidc.Keys{},
 	}
@@ -45,15 +46,16 @@ func (g *Gateway) newRoster(p *policy.Policy, before *roster) (r *roster, proble
 				r.roots[certificate.Roots].AppendCertsFromPEM([]byte(certificate.Roots))
 			}
 		}
-		if err := g.employ(c, r, before); err != nil {
+		if err := g.addTenant(c, r, before); err != nil {
 			problems = append(problems, fmt.Errorf("client %s is not served: %w", c.Name, err))
 		}
 	}
 	return r, problems
 }
 
-// employ keeps a client's proxy, and its issuers' keys, from the roster before.
-func (g *Gateway) employ(c *policy.Client, r, before *roster) error {
+// addTenant adds the client c to r. It reuses the client's tenant and its issuers' keys from before, so that
+// a reload interrupts nothing.
+func (g *Gateway) addTenant(c *policy.Client, r, before *registry) error {
 	if err := g.config.Check(c); err != nil {
 		return err
 	}
@@ -66,7 +68,7 @@ func (g *Gateway) employ(c *policy.Client, r, before *roster) error {
 		}
 	}
 	if t := before.tenants[c.Name]; t != nil {
-		t.follow(c)
+		t.update(c)
 		r.tenants[c.Name] = t
 		return nil
 	}
@@ -77,47 +79,48 @@ func (g *Gateway) employ(c *policy.Client, r, before *roster) error {
 	return err
 }
 
-// A proof is what a connection has shown.
+// A proof is what a connection has shown in order to authenticate.
 type proof struct {
 	at     time.Time
 	uid    *uint32
-	chain  []*x509.Certificate // whose key it has
+	chain  []*x509.Certificate // the client has proved that it holds the first one's key
 	token  string
-	signed []oidc.Source // whose keys are known to have signed the token
+	signed []oidc.Source // the key sets that are known to have signed the token
 }
 
-// An identity is the one client that a proof fits.
+// An identity is a proof, with the one client that it matches.
 type identity struct {
 	proof
-	by     *roster
+	by     *registry
 	tenant *tenant
-	until  time.Time // zero if it has no end
+	until  time.Time // zero if it never expires
 }
 
-// A stranger is why a proof is nobody's.
-type stranger struct {
-	told   string // to the client
-	detail string // for the log alone
+// An authError says why a proof matches no single client.
+type authError struct {
+	public string // the client is told this
+	detail string // only the log gets this
 }
 
-func (s stranger) Error() string { return s.told }
+func (s authError) Error() string { return s.public }
 
-// identify wants a token to be good if there is one, and all that is shown to fit one client.
-func (r *roster) identify(ctx context.Context, p proof) (id identity, err error) {
+// identify returns the client that p matches. A token, if there is one, must be valid, and the user,
+// certificate and token together must match exactly one client.
+func (r *registry) identify(ctx context.Context, p proof) (id identity, err error) {
 	id.proof, id.by = p, r
-	var fitting []string
+	var matching []string
 	var shown []string
 	if p.uid != nil {
 		shown = append(shown, fmt.Sprintf("the uid %d", *p.uid))
 		for _, c := range r.clients {
 			if slices.ContainsFunc(c.Users, func(name string) bool { uid, known := r.uids[name]; return known && uid == *p.uid }) {
-				fitting = append(fitting, c.Name)
+				matching = append(matching, c.Name)
 			}
 		}
 	}
 	if len(p.chain) > 0 {
 		names, what := r.byCertificate(p)
-		if fitting, shown = append(fitting, names...), append(shown, what); names != nil {
+		if matching, shown = append(matching, names...), append(shown, what); names != nil {
 			id.until = p.chain[0].NotAfter
 		}
 	}
@@ -126,24 +129,24 @@ func (r *roster) identify(ctx context.Context, p proof) (id identity, err error)
 		if err != nil {
 			return id, err
 		}
-		fitting, shown = append(fitting, names...), append(shown, what)
+		matching, shown = append(matching, names...), append(shown, what)
 	}
-	slices.Sort(fitting)
-	switch fitting = slices.Compact(fitting); {
+	slices.Sort(matching)
+	switch matching = slices.Compact(matching); {
 	case shown == nil:
-		return id, stranger{told: "the gateway needs a client certificate, or a token in Proxy-Authorization"}
-	case len(fitting) == 0:
-		return id, stranger{told: "no client block matches " + strings.Join(shown, " or ")}
-	case len(fitting) > 1:
-		return id, stranger{"more than one client block matches " + strings.Join(shown, " and "), strings.Join(fitting, ", ")}
+		return id, authError{public: "the gateway needs a client certificate, or a token in Proxy-Authorization"}
+	case len(matching) == 0:
+		return id, authError{public: "no client block matches " + strings.Join(shown, " or ")}
+	case len(matching) > 1:
+		return id, authError{"more than one client block matches " + strings.Join(shown, " and "), strings.Join(matching, ", ")}
 	}
-	if id.tenant = r.tenants[fitting[0]]; id.tenant == nil {
-		return id, stranger{told: "the gateway could not start client " + fitting[0]}
+	if id.tenant = r.tenants[matching[0]]; id.tenant == nil {
+		return id, authError{public: "the gateway could not start client " + matching[0]}
 	}
 	return id, nil
 }
 
-func (r *roster) byCertificate(p proof) (fitting []string, what string) {
+func (r *registry) byCertificate(p proof) (matching []string, what string) {
 	leaf, options := p.chain[0], x509.VerifyOptions{
 		Intermediates: x509.NewCertPool(), CurrentTime: p.at, KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
 	}
@@ -171,14 +174,14 @@ func (r *roster) byCertificate(p proof) (fitting []string, what string) {
 		if slices.ContainsFunc(c.Certificates, func(want policy.ClientCertificate) bool {
 			return issued[want.Roots] && want.Fits(names, uris)
 		}) {
-			fitting = append(fitting, c.Name)
+			matching = append(matching, c.Name)
 		}
 	}
-	return fitting, fmt.Sprintf("the certificate of %.150q", strings.Join(slices.Concat(names, uris), ", "))
+	return matching, fmt.Sprintf("the certificate of %.150q", strings.Join(slices.Concat(names, uris), ", "))
 }
 
-// byToken believes a claim only for a block whose own keys have signed it.
-func (r *roster) byToken(ctx context.Context, id *identity) (fitting []string, what string, err error) {
+// byToken trusts the token's claims only for a client block whose own keys have signed it.
+func (r *registry) byToken(ctx context.Context, id *identity) (matching []string, what string, err error) {
 	token, err := oidc.Parse(id.token)
 	if err != nil {
 		return nil, "", err
@@ -201,17 +204,17 @@ func (r *roster) byToken(ctx context.Context, id *identity) (fitting []string, w
 			if verdicts[source] != nil {
 				failure = verdicts[source]
 			} else if id.signed = append(id.signed, source); token.Fits(want) {
-				fitting = append(fitting, c.Name)
+				matching = append(matching, c.Name)
 			}
 		}
 	}
-	if down, ok := errors.AsType[*oidc.UnavailableError](failure); ok && fitting == nil {
-		return nil, "", stranger{down.Error(), down.Cause.Error()}
+	if down, ok := errors.AsType[*oidc.UnavailableError](failure); ok && matching == nil {
+		return nil, "", authError{down.Error(), down.Cause.Error()}
 	} else if id.signed == nil {
 		return nil, "", failure
 	}
 	if end := token.Expires(); id.until.IsZero() || end.Before(id.until) {
 		id.until = end
 	}
-	return fitting, fmt.Sprintf("the token of %.150q", token.Subject()), token.CheckTime(id.at)
+	return matching, fmt.Sprintf("the token of %.150q", token.Subject()), token.CheckTime(id.at)
 }
