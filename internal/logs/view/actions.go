@@ -2,6 +2,7 @@ package view
 
 import (
 	"cmp"
+	"fmt"
 
 	"github.com/postern/postern/audit"
 	"github.com/postern/postern/internal/explain"
@@ -20,7 +21,11 @@ func describeExec(e *audit.Event) (word, target, detail string) {
 	if target == "" { // an agent's hook was asked about a shell line, so there is no path
 		target, line = explain.Subject(e), ""
 	}
-	return word, target, join(explain.Why(e), prefixed("pid ", number(e.PID)), prefixed("from ", e.Program), prefixed("$ ", line))
+	pid := ""
+	if e.PID != 0 {
+		pid = fmt.Sprint("pid ", e.PID)
+	}
+	return word, target, join(explain.Why(e), pid, prefixed("from ", e.Program), prefixed("$ ", line))
 }
 
 func describeFile(e *audit.Event) (word, target, detail string) {

@@ -1,10 +1,14 @@
 package view
 
 import (
+	"cmp"
 	"encoding/csv"
+	"fmt"
 	"io"
+	"reflect"
 	"strconv"
 	"strings"
+	"time"
 	"unicode"
 
 	"github.com/postern/postern/audit"
@@ -12,116 +16,65 @@ import (
 	"github.com/postern/postern/internal/util/textfile"
 )
 
+// csvHeader names the columns, which are the JSON names of audit.Event's fields. Scripts rely on
+// their positions, so add new ones at the end.
+const csvHeader = "time,run,seq,kind,of,door,decision,host,port,type,method,path,reason,message,rule,layer,source," +
+	"credential,inspect,program,question,hosts,scope,by,address,status,sent,received,ms,phase,command,workspace," +
+	"posture,landlock,policy,mode,exit,client,args,dir,pid,change,refs,operations,user,count,grants,websocket," +
+	"widens,overrides,addresses,conn"
+
 // CSV prints a header and a row for each event.
 type CSV struct {
-	out *csv.Writer
-	row []string
+	out          *csv.Writer
+	columns, row []string
+	fields       map[string]int // the index in audit.Event of each column's field
 }
-
-type cell struct{ column, text string }
 
 // NewCSV returns a CSV view, and prints its header.
 func NewCSV(w io.Writer) *CSV {
-	c := &CSV{out: csv.NewWriter(w)}
-	for _, cell := range cells(&audit.Event{}) {
-		c.row = append(c.row, cell.column)
+	c := &CSV{out: csv.NewWriter(w), columns: strings.Split(csvHeader, ","), fields: map[string]int{}}
+	for field := range reflect.TypeFor[audit.Event]().Fields() {
+		name, _, _ := strings.Cut(field.Tag.Get("json"), ",")
+		c.fields[name] = field.Index[0]
 	}
-	c.write()
+	fmt.Fprintln(w, csvHeader)
 	return c
 }
 
 // Add prints an event's row.
 func (c *CSV) Add(rec *audit.Record) {
-	for i, cell := range cells(&rec.Event) {
-		c.row[i] = escapeFormula(cell.text)
+	event := reflect.ValueOf(&rec.Event).Elem()
+	c.row = c.row[:0]
+	for _, column := range c.columns {
+		c.row = append(c.row, escapeFormula(cell(column, event.Field(c.fields[column]))))
 	}
-	c.write()
+	_ = c.out.Write(c.row)
+	c.out.Flush()
 }
 
 // End has nothing left to print.
 func (*CSV) End() {}
 
-func (c *CSV) write() {
-	_ = c.out.Write(c.row)
-	c.out.Flush()
-}
-
-// cells returns the columns in order. Scripts rely on their positions, so add new ones at the end.
-func cells(e *audit.Event) []cell {
-	var exit, inspect, webSocket, millis string
-	if e.Exit != nil {
-		exit = strconv.Itoa(*e.Exit)
-	}
-	if e.WebSocket {
-		webSocket = "true"
-	}
-	if e.Inspect {
-		inspect = "true"
-	}
-	if e.Millis != 0 {
-		millis = strconv.FormatFloat(e.Millis, 'f', -1, 64)
-	}
-	return []cell{
-		{"time", e.Time.UTC().Format("2006-01-02T15:04:05.000Z")},
-		{"run", e.Run},
-		{"seq", number(e.Seq)},
-		{"kind", string(e.Kind)},
-		{"of", number(e.Of)},
-		{"door", string(e.Door)},
-		{"decision", string(e.Decision)},
-		{"host", e.Host},
-		{"port", number(e.Port)},
-		{"type", e.Type},
-		{"method", e.Method},
-		{"path", e.Path},
-		{"reason", string(e.Reason)},
-		{"message", e.Message},
-		{"rule", e.Rule},
-		{"layer", e.Layer},
-		{"source", e.Source},
-		{"credential", e.Credential},
-		{"inspect", inspect},
-		{"program", e.Program},
-		{"question", e.Question},
-		{"hosts", strings.Join(e.Hosts, " ")},
-		{"scope", string(e.Scope)},
-		{"by", e.By},
-		{"address", e.Address},
-		{"status", number(e.Status)},
-		{"sent", number(e.Sent)},
-		{"received", number(e.Received)},
-		{"ms", millis},
-		{"phase", string(e.Phase)},
-		{"command", explain.CommandLine(e.Command)},
-		{"workspace", e.Workspace},
-		{"posture", e.Posture},
-		{"landlock", number(e.Landlock)},
-		{"policy", e.Policy},
-		{"mode", e.Mode},
-		{"exit", exit},
-		{"client", e.Client},
-		{"args", explain.CommandLine(e.Args)},
-		{"dir", e.Dir},
-		{"pid", number(e.PID)},
-		{"change", string(e.Change)},
-		{"refs", strings.Join(e.Refs, " ")},
-		{"operations", strings.Join(e.Operations, ", ")},
-		{"user", e.User},
-		{"count", number(e.Count)},
-		{"grants", strings.Join(e.Grants, " | ")},
-		{"websocket", webSocket},
-		{"widens", e.Widens},
-		{"overrides", strings.Join(e.Overrides, " ")},
-		{"addresses", strings.Join(e.Addresses, " ")},
-		{"conn", number(e.Conn)},
-	}
-}
-
-func number[T int | int64 | uint16 | uint64](n T) string {
-	if n == 0 {
+// cell formats one field of an event. A field that is not set gives an empty cell.
+func cell(column string, field reflect.Value) string {
+	if field.Kind() == reflect.String {
+		return field.String()
+	} else if field.IsZero() {
 		return ""
 	}
-	return strconv.FormatInt(int64(n), 10)
+	switch value := reflect.Indirect(field).Interface().(type) {
+	case time.Time:
+		return value.UTC().Format("2006-01-02T15:04:05.000Z")
+	case float64:
+		return strconv.FormatFloat(value, 'f', -1, 64)
+	case []string:
+		if column == "command" || column == "args" {
+			return explain.CommandLine(value)
+		}
+		return strings.Join(value, cmp.Or(map[string]string{"operations": ", ", "grants": " | "}[column], " "))
+	default:
+		return fmt.Sprint(value)
+	}
 }
 
 // escapeFormula puts an apostrophe before any character that would start a spreadsheet formula. That can be at the

@@ -1,6 +1,7 @@
 package view
 
 import (
+	"encoding/csv"
 	"encoding/json"
 	"fmt"
 	"reflect"
@@ -26,7 +27,7 @@ func TestParseSince(t *testing.T) {
 	}
 }
 
-func TestDefuse(t *testing.T) {
+func TestEscapeFormula(t *testing.T) {
 	for text, want := range map[string]string{
 		"=1": "'=1", "+1": "'+1", "-1": "'-1", "@a": "'@a", "＝1": "'＝1", "  =1": "  '=1", "\t=1": `\x09=1`, "a\r=1": `a\x0d=1`,
 		"/a;=1": "/a;'=1", `/a;"=1`: `/a;"'=1`, "a-b.test": "a-b.test", "/a;b=1": "/a;b=1",
@@ -38,21 +39,31 @@ func TestDefuse(t *testing.T) {
 }
 
 func TestEachFieldHasItsCSVColumn(t *testing.T) {
-	empty := cells(&audit.Event{})
 	for field := range reflect.TypeFor[audit.Event]().Fields() {
 		name, _, _ := strings.Cut(field.Tag.Get("json"), ",")
 		if name == "v" || name == "prev" {
 			continue
 		}
-		var e audit.Event
+		var e audit.Record
 		if !slices.ContainsFunc([]string{`"2026-01-02T03:04:05Z"`, `1`, `true`, `["a"]`}, func(value string) bool {
 			return json.Unmarshal(fmt.Appendf(nil, `{%q:%s}`, name, value), &e) == nil
 		}) {
 			t.Fatalf("there is no sample for the type of %s", name)
 		}
-		changed := slices.DeleteFunc(cells(&e), func(c cell) bool { return slices.Contains(empty, c) })
-		if len(changed) != 1 || changed[0].column != name {
-			t.Errorf("%s fills the columns %v", name, changed)
+		var out strings.Builder
+		NewCSV(&out).Add(&e)
+		rows, err := csv.NewReader(strings.NewReader(out.String())).ReadAll()
+		if err != nil {
+			t.Fatal(err)
+		}
+		var filled []string
+		for i, text := range rows[1] {
+			if text != "" {
+				filled = append(filled, rows[0][i])
+			}
+		}
+		if !slices.Equal(filled, []string{name}) {
+			t.Errorf("%s fills the columns %v", name, filled)
 		}
 	}
 }
