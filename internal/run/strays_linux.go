@@ -34,7 +34,7 @@ func (r *runner) reportStrays() (feature, error) {
 			if since = stray.Now(); l.HomeStore != "" {
 				home, _ = os.Open(l.HomeStore)
 			} else {
-				home, _ = r.box.OpenHome(homeDir)
+				home, _ = r.box.OpenDir(homeDir)
 			}
 			if !fspath.Within(parent, homeDir) && r.Project.IsSandboxOwn(parent) && !isGranted(*l, parent) {
 				temp, _ = r.box.OpenDir(parent)

@@ -7,6 +7,8 @@ import (
 	"os"
 	"time"
 
+	"github.com/hashicorp/go-hclog"
+
 	"github.com/postern/postern/audit"
 	"github.com/postern/postern/internal/explain/draft"
 	"github.com/postern/postern/internal/secret/shareddb"
@@ -30,7 +32,7 @@ func OpenDatabase(p *project.Project, pol *policy.Policy, flags project.Flags, t
 	if _, ok := pol.Database(); !ok {
 		return nil, nil
 	}
-	s := &session.Session{Options: session.Options{Flags: flags, Trust: trust}, Project: p, Initial: pol}
+	s := &session.Session{Options: session.Options{Flags: flags, Trust: trust, Logger: hclog.NewNullLogger()}, Project: p, Initial: pol}
 	if p.HasHadSandbox() {
 		if s.Writable, err = p.Writable(pol); err != nil {
 			return nil, err

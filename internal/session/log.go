@@ -83,7 +83,7 @@ func (s *Session) Record(e audit.Event) (uint64, error) {
 	for _, observe := range s.observers {
 		observe(e, err)
 	}
-	s.notices.observe(&e, err)
+	s.notices.observe(&e, seq, err)
 	return seq, err
 }
 

@@ -46,7 +46,7 @@ func (s *Session) NewProxy(client string, c proxy.Config) (*proxy.Proxy, *dnsfil
 
 // Why writes the answer to postern why: the blocks so far, and the open questions.
 func (s *Session) Why(w io.Writer) {
-	s.notices.list(w)
+	s.notices.live.WriteWhy(w)
 	for _, q := range s.Questions.Questions() {
 		fmt.Fprintln(w, waitingNotice(q))
 	}

@@ -2,6 +2,7 @@ package session
 
 import (
 	"context"
+	"slices"
 	"strings"
 
 	"github.com/postern/postern/audit"
@@ -9,6 +10,7 @@ import (
 	"github.com/postern/postern/internal/secret"
 	"github.com/postern/postern/internal/secret/scrub"
 	"github.com/postern/postern/internal/secret/store"
+	"github.com/postern/postern/internal/workspace/project"
 	"github.com/postern/postern/policy"
 )
 
@@ -28,16 +30,18 @@ type policySecrets struct {
 func (s *Session) readPolicySecrets() policySecrets {
 	var pairs []scrub.Pair
 	incomplete := false
-	for _, use := range secretUses(s.Initial) {
-		if missing, _ := secret.Missing(use.source, s.Places.Environ); missing || use.isApprover {
+	for _, use := range project.SecretUses(s.Initial) {
+		// The approver's command returns answers, and no secret.
+		isApprover := use.Owner == "approver" && use.Source.Command != nil && slices.Equal(use.Source.Command, s.Initial.Approver().Command)
+		if missing, _ := secret.Missing(use.Source, s.Places.Environ); missing || isApprover {
 			continue
 		}
-		quick := s.isQuickToRead(use.source)
+		quick := s.isQuickToRead(use.Source)
 		if !quick && !s.Initial.Recording().Arguments {
 			incomplete = true
 			continue
 		}
-		reader := &secret.Source{SecretSource: use.source, Places: s.Places, Text: true}
+		reader := &secret.Source{SecretSource: use.Source, Places: s.Places, Text: true}
 		if value, err := reader.Get(context.Background()); err == nil {
 			pairs = append(pairs, scrub.Pair{Secret: value.Reveal(), Placeholder: redact.Mark})
 		} else if !quick {

@@ -140,6 +140,7 @@ func (s *Session) CheckTrust(exposed func(policy.Document) bool) (err error) {
 		return err
 	}
 	s.Places, err = secretPlaces(s.Project, s.Initial, s.Writable)
+	s.Places.Logger = s.Logger.Named("secret")
 	return err
 }
 

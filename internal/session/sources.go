@@ -17,79 +17,10 @@ import (
 	"github.com/postern/postern/policy"
 )
 
-// A secretUse is a place in the policy that names a secret source.
-type secretUse struct {
-	source policy.SecretSource
-	owner  string // the block that has it
-	at     policy.Position
-	// isApprover marks the approver's command. It returns answers and no secret, but it
-	// runs on the host as a secret's command does, and so gets the same checks.
-	isApprover bool
-}
-
-// secretUses lists every secret source in a policy.
-func secretUses(pol *policy.Policy) []secretUse {
-	uses := credentialUses(pol.Credentials())
-	add := func(source policy.SecretSource, owner string, at policy.Position) {
-		uses = append(uses, secretUse{source: source, owner: owner, at: at})
-	}
-	for _, c := range pol.SSH() {
-		for _, source := range c.Sources() {
-			add(source, c.Rule.ID(), c.Rule.Position())
-		}
-	}
-	for _, c := range pol.Clients() {
-		uses = slices.Concat(uses, credentialUses(c.Credentials()), issuerUses(c))
-	}
-	u := pol.Upstream()
-	if u.User != "" {
-		add(u.Password, "upstream", u.Blocks[len(u.Blocks)-1])
-	}
-	if u.Certificate != "" {
-		add(u.Key, "upstream", u.Blocks[len(u.Blocks)-1])
-		add(policy.SecretSource{File: u.Certificate}, "upstream", u.Blocks[len(u.Blocks)-1])
-	}
-	for _, e := range pol.Exports() {
-		if e.Token != nil {
-			add(*e.Token, "export."+e.Name, e.At)
-		}
-	}
-	if d, ok := pol.Database(); ok {
-		add(d.URL, "database", d.At)
-		add(d.Key, "database", d.At)
-	}
-	a := pol.Approver()
-	if a.Token != nil {
-		add(*a.Token, "approver", a.At)
-	}
-	if a.Command != nil {
-		uses = append(uses, secretUse{policy.SecretSource{Command: a.Command, Dir: a.Dir}, "approver", a.At, true})
-	}
-	return uses
-}
-
-func credentialUses(credentials []*policy.Credential) (uses []secretUse) {
-	for _, c := range credentials {
-		for _, source := range c.Sources {
-			uses = append(uses, secretUse{source: source, owner: c.Rule.ID(), at: c.Rule.Position()})
-		}
-	}
-	return uses
-}
-
-func issuerUses(c *policy.Client) (uses []secretUse) {
-	for _, t := range c.Tokens {
-		if t.Bearer != nil {
-			uses = append(uses, secretUse{source: *t.Bearer, owner: "client." + c.Name, at: c.At})
-		}
-	}
-	return uses
-}
-
 // SecretFiles returns the files that the policy's secrets come from, and that a sandbox must not see.
 func (s *Session) SecretFiles() (paths []string) {
-	for _, use := range secretUses(s.Initial) {
-		for _, source := range append(secret.Prerequisites(use.source, os.Environ()), use.source) {
+	for _, use := range project.SecretUses(s.Initial) {
+		for _, source := range append(secret.Prerequisites(use.Source, os.Environ()), use.Source) {
 			if source.File != "" && !isMasked(s.Initial, source) {
 				paths = append(paths, source.File)
 			}
@@ -106,8 +37,8 @@ func isMasked(pol *policy.Policy, source policy.SecretSource) bool {
 		return false
 	}
 	info, err := os.Lstat(source.File)
-	return err == nil && info.Mode().IsRegular() && slices.ContainsFunc(credentialUses(pol.Credentials()), func(use secretUse) bool {
-		return use.source.String() == source.String()
+	return err == nil && info.Mode().IsRegular() && slices.ContainsFunc(project.CredentialUses(pol.Credentials()), func(use project.SecretUse) bool {
+		return use.Source.String() == source.String()
 	})
 }
 
@@ -127,7 +58,7 @@ func (s *Session) CheckClient(c *policy.Client) error {
 			}
 		}
 	}
-	return checkUses(c.Policy, append(credentialUses(c.Policy.Credentials()), issuerUses(c)...), s.Writable, s.Places.Environ)
+	return checkUses(c.Policy, append(project.CredentialUses(c.Policy.Credentials()), project.IssuerUses(c)...), s.Writable, s.Places.Environ)
 }
 
 func projectPlaces(p *project.Project, pol *policy.Policy) (secret.Places, error) {
@@ -144,26 +75,26 @@ func secretPlaces(p *project.Project, pol *policy.Policy, writable []string) (se
 		return secret.Places{}, fmt.Errorf("%s: the proxy's password can't come from vault(), since the way to Vault may lead through the proxy; use store()",
 			u.Blocks[len(u.Blocks)-1])
 	}
-	uses, env := secretUses(pol), os.Environ()
+	uses, env := project.SecretUses(pol), os.Environ()
 	// Making PATH safe takes time, and only a source that runs a command needs it. A
 	// gateway always does it, because a reload may add a client with such a source.
-	if len(pol.Clients()) > 0 || slices.ContainsFunc(uses, func(use secretUse) bool { return use.source.Command != nil }) {
+	if len(pol.Clients()) > 0 || slices.ContainsFunc(uses, func(use project.SecretUse) bool { return use.Source.Command != nil }) {
 		env = p.SafeEnvironment(writable)
 	}
-	uses = slices.DeleteFunc(uses, func(use secretUse) bool { return isMasked(pol, use.source) })
+	uses = slices.DeleteFunc(uses, func(use project.SecretUse) bool { return isMasked(pol, use.Source) })
 	return secret.Places{Environ: env, Client: dial.OwnClient(pol, env)}, checkUses(pol, uses, writable, env)
 }
 
-func checkUses(pol *policy.Policy, uses []secretUse, writable, env []string) error {
+func checkUses(pol *policy.Policy, uses []project.SecretUse, writable, env []string) error {
 	for _, use := range uses {
-		if use.source.VaultPath != "" {
+		if use.Source.VaultPath != "" {
 			if err := pol.CheckVault(); err != nil {
-				return fmt.Errorf("%s: %s needs Vault, and %w", use.at, use.owner, err)
+				return fmt.Errorf("%s: %s needs Vault, and %w", use.At, use.Owner, err)
 			}
 		}
-		for _, path := range sourcePaths(use.source, env) {
+		for _, path := range sourcePaths(use.Source, env) {
 			if fspath.InReach(path, writable) {
-				return fmt.Errorf("%s: %s depends on %s, which the sandbox could change; keep it outside the workspace", use.at, use.owner, path)
+				return fmt.Errorf("%s: %s depends on %s, which the sandbox could change; keep it outside the workspace", use.At, use.Owner, path)
 			}
 		}
 	}

@@ -238,7 +238,7 @@ func TestMonitorRelaxesOnlyWhatNoRuleMatches(t *testing.T) {
 		r.Do(`curl -sSf -H "Authorization: Bearer $API_KEY" https://api.test/read`).Succeeds()
 		r.Do(`curl -sSf -H "Authorization: Bearer $API_KEY" -X DELETE https://api.test/all`).Succeeds()
 		w.WantKeySentTo("GET api.test/read")
-		r.Wait().Says("monitor mode (--mode)", "4 requests matched no rule")
+		r.Wait().Says("monitor mode (--mode)", "3 requests matched no rule")
 		w.Inside("true", "--mode", "monitr").Exits(125).Says(`did you mean "monitor"`)
 	})
 }
