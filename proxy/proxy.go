@@ -27,6 +27,7 @@ import (
 	"net"
 	"net/http"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
@@ -102,7 +103,7 @@ type Proxy struct {
 	// draining ends when Close begins, and alive when Close's grace period is over.
 	draining, alive context.Context
 	drain, kill     context.CancelFunc
-	work            workGroup
+	work            *workGroup
 }
 
 // New returns a proxy that has no listener yet. It fails if c lacks something that the policy needs.
@@ -124,7 +125,7 @@ func New(c Config) (*Proxy, error) {
 	if err != nil {
 		return nil, err
 	}
-	p := &Proxy{config: c, issuer: issuer}
+	p := &Proxy{config: c, issuer: issuer, work: newWorkGroup()}
 	p.dialer = &dial.Dialer{Policy: c.Policy, Upstream: corporate, Reserved: c.Reserved, Logger: c.Logger.Named("dial")}
 	p.alive, p.kill = context.WithCancel(context.Background())
 	p.draining, p.drain = context.WithCancel(p.alive)
@@ -170,42 +171,32 @@ func (p *Proxy) Close() error {
 
 // A workGroup is like a sync.WaitGroup, but begin fails once a wait has finished.
 type workGroup struct {
-	mu     sync.Mutex
-	n      int
-	idle   chan struct{} // nil until wait is called
-	closed bool
+	count   atomic.Int64 // includes 1 for the group itself, until wait is called
+	waiting sync.Once
+	idle    chan struct{}
+}
+
+func newWorkGroup() *workGroup {
+	w := &workGroup{idle: make(chan struct{})}
+	w.count.Store(1)
+	return w
 }
 
 func (w *workGroup) begin() bool {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if !w.closed {
-		w.n++
+	for {
+		if n := w.count.Load(); n == 0 || w.count.CompareAndSwap(n, n+1) {
+			return n > 0
+		}
 	}
-	return !w.closed
 }
 
 func (w *workGroup) end() {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	w.n--
-	w.closeIfIdle()
-}
-
-func (w *workGroup) closeIfIdle() {
-	if w.n == 0 && w.idle != nil && !w.closed {
-		w.closed = true
+	if w.count.Add(-1) == 0 {
 		close(w.idle)
 	}
 }
 
 func (w *workGroup) wait() {
-	w.mu.Lock()
-	if w.idle == nil {
-		w.idle = make(chan struct{})
-	}
-	w.closeIfIdle()
-	idle := w.idle
-	w.mu.Unlock()
-	<-idle
+	w.waiting.Do(w.end)
+	<-w.idle
 }

@@ -218,7 +218,10 @@ func TestARequestInScopeGetsTheSecret(t *testing.T) {
 	if got := f.origin.lastKey.Load(); got != "Bearer "+secretKey {
 		t.Errorf("the server got %q", got)
 	}
-	f.wantLog("connect allow rule", "http allow rule api", "result")
+	events := f.wantLog("connect allow rule", "http allow rule api", "result")
+	if connection, request, result := events[0], events[1], events[2]; request.Conn != connection.Seq || result.Of != request.Seq {
+		t.Errorf("the events are not linked: %+v", events)
+	}
 }
 
 func TestARequestOutOfScopeGetsNoSecret(t *testing.T) {

@@ -30,26 +30,17 @@ import (
 	"github.com/postern/postern/proxy"
 )
 
-// A Recorder logs an event and returns its sequence number.
-type Recorder = func(audit.Event) (uint64, error)
-
 // Config is what a Gateway needs.
 type Config struct {
 	// NewProxy builds one client's proxy and broker. The gateway fills in only what
 	// belongs to that client: c.Policy, c.Record, api.Why, api.Request and api.Attach.Closing.
 	NewProxy func(client string, c proxy.Config, api sandboxapi.Desk) (*proxy.Proxy, *broker.Broker, error)
 	// Record logs the events of the gateway and of all its clients.
-	Record Recorder
+	Record func(audit.Event) (uint64, error)
 	// Logger gets diagnostics.
 	Logger hclog.Logger
-	// Proxy is what all clients' proxies have in common. Each gets its own Policy, Broker, Names and Desk.
-	Proxy proxy.Config
 	// Check returns an error if a client's secrets are not safe to read. That client is then not served.
 	Check func(*policy.Client) error
-	// NewBroker is called once for each client.
-	NewBroker func(*policy.Policy, Recorder) *broker.Broker
-	// Kit says what postern attach gets from the client with this policy and broker.
-	Kit func(*policy.Policy, *broker.Broker) sandboxapi.Kit
 	// Certificate returns the gateway's own TLS certificate. It is nil if there is no TLS port.
 	Certificate func() *tls.Certificate
 	// Root is the CA of clients' certificates, unless the policy names another. It may be nil.
@@ -83,9 +74,6 @@ type Gateway struct {
 
 // New returns a gateway that serves no client until it has been given a policy.
 func New(c Config) *Gateway {
-	if c.NewProxy == nil {
-		c.Record, c.Logger = c.Proxy.Record, c.Proxy.Logger
-	}
 	g := &Gateway{config: c, pending: newPendingConns(512, 8, time.Second), conns: map[*clientConn]struct{}{}}
 	g.alive, g.kill = context.WithCancel(context.Background())
 	g.retiring, g.retire = context.WithCancel(g.alive)

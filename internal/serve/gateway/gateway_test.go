@@ -21,6 +21,7 @@ import (
 	"github.com/postern/postern/audit"
 	"github.com/postern/postern/broker"
 	"github.com/postern/postern/internal/network/ca"
+	"github.com/postern/postern/internal/session/sandboxapi"
 	"github.com/postern/postern/policy"
 	"github.com/postern/postern/proxy"
 )
@@ -50,9 +51,13 @@ func TestReloadsUnderLoad(t *testing.T) {
 		}))
 	}
 	g := New(Config{
-		Proxy:       proxy.Config{Record: func(audit.Event) (uint64, error) { return 0, nil }, Logger: hclog.NewNullLogger()},
-		Check:       func(*policy.Client) error { return nil },
-		NewBroker:   func(p *policy.Policy, _ Recorder) *broker.Broker { return broker.New(broker.Config{Policy: p}) },
+		Record: func(audit.Event) (uint64, error) { return 0, nil }, Logger: hclog.NewNullLogger(),
+		Check: func(*policy.Client) error { return nil },
+		NewProxy: func(_ string, c proxy.Config, _ sandboxapi.Desk) (*proxy.Proxy, *broker.Broker, error) {
+			c.Broker = broker.New(broker.Config{Policy: c.Policy()})
+			p, err := proxy.New(c)
+			return p, c.Broker, err
+		},
 		Certificate: must(dir.Gateway().Follow()).Current, Root: root,
 	})
 	defer g.Close()

@@ -75,7 +75,7 @@ func (g *Gateway) authenticate(waiting context.Context, socket net.Conn) {
 func peerUID(conn *net.UnixConn) (uid *uint32, err error) {
 	peer, known := platform.PeerOf(conn)
 	if !known {
-		return nil, errors.New("the socket's peer can't be public")
+		return nil, errors.New("the socket's peer can't be told")
 	} else if peer.UID < 0 {
 		return nil, errors.New("users have no uid on this system; connect to the TLS port, with a token or a certificate")
 	}

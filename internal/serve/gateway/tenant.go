@@ -10,7 +10,6 @@ import (
 
 	"github.com/postern/postern/audit"
 	"github.com/postern/postern/broker"
-	"github.com/postern/postern/dnsfilter"
 	"github.com/postern/postern/internal/explain"
 	"github.com/postern/postern/internal/logs/summary"
 	"github.com/postern/postern/internal/network/clientconn"
@@ -24,7 +23,7 @@ import (
 type tenant struct {
 	name     string
 	client   atomic.Pointer[policy.Client]
-	log      Recorder
+	log      func(audit.Event) (uint64, error)
 	broker   *broker.Broker
 	proxy    *proxy.Proxy
 	listener *clientconn.Listener // its proxy serves this
@@ -49,11 +48,7 @@ func (g *Gateway) newTenant(c *policy.Client) (t *tenant, err error) {
 			return errors.New("a gateway takes no requests for access; ask whoever runs it")
 		},
 	}
-	newProxy := g.config.NewProxy
-	if newProxy == nil {
-		newProxy = g.config.newProxy
-	}
-	if t.proxy, t.broker, err = newProxy(t.name, config, api); err != nil {
+	if t.proxy, t.broker, err = g.config.NewProxy(t.name, config, api); err != nil {
 		return nil, err
 	}
 	t.alive, t.kill = context.WithCancel(g.alive)
@@ -106,19 +101,4 @@ func (g *Gateway) checkShare(t *tenant) error {
 		return nil
 	}
 	return fmt.Errorf("client %s has its share of the gateway's descriptors open; the gateway needs a higher ulimit -n", t.name)
-}
-
-func (c Config) newProxy(client string, own proxy.Config, api sandboxapi.Desk) (*proxy.Proxy, *broker.Broker, error) {
-	config, b := c.Proxy, c.NewBroker(own.Policy(), own.Record)
-	config.Policy, config.Record, config.Broker = own.Policy, own.Record, b
-	config.Ask = func(ctx context.Context, e audit.Event, decide func() policy.Decision) audit.Event {
-		e.Client = client
-		return c.Proxy.Ask(ctx, e, decide)
-	}
-	config.Names = &dnsfilter.Filter{Policy: own.Policy, Record: own.Record}
-	api.Attach.Policy, api.Attach.Resolve = own.Policy, config.Names.Answer
-	api.Attach.Kit = func(p *policy.Policy) sandboxapi.Kit { return c.Kit(p, b) }
-	config.Desk = api
-	p, err := proxy.New(config)
-	return p, b, err
 }
