@@ -6,7 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/postern/postern/internal/run"
+	"github.com/postern/postern/internal/session"
 	"github.com/postern/postern/internal/workspace/project"
 )
 
@@ -33,7 +33,7 @@ The exit status is 1 if events still wait.`,
 			if err := p.WouldStop(pol, project.Flags{Policy: file}); err != nil {
 				return err
 			}
-			exporters, err := run.Exporters(p, pol, func(line string) { fmt.Fprintf(cmd.ErrOrStderr(), "postern: %s\n", line) })
+			exporters, err := session.Exporters(p, pol, func(line string) { fmt.Fprintf(cmd.ErrOrStderr(), "postern: %s\n", line) })
 			for i, x := range exporters {
 				name := pol.Exports()[i].Name
 				sent, failure := x.Drain(cmd.Context())

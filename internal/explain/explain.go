@@ -102,11 +102,12 @@ func Line(e *audit.Event) string {
 
 // Fix tells the user how to allow what an event refused. It returns "" if there is no such advice.
 func Fix(e *audit.Event) string {
-	if IsReverse(e) {
+	switch {
+	case IsReverse(e):
 		return ""
-	} else if IsAction(e) {
+	case IsAction(e):
 		return actionFix(e)
-	} else if e.Kind == audit.SSH {
+	case e.Kind == audit.SSH:
 		if fix, own := sshFix(e); own {
 			return fix
 		}

@@ -10,7 +10,7 @@ import (
 // nextNames returns all names in one step, because on these systems a directory offset is valid only while
 // the directory is open.
 func (p *pruner) nextNames() ([]string, error) {
-	if p.sweep.Place != 0 {
+	if p.sweep.Offset != 0 {
 		return nil, io.EOF
 	}
 	entries, err := os.ReadDir(p.dir.Name())
@@ -18,6 +18,6 @@ func (p *pruner) nextNames() ([]string, error) {
 	for i, e := range entries {
 		names[i] = e.Name()
 	}
-	p.sweep.Place = 1
+	p.sweep.Offset = 1
 	return names, err
 }
