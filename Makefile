@@ -17,7 +17,7 @@ BINARY = $(if $(RACE),bin/race/postern,bin/postern)
 # Tests run postern as other users, who may be unable to enter this checkout, so they get a copy.
 # Go can't tell when that binary has changed, so it must not reuse a result.
 GO_TEST = dir=$$(mktemp -d) && trap 'rm -rf "$$dir"' EXIT && chmod 755 "$$dir" && install -m 755 $(BINARY) "$$dir" && \
-	POSTERN_TEST_BINARY="$$dir/postern" go test -count=1
+	POSTERN_TEST_BINARY="$$dir/postern" go test -trimpath -count=1
 # Areas run one after another (-p 1), because the tests of one area already use every core.
 BENCH = @$(GO_TEST) -p 1 -timeout 1h $(E2E)/... -run '^$$' -bench
 
@@ -40,12 +40,12 @@ dist:
 	packaging/dist.sh "$(DIST)" $(TARGETS)
 
 demo: build
-	go build -o bin/demo-api ./examples/demo/api
+	go build -trimpath -o bin/demo-api ./examples/demo/api
 	@examples/demo/demo.sh
 
 # Where the sandbox can't start, its tests would all skip. This stops with the remedy instead.
 preflight:
-	@advice=$$(go run ./internal/test/testnet/preflight) && [ -z "$$advice" ] || { echo "$$advice" >&2; exit 1; }
+	@advice=$$(go run -trimpath ./internal/test/testnet/preflight) && [ -z "$$advice" ] || { echo "$$advice" >&2; exit 1; }
 
 # The unit tests, and the real binary at its main job. They need only Go, make, git and curl.
 test: preflight $(BINARY)
@@ -55,7 +55,7 @@ test: preflight $(BINARY)
 # and RUN and SKIP choose tests, as in: make e2e AREA=network RUN=SOCKS
 e2e: preflight $(BINARY)
 	@$(if $(AREA_PACKAGES),$(GO_TEST) -p 1 -timeout 20m -run '$(RUN)' -skip '$(SKIP)' $(AREA_PACKAGES))
-	@$(if $(EXTERNAL_PACKAGES),go test -count=1 -run '$(or $(RUN),^TestExternal)' -skip '$(SKIP)' $(EXTERNAL_PACKAGES))
+	@$(if $(EXTERNAL_PACKAGES),go test -trimpath -count=1 -run '$(or $(RUN),^TestExternal)' -skip '$(SKIP)' $(EXTERNAL_PACKAGES))
 
 fuzz:
 	@packaging/fuzz.sh "$(FUZZTIME)" "$(FUZZ)"

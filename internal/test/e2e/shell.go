@@ -14,7 +14,7 @@ import (
 type Shell struct{ *Process }
 
 // ShellScript is the loop that a Shell runs. It prints each line's exit status after "@@".
-const ShellScript = `echo up; while IFS= read -s line; do eval "$line" </dev/null 2>&1; printf '\n@@%d\n' $?; done`
+const ShellScript = `echo up; while IFS= read -r line; do eval "$line" </dev/null 2>&1; printf '\n@@%d\n' $?; done`
 
 // StartShell starts a Shell. The flags are for postern run.
 func (w *World) StartShell(flags ...string) Shell {

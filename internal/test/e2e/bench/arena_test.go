@@ -60,7 +60,7 @@ func newArena(b *testing.B) arena {
 
 func (a arena) ca() string { return a.Dir + "/testnet-ca.pem" }
 
-// unhurried is command, for what may outlast patience. It is ended with the benchmark.
+// unhurried is like Command, for what may outlast e2e.Timeout. It is ended with the benchmark.
 func (a arena) unhurried(args ...string) *exec.Cmd {
 	cmd := a.Command(args...)
 	cmd.Cancel, cmd.WaitDelay = nil, 0

@@ -24,7 +24,7 @@ const (
 func TestAnAdminsStory(t *testing.T) {
 	t.Parallel()
 	admin := newPublisher(e2e.NewWorld(t, false))
-	stopServer := serve(admin)
+	stopServer := serveWithNginx(admin)
 	ann, bob := neighbour(admin.World, false), neighbour(admin.World, true)
 	fillDisk := smallDisk(ann)
 	first := admin.signed(1, orgAllows, "--expires", "30d")

@@ -186,7 +186,7 @@ func TestGatewayKnowsClientsByUnixPeer(t *testing.T) {
 		alice := clientCert(w, "alice")
 		g.curl(alice + "http://local.test/").Says("no rule allows it")
 
-		// The desk tells each client of its own refusals alone.
+		// The sandbox API tells each client of its own refusals alone.
 		w.Outside(get + " http://postern.invalid/why").Prints("nothing was blocked")
 		g.curl(alice + "http://postern.invalid/why").Says("local.test")
 

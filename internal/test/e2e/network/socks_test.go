@@ -32,7 +32,7 @@ s = socket.socket(socket.AF_UNIX); s.connect(os.environ["POSTERN_SOCKET"]); s.se
 		}
 		w.WantNoPackets()
 
-		// With --socks5 the client looks the name up, and sends its stand-in.
+		// With --socks5 the client looks the name up, and sends its fake IP.
 		for _, client := range []string{"--socks5-hostname ", "--socks5 ", "--proxy-user a:b --socks5-basic --socks5 "} {
 			for _, url := range []string{"https://docs.test/", "http://docs.test/", "https://api.test/"} {
 				w.Inside("curl -sS " + client + door + url).Says("hello")

@@ -169,7 +169,7 @@ func TestAnUntrustedFileNeitherCountsNorHoldsOthersBack(t *testing.T) {
 }
 
 func TestAPlantedPolicyDoesNotDelayADeny(t *testing.T) {
-	// Parsing this would take far longer than patience, and little memory.
+	// Parsing this would take far longer than e2e.Timeout, and little memory.
 	const plant = `yes '#' | head -n 500000 >list; ` +
 		`{ echo 'allow "x" { hosts_file = ['; seq 100000 | sed 's/.*/"list",/'; echo '] }'; } >postern.hcl`
 	for _, name := range []string{"new", "trusted during the run"} {

@@ -59,7 +59,7 @@ func newAuthServer(w *e2e.World, keys map[string]string) *authServer {
 	w.Must(err)
 	socket := filepath.Join(w.Dir, "provider.sock")
 	node := w.Command("node", "--no-warnings", "-e", "console.info = () => {};\n"+string(program), installed, socket, string(keyText))
-	node.Cancel = nil // it outlasts patience, and is ended below
+	node.Cancel = nil // it outlasts e2e.Timeout, and is ended below
 	node.WaitDelay = 0
 	p := w.Start(node)
 	w.Cleanup(func() { _ = node.Process.Kill(); _ = node.Wait() })

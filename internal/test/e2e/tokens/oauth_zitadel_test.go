@@ -39,7 +39,7 @@ func newZitadel(w *e2e.World) *zitadel {
 	users := w.Dir + "/users.json"
 	w.Write(users, `{"service": {"ID": "service"}, "sid1": {"ID": "sid1", "IsAdmin": true, "Email": "ada@example.com", "Phone": "555"}}`)
 	server := w.Command("env", "USERS_FILE="+users, zitadelDir+"/server")
-	server.Cancel, server.WaitDelay = nil, 0 // it outlasts patience, and is ended below
+	server.Cancel, server.WaitDelay = nil, 0 // it outlasts e2e.Timeout, and is ended below
 	w.Start(server)
 	w.Cleanup(func() { _ = server.Process.Kill(); _ = server.Wait() })
 

@@ -106,7 +106,7 @@ func TestGitPassesOverHiddenAndProtectedFiles(t *testing.T) {
 			w.Outside("git stash list; git diff --cached; cat .env").Prints(e2e.PrivateText)
 		}
 		w.Inside("git add -f postern.hcl; git show :postern.hcl").Says("filesystem")
-		// The control: git without postern's settings takes the stand-in.
+		// The control: git without postern's settings takes the empty file that covers it.
 		w.Inside("GIT_CONFIG_NOSYSTEM=1 git add -f .env; git cat-file -s :.env").Prints("0")
 	})
 }

@@ -71,8 +71,8 @@ const (
 	orgDenies    = `deny "paste" { hosts = ["paste.site.test"] }` + "\n"
 )
 
-// serve has nginx serve ~/www at bundleURL, and log each status in ~/nginx/access.
-func serve(p *publisher) (stop func()) {
+// serveWithNginx has nginx serve ~/www at bundleURL, and log each status in ~/nginx/access.
+func serveWithNginx(p *publisher) (stop func()) {
 	p.Need("nginx")
 	dir := p.Path("~/nginx")
 	certificate, key := p.Net.KeyPair("policy.test")

@@ -68,7 +68,7 @@ func attached(w *e2e.World, c container, script string, flags ...string) *exec.C
 	return contained(w, c, attachLine(w, append(flags, "--", "sh", "-c", script)...)...)
 }
 
-// until retries a line of shell, for as long as there is patience.
+// until retries a line of shell, for about a minute.
 func until(line string) string {
 	return "for i in $(seq 2500); do { " + line + "; } >/dev/null 2>&1 && break; sleep 0.02; done; " + line
 }

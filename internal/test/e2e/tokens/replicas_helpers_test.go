@@ -156,7 +156,7 @@ func beginServing(w *e2e.World, args, env []string) *runningReplica {
 	w.Chown(dir)
 	r := &runningReplica{w: w, ended: make(chan struct{}), state: "XDG_STATE_HOME=" + dir + "/state", output: dir + "/output", log: dir + "/log"}
 	r.cmd = w.Command(slices.Concat([]string{e2e.Binary()}, args, []string{"--log", r.log})...)
-	r.cmd.Cancel, r.cmd.WaitDelay = nil, 0 // it lasts through many steps, each with its own patience
+	r.cmd.Cancel, r.cmd.WaitDelay = nil, 0 // it lasts through many steps, each with its own time limit
 	r.cmd.Env = slices.Concat(w.Env, []string{r.state}, env)
 	output, err := os.Create(r.output)
 	w.Must(err)

@@ -70,7 +70,7 @@ func startGateway(w *e2e.World, command func(log string) *exec.Cmd) *liveGateway
 	g := &liveGateway{log: w.Path(name + ".jsonl"), errors: w.Path(name + ".stderr")}
 	w.Write(g.errors, "")
 	cmd := command(g.log)
-	cmd.Cancel, cmd.WaitDelay = nil, 0 // it lasts through many steps, each with its own patience
+	cmd.Cancel, cmd.WaitDelay = nil, 0 // it lasts through many steps, each with its own time limit
 	cmd.Path, cmd.Args = "/bin/sh", append([]string{"sh", "-c", `exec "$@" 2>"$0"`, g.errors}, cmd.Args...)
 	g.Process = w.Start(cmd)
 	w.Cleanup(func() { _ = cmd.Process.Kill() })
