@@ -61,12 +61,14 @@ func (*awsSigner) readsParam(pair string) bool {
 	return len(q.Keys()) > 0
 }
 
-// mayHoldForeignKey looks where Select does not.
+// mayHoldForeignKey looks for someone else's key in the two places that Select does not know: a presigned URL and the
+// body of a form upload.
 func (s *awsSigner) mayHoldForeignKey(r *http.Request) bool {
 	return s.presignedByAnother(r) || slices.ContainsFunc(s.AWS.Services, sigv4.IsS3) && uploadsByForm(r)
 }
 
-// uploadsByForm leaves out the start of a multipart upload, whose Content-Type is the object's.
+// uploadsByForm reports whether r is an S3 POST upload. The start of a multipart upload is not one, even though its
+// Content-Type, which describes the object, may look the same.
 func uploadsByForm(r *http.Request) bool {
 	return r.Method == http.MethodPost && strings.TrimSuffix(r.URL.RawQuery, "=") != "uploads" &&
 		strings.Contains(strings.ToLower(strings.Join(r.Header["Content-Type"], ",")), "multipart/form-data")
@@ -86,7 +88,8 @@ func (s *awsSigner) check(u Use, r *http.Request) *Refusal {
 	return refused
 }
 
-// readClaim returns what r is to be signed for, and its query, or else why it is not signed.
+// readClaim returns the service and region to sign r for, and its query without any signature. It refuses a request
+// that is outside the credential's scope or can't be signed.
 func (s *awsSigner) readClaim(u Use, r *http.Request) (c sigv4.Claim, q sigv4.Query, refused *Refusal) {
 	refuse := func(reason audit.Reason, format string, args ...any) (sigv4.Claim, sigv4.Query, *Refusal) {
 		return c, q, &Refusal{reason, fmt.Sprintf(format, args...), s.Rule}
@@ -122,7 +125,7 @@ func (s *awsSigner) readClaim(u Use, r *http.Request) (c sigv4.Claim, q sigv4.Qu
 	return c, q.Unsigned(), nil
 }
 
-// inQuery returns a header that has been moved into the query, as for a presigned URL.
+// inQuery returns the values of a header that has been moved into the query, as in a presigned URL.
 func inQuery(r *http.Request, header string) (found []string) {
 	for pair := range strings.FieldsFuncSeq(r.URL.RawQuery, func(c rune) bool { return c == '&' || c == ';' }) {
 		if name, value, _ := strings.Cut(pair, "="); strings.EqualFold(decoded(name), header) {
@@ -132,7 +135,7 @@ func inQuery(r *http.Request, header string) (found []string) {
 	return found
 }
 
-// mayCopy holds the source of an S3 copy to the credential's scope, as a GET of it would be.
+// mayCopy reports whether the credential's scope would allow a GET of the source of an S3 copy.
 func (s *awsSigner) mayCopy(r *http.Request, source string) bool {
 	source, _, _ = strings.Cut(strings.TrimPrefix(source, "/"), "?")
 	host, path := cmp.Or(r.URL.Host, r.Host), "/"+source
@@ -145,7 +148,8 @@ func (s *awsSigner) mayCopy(r *http.Request, source string) bool {
 	return err == nil && (d.Verdict == policy.Allow || d.Verdict == policy.Monitor) && slices.ContainsFunc(d.Credentials, s.Is)
 }
 
-// namedBy returns the only one of names, or the only one that a label of host begins with.
+// namedBy guesses the service or region of an unsigned request. It returns the only one of names, or else the only one
+// that appears in host, or "".
 func namedBy(host string, names []string) string {
 	if len(names) > 1 {
 		names = slices.DeleteFunc(slices.Clone(names), func(name string) bool {
@@ -158,8 +162,8 @@ func namedBy(host string, names []string) string {
 	return names[0]
 }
 
-// send puts the signature in a header even for a presigned URL, so that a
-// redirect can't hand the client a URL that works.
+// send signs r and sends it. The signature goes in a header even for a presigned URL, so that a redirect can't give the
+// client a URL that works outside the sandbox.
 func (s *awsSigner) send(u Use, r *http.Request, next http.RoundTripper) (*http.Response, error) {
 	c, q, refused := s.readClaim(u, r)
 	if refused != nil {
@@ -204,7 +208,8 @@ func (s *awsSigner) signAndSend(r *http.Request, c sigv4.Claim, next http.RoundT
 	return resp, err
 }
 
-// rejectsKeys looks for the error's code, since AWS uses 400 and 403 for much else.
+// rejectsKeys reports whether AWS says that the keys are expired or unknown. It looks for the error code, because AWS
+// uses 400 and 403 for many other errors.
 func rejectsKeys(resp *http.Response) bool {
 	if resp.StatusCode != http.StatusBadRequest && resp.StatusCode != http.StatusUnauthorized && resp.StatusCode != http.StatusForbidden {
 		return false

@@ -15,17 +15,18 @@ import (
 	"github.com/postern/postern/policy"
 )
 
-// maxForm is the largest body that is searched for an action.
+// maxForm is the size of the largest body that is searched for an action.
 const maxForm = 1 << 20
 
 var (
-	// harmlessSTS is all of STS that issues nothing. An action that AWS adds is refused.
+	// harmlessSTS lists the STS actions that issue no credentials. It is an allowlist, so an action that AWS adds is
+	// refused.
 	harmlessSTS = []string{"GetCallerIdentity", "GetAccessKeyInfo", "DecodeAuthorizationMessage"}
-	// issuingIAM makes a key or a password that works outside the sandbox.
+	// issuingIAM lists the IAM actions that make a key or a password that works outside the sandbox.
 	issuingIAM = []string{
 		"CreateAccessKey", "CreateServiceSpecificCredential", "ResetServiceSpecificCredential", "CreateLoginProfile", "UpdateLoginProfile",
 	}
-	// issuingElsewhere are other services' calls that return keys, tokens or passwords.
+	// issuingElsewhere lists the actions of other services that return keys, tokens or passwords.
 	issuingElsewhere = []string{
 		"GetAuthorizationToken", "CreateSession", "GetDataAccess", "GetCredentialsForIdentity", "GetOpenIdTokenForDeveloperIdentity",
 		"GetCredentials", "CreateBucketAccessKey", "GetInstanceAccessDetails",
@@ -70,8 +71,8 @@ func (s *awsSigner) refuseIssuing(actions []string, issues func(string) bool) *R
 	return nil
 }
 
-// checkAction refuses a call that would hand the client real credentials. The
-// action is in the body, which it reads and puts back.
+// checkAction refuses a call that would give the client real credentials. The action may be named in the body, which
+// checkAction then reads and puts back.
 func (s *awsSigner) checkAction(r *http.Request, service string, q sigv4.Query) (*Refusal, error) {
 	refuse := func(reason audit.Reason, message string) (*Refusal, error) {
 		return &Refusal{reason, message, s.Rule}, nil
@@ -81,7 +82,7 @@ func (s *awsSigner) checkAction(r *http.Request, service string, q sigv4.Query) 
 	if refused := s.refuseIssuing(namedActions(r, service, path, q), func(a string) bool { return containsAction(issuingElsewhere, a) }); refused != nil {
 		return refused, nil
 	}
-	// A store that speaks S3 may serve STS and IAM at its root, whatever the signature is for.
+	// An S3-compatible server may serve STS and IAM at its root, whichever service the request is signed for.
 	if !identity && (!sigv4.IsS3(service) || path != "") {
 		return nil, nil
 	}
@@ -98,7 +99,7 @@ func (s *awsSigner) checkAction(r *http.Request, service string, q sigv4.Query) 
 			return refuse(audit.InvalidInput, "its body is encoded or over 1 MiB, so its action can't be read")
 		}
 		r.Body = io.NopCloser(bytes.NewReader(body))
-		// Every reading counts, since servers differ on which they take.
+		// Check every Action that any parser could find, because servers differ on which one they use.
 		form, _ := sigv4.ParseQuery(strings.ReplaceAll(string(body), ";", "&"))
 		actions = append(actions, form.Values("Action")...)
 	}
@@ -110,7 +111,7 @@ func (s *awsSigner) checkAction(r *http.Request, service string, q sigv4.Query) 
 	}), nil
 }
 
-// loggable keeps a body's text out of the log, unless it has the form of an action's name.
+// loggable returns action only if it looks like an action's name, so that other text from a body stays out of the log.
 func loggable(action string) string {
 	if action == "" || len(action) > 40 || strings.ContainsFunc(action, func(r rune) bool { return (r < 'a' || r > 'z') && (r < 'A' || r > 'Z') }) {
 		return "its action"
@@ -118,8 +119,8 @@ func loggable(action string) string {
 	return action
 }
 
-// refuse is for what only the body shows, once the request has been logged as
-// allowed. It logs the refusal too, and answers in AWS's form, which SDKs show.
+// refuse logs a refusal that only the body could show, after the proxy has logged the request as allowed. It answers in
+// AWS's error format, so that SDKs show the message.
 func (s *awsSigner) refuse(r *http.Request, refused *Refusal) (*http.Response, error) {
 	e := explain.Citing(audit.Event{
 		Kind: audit.HTTP, Decision: audit.Deny, Method: r.Method, Path: writtenPath(r),

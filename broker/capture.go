@@ -44,8 +44,8 @@ func (c *loginCapture) recognises(text string) bool { return c.tag.Mark(text) !=
 
 func (*loginCapture) implicit(*http.Request) bool { return false }
 
-// endpoint returns the block's URL that r may be for, and whether it surely is.
-// Select has r's target in its Host, and Send in its URL.
+// endpoint returns the URL in the capture block that a server might route r to, or "". exact reports whether r names
+// just that URL. at is r's target, which is r.Host during Select and r.URL.Host during Send.
 func (c *loginCapture) endpoint(r *http.Request, at string) (url string, exact bool) {
 	target, _ := policy.ParseTarget(at, map[string]uint16{"http": 80, "https": 443}[r.URL.Scheme])
 	return c.Capture.Endpoint(target, cmp.Or(r.URL.Opaque, r.URL.RawPath, r.URL.EscapedPath()))
@@ -56,7 +56,8 @@ func (c *loginCapture) intercepts(r *http.Request) bool {
 	return url != ""
 }
 
-// vet leaves one way to ask an endpoint, so that the server can't read a grant where the broker doesn't.
+// check allows only one form of request to a captured endpoint, so that the server can't find a grant where the broker
+// does not look.
 func (c *loginCapture) check(_ Use, r *http.Request) *Refusal {
 	url, exact := c.endpoint(r, r.Host)
 	if url != "" && (!exact || r.Method != http.MethodPost || r.URL.RawQuery != "" || r.Header["Upgrade"] != nil) {
@@ -79,7 +80,7 @@ func (c *loginCapture) send(u Use, r *http.Request, next http.RoundTripper) (*ht
 	return next.RoundTrip(r)
 }
 
-// read returns what is stored, with any refresh that could not be stored yet.
+// read returns the stored log-ins, updated with any refresh that could not be stored yet.
 func (c *loginCapture) read() (*capture.Record, error) {
 	entry, err := c.entry()
 	if err != nil {
@@ -103,7 +104,7 @@ func (c *loginCapture) storeFailed(ctx context.Context, err error) error {
 	return c.noSecret(ctx, fmt.Errorf("%w; if that can't be mended, run `postern logout %s` and log in again", err, c.Name))
 }
 
-// find returns the token behind a placeholder, and has its log-in scrubbed from replies.
+// find returns the token that a placeholder stands for, and puts its log-in's tokens on the scrub list.
 func (c *loginCapture) find(record *capture.Record, placeholder string) (*capture.Login, *capture.Token, error) {
 	l, t := record.Find(c.tag.Mark(placeholder), c.Capture.Audience)
 	if l == nil {
@@ -121,7 +122,7 @@ func (c *loginCapture) scrubTokens(l *capture.Login) {
 	}
 }
 
-// swapHeaders puts each token where the client had its placeholder.
+// swapHeaders puts each real token in the header where the client had its placeholder.
 func (c *loginCapture) swapHeaders(u Use, r *http.Request, record *capture.Record) error {
 	for name, values := range u.taken {
 		i := slices.IndexFunc(values, func(value string) bool { return c.recognises(decoded(value)) })
@@ -149,7 +150,7 @@ func (c *loginCapture) swapHeaders(u Use, r *http.Request, record *capture.Recor
 	return nil
 }
 
-// isAuthScheme reports whether word is the likes of "Bearer", and can't be a key of the client's own.
+// isAuthScheme reports whether word looks like "Bearer", and so can't be a key of the client's own.
 func isAuthScheme(word string) bool {
 	return len(word) <= maxUserName && !strings.ContainsFunc(word, func(r rune) bool { return r != '-' && !unicode.IsLetter(r) })
 }

@@ -18,13 +18,14 @@ import (
 	"github.com/postern/postern/internal/secret/scrub"
 )
 
-// repeatWindow is how long the answer to a refresh also serves those who missed it.
+// repeatWindow is how long the reply to a refresh is repeated to other clients that try the same refresh.
 const repeatWindow = 2 * time.Minute
 
-// passedHeaders are all that is kept of a reply's header: a cookie or a Location may hold a token.
+// passedHeaders are the only headers that are kept from a reply. Others, such as Set-Cookie or Location, may hold a
+// token.
 var passedHeaders = []string{"Date", "Retry-After", "Www-Authenticate"}
 
-// answer stores the reply's tokens, and returns what the client gets instead.
+// handleReply stores the reply's tokens, and returns a reply with placeholders for the client.
 func (q *tokenRequest) handleReply(resp *http.Response) (*http.Response, error) {
 	m, readable := readLoginReply(resp)
 	succeeded := resp.StatusCode/100 == 2
@@ -48,12 +49,12 @@ func (q *tokenRequest) handleReply(resp *http.Response) (*http.Response, error) 
 			return nil, err
 		}
 	}
-	// Send scrubs this, in case another field repeats a token.
+	// Send also scrubs this reply, in case another field repeats a token.
 	return q.reply(resp.StatusCode, resp.Header, m), nil
 }
 
 func readLoginReply(resp *http.Response) (capture.Message, bool) {
-	// A set with no secret only unpacks.
+	// Scrubbing with no secrets only decompresses the body.
 	if scrub.NewSet(nil).Reply(resp) != nil || resp.StatusCode < http.StatusOK {
 		return capture.Message{}, false
 	}
@@ -62,14 +63,15 @@ func readLoginReply(resp *http.Response) (capture.Message, bool) {
 	return m, ok && err == nil && len(body) <= maxLoginMessage
 }
 
-// keep puts m's tokens on disk, and placeholders in m.
+// keep stores m's tokens, and replaces them in m with placeholders.
 func (q *tokenRequest) keep(m capture.Message) error {
 	l, event := q.subject, audit.Refreshed
 	if l == nil {
 		l, event = capture.New(q.Capture.Audience), audit.Captured
 		l.ClientID, l.JSON = q.message.Text("client_id"), q.message.JSON
 	}
-	// A reply with no nested token renews those beside the spent one, wherever that was.
+	// If a refresh's reply has only top-level tokens, they replace those beside the spent refresh token, even if the
+	// first reply had them nested.
 	moved := q.subject != nil
 	m.ReplaceTokens(q.Capture.Fields, func(found capture.Found) string {
 		moved = moved && !strings.Contains(found.Place, "/")
@@ -83,20 +85,20 @@ func (q *tokenRequest) keep(m capture.Message) error {
 		return l.Keep(q.tag, found, q.Capture.Claims)
 	})
 	if len(fields) == 0 && m.Fields["error"] != nil {
-		return nil // some servers tell a device to wait with a 200
+		return nil // some servers use status 200 to tell a device to wait
 	} else if len(fields) == 0 {
 		return &Error{audit.Encoding, "its reply has no token that postern knows, so it may have another; name that in the capture block's fields"}
 	}
 	q.scrubTokens(l)
 	if l.Renewed = time.Now(); q.subject != nil {
-		// A later run may not know every token that this one would scrub from it.
+		// Scrub the reply before storing it, because a later run may not know all the tokens that this one does.
 		body, _ := m.Encode()
 		l.Answer = &capture.Answer{Scope: q.message.Text("scope"), Mark: q.token.Mark, Body: q.broker.scrubList.current().String(string(body))}
 	}
 	q.record.Put(l)
 	if err := q.write(); err != nil {
 		if q.subject != nil {
-			// The stored refresh token is spent, and the next refresh stores this one.
+			// The stored refresh token is spent, so keep the new one in memory until the next write.
 			q.mu.Lock()
 			q.unsaved[l.ID] = l
 			q.mu.Unlock()
@@ -107,8 +109,8 @@ func (q *tokenRequest) keep(m capture.Message) error {
 	return nil
 }
 
-// forget drops what the server has revoked. A log-in outlives its access
-// token, whose placeholder works again after a refresh.
+// forget removes what the server has revoked. Revoking an access token does not end a log-in that has a refresh token:
+// the placeholder works again after a refresh.
 func (q *tokenRequest) forget() error {
 	if q.subject == nil || q.token.Field != capture.RefreshToken && q.subject.TokensIn(capture.RefreshToken) != nil {
 		return nil
@@ -123,8 +125,8 @@ func (q *tokenRequest) forget() error {
 	return nil
 }
 
-// repeatAnswer serves a refresh that another has just made needless: one that
-// waited for the lock, or that brings a placeholder from before.
+// repeatAnswer returns the stored reply to the latest refresh if that makes this one unnecessary, or nil. That is so
+// for a request that waited for the lock meanwhile, or that has a placeholder from before the refresh.
 func (q *tokenRequest) repeatAnswer() *http.Response {
 	l := q.subject
 	if l == nil || l.Answer == nil || q.url != q.Capture.TokenURL || l.Answer.Scope != q.message.Text("scope") {

@@ -16,39 +16,41 @@ import (
 )
 
 const (
-	// maxLoginMessage bounds a request to a captured endpoint, and its reply.
+	// maxLoginMessage is the size limit for a request to a captured endpoint, and for its reply.
 	maxLoginMessage = 1 << 20
-	// endpointTimeout bounds the wait for a reply, during which the log-in is locked.
+	// endpointTimeout bounds the wait for a reply, during which the log-ins are locked.
 	endpointTimeout = time.Minute
 
 	deviceCodeGrant    = "urn:ietf:params:oauth:grant-type:device_code"
 	tokenExchangeGrant = "urn:ietf:params:oauth:grant-type:token-exchange"
 )
 
-// tokenFields are the fields of a request that hold a token.
+// tokenFields are the fields of a request that can hold a token.
 var tokenFields = []string{capture.RefreshToken, "subject_token", "actor_token", "token"}
 
-// A visit is one request to a captured endpoint.
+// A tokenRequest is one request to an endpoint in a capture block: the token URL, the revoke URL or a key URL.
 type tokenRequest struct {
 	*loginCapture
 	url     string
 	request *http.Request
 	arrived time.Time
-	message capture.Message // empty at a key URL
+	message capture.Message // the parsed body; empty at a key URL
 	record  *capture.Record
 
-	// What the request renews or revokes, if anything, and by which placeholder.
+	// If the request refreshes or revokes a log-in, these are the log-in, its token, and the placeholder that the
+	// client sent.
 	subject     *capture.Login
 	token       *capture.Token
 	placeholder string
 }
 
-// visit holds the lock from reading a refresh token to storing the next.
+// sendToEndpoint sends a request to a captured endpoint, and stores the tokens in the reply. It holds the store's lock
+// from reading a refresh token until its successor is stored, so that no two runs spend the same one.
 func (c *loginCapture) sendToEndpoint(url string, u Use, r *http.Request, next http.RoundTripper) (*http.Response, error) {
 	q := &tokenRequest{loginCapture: c, url: url, request: r, arrived: time.Now()}
 	var body []byte
 	if r.Body != nil {
-		// Before the lock, or a slow client could hold other runs up.
+		// Read the body before taking the lock, or a slow client could block other runs.
 		var err error
 		if body, err = io.ReadAll(io.LimitReader(r.Body, maxLoginMessage+1)); err != nil {
 			return nil, err
@@ -68,8 +70,8 @@ func (c *loginCapture) sendToEndpoint(url string, u Use, r *http.Request, next h
 	if resp, err := q.swapFields(); resp != nil || err != nil {
 		return resp, err
 	}
-	// A code or a refresh token works once, so it is not spent where its reply can't be kept.
-	// This also stores a refresh that could not be stored before.
+	// A code or a refresh token works only once, so check that the store is writable before spending it. This write
+	// also saves a refresh that could not be stored earlier.
 	if err := q.write(); err != nil {
 		return nil, c.storeFailed(r.Context(), err)
 	}
@@ -79,7 +81,7 @@ func (c *loginCapture) sendToEndpoint(url string, u Use, r *http.Request, next h
 	if err := r.Context().Err(); err != nil {
 		return nil, err
 	}
-	// From here on the reply is needed, whether or not the client waits for it.
+	// From here on the reply must be stored, even if the client does not wait for it.
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(r.Context()), endpointTimeout)
 	defer cancel()
 	resp, err := next.RoundTrip(q.outbound(ctx, body))
@@ -90,7 +92,7 @@ func (c *loginCapture) sendToEndpoint(url string, u Use, r *http.Request, next h
 	return q.handleReply(resp)
 }
 
-// readRequest says why the request must not be sent, if so.
+// readRequest parses the body. If the request must not be sent, it says why.
 func (q *tokenRequest) readRequest(body []byte) (reason audit.Reason, why string) {
 	if len(body) > maxLoginMessage {
 		return audit.InvalidInput, "its body is too long for a log-in"
@@ -110,12 +112,12 @@ func (q *tokenRequest) readRequest(body []byte) (reason audit.Reason, why string
 	if q.Foreign == policy.PassForeign {
 		return "", ""
 	}
-	// The others log in with no person there, by a key that the client has from elsewhere.
+	// The other grants log in without a person, using a key that the client got elsewhere.
 	if !slices.Contains([]string{"", "authorization_code", deviceCodeGrant, capture.RefreshToken, tokenExchangeGrant}, q.message.Text("grant_type")) {
 		return audit.ForeignKey, "its grant rests on a key that is not postern's"
 	}
 	for _, name := range tokenFields {
-		// Anyone may end a log-in, such as one that was made before it was captured.
+		// Revoking a foreign token is allowed, since it may be from a log-in that was made before postern captured any.
 		if text := q.message.Text(name); text != "" && !q.recognises(text) && q.url == q.Capture.TokenURL {
 			return audit.ForeignKey, "its " + name + " is not from a log-in that postern captured; log in again inside"
 		}
@@ -123,8 +125,8 @@ func (q *tokenRequest) readRequest(body []byte) (reason audit.Reason, why string
 	return "", ""
 }
 
-// misplaced says why a placeholder can't be swapped where it is, if so. The server would
-// ignore it there, and its reply be taken for a refresh or the end of that log-in.
+// misplaced returns a complaint if a placeholder is in a field that this request does not use. The server would ignore
+// the field, and the broker would mistake its reply for a refresh or revocation of that log-in.
 func (q *tokenRequest) misplaced() string {
 	revokes := q.url == q.Capture.RevokeURL
 	for _, name := range tokenFields {
@@ -155,11 +157,12 @@ func (q *tokenRequest) open() (unlock func(), err error) {
 }
 
 func (q *tokenRequest) write() error {
-	entry, _ := q.entry() // open has seen it
+	entry, _ := q.entry() // open has checked the error
 	return entry.Write(q.record)
 }
 
-// swapFields puts the tokens in the request. It returns a reply if that is not to be sent.
+// swapFields replaces the placeholders in the body with the real tokens. If it returns a reply, the request must not be
+// sent.
 func (q *tokenRequest) swapFields() (*http.Response, error) {
 	revokes := q.url == q.Capture.RevokeURL
 	for _, name := range tokenFields {
@@ -170,7 +173,7 @@ func (q *tokenRequest) swapFields() (*http.Response, error) {
 		l, t, err := q.find(q.record, placeholder)
 		switch {
 		case err != nil && revokes:
-			return q.revoked(), nil // as RFC 7009 has it for a token that is not valid
+			return q.revoked(), nil // RFC 7009 answers so for a token that is not valid
 		case err != nil:
 			return nil, err
 		case !revokes && (name == capture.RefreshToken) != (t.Field == capture.RefreshToken):
@@ -200,7 +203,7 @@ func (q *tokenRequest) outbound(ctx context.Context, body []byte) *http.Request 
 	return r
 }
 
-// refuse answers as an OAuth server would. Select can't refuse it, as that sees no body.
+// refuse logs a refusal that only the body could show, and answers as an OAuth server would.
 func (q *tokenRequest) refuse(reason audit.Reason, why string) *http.Response {
 	parsed, _ := policy.ParseRequest("POST " + q.url) // the policy has checked it
 	_, _ = q.broker.config.Record(explain.Citing(audit.Event{

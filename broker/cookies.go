@@ -47,7 +47,8 @@ func (*cookieJar) recognises(string) bool { return false }
 
 func (c *cookieJar) passes(name string) bool { return slices.Contains(c.Cookies.Pass, name) }
 
-// admits reports whether a cookie that the client brings may go on. Any could be someone else's session.
+// admits reports whether a cookie that the client sent is forwarded. By default none is, since any of them could be
+// someone else's session.
 func (c *cookieJar) admits(pair string) bool {
 	return c.Foreign == policy.PassForeign || c.passes(cookies.NameIn(pair))
 }
@@ -110,7 +111,7 @@ func (c *cookieJar) send(_ Use, r *http.Request, next http.RoundTripper) (*http.
 	}
 	c.scrubCookies(r.Context(), jar.Cookies)
 	request, clientPairs := cookies.NewRequest(r, time.Now()), cookiePairs(r.Header)
-	// The jar's come first, so that no quote of the client's can enclose one.
+	// The jar's cookies come first, so that an unclosed quote in a client's cookie can't enclose one.
 	var pairs []string
 	for _, kept := range jar.For(request) {
 		pairs = append(pairs, kept.Pair())
@@ -128,7 +129,8 @@ func (c *cookieJar) send(_ Use, r *http.Request, next http.RoundTripper) (*http.
 	request = request.At(time.Now())
 	jar, set := c.keep(r.Context(), jar, request, resp.Header["Set-Cookie"])
 
-	// Scripts must find the value that the server will be sent.
+	// For the cookies in pass, tell the client the value that the server will get, because the page's scripts read
+	// them.
 	delete(resp.Header, "Set-Cookie")
 	for _, kept := range jar.For(request) {
 		if !slices.Contains(clientPairs, kept.Pair()) && !slices.ContainsFunc(set, kept.Replaces) {
@@ -143,7 +145,8 @@ func (c *cookieJar) send(_ Use, r *http.Request, next http.RoundTripper) (*http.
 	return resp, nil
 }
 
-// keep stores what a reply sets, before the client hears of it. It returns the new jar, and what that has accepted.
+// keep stores the cookies that a reply sets, before the client gets the reply. It returns the new jar and the cookies
+// that it accepted.
 func (c *cookieJar) keep(ctx context.Context, sent *cookies.Jar, request cookies.Request, lines []string) (*cookies.Jar, []cookies.Cookie) {
 	var set []cookies.Cookie
 	for _, line := range lines {
@@ -162,8 +165,9 @@ func (c *cookieJar) keep(ctx context.Context, sent *cookies.Jar, request cookies
 	return jar, set
 }
 
-// scrubCookies has values scrubbed from replies until ctx ends, and then while they are
-// among the latest. The client can cause rotations at will, and hold an echo back meanwhile.
+// scrubCookies keeps the cookies' values on the scrub list until ctx ends, and after that for as long as they are among
+// the most recent. Being recent is not enough: the client can make the site rotate cookies at will while it delays a
+// reply that echoes an old one.
 func (c *cookieJar) scrubCookies(ctx context.Context, all []cookies.Cookie) {
 	var secrets []string
 	for _, cookie := range all {
@@ -196,7 +200,7 @@ func (c *cookieJar) scrubCookies(ctx context.Context, all []cookies.Cookie) {
 	}
 }
 
-// updateScrubList forgets the values that were replaced longest ago, and tells the broker of the others.
+// updateScrubList forgets the values that have been unused for longest, and lists the others. The caller holds mu.
 func (c *cookieJar) updateScrubList() {
 	var pairs []scrub.Pair
 	idle := 0

@@ -46,7 +46,7 @@ func (g *gitHubApp) mint() (secret.Value, lease.Term, error) {
 	return token.Value, lease.Expiring(token.Life), nil
 }
 
-// send treats git as if it had logged in with the placeholder, so that it is never asked to.
+// send gives git's requests a Basic login, as if git had sent the placeholder, so that git never asks for a password.
 func (g *gitHubApp) send(u Use, r *http.Request, next http.RoundTripper) (*http.Response, error) {
 	if isGit(writtenPath(r)) {
 		u.taken = http.Header{"Authorization": {"Basic " + encodeBasic("x-access-token:"+g.placeholder)}}
@@ -54,7 +54,7 @@ func (g *gitHubApp) send(u Use, r *http.Request, next http.RoundTripper) (*http.
 	return g.tokenInjector.send(u, r, next)
 }
 
-// isGit reports whether a path is one of git's or Git LFS's, below /OWNER/NAME.
+// isGit reports whether path is an endpoint of git or Git LFS below /OWNER/NAME.
 func isGit(path string) bool {
 	parts := strings.SplitN(path, "/", 4)
 	if len(parts) < 4 {

@@ -41,7 +41,7 @@ func (t *tokenInjector) send(u Use, r *http.Request, next http.RoundTripper) (*h
 func (t *tokenInjector) inject(u Use, r *http.Request, value secret.Value) {
 	t.broker.scrubList.add(t.credential, value, t.placeholder)
 	fill := func(text string) string { return strings.Replace(t.Format, policy.SecretMark, text, 1) }
-	// A client such as git may speak nothing but Basic.
+	// A placeholder in a Basic login is replaced where it is, because a client such as git can send nothing else.
 	switch user, password, ok := parseBasic(u.taken.Get("Authorization")); {
 	case t.Place == policy.InBasic:
 		login := encodeBasic(fill(value.Reveal()))
@@ -67,7 +67,7 @@ func (t *tokenInjector) inject(u Use, r *http.Request, value secret.Value) {
 	}
 }
 
-// inPath returns what r's path has where the secret belongs, and what follows that.
+// inPath splits r's path by the credential's path_format. key is the text in the secret's place, and rest follows it.
 func (c *credential) inPath(r *http.Request) (key, rest string, ok bool) {
 	before, after, _ := strings.Cut(c.Format, policy.SecretMark)
 	path, ok := strings.CutPrefix(cmp.Or(r.URL.Opaque, r.URL.EscapedPath()), before)

@@ -12,25 +12,25 @@ import (
 	"github.com/postern/postern/policy"
 )
 
-// A Refusal says why a request that the policy allowed must not be sent.
+// A Refusal says why a request must not be sent, although the policy allows it.
 type Refusal struct {
 	Reason  audit.Reason
 	Message string
 	Rule    *policy.Rule
 }
 
-// A selection is the work of Select.
+// A selection holds the state of one call to Select.
 type selection struct {
 	Use
 	request *http.Request
 	inScope []*credential
-	named   []*credential // those whose placeholders were sent
-	ownKey  bool          // the client's own key goes on
+	named   []*credential // the credentials whose placeholders the request contains
+	ownKey  bool          // the request keeps a key of the client's own
 }
 
-// Select chooses the credential for a request, which may be none. inScope are
-// the credentials whose scope holds the request, and atHost all those for its
-// target. Select removes from r's header and query the keys that must not go on.
+// Select chooses the credential for a request, which may be none. inScope are the credentials whose rules match the
+// request, and atHost are all those for its host and port. Select removes placeholders, and keys that must not be
+// forwarded, from r's header and query. It does not read the body.
 func (b *Broker) Select(r *http.Request, inScope, atHost []*policy.Credential) (Use, *Refusal) {
 	s := selection{Use: Use{atHost: b.lookUp(atHost)}, request: r, inScope: b.lookUp(inScope)}
 	if len(s.inScope) < len(inScope) {
@@ -60,7 +60,7 @@ func (b *Broker) Select(r *http.Request, inScope, atHost []*policy.Credential) (
 	return s.Use, cmp.Or(refused, s.dropStrays())
 }
 
-// Named returns the names of those credentials in atHost whose placeholders r holds.
+// Named returns the names of the credentials in atHost whose placeholders r contains. It does not change r.
 func (b *Broker) Named(r *http.Request, atHost []*policy.Credential) (names []string) {
 	s := selection{Use: Use{atHost: b.lookUp(atHost)}, request: r}
 	s.readPlaceholders(s.atHost) // none of these can be a leak
@@ -85,7 +85,8 @@ func (s *selection) candidates() ([]*credential, *Refusal) {
 	}
 	return slices.DeleteFunc(s.inScope, func(c *credential) bool {
 		if s.named != nil {
-			// A placeholder that is out of its scope never gets another's secret, unless its credential is optional.
+			// A placeholder that is out of its scope never gets another credential's secret, unless its own credential
+			// is optional.
 			return !slices.ContainsFunc(s.named, func(named *credential) bool { return named == c || named.YieldsTo(c.Credential) })
 		}
 		return s.ownKey || !c.injector.implicit(s.request)
@@ -103,7 +104,7 @@ func (b *Broker) lookUp(blocks []*policy.Credential) []*credential {
 	return found
 }
 
-// decoded undoes the encodings in which a client may put a placeholder.
+// decoded undoes the encodings in which a client may have put a placeholder: Basic authentication and % escapes.
 func decoded(text string) string {
 	if len(text) > 6 && strings.EqualFold(text[:6], "Basic ") {
 		user, password, _ := parseBasic(text)
@@ -112,7 +113,7 @@ func decoded(text string) string {
 	if unescaped, err := url.PathUnescape(text); err == nil {
 		return unescaped
 	}
-	// One bad escape must not hide a placeholder elsewhere in a query.
+	// One invalid escape must not hide a placeholder elsewhere in a query.
 	pairs := strings.Split(text, "&")
 	for i, pair := range pairs {
 		if unescaped, err := url.PathUnescape(pair); err == nil {
@@ -127,8 +128,8 @@ func recognised(text string, credentials []*credential) bool {
 	return slices.ContainsFunc(credentials, func(c *credential) bool { return c.injector.recognises(text) })
 }
 
-// readPlaceholders looks in the header and the URL. A body is left alone: an
-// agent tells its model whatever it has seen, placeholders included.
+// readPlaceholders finds the placeholders in the header and the URL, and refuses one that is meant for another host. It
+// ignores the body, because an agent tells its model whatever it has seen, placeholders included.
 func (s *selection) readPlaceholders(all []*credential) *Refusal {
 	if len(all) == 0 {
 		return nil
@@ -152,8 +153,8 @@ func (s *selection) readPlaceholders(all []*credential) *Refusal {
 	return nil
 }
 
-// decideForeignKey says whether a key that is not postern's goes on. cares tells which
-// credentials care about the place where it is.
+// decideForeignKey decides whether a key that is not postern's is forwarded, dropped or refused. where names the header
+// or parameter for the message, and cares reports whether a credential takes keys in that place.
 func (s *selection) decideForeignKey(where string, cares func(*credential) bool) (passes bool, refused *Refusal) {
 	switch c := cmp.Or(strictest(s.inScope, cares), strictest(s.atHost, cares)); c.Foreign {
 	case policy.ReplaceForeign:
@@ -165,7 +166,7 @@ func (s *selection) decideForeignKey(where string, cares func(*credential) bool)
 	}
 }
 
-// strictest returns the credential that is hardest on a foreign key, if any cares it.
+// strictest returns the credential with the strictest foreign setting among those that care, or nil.
 func strictest(credentials []*credential, cares func(*credential) bool) *credential {
 	leniency := func(c *credential) int {
 		return slices.Index([]policy.Foreign{policy.ReplaceForeign, policy.PassForeign}, c.Foreign)
@@ -202,7 +203,7 @@ func (s *selection) clearHeaders() *Refusal {
 						continue
 					}
 				}
-				// The whole header goes, so that nothing can ride beside a placeholder.
+				// Remove the whole header, so that no other key can be sent beside a placeholder.
 				delete(header, name)
 			}
 			s.ownKey = s.ownKey || header[name] != nil
@@ -211,7 +212,8 @@ func (s *selection) clearHeaders() *Refusal {
 	return nil
 }
 
-// withOnePlaceholder gives a Basic login that has a placeholder in both halves an ordinary user.
+// withOnePlaceholder replaces the user of a Basic login that has a placeholder as both user and password, so that only
+// one of them needs the secret.
 func (s *selection) withOnePlaceholder(value string) string {
 	if user, password, ok := parseBasic(value); ok && recognised(user, s.named) && recognised(password, s.named) {
 		return "Basic " + encodeBasic("x-access-token:"+password)
@@ -219,11 +221,12 @@ func (s *selection) withOnePlaceholder(value string) string {
 	return value
 }
 
-// maxUserName is the longest user that may stand beside a placeholder, unless it is an email address.
+// maxUserName is the length of the longest user name allowed beside a placeholder, unless it is an email address.
+// Anything longer could be a key.
 const maxUserName = 19
 
-// bringsAnotherKey reports whether the other half of a Basic login could be a
-// key. Many services read only one half.
+// bringsAnotherKey reports whether the half of a Basic login that has no placeholder could be a key. Many services read
+// only one half, and would use that key.
 func (s *selection) bringsAnotherKey(value string) bool {
 	user, password, _ := parseBasic(value)
 	return !recognised(password, s.named) && len(password) > maxUserName ||

@@ -9,12 +9,13 @@ import (
 	"github.com/postern/postern/policy"
 )
 
-// listSeparators are for the headers in which a key may be one item among others that the server needs.
+// listSeparators names the headers that are lists. From these only the item with a placeholder is removed, because the
+// server needs the others.
 var listSeparators = map[string]string{"Cookie": ";", "Sec-Websocket-Protocol": ","}
 
-// dropStrays removes the placeholders that are not where a credential takes its
-// key. The secret never takes their place, since the server might store it there.
-// A path can't lose a part, so one with a placeholder is refused.
+// dropStrays removes placeholders from the places where their credential takes no key. They are never replaced with the
+// secret there, because the server might store it. Removing part of a path would change the request's meaning, so a
+// path with a stray placeholder is refused.
 func (s *selection) dropStrays() *Refusal {
 	if s.named == nil {
 		return nil
@@ -49,7 +50,7 @@ func (s *selection) dropStrays() *Refusal {
 	return nil
 }
 
-// without returns a list less the items that drop reports.
+// without returns list without the items for which drop reports true.
 func without(list, separator string, drop func(string) bool) string {
 	return strings.Join(slices.DeleteFunc(strings.Split(list, separator), drop), separator)
 }

@@ -36,7 +36,7 @@ func init() { keyring.Default = driver{} }
 
 type driver struct{}
 
-// wireSecret is the API's Secret structure.
+// wireSecret is the Secret structure of the Secret Service API.
 type wireSecret struct {
 	Session           dbus.ObjectPath
 	Parameters, Value []byte
@@ -65,7 +65,7 @@ func (driver) Get(env []string, service, account string) ([]byte, error) {
 }
 
 func (s session) find(service, account string) (dbus.ObjectPath, error) {
-	// Python's keyring, gh and Rust's keyring write the first; keytar the second.
+	// Python's keyring, gh and Rust's keyring use the attribute "username", and keytar uses "account".
 	for _, attribute := range []string{"username", "account"} {
 		var open, locked []dbus.ObjectPath
 		err := s.call(root, "Service.SearchItems", map[string]string{"service": service, attribute: account}).Store(&open, &locked)
@@ -109,7 +109,7 @@ func (s session) defaultCollection() (dbus.ObjectPath, error) {
 	if err := s.call(root, "Service.ReadAlias", "default").Store(&collection); err != nil {
 		return "", err
 	}
-	// The session's own collection is forgotten at logout.
+	// The "session" collection does not count, because it is erased when the user logs out.
 	if collection == nothing || collection == root+"/collection/session" {
 		return "", fmt.Errorf("%w: it has no default collection", keyring.ErrNone)
 	}
@@ -152,5 +152,5 @@ func withSession(env []string, do func(session) error) error {
 	case refusal.Name == api+"Error.IsLocked":
 		return errLocked
 	}
-	return fmt.Errorf("the keyring failed with %s", refusal.Name) // its text might quote what was sent
+	return fmt.Errorf("the keyring failed with %s", refusal.Name) // the error's text might quote the secret
 }

@@ -13,12 +13,11 @@ import (
 	"github.com/postern/postern/policy"
 )
 
-// refreshWait is longer than a run's refresh can hold a log-in's lock.
+// refreshWait is longer than a refresh in a running sandbox can hold the log-in's lock.
 const refreshWait = 2 * time.Minute
 
-// forgetCaptured revokes and removes the log-ins that were made inside this
-// workspace. They are removed even if that is all that can be done, since the
-// user wants the sandbox to lose them.
+// forgetCaptured revokes and removes the log-ins that were made inside this workspace. It removes them even if revoking
+// fails, because the user wants the sandbox to lose access.
 func forgetCaptured(p *project.Project, pol *policy.Policy, c *policy.Credential) error {
 	entry, err := capture.Open(os.Environ(), p.Root, c.Capture.TokenURL)
 	if err != nil {

@@ -28,7 +28,7 @@ func loginCommand() *cobra.Command {
 	var flags loginFlags
 	cmd := accountCommand(func(cmd *cobra.Command, a *account) error { return a.login(cmd, flags) })
 	cmd.Use = "login [flags] NAME"
-	cmd.Short = "Log in for a credential that has an oauth or cookies block"
+	cmd.Short = "Log in to a service, so that the sandbox can use the account"
 	cmd.Long = `Get a token for the credential NAME, and keep it in the secret store.
 
 The sandbox can use the token, and can't read it. Runs that are under way get it too.
@@ -48,7 +48,7 @@ postern run never looks there: for it, log in with --local.`
 func logoutCommand() *cobra.Command {
 	cmd := accountCommand(func(cmd *cobra.Command, a *account) error { return a.logout(cmd) })
 	cmd.Use = "logout [flags] NAME"
-	cmd.Short = "Revoke and forget a credential's tokens or cookies"
+	cmd.Short = "Log out of a service, and delete its tokens or cookies"
 	cmd.Long = `Revoke the tokens of the credential NAME at its server, and forget them.
 
 They are forgotten even if the server fails to revoke them. The exit status is then 1.
@@ -56,7 +56,7 @@ Cookies are only forgotten.`
 	return cmd
 }
 
-// An account is a credential in a policy that a run would accept.
+// An account is the credential that login or logout acts on, with the trusted policy that defines it.
 type account struct {
 	project    *project.Project
 	policy     *policy.Policy
@@ -95,7 +95,8 @@ func accountCommand(act func(*cobra.Command, *account) error) *cobra.Command {
 	return cmd
 }
 
-// findAccount wants trust, since the policy says where secrets and log-ins are sent.
+// findAccount loads the policy and finds the named credential. The policy must be trusted, because it says where
+// secrets and log-ins are sent.
 func findAccount(name string, flags project.Flags, trust bool) (a *account, err error) {
 	a = &account{}
 	if a.project, err = project.Find(); err != nil {
@@ -135,7 +136,7 @@ func findAccount(name string, flags project.Flags, trust bool) (a *account, err 
 	return nil, fmt.Errorf("the policy has no credential %q with an oauth, cookies or capture block; it has %s", name, strings.Join(names, ", "))
 }
 
-// withClients returns the credentials that are for everybody, and then each client's own.
+// withClients returns the policy's top-level credentials, followed by those in its client blocks.
 func withClients(pol *policy.Policy) []*policy.Credential {
 	all := pol.Credentials()
 	for _, client := range pol.Clients() {

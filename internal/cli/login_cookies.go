@@ -24,7 +24,7 @@ import (
 	"github.com/postern/postern/internal/util/textfile"
 )
 
-// maxCookieFile is above what a whole browser holds.
+// maxCookieFile is more than all the cookies that a browser holds.
 const maxCookieFile = 16 << 20
 
 func (a *account) cookieKeeper() *cookies.Keeper {
@@ -61,7 +61,7 @@ func (a *account) loginWithCookies(cmd *cobra.Command, flags loginFlags) error {
 	return nil
 }
 
-// describeJar gives the names, which the user needs for pass.
+// describeJar prints the cookies' names, which the user needs for the pass setting.
 func (a *account) describeJar(out io.Writer, jar *cookies.Jar, offered int) {
 	fmt.Fprintf(out, "logged in for %s, with %d of %d cookies\n", a.credential.Rule.ID(), len(jar.Cookies), offered)
 	names := map[string][]string{}
@@ -134,7 +134,7 @@ func (a *account) signInWithBrowser(cmd *cobra.Command, flags loginFlags) ([]coo
 			fmt.Fprintf(cmd.OutOrStdout(), "sign in at %s in the new window; then close it, or press Enter here\n", textfile.Printable(cmp.Or(page, "the site")))
 			entered := make(chan struct{})
 			go func() {
-				// With no input, only the window can end it.
+				// If stdin is at its end, only closing the window ends the sign-in.
 				if _, err := bufio.NewReader(cmd.InOrStdin()).ReadString('\n'); err == nil {
 					close(entered)
 				}
@@ -144,7 +144,8 @@ func (a *account) signInWithBrowser(cmd *cobra.Command, flags loginFlags) ([]coo
 	}.Run(ctx)
 }
 
-// lockProfile lets all sign-ins use one place, so that each removes what a killed one has left.
+// lockProfile allows one browser sign-in at a time. They all use the same profile directory, so that each removes what
+// a killed one has left behind.
 func lockProfile(ctx context.Context, env []string) (unlock func(), err error) {
 	s, err := store.Open(env)
 	if err != nil {

@@ -14,7 +14,8 @@ import (
 	"github.com/postern/postern/internal/util/platform"
 )
 
-// pasteGap is how much quiet makes a line end the last.
+// pasteGap is how long input must pause after a line end for that to end the secret. A pasted key has several lines
+// with no pause.
 const pasteGap = 250 * time.Millisecond
 
 const (
@@ -24,7 +25,7 @@ const (
 	erase     = 0x7f
 )
 
-// readHidden asks the question on out, and returns what is typed or pasted up to Enter.
+// readHidden prints question on out, and returns what is typed or pasted up to Enter, without echoing it.
 func readHidden(tty *os.File, out io.Writer, question string) ([]byte, error) {
 	fd := int(tty.Fd())
 	before, err := term.MakeRaw(fd)
@@ -38,8 +39,8 @@ func readHidden(tty *os.File, out io.Writer, question string) ([]byte, error) {
 	fmt.Fprint(out, question)
 
 	var text []byte
-	var spoiled error // reported at the end, so that the rest is not typed to the shell
-	// On Windows a smaller read leaves the rest in os.File, where no wait sees it.
+	var spoiled error // reported only at the end, so that the rest of the secret does not go to the shell
+	// On Windows a smaller read leaves the rest buffered in os.File, where WaitForInput can't see it.
 	buf := make([]byte, 1)
 	if runtime.GOOS == "windows" {
 		buf = make([]byte, 64<<10)

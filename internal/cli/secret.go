@@ -17,13 +17,14 @@ import (
 	"github.com/postern/postern/internal/util/textfile"
 )
 
-// errSecretInArguments stands for every stray word, since any may be a secret and none may be shown.
+// errSecretInArguments replaces every error about an unexpected argument or flag. Those would print it, and it may be a
+// secret.
 var errSecretInArguments = errors.New("unexpected argument; a secret is read from a prompt or stdin, since arguments show in ps and in your shell's history")
 
 func secretCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "secret set|list|rm",
-		Short: `Keep secrets for store("NAME") in an encrypted store`,
+		Short: "Add, list or remove secrets in postern's encrypted store",
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			return usageError(cmd, errors.New("secret takes one of set, list and rm"))
 		},
@@ -97,7 +98,7 @@ func readSecret(stderr io.Writer, name string) (string, error) {
 	return text, nil
 }
 
-// listSecrets keeps stdout to the names, for scripts.
+// listSecrets prints only the names to stdout, so that scripts can read them.
 func listSecrets(cmd *cobra.Command, s *store.Store, _ []string) error {
 	names, err := s.List(store.Secret)
 	for _, name := range names {

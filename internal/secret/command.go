@@ -12,7 +12,7 @@ import (
 	"github.com/postern/postern/internal/util/platform"
 )
 
-// A command may be waiting for a fingerprint.
+// commandTimeout is long because a password manager may wait for the user's fingerprint.
 const commandTimeout = time.Minute
 
 func (s *Source) run() ([]byte, error) {
@@ -24,11 +24,11 @@ func (s *Source) run() ([]byte, error) {
 	defer cancel()
 	var out cappedBuffer
 	cmd := exec.CommandContext(ctx, program, s.Command[1:]...)
-	// Its stderr could hold the secret, and is dropped.
+	// The command's stderr is discarded, because it could contain the secret.
 	cmd.Env, cmd.Dir, cmd.Stdout, cmd.WaitDelay = s.Environ, s.Dir, &out, time.Second
 	err := platform.RunTied(cmd)
 	switch {
-	case err == nil || errors.Is(err, exec.ErrWaitDelay): // it may leave an agent of its own running
+	case err == nil || errors.Is(err, exec.ErrWaitDelay): // the command may leave a daemon running with its stdout open
 		return out.buf.Bytes(), nil
 	case ctx.Err() != nil:
 		return nil, fmt.Errorf("%s took longer than %v", s, commandTimeout)

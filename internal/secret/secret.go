@@ -1,4 +1,5 @@
-// Package secret fetches secrets from where a policy says they are kept.
+// Package secret fetches secrets from the sources that a policy names: a variable, a file, a command, postern's store,
+// the desktop's keyring or Vault. It wraps them in a Value, which can't be printed by accident.
 package secret
 
 import (
@@ -95,7 +96,7 @@ type Source struct {
 	store *store.Store // used only by fetch, of which one runs at a time
 }
 
-// String leaves a command's arguments out, since the sandbox reads the errors.
+// String describes the source. It omits a command's arguments, because errors are shown to the sandbox.
 func (s *Source) String() string {
 	if s.Command != nil {
 		return "the command " + filepath.Base(s.Command[0])
@@ -151,7 +152,7 @@ func (s *Source) fetch() (Value, error) {
 	return NewValue(text), nil
 }
 
-// valueOf reads the last KEY=value line of a .env, .npmrc or other such file.
+// valueOf returns the value in the last KEY=value line of a file such as .env or .npmrc.
 func valueOf(key, text string) string {
 	found := ""
 	for line := range strings.Lines(text) {
@@ -177,7 +178,7 @@ func (s *Source) read() ([]byte, error) {
 		}
 		return []byte(value), nil
 	case s.File != "":
-		// A sandbox could have made a link there, to another project's file.
+		// A sandbox could have replaced the file with a link to another project's.
 		if route, err := fspath.Resolve(s.File); s.InWorkspace && (err != nil || route.Links != nil) {
 			return nil, fmt.Errorf("%s is reached through a symbolic link in the workspace; name the file itself", s)
 		}
@@ -196,8 +197,8 @@ func (s *Source) read() ([]byte, error) {
 	return s.run()
 }
 
-// Missing reports whether a source is sure to give nothing, as far as can be
-// told without reading a secret, and what to do about it if that is not plain.
+// Missing reports whether a source is certain to give no secret, as far as that can be told without reading one. fix is
+// advice for the user, and is empty if the remedy is obvious.
 func Missing(s policy.SecretSource, env []string) (missing bool, fix string) {
 	switch {
 	case s.Env != "":

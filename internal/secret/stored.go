@@ -14,7 +14,7 @@ func setAdvice(name string) string {
 	return "run `postern secret set " + explain.ShellQuote(name) + "` outside the sandbox"
 }
 
-// readStore keeps the store open, so that its key is fetched once.
+// readStore keeps the store open between calls, so that the keyring is asked for the store's key only once.
 func (s *Source) readStore() (data []byte, err error) {
 	if s.store == nil {
 		if s.store, err = store.Open(s.Environ); err != nil {

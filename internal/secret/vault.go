@@ -14,9 +14,9 @@ import (
 )
 
 const (
-	// vaultTimeout is for both requests of a fetch together.
+	// vaultTimeout covers both requests of a fetch together.
 	vaultTimeout = 15 * time.Second
-	// maxVaultReply has room for the other fields at the path.
+	// maxVaultReply leaves room for the other fields that are stored at the same path.
 	maxVaultReply = 4 << 20
 )
 
@@ -39,7 +39,7 @@ func (s *Source) readVault() ([]byte, error) {
 	return data, nil
 }
 
-// field returns the latest version of a field. One that is no string comes as JSON.
+// field returns the latest version of a field. A value that is not a string is returned as JSON.
 func (v *vault) field(ctx context.Context, path, name string) ([]byte, error) {
 	dataPath, err := v.dataPath(ctx, path)
 	if err != nil {
@@ -59,7 +59,8 @@ func (v *vault) field(ctx context.Context, path, name string) ([]byte, error) {
 	return raw, nil
 }
 
-// dataPath asks where the mount ends, as Vault's CLI does, since a mount may have slashes.
+// dataPath returns the API path of a secret's data. Like Vault's CLI, it asks the server where the mount ends, because
+// a mount's name may contain slashes.
 func (v *vault) dataPath(ctx context.Context, path string) (string, error) {
 	var mount struct {
 		Path    string
@@ -71,7 +72,7 @@ func (v *vault) dataPath(ctx context.Context, path string) (string, error) {
 	if mount.Options.Version != "2" {
 		return "", errors.New(`its mount is not a KV version 2 engine; use command("vault", "read", "-field=FIELD", "PATH")`)
 	}
-	// The answer may begin with namespaces that the path leaves out.
+	// The mount's path may begin with namespaces that the secret's path omits.
 	for prefix := mount.Path; prefix != ""; _, prefix, _ = strings.Cut(prefix, "/") {
 		if rest, ok := strings.CutPrefix(path, prefix); ok {
 			return prefix + "data/" + rest, nil
@@ -80,7 +81,7 @@ func (v *vault) dataPath(ctx context.Context, path string) (string, error) {
 	return "", errVaultNotFound
 }
 
-// get decodes the data of a reply. No error quotes the server, which has seen the token.
+// get requests path and decodes the reply's data. Its errors never quote the server, which could echo the token.
 func (v *vault) get(ctx context.Context, path string, data any) error {
 	u := *v.address
 	u.Path, u.RawPath = strings.TrimRight(u.Path, "/")+"/v1/"+path, ""
@@ -120,7 +121,7 @@ func (v *vault) get(ctx context.Context, path string, data any) error {
 	return nil
 }
 
-// unreachable names the kind of failure only: net/http quotes a malformed reply.
+// unreachable names only the kind of failure, because net/http's error may quote a malformed reply.
 func (v *vault) unreachable(err error) error {
 	host := v.address.Host
 	if _, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {

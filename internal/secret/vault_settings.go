@@ -23,10 +23,10 @@ const (
 	maxRootsSize     = 4 << 20
 )
 
-// The address is not quoted, since it may hold a password.
+// errVaultAddress does not quote the address, which may contain a password.
 var errVaultAddress = errors.New("VAULT_ADDR must be a URL such as https://vault.example.com:8200")
 
-// A vault is a server and the means to ask it, set up as Vault's own CLI would be.
+// A vault is a client for one Vault server, configured from the same variables as Vault's own CLI.
 type vault struct {
 	address    *url.URL
 	namespace  string
@@ -40,8 +40,8 @@ func setting(env []string, name string) string {
 	return textfile.Trim(value)
 }
 
-// Prerequisites returns the secrets by which a source's own is fetched. They
-// must be kept from the sandbox as it is.
+// Prerequisites returns the secrets that are used to fetch s, such as the Vault token. They must be hidden from the
+// sandbox just as s is.
 func Prerequisites(s policy.SecretSource, env []string) []policy.SecretSource {
 	if s.VaultPath == "" {
 		return nil
@@ -49,7 +49,7 @@ func Prerequisites(s policy.SecretSource, env []string) []policy.SecretSource {
 	return vaultTokens(env)
 }
 
-// vaultTokens are in the order of precedence.
+// vaultTokens returns the sources of the Vault token, in order of precedence.
 func vaultTokens(env []string) []policy.SecretSource {
 	return []policy.SecretSource{{Env: "VAULT_TOKEN"}, {File: vaultTokenFile(env)}}
 }
@@ -68,7 +68,8 @@ func vaultToken(env []string) (source policy.SecretSource, found bool) {
 	return source, false
 }
 
-// VaultFiles returns the files that decide as whom Vault is asked, and who may pass for it.
+// VaultFiles returns the files with the Vault token and the CA certificates for Vault. The sandbox must not be able to
+// change them.
 func VaultFiles(env []string) []string {
 	files := []string{vaultTokenFile(env)}
 	if roots := setting(env, "VAULT_CACERT"); roots != "" {
@@ -80,7 +81,7 @@ func VaultFiles(env []string) []string {
 	return files
 }
 
-// openVault reads the token anew each time, so that vault login helps a run that is under way.
+// openVault reads the token on each call, so that vault login takes effect in a run that has already started.
 func (p Places) openVault() (*vault, error) {
 	v := &vault{namespace: setting(p.Environ, "VAULT_NAMESPACE")}
 	if !httpguts.ValidHeaderFieldValue(v.namespace) {
@@ -107,7 +108,7 @@ func vaultAddress(env []string) (*url.URL, error) {
 	if err != nil || u.Scheme != "https" && u.Scheme != "http" || u.Hostname() == "" || u.RawQuery+u.Fragment != "" {
 		return nil, errVaultAddress
 	}
-	// Neither of these is looked up, or sent through a proxy.
+	// Plain HTTP is safe to a loopback address and to localhost, which are neither resolved nor sent through a proxy.
 	addr, _ := netip.ParseAddr(u.Hostname())
 	if u.Scheme == "http" && !addr.IsLoopback() && !strings.EqualFold(u.Hostname(), "localhost") {
 		return nil, errors.New("VAULT_ADDR must start with https://, since a token goes over plain HTTP only to the loopback")
@@ -115,7 +116,7 @@ func vaultAddress(env []string) (*url.URL, error) {
 	return u, nil
 }
 
-// vaultClient believes VAULT_CACERT in place of all other roots, and for Vault alone.
+// vaultClient returns the HTTP client for Vault. If VAULT_CACERT is set, the client trusts only those roots.
 func (p Places) vaultClient() (*http.Client, error) {
 	if p.Client == nil {
 		return nil, errors.New("this secret can't come from Vault; use store()")

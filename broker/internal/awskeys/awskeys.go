@@ -20,10 +20,10 @@ import (
 	"github.com/postern/postern/policy"
 )
 
-// ErrKeys is STS's rejection of the keys that a role was to be assumed with.
+// ErrKeys is wrapped by Assume's error when STS rejects the base keys themselves.
 var ErrKeys = errors.New("check the keys and this machine's clock")
 
-// fields have the same names in a process's JSON and in STS's XML.
+// fields are the parts of a set of keys. They have the same names in a process's JSON and in STS's XML.
 type fields struct {
 	AccessKeyID                   string `json:"AccessKeyId" xml:"AccessKeyId"`
 	SecretAccessKey, SessionToken string
@@ -35,7 +35,7 @@ func (f fields) keys() (keys sigv4.Keys, ok bool) {
 		f.AccessKeyID != "" && f.SecretAccessKey != "" && httpguts.ValidHeaderFieldValue(f.AccessKeyID+f.SessionToken)
 }
 
-// FromProcess reads what a credential_process prints. expires is zero for keys that last.
+// FromProcess parses the output of a credential_process. expires is zero if the keys state no expiry.
 func FromProcess(output secret.Value) (keys sigv4.Keys, expires time.Time, err error) {
 	var printed struct {
 		Version int
@@ -52,8 +52,8 @@ func FromProcess(output secret.Value) (keys sigv4.Keys, expires time.Time, err e
 	return keys, expires, nil
 }
 
-// Assume returns the keys of a new session, and how long they last. No error
-// holds more of STS's words than a known code.
+// Assume calls AssumeRole, and returns the session's keys and how long they last. Its errors quote nothing from STS but
+// a known error code.
 func Assume(client *http.Client, role *policy.AWSRole, region string, base sigv4.Keys) (sigv4.Keys, time.Duration, error) {
 	form := url.Values{
 		"Action": {"AssumeRole"}, "Version": {"2011-06-15"}, "RoleArn": {role.ARN}, "RoleSessionName": {role.SessionName},
@@ -71,7 +71,7 @@ func Assume(client *http.Client, role *policy.AWSRole, region string, base sigv4
 	}
 	r.Header = http.Header{"Content-Type": {"application/x-www-form-urlencoded"}, "User-Agent": {"postern"}}
 	if r.URL.Host == "sts.amazonaws.com" {
-		region = "us-east-1" // the global endpoint takes no other
+		region = "us-east-1" // the global endpoint accepts no other region
 	}
 	payload, err := sigv4.Payload(r, "sts")
 	if err == nil {

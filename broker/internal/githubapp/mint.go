@@ -25,11 +25,11 @@ import (
 type Token struct {
 	secret.Value
 	Life time.Duration
-	// Excess says what it has more of than was asked for, if anything.
+	// Excess lists "repositories" or "permissions" if the token has more of them than was asked for.
 	Excess []string
 }
 
-// Mint gets a new token. No error holds a secret or GitHub's words.
+// Mint gets a new installation token. Its errors contain no secret and no text from GitHub.
 func Mint(client *http.Client, app *policy.GitHubApp, privateKey secret.Value) (Token, error) {
 	proof, err := signJWT(app.AppID, privateKey)
 	if err != nil {
@@ -38,7 +38,7 @@ func Mint(client *http.Client, app *policy.GitHubApp, privateKey secret.Value) (
 	s := session{client, app, proof}
 	id := app.InstallationID
 	if id == "" {
-		// It is not remembered: an app that is installed again has a new one.
+		// Look the id up each time, because an app that is reinstalled gets a new one.
 		var found struct{ ID uint64 }
 		if _, err := s.call(http.MethodGet, "/repos/"+app.Repositories[0]+"/installation", nil, &found); err != nil {
 			return Token{}, err
@@ -84,7 +84,7 @@ func signJWT(appID string, privateKey secret.Value) (secret.Value, error) {
 	return secret.Value{}, errors.New("its private_key is not an unencrypted RSA key in PEM; use the file that GitHub gave you")
 }
 
-// A session speaks as the app itself.
+// A session calls GitHub's API as the app itself, authenticated by a JWT.
 type session struct {
 	client *http.Client
 	app    *policy.GitHubApp
@@ -126,7 +126,7 @@ func (s session) advice(status int) string {
 	return ""
 }
 
-// A grant is GitHub's answer.
+// A grant is GitHub's reply to a request for a token.
 type grant struct {
 	Token        string
 	ExpiresAt    time.Time `json:"expires_at"`

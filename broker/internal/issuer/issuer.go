@@ -1,4 +1,5 @@
-// Package issuer asks a server for a token, and keeps the server's words out of errors.
+// Package issuer sends requests to the servers that issue tokens. Its errors never quote the server, which could echo a
+// secret.
 package issuer
 
 import (
@@ -11,10 +12,10 @@ import (
 	"time"
 )
 
-// maxReply has room for GitHub's description of 500 repositories.
+// maxReply is large enough for GitHub's description of 500 repositories.
 const maxReply = 8 << 20
 
-// A Reply has been read to its end.
+// A Reply is a response whose body has been read.
 type Reply struct {
 	Status int
 	Header http.Header
@@ -29,7 +30,7 @@ func (r Reply) Until(expires time.Time) time.Duration {
 	return time.Until(expires)
 }
 
-// Ask sends r. Its errors may be shown to the sandbox.
+// Ask sends r and reads the reply. Its errors may be shown to the sandbox.
 func Ask(client *http.Client, r *http.Request) (Reply, error) {
 	resp, err := client.Do(r)
 	if err != nil {
@@ -43,7 +44,7 @@ func Ask(client *http.Client, r *http.Request) (Reply, error) {
 	return Reply{resp.StatusCode, resp.Header, body}, nil
 }
 
-// describe passes on no error's text, since net/http quotes what it was sent.
+// describe names the kind of failure without using err's text, in which net/http may quote the server.
 func describe(err error) string {
 	if _, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
 		return "has a certificate that is not valid"

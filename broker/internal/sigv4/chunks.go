@@ -14,9 +14,10 @@ import (
 )
 
 const (
-	// A chunk's signature comes before it, so the whole chunk is held. SDKs send 64 or 128 KiB.
+	// maxChunk is the size limit of a chunk, which is held in memory because its signature precedes it. SDKs send 64 or
+	// 128 KiB.
 	maxChunk = 16 << 20
-	// maxTrailer bounds all that follows the last chunk.
+	// maxTrailer is the size limit of everything after the last chunk.
 	maxTrailer = 16 << 10
 
 	chunkMark   = ";chunk-signature="
@@ -26,10 +27,10 @@ const (
 	errChunks = BodyError("its body is not in signed chunks of at most 16 MiB, as its " + payloadHeader + " says")
 )
 
-// A chain makes signatures that each cover the one before.
+// A chain signs the chunks of a body. Each signature also covers the previous one.
 type chain struct {
 	key             []byte
-	scope, previous string // scope has the time too
+	scope, previous string // scope begins with the timestamp
 }
 
 func newChain(keys Keys, c Claim, now time.Time, seed string) *chain {
@@ -58,14 +59,14 @@ func mac(key []byte, text string) []byte {
 	return h.Sum(nil)
 }
 
-// chunks is a body in aws-chunked encoding with each signature written over, so
-// that its length stays as the client stated it.
+// chunks reads a body in aws-chunked encoding and overwrites each signature in place, so that the body keeps the length
+// that the client stated.
 type chunks struct {
 	io.Closer
 	in    *bufio.Reader
 	chain *chain
 	ready bytes.Buffer
-	err   error // for when ready is empty
+	err   error // returned once ready is empty
 }
 
 func newChunks(body io.ReadCloser, c *chain) *chunks {
@@ -84,7 +85,7 @@ func (c *chunks) Read(p []byte) (int, error) {
 	return c.ready.Read(p)
 }
 
-// chunk readies one chunk. With the last it returns io.EOF.
+// chunk reads and signs the next chunk into ready. It returns io.EOF with the last one.
 func (c *chunks) chunk() error {
 	line, err := c.in.ReadSlice('\n')
 	if err != nil {
@@ -113,7 +114,7 @@ func (c *chunks) chunk() error {
 	return c.trailer()
 }
 
-// trailer keeps the client's line ends, on which SDKs differ.
+// trailer signs the trailer. It keeps the client's line ends, on which SDKs differ.
 func (c *chunks) trailer() error {
 	tail, err := io.ReadAll(io.LimitReader(c.in, maxTrailer+1))
 	if err != nil {
@@ -137,7 +138,7 @@ func (c *chunks) trailer() error {
 	return io.EOF
 }
 
-// malformed tells a body that ends too soon from a connection that fails.
+// malformed blames the body for an early end or an overlong line, and passes on a failure of the connection.
 func malformed(err error) error {
 	if errors.Is(err, io.EOF) || errors.Is(err, bufio.ErrBufferFull) {
 		return errChunks

@@ -15,16 +15,16 @@ const (
 	timeFormat = "20060102T150405Z"
 )
 
-// A Claim is what a client's own signature says about its request. A client that
-// signs in no way, or in an older one, leaves the scope empty.
+// A Claim is what a client's own signature says about its request. Service and Region are empty if the request is
+// unsigned or has an older kind of signature.
 type Claim struct {
 	Service, Region string
-	Headers         []string  // those that it signed, in lower case
-	Expires         time.Time // of a presigned URL
+	Headers         []string  // the signed headers, in lower case
+	Expires         time.Time // set only for a presigned URL
 }
 
-// ReadClaim reads an Authorization header or, if that is empty, a presigned query.
-// The signature is not checked: the client's key is no secret.
+// ReadClaim parses an Authorization header or, if that is empty, a presigned query. It does not verify the signature,
+// because the client's key is made up.
 func ReadClaim(authorization string, q Query) (Claim, error) {
 	var c Claim
 	kind, rest, _ := strings.Cut(authorization, " ")
@@ -51,15 +51,16 @@ func ReadClaim(authorization string, q Query) (Claim, error) {
 	return c, nil
 }
 
-// A Query keeps its order, and tells "a" from "a=".
+// A Query is a parsed query string. Unlike url.Values, it keeps the order and distinguishes "a" from "a=".
 type Query []parameter
 
 type parameter struct {
 	name, value string
-	bare        bool
+	noValue     bool
 }
 
-// ParseQuery takes a semicolon as text. So will the server, once String has escaped it.
+// ParseQuery parses a query. A semicolon is ordinary text, as it will be for the server once String has escaped it. The
+// Query is complete even if there is an error.
 func ParseQuery(raw string) (Query, error) {
 	var q Query
 	var failed error
@@ -77,11 +78,11 @@ func ParseQuery(raw string) (Query, error) {
 	return q, failed
 }
 
-// String escapes as a signature does, so that the server has one way to read it.
+// String encodes the query as SigV4 does, so that the server can read it in only one way.
 func (q Query) String() string {
 	pairs := make([]string, len(q))
 	for i, p := range q {
-		if pairs[i] = escape(p.name); !p.bare {
+		if pairs[i] = escape(p.name); !p.noValue {
 			pairs[i] += "=" + escape(p.value)
 		}
 	}
@@ -94,7 +95,7 @@ func (p parameter) among(names []string) bool {
 	return slices.ContainsFunc(names, func(name string) bool { return strings.EqualFold(name, p.name) })
 }
 
-// Values returns those of each parameter with one of the names, in any case.
+// Values returns the values of the parameters with any of the names, ignoring case.
 func (q Query) Values(names ...string) []string {
 	var values []string
 	for _, p := range q {
@@ -105,20 +106,20 @@ func (q Query) Values(names ...string) []string {
 	return values
 }
 
-// Without leaves out each parameter with one of the names, in any case.
+// Without returns q without the parameters with any of the names, ignoring case.
 func (q Query) Without(names ...string) Query {
 	return slices.DeleteFunc(slices.Clone(q), func(p parameter) bool { return p.among(names) })
 }
 
 func (q Query) get(name string) string { return cmp.Or(q.Values(name)...) }
 
-// Keys returns what names an access key, in SigV4 or the version before it.
+// Keys returns the values of the parameters that name an access key, in SigV4 or SigV2.
 func (q Query) Keys() []string { return q.Values("X-Amz-Credential", "AWSAccessKeyId") }
 
-// Unsigned leaves out what makes a URL presigned.
+// Unsigned returns q without the parameters that make a URL presigned.
 func (q Query) Unsigned() Query {
 	if q.Values("AWSAccessKeyId") != nil {
-		// Without it these may be an API's own.
+		// Without AWSAccessKeyId, these names could be an API's own parameters.
 		q = q.Without("AWSAccessKeyId", "Signature", "SignatureMethod", "SignatureVersion", "SecurityToken", "Expires", "Timestamp")
 	}
 	return q.Without("X-Amz-Algorithm", "X-Amz-Credential", "X-Amz-Date", "X-Amz-Expires", "X-Amz-SignedHeaders",

@@ -19,18 +19,19 @@ const (
 	signedChunks             = "STREAMING-AWS4-HMAC-SHA256-PAYLOAD"
 	signedChunksAndTrailer   = signedChunks + "-TRAILER"
 
-	// inMemory is how much of a body that must be hashed stays off the disk.
+	// inMemory is the size up to which a body that must be hashed is kept in memory instead of in a file.
 	inMemory = 1 << 20
-	// maxHashed is well above what a service takes that is not told the hash.
+	// maxHashed is the size limit of a body that must be hashed. Services that accept larger ones require a declared
+	// hash.
 	maxHashed = 256 << 20
 )
 
-// A BodyError says why a body can't be signed. It has none of the body in it.
+// A BodyError says why a body can't be signed. It never quotes the body.
 type BodyError string
 
 func (e BodyError) Error() string { return string(e) }
 
-// CheckPayload says why a request's kind of body can't be signed, if so.
+// CheckPayload returns an error if the header declares a kind of body that can't be signed.
 func CheckPayload(h http.Header) error {
 	declared := h.Get(payloadHeader)
 	if sum, err := hex.DecodeString(declared); err == nil && len(sum) == sha256.Size {
@@ -43,9 +44,9 @@ func CheckPayload(h http.Header) error {
 	return errors.New("its " + payloadHeader + " names a kind of body that postern can't sign, such as a stream of signed events")
 }
 
-// Payload returns what stands for r's body in a signature. The server checks a
-// hash that the client declares, so only a body with none is read here. It is
-// put back, and closing it frees what holds it.
+// Payload returns the hash or keyword that represents r's body in a signature. A hash that the client declares is used
+// as it is, because the server verifies it. Otherwise Payload reads the body and replaces it with a copy, which must be
+// closed.
 func Payload(r *http.Request, service string) (string, error) {
 	if r.Header.Get(payloadHeader) == "" && IsS3(service) {
 		r.Header.Set(payloadHeader, unsigned)
@@ -66,7 +67,7 @@ func Payload(r *http.Request, service string) (string, error) {
 	return hex.EncodeToString(hash.Sum(nil)), nil
 }
 
-// spool keeps a long body in a file that has no name.
+// spool copies a body into memory or, if it is long, into an unlinked temporary file.
 func spool(body io.Reader) (io.ReadCloser, int64, error) {
 	head, err := io.ReadAll(io.LimitReader(body, inMemory+1))
 	if err != nil || len(head) <= inMemory {

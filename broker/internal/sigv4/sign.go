@@ -1,5 +1,5 @@
-// Package sigv4 reads the signature that a client put on a request to AWS, and
-// signs the request anew.
+// Package sigv4 reads the signature that a client has put on a request to AWS, and signs the request again with other
+// keys.
 package sigv4
 
 import (
@@ -18,26 +18,25 @@ import (
 	"github.com/postern/postern/internal/secret"
 )
 
-// Keys sign. Token is empty unless they are a session's.
+// Keys are AWS credentials. Token is empty unless they are temporary.
 type Keys struct{ ID, Secret, Token secret.Value }
 
 // Equal reports whether two sets of keys have the same access key id.
 func (k Keys) Equal(other Keys) bool { return k.ID.Equal(other.ID) }
 
-// IsS3 reports whether a service signs as S3 does.
+// IsS3 reports whether a service uses S3's variant of the signature.
 func IsS3(service string) bool {
 	return slices.Contains([]string{"s3", "s3express", "s3-object-lambda", "s3-outposts"}, service)
 }
 
-// Sign replaces r's signature with one for the claim's scope. rawPath is the
-// path as it is sent, and payload what Payload returned. A body in signed chunks
-// is signed as it is read.
+// Sign replaces r's signature with one for the claim's service and region. rawPath is the path as it is sent, and
+// payload is the result of Payload. A body in signed chunks is signed again as it is read.
 func Sign(r *http.Request, rawPath string, c Claim, payload string, keys Keys, now time.Time) error {
 	for _, name := range []string{"Authorization", "X-Amz-Date", "X-Amz-Security-Token", "X-Amz-S3session-Token", "X-Amz-Region-Set"} {
 		delete(r.Header, name)
 	}
-	// The signer signs all that it is shown, and a proxy on the way may change
-	// what the client saw no need to sign.
+	// The SDK signs every header that it is given. Give it only those that need signing, because a proxy on the way may
+	// change the others.
 	view := &http.Request{
 		Method: r.Method, Host: cmp.Or(r.Host, r.URL.Host), Header: http.Header{},
 		URL: &url.URL{Scheme: r.URL.Scheme, Opaque: "//host" + canonicalPath(rawPath, c.Service), RawQuery: r.URL.RawQuery},
@@ -56,7 +55,7 @@ func Sign(r *http.Request, rawPath string, c Claim, payload string, keys Keys, n
 	if err := signer.SignHTTP(r.Context(), credentials, view, payload, c.Service, c.Region, now); err != nil {
 		return err
 	}
-	r.Host = view.Host // less a default port
+	r.Host = view.Host // the SDK has removed a default port
 	maps.Copy(r.Header, view.Header)
 	if (payload == signedChunks || payload == signedChunksAndTrailer) && r.Body != nil {
 		_, seed, _ := strings.Cut(r.Header.Get("Authorization"), ", Signature=")
@@ -65,13 +64,13 @@ func Sign(r *http.Request, rawPath string, c Claim, payload string, keys Keys, n
 	return nil
 }
 
-// rewritten reports whether the transport sends a header in its own way, or not at all.
+// rewritten reports whether net/http changes or drops a header, which therefore can't be signed.
 func rewritten(name string) bool {
 	return slices.Contains([]string{"host", "connection", "te", "trailer", "upgrade", "keep-alive"}, name)
 }
 
-// canonicalPath is the path as the server will sign it. S3 escapes each name
-// once and tidies nothing. The others tidy the path, and escape it again.
+// canonicalPath returns the path as the server will sign it. S3 escapes each segment once and does not clean the path.
+// Other services clean it and escape it a second time.
 func canonicalPath(raw, service string) string {
 	if !IsS3(service) {
 		tidy := path.Clean("/" + raw)

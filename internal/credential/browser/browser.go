@@ -19,7 +19,8 @@ import (
 	"github.com/postern/postern/internal/util/environ"
 )
 
-// pollPause is how often the cookies are read. A browser that is told to quit gives no last chance.
+// pollPause is how often the cookies are read. They are polled because they can't be read once the user has quit the
+// browser.
 const pollPause = 200 * time.Millisecond
 
 // Find returns the program that the user has named, or else the first known one that is installed.
@@ -44,18 +45,19 @@ func Find(named string, env []string) (string, error) {
 	return "", errors.New("neither Chromium nor Chrome is on PATH; name one with --browser, or import cookies with --from")
 }
 
-// A SignIn is one use of a browser.
+// A SignIn describes one session in which the user signs in with a browser.
 type SignIn struct {
 	Program string
 	Environ []string
-	// Profile is a directory that is the sign-in's alone. It is emptied first, and removed at the end.
+	// Profile is a directory that nothing else uses. Run empties it first, and removes it at the end.
 	Profile string
-	Page    string // may be empty
-	// Opened is called once the window is there. The sign-in ends when its channel is closed, or the last window.
+	Page    string // the page to open; may be empty
+	// Opened is called once the window is open. The sign-in ends when the returned channel or the last window is
+	// closed.
 	Opened func() <-chan struct{}
 }
 
-// Run returns the cookies of all sites.
+// Run opens the browser, waits for the sign-in to end, and returns the cookies of all sites.
 func (s SignIn) Run(ctx context.Context) (all []cookies.Cookie, err error) {
 	if err := removeProfile(s.Profile); err != nil {
 		return nil, err
@@ -85,7 +87,7 @@ func (s SignIn) Run(ctx context.Context) (all []cookies.Cookie, err error) {
 		case ctx.Err() != nil:
 			return nil, context.Cause(ctx)
 		case errors.Is(err, errGone), errors.Is(err, errRefused) && all != nil, err == nil && (last || !open):
-			// A browser that is quitting may refuse before it is gone.
+			// A browser that is quitting may refuse a command before it exits.
 			return all, nil
 		case err != nil:
 			return nil, err
@@ -99,7 +101,7 @@ func (s SignIn) Run(ctx context.Context) (all []cookies.Cookie, err error) {
 	}
 }
 
-// removeProfile tries for a while, as the browser's helpers may write once more before they die.
+// removeProfile retries for a while, because the browser's child processes may still write to dir as they exit.
 func removeProfile(dir string) (err error) {
 	for range 40 {
 		if err = os.RemoveAll(dir); err == nil {
@@ -110,8 +112,8 @@ func removeProfile(dir string) (err error) {
 	return fmt.Errorf("the browser's profile is left, with your sign-in in it; remove %s: %w", dir, err)
 }
 
-// open gives the page a context of its own. That keeps cookies off the disk, and unlike
-// the profile's it does not drop those without an expiry when its last window closes.
+// open opens the page in a new browser context. Unlike the profile's default context, that keeps cookies off the disk,
+// and keeps session cookies after its last window closes.
 func (b *process) open(ctx context.Context, page string) (err error) {
 	if b.context, err = call[browserContext](ctx, b, "Target.createBrowserContext", none{}); err != nil {
 		return err
@@ -149,7 +151,7 @@ func (b *process) cookies(ctx context.Context) (all []cookies.Cookie, err error)
 	got, err := call[struct{ Cookies []devtoolsCookie }](ctx, b, "Storage.getCookies", b.context)
 	for _, c := range got.Cookies {
 		if c.PartitionKey.HasCrossSiteAncestor {
-			continue // it is for frames within another site
+			continue // a partitioned cookie, sent only from frames within another site
 		}
 		domain, subdomains := strings.CutPrefix(c.Domain, ".")
 		all = append(all, cookies.Cookie{

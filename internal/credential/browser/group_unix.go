@@ -7,7 +7,8 @@ import (
 	"syscall"
 )
 
-// startApart keeps the terminal's Ctrl-C from the browser, which is ended in good order instead.
+// startApart starts cmd in a new session, so that Ctrl-C reaches only postern, which then stops the browser in an
+// orderly way.
 func startApart(cmd *exec.Cmd) error {
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	return cmd.Start()

@@ -25,7 +25,7 @@ var (
 	errRefused = errors.New("the browser refuses")
 )
 
-// A process is a browser that runs.
+// A process is a running browser.
 type process struct {
 	cmd      *exec.Cmd
 	to, from *os.File
@@ -38,15 +38,15 @@ type process struct {
 func start(s SignIn) (*process, error) {
 	args := []string{
 		"--remote-debugging-pipe", "--user-data-dir=" + s.Profile, "--no-first-run", "--no-default-browser-check",
-		// It then outlives its last window, so that the cookies can still be read.
+		// With this flag the browser outlives its last window, so that the cookies can still be read.
 		"--no-startup-window",
-		// The pipe would have it tell sites that a program is at the keys, and some refuse to sign that in.
+		// Otherwise the pipe makes the browser tell sites that it is automated, and some sites then refuse the sign-in.
 		"--disable-blink-features=AutomationControlled",
-		// A profile of a few minutes needs no keyring, account or updates.
+		// A temporary profile needs no keyring, account or updates.
 		"--password-store=basic", "--use-mock-keychain", "--disable-sync", "--disable-background-networking", "--disable-component-update",
 	}
 	if os.Geteuid() == 0 {
-		args = append(args, "--no-sandbox") // it does not start otherwise
+		args = append(args, "--no-sandbox") // Chromium refuses to run as root without this
 	}
 	b := &process{cmd: exec.Command(s.Program, args...), output: filepath.Join(s.Profile, "postern-stderr")}
 	output, err := os.Create(b.output)
@@ -66,7 +66,7 @@ func start(s SignIn) (*process, error) {
 	}
 	defer theirOut.Close()
 	b.to, b.from, b.replies = to, from, bufio.NewReader(from)
-	// It finds nothing of the workspace by a relative path.
+	// The browser runs in the profile's directory, so that no relative path leads into the workspace.
 	b.cmd.Env, b.cmd.Dir, b.cmd.Stderr, b.cmd.ExtraFiles = s.Environ, s.Profile, output, []*os.File{theirIn, theirOut}
 	if err := startApart(b.cmd); err != nil {
 		to.Close()
@@ -76,7 +76,8 @@ func start(s SignIn) (*process, error) {
 	return b, nil
 }
 
-// didNotStart quotes the end of stderr. No page has been opened, so it holds nothing private.
+// didNotStart returns an error that quotes the end of the browser's stderr. No page has been opened, so that holds
+// nothing private.
 func (b *process) didNotStart(cause error) error {
 	output, _ := os.ReadFile(b.output)
 	lines := strings.Split(strings.TrimSpace(string(output)), "\n")
@@ -90,7 +91,7 @@ func (b *process) didNotStart(cause error) error {
 		b.cmd.Path, cause, said.String())
 }
 
-// stop lets the browser tidy up, which it does when its pipe closes, and then ends whatever is left of it.
+// stop closes the pipe, which makes the browser quit, and then kills whatever is left of it.
 func (b *process) stop() {
 	b.to.Close()
 	exited := make(chan struct{})
@@ -109,7 +110,7 @@ func (b *process) stop() {
 
 type none struct{}
 
-// call sends a command and waits for its result. Each message is JSON with a NUL after it.
+// call sends a DevTools command and waits for its result. Each message is JSON followed by a NUL.
 func call[Result, Params any](ctx context.Context, b *process, method string, params Params) (result Result, err error) {
 	b.lastID++
 	command, err := json.Marshal(struct {
@@ -138,9 +139,9 @@ func call[Result, Params any](ctx context.Context, b *process, method string, pa
 			Error  *struct{ Message string }
 		}
 		switch err := json.Unmarshal(message[:len(message)-1], &reply); {
-		case err != nil: // it may quote a cookie
+		case err != nil: // not wrapped, because it may quote a cookie
 			return result, fmt.Errorf("the browser's answer to %s can't be read; try a newer Chromium or Chrome", method)
-		case reply.ID != b.lastID: // an event
+		case reply.ID != b.lastID: // an event, not the reply
 		case reply.Error != nil:
 			return result, fmt.Errorf("%w %s: %.200s", errRefused, method, textfile.Printable(reply.Error.Message))
 		default:

@@ -10,14 +10,14 @@ import (
 	"unicode"
 )
 
-// A Message is the body of a request to a token endpoint, or of its reply. It
-// is always encoded anew, so that the other side reads just what was read here.
+// A Message is the body of a request to a token endpoint, or of its reply. It is always re-encoded before it is
+// forwarded, so that the receiver can't parse it differently from postern.
 type Message struct {
-	Fields map[string]any // in a form, a name that is repeated has a list
+	Fields map[string]any // a name that is repeated in a form has a list
 	JSON   bool
 }
 
-// Parse reads a JSON object or a form, by what it is: servers mislabel both.
+// Parse parses a JSON object or a form. It goes by the content, because servers mislabel both.
 func Parse(body []byte) (Message, bool) {
 	body = bytes.TrimSpace(body)
 	m := Message{Fields: map[string]any{}, JSON: bytes.HasPrefix(body, []byte("{"))}
@@ -42,7 +42,7 @@ func Parse(body []byte) (Message, bool) {
 	return m, err == nil && bytes.Contains(body, []byte("="))
 }
 
-// Text returns a field that is one piece of text, or "".
+// Text returns a field if it is a single string, or "".
 func (m Message) Text(name string) string {
 	text, _ := m.Fields[name].(string)
 	return text
@@ -54,7 +54,7 @@ func (m Message) Encode() (body []byte, mediaType string) {
 		var b bytes.Buffer
 		e := json.NewEncoder(&b)
 		e.SetEscapeHTML(false)
-		_ = e.Encode(m.Fields) // it was JSON, and only text has been put in
+		_ = e.Encode(m.Fields) // can't fail: it was decoded from JSON
 		return bytes.TrimSpace(b.Bytes()), "application/json"
 	}
 	form := url.Values{}
@@ -70,7 +70,8 @@ func (m Message) Encode() (body []byte, mediaType string) {
 	return []byte(form.Encode()), "application/x-www-form-urlencoded"
 }
 
-// fold is the same for the spellings that some reader takes for one name.
+// fold maps the spellings that some parser treats as one name, such as "accessToken" and "access_token", to the same
+// string.
 func fold(name string) string {
 	return strings.Map(func(r rune) rune {
 		if !unicode.IsLetter(r) {
@@ -80,7 +81,7 @@ func fold(name string) string {
 	}, name)
 }
 
-// which returns the one of names that name could be taken for, or "".
+// which returns the one of names that a parser could take name for, or "".
 func which(name string, names []string) string {
 	if i := slices.IndexFunc(names, func(n string) bool { return fold(n) == fold(name) }); i >= 0 {
 		return names[i]
@@ -88,7 +89,7 @@ func which(name string, names []string) string {
 	return ""
 }
 
-// Ambiguous returns one of names that is repeated, spelled otherwise or not text, or "".
+// Ambiguous returns one of names that is repeated, spelled differently or not a string in m, or "" if there is none.
 func (m Message) Ambiguous(names ...string) string {
 	for name, value := range m.Fields {
 		_, isText := value.(string)
@@ -99,18 +100,19 @@ func (m Message) Ambiguous(names ...string) string {
 	return ""
 }
 
-// Found is a token in a reply.
+// Found is a token in a reply. Place is its path in the reply, and Field is the usual spelling of its name.
 type Found struct{ Place, Field, Value string }
 
-// looksSecret reports whether a field that nobody has named holds a key, going by its name and length.
+// looksSecret guesses from its name and length whether an unknown field holds a key.
 func looksSecret(name, text string) bool {
 	name = fold(name)
 	return len(text) >= minHidden && !strings.Contains(name, "public") &&
 		slices.ContainsFunc([]string{"token", "key", "secret", "password"}, func(end string) bool { return strings.HasSuffix(name, end) })
 }
 
-// ReplaceTokens puts what replace returns in OAuth's token fields, in the extra ones and in those
-// that look secret, at any depth and in any spelling. A named field that is not text is dropped.
+// ReplaceTokens replaces each token in m with the result of replace. It looks at any depth and for any spelling, in
+// OAuth's token fields, in the extra fields, and in fields that look secret. A token field that is not a string is
+// removed.
 func (m Message) ReplaceTokens(extra []string, replace func(Found) string) {
 	fields := append([]string{AccessToken, RefreshToken, IDToken}, extra...)
 	var walk func(place string, value any)

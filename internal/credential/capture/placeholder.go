@@ -14,25 +14,26 @@ import (
 )
 
 const (
-	// A mark is a tag and then random characters.
+	// markLength is the length of a mark, which is a Tag followed by random characters.
 	markLength = 24
-	// minFiller makes each refresh give a placeholder that differs from the last.
+	// minFiller is the least number of random characters after the mark, so that each refresh gives a new placeholder.
 	minFiller = 6
-	// minHidden is how much of a token must be left for any of it to be shown.
+	// minHidden is how much of a token must stay hidden for its prefix or claims to be copied into the placeholder.
 	minHidden = 20
 )
 
-// usualClaims say who logged in and for how long. Any other may hold a secret.
+// usualClaims are the JWT claims that a placeholder keeps: who logged in and for how long. Any other claim may hold a
+// secret.
 var usualClaims = []string{"iss", "sub", "aud", "azp", "exp", "iat", "nbf", "nonce", "name", "email", "email_verified", "scope", "scp"}
 
-// prefix finds the likes of "sk-ant-oat01-", "ya29.", "gho_" and "1//", and seldom anything in random text.
+// prefix matches vendors' prefixes such as "sk-ant-oat01-", "ya29.", "gho_" and "1//", and rarely matches random text.
 var prefix = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^(\d//|([a-z]{2,7}\d{0,2}[-_.]){1,3})`) })
 
-// A Tag is in every placeholder from one token endpoint, so that they can be
-// told from other text without a look in the store.
+// A Tag is a string that occurs in every placeholder from one token endpoint, so that they can be recognised without
+// reading the store.
 type Tag string
 
-// TagFor returns the same tag in every run.
+// TagFor returns the tag of a token endpoint, which is the same in every run.
 func TagFor(tokenURL string) Tag {
 	sum := sha256.Sum256([]byte(tokenURL))
 	return Tag("pstn" + base32.StdEncoding.EncodeToString(sum[:])[:6])
@@ -46,8 +47,8 @@ func (t Tag) Mark(text string) string {
 	return ""
 }
 
-// Keep puts a token in l, and returns its placeholder. Those of the token that
-// it replaces stand for it too. claims are kept besides the usual ones.
+// Keep adds a token to l, and returns its placeholder. The placeholders of the token that it replaces keep working. If
+// the token is a JWT, the placeholder has its usual claims and those named in claims.
 func (l *Login) Keep(tag Tag, found Found, claims []string) string {
 	t := l.Tokens[found.Place]
 	if t == nil {
@@ -61,13 +62,13 @@ func (l *Login) Keep(tag Tag, found Found, claims []string) string {
 	return t.Placeholder
 }
 
-// split returns how a token's placeholder begins, and the length of the rest.
+// split returns the start of a token's placeholder, which imitates the token, and the length of the random rest.
 func split(token string, claims []string) (shown string, hidden int) {
-	// With no signature to speak of, the claims are the secret.
+	// If the signature is missing or short, the claims themselves are the secret and must not be shown.
 	if parts := strings.Split(token, "."); len(parts) == 3 && len(parts[2]) >= minHidden {
 		header, isHeader := filtered(parts[0], []string{"alg", "typ", "kid"})
 		if payload, ok := filtered(parts[1], slices.Concat(usualClaims, claims)); ok && isHeader {
-			// Whole groups of four are valid base64, whatever their last character.
+			// The length is rounded up to a multiple of four, which is valid base64 whatever the last character is.
 			return header + "." + payload + ".", (max(len(parts[2]), markLength+minFiller) + 3) &^ 3
 		}
 	}

@@ -1,7 +1,7 @@
-// Package capture keeps the tokens of log-ins that a client makes by itself, and
-// makes the placeholders that the client gets for them.
+// Package capture stores the tokens from log-ins that a client makes by itself inside the sandbox, and makes the
+// placeholders that the client gets instead.
 //
-// docs/credentials/logins.md has the stored format. No error holds a token.
+// docs/credentials/logins.md describes the stored format. No error contains a token.
 package capture
 
 import (
@@ -20,7 +20,8 @@ import (
 
 const (
 	version = 1
-	// maxLogins bounds a record. A client that logs in anew has dropped its earlier placeholders.
+	// maxLogins is how many log-ins a Record keeps. Dropping the oldest is safe, because a client that logs in again
+	// has discarded its earlier placeholders.
 	maxLogins = 64
 )
 
@@ -31,23 +32,24 @@ const (
 	IDToken      = "id_token"
 )
 
-// A Record has the log-ins of one workspace at one token endpoint.
+// A Record holds the log-ins of one workspace at one token endpoint.
 type Record struct {
 	Version int      `json:"version"`
-	Logins  []*Login `json:"logins"` // the one that was last renewed is last
+	Logins  []*Login `json:"logins"` // the most recently renewed is last
 }
 
-// A Login is the tokens of one grant, as its latest refresh has left them.
+// A Login holds the current tokens of one grant. Audience names the hosts that they may be sent to.
 type Login struct {
 	ID       string    `json:"id"`
 	Audience string    `json:"audience"`
 	Renewed  time.Time `json:"renewed"`
-	// Tokens are by their place in a reply, as in "access_token" or "user/access_token".
+	// Tokens are keyed by their place in the reply, such as "access_token" or "user/access_token".
 	Tokens map[string]*Token `json:"tokens"`
-	// ClientID and JSON say how the client asked, for a revocation in its name.
+	// ClientID and JSON record how the client made its request, so that postern logout can revoke the tokens in the
+	// same way.
 	ClientID string `json:"client_id,omitempty"`
 	JSON     bool   `json:"json,omitempty"`
-	// Answer is what the client was told at the latest refresh.
+	// Answer is the reply that the client got to the latest refresh.
 	Answer *Answer `json:"answer,omitempty"`
 }
 
@@ -55,16 +57,16 @@ type Login struct {
 type Token struct {
 	Field string `json:"field"`
 	Value string `json:"value"`
-	// Mark is in each placeholder that this token, and those that it replaced, ever had.
+	// Mark is a random string that stays the same across refreshes, so that older placeholders still find this token.
 	Mark        string `json:"mark"`
 	Placeholder string `json:"placeholder"`
 }
 
-// An Answer is a reply that has placeholders for its tokens.
+// An Answer is the reply to a refresh, with placeholders in place of its tokens.
 type Answer struct {
-	Scope string `json:"scope"` // as it was asked for
+	Scope string `json:"scope"` // the scope that the request asked for
 	Body  string `json:"body"`
-	// Mark is that of the refresh token that was spent, where a log-in has several.
+	// Mark identifies the refresh token that was spent, since a log-in may have several.
 	Mark string `json:"mark,omitempty"`
 }
 
@@ -73,7 +75,7 @@ func New(audience string) *Login {
 	return &Login{ID: rand.Text(), Audience: audience, Tokens: map[string]*Token{}}
 }
 
-// Find returns the token that has a mark, or nil.
+// Find returns the token with the given mark and its log-in, or nil if there is none for that audience.
 func (r *Record) Find(mark, audience string) (*Login, *Token) {
 	for _, l := range r.Logins {
 		for _, t := range l.Tokens {
@@ -85,7 +87,7 @@ func (r *Record) Find(mark, audience string) (*Login, *Token) {
 	return nil, nil
 }
 
-// TokensIn returns the tokens that came in a field, however deep and however spelled, by their place.
+// TokensIn returns the tokens that came in the given field, at any depth and in any spelling, sorted by their place.
 func (l *Login) TokensIn(field string) []*Token {
 	var found []*Token
 	for _, place := range slices.Sorted(maps.Keys(l.Tokens)) {
@@ -96,8 +98,8 @@ func (l *Login) TokensIn(field string) []*Token {
 	return found
 }
 
-// Successor returns the place for a token at the top of a refresh's reply, which may
-// have there, or spell otherwise, what the first one had beside the spent token.
+// Successor returns the place for a token that was found at the top level of a refresh's reply. The token replaces the
+// one with the same field beside the spent token, even if the first reply nested that one or spelled it differently.
 func (l *Login) Successor(spent *Token, found Found) string {
 	var beside string
 	for place, t := range l.Tokens {
@@ -113,35 +115,35 @@ func (l *Login) Successor(spent *Token, found Found) string {
 	return beside + found.Place
 }
 
-// Put adds a log-in, in place of an earlier state of it.
+// Put adds a log-in, replacing any earlier version of it.
 func (r *Record) Put(l *Login) {
 	r.Remove(l)
 	r.Logins = append(r.Logins[max(0, len(r.Logins)+1-maxLogins):], l)
 }
 
-// Remove takes a log-in out.
+// Remove deletes a log-in from the record.
 func (r *Record) Remove(l *Login) {
 	r.Logins = slices.DeleteFunc(r.Logins, func(other *Login) bool { return other.ID == l.ID })
 }
 
-// A Entry is where one Record is stored.
+// An Entry is the place of one Record in the secret store.
 type Entry struct {
 	store *store.Store
 	name  string
 }
 
-// Open touches nothing. environ says where the store is.
+// Open returns the entry for a workspace and a token endpoint. environ says where the store is. Open does no I/O.
 func Open(environ []string, workspace, tokenURL string) (Entry, error) {
 	s, err := store.Open(environ)
 	return Entry{s, tokenURL + " " + workspace}, err
 }
 
-// Lock keeps every other writer out, in any process.
+// Lock waits until the caller is the entry's only writer, among all processes.
 func (e Entry) Lock(ctx context.Context) (unlock func(), err error) {
 	return e.store.Lock(ctx, store.Login, e.name)
 }
 
-// Read returns an empty record where there is none.
+// Read returns the stored record, or an empty one if there is none.
 func (e Entry) Read() (*Record, error) {
 	data, err := e.store.Get(store.Login, e.name)
 	if errors.Is(err, fs.ErrNotExist) {
@@ -154,7 +156,7 @@ func (e Entry) Read() (*Record, error) {
 
 func parse(data []byte) (*Record, error) {
 	r := new(Record)
-	err := json.Unmarshal(data, r) // it may quote the data
+	err := json.Unmarshal(data, r) // never returned, because it may quote the data
 	if r.Version > version {
 		return nil, errors.New("a newer postern has stored this log-in; upgrade")
 	}
@@ -176,7 +178,7 @@ func damaged(l *Login) bool {
 	return false
 }
 
-// Write returns once the record is on disk.
+// Write stores the record, and returns once it is on disk.
 func (e Entry) Write(r *Record) error {
 	data, err := json.Marshal(r)
 	if err != nil {
@@ -188,7 +190,7 @@ func (e Entry) Write(r *Record) error {
 // Delete removes the record, even one that can't be read.
 func (e Entry) Delete() error { return e.store.Delete(store.Login, e.name) }
 
-// Clone returns a copy that can be changed.
+// Clone returns a copy of l whose tokens can be changed.
 func (l *Login) Clone() *Login {
 	copied := *l
 	copied.Tokens = map[string]*Token{}

@@ -9,8 +9,8 @@ import (
 	"net/http"
 )
 
-// Revoke ends a log-in at its server, as RFC 7009 has it. A key from a field of
-// the vendor's own is no OAuth token, and stays valid.
+// Revoke ends a log-in at its server, following RFC 7009. A key from a vendor-specific field is not an OAuth token, and
+// stays valid.
 func (l *Login) Revoke(ctx context.Context, client *http.Client, revokeURL string) error {
 	tokens := l.TokensIn(RefreshToken)
 	if tokens == nil {
@@ -36,7 +36,7 @@ func (l *Login) revoke(ctx context.Context, client *http.Client, revokeURL strin
 	r.Header.Set("Content-Type", mediaType)
 	resp, err := client.Do(r)
 	if err != nil {
-		return errors.New(revokeURL + " gave no valid answer") // net/http may quote it
+		return errors.New(revokeURL + " gave no valid answer") // err may quote the server
 	}
 	if resp.Body.Close(); resp.StatusCode/100 != 2 {
 		return fmt.Errorf("%s answered %d", revokeURL, resp.StatusCode)

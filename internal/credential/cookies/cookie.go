@@ -1,10 +1,10 @@
 // Package cookies keeps the cookies of a sign-in, and sends and updates them as a browser would (RFC 6265).
 //
-// A Jar is a value in memory, and a Keeper stores one for a credential.
-// docs/credentials/cookies.md has the stored format. No error holds a cookie's value.
+// A Jar is an immutable value in memory, and a Keeper stores one for a credential. docs/credentials/cookies.md
+// describes the stored format. No error contains a cookie's value.
 //
-// net/http's jar can't be listed or stored, and its parser drops cookies that
-// browsers keep, such as those with JSON for a value.
+// net/http's jar is not used because it can't be listed or stored, and its parser drops cookies that browsers keep,
+// such as those with JSON for a value.
 package cookies
 
 import (
@@ -16,14 +16,14 @@ import (
 	"golang.org/x/net/publicsuffix"
 )
 
-// These limits are a browser's.
+// These maximums are the same as in browsers.
 const (
 	maxSize      = 4096 // of a name and its value
 	maxAttribute = 1024
 	maxLife      = 400 * 24 * time.Hour
 )
 
-// SameSite says which requests from other sites carry a cookie. Empty is like Lax.
+// SameSite says which cross-site requests carry a cookie. The empty value acts as Lax.
 type SameSite string
 
 // The values of SameSite.
@@ -33,7 +33,7 @@ const (
 	None   SameSite = "None"
 )
 
-// A Cookie is one that a server has set.
+// A Cookie is a cookie with the attributes that its server set.
 type Cookie struct {
 	Name  string `json:"-"`
 	Value string `json:"-"`
@@ -41,25 +41,25 @@ type Cookie struct {
 	Domain     string    `json:"domain"`
 	Subdomains bool      `json:"subdomains,omitempty"`
 	Path       string    `json:"path"`
-	Expires    time.Time `json:"expires,omitzero"` // zero for a session's
+	Expires    time.Time `json:"expires,omitzero"` // zero for a session cookie
 	Secure     bool      `json:"secure,omitempty"`
 	HTTPOnly   bool      `json:"http_only,omitempty"`
 	SameSite   SameSite  `json:"same_site,omitempty"`
-	// Later says that the sign-in had no such cookie.
+	// Later is true if the cookie was first set after the sign-in. Only such cookies are evicted from a full jar.
 	Later bool `json:"later,omitempty"`
 }
 
-// Replaces reports whether a jar has one place for the two.
+// Replaces reports whether c and other have the same name, domain and path, so that a jar holds only one of them.
 func (c Cookie) Replaces(other Cookie) bool {
 	return c.Name == other.Name && c.Domain == other.Domain && c.Subdomains == other.Subdomains && c.Path == other.Path
 }
 
 func (c Cookie) expired(now time.Time) bool { return !c.Expires.IsZero() && !c.Expires.After(now) }
 
-// Pair returns the cookie as it stands in a Cookie header.
+// Pair returns the cookie as it appears in a Cookie header.
 func (c Cookie) Pair() string { return c.Name + "=" + c.Value }
 
-// Line returns a Set-Cookie header that makes this cookie.
+// Line returns the value of a Set-Cookie header that sets this cookie.
 func (c Cookie) Line() string {
 	line := c.Pair() + "; Path=" + c.Path
 	add := func(has bool, attribute string) {
@@ -75,7 +75,7 @@ func (c Cookie) Line() string {
 	return line
 }
 
-// problem says why no browser would hold c, or "".
+// problem returns the reason why a browser would reject c, or "".
 func (c Cookie) problem() string {
 	prefixed := func(prefix string) bool { return strings.HasPrefix(strings.ToLower(c.Name), prefix) }
 	switch {
@@ -104,7 +104,8 @@ func isAddress(host string) bool {
 	return err == nil
 }
 
-// canShare reports whether the names below domain have one owner.
+// canShare reports whether a cookie may be set for all of domain's subdomains. It may not for a public suffix or an IP
+// address.
 func canShare(domain string) bool {
 	suffix, _ := publicsuffix.PublicSuffix(domain)
 	return suffix != domain && !isAddress(domain)
@@ -123,7 +124,7 @@ func onPath(path, prefix string) bool {
 	return ok && (rest == "" || rest[0] == '/' || strings.HasSuffix(prefix, "/"))
 }
 
-// capped keeps an expiry within a browser's limit, and in whole seconds.
+// capped limits an expiry to maxLife from now, and rounds it down to a second.
 func capped(expires, now time.Time) time.Time {
 	if last := now.Add(maxLife); expires.After(last) {
 		expires = last

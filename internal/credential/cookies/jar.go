@@ -16,18 +16,18 @@ const (
 	maxCookies   = 1000
 )
 
-// A Jar has the cookies of one sign-in. It is never changed in place.
+// A Jar holds the cookies of one sign-in. It is never changed in place. Audience names the hosts that it was made for.
 type Jar struct {
 	Version  int    `json:"version"`
-	ID       string `json:"id"`     // of the sign-in
-	Serial   uint64 `json:"serial"` // counts the changes since
+	ID       string `json:"id"`     // identifies the sign-in
+	Serial   uint64 `json:"serial"` // counts the changes since the sign-in
 	Audience string `json:"audience"`
-	// Cookies has the oldest first.
+	// Cookies is ordered from the oldest to the newest.
 	Cookies []Cookie `json:"-"`
 }
 
-// Fill returns a jar with those of a browser's cookies that are for the credential's
-// hosts and have not expired. skipped says, for people, which of these can't be used.
+// Fill returns a new jar with those cookies in all that are for the credential's hosts and have not expired. skipped
+// has a message for each such cookie that is invalid.
 func Fill(credential *policy.Credential, all []Cookie, now time.Time) (j *Jar, skipped []string, err error) {
 	j = &Jar{Version: version, ID: rand.Text(), Audience: credential.Cookies.Audience}
 	for _, c := range all {
@@ -54,7 +54,7 @@ func Fill(credential *policy.Credential, all []Cookie, now time.Time) (j *Jar, s
 	return j, skipped, nil
 }
 
-// Ended reports whether no cookie is left.
+// Ended reports whether every cookie has expired or been deleted.
 func (j *Jar) Ended(now time.Time) bool {
 	return !slices.ContainsFunc(j.Cookies, func(c Cookie) bool { return !c.expired(now) })
 }
@@ -69,10 +69,10 @@ func (j *Jar) For(v Request) []Cookie {
 	return found
 }
 
-// Accepted returns those of the cookies in the reply to v that may enter the jar, from which v got its own.
+// Accepted returns those cookies in set, which came in the reply to v, that may enter the jar.
 //
-// A server that misses a cookie may hand out a stranger's session, or one of the
-// client's choosing. So its reply can't replace or shadow what the request didn't carry.
+// A server that does not get its session cookie may start a new session, possibly one that the client chose. So a reply
+// can't replace or shadow a cookie that was withheld from the request.
 func (j *Jar) Accepted(v Request, set []Cookie) []Cookie {
 	carried := j.For(v)
 	whole := len(carried) > 0 && !slices.ContainsFunc(j.Cookies, func(c Cookie) bool {
@@ -90,7 +90,7 @@ func (j *Jar) Accepted(v Request, set []Cookie) []Cookie {
 	})
 }
 
-// With returns the jar after a reply has set some cookies. That is j itself if nothing is worth a write.
+// With returns the jar after a reply has set some cookies. It returns j itself if no change is worth storing.
 func (j *Jar) With(set []Cookie, now time.Time) *Jar {
 	next, changed := *j, false
 	next.Cookies = slices.DeleteFunc(slices.Clone(j.Cookies), func(c Cookie) bool { return c.expired(now) })
@@ -114,15 +114,15 @@ func (j *Jar) With(set []Cookie, now time.Time) *Jar {
 	return &next
 }
 
-// onlyProlongs reports whether c is old with no more than a slightly later
-// expiry. Many sites send that with each reply.
+// onlyProlongs reports whether c equals old except for a slightly later expiry. Many sites send that with every reply.
 func (c Cookie) onlyProlongs(old Cookie, now time.Time) bool {
 	gain := c.Expires.Sub(old.Expires)
 	c.Expires = old.Expires
 	return c == old && (gain == 0 || gain > 0 && gain < min(time.Minute, old.Expires.Sub(now)/10))
 }
 
-// makeRoom drops the oldest cookie that came after the sign-in, if it has to. A flood can't push the sign-in out.
+// makeRoom reports whether a cookie for domain fits, after evicting the oldest Later cookie if necessary. A flood of
+// cookies therefore can't evict those of the sign-in.
 func (j *Jar) makeRoom(domain string) bool {
 	neighbours := 0
 	for _, c := range j.Cookies {

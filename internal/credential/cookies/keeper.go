@@ -16,7 +16,7 @@ import (
 	"github.com/postern/postern/policy"
 )
 
-// lockWait is longer than it takes to get a dead replica's lock.
+// lockWait is longer than it takes to take over the lock of a replica that has died.
 const lockWait = 15 * time.Second
 
 var (
@@ -25,21 +25,21 @@ var (
 	errNewer   = errors.New("its cookies were stored by a newer postern; upgrade this one")
 )
 
-// A Keeper stores one credential's jar. It is safe for concurrent use, beside other processes too.
+// A Keeper stores one credential's jar. It is safe for concurrent use, also by several processes.
 type Keeper struct {
 	credential *policy.Credential
 	entry      func() (tokenstore.Entry, error)
 
 	writing sync.Mutex
-	unsaved atomic.Pointer[Jar] // changed, but the store failed
+	unsaved atomic.Pointer[Jar] // a change that could not be stored yet
 }
 
-// NewKeeper touches nothing. environ says where the secret store is. db, if there is one, takes its place.
+// NewKeeper returns a Keeper that uses db, or if db is nil the secret store that environ leads to. It does no I/O.
 func NewKeeper(c *policy.Credential, environ []string, db tokenstore.Database) *Keeper {
 	return &Keeper{credential: c, entry: sync.OnceValues(func() (tokenstore.Entry, error) { return tokenstore.Open("cookies", c, environ, db) })}
 }
 
-// Read returns the jar as it is now, since another run may have changed it. Its errors say what the user can do.
+// Read returns the jar from the store, where another run may have changed it. Its errors say what the user can do.
 func (k *Keeper) Read() (*Jar, error) {
 	j, err := k.read()
 	switch {
@@ -58,7 +58,7 @@ func (k *Keeper) read() (*Jar, error) {
 	if err != nil {
 		return nil, err
 	}
-	unsaved := k.unsaved.Load() // first, as it is cleared after it is stored
+	unsaved := k.unsaved.Load() // before the read, because Update clears it after the write
 	data, err := s.Get()
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
@@ -77,7 +77,7 @@ func (k *Keeper) read() (*Jar, error) {
 	return j, err
 }
 
-// stored has names and values as bytes, since JSON would change those that are not UTF-8.
+// stored is the JSON form of a Jar. Names and values are bytes, because JSON would corrupt strings that are not UTF-8.
 type stored struct {
 	Jar
 	Cookies []storedCookie `json:"cookies"`
@@ -99,7 +99,7 @@ func encode(j *Jar) ([]byte, error) {
 
 func decode(data []byte) (*Jar, error) {
 	var s stored
-	err := json.Unmarshal(data, &s) // it may quote the data
+	err := json.Unmarshal(data, &s) // never returned, because it may quote the data
 	for _, c := range s.Cookies {
 		c.Cookie.Name, c.Cookie.Value = string(c.Name), string(c.Value)
 		s.Jar.Cookies = append(s.Jar.Cookies, c.Cookie)
@@ -135,8 +135,9 @@ func put(w tokenstore.Writer, j *Jar) error {
 	return w.Put(data)
 }
 
-// Update stores what a reply has set, whose request had its cookies from sent, and returns the jar as it then is.
-// A log-in or log-out since then stands. After an error the change lives in memory, and the next Update tries again.
+// Update stores the cookies that a reply has set, and returns the resulting jar. sent is the jar that the request used.
+// If the user has logged in or out since then, nothing is stored. After an error the change is kept in memory, and the
+// next Update tries to store it.
 func (k *Keeper) Update(sent *Jar, set []Cookie) (*Jar, error) {
 	now := time.Now()
 	if sent.With(set, now) == sent && k.unsaved.Load() == nil {
@@ -170,7 +171,7 @@ func (k *Keeper) Update(sent *Jar, set []Cookie) (*Jar, error) {
 	return latest, err
 }
 
-// Prepare says why Replace would fail, before the user takes the trouble to sign in.
+// Prepare returns the reason why Replace would fail, so that the user does not sign in for nothing.
 func (k *Keeper) Prepare() error {
 	s, err := k.entry()
 	if err != nil {

@@ -14,7 +14,7 @@ import (
 
 const httpOnlyMark = "#HttpOnly_"
 
-// ReadNetscape reads a cookies.txt, as curl, wget and browsers' extensions write it. Its errors quote nothing.
+// ReadNetscape parses a cookies.txt, as curl, wget and browser extensions write it. Its errors never quote the file.
 func ReadNetscape(raw []byte) ([]Cookie, error) {
 	text, err := textfile.Decode(raw)
 	if err != nil {
@@ -39,7 +39,7 @@ func ReadNetscape(raw []byte) ([]Cookie, error) {
 	return all, nil
 }
 
-// splitFields also takes a line whose tabs became spaces when it was pasted.
+// splitFields splits a line at tabs, or at spaces if pasting has turned the tabs into spaces.
 func splitFields(line string) (fields []string) {
 	if strings.Contains(line, "\t") {
 		for field := range strings.SplitSeq(line, "\t") {
@@ -55,7 +55,7 @@ func splitFields(line string) (fields []string) {
 }
 
 func readFields(fields []string) (c Cookie, err error) {
-	// An empty value, or an empty name and value, went with the line's last tabs.
+	// Trimming the line has removed the tabs before an empty value, or before an empty name and value.
 	if len(fields) < 5 || len(fields) > 7 {
 		return c, errors.New("a cookie has seven fields, parted by tabs: domain, subdomains, path, secure, expiry, name and value")
 	}
@@ -81,7 +81,7 @@ func readFields(fields []string) (c Cookie, err error) {
 	return c, nil
 }
 
-// Expiry turns seconds since 1970 into a Cookie's Expires. A session's cookie has 0 or -1.
+// Expiry converts seconds since 1970 to a Cookie's Expires. 0 and -1 mean a session cookie.
 func Expiry(seconds float64) time.Time {
 	if seconds <= 0 {
 		return time.Time{}

@@ -19,8 +19,8 @@ func NameIn(text string) string {
 	return ""
 }
 
-// Parse reads a Set-Cookie header of the reply to v, unless a browser would ignore it.
-// A deletion is a cookie that has expired.
+// Parse parses a Set-Cookie header of the reply to v. ok is false if a browser would ignore it. A deletion is returned
+// as an expired cookie.
 func (v Request) Parse(line string) (c Cookie, ok bool) {
 	pair, attributes, _ := strings.Cut(line, ";")
 	_, value, _ := strings.Cut(pair, "=")
@@ -65,14 +65,14 @@ func (v Request) Parse(line string) (c Cookie, ok bool) {
 	if !byAge.IsZero() {
 		c.Expires = byAge
 	}
-	// A host that can't share, such as an address, may still name itself.
+	// A host such as an IP address may name itself in Domain, but the cookie is then for that host only.
 	if domain != "" && (domain != v.host || canShare(domain)) {
 		c.Domain, c.Subdomains = domain, true
 	}
 	return c, c.problem() == "" && c.isFor(v.host) && (v.secure || !c.Secure)
 }
 
-// parseDate is the lenient reading of RFC 6265, section 5.1.1.
+// parseDate parses a date with the lenient algorithm of RFC 6265, section 5.1.1.
 func parseDate(text string) (time.Time, bool) {
 	months := []string{"jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"}
 	var clock []int

@@ -13,16 +13,16 @@ import (
 	"github.com/postern/postern/policy"
 )
 
-// A Request is what a request's cookies depend on.
+// A Request holds the facts about an HTTP request that decide which cookies it carries and may set.
 type Request struct {
 	host, path string
 	secure     bool
 	crossSite  bool
-	opensPage  bool // a GET for a whole window
+	opensPage  bool // a top-level navigation with a safe method
 	now        time.Time
 }
 
-// NewRequest describes a request that is on its way to the server in its URL.
+// NewRequest describes r, whose URL must be absolute.
 func NewRequest(r *http.Request, now time.Time) Request {
 	host, _ := policy.ParseHost(r.URL.Hostname())
 	v := Request{host: host.String(), path: cmp.Or(r.URL.Opaque, r.URL.EscapedPath(), "/"), now: now}
@@ -34,7 +34,7 @@ func NewRequest(r *http.Request, now time.Time) Request {
 	if site := r.Header.Get("Sec-Fetch-Site"); site != "" {
 		v.crossSite = site == "cross-site"
 	} else if origin := r.Header.Get("Origin"); origin != "" {
-		// This is all that a WebSocket's handshake, or plain HTTP, may tell.
+		// A WebSocket handshake or a plain HTTP request may have only Origin to tell.
 		from, err := url.Parse(origin)
 		v.crossSite = err != nil || siteOf(strings.ToLower(from.Hostname())) != siteOf(v.host)
 	}
@@ -42,7 +42,7 @@ func NewRequest(r *http.Request, now time.Time) Request {
 	return v
 }
 
-// At returns the same visit at another time.
+// At returns the same request at another time, such as when its reply arrives.
 func (v Request) At(now time.Time) Request {
 	v.now = now
 	return v
@@ -55,7 +55,7 @@ func siteOf(host string) string {
 	return host
 }
 
-// directory is the path of a cookie that names none.
+// directory returns the default path for a cookie without a Path attribute.
 func (v Request) directory() string {
 	if i := strings.LastIndexByte(v.path, '/'); i > 0 {
 		return v.path[:i]
@@ -63,20 +63,20 @@ func (v Request) directory() string {
 	return "/"
 }
 
-// applies says whether c goes with the request. If not, withheld says that the
-// server may have expected it, and so may take the client for signed out.
+// applies reports whether c goes with the request. withheld is true if it does not, although the server may expect it
+// and so may treat the client as signed out.
 func (v Request) applies(c Cookie) (goes, withheld bool) {
 	if !c.isFor(v.host) || c.expired(v.now) {
 		return false, false
 	}
-	// A browser resolves a path before it sends it, and the sandbox need not.
+	// A browser normalises a path before it sends it, but the sandbox might not, so both forms must match.
 	written, resolved := onPath(v.path, c.Path), onPath(resolve(v.path), resolve(c.Path))
 	goes = written && resolved && (v.secure || !c.Secure) &&
 		(!v.crossSite || c.SameSite == None || c.SameSite != Strict && v.opensPage)
 	return goes, !goes && (written || resolved)
 }
 
-// resolve reads a path as a lax server would.
+// resolve normalises a path as a lenient server would.
 func resolve(text string) string {
 	if plain, err := url.PathUnescape(text); err == nil {
 		text = plain

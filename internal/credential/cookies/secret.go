@@ -10,19 +10,19 @@ import (
 )
 
 const (
-	// longHidden is the length from which an HttpOnly value is a secret, even if it reads like words.
+	// longHidden is the length from which an HttpOnly value counts as a secret, even if it looks like words.
 	longHidden = 16
-	// longestWord has room for a time in milliseconds.
+	// longestWord is long enough for a timestamp in milliseconds.
 	longestWord = 14
 )
 
-// word is a number, or a word, perhaps in camelCase, with a few digits after it.
+// word matches a number, or a word (perhaps in camelCase) with up to four digits after it.
 var word = sync.OnceValue(func() *regexp.Regexp {
 	return regexp.MustCompile(`^(\d+|([A-Z]{1,8}|[A-Z]?[a-z]+([A-Z][a-z]{2,})*)\d{0,4})$`)
 })
 
-// Secrets returns the spellings of c's value that no reply may hold. There are
-// none for the likes of "en-US" or "Europe/Paris", which pages have for other reasons.
+// Secrets returns the forms of c's value that must be scrubbed from replies. It returns none for a value such as
+// "en-US" or "Europe/Paris", which a page may contain for other reasons.
 func (c Cookie) Secrets() []string {
 	value := strings.Trim(c.Value, `"`)
 	plain, err := url.PathUnescape(value)

@@ -14,13 +14,13 @@ import (
 )
 
 const (
-	// clockSkew is how far the server's clock may be behind.
+	// clockSkew is how far the server's clock may be behind this machine's.
 	clockSkew     = 30 * time.Second
 	assertionLife = 3 * time.Minute
 )
 
-// A googleKey is the JSON file of a Google service account. Its token_uri is
-// not used: the policy says where the assertion goes.
+// A googleKey is the JSON key file of a Google service account. Its token_uri is ignored, because the policy says where
+// the assertion goes.
 type googleKey struct {
 	Type         string `json:"type"`
 	Email        string `json:"client_email"`
@@ -47,7 +47,7 @@ func (c *Client) addAssertion(form url.Values, p *provider, key string) error {
 	case google.Type != "service_account" || google.Email == "":
 		return fmt.Errorf("%s is not the key file of a Google service account", c.privateKey)
 	default:
-		// Google wants the scopes signed, and a subject only to act as a user.
+		// Google wants the scopes in the assertion, and a subject only for acting as a user.
 		key, keyID = google.PrivateKey, cmp.Or(keyID, google.PrivateKeyID)
 		claims["iss"], claims["scope"] = google.Email, form.Get("scope")
 		if form.Del("scope"); c.Subject != "" {

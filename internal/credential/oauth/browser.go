@@ -12,7 +12,7 @@ import (
 	"github.com/postern/postern/internal/util/platform"
 )
 
-// opener is the system's command for a URL.
+// opener returns the system's command for opening a URL.
 func opener() string {
 	switch runtime.GOOS {
 	case "darwin":
@@ -23,12 +23,12 @@ func opener() string {
 	return "xdg-open"
 }
 
-// Browse opens a page with the first program that it may run of those in
-// $BROWSER, which are parted by colons and may have %s for the URL, and
-// the system's opener. It runs no file that inReach says a sandbox could have written.
+// Browse opens a page in the user's browser. It tries the commands in $BROWSER, which are separated by colons and may
+// have %s for the URL, and then the system's opener. It skips a command if inReach reports that a sandbox could have
+// written its program or a file among its arguments.
 func Browse(page string, env []string, inReach func(path string) bool) error {
 	choices, _ := environ.Lookup(env, "BROWSER")
-	// xdg-open would try those that were passed over here.
+	// Clear BROWSER, or xdg-open would run the commands that are skipped here.
 	env = append(slices.Clone(env), "BROWSER=")
 	problem := errors.New("no browser was found")
 	for _, choice := range append(filepath.SplitList(choices), opener()) {
@@ -53,10 +53,10 @@ func Browse(page string, env []string, inReach func(path string) bool) error {
 			args[i] = strings.ReplaceAll(args[i], "%s", page)
 		}
 		cmd := exec.Command(program, args[1:]...)
-		// It finds nothing of the workspace by a relative path, and outlives the terminal.
+		// The browser runs outside the workspace, so that no relative path leads there, and it outlives the terminal.
 		cmd.Env, cmd.Dir = env, "/"
 		if runtime.GOOS == "windows" {
-			cmd.Dir = filepath.Dir(program) // anybody may add to a drive's root
+			cmd.Dir = filepath.Dir(program) // any user can create files in a drive's root
 		}
 		platform.Detach(cmd)
 		if problem = cmd.Start(); problem == nil {

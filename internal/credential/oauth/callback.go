@@ -16,16 +16,16 @@ import (
 	"github.com/postern/postern/internal/util/platform"
 )
 
-// A callback is the server on the loopback to which the browser comes back.
+// A callback is the loopback HTTP server to which the browser is redirected after the log-in.
 type callback struct {
 	url    string
-	answer chan url.Values // gets the first query that has the state
+	answer chan url.Values // receives the first query with the right state
 
 	path, state string
 	server      http.Server
 }
 
-// listen listens at redirectURL, or with none on any port.
+// listen starts a callback server at redirectURL, or on any free port if that is empty.
 func listen(redirectURL, state string) (*callback, error) {
 	u, err := url.Parse(cmp.Or(redirectURL, "http://127.0.0.1:0/callback"))
 	if err != nil {
@@ -35,7 +35,7 @@ func listen(redirectURL, state string) (*callback, error) {
 	c.server.Handler, c.server.ReadHeaderTimeout = c, time.Minute
 	hosts := []string{u.Hostname()}
 	if net.ParseIP(hosts[0]) == nil {
-		// A browser may take localhost for either, and nobody else may have the other.
+		// A browser may resolve localhost to either address, so take both before another program can.
 		hosts = []string{"127.0.0.1", "::1"}
 	}
 	for i, host := range hosts {
@@ -54,7 +54,7 @@ func listen(redirectURL, state string) (*callback, error) {
 
 func (c *callback) close() { c.server.Close() }
 
-// ServeHTTP lets no stranger end the wait: any page in the browser can send a request here.
+// ServeHTTP ignores a request without the right state, because any page in the browser can send one here.
 func (c *callback) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	query := r.URL.Query()
 	if r.URL.Path != c.path || subtle.ConstantTimeCompare([]byte(query.Get("state")), []byte(c.state)) != 1 {
@@ -64,7 +64,7 @@ func (c *callback) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	const page = "postern has the answer. Close this page, and see the terminal for the outcome.\n"
 	w.Header().Set("Content-Type", "text/plain; charset=utf-8")
 	w.Header().Set("Cache-Control", "no-store")
-	// The page must be whole before the answer is taken and the server closed.
+	// Send the whole page first, because the server is closed as soon as the answer is received.
 	w.Header().Set("Content-Length", strconv.Itoa(len(page)))
 	_, _ = io.WriteString(w, page)
 	_ = http.NewResponseController(w).Flush()

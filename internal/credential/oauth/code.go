@@ -18,7 +18,7 @@ func (c *Client) codeFlow(ctx context.Context, p *provider, clientSecret string,
 	if p.Authorization == "" {
 		return nil, lacks(p.Issuer, "authorization_url")
 	}
-	// Many servers have PKCE and don't say so, but MCP wants to see it.
+	// Many servers support PKCE without advertising it, but MCP requires that they do advertise it.
 	if !slices.Contains(p.ChallengeMethods, "S256") && (p.ChallengeMethods != nil || c.resourceNamesIssuer()) {
 		return nil, fmt.Errorf("%s does not offer PKCE with S256, without which a stolen code would be a log-in", hostOf(p.Issuer))
 	}
@@ -34,7 +34,7 @@ func (c *Client) codeFlow(ctx context.Context, p *provider, clientSecret string,
 
 	options := []oauth2.AuthCodeOption{oauth2.S256ChallengeOption(verifier)}
 	if slices.Contains(p.scopes, "offline_access") {
-		// OpenID Connect ignores that scope without this. The policy's params come later, and win.
+		// OpenID Connect ignores offline_access without this. The policy's params are added later, and override it.
 		options = append(options, oauth2.SetAuthURLParam("prompt", "consent"))
 	}
 	for key, values := range c.firstForm(p) {

@@ -10,7 +10,7 @@ import (
 	"golang.org/x/oauth2"
 )
 
-// defaultInterval is RFC 8628's, in seconds.
+// defaultInterval is the polling interval in seconds that RFC 8628 sets if the server gives none.
 const defaultInterval = 5
 
 // deviceFlow is the device authorization grant of RFC 8628.
@@ -21,7 +21,7 @@ func (c *Client) deviceFlow(ctx context.Context, p *provider, clientSecret strin
 	if err := c.register(ctx, p, "urn:ietf:params:oauth:grant-type:device_code", ""); err != nil {
 		return nil, err
 	}
-	// x/oauth2's own first request can't carry the client's secret.
+	// x/oauth2's DeviceAuth is not used, because it can't send the client secret.
 	endpoint, form := c.connect(p.server, clientSecret), c.firstForm(p)
 	form.Set("client_id", p.ClientID)
 	var device oauth2.DeviceAuthResponse
@@ -53,7 +53,7 @@ func (c *Client) deviceFlow(ctx context.Context, p *provider, clientSecret strin
 		} else if !e.temporary() {
 			return nil, e
 		}
-		// x/oauth2 stops at the first hiccup, where the RFC says to go on more slowly.
+		// x/oauth2 gives up at the first temporary failure, but the RFC says to keep polling more slowly.
 		device.Interval = 2 * cmp.Or(device.Interval, defaultInterval)
 	}
 }

@@ -13,7 +13,7 @@ import (
 	"github.com/postern/postern/policy"
 )
 
-// metadata is an authorization server's, as in RFC 8414.
+// metadata describes an authorization server, as in RFC 8414.
 type metadata struct {
 	Issuer           string   `json:"issuer"`
 	Authorization    string   `json:"authorization_endpoint"`
@@ -26,11 +26,11 @@ type metadata struct {
 	SendsIssuer      bool     `json:"authorization_response_iss_parameter_supported"`
 }
 
-// A provider is what the policy and discovery together say of the server.
+// A provider describes the authorization server, from the policy and from discovery together.
 type provider struct {
 	server
 	metadata
-	scopes []string // to ask for
+	scopes []string // the scopes to request
 }
 
 var errNoMetadata = errors.New("publishes no OAuth metadata")
@@ -69,7 +69,8 @@ func lacks(issuer, key string) error {
 	return fmt.Errorf("the metadata of %s lacks an endpoint; set %s in the oauth block", hostOf(issuer), key)
 }
 
-// discoverIssuer looks in the places of RFC 8414 and OpenID Connect, in the order that MCP gives.
+// discoverIssuer fetches the metadata from the well-known URLs of RFC 8414 and OpenID Connect, in the order that MCP
+// prescribes.
 func (c *Client) discoverIssuer(ctx context.Context, issuer string, m *metadata) error {
 	origin, path := splitOrigin(issuer)
 	places := slices.Compact([]string{
@@ -87,7 +88,8 @@ func (c *Client) discoverIssuer(ctx context.Context, issuer string, m *metadata)
 	return checkNamed(issuer, m.Authorization, m.Token, m.Device, m.Revocation, m.Registration)
 }
 
-// firstDocument passes over places that have something else, such as a site's front page.
+// firstDocument returns the first valid JSON document at one of places. It skips URLs that serve something else, such
+// as a site's front page.
 func firstDocument[T any](ctx context.Context, client *http.Client, places []string, valid func(*T) bool) (*T, error) {
 	for _, place := range places {
 		r, err := http.NewRequestWithContext(ctx, http.MethodGet, place, nil)
@@ -105,19 +107,19 @@ func firstDocument[T any](ctx context.Context, client *http.Client, places []str
 	return nil, fmt.Errorf("%s %w", hostOf(places[0]), errNoMetadata)
 }
 
-// splitOrigin takes a URL that has been checked. The path has no final slash.
+// splitOrigin splits a URL that has already been validated. The path has no final slash.
 func splitOrigin(text string) (origin, path string) {
 	u, _ := url.Parse(text)
 	return u.Scheme + "://" + u.Host, strings.TrimSuffix(u.EscapedPath(), "/")
 }
 
-// sameIdentifier overlooks a final slash, as both spellings have their metadata in one place.
+// sameIdentifier ignores a final slash, because both spellings have their metadata at the same URL.
 func sameIdentifier(a, b string) bool {
 	return strings.TrimSuffix(a, "/") == strings.TrimSuffix(b, "/")
 }
 
-// checkNamed checks URLs that the server at by has named. They are dialled,
-// printed and handed to a browser. Only a server on the loopback may name the loopback.
+// checkNamed validates URLs that the server at by has supplied, before they are dialled, printed or opened in a
+// browser. They must use https, and only a server on the loopback may name the loopback.
 func checkNamed(by string, named ...string) error {
 	_, local := classify(by)
 	for _, text := range named {
@@ -139,7 +141,8 @@ func classify(text string) (safe, loopback bool) {
 	return err == nil && (u.Scheme == "https" || u.Scheme == "http" && plainly), plainly || strings.HasSuffix(host.String(), ".localhost") || addr.IsUnspecified()
 }
 
-// isVisibleASCII reports whether text is all visible ASCII, and so safe in a terminal and in a header.
+// isVisibleASCII reports whether text is not empty and has only visible ASCII, which is safe in a terminal and in a
+// header.
 func isVisibleASCII(text string) bool {
 	return text != "" && !strings.ContainsFunc(text, func(r rune) bool { return r <= ' ' || r > '~' })
 }

@@ -17,11 +17,11 @@ import (
 	"golang.org/x/oauth2"
 )
 
-// A serverError is a failed exchange, in postern's own words.
+// A serverError describes a failed request without quoting the server.
 type serverError struct {
 	message string
 	status  int    // 0 if no answer could be read
-	code    string // a standard one, or none
+	code    string // a standard OAuth error code, or ""
 	wait    time.Duration
 }
 
@@ -64,7 +64,7 @@ func refusal(endpoint string, resp *http.Response, code string) *serverError {
 	return e
 }
 
-// sanitize replaces an error of x/oauth2 or net/http. Both quote what the server sent, which can be a secret.
+// sanitize replaces an error from x/oauth2 or net/http. Both quote what the server sent, which can be a secret.
 func sanitize(endpoint string, err error) *serverError {
 	if e, ok := errors.AsType[*oauth2.RetrieveError](err); ok {
 		return refusal(endpoint, e.Response, e.ErrorCode)

@@ -14,7 +14,7 @@ import (
 
 const tokenTypePrefix = "urn:ietf:params:oauth:token-type:"
 
-// issue gets a token by one of the grants that need no person. rec changes only if one comes.
+// issue gets a token with one of the grants that need no person. It changes rec only if a token is issued.
 func (c *Client) issue(ctx context.Context, rec *record, s secrets) error {
 	p, err := c.discover(ctx)
 	if err != nil {
@@ -50,13 +50,13 @@ func (c *Client) issue(ctx context.Context, rec *record, s secrets) error {
 	if token.AccessToken == s.subjectToken {
 		return fmt.Errorf("%s gave the broad token back in place of a narrower one", hostOf(p.TokenURL))
 	}
-	// The grant can be made again, so a refresh token would be one more secret to keep for nothing.
+	// The grant can simply be repeated, so a refresh token would be one more secret to store for no benefit.
 	token.RefreshToken = ""
 	rec.Server, rec.Asked = p.server, p.scopes
 	return rec.accept(token, asked)
 }
 
-// dropSecrets has the sources asked again, since what they gave may have been replaced.
+// dropSecrets makes the sources fetch again, because the user may have replaced a secret that the server refused.
 func (c *Client) dropSecrets(s secrets) {
 	for source, text := range map[*secret.Source]string{c.clientSecret: s.client, c.privateKey: s.privateKey, c.subjectToken: s.subjectToken} {
 		if source != nil {
@@ -65,8 +65,8 @@ func (c *Client) dropSecrets(s secrets) {
 	}
 }
 
-// refresh spends rec's refresh token. Once that is on its way, nothing but the
-// client's time limit ends the wait, for the answer may hold the only good one.
+// refresh spends rec's refresh token. Once the request is sent, only the HTTP client's timeout ends the wait, because
+// the reply may hold the only valid refresh token.
 func (c *Client) refresh(ctx context.Context, rec *record, s secrets) error {
 	asked := now()
 	token, err := c.connect(rec.Server, s.client).token(context.WithoutCancel(ctx),
@@ -80,7 +80,7 @@ func (c *Client) refresh(ctx context.Context, rec *record, s secrets) error {
 		c.dropSecrets(s)
 		e.message += "; check client_secret"
 	default:
-		// Not every server says invalid_grant of a refresh token that is dead.
+		// Treat any other refusal as final, because not every server answers invalid_grant to a dead refresh token.
 		e.message = fmt.Sprintf("its log-in can't be renewed: %s; %s", e.message, c.loginCommand())
 		e.wait = max(e.wait, longPause)
 	}

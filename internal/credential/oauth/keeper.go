@@ -10,47 +10,51 @@ import (
 )
 
 const (
-	// recheck is how long a token is used without a look at the store, where a login or logout shows.
+	// recheck is how long a token is used before the store is read again, to notice a postern login or logout.
 	recheck = time.Second
-	// dropPause keeps a path that always answers 401 from causing a refresh for each request.
+	// dropPause is the least time between two renewals for a 401, so that a path that always answers 401 does not cause
+	// a refresh for each request.
 	dropPause = 10 * time.Second
 	// sharedWait is how long a request that has a valid token waits for the database.
 	sharedWait = 250 * time.Millisecond
 )
 
-// A Keeper has a credential's token at hand, and is safe for concurrent use.
+// A Keeper supplies a credential's access token, and renews it when necessary. It is safe for concurrent use. It does
+// not use lease.Lease, because the store and not this process says when a token is due or a failure is over, and
+// because a refresh must run within a request: see lead.
 type Keeper struct {
 	client      *Client
 	recordToken func(audit.Reason, string)
 
 	mu            sync.Mutex
 	latest        record
-	checked       time.Time // when latest was seen in the store
-	working       *renewal  // if one is under way
+	checked       time.Time // when latest was last compared with the store
+	working       *renewal  // nil unless a renewal is in progress
 	rejected      string    // an access token that got a 401
 	droppedAt     time.Time
-	noReplacement bool  // nothing could be had in rejected's place
+	noReplacement bool  // the renewal of the rejected token failed
 	unsaved       error // why a rotated refresh token is not stored yet
 
-	// These belong to the renewal that is under way.
+	// Only the renewal in progress uses these fields.
 	slot     slot
 	reported string   // the surplus scopes that were last logged
 	logged   string   // the access token whose arrival was last logged
-	refused  *secrets // to be fetched anew once the pause is over
+	refused  *secrets // secrets that the server refused, to be fetched again after the pause
 }
 
-// A renewal's failure is that of all who waited for it. Otherwise each would wait out a time limit in turn.
+// A renewal is one attempt to get a token. Its error goes to all who waited for it, or each would wait for a timeout in
+// turn.
 type renewal struct {
 	done chan struct{} // closed once err is set
 	err  error
 }
 
-// NewKeeper reads and sends nothing yet. note is told what happens to tokens.
+// NewKeeper returns a Keeper, which does no I/O until Get. It calls recordToken with each event for the audit log.
 func NewKeeper(c *Client, recordToken func(audit.Reason, string)) *Keeper {
 	return &Keeper{client: c, recordToken: recordToken}
 }
 
-// Get returns an access token. While one request renews it, the others use the old one if they can.
+// Get returns an access token. While one request renews it, the others use the old one if that is still valid.
 func (k *Keeper) Get(ctx context.Context) (secret.Value, error) {
 	for {
 		k.mu.Lock()
@@ -76,10 +80,9 @@ func (k *Keeper) Get(ctx context.Context) (secret.Value, error) {
 	}
 }
 
-// lead renews for everybody. A request that has sent a refresh token stays for
-// the answer even if its client leaves, and so the end of the run waits for it
-// too. The other grants go on in the background, where they hold nothing up. So
-// does a replica's renewal, for which the closing of the database waits.
+// lead renews the token for all waiting requests. A refresh runs within the calling request, even if its client leaves,
+// so that the run does not end before the new refresh token is stored. The other grants run in the background, because
+// losing their result costs nothing. So does a replica's refresh, because closing the database waits for it.
 func (k *Keeper) lead(ctx context.Context) (secret.Value, error) {
 	var rec record
 	var err error
@@ -117,7 +120,7 @@ func (k *Keeper) lead(ctx context.Context) (secret.Value, error) {
 	return secret.NewValue(rec.AccessToken), nil
 }
 
-// cachedIfSlow returns the token at hand, if there is one and the database is slow or down.
+// cachedIfSlow returns the cached token if it is usable and the shared database is slow or down.
 func (k *Keeper) cachedIfSlow(done <-chan struct{}) (secret.Value, bool) {
 	db := k.client.shared
 	if db == nil {
@@ -135,7 +138,7 @@ func (k *Keeper) cachedIfSlow(done <-chan struct{}) (secret.Value, bool) {
 	return secret.NewValue(k.latest.AccessToken), k.usable(k.latest)
 }
 
-// Drop has a token renewed that the API has rejected.
+// Drop reports that the API has rejected a token, so that the next Get renews it.
 func (k *Keeper) Drop(token secret.Value) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
@@ -144,13 +147,13 @@ func (k *Keeper) Drop(token secret.Value) {
 	}
 }
 
-// usable needs mu. A rejected token that can't be replaced is tried again
-// after a while, as the 401 may have been one path's own.
+// usable reports whether r's token may be sent. A rejected token that can't be replaced is tried again after a while,
+// because the 401 may have been specific to one path. The caller holds mu.
 func (k *Keeper) usable(r record) bool {
 	return r.valid() && (r.AccessToken != k.rejected || k.noReplacement && time.Since(k.droppedAt) >= dropPause)
 }
 
-// due needs mu. It reports whether to renew a token that is still usable.
+// due reports whether it is time to renew a token that is still usable. The caller holds mu.
 func (k *Keeper) due(r record) bool {
 	return !now().Before(r.RenewAt) && !r.paused() && (r.RefreshToken != "" || !k.client.Grant.NeedsLogin())
 }

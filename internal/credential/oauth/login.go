@@ -9,23 +9,23 @@ import (
 	"github.com/postern/postern/policy"
 )
 
-// loginTimeout is how long a person has to log in.
+// loginTimeout is how long the user has to log in.
 const loginTimeout = 15 * time.Minute
 
-// A Prompt sends a person to a page. Both fields are safe to print, and the URL to open.
+// A Prompt tells the user where to log in. Both fields are safe to print, and the URL is safe to open.
 type Prompt struct {
 	URL  string
-	Code string // to enter or confirm there, in the device flow
+	Code string // in the device flow, the code to enter or confirm on that page
 }
 
-// A Login is what was granted.
+// A Login describes a successful log-in.
 type Login struct {
-	Surplus []string  // scopes that were not asked for, as the server spells them
-	Ends    time.Time // if there is an end: the token expires, and can't be renewed
+	Surplus []string  // scopes that were granted but not requested
+	Ends    time.Time // when the token expires, if it can't be renewed; otherwise zero
 }
 
-// Login gets a token and stores it. Only then is an earlier one replaced. For a
-// grant that needs no person, it is a way to try the settings.
+// Login gets a token and stores it. An earlier token is replaced only if that succeeds. For a grant that needs no
+// person, Login serves to test the settings.
 func (c *Client) Login(ctx context.Context, show func(Prompt)) (Login, error) {
 	slot, err := c.slot(c.Grant.NeedsLogin())
 	if err != nil {
@@ -34,7 +34,7 @@ func (c *Client) Login(ctx context.Context, show func(Prompt)) (Login, error) {
 	if _, err := slot.read(); errors.Is(err, errNewer) {
 		return Login{}, err
 	}
-	// A grant that can't be stored can't be revoked either.
+	// Check the store first, because a token that can't be stored can't be revoked later either.
 	if err := slot.Prepare(); err != nil {
 		return Login{}, err
 	}
@@ -51,7 +51,7 @@ func (c *Client) Login(ctx context.Context, show func(Prompt)) (Login, error) {
 	if err != nil {
 		return Login{}, err
 	}
-	// A refresh that is under way must not write the old log-in over this one.
+	// Take the lock, so that a refresh in progress can't overwrite this log-in with the old one.
 	held, err := slot.lock(ctx, lockWait)
 	if err != nil {
 		return Login{}, err

@@ -7,19 +7,19 @@ import (
 	"net/url"
 )
 
-// ErrNoRevocation says that there is nobody to tell of a log-out.
+// ErrNoRevocation means that the server has no revocation endpoint, so its tokens can only be forgotten.
 var ErrNoRevocation = errors.New("no revocation endpoint is known")
 
-// A Logout is what became of a credential's tokens.
+// A Logout says whether any tokens were stored, and whether they were revoked.
 type Logout struct {
 	Found      bool
-	NotRevoked error // why the server may still honour them
+	NotRevoked error // if not nil, the server may still accept the tokens
 }
 
 // Logout revokes the stored tokens by RFC 7009, and forgets them whether or not that works.
 func (c *Client) Logout(ctx context.Context) (Logout, error) {
 	var out Logout
-	// The grant may have been another when the token was stored.
+	// Clear both slots, because the policy may have had another grant when the token was stored.
 	for _, login := range []bool{true, false} {
 		slot, err := c.slot(login)
 		if err == nil {
@@ -59,7 +59,7 @@ func (c *Client) sameServer(rec record) bool {
 
 func (c *Client) revoke(ctx context.Context, rec record) error {
 	endpoint, clientSecret := rec.Server.RevocationURL, ""
-	// After an edit, the policy's secret and endpoint may be another server's.
+	// If the policy has been edited, its secret and endpoint may belong to another server.
 	if c.sameServer(rec) {
 		if endpoint = cmp.Or(c.RevocationURL, endpoint); endpoint != "" && c.clientSecret != nil {
 			value, err := c.clientSecret.Get(ctx)
@@ -81,7 +81,7 @@ func (c *Client) revoke(ctx context.Context, rec record) error {
 	if err := revoke("refresh_token", rec.RefreshToken); err != nil {
 		return err
 	}
-	// That should have ended the access token too, and some servers then call it invalid.
+	// That should have revoked the access token too, and some servers then answer with an error.
 	_ = revoke("access_token", rec.AccessToken)
 	return nil
 }

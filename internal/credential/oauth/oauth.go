@@ -1,11 +1,11 @@
-// Package oauth gets, keeps, renews and revokes the tokens of oauth blocks.
+// Package oauth gets, stores, renews and revokes the tokens of credentials with an oauth block.
 //
-// A Client speaks to the authorization server, and is all that login and logout
-// need. A Keeper wraps one for the broker. Processes share a token through the
-// secret store, under its lock, and a gateway's replicas through their database.
+// A Client talks to the authorization server, and is all that postern login and logout need. A Keeper wraps a Client
+// for the broker, and renews the token as needed. Processes share a token through the secret store, and a gateway's
+// replicas through their database. Both have a lock, so that only one of them spends a refresh token.
 //
-// Errors reach the sandbox and the log. None holds a secret, or anything that a
-// server wrote but a host's name and a standard error code.
+// Errors are shown to the sandbox and written to the log. They contain no secret, and nothing from a server but a host
+// name and a standard error code.
 package oauth
 
 import (
@@ -21,7 +21,7 @@ import (
 	"github.com/postern/postern/policy"
 )
 
-// A Client is one credential's client of its authorization server.
+// A Client is the OAuth client of one credential.
 type Client struct {
 	*policy.OAuth
 	credential *policy.Credential
@@ -45,7 +45,7 @@ func NewClient(credential *policy.Credential, places secret.Places, shared token
 	}
 }
 
-// secrets are what the policy's sources gave.
+// secrets are the values of the secret sources in the oauth block. Each is empty if the block has none.
 type secrets struct{ client, privateKey, subjectToken string }
 
 func (c *Client) readSecrets(ctx context.Context) (secrets, error) {
@@ -63,10 +63,10 @@ func (c *Client) readSecrets(ctx context.Context) (secrets, error) {
 	return s, nil
 }
 
-// loginCommand is the fix for a log-in that is missing or dead.
+// loginCommand returns the advice for a log-in that is missing or has ended.
 func (c *Client) loginCommand() string {
 	return fmt.Sprintf("run `postern login %s`", explain.ShellQuote(c.credential.Name))
 }
 
-// now has no monotonic reading: that clock stands still while a laptop sleeps, and a token's life doesn't.
+// now returns the wall clock alone. The monotonic clock stops while a laptop sleeps, but tokens still expire.
 func now() time.Time { return time.Now().UTC() }

@@ -14,13 +14,13 @@ import (
 const (
 	recordVersion = 1
 
-	// A token is renewed in the last quarter of its life, and no sooner than maxLead before its end.
+	// A token is renewed in the last quarter of its life, but no earlier than maxLead before it expires.
 	maxLead = 5 * time.Minute
-	// unstatedLife is when a token that came with no expiry is renewed, if it can be.
+	// unstatedLife is the age at which a token without an expiry is renewed, if it can be.
 	unstatedLife = time.Hour
 
-	// After a failure the server is left alone for a second, and twice as long
-	// each time up to longPause. It may ask for up to maxPause itself.
+	// The pause after a failure starts at one second and doubles up to longPause. With Retry-After, the server can ask
+	// for up to maxPause.
 	longPause = time.Minute
 	maxPause  = 5 * time.Minute
 
@@ -28,10 +28,11 @@ const (
 	lockWait = 45 * time.Second
 )
 
-// A record is what the store has for one credential. docs/credentials/oauth.md has the format.
+// A record is the stored state of one credential. docs/credentials/oauth.md describes the format.
 type record struct {
 	Version int `json:"version"`
-	// Binding is a digest of what the token was granted for, and ClientBinding of the client alone.
+	// Binding is a digest of the settings and hosts that the token was granted for, so that an edit of the policy can't
+	// send it elsewhere. ClientBinding is a digest of only the server and the client id.
 	Binding       string `json:"binding"`
 	ClientBinding string `json:"client_binding"`
 	Server        server `json:"server"`
@@ -43,26 +44,26 @@ type record struct {
 	Asked        []string  `json:"asked,omitempty"`
 	Granted      []string  `json:"granted,omitempty"`
 
-	// The last failure is stored so that every process waits it out.
+	// The last failure is stored so that every process observes the pause.
 	Problem  string    `json:"problem,omitempty"`
 	Failures int       `json:"failures,omitempty"`
 	RetryAt  time.Time `json:"retry_at,omitzero"`
 }
 
-// accept takes in a token that was asked for at the given time. A refresh token
-// is taken even if the rest is of no use, since the one before it is spent.
+// accept puts a new token in the record. asked is when it was requested. The refresh token is kept even if the access
+// token is unusable, because the previous one is spent.
 func (r *record) accept(token *oauth2.Token, asked time.Time) error {
 	r.RefreshToken = token.RefreshToken
 	if !isVisibleASCII(token.AccessToken) {
 		return fmt.Errorf("%s gave a token that can't go in a request", hostOf(r.Server.TokenURL))
 	}
 	r.AccessToken, r.Expires, r.RenewAt = token.AccessToken, time.Time{}, asked.Add(unstatedLife)
-	if token.Expiry.After(asked) { // a negative life is some servers' way to state none
+	if token.Expiry.After(asked) { // some servers give a negative life to mean no expiry
 		life := time.Until(token.Expiry)
 		r.Expires = asked.Add(life)
 		r.RenewAt = r.Expires.Add(-min(life/4, maxLead))
 	}
-	// A server may leave the scopes out when they are as asked, or as before.
+	// A server may omit the scopes if they are the requested ones, or unchanged.
 	switch scope := token.Extra("scope").(type) {
 	case string:
 		if scope != "" {
@@ -87,24 +88,26 @@ func (r *record) valid() bool {
 	return r.AccessToken != "" && (r.Expires.IsZero() || now().Before(r.Expires))
 }
 
-// paused ignores a pause that only a clock that was set back can explain.
+// paused reports whether the pause after a failure is still running. It ignores a pause longer than maxPause, which
+// means that the clock was set back.
 func (r *record) paused() bool {
 	left := r.RetryAt.Sub(now())
 	return left > 0 && left <= maxPause
 }
 
-// splitScopes also splits at commas, which GitHub and Slack use.
+// splitScopes splits at spaces, and also at the commas that GitHub and Slack use.
 func splitScopes(text string) []string {
 	return strings.FieldsFunc(text, func(r rune) bool { return r == ' ' || r == ',' })
 }
 
-// surplus returns the scopes that were granted without being asked for. To ask for none is to take any.
+// surplus returns the scopes that were granted but not requested. If none were requested, none is surplus.
 func (r *record) surplus() []string {
 	asked := splitScopes(strings.Join(r.Asked, " "))
 	return slices.DeleteFunc(slices.Clone(r.Granted), func(scope string) bool { return len(asked) == 0 || slices.Contains(asked, scope) })
 }
 
-// digest is part of the format. An empty field is left out, so that a new key changes no old digest.
+// digest hashes fields. It is part of the stored format. Empty values are left out, so that adding a policy key changes
+// no existing digest.
 func digest(fields map[string][]string) string {
 	var lines []string
 	for name, values := range fields {
@@ -118,7 +121,7 @@ func digest(fields map[string][]string) string {
 	return fmt.Sprintf("%x", sha256.Sum256([]byte(strings.Join(lines, ""))))
 }
 
-// newRecord returns an empty record that is bound to the credential as it is now.
+// newRecord returns an empty record that is bound to the credential's current settings.
 func (c *Client) newRecord(s secrets) record {
 	fields := map[string][]string{"issuer": {c.Issuer}, "token_url": {c.TokenURL}, "client_id": {c.ClientID}}
 	client := digest(fields)
@@ -129,9 +132,9 @@ func (c *Client) newRecord(s secrets) record {
 		fields["param"] = append(fields["param"], key+"="+value)
 	}
 	if !c.Grant.NeedsLogin() {
-		// Here the secrets say whose token it is, and two runs may have different ones.
+		// For these grants the secrets decide whose token it is, and two runs may have different ones.
 		fields["client_secret"], fields["private_key"], fields["subject_token"] = []string{s.client}, []string{s.privateKey}, []string{s.subjectToken}
-		// A pause after a failure must not outlast the edit that mends it.
+		// These are included so that correcting them ends the pause after a failure.
 		fields["client_auth"], fields["key_id"], fields["subject_token_type"] = []string{c.ClientAuth}, []string{c.KeyID}, []string{c.SubjectTokenType}
 	}
 	return record{Version: recordVersion, Binding: digest(fields), ClientBinding: client}

@@ -8,7 +8,8 @@ import (
 	"net/http"
 )
 
-// register makes a public client by RFC 7591, unless the policy names one. The device flow has no redirectURL.
+// register registers a public client (RFC 7591), unless the policy has a client_id. redirectURL is empty for the device
+// flow.
 func (c *Client) register(ctx context.Context, p *provider, grantType, redirectURL string) error {
 	if p.ClientID != "" {
 		return nil
@@ -23,7 +24,7 @@ func (c *Client) register(ctx context.Context, p *provider, grantType, redirectU
 	if redirectURL != "" {
 		client["response_types"], client["redirect_uris"] = []string{"code"}, []string{redirectURL}
 	}
-	body, _ := json.Marshal(client) // it is all text
+	body, _ := json.Marshal(client) // can't fail: it has only strings
 	r, err := http.NewRequestWithContext(ctx, http.MethodPost, p.Registration, bytes.NewReader(body))
 	if err != nil {
 		return sanitize(p.Registration, err)

@@ -18,7 +18,7 @@ const (
 	savePause = time.Second
 )
 
-// renew returns the best record that it can get. With an error, that may still hold a valid token.
+// renew returns the best record that it can get. Even with an error, the record may hold a valid token.
 func (k *Keeper) renew(ctx context.Context) (rec record, err error) {
 	k.mu.Lock()
 	rec, err = k.latest, k.unsaved
@@ -45,7 +45,8 @@ func (k *Keeper) renew(ctx context.Context) (rec record, err error) {
 	return rec, err
 }
 
-// assess says whether rec is to be taken as it is, and with what error. If not, wait is for the lock.
+// assess reports whether rec is final, meaning that no token should be requested now, and if so with what error.
+// Otherwise wait is how long to wait for the store's lock.
 func (k *Keeper) assess(rec record) (final bool, wait time.Duration, err error) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
@@ -60,7 +61,8 @@ func (k *Keeper) assess(rec record) (final bool, wait time.Duration, err error) 
 	return false, lockWait, nil
 }
 
-// renewLogin believes only the store: a refresh token in memory may have been spent by another process.
+// renewLogin renews the token of a grant that needs a person. It trusts only the store, because another process may
+// have spent the refresh token in memory.
 func (k *Keeper) renewLogin(ctx context.Context, known record) (record, error) {
 	c := k.client
 	if err := k.open(); err != nil {
@@ -84,7 +86,7 @@ func (k *Keeper) renewLogin(ctx context.Context, known record) (record, error) {
 	if final {
 		return rec, err
 	}
-	s, err := c.readSecrets(ctx) // before the lock, as a command may wait for a person
+	s, err := c.readSecrets(ctx) // before the lock, because a command may wait for the user
 	if err != nil {
 		return rec, err
 	}
@@ -97,7 +99,7 @@ func (k *Keeper) renewLogin(ctx context.Context, known record) (record, error) {
 	if rec, final, _, err = load(); final {
 		return rec, err
 	}
-	// No refresh token is spent while its successor could not be saved.
+	// Test that the store is writable, so that no refresh token is spent whose successor can't be saved.
 	if err := cmp.Or(held.write(rec), ctx.Err()); err != nil {
 		return rec, err
 	}
@@ -111,14 +113,15 @@ func (k *Keeper) renewLogin(ctx context.Context, known record) (record, error) {
 	if saveErr := held.write(next); saveErr != nil && next.RefreshToken != rec.RefreshToken {
 		k.keepSaving(next, rec.RefreshToken, saveErr, held)
 		if unlock = func() {}; c.shared != nil {
-			rec = next // an outage of the database must not stop what has a token
+			rec = next // a database outage must not stop a replica that has a token
 		}
 		return rec, saveErr
 	}
 	return next, err
 }
 
-// keepSaving holds the lock until rec is stored, so that nobody sends the spent refresh token that is there.
+// keepSaving retries the write of rec in the background. It holds the lock until that succeeds, so that nobody sends
+// the spent refresh token that is still in the store.
 func (k *Keeper) keepSaving(rec record, spent string, cause error, held lockedSlot) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
@@ -141,14 +144,15 @@ func (k *Keeper) keepSaving(rec record, spent string, cause error, held lockedSl
 	}(k.slot)
 }
 
-// renewUnattended is for the grants that need no person. Such a token is easily got
-// again, so where the store can't be used it is kept in memory. Replicas get none
-// without their database, since at some servers each would end the others'.
+// renewUnattended renews the token of a grant that needs no person. Such a token is easy to get again, so it is kept in
+// memory if the store can't be used. Replicas get none while their database is down, because at some servers each new
+// token would revoke those of the other replicas.
 func (k *Keeper) renewUnattended(ctx context.Context, rec record) (record, error) {
 	if final, _, err := k.assess(rec); final && err == nil {
-		return rec, nil // without troubling a source, which may ask for a fingerprint
+		return rec, nil // without reading a source, which may ask for a fingerprint
 	} else if !final && k.refused != nil {
-		// No sooner, since another secret ends a pause, and a command may never give the same twice.
+		// Drop them only now that the pause is over. A changed secret ends a pause, and a command may return a
+		// different one every time.
 		k.client.dropSecrets(*k.refused)
 		k.refused = nil
 	}
@@ -197,7 +201,8 @@ func (k *Keeper) renewUnattended(ctx context.Context, rec record) (record, error
 	if e, ok := errors.AsType[*serverError](err); ok && !e.temporary() {
 		k.refused = &s
 	}
-	// A failure leaves the token that other secrets or settings got, for their runs and for logout.
+	// A failure does not overwrite a valid token that was got with other secrets or settings. Other runs and logout
+	// still need it.
 	if storeErr == nil && (err == nil || stored.Binding == rec.Binding || !stored.valid()) {
 		storeErr = held.write(rec)
 	}
@@ -209,7 +214,8 @@ func (k *Keeper) renewUnattended(ctx context.Context, rec record) (record, error
 	return rec, err
 }
 
-// prefers keeps a stale record, in a store that can't be written, from undoing what this process has learnt.
+// prefers reports whether the stored record is better than this process's own. The stored one can be stale if the store
+// is not writable.
 func (k *Keeper) prefers(stored, own record) bool {
 	k.mu.Lock()
 	defer k.mu.Unlock()
@@ -246,7 +252,7 @@ func (k *Keeper) renewed(reason audit.Reason, rec record, remark string) {
 	k.logged = rec.AccessToken
 	k.mu.Lock()
 	if rec.AccessToken == k.rejected {
-		k.rejected = "" // some servers give the same token again
+		k.rejected = "" // some servers issue the same token again
 	}
 	k.mu.Unlock()
 	life := "with no expiry"

@@ -9,14 +9,14 @@ import (
 	"strings"
 )
 
-// resourceMetadata is a protected resource's, as in RFC 9728.
+// resourceMetadata describes a protected resource, as in RFC 9728.
 type resourceMetadata struct {
 	Resource string   `json:"resource"`
 	Issuers  []string `json:"authorization_servers"`
 	Scopes   []string `json:"scopes_supported"`
 }
 
-// discoverResource finds an MCP server's issuer, and the scopes that it wants. The answer has an issuer.
+// discoverResource finds an MCP server's issuer and the scopes that it wants. The result has at least one issuer.
 func (c *Client) discoverResource(ctx context.Context) (*resourceMetadata, error) {
 	challenge, err := c.challenge(ctx)
 	if err != nil {
@@ -39,7 +39,7 @@ func (c *Client) discoverResource(ctx context.Context) (*resourceMetadata, error
 	case err != nil:
 		return nil, err
 	case !c.isResource(m.Resource):
-		// It would be handed a token that is good for that other server.
+		// Otherwise this server would get a token that is valid at the other one.
 		return nil, fmt.Errorf("the metadata of %s is that of another resource; check resource", hostOf(c.Resource))
 	}
 	if scope := parameter(challenge, "scope"); scope != "" {
@@ -48,13 +48,14 @@ func (c *Client) discoverResource(ctx context.Context) (*resourceMetadata, error
 	return m, checkNamed(c.Resource, m.Issuers[0])
 }
 
-// isResource reports whether name is the policy's resource, or the whole of its server.
+// isResource reports whether name is the policy's resource or that resource's origin.
 func (c *Client) isResource(name string) bool {
 	origin, _ := splitOrigin(c.Resource)
 	return sameIdentifier(name, c.Resource) || sameIdentifier(name, origin)
 }
 
-// challenge returns what the resource says to a client with no token. Some MCP servers take nothing but POST.
+// challenge returns the WWW-Authenticate header that the resource sends to a client without a token. It also tries
+// POST, which is all that some MCP servers accept.
 func (c *Client) challenge(ctx context.Context) (string, error) {
 	for _, probe := range [][2]string{{http.MethodGet, ""}, {http.MethodPost, `{"jsonrpc":"2.0","id":1,"method":"ping"}`}} {
 		r, err := http.NewRequestWithContext(ctx, probe[0], c.Resource, strings.NewReader(probe[1]))

@@ -15,8 +15,8 @@ import (
 
 const maxAnswer = 1 << 20
 
-// A server is where a token came from, and who asked for it. It is stored with
-// the token, so that later metadata can't send a refresh token elsewhere.
+// A server records which endpoint issued a token, and to which client. It is stored with the token, so that changed
+// metadata can't send a refresh token elsewhere.
 type server struct {
 	TokenURL      string `json:"token_url"`
 	RevocationURL string `json:"revocation_url,omitempty"`
@@ -27,7 +27,7 @@ type server struct {
 	SecretInBody     bool   `json:"secret_in_body,omitempty"`
 }
 
-// A endpointClient is with one server, as one client.
+// An endpointClient sends requests to one server's endpoints, with the client's id and secret.
 type endpointClient struct {
 	server
 	secret string
@@ -38,7 +38,8 @@ func (c *Client) connect(s server, clientSecret string) endpointClient {
 	return endpointClient{s, cmp.Or(s.RegisteredSecret, clientSecret), c.places.Client}
 }
 
-// style is never left to x/oauth2, which would find out by sending a refresh token twice.
+// style says how the client authenticates. x/oauth2 must not detect that by itself, because it would send a refresh
+// token twice.
 func (c endpointClient) style() oauth2.AuthStyle {
 	if c.secret == "" || c.SecretInBody {
 		return oauth2.AuthStyleInParams
@@ -46,13 +47,13 @@ func (c endpointClient) style() oauth2.AuthStyle {
 	return oauth2.AuthStyleInHeader
 }
 
-// context hands the HTTP client to x/oauth2.
+// context passes the HTTP client to x/oauth2.
 func (c endpointClient) context(ctx context.Context) context.Context {
 	return context.WithValue(ctx, oauth2.HTTPClient, c.http)
 }
 
-// token makes a token request of any grant type. Only this part of x/oauth2
-// takes further parameters, such as the resource of a refresh.
+// token requests a token with any grant type. It uses clientcredentials for all of them, because no other part of
+// x/oauth2 accepts extra parameters, such as the resource in a refresh.
 func (c endpointClient) token(ctx context.Context, form url.Values) (*oauth2.Token, error) {
 	setIf(form, "resource", c.Resource)
 	config := clientcredentials.Config{ClientID: c.ClientID, ClientSecret: c.secret, TokenURL: c.TokenURL, AuthStyle: c.style(), EndpointParams: form}
@@ -63,7 +64,7 @@ func (c endpointClient) token(ctx context.Context, form url.Values) (*oauth2.Tok
 	return token, nil
 }
 
-// post sends a form as the client, for which x/oauth2 has no call.
+// post sends a form with the client's authentication, for the endpoints that x/oauth2 does not cover.
 func (c endpointClient) post(ctx context.Context, endpoint string, form url.Values, answer any) error {
 	if c.style() == oauth2.AuthStyleInParams {
 		setIf(form, "client_id", c.ClientID)
@@ -80,7 +81,7 @@ func (c endpointClient) post(ctx context.Context, endpoint string, form url.Valu
 	return fetchJSON(c.http, r, answer)
 }
 
-// fetchJSON reads a JSON answer into answer, unless that is nil.
+// fetchJSON sends r and decodes the reply into answer, unless that is nil.
 func fetchJSON(client *http.Client, r *http.Request, answer any) error {
 	r.Header.Set("Accept", "application/json")
 	resp, err := client.Do(r)
@@ -112,7 +113,7 @@ func setIf(form url.Values, key, value string) {
 	}
 }
 
-// firstForm holds what the first request of every grant says.
+// firstForm returns the parameters that the first request of every grant has.
 func (c *Client) firstForm(p *provider) url.Values {
 	form := url.Values{}
 	for key, value := range c.Params {

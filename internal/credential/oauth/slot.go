@@ -10,10 +10,11 @@ import (
 	"github.com/postern/postern/internal/secret/tokenstore"
 )
 
-// A slot is a record's place.
+// A slot is the place of one record in the store or the database.
 type slot struct{ tokenstore.Entry }
 
-// slot gives a log-in its own, where no other grant can replace it.
+// slot returns the credential's slot. A log-in has a separate one, so that switching to another grant can't overwrite
+// it.
 func (c *Client) slot(login bool) (slot, error) {
 	kind := "oauth"
 	if login {
@@ -52,7 +53,7 @@ func (s slot) read() (record, error) {
 	return r, nil
 }
 
-// A lockedSlot is a slot that is locked.
+// A lockedSlot is a slot whose lock is held, so that it can be written.
 type lockedSlot struct{ tokenstore.Writer }
 
 func (s slot) lock(ctx context.Context, wait time.Duration) (lockedSlot, error) {
@@ -73,8 +74,8 @@ func (h lockedSlot) write(r record) error {
 	return h.Put(data)
 }
 
-// replaceSpent is for a replica that lost the lock while it had rec to save. A
-// log-in, log-out or refresh since then stands, but not the spent refresh token.
+// replaceSpent stores rec if the store still has the spent refresh token. It is for a replica that lost the lock before
+// it could save rec. A log-in, log-out or refresh since then is left in place.
 func (s slot) replaceSpent(spent string, rec record) error {
 	held, err := s.lock(context.Background(), lockWait)
 	if err != nil {

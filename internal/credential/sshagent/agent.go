@@ -1,6 +1,5 @@
-// Package sshagent is the SSH agent that a sandbox gets. It signs nothing but a
-// login, as a user that the policy names, in a session whose server has proved
-// that it holds the key of a host that the policy names.
+// Package sshagent is the SSH agent that a sandbox gets. It signs only logins, only for a user that the policy names,
+// and only in a session whose server has proved that it has the key of a host that the policy names.
 //
 // The proof is OpenSSH's session-bind extension (PROTOCOL.agent): the client
 // passes on the server's signature over the session's id. That id is a hash over
@@ -24,7 +23,8 @@ import (
 // maxConnections is how many clients are served at once. Others wait, and ssh hangs up once it has logged in.
 const maxConnections = 128
 
-// An Agent is safe for concurrent use. It reads no secret until one is needed.
+// An Agent serves the ssh credentials of a policy. It is safe for concurrent use, and reads no secret until one is
+// needed.
 type Agent struct {
 	Policy func() *policy.Policy
 	// Record logs an event. If it fails, the signature is withheld.
@@ -32,15 +32,15 @@ type Agent struct {
 	Places secret.Places
 	// HostAgent is the socket of the user's own agent, if there is one.
 	HostAgent string
-	// KnownHosts are the files for a credential that has no host keys of its own.
-	// They are read for each login, so that a revocation counts at once.
+	// KnownHosts are the known_hosts files for credentials that list no host keys. They are read for each login, so
+	// that a revocation takes effect at once.
 	KnownHosts []string
 
 	mu   sync.Mutex
 	keys map[keyID]*storedKey
 }
 
-// Serve answers on l until ctx ends, and returns when no connection is left. It closes l.
+// Serve answers clients on l until ctx ends. It then closes l, and returns when all connections are closed.
 func (a *Agent) Serve(ctx context.Context, l net.Listener) {
 	var running sync.WaitGroup
 	defer running.Wait()
@@ -56,15 +56,15 @@ func (a *Agent) Serve(ctx context.Context, l net.Listener) {
 			defer func() { <-slots }()
 			defer conn.Close()
 			defer context.AfterFunc(ctx, func() { conn.Close() })()
-			a.converse(ctx, conn)
+			a.serveConn(ctx, conn)
 		})
 	}
 }
 
-func (a *Agent) converse(ctx context.Context, conn io.ReadWriter) {
+func (a *Agent) serveConn(ctx context.Context, conn io.ReadWriter) {
 	c := &client{Agent: a}
 	defer func() {
-		if recover() != nil { // the value is not shown, as it may hold a part of a key
+		if recover() != nil { // the value is not logged, because it may contain part of a key
 			c.refuse(audit.Event{}, audit.InvalidInput, "the agent failed on this request")
 		}
 	}()
@@ -79,14 +79,14 @@ func (a *Agent) converse(ctx context.Context, conn io.ReadWriter) {
 	}
 }
 
-// A client is one connection.
+// A client is the state of one connection to the agent.
 type client struct {
 	*Agent
-	session *session // nil until it is bound, and once it is spoilt
-	spoilt  string   // why it can never be bound
+	session   *session // nil until the connection is bound to a session, and after a bad binding
+	bindError string   // why a binding was refused; the connection then can't be bound again
 }
 
-// answer takes a message that is not empty.
+// answer returns the reply to a request, which must not be empty.
 func (c *client) answer(ctx context.Context, request []byte) []byte {
 	switch request[0] {
 	case msgList:
@@ -100,7 +100,7 @@ func (c *client) answer(ctx context.Context, request []byte) []byte {
 		fmt.Sprintf("the agent's keys come from the policy, and can't be added, removed or locked (request %d)", request[0]))
 }
 
-// extension logs nothing: ssh binds each of its sessions, also those that want no signature.
+// extension handles session-bind. It logs nothing, because ssh binds every session, even one that needs no signature.
 func (c *client) extension(request []byte) []byte {
 	body, isBind := cutBind(request)
 	if !isBind {
@@ -108,16 +108,17 @@ func (c *client) extension(request []byte) []byte {
 	}
 	s, err := parseBind(body)
 	switch {
-	case c.spoilt != "":
+	case c.bindError != "":
 	case err != nil:
-		c.spoilt = err.Error()
+		c.bindError = err.Error()
 	case c.session != nil:
-		c.spoilt = "the client bound one connection to the agent twice"
+		c.bindError = "the client bound one connection to the agent twice"
 	default:
 		c.session = s
 		return []byte{msgSuccess}
 	}
-	// ssh -A goes on after a refusal, and the server would then bind the connection as its own.
+	// Refuse for good: ssh -A continues after a refusal, and the remote server could then bind the connection to a
+	// session of its own.
 	c.session = nil
 	return []byte{msgFailure}
 }

@@ -17,65 +17,65 @@ import (
 	"github.com/postern/postern/policy"
 )
 
-// maxUser bounds what the log has of a name that the sandbox chose.
+// maxUser is how much of a user name is logged, since the sandbox chooses it.
 const maxUser = 64
 
-// A place is a host of a credential's that the session's server may be.
-type place struct {
+// A candidate is a host of an ssh credential that the session's server may be.
+type candidate struct {
 	credential *policy.SSH
 	target     policy.Target
-	distrust   error // why its key does not count after all
+	distrust   error // why the server's key is not accepted after all, such as a revocation
 }
 
-func (p place) event(user string) audit.Event {
+func (p candidate) event(user string) audit.Event {
 	e := audit.Event{Kind: audit.SSH, User: user, Credential: p.credential.Name, Host: p.target.Host.String(), Port: p.target.Port}
 	return explain.Citing(e, p.credential.Rule)
 }
 
-// places returns the named hosts whose entries have something to say of a key.
-func (a *Agent) places(pol *policy.Policy, hostKey ssh.PublicKey) (found []place) {
+// candidates returns the hosts in the policy whose known_hosts entries mention hostKey.
+func (a *Agent) candidates(pol *policy.Policy, hostKey ssh.PublicKey) (found []candidate) {
 	for _, c := range pol.SSH() {
 		known, err := a.known(c)
 		for _, t := range c.Targets {
 			if distrust := cmp.Or(err, known.Check(hostOf(t), hostKey)); !errors.Is(distrust, knownhosts.ErrUnknown) {
-				found = append(found, place{c, t, distrust})
+				found = append(found, candidate{c, t, distrust})
 			}
 		}
 	}
 	return found
 }
 
-// list offers a named host only its own keys, as a server counts the attempts
-// and may know two keys as two accounts. Anyone else sees all, so that a login
-// that would have worked gets as far as a refusal, which is logged.
+// list returns the public keys to offer. A host in the policy is offered only its own credential's keys, because a
+// server limits the attempts and may map two keys to two accounts. Any other host is offered all the keys, so that the
+// client asks for a signature and the refusal is logged.
 func (c *client) list(ctx context.Context) []byte {
 	pol := c.Policy()
-	var offered []place
+	var offered []candidate
 	if c.session != nil {
-		offered = c.places(pol, c.session.hostKey)
+		offered = c.candidates(pol, c.session.hostKey)
 	}
 	if offered == nil {
 		for _, credential := range pol.SSH() {
-			offered = append(offered, place{credential: credential})
+			offered = append(offered, candidate{credential: credential})
 		}
 	}
-	if c.spoilt != "" {
+	if c.bindError != "" {
 		// Not even public keys go to a server that the agent was forwarded to.
-		c.refuse(audit.Event{}, audit.Unbound, c.spoilt)
+		c.refuse(audit.Event{}, audit.Unbound, c.bindError)
 		offered = nil
 	}
 	var (
 		body []byte
 		seen []string
 	)
-	for _, p := range slices.CompactFunc(offered, func(a, b place) bool { return a.credential == b.credential }) {
+	for _, p := range slices.CompactFunc(offered, func(a, b candidate) bool { return a.credential == b.credential }) {
 		keys, err := c.ring(p.credential, c.session).list(ctx)
 		if err != nil {
 			c.noKey(explain.Citing(audit.Event{Credential: p.credential.Name}, p.credential.Rule), err)
 		}
 		for _, key := range keys {
 			if blob := key.Marshal(); !slices.Contains(seen, string(blob)) {
-				// A key's own comment often has a path or an address in it.
+				// The rule's id replaces the key's own comment, which often has a path or an email address in it.
 				seen, body = append(seen, string(blob)), appendString(appendString(body, blob), []byte(p.credential.Rule.ID()))
 			}
 		}
@@ -95,7 +95,7 @@ func (c *client) sign(ctx context.Context, request []byte) []byte {
 	e := audit.Event{User: fmt.Sprintf("%.*s", maxUser, l.User)}
 	switch {
 	case c.session == nil:
-		return c.refuse(e, audit.Unbound, cmp.Or(c.spoilt, "the client did not prove which server it is for, as OpenSSH does from 8.9"))
+		return c.refuse(e, audit.Unbound, cmp.Or(c.bindError, "the client did not prove which server it is for, as OpenSSH does from 8.9"))
 	case !l.within(c.session):
 		return c.refuse(e, audit.Unbound, "the login is for another session than the one that the client proved")
 	}
@@ -113,12 +113,13 @@ func (c *client) sign(ctx context.Context, request []byte) []byte {
 	return appendString([]byte{msgSignature}, ssh.Marshal(signature))
 }
 
-// choose returns what may sign the login, and the event for that. Otherwise the event tells of the nearest miss.
+// choose returns the keyring that may sign the login, and the event to log. If there is none, the event describes the
+// candidate that came closest.
 func (c *client) choose(ctx context.Context, l *login, user string) (keyring, audit.Event) {
 	pol := c.Policy()
 	nearest, nearness := audit.Event{User: user, Reason: audit.HostKey, Message: fmt.Sprintf(
 		"the server's key, %s, is not known for any host of an ssh credential", knownhosts.Fingerprint(c.session.hostKey))}, 0
-	for _, p := range c.places(pol, c.session.hostKey) {
+	for _, p := range c.candidates(pol, c.session.hostKey) {
 		e := p.event(user)
 		miss := func(stage int, reason audit.Reason, message string) {
 			if stage > nearness {

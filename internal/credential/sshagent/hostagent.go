@@ -14,10 +14,10 @@ import (
 	"github.com/postern/postern/internal/format/knownhosts"
 )
 
-// hostAgentTimeout leaves time to confirm, or to touch a security key. By then sshd has given up too.
+// hostAgentTimeout leaves the user time to confirm, or to touch a security key. sshd gives up after the same time.
 const hostAgentTimeout = 2 * time.Minute
 
-// A hostAgent is the user's own agent, as one credential may use it.
+// A hostAgent is a keyring that forwards to the user's own agent, limited to the keys that one credential may use.
 type hostAgent struct {
 	socket       string
 	fingerprints []string // nil for every key
@@ -38,7 +38,8 @@ func (h hostAgent) call(ctx context.Context, use func(agent.ExtendedAgent) error
 	defer context.AfterFunc(ctx, func() { conn.Close() })()
 	own := agent.NewClient(conn)
 	if h.session != nil {
-		// So that the limits of ssh-add -h hold too. An agent that lacks the extension has none.
+		// Forward the binding, so that the restrictions of ssh-add -h apply too. An agent without the extension has no
+		// such restrictions.
 		_, _ = own.Extension(bindExtension, h.session.proof)
 	}
 	if err := use(own); err != nil {

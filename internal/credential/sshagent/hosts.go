@@ -17,7 +17,8 @@ func hostOf(t policy.Target) knownhosts.Host {
 	return knownhosts.Host{Name: t.Host.String(), Port: t.Port}
 }
 
-// known fails for a file that can't be read, which may hold a revocation. Like ssh, it passes over a bad line.
+// known returns the host keys that apply to c. A file that can't be read is an error, because it may hold a revocation.
+// An invalid line is skipped, as ssh does.
 func (a *Agent) known(c *policy.SSH) (knownhosts.List, error) {
 	all, _ := knownhosts.Parse(c.KnownHosts)
 	if c.KnownHosts != "" {
@@ -34,8 +35,8 @@ func (a *Agent) known(c *policy.SSH) (knownhosts.List, error) {
 	return all, nil
 }
 
-// Carried returns a known_hosts file with the entries of the named hosts and no
-// others, and a line for the user about each host that no login can work for.
+// Carried returns the known_hosts file for the sandbox, which has only the entries of the policy's hosts. notes has a
+// warning for each host that no login can succeed at.
 func (a *Agent) Carried() (file string, notes []string) {
 	var b strings.Builder
 	for _, c := range a.Policy().SSH() {

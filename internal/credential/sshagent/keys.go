@@ -18,17 +18,17 @@ import (
 	"github.com/postern/postern/policy"
 )
 
-// A keyring has the keys of one credential. Its errors hold no secret.
+// A keyring holds the keys of one credential. Its errors contain no secret.
 type keyring interface {
 	list(ctx context.Context) ([]ssh.PublicKey, error)
-	// sign takes a login whose signer list has returned.
+	// sign signs a login. l.signer must be one of the keys that list returned.
 	sign(ctx context.Context, l *login) (*ssh.Signature, error)
 }
 
-// A keyID outlasts a reload, which can't change a credential's sources.
+// A keyID identifies a credential across reloads, which can't change its sources.
 type keyID struct{ path, name string }
 
-// ring takes the session that the keys are wanted for, if there is one.
+// ring returns c's keyring. s is the session that the keys are for, and may be nil.
 func (a *Agent) ring(c *policy.SSH, s *session) keyring {
 	if c.Agent {
 		return hostAgent{a.HostAgent, c.Fingerprints, s}
@@ -50,7 +50,7 @@ func (a *Agent) ring(c *policy.SSH, s *session) keyring {
 type storedKey struct {
 	key, passphrase, certificate *secret.Source // the last two may be nil
 
-	// Opening a key is slow on purpose, so the outcome is kept until its sources change.
+	// Decrypting a key is slow by design, so the result is cached until the key or the passphrase changes.
 	mu     sync.Mutex
 	opened [sha256.Size]byte
 	signer ssh.AlgorithmSigner
@@ -90,7 +90,7 @@ func (k *storedKey) parse(key, passphrase []byte) (ssh.AlgorithmSigner, error) {
 	if s, ok := signer.(ssh.AlgorithmSigner); ok && err == nil {
 		return s, nil
 	}
-	// The library's error may quote the text.
+	// err is not wrapped, because it may quote the key.
 	return nil, fmt.Errorf("%s is no Ed25519, ECDSA or RSA private key in OpenSSH's or PEM format; for a security key use agent = true", k.key)
 }
 
@@ -107,7 +107,7 @@ func (k *storedKey) list(ctx context.Context) ([]ssh.PublicKey, error) {
 		}
 		text = value.Reveal()
 	} else if k.key.File != "" {
-		// Where ssh looks. Most keys have none.
+		// ssh looks for a certificate in this file. Most keys have none.
 		raw, _ := textfile.Read(k.key.File+"-cert.pub", secret.MaxSize)
 		text = string(raw)
 	}

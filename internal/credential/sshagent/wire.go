@@ -13,8 +13,8 @@ import (
 	"github.com/postern/postern/internal/format/knownhosts"
 )
 
-// x/crypto's agent server is not used: it takes messages of 16 MiB, parses the
-// private keys that a client adds, and writes its errors to the standard logger.
+// x/crypto's agent server is not used, because it accepts messages of 16 MiB, parses the private keys that a client
+// adds, and writes its errors to the standard logger.
 
 const (
 	msgFailure   = 5
@@ -32,7 +32,8 @@ const (
 	certSuffix    = "-cert-v01@openssh.com"
 
 	maxMessage = 64 << 10
-	// A session's id is one hash, from SHA-1 to SHA-512. What else a server signs is longer.
+	// A session id is one hash, from SHA-1 to SHA-512. Everything else that a server signs is longer, so it can't pass
+	// for one.
 	minSessionID, maxSessionID = 20, 64
 )
 
@@ -61,12 +62,12 @@ func appendString(to, s []byte) []byte {
 	return append(binary.BigEndian.AppendUint32(to, uint32(len(s))), s...)
 }
 
-// A session is one key exchange, as its server has signed it.
+// A session is an SSH key exchange whose server's signature has been verified.
 type session struct {
 	id       []byte
 	hostKey  ssh.PublicKey
 	hostBlob []byte
-	proof    []byte // the whole binding, for the host's agent
+	proof    []byte // the session-bind request, to forward to the user's own agent
 }
 
 type bindRequest struct {
@@ -119,13 +120,13 @@ type userAuth struct {
 	Rest                  []byte `ssh:"rest"` // for hostBound, the server's key
 }
 
-// A login is a request for a signature over a userAuth, and nothing more.
+// A login is a validated request to sign a userAuth.
 type login struct {
 	userAuth
 	data   []byte
 	signer ssh.PublicKey
 	flags  agent.SignatureFlags
-	// format is that of the signature.
+	// format is the signature's algorithm.
 	format string
 }
 
@@ -142,7 +143,7 @@ func parseLogin(request []byte) (*login, error) {
 	if err != nil || l.Type != msgUserAuth || l.Service != "ssh-connection" || l.Signed != 1 || !plain && l.Method != hostBound {
 		return nil, errNoLogin
 	}
-	// To log in with a certificate, ssh asks its bare key to sign if the agent lists that too.
+	// To log in with a certificate, ssh asks the certificate's plain key to sign if the agent lists that too.
 	if l.signer = key; !bytes.Equal(r.Key, l.Key) {
 		l.signer = knownhosts.Plain(key)
 	}

@@ -10,7 +10,7 @@ import (
 	"github.com/postern/postern/internal/util/environ"
 )
 
-// Timeout bounds each operation, connecting included.
+// Timeout bounds each operation, including the time to connect.
 const Timeout = 10 * time.Second
 
 var (

@@ -15,15 +15,14 @@ import (
 	"github.com/klauspost/compress/zstd"
 )
 
-// An Unreadable is a reply in which a secret could not be seen. It has none of
-// the server's words.
+// An Unreadable error says why a reply can't be searched for secrets. It never quotes the server.
 type Unreadable string
 
 func (u Unreadable) Error() string {
 	return "its reply can't be searched for secrets: " + string(u)
 }
 
-// zstdWindow is the most that HTTP allows (RFC 9659).
+// zstdWindow is the largest window size that HTTP allows (RFC 9659).
 const zstdWindow = 8 << 20
 
 type decoder func(io.Reader) (io.Reader, error)
@@ -38,7 +37,7 @@ func decoderFor(name string) decoder {
 	case "br":
 		return func(r io.Reader) (io.Reader, error) { return brotli.NewReader(r), nil }
 	case "zstd":
-		// With no goroutines of its own, it needs no Close.
+		// With a concurrency of 1 the decoder starts no goroutines, and so needs no Close.
 		return func(r io.Reader) (io.Reader, error) {
 			return zstd.NewReader(r, zstd.WithDecoderConcurrency(1), zstd.WithDecoderLowmem(true), zstd.WithDecoderMaxWindow(zstdWindow))
 		}
@@ -46,8 +45,8 @@ func decoderFor(name string) decoder {
 	return nil
 }
 
-// gunzip reads member by member. Left to itself, gzip keeps the end of one
-// until the next begins.
+// gunzip reads one gzip member at a time. In multistream mode, gzip would hold back the end of a member until the next
+// one begins.
 func gunzip(r io.Reader) (io.Reader, error) {
 	packed, members, between := bufio.NewReader(r), new(gzip.Reader), true
 	return &reader{more: func(scratch []byte) ([]byte, error) {
@@ -65,7 +64,7 @@ func gunzip(r io.Reader) (io.Reader, error) {
 	}}, nil
 }
 
-// inflate also takes deflate without zlib's wrapping, as some servers send it.
+// inflate reads the deflate encoding with or without the zlib header, which some servers omit.
 func inflate(r io.Reader) (io.Reader, error) {
 	packed := bufio.NewReader(r)
 	head, err := packed.Peek(2)
@@ -78,7 +77,7 @@ func inflate(r io.Reader) (io.Reader, error) {
 	return flate.NewReader(packed), nil
 }
 
-// decodersFor reads a header that lists encodings, in the order in which they were applied.
+// decodersFor returns the decoders for a header that lists encodings, in the order in which the encodings were applied.
 func decodersFor(values []string) ([]decoder, error) {
 	var decoders []decoder
 	for name := range strings.SplitSeq(strings.ToLower(strings.Join(values, ",")), ",") {
@@ -92,7 +91,7 @@ func decodersFor(values []string) ([]decoder, error) {
 	return decoders, nil
 }
 
-// decode reads nothing until it is read from.
+// decode returns a reader that undoes the encodings. It does not touch r until it is first read.
 func decode(r io.Reader, decoders []decoder) io.Reader {
 	for _, open := range slices.Backward(decoders) {
 		var plain io.Reader
@@ -110,9 +109,9 @@ func decode(r io.Reader, decoders []decoder) io.Reader {
 	return r
 }
 
-// RestrictEncodings takes from a request each offer of an encoding that can't be read.
+// RestrictEncodings removes from a request's header every offer of an encoding that this package can't decode.
 func RestrictEncodings(h http.Header) {
-	// Its one extension in use compresses.
+	// The only WebSocket extension in use is compression.
 	delete(h, "Sec-Websocket-Extensions")
 	for _, name := range []string{"Accept-Encoding", "Grpc-Accept-Encoding", "Connect-Accept-Encoding"} {
 		if h[name] == nil {

@@ -10,14 +10,15 @@ import (
 )
 
 const (
-	// maxFrame is the largest WebSocket frame that stays whole. A larger one goes on in fragments.
+	// maxFrame is the size of the largest WebSocket frame that is forwarded whole. A larger one is split into
+	// fragments.
 	maxFrame = 1 << 20
-	// maxMessage is the largest compressed gRPC message, packed or unpacked, that is taken.
+	// maxMessage is the size limit for a compressed gRPC message, before and after decompression.
 	maxMessage = 64 << 20
 )
 
-// framesFrom scrubs the frames that a WebSocket server sends (RFC 6455). A
-// secret may lie across the fragments of a message, and nothing is held past its end.
+// framesFrom scrubs the frames that a WebSocket server sends (RFC 6455). It finds a secret that spans the fragments of
+// a message, and holds nothing back past the end of a message.
 func (s Current) framesFrom(conn io.Reader) source {
 	const fin, reserved, control, masked = 0x80, 0x70, 0x08, 0x80
 	var (
@@ -53,7 +54,7 @@ func (s Current) framesFrom(conn io.Reader) source {
 		if left -= uint64(n); left > 0 {
 			head, first = first&^fin, first&fin
 		} else if first&control != 0 {
-			// It may come between the fragments of a message, and can't grow.
+			// A control frame may come between the fragments of a message, and must not get longer.
 			head, scrubber = first|fin, &stream{set: s, fixed: true}
 		}
 		out = appendFrame(out[:0], head, scrubber.next(payload, head&fin != 0))
@@ -73,8 +74,8 @@ func appendFrame(out []byte, head byte, payload []byte) []byte {
 	return append(out, payload...)
 }
 
-// messagesFrom scrubs the messages of gRPC, gRPC-Web and Connect, and unpacks
-// those that are compressed. Their fields have lengths, so none may change.
+// messagesFrom scrubs the messages of gRPC, gRPC-Web and Connect, and decompresses those that are compressed. Their
+// fields are prefixed with lengths, so a replacement keeps the secret's length.
 func (s Current) messagesFrom(r io.Reader, decoders []decoder) source {
 	const compressed = 1
 	var (
@@ -110,7 +111,7 @@ func (s Current) messagesFrom(r io.Reader, decoders []decoder) source {
 	}
 }
 
-// cutOff keeps an end within a frame from passing for the end of the reply.
+// cutOff turns an EOF in the middle of a frame into an error, so that it is not mistaken for the end of the reply.
 func cutOff(err error) error {
 	if errors.Is(err, io.EOF) {
 		return io.ErrUnexpectedEOF

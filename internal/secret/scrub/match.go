@@ -34,7 +34,7 @@ var spellings = sync.OnceValue(func() (all [256][]string) {
 	return all
 })
 
-// A reach is how far a pattern goes in some data.
+// A reach is the result of matching a pattern at one position.
 type reach struct {
 	length int  // of the longest whole match, or 0
 	open   bool // more data could make a match, or a longer one
@@ -55,7 +55,7 @@ func follow(pattern string, data []byte, at int) reach {
 	return reach{length: at}
 }
 
-// followEscape tries each spelling, as a secret may hold a % or \ of its own.
+// followEscape tries each spelling of the next byte, because a % or \ may be an escape or part of the secret itself.
 func followEscape(pattern string, data []byte, at int) (best reach) {
 	rest := data[at:]
 	for _, spelling := range spellings()[pattern[0]] {
@@ -71,19 +71,18 @@ func followEscape(pattern string, data []byte, at int) (best reach) {
 	return best
 }
 
-// A find is the first place in some data where a secret is, or may begin.
+// A find is the first position in some data where a secret is, or may begin.
 type find struct {
-	at, length  int // a length of 0 says that the data ends too soon to tell
+	at, length  int // length is 0 if the data ends too soon to tell
 	placeholder string
 }
 
-// first looks for a secret. Unless final, more data may follow. With nothing
-// found, at is the length of the data.
+// first returns the first secret in data. Unless final is set, more data may follow. If there is none, at is len(data).
 func (s *Set) first(data []byte, final bool) find {
-	checked := 0 // the bytes from at to here may all adjoin
+	checked := 0 // all neighbouring bytes between at and this index have passed mayAdjoin
 	for at := 0; at < len(data) && s.patterns != nil; at++ {
-		// Read each window backwards: two bytes that can't adjoin rule out every
-		// start before them, and in most data they come at once.
+		// Read each window backwards. Two bytes that can't be neighbours in a secret rule out every start before them,
+		// and in most data the first pair does.
 		for at+s.window <= len(data) {
 			end, floor := at+s.window-1, max(at, checked)
 			i := end

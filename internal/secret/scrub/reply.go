@@ -14,17 +14,17 @@ import (
 )
 
 const (
-	// A body of a stated length up to maxGathered is read before its header goes
-	// on, so that the length can follow a change. gatherTime bounds the wait after its first bytes.
+	// A body with a stated length of up to maxGathered is read before its header is forwarded, so that Content-Length
+	// can be corrected. gatherTime bounds the wait after the first bytes.
 	maxGathered = 64 << 10
 	gatherTime  = 250 * time.Millisecond
 )
 
-// Reply is Current's, for secrets that don't change.
+// Reply is like Current.Reply, for secrets that don't change.
 func (s *Set) Reply(resp *http.Response) error { return Current(s.itself).Reply(resp) }
 
-// Reply changes resp so that none of the set's secrets can be read from it. A
-// compressed body comes out unpacked, unless it was stored so. After an error, resp must be dropped.
+// Reply changes resp so that no secret can be read from its header, body or trailer. A compressed body is decompressed,
+// unless it is an S3 object that was stored compressed. After an error, the caller must close resp and not forward it.
 func (s Current) Reply(resp *http.Response) error {
 	resp.Status = strconv.Itoa(resp.StatusCode) + " " + http.StatusText(resp.StatusCode)
 	s().header(resp.Header)
@@ -89,7 +89,8 @@ func hasMessages(contentType string) bool {
 		strings.HasPrefix(contentType, "application/grpc") && !strings.HasPrefix(contentType, "application/grpc-web-text")
 }
 
-// hasLengths reports whether a format gives the length of each text in it.
+// hasLengths reports whether a format prefixes its strings with their lengths, so that a replacement must keep the
+// length.
 func hasLengths(contentType string) bool {
 	return slices.ContainsFunc([]string{"proto", "grpc", "msgpack", "cbor", "thrift", "bson", "amazon.eventstream"},
 		func(format string) bool { return strings.Contains(contentType, format) })
@@ -98,9 +99,9 @@ func hasLengths(contentType string) bool {
 func (s *Set) header(h http.Header) {
 	for name, values := range h {
 		for i, value := range values {
-			values[i] = s.text(value, strings.HasSuffix(name, "-Bin")) // gRPC's, in protobuf
+			values[i] = s.text(value, strings.HasSuffix(name, "-Bin")) // gRPC's binary metadata, which is protobuf
 		}
-		// net/http has changed the case of the name, which hides little.
+		// A secret can also be in a header's name. net/http has changed its case, which does little to hide it.
 		if slices.ContainsFunc(s.patterns, func(p Pair) bool {
 			return len(name) >= len(p.Secret) && strings.Contains(strings.ToLower(name), strings.ToLower(p.Secret))
 		}) {
@@ -122,7 +123,8 @@ func unpack(resp *http.Response) (io.Reader, error) {
 	return decode(resp.Body, decoders), nil
 }
 
-// setLength is for a body that has changed, of which the server's checksums no longer hold.
+// setLength sets the length of a body that has changed, or removes it if n is negative. It also removes the server's
+// checksums, which no longer match.
 func setLength(resp *http.Response, n int) {
 	maps.DeleteFunc(resp.Header, func(name string, _ []string) bool {
 		return strings.HasPrefix(name, "X-Amz-Checksum-") ||
@@ -146,7 +148,8 @@ func (s Current) small(resp *http.Response) source {
 	return func([]byte) ([]byte, error) { return clean, io.EOF }
 }
 
-// gather reads n bytes. If they fail or are slow to come, rest has the others.
+// gather reads n bytes from r. If that fails or takes too long, it returns what it has, and rest yields the remainder
+// or the error.
 func gather(r io.Reader, n int) (data []byte, rest io.Reader) {
 	buf := make([]byte, n)
 	got, err := r.Read(buf)
@@ -179,7 +182,7 @@ func gather(r io.Reader, n int) (data []byte, rest io.Reader) {
 	return buf, nil
 }
 
-// A socket is the connection after an upgrade, with what it reads scrubbed.
+// A socket is an upgraded connection whose reads are scrubbed.
 type socket struct {
 	reader
 	io.WriteCloser

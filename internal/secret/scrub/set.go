@@ -1,7 +1,7 @@
 // Package scrub replaces secrets with their placeholders in what a server sends.
 //
-// A secret is found as it is or in base64, with any of its characters escaped
-// as in a URL or in JSON. Nothing but a tail that could begin one is held back.
+// A secret is found in plain text or in base64, with any of its characters escaped as in a URL or in JSON. Replies are
+// streamed: the only bytes that are held back are a tail that could be the start of a secret.
 package scrub
 
 import (
@@ -13,28 +13,27 @@ import (
 	"unicode/utf16"
 )
 
-// MinLength is the shortest secret that is looked for. A shorter one would be
-// found in ordinary text.
+// MinLength is the length of the shortest secret that is scrubbed. A shorter one would match ordinary text.
 const MinLength = 8
 
-// maxWindow bounds how much of each pattern the quick scan knows. More would
-// let it take longer strides, and have it stop more often.
+// maxWindow is how many leading bytes of each pattern the fast scan uses. A larger window would allow longer skips, but
+// would also give more false hits.
 const maxWindow = 24
 
-// A Pair is a secret and what takes its place.
+// A Pair is a secret and the text that replaces it.
 type Pair struct{ Secret, Placeholder string }
 
-// A Set is immutable. The zero Set finds nothing.
+// A Set is an immutable, compiled set of secrets to scrub. The zero Set finds nothing.
 type Set struct {
 	patterns []Pair
 	window   int
 	starts   [256]bool
-	// adjacent has a bit for each two bytes that can follow each other within
-	// the first window characters of a pattern, however those are escaped.
+	// adjacent has a bit for each pair of bytes that can be neighbours within the first window characters of a pattern,
+	// in any of their escaped forms.
 	adjacent [1 << 16 / 64]uint64
 }
 
-// NewSet returns the set that finds each secret in all its spellings.
+// NewSet returns a set that finds each secret in all its encodings.
 func NewSet(pairs []Pair) *Set {
 	s := &Set{window: maxWindow}
 	for _, p := range pairs {
@@ -90,7 +89,7 @@ func (s *Set) index(text string) {
 
 func (s *Set) mayAdjoin(a, b byte) bool { return s.adjacent[uint(a)<<2|uint(b)>>6]&(1<<(b&63)) != 0 }
 
-// escapeUnicode spells text as JSON does where it keeps to ASCII.
+// escapeUnicode escapes non-ASCII characters as JSON encoders do.
 func escapeUnicode(text string) string {
 	var b strings.Builder
 	for _, unit := range utf16.Encode([]rune(text)) {
@@ -103,16 +102,15 @@ func escapeUnicode(text string) string {
 	return b.String()
 }
 
-// core returns the base64 characters that depend on text alone, when it stands
-// offset bytes into a group of three.
+// core returns the base64 characters that depend only on text, when text starts offset bytes into a group of three.
 func core(encoding *base64.Encoding, text string, offset int) string {
 	encoded := encoding.EncodeToString(append(make([]byte, offset), text...))
 	return encoded[(offset*8+5)/6 : (offset+len(text))*8/6]
 }
 
-// fitted pads a placeholder so that its core can stand in for the secret's: it
-// must end at the same place in a group, and agree with the secret in the few
-// bits that lie in the characters on either side.
+// fitted pads a placeholder so that its core can replace the secret's without corrupting the base64 around it. It must
+// end at the same position in a group of three, and match the secret in the bits that fall into the neighbouring
+// characters.
 func fitted(p Pair, offset int) string {
 	text := p.Placeholder
 	if shared := [3]byte{0, 0xf0, 0xc0}[offset]; text == "" || (text[0]^p.Secret[0])&shared != 0 {

@@ -12,22 +12,22 @@ import (
 )
 
 const (
-	// maxStored is the size of the largest compressed object that is set aside to be searched.
+	// maxStored is the size of the largest compressed object that is copied to a temporary file to be searched.
 	maxStored = 256 << 20
-	// maxSpooled is how much may be set aside at once. The temporary directory may be in memory.
+	// maxSpooled is the total size of such files at one time. The temporary directory may be in memory.
 	maxSpooled = 512 << 20
 )
 
 var spoolSpace = semaphore.NewWeighted(maxSpooled)
 
-// isStoredPacked reports whether a reply is an object that was put into S3 compressed.
-// Its clients want the bytes as they were stored, and don't undo the encoding.
+// isStoredPacked reports whether a reply is an object that was uploaded to S3 compressed. S3 clients expect the stored
+// bytes, and don't decompress them.
 func isStoredPacked(resp *http.Response) bool {
 	decoders, _ := decodersFor(resp.Header["Content-Encoding"])
 	return decoders != nil && resp.StatusCode == http.StatusOK && resp.Header["X-Amz-Request-Id"] != nil && resp.Header["Etag"] != nil
 }
 
-// stored passes a compressed object on unchanged, once all of it has been searched.
+// stored searches a whole compressed object, and forwards it unchanged if it has no secret.
 func (s Current) stored(resp *http.Response) error {
 	if resp.ContentLength < 0 || resp.ContentLength > maxStored {
 		return Unreadable("it is a compressed object of over 256 MiB, or of no stated length")
@@ -41,7 +41,7 @@ func (s Current) stored(resp *http.Response) error {
 	resp.Body = file
 
 	decoders, _ := decodersFor(resp.Header["Content-Encoding"])
-	// gzip's own header can hold text, so the packed bytes are searched too.
+	// gzip's own header can hold text, so the compressed bytes are searched too.
 	if !s.isClean(io.TeeReader(raw, file)) || !s.isClean(decode(io.NewSectionReader(file, 0, maxStored), decoders)) {
 		return Unreadable("it is a compressed object that is damaged or holds a secret, and can't be changed")
 	}
@@ -57,7 +57,7 @@ func (s Current) isClean(r io.Reader) bool {
 	return err == nil && bytes.Equal(before.Sum(nil), after.Sum(nil))
 }
 
-// A spool is a temporary file that goes when it is closed.
+// A spool is a temporary file that is removed when it is closed.
 type spool struct {
 	*os.File
 	release func() error

@@ -5,8 +5,8 @@ import (
 	"io"
 )
 
-// Current returns the secrets as they are now. A long reply may come to hold
-// one that was issued after it began.
+// Current returns the latest set of secrets. It is called for each piece of a reply, because a long reply may contain a
+// secret that was issued after it began.
 type Current func() *Set
 
 func (s *Set) itself() *Set { return s }
@@ -14,15 +14,14 @@ func (s *Set) itself() *Set { return s }
 // A stream scrubs data that comes in pieces.
 type stream struct {
 	set Current
-	// fixed keeps the length, for data whose length has been promised. The
-	// placeholder is then cut or padded to the secret's size.
+	// fixed is set if the data's length must not change. The placeholder is then cut or padded to the secret's length.
 	fixed bool
 
 	held, in, out []byte
 }
 
-// next returns what can go on now, valid until the next call. After the final
-// piece the stream starts anew.
+// next scrubs a piece, and returns the bytes that can be forwarded now. They are valid until the next call. After a
+// final piece the stream can be used again.
 func (s *stream) next(data []byte, final bool) []byte {
 	if len(s.held) > 0 {
 		s.in = append(append(s.in[:0], s.held...), data...)
@@ -52,7 +51,7 @@ func (s *stream) replace(f find) {
 	}
 }
 
-// String scrubs a whole text.
+// String returns text with each secret replaced.
 func (s *Set) String(text string) string { return s.text(text, false) }
 
 func (s *Set) text(text string, fixed bool) string {
@@ -62,10 +61,10 @@ func (s *Set) text(text string, fixed bool) string {
 	return string((&stream{set: s.itself, fixed: fixed}).next([]byte(text), true))
 }
 
-// A source makes the next piece of output, for which it may use scratch.
+// A source returns the next piece of output, for which it may use scratch.
 type source func(scratch []byte) ([]byte, error)
 
-// A reader hands out what a source makes.
+// A reader adapts a source to io.Reader.
 type reader struct {
 	more  source
 	ready []byte
@@ -83,7 +82,7 @@ func (r *reader) Read(p []byte) (int, error) {
 	return n, r.err
 }
 
-// bytesFrom scrubs plain data. Where that is cut off, what was held back is dropped.
+// bytesFrom scrubs unframed data. If r fails, the bytes that were held back are dropped.
 func (s *stream) bytesFrom(r io.Reader) source {
 	return func(scratch []byte) ([]byte, error) {
 		n, err := r.Read(scratch)

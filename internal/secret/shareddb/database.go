@@ -1,10 +1,11 @@
-// Package shareddb keeps what a gateway's replicas share, in PostgreSQL.
+// Package shareddb keeps the state that a gateway's replicas share in PostgreSQL.
 //
-// It holds entries, each encrypted and bound to its kind and name, and locks.
-// Whoever can write to the tables without the key can delete an entry or put
-// an old one back, but can't read, make or rename one. docs/fleet/replicas.md has the format.
+// It has entries and locks. Each entry is encrypted and bound to its kind and name. Someone who can write to the tables
+// but lacks the key can delete an entry or restore an old one, but can't read, forge or rename one.
+// docs/fleet/replicas.md describes the format.
 //
-// Errors reach clients and the log. None holds the URL, or anything that the server wrote but its code.
+// Errors are shown to clients and written to the log. They never contain the URL, or anything from the server but its
+// error code.
 package shareddb
 
 import (
@@ -22,15 +23,16 @@ import (
 
 const (
 	maxConnections = 4
-	// timeout bounds a statement, with the wait for its connection.
+	// timeout bounds a statement, including the wait for a connection.
 	timeout = 5 * time.Second
-	// retryPause is how long a database that has failed is left alone.
+	// retryPause is how long statements fail at once after the database has failed.
 	retryPause = 200 * time.Millisecond
-	// maxMessage is far above any entry, and bounds what a server can have a replica allocate.
+	// maxMessage limits how much memory a server can make a replica allocate. It is far above the size of any entry.
 	maxMessage = 16 << 20
 )
 
-// A DB is safe for concurrent use. It connects when it is used, and again after a failure.
+// A DB is a connection pool for the shared database. It is safe for concurrent use. It connects on first use, and again
+// after a failure.
 type DB struct {
 	url   *secret.Source
 	key   key
@@ -40,11 +42,11 @@ type DB struct {
 	idle     []*pgconn.PgConn
 	failure  error // of the latest statement
 	failedAt time.Time
-	probing  bool // a statement is finding out whether the failure is over
-	locks    lockBook
+	probing  bool // a statement is testing whether the database is back
+	locks    lockState
 }
 
-// Open reads the key, and sends nothing yet.
+// Open reads the key and the URL. It does not connect yet.
 func Open(ctx context.Context, d policy.Database, places secret.Places) (*DB, error) {
 	text, err := (&secret.Source{SecretSource: d.Key, Places: places}).Get(ctx)
 	if err != nil {
@@ -67,7 +69,8 @@ func (db *DB) Failure() error {
 	return db.failure
 }
 
-// Close first waits a while for the locks, as a holder may have the only copy of a refresh token.
+// Close closes the connections. It first waits a while for locks to be released, because their holder may have the only
+// copy of a refresh token.
 func (db *DB) Close() {
 	for deadline := time.Now().Add(takeover); db.holdsLocks() && time.Now().Before(deadline); {
 		time.Sleep(lockPoll)
@@ -87,9 +90,8 @@ func (db *DB) closeIdle() {
 	}
 }
 
-// query runs a statement, perhaps twice. Arguments and results are in binary form,
-// so they must be text or bytea. While the database is down one caller at a
-// time tries it, and the others fail at once.
+// query runs a statement, and may run it again on a new connection. Arguments and results are in binary format, so they
+// must be text or bytea. While the database is down, one caller at a time tries it and the others fail at once.
 func (db *DB) query(sql string, args ...[]byte) (*pgconn.Result, error) {
 	db.mu.Lock()
 	failure := db.failure
@@ -128,7 +130,7 @@ func (db *DB) attempt(sql string, args [][]byte) (*pgconn.Result, error) {
 		if err == nil {
 			return result, nil
 		}
-		// The server may have been restarted since, and then the others are dead too.
+		// The server may have restarted, in which case the other idle connections are dead too.
 		if db.closeIdle(); ctx.Err() != nil {
 			return nil, err
 		}
@@ -149,7 +151,7 @@ func (db *DB) takeIdle() (conn *pgconn.PgConn) {
 	return conn
 }
 
-// runOn keeps conn for later, or closes it.
+// runOn runs a statement on conn. It then returns conn to the pool, or closes it after an error.
 func (db *DB) runOn(ctx context.Context, conn *pgconn.PgConn, sql string, args [][]byte) (*pgconn.Result, error) {
 	result := exec(ctx, conn, sql, args...)
 	if result.Err != nil {
@@ -167,7 +169,7 @@ func exec(ctx context.Context, conn *pgconn.PgConn, sql string, args ...[]byte) 
 	return conn.ExecParams(ctx, sql, args, nil, binary, binary).Read()
 }
 
-// connect reads the URL anew, so that a password can be changed under a running replica.
+// connect reads the URL from its source each time, so that the password can change while a replica runs.
 func (db *DB) connect(ctx context.Context) (*pgconn.PgConn, error) {
 	url, err := db.url.Get(ctx)
 	if err != nil {

@@ -9,20 +9,20 @@ import (
 	"github.com/postern/postern/internal/secret/tokenstore"
 )
 
-// A Kind is a set of names of its own.
+// A Kind is a namespace for entries.
 type Kind string
 
-// An Entry is what a row holds, once it has been authenticated.
+// An Entry is a row that has been decrypted and authenticated.
 type Entry struct {
 	Name string
 	Data []byte
 }
 
-// A Revision tells one writing of an entry from every other. That of no entry is empty.
+// A Revision identifies one write of an entry. An entry that does not exist has the empty Revision.
 type Revision string
 
 const (
-	// A revision is the nonce, with the byte before it.
+	// An entry's revision is the start of its sealed data: the version byte and the random nonce.
 	revision = `encode(substring(postern_entries.sealed FOR 25), 'hex')`
 	current  = `(expires IS NULL OR expires > now())`
 	upsert   = ` ON CONFLICT (kind, name) DO UPDATE SET sealed = excluded.sealed, expires = excluded.expires`
@@ -37,8 +37,8 @@ func (db *DB) Get(kind Kind, name string) ([]byte, error) {
 	return data, err
 }
 
-// GetIfChanged returns no data if there is no entry, or if it is still known.
-// The revision is good with ErrForged too, so that such an entry can be replaced.
+// GetIfChanged returns an entry and its revision. It returns no data if there is no entry, or if its revision is still
+// known. The revision is also valid with ErrForged, so that Swap can replace such an entry.
 func (db *DB) GetIfChanged(kind Kind, name string, known Revision) ([]byte, Revision, error) {
 	found, err := db.query(`SELECT 'r' || `+revision+`, CASE WHEN 'r' || `+revision+` <> $3 THEN sealed END
 		FROM postern_entries WHERE kind = $1 AND name = $2 AND `+current, []byte(kind), []byte(name), []byte(known))
@@ -55,7 +55,7 @@ func (db *DB) GetIfChanged(kind Kind, name string, known Revision) ([]byte, Revi
 	return data, rev, err
 }
 
-// Swap writes a lasting entry if what is there is still old, and reports whether it was.
+// Swap writes an entry that never expires, provided that the current revision is old. It reports whether it wrote.
 func (db *DB) Swap(kind Kind, name string, old Revision, data []byte) (bool, error) {
 	done, err := db.query(`INSERT INTO postern_entries (kind, name, sealed) VALUES ($1, $2, $3)`+upsert+
 		` WHERE 'r' || `+revision+` = $4 OR postern_entries.expires <= now()`,
@@ -63,14 +63,14 @@ func (db *DB) Swap(kind Kind, name string, old Revision, data []byte) (bool, err
 	return err == nil && done.CommandTag.RowsAffected() == 1, err
 }
 
-// PutFor writes an entry that lapses, by the database's clock.
+// PutFor writes an entry that expires after life, by the database's clock.
 func (db *DB) PutFor(life time.Duration, kind Kind, name string, data []byte) error {
 	_, err := db.query(`INSERT INTO postern_entries VALUES ($1, $2, $3, now() + $4::text::interval)`+upsert,
 		[]byte(kind), []byte(name), db.key.seal(kind, name, data), []byte(strconv.FormatInt(life.Milliseconds(), 10)+" milliseconds"))
 	return err
 }
 
-// List returns the entries of a kind, and passes over those that can't be authenticated.
+// List returns the entries of a kind, and skips those that can't be authenticated.
 func (db *DB) List(kind Kind) ([]Entry, error) {
 	found, err := db.query(`SELECT name, sealed FROM postern_entries WHERE kind = $1 AND `+current+` ORDER BY expires`, []byte(kind))
 	if err != nil {
@@ -94,7 +94,7 @@ func (db *DB) Delete(kind Kind, name string) error {
 	return err
 }
 
-// Sweep removes the entries that have lapsed.
+// Sweep removes the entries that have expired.
 func (db *DB) Sweep() error {
 	_, err := db.query(`DELETE FROM postern_entries WHERE expires <= now()`)
 	return err

@@ -26,16 +26,16 @@ const (
 	startingUp    = "57P03"
 )
 
-// An Error is a failure to use the database, in postern's own words.
+// An Error is a failure to use the database. Its text quotes neither the URL nor the server.
 type Error struct {
-	// Lasting says that waiting won't help: somebody has to change a setting.
+	// Lasting is true if retrying won't help, because somebody has to change a setting.
 	Lasting bool
 	what    string
 }
 
 func (e *Error) Error() string { return "the database " + e.what }
 
-// reword replaces an error of pgx, which quotes parts of the URL and what the server sent.
+// reword replaces an error from pgx, which may quote parts of the URL and what the server sent.
 func reword(err error) *Error {
 	if e, ok := errors.AsType[*Error](err); ok {
 		return e

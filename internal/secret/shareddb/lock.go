@@ -12,18 +12,18 @@ import (
 const (
 	lockPoll  = 50 * time.Millisecond
 	heartbeat = time.Second
-	// takeover is how long a waiter must see a lock stand still before it takes it.
+	// takeover is how long a waiter must see no heartbeat before it takes the lock.
 	takeover = 10 * time.Second
-	// maxBlind is the longest that a waiter may look away and still count that time.
+	// maxBlind is the longest gap between two polls that still counts towards takeover.
 	maxBlind = 2 * time.Second
 )
 
 // A Lock is the right to write one entry.
 //
-// It is a row and not an advisory lock, which a restart of the server would free
-// while its holder has a refresh token to save. The holder counts the row's beat
-// up. A waiter takes a lock whose beat it has itself seen stand still, so no two
-// clocks are compared, and an outage does not count against the holder.
+// It is a row and not an advisory lock, because a restart of the server would release that while its holder still has a
+// refresh token to save. The holder increments the row's beat every second. A waiter takes the lock only after it has
+// itself watched the beat stay the same. So no two clocks are compared, and an outage does not count against the
+// holder.
 type Lock struct {
 	db     *DB
 	kind   Kind
@@ -33,8 +33,8 @@ type Lock struct {
 	once   sync.Once
 }
 
-// A lockBook is guarded by the DB's mutex.
-type lockBook struct {
+// A lockState counts the locks that a DB holds, and remembers those that it waits for. The DB's mutex guards it.
+type lockState struct {
 	held int
 	seen map[string]sighting
 }
@@ -70,7 +70,8 @@ func (db *DB) Lock(ctx context.Context, kind Kind, name string) (*Lock, error) {
 	return nil, ctx.Err()
 }
 
-// watch looks at a lock, and returns its state if that has stood still for long enough.
+// watch polls a lock that someone else holds. It returns the lock's state if that has not changed for the takeover
+// time, or "".
 func (db *DB) watch(row []byte) (stale string, err error) {
 	found, err := db.query(`SELECT holder || ' ' || beat FROM postern_locks WHERE name = $1`, row)
 	if err != nil || len(found.Rows) == 0 || len(found.Rows[0]) == 0 {
@@ -100,13 +101,14 @@ func (l *Lock) keepAlive() {
 		case <-l.stop:
 			return
 		case <-time.After(heartbeat):
-			// A write finds out whether the lock is still this holder's.
+			// The result is ignored, because Put and Delete check that the lock is still held.
 			_, _ = l.db.query(`UPDATE postern_locks SET beat = beat + 1 WHERE name = $1 AND holder = $2`, l.row(), l.holder)
 		}
 	}
 }
 
-// stillHeld keeps the lock's row from being taken until its statement ends.
+// stillHeld begins a statement that acts only if the lock is still held. It also locks the row, so that nobody can take
+// over until the statement ends.
 const stillHeld = `WITH held AS (UPDATE postern_locks SET beat = beat + 1 WHERE name = $1 AND holder = $2 RETURNING 1)`
 
 // Put replaces the entry.

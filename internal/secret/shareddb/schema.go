@@ -11,8 +11,8 @@ import (
 
 const schemaVersion = 1
 
-// createSchema is one transaction. IF NOT EXISTS alone would let two replicas
-// that start at once collide; the advisory lock's number is "postern" in ASCII.
+// createSchema creates the tables in one transaction. With IF NOT EXISTS alone, two replicas that start together could
+// collide, so it takes an advisory lock whose number is "postern" in ASCII.
 const createSchema = `
 BEGIN ISOLATION LEVEL READ COMMITTED;
 SELECT pg_advisory_xact_lock(x'706f737465726e'::bigint);
@@ -25,8 +25,8 @@ CREATE TABLE IF NOT EXISTS postern_locks (
 INSERT INTO postern_schema (version, key_id) VALUES (%d, '%s') ON CONFLICT DO NOTHING;
 COMMIT`
 
-// checkSchema creates the tables if there are none. It runs for each new
-// connection, since the database may have been replaced since the last.
+// checkSchema creates the tables if there are none, and checks their version and key. It runs for each new connection,
+// because the database may have been replaced.
 func (db *DB) checkSchema(ctx context.Context, conn *pgconn.PgConn) error {
 	// A later version may have other columns, so the version is read alone.
 	const readVersion = `SELECT version::text FROM postern_schema`

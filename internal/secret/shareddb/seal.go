@@ -29,7 +29,7 @@ var (
 
 type key struct {
 	aead cipher.AEAD
-	id   string // tells one key from another, and gives nothing of it away
+	id   string // identifies the key without revealing it
 }
 
 func newKey(text secret.Value) (key, error) {

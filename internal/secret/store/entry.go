@@ -20,7 +20,7 @@ const (
 	maxFileSize = 16 << 20
 )
 
-// These are what Get can say of an entry's own file.
+// Get wraps these errors when an entry's file can't be used.
 var (
 	ErrNewer   = errors.New("was written by a newer version of postern; upgrade this one")
 	ErrDamaged = errors.New("is damaged, or belongs to another name or store")
@@ -41,8 +41,8 @@ func cutVersion(path, line string) (rest string, err error) {
 	return rest, nil
 }
 
-// An entry's file is a heading and an age file. The heading lets it be listed
-// without the key. It is repeated under the encryption, which binds the data to its name.
+// An entry is the content of one file: a heading line followed by an age file. The heading lets the entry be listed
+// without the key. It is repeated inside the encrypted data, so that an entry can't be renamed.
 type entry struct {
 	path   string
 	kind   Kind
@@ -50,7 +50,7 @@ type entry struct {
 	sealed []byte
 }
 
-// heading is in ASCII, so that it does not depend on the version of Unicode.
+// heading returns an entry's first line. It is ASCII, so that it does not depend on the version of Unicode.
 func heading(kind Kind, name string) []byte {
 	return fmt.Appendf(nil, "%s %d %s %+q\n", magic, version, kind, name)
 }
@@ -89,7 +89,7 @@ func readEntry(path string) (entry, error) {
 	return entry{path, Kind(kind), name, sealed}, nil
 }
 
-// open returns the data, if it was sealed under this kind and name.
+// open decrypts the data, provided that it was encrypted under this kind and name.
 func (e entry) open(key *age.X25519Identity, kind Kind, name string) ([]byte, error) {
 	r, err := age.Decrypt(bytes.NewReader(e.sealed), key)
 	if err != nil {

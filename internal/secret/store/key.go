@@ -17,16 +17,15 @@ import (
 )
 
 const (
-	// The keyring's item has this service, and the public key as its account. So
-	// a new key can't replace another, whether an older one or another store's.
+	// The keyring item has this service, and the public key as its account. A new key therefore can't replace an older
+	// one, or another store's.
 	keyringService = "postern"
 	publicLabel    = "# public key: "
 )
 
 var errNoKeyFile = errors.New("is missing")
 
-// A keyFile is an age identity file. It is written once, before any entry, and
-// settles which key the store has.
+// A keyFile is an age identity file that says which key the store uses. It is written once, before any entry.
 type keyFile struct {
 	public  string
 	private string // empty if the keyring has it
@@ -61,10 +60,10 @@ func (s *Store) lostKeyAdvice() string {
 	return "restore it, or to start an empty store, move " + s.dir + " away"
 }
 
-// KeyPlace says where the key is, without fetching it: in the keyring, or else
-// in file. Both are zero for a store that has no key yet.
+// KeyPlace reports where the key is, without fetching it: in the keyring, or in file. Both results are zero if the
+// store has no key yet.
 func (s *Store) KeyPlace() (inKeyring bool, file string, err error) {
-	used := s.mayHaveEntries() // first, since the key comes before any entry
+	used := s.mayHaveEntries() // checked first, because the key is written before any entry
 	switch k, err := s.readKeyFile(); {
 	case errors.Is(err, errNoKeyFile) && !used:
 		return false, "", nil
@@ -76,7 +75,7 @@ func (s *Store) KeyPlace() (inKeyring bool, file string, err error) {
 	return false, s.keyPath(), nil
 }
 
-// loadKey reads the key file each time, since the store may have been replaced.
+// loadKey returns the store's key. It reads the key file on each call, because the store may have been replaced.
 func (s *Store) loadKey() (*age.X25519Identity, error) {
 	k, err := s.readKeyFile()
 	if err != nil {
@@ -108,7 +107,8 @@ func (s *Store) loadOrMakeKey() (*age.X25519Identity, error) {
 		return key, err
 	}
 	err := s.writing(func() error {
-		// Another process may have been first. And entries mean that there was a key.
+		// Another process may have made the key meanwhile. If there are entries, the key is lost, and a new one would
+		// not open them.
 		if _, err := os.Lstat(s.keyPath()); errors.Is(err, fs.ErrNotExist) && !s.mayHaveEntries() {
 			return s.makeKey()
 		}
@@ -129,7 +129,7 @@ func (s *Store) mayHaveEntries() bool {
 	return false
 }
 
-// makeKey writes the file last: a crash leaves at most an unused item in the keyring.
+// makeKey creates the key. It writes the file last, so that a crash leaves at most an unused item in the keyring.
 func (s *Store) makeKey() error {
 	key, err := age.GenerateX25519Identity()
 	if err != nil {

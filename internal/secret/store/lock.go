@@ -15,14 +15,13 @@ import (
 )
 
 const (
-	// The longest that a writer takes is one call to the keyring.
+	// writeTimeout bounds the wait for another writer, whose slowest step is one call to the keyring.
 	writeTimeout = 3 * keyring.Timeout
 	maxPause     = 25 * time.Millisecond
 )
 
-// Lock keeps out every other Lock of the entry, in any goroutine or process,
-// until unlock is called or the process dies. It is for reading, deciding and
-// writing as one step; Get and Put don't heed it. If ctx ends first, its error is returned.
+// Lock waits for exclusive use of an entry among all goroutines and processes, until unlock is called or the process
+// dies. The lock is advisory: Get and Put ignore it. If ctx ends first, Lock returns its error.
 func (s *Store) Lock(ctx context.Context, kind Kind, name string) (unlock func(), err error) {
 	unlock, err = s.lock(ctx, string(kind)+"-"+fileName(name))
 	if err != nil && ctx.Err() != nil {
@@ -49,7 +48,8 @@ func (s *Store) writing(write func() error) error {
 	return write()
 }
 
-// lock's files are never removed: two holders could then have two files of one name.
+// lock takes a named file lock. The files are never removed, or two processes could each lock a different file of the
+// same name.
 func (s *Store) lock(ctx context.Context, name string) (func(), error) {
 	dir := filepath.Join(s.dir, "locks")
 	if err := atomicfile.MakeDir(dir); err != nil {
@@ -59,12 +59,12 @@ func (s *Store) lock(ctx context.Context, name string) (func(), error) {
 	if err != nil {
 		return nil, err
 	}
-	// It polls, since a waiting flock can't be cancelled.
+	// Poll, because a blocking flock can't be cancelled.
 	for pause := time.Millisecond; ctx.Err() == nil; pause = min(2*pause, maxPause) {
 		switch err := platform.TryLock(f); {
 		case err == nil:
 			return sync.OnceFunc(func() {
-				// Closing is not enough while a child that is being started shares the file.
+				// Closing the file would not release the lock while a child process that is being started shares it.
 				platform.Unlock(f)
 				f.Close()
 			}), nil

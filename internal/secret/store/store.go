@@ -1,8 +1,7 @@
 // Package store keeps secrets, tokens and logins on disk, encrypted with age.
 //
-// Each entry is a file that is replaced in one step, so readers take no lock
-// and a crash leaves the old entry or the new. docs/credentials/secrets.md has the format.
-// No error holds an entry's data.
+// Each entry is a file that is replaced atomically, so readers take no lock and a crash leaves either the old entry or
+// the new one. docs/credentials/secrets.md describes the format. No error contains an entry's data.
 package store
 
 import (
@@ -23,28 +22,28 @@ import (
 	"github.com/postern/postern/internal/util/environ"
 )
 
-// A Kind is a set of names of its own.
+// A Kind is a namespace for entries.
 type Kind string
 
 // The kinds of entry.
 const (
 	Secret Kind = "secret" // from postern secret set
-	Token  Kind = "token"  // from an authorization server
+	Token  Kind = "token"  // OAuth tokens and cookies
 	Login  Kind = "login"  // captured from an agent's sign-in
 )
 
 var kinds = []Kind{Secret, Token, Login}
 
-// A Store is safe for concurrent use, by several processes too. It asks the
-// keyring once, so one that has read can write even if the keyring locks meanwhile.
+// A Store is one user's secret store. It is safe for concurrent use, also by several processes. It caches its key, so a
+// Store that has been read can still be written if the keyring is locked later.
 type Store struct {
 	dir     string
 	environ []string
-	key     atomic.Pointer[age.X25519Identity] // the last that the keyring gave
+	key     atomic.Pointer[age.X25519Identity] // the key that was last loaded
 }
 
-// Open touches nothing. HOME and XDG_STATE_HOME in env say where the store is,
-// and its session bus where the keyring is.
+// Open returns the store that HOME and XDG_STATE_HOME in env lead to. env also names the session bus, for the keyring.
+// Open does no I/O.
 func Open(env []string) (*Store, error) {
 	home, _ := environ.Lookup(env, "HOME")
 	state, _ := environ.Lookup(env, "XDG_STATE_HOME")
@@ -57,7 +56,7 @@ func Open(env []string) (*Store, error) {
 	return &Store{dir: filepath.Join(state, "postern", "store"), environ: env}, nil
 }
 
-// absent is the only error of this package that is fs.ErrNotExist.
+// absent is the only error of this package that matches fs.ErrNotExist.
 type absent struct {
 	kind Kind
 	name string
@@ -66,7 +65,7 @@ type absent struct {
 func (a absent) Error() string      { return fmt.Sprintf("the store has no %s %q", a.kind, a.name) }
 func (absent) Is(target error) bool { return target == fs.ErrNotExist }
 
-// failure wraps nothing, so that a missing key or socket can't pass for a missing entry.
+// failure does not wrap err, so that a missing key file or socket can't be mistaken for a missing entry.
 func failure(verb string, err error) error {
 	if err == nil {
 		return nil
@@ -74,7 +73,7 @@ func failure(verb string, err error) error {
 	return errors.New("can't " + verb + " the secret store: " + err.Error())
 }
 
-// fileName is safe for any name, of any length.
+// fileName returns a safe file name for an entry's name, whatever its characters and length.
 func fileName(name string) string {
 	sum := sha256.Sum256([]byte(name))
 	return hex.EncodeToString(sum[:])
@@ -107,8 +106,8 @@ func (s *Store) Get(kind Kind, name string) ([]byte, error) {
 
 func unreadable(entryErr error) error { return fmt.Errorf("can't read the secret store: %w", entryErr) }
 
-// Prepare fetches or makes the key and tries the writer's lock. It is for a
-// caller that is about to get something that would be lost if Put failed.
+// Prepare loads or creates the key, and tests the write lock. Call it before getting a token that would be lost if Put
+// failed.
 func (s *Store) Prepare() error {
 	_, err := s.loadOrMakeKey()
 	if err == nil {
@@ -128,7 +127,7 @@ func (s *Store) Put(kind Kind, name string, data []byte) error {
 		return failure("write to", err)
 	}
 	return failure("write to", s.writing(func() error {
-		// A damaged entry is replaced, but one that a newer postern can read is not.
+		// A damaged entry is replaced, but one that a newer postern wrote is not.
 		if _, err := readEntry(s.path(kind, name)); errors.Is(err, ErrNewer) {
 			return err
 		}
@@ -157,8 +156,8 @@ func (s *Store) Has(kind Kind, name string) (bool, error) {
 	return err == nil, failure("read", err)
 }
 
-// List returns the names of a kind, sorted. It needs no key. With an error for
-// the entries that can't be read, it still returns the others.
+// List returns the sorted names of a kind's entries. It needs no key. If some entries can't be read, it returns the
+// other names along with an error.
 func (s *Store) List(kind Kind) ([]string, error) {
 	paths, err := s.files(kind)
 	var names []string
@@ -177,7 +176,7 @@ func (s *Store) List(kind Kind) ([]string, error) {
 	return names, failure("read", err)
 }
 
-// files returns the paths of a kind's entries, and nothing else that lies there.
+// files returns the paths of a kind's entries, and ignores other files in that directory.
 func (s *Store) files(kind Kind) ([]string, error) {
 	entries, err := os.ReadDir(s.kindDir(kind))
 	if errors.Is(err, fs.ErrNotExist) {

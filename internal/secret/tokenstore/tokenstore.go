@@ -35,19 +35,19 @@ var (
 	ErrLockLost = errors.New("another replica has taken over its lock in the database")
 )
 
-// A Entry is one entry.
+// An Entry is the place of one credential's tokens or cookies.
 type Entry interface {
-	// Get's error is fs.ErrNotExist if there is no entry.
+	// Get returns the data. The error is fs.ErrNotExist if there is none.
 	Get() ([]byte, error)
 	Has() (bool, error)
-	// Prepare says why a write would fail.
+	// Prepare returns the reason why a write would fail, or nil.
 	Prepare() error
 	Lock(context.Context) (Writer, error)
 }
 
-// Open touches nothing. An entry goes by the policy file and the label, so that
-// logout finds it after an edit. In the database, which may be nil, the file is
-// left out, as each machine may have it somewhere else.
+// Open returns the entry of a credential, in db or, if db is nil, in the secret store. It does no I/O. The entry is
+// named after the policy file and the credential's label, so that logout still finds it after the block is edited. In
+// the database the name omits the file, whose path may differ between machines.
 func Open(kind string, c *policy.Credential, environ []string, db Database) (Entry, error) {
 	if db != nil {
 		return shared{db, kind, c.Name}, nil
@@ -59,15 +59,15 @@ func Open(kind string, c *policy.Credential, environ []string, db Database) (Ent
 	return local{s, fmt.Sprintf("%s %s %s", kind, c.Name, c.Rule.Position().Path)}, nil
 }
 
-// IsNewer reports whether Get has met an entry of a later version of postern.
+// IsNewer reports whether an error from Get means that a later version of postern wrote the entry.
 func IsNewer(err error) bool { return errors.Is(err, store.ErrNewer) || errors.Is(err, ErrNewer) }
 
-// IsDamaged reports whether Get has met an entry that it can't authenticate.
+// IsDamaged reports whether an error from Get means that the entry can't be authenticated.
 func IsDamaged(err error) bool { return errors.Is(err, store.ErrDamaged) || errors.Is(err, ErrForged) }
 
 type outage struct{ error }
 
-// IsOutage reports whether the database has failed.
+// IsOutage reports whether an error from Get means that the database is unavailable.
 func IsOutage(err error) bool { return errors.As(err, new(outage)) }
 
 type local struct {

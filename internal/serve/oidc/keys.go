@@ -25,24 +25,25 @@ import (
 const (
 	// freshFor is how long keys are used before they are fetched again.
 	freshFor = 5 * time.Minute
-	// refetchPause is the least time between fetches, whatever tokens come.
-	// With no keys at all, it is firstPause.
+	// refetchPause is the least time between fetches, however many tokens with unknown keys arrive. firstPause applies
+	// instead while there are no keys at all.
 	refetchPause, firstPause = 10 * time.Second, time.Second
-	// staleWait is how long a token waits for keys that are newer than those at hand.
+	// staleWait is how long a token waits for new keys when the cached ones are old.
 	staleWait    = 2 * time.Second
 	fetchTimeout = 8 * time.Second
 	maxDocument  = 1 << 20
 	minRSABits   = 2048
 )
 
-// An UnavailableError says that none of an issuer's keys have been got yet.
+// An UnavailableError means that a token can't be verified because its issuer's keys have never been fetched.
 type UnavailableError struct{ Cause error }
 
 func (*UnavailableError) Error() string {
 	return "the gateway can't get the keys of the token's issuer"
 }
 
-// A Source is where an issuer's keys come from. Equal sources can share their Keys.
+// A Source says where an issuer's keys come from. It is comparable, and clients with equal sources can share their
+// Keys.
 type Source struct{ issuer, keys, url, roots, bearer string }
 
 // SourceOf returns the source that t names.
@@ -142,8 +143,8 @@ func (k *Keys) fetch() ([]jose.JSONWebKey, error) {
 	return parseKeys(body)
 }
 
-// discover returns where the keys are. The bearer goes to another host than the
-// issuer only if the policy's own roots vouch for it, as for a cluster's API server.
+// discover returns the URL of the issuer's keys. The bearer token is sent to a host other than the issuer only if the
+// policy has its own CA for them, as it does for a Kubernetes API server.
 func (k *Keys) discover(ctx context.Context, client *http.Client) (address string, withBearer bool, err error) {
 	body, err := k.get(ctx, client, strings.TrimSuffix(k.source.issuer, "/")+"/.well-known/openid-configuration", true)
 	if err != nil {
@@ -189,7 +190,7 @@ func (k *Keys) get(ctx context.Context, client *http.Client, address string, wit
 	}
 	resp, err := client.Do(r)
 	if err != nil {
-		// net/http quotes an answer that it can't parse.
+		// net/http quotes a reply that it can't parse, which could echo the bearer token.
 		return nil, fmt.Errorf("%.300s", hide.Replace(err.Error()))
 	}
 	defer resp.Body.Close()
@@ -199,10 +200,11 @@ func (k *Keys) get(ctx context.Context, client *http.Client, address string, wit
 	return io.ReadAll(io.LimitReader(resp.Body, maxDocument))
 }
 
-// parseKeys passes over what is not a sound public key for signatures: an issuer may have kinds that are unknown here.
+// parseKeys parses a JWK set. It skips everything but valid public keys for signatures, because an issuer may publish
+// kinds that are unknown here.
 func parseKeys(text []byte) (keys []jose.JSONWebKey, err error) {
 	var set struct{ Keys []json.RawMessage }
-	_ = json.Unmarshal(text, &set) // it then has no keys
+	_ = json.Unmarshal(text, &set) // invalid JSON gives no keys, which is reported below
 	for _, raw := range set.Keys {
 		var key jose.JSONWebKey
 		if key.UnmarshalJSON(raw) != nil || !key.IsPublic() || !key.Valid() || key.Use != "" && key.Use != "sig" {

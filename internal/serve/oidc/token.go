@@ -1,4 +1,5 @@
-// Package oidc verifies the tokens by which a workload says who it is.
+// Package oidc verifies the OpenID Connect tokens with which a gateway's clients identify themselves, such as those of
+// a CI job or a Kubernetes pod.
 package oidc
 
 import (
@@ -21,12 +22,12 @@ const (
 	// Leeway is how far the issuer's clock may differ from this one.
 	Leeway  = 30 * time.Second
 	maxSize = 16 << 10
-	// lastSecond, in the year 9999, bounds a time that a token gives.
+	// lastSecond, in the year 9999, is the latest time that a claim can have.
 	lastSecond = 253402300799
 )
 
-// A Token has the form of one. It means nothing until Keys.Verify has passed it.
-// No error of this package quotes any of it.
+// A Token is a parsed JWT. Its claims must not be trusted until Keys.Verify has accepted it. No error in this package
+// quotes a token.
 type Token struct {
 	signed *jose.JSONWebSignature
 	claims object
@@ -34,7 +35,7 @@ type Token struct {
 
 type object map[string]json.RawMessage
 
-// Parse takes only algorithms whose keys are public.
+// Parse parses a JWT without verifying it. It accepts only public-key algorithms.
 func Parse(text string) (*Token, error) {
 	if len(text) > maxSize {
 		return nil, errors.New("the token is too long")
@@ -53,7 +54,7 @@ func Parse(text string) (*Token, error) {
 }
 
 func (t *Token) text(claim string) (s string) {
-	_ = json.Unmarshal(t.claims[claim], &s) // anything but text counts as none
+	_ = json.Unmarshal(t.claims[claim], &s) // a claim that is not a string counts as missing
 	return s
 }
 
@@ -74,7 +75,7 @@ func (t *Token) Expires() time.Time {
 	return end
 }
 
-// CheckTime says why the token does not hold at now, if it doesn't.
+// CheckTime returns an error if the token has no expiry, has expired or is not valid yet.
 func (t *Token) CheckTime(now time.Time) error {
 	end, ends := t.time("exp")
 	start, starts := t.time("nbf")
@@ -94,7 +95,7 @@ func (t *Token) IsFor(audience string) bool {
 	return slices.Contains(values(t.claims["aud"]), audience)
 }
 
-// Fits reports whether the token's claims are those that want asks for.
+// Fits reports whether the token has the issuer, audience, subject and other claims that want requires.
 func (t *Token) Fits(want policy.ClientToken) bool {
 	subject := t.Subject()
 	if t.Issuer() != want.Issuer || !t.IsFor(want.Audience) ||
@@ -109,7 +110,8 @@ func (t *Token) Fits(want policy.ClientToken) bool {
 	return true
 }
 
-// find follows a name through objects. A name may have slashes of its own, as a URL does.
+// find returns the claim at a slash-separated path through nested objects. A name may contain slashes itself, as a URL
+// does.
 func (o object) find(name string) json.RawMessage {
 	if value, ok := o[name]; ok {
 		return value
@@ -123,7 +125,7 @@ func (o object) find(name string) json.RawMessage {
 	return nil
 }
 
-// values spells a text, number or boolean, or each of those in a list.
+// values returns a string, number or boolean as text, or each of those in a list.
 func values(raw json.RawMessage) (texts []string) {
 	var items []json.RawMessage
 	if json.Unmarshal(raw, &items) != nil {
