@@ -23,7 +23,9 @@ package broker
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"maps"
+	"slices"
 	"strings"
 	"sync/atomic"
 
@@ -34,23 +36,20 @@ import (
 	"github.com/postern/postern/internal/network/dial"
 	"github.com/postern/postern/internal/secret"
 	"github.com/postern/postern/internal/secret/scrub"
-	"github.com/postern/postern/internal/secret/shareddb"
 	"github.com/postern/postern/policy"
 )
 
-// Config configures a Broker. Every field is optional.
+// Config configures a Broker.
 type Config struct {
 	// Policy defines the credentials. If it is nil, there are none.
 	Policy *policy.Policy
 	// Environ is the environment that env() sources read and that command() sources run with. Its HOME and
-	// XDG_STATE_HOME say where the secret store is.
+	// XDG_STATE_HOME say where the secret store is. Most credentials need it: see Check.
 	Environ []string
 	// Workspace is the project's directory. Captured log-ins are stored separately for each workspace.
 	Workspace string
 	// Record writes an event to the audit log: a token was issued or refreshed, or a request was refused for its body.
 	Record func(audit.Event) (uint64, error)
-	// Shared is the old form of Tokens.
-	Shared *shareddb.DB
 	// Tokens keeps OAuth tokens and cookies. If it is nil, they are kept in the secret store.
 	Tokens TokenStore
 	// Logger gets a debug line whenever a token is fetched, reused from the store, renewed or rejected, or can't be had.
@@ -107,9 +106,6 @@ func New(config Config) *Broker {
 	if config.Logger == nil {
 		config.Logger = hclog.NewNullLogger()
 	}
-	if config.Tokens == nil {
-		config.Tokens = config.Shared.Tokens()
-	}
 	b := &Broker{config: config, scrubList: scrubList{recent: map[*credential][]scrub.Pair{}, pinned: map[string]string{}}}
 	b.SetPolicy(config.Policy)
 	client, byVariable := dial.OwnClient(config.Policy, config.Environ), map[string]string{}
@@ -123,11 +119,25 @@ func New(config Config) *Broker {
 	return b
 }
 
+// Check returns an error if the broker could not serve one of p's credentials: because the broker was made for another
+// policy, or because the credential needs Config.Environ and that was nil. It reads no secret and does no I/O.
+func (b *Broker) Check(p *policy.Policy) error {
+	// Variables, Vault, the keyring and the secret store are all found through the environment.
+	needsEnviron := func(s policy.SecretSource) bool { return s.File == "" && s.Command == nil }
+	for _, c := range p.Credentials() {
+		if b.lookUp([]*policy.Credential{c}) == nil {
+			return fmt.Errorf("the broker was not given %s; pass the same policy to broker.New", c.Rule.ID())
+		}
+		usesStore := c.Sources == nil && b.config.Tokens == nil
+		if b.config.Environ == nil && (usesStore || slices.ContainsFunc(c.Sources, needsEnviron)) {
+			return fmt.Errorf("%s needs an environment; set Environ in broker.Config, for example to os.Environ()", c.Rule.ID())
+		}
+	}
+	return nil
+}
+
 // SetPolicy replaces the policy after a reload. Load p with policy.Config.Running set to the previous policy.
 func (b *Broker) SetPolicy(p *policy.Policy) { b.policy.Store(p) }
-
-// Follow is SetPolicy.
-func (b *Broker) Follow(p *policy.Policy) { b.SetPolicy(p) }
 
 // Placeholders returns the environment variables to give the client, by name.
 func (b *Broker) Placeholders() map[string]string {

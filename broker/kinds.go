@@ -85,7 +85,7 @@ type credential struct {
 
 func (b *Broker) newCredential(block *policy.Credential, placeholder string, client *http.Client) *credential {
 	c := &credential{Credential: block, broker: b, placeholder: placeholder}
-	c.places = secret.Places{Environ: b.config.Environ, Client: client, Logger: b.config.Logger.Named("broker").With("credential", c.Name)}
+	c.places = secret.Places{Environ: b.config.Environ, Client: client, Logger: b.config.Logger.With("credential", c.Name)}
 	for _, source := range c.Sources {
 		for _, source := range append(secret.Prerequisites(source, b.config.Environ), source) {
 			if source.Env != "" || source.File != "" {

@@ -11,9 +11,10 @@ import (
 
 	"github.com/postern/postern/internal/credential/oauth"
 	"github.com/postern/postern/internal/network/dial"
-	"github.com/postern/postern/internal/run"
 	"github.com/postern/postern/internal/secret"
 	"github.com/postern/postern/internal/secret/shareddb"
+	"github.com/postern/postern/internal/serve"
+	"github.com/postern/postern/internal/session"
 	"github.com/postern/postern/internal/util/textfile"
 	"github.com/postern/postern/internal/workspace/project"
 	"github.com/postern/postern/policy"
@@ -77,7 +78,7 @@ func accountCommand(act func(*cobra.Command, *account) error) *cobra.Command {
 				return err
 			}
 			if !local && a.credential.Capture == nil {
-				if a.db, err = run.OpenDatabase(a.project, a.policy, flags, trust); err != nil {
+				if a.db, err = serve.OpenDatabase(a.project, a.policy, flags, trust); err != nil {
 					return err
 				}
 			}
@@ -112,7 +113,7 @@ func findAccount(name string, flags project.Flags, trust bool) (a *account, err 
 	if err := a.project.CheckTrust(a.policy, flags, exposed, trust); err != nil {
 		return nil, err
 	}
-	if err := run.CheckSources(a.project, a.policy); err != nil {
+	if err := session.CheckSources(a.project, a.policy); err != nil {
 		return nil, err
 	}
 	var names []string

@@ -7,7 +7,6 @@ import (
 	"os"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/term"
 
 	_ "github.com/postern/postern/broker/secretservice" // links the keyring into every command
 	"github.com/postern/postern/internal/secret"
@@ -78,7 +77,7 @@ func setSecret(cmd *cobra.Command, s *store.Store, args []string) error {
 func readSecret(stderr io.Writer, name string) (string, error) {
 	var raw []byte
 	var err error
-	if term.IsTerminal(int(os.Stdin.Fd())) {
+	if stdinIsTerminal() {
 		raw, err = readHidden(os.Stdin, stderr, fmt.Sprintf("Secret for %s (not shown): ", name))
 	} else {
 		raw, err = io.ReadAll(io.LimitReader(os.Stdin, secret.MaxSize+1))

@@ -115,7 +115,7 @@ func unframe(stream []byte) (messages [][]byte) {
 func (f *fixture) talk(stream []byte) [][]byte {
 	var out bytes.Buffer
 	f.events = nil
-	f.converse(context.Background(), struct {
+	f.serveConn(context.Background(), struct {
 		io.Reader
 		io.Writer
 	}{bytes.NewReader(stream), &out})
