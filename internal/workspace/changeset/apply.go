@@ -11,7 +11,7 @@ import (
 	"strings"
 )
 
-// tempName is the same each time, so that a second apply clears away what a killed one left.
+// tempName is fixed, so that a second apply cleans up after one that was killed.
 const tempName = ".postern-apply"
 
 // Conflicts returns those of the changes whose place the host has changed meanwhile.
@@ -31,7 +31,7 @@ func (v hostView) fits(c Change, planned map[Place]Change) bool {
 	case err != nil, c.New.Type != "" && !v.canBeDir(c.Parent(), planned):
 		return false
 	case now.Type == Dir && c.New.Type == Dir:
-		// A killed apply may have left it open to its owner.
+		// A killed apply may have left the directory writable for its owner.
 		return c.Old.Type != Dir || !c.Raced && now.Mode|0o700 == c.Old.Mode|0o700
 	case now.Type == Dir && c.Old.Type == Dir:
 		names, err := readDir(v.hosts[c.Root], c.Path)
@@ -45,7 +45,7 @@ func (v hostView) fits(c Change, planned map[Place]Change) bool {
 	return now == c.Old && !c.Raced
 }
 
-// canBeDir is false where the host has put a file or a link on the way.
+// canBeDir is false if the host has a file or a link where p needs a directory.
 func (v hostView) canBeDir(p Place, planned map[Place]Change) bool {
 	if v.isDir(p) || planned[p].New.Type == Dir {
 		return true
@@ -54,7 +54,7 @@ func (v hostView) canBeDir(p Place, planned map[Place]Change) bool {
 	return err == nil && now.Type == "" && v.canBeDir(p.Parent(), planned)
 }
 
-// WithParents adds the held directories that changes need.
+// WithParents returns the changes together with the held changes that create their directories.
 func (s *Set) WithParents(changes []Change) []Change {
 	all, chosen, v := byPlace(s.Changes), byPlace(changes), s.view()
 	for _, c := range changes {
@@ -72,11 +72,11 @@ func (s *Set) WithParents(changes []Change) []Change {
 // An applier writes to the host. os.Root keeps it within the roots, whatever links appear meanwhile.
 type applier struct {
 	*Set
-	modes map[Place]fs.FileMode // that directories get at the end
+	modes map[Place]fs.FileMode // the modes that directories get at the end
 	ready map[Place]bool
 }
 
-// Apply makes changes on the host, and then no longer holds them. It does not look for conflicts.
+// Apply makes the changes on the host, and stops holding them. The caller must check for conflicts first.
 func (s *Set) Apply(changes []Change) error {
 	if err := s.Write(changes); err != nil {
 		return err
@@ -84,7 +84,7 @@ func (s *Set) Apply(changes []Change) error {
 	return s.Release(changes)
 }
 
-// Write makes changes on the host, durably, and goes on holding them.
+// Write makes the changes on the host and syncs them, but keeps holding them.
 func (s *Set) Write(changes []Change) error {
 	a := &applier{s, map[Place]fs.FileMode{}, map[Place]bool{}}
 	planned := byPlace(changes)
@@ -104,7 +104,7 @@ func (s *Set) Write(changes []Change) error {
 		}
 	}
 	clearAll(true)
-	// git's files come last, and its refs last of those: they must not name objects that are yet to come.
+	// git's objects come first and its other files last, so that no ref ever names a missing object.
 	for _, last := range []bool{false, true} {
 		for _, c := range changes {
 			if rest, inGit := c.InGitDir(); err == nil && c.New.Type != "" && last == (inGit && c.New.Type != Dir && !strings.HasPrefix(rest, "objects/")) {
@@ -112,7 +112,7 @@ func (s *Set) Write(changes []Change) error {
 			}
 		}
 	}
-	// The other deletions wait, so that a crash leaves both ends of a rename, and not neither.
+	// The other deletions come last, so that a crash leaves both names of a renamed file instead of neither.
 	clearAll(false)
 	for _, dir := range slices.Backward(slices.SortedFunc(maps.Keys(a.modes), Place.compare)) {
 		err = errors.Join(err, s.hosts[dir.Root].Chmod(string(dir.Path), a.modes[dir]))
@@ -149,7 +149,7 @@ func (a *applier) clear(c Change) error {
 	return host.Remove(string(c.Path))
 }
 
-// prepare makes a directory, or lets its owner write to it for now.
+// prepare creates a directory, or temporarily makes an existing one writable for its owner.
 func (a *applier) prepare(dir Place) error {
 	if a.ready[dir] {
 		return nil

@@ -22,10 +22,10 @@ import (
 	"github.com/postern/postern/internal/util/platform"
 )
 
-// A Type is what has a name. The zero Type is nothing.
+// A Type is a kind of file. The zero Type means that nothing has the name.
 type Type string
 
-// The types.
+// These are the types.
 const (
 	File  Type = "file"
 	Link  Type = "link"
@@ -33,7 +33,7 @@ const (
 	Other Type = "other" // a socket, pipe or device: never held, but one can be deleted
 )
 
-// An Entry is the state of one name.
+// An Entry describes what one name holds. Two entries are equal if the type, mode and content are.
 type Entry struct {
 	Type Type        `json:"type,omitempty"`
 	Mode fs.FileMode `json:"mode,omitempty"`   // only the permissions
@@ -77,13 +77,13 @@ func (p Place) Child(name string) Place {
 // Base returns the last element of p's path.
 func (p Place) Base() string { return path.Base(string(p.Path)) }
 
-// compare puts a directory just before what is in it.
+// compare orders places so that a directory comes just before its contents.
 func (p Place) compare(o Place) int {
 	key := func(p Path) string { return strings.ReplaceAll(string(p), "/", "\x00") }
 	return cmp.Or(cmp.Compare(p.Root, o.Root), strings.Compare(key(p.Path), key(o.Path)))
 }
 
-// A Change turns Old into New.
+// A Change turns the entry at a place from Old into New.
 type Change struct {
 	Place
 	Old Entry `json:"old"`
@@ -105,7 +105,7 @@ func (s *Set) Show(p Place) string {
 	return rel
 }
 
-// InGitDir returns the rest of a place's path after a git directory, if it is in one.
+// InGitDir reports whether a place is in a git directory, and returns its path from there.
 func (p Place) InGitDir() (string, bool) {
 	_, rest, ok := strings.Cut("/"+string(p.Path)+"/", "/.git/")
 	if p.Root > 0 {
@@ -123,7 +123,7 @@ func isAbsent(err error) bool {
 	return errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR)
 }
 
-// describe reads a name whose directory is a real one.
+// describe returns the entry at a place. The caller must have checked that no symbolic link leads to it.
 func describe(root *os.Root, p Place) (Entry, fs.FileInfo, error) {
 	info, err := root.Lstat(string(p.Path))
 	if isAbsent(err) {
@@ -159,7 +159,8 @@ func openFile(root *os.Root, p Path) (*os.File, error) {
 	return root.OpenFile(string(p), os.O_RDONLY|syscall.O_NONBLOCK, 0)
 }
 
-// sum takes only what is staged from git's index, which every git status rewrites.
+// sum hashes a file. For git's index it hashes only what is staged, because every git status rewrites the
+// rest.
 func sum(f *os.File, p Place) (string, error) {
 	h := sha256.New()
 	if p.isIndex() {
@@ -211,8 +212,8 @@ func (v hostView) entry(p Place) (Entry, error) {
 	return e, err
 }
 
-// Pending returns the changes at or below paths, which are absolute, that the
-// host doesn't have. With no path it returns all.
+// Pending returns the changes that the host doesn't have yet, at or below the absolute paths. With no paths,
+// it returns all of them.
 func (s *Set) Pending(paths []string) ([]Change, error) {
 	chosen, err := s.choose(paths)
 	return s.StillPending(chosen), err

@@ -47,7 +47,7 @@ func open(root *os.Root, p Path, t Type) (io.ReadCloser, error) {
 // Host returns a root as the host has it. It is closed with the set.
 func (s *Set) Host(root int) *os.Root { return s.hosts[root] }
 
-// Locate returns the place of an absolute path, if that is within a root.
+// Locate returns the place of an absolute path, if it is within one of the roots.
 func (s *Set) Locate(path string) (Place, bool) {
 	for i, root := range slices.Backward(s.Roots) {
 		if rel, err := filepath.Rel(root, path); err == nil && filepath.IsLocal(rel) {
@@ -57,7 +57,7 @@ func (s *Set) Locate(path string) (Place, bool) {
 	return Place{}, false
 }
 
-// Find returns the change at a place in a set whose changes are sorted, as those of a sealed one are.
+// Find returns the change at a place. The changes must be sorted, as those of a sealed set are.
 func (s *Set) Find(p Place) (Change, bool) {
 	i, found := slices.BinarySearchFunc(s.Changes, p, Change.compare)
 	if !found {
@@ -97,8 +97,8 @@ func readAll(r io.ReadCloser, err error) ([]byte, error) {
 	return data, err
 }
 
-// RunVersionWins reports whether the run's version of a file is the one that the workspace
-// ends up with: because that change is still held, or has been applied.
+// RunVersionWins reports whether the workspace ends up with the run's version of a file, because that change
+// is still held or has been applied.
 func (s *Set) RunVersionWins(p Place) bool {
 	if _, changed := s.Find(p); changed {
 		return true

@@ -12,8 +12,8 @@ import (
 	"syscall"
 )
 
-// When the disk has no room for a new manifest, a mark says which changes are no longer held.
-// A mark is a hard link in the set's directory, so it needs neither a block nor an inode.
+// When the disk has no room for a new manifest, marker files record which changes are no longer held. Each is
+// a hard link in the set's directory, so it needs neither a block nor an inode.
 const (
 	goneMark = "gone-"
 	// These follow goneMark, and say whether the mark is for one place or for all below it too.
@@ -25,7 +25,7 @@ func IsDiskFull(err error) bool {
 	return errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT)
 }
 
-// Discard lets go of changes, and removes the set with the last that is pending.
+// Discard stops holding the changes. It removes the set once no change is pending.
 func (s *Set) Discard(changes []Change) error {
 	err := s.Release(changes)
 	if err != nil || s.Origin != Review {
@@ -39,7 +39,7 @@ func (s *Set) Discard(changes []Change) error {
 	return nil
 }
 
-// Release is Discard for changes that have been applied. It keeps their files for Supplies.
+// Release is Discard for changes that have been applied. It keeps their files, which RunVersionWins reads.
 func (s *Set) Release(changes []Change) error {
 	gone, all, v := byPlace(changes), byPlace(s.Changes), s.view()
 	for _, c := range changes {

@@ -12,7 +12,8 @@ import (
 	"time"
 )
 
-// Inherit fills a new set with copies of what another still holds, in the form that an overlay reads.
+// Inherit fills a new set with copies of the changes that another set still holds, in the form that an
+// overlay expects.
 func (s *Set) Inherit(from *Set) error {
 	if !slices.Equal(s.Roots, from.Roots) {
 		return fmt.Errorf("run %s had another git directory; apply or discard its changes", from.Run)
@@ -92,9 +93,9 @@ func writeNew(path string, content io.Reader, mode fs.FileMode) error {
 	return errors.Join(err, out.Chmod(mode), out.Close())
 }
 
-// Pin gives a new set's run its own copy of a file, so that the run does not see what the host
-// does to it later. The copy is a change only if the run alters it. Pin leaves a place alone
-// if the run begins with a change there.
+// Pin gives the run of a new set its own copy of a file, so that the run does not see later changes on the
+// host. The copy becomes a change only if the run alters it. Pin does nothing if the run already begins with
+// a change there.
 func (s *Set) Pin(p Place, content io.Reader, modified time.Time) error {
 	if _, err := os.Lstat(s.newPath(p)); !errors.Is(err, fs.ErrNotExist) {
 		return nil

@@ -14,9 +14,10 @@ import (
 )
 
 const (
-	// rollingMark is a file in the one set that collects a workspace's changes to protected files from run to run.
+	// rollingMark is a file that marks the rolling set: the one set that collects a workspace's changes to
+	// protected files across runs.
 	rollingMark = "rolling"
-	// runMark, with a run's id after it, is a file in a set that the run has added to.
+	// runMark, followed by a run's ID, is a file that marks a set to which that run has added.
 	runMark = "run-"
 )
 
@@ -35,15 +36,15 @@ func (v Version) Entry() Entry {
 	return Entry{v.Type, v.Mode, fmt.Sprintf("%x", sha256.Sum256(v.Data))}
 }
 
-// LockAll keeps the rolling set from being renamed or made until unlock is called. If that takes too long,
-// it returns ErrBusy. unlock is never nil.
+// LockAll stops the rolling set from being created or renamed until unlock is called. It returns ErrBusy if
+// it can't get the lock in time. unlock is never nil.
 func LockAll(state string) (unlock func(), err error) {
 	all := &Set{dir: filepath.Join(state, "held")}
 	return all.Close, all.takeLock()
 }
 
-// Rolling opens the set that has the newest held version of each protected file, or makes it.
-// The caller must Save it after a change, and Close it.
+// Rolling opens or creates the rolling set, which has the newest held version of each protected file. The
+// caller must Save it after a change, and Close it.
 func Rolling(state, run string, roots []string) (s *Set, err error) {
 	if err := os.MkdirAll(filepath.Join(state, "held"), 0o700); err != nil {
 		return nil, err
@@ -117,7 +118,8 @@ func (s *Set) At(p Place) (Change, bool) {
 	return s.Changes[i], true
 }
 
-// unlist needs the index, and leaves the changes out of order until Save.
+// unlist removes a change from the list. At must have built the index. The changes are out of order until
+// Save.
 func (s *Set) unlist(p Place) {
 	i, last := s.index[p], len(s.Changes)-1
 	s.Changes[i], s.index[s.Changes[last].Place] = s.Changes[last], i
@@ -125,8 +127,8 @@ func (s *Set) unlist(p Place) {
 	delete(s.index, p)
 }
 
-// Put holds a change, whose content is a file's bytes or a link's target. What the set
-// holds in its way moves to a set of its own, unless that is Live, so that no version is lost.
+// Put holds a change, whose content is a file's bytes or a link's target. So that no version is lost, any
+// held change that it displaces moves to a set of its own, unless that change is Live.
 func (s *Set) Put(c Change, content io.Reader) error {
 	if had, ok := s.At(c.Place); ok && had.New == c.New {
 		had.Old, had.Live = c.Old, had.Live && c.Live
@@ -148,7 +150,8 @@ func (s *Set) Put(c Change, content io.Reader) error {
 	return nil
 }
 
-// inTheWay returns what is held at a change's place, and the files that stand where it needs a directory, or the other way round.
+// inTheWay returns the held changes that c would displace: the one at its place, a file where it needs a
+// directory, and the files below a directory where it needs a file.
 func (s *Set) inTheWay(c Change) (found []Change) {
 	for p := c.Place; p.Path != "."; p = p.Parent() {
 		if o, ok := s.At(p); ok && (p == c.Place || o.New.Type != "" && c.New.Type != "") {
@@ -170,7 +173,7 @@ func (s *Set) store(c Change, content io.Reader) error {
 	if c.New.Type == "" {
 		return nil
 	}
-	// Changes that are no longer held may have left files on the way.
+	// A change that is no longer held may have left a file where a directory is needed.
 	for dir := c.Parent(); dir.Path != "."; dir = dir.Parent() {
 		if info, err := os.Lstat(s.newPath(dir)); err == nil && !info.IsDir() {
 			os.Remove(s.newPath(dir))
@@ -204,7 +207,7 @@ func (s *Set) keepEarlier(c Change) error {
 	return errors.Join(earlier.Put(c, content), earlier.Save())
 }
 
-// Drop lets go of a Live change that the sandbox has taken back.
+// Drop stops holding a Live change that the sandbox has undone.
 func (s *Set) Drop(p Place) {
 	if c, _ := s.At(p); c.Live {
 		s.unlist(p)
@@ -227,7 +230,7 @@ func (s *Set) Save() error {
 	return s.save()
 }
 
-// KeepDate has Save leave the set in its place among the others.
+// KeepDate stops Save from making this the latest set.
 func (s *Set) KeepDate() { s.adding = "" }
 
 // Unseen reports whether a change may be the user's own work that diff has never shown.
@@ -249,8 +252,8 @@ func (s *Set) MarkSeen(changes []Change) error {
 
 func (s *Set) state() string { return filepath.Dir(filepath.Dir(s.dir)) }
 
-// EarlierVersionsDir returns a directory of replaced versions, if the set's run left one. Some sets of
-// format 1 have it within them; it is moved out, so that it outlasts the set.
+// EarlierVersionsDir returns the directory of the replaced versions that the set's run saved, if there is
+// one. Some sets of format 1 have it inside them; it is then moved out, so that it outlives the set.
 func (s *Set) EarlierVersionsDir() (string, bool) {
 	dir := filepath.Join(s.state(), "earlier-"+s.Run)
 	_ = os.Rename(filepath.Join(s.dir, "earlier"), dir)

@@ -19,8 +19,8 @@ type sealer struct {
 	hasWhiteout func() bool
 }
 
-// Seal works out the changes from what the overlays have written. Nothing may write there any more.
-// If the disk has no room to record the result, the set can be used all the same, and Open seals it again.
+// Seal computes the changes from what the sandbox wrote to the overlays, which must no longer be in use. If
+// the disk is too full to record the result, the set is still usable, and Open seals it again.
 func (s *Set) Seal() error {
 	var all []Change
 	for i := range s.Roots {
@@ -49,7 +49,8 @@ func (s *Set) Seal() error {
 	return nil
 }
 
-// compareDir's onHost says that the host has a directory there, and opaque that the run saw none of its files.
+// compareDir compares one directory. onHost says that the host has a directory there too, and opaque that the
+// overlay hid the host's files in it.
 func (x *sealer) compareDir(dir Path, onHost, opaque bool) error {
 	names, err := readDir(x.upper, dir)
 	if err != nil {
@@ -77,7 +78,8 @@ func (x *sealer) compare(p Place, parentOnHost, opaque bool) (err error) {
 		}
 	}
 	wasDir := c.Old.Type == Dir
-	// The overlay marks what it has copied from the host, which has since deleted it.
+	// The overlay marks a file that it copied from the host. If the host no longer has that file, the host
+	// has deleted it.
 	c.Raced = c.Old.Type == "" && c.New.Type == File && x.hasAttribute(p.Path, "origin", "") && x.copiedInPlace(p)
 	x.add(c, info)
 	switch {
@@ -89,8 +91,8 @@ func (x *sealer) compare(p Place, parentOnHost, opaque bool) (err error) {
 	return nil
 }
 
-// copiedInPlace tells a file that the host deleted from one that the run renamed,
-// which has the same mark: only the former's directory on the host has changed.
+// copiedInPlace distinguishes a file that the host deleted from one that the run renamed. Both have the
+// overlay's mark, but only a deletion changes the host's directory.
 func (x *sealer) copiedInPlace(p Place) bool {
 	info, err := x.hosts[x.root].Lstat(string(p.Parent().Path))
 	if err != nil || ctime(info) <= x.Started {
@@ -99,7 +101,8 @@ func (x *sealer) copiedInPlace(p Place) bool {
 	return !x.hasWhiteout()
 }
 
-// findWhiteout looks for what a rename leaves in the old place.
+// findWhiteout reports whether the tree has a whiteout, the marker that an overlay leaves at the old name
+// after a rename.
 func findWhiteout(upper fs.FS) (found bool) {
 	_ = fs.WalkDir(upper, ".", func(_ string, d fs.DirEntry, err error) error {
 		if found = err != nil || d.Type()&fs.ModeCharDevice != 0; found {
@@ -110,8 +113,8 @@ func findWhiteout(upper fs.FS) (found bool) {
 	return found
 }
 
-// describeNew gives the owner its rights back: the manifest will have the mode.
-// A whiteout is a device, and reads as nothing, as a pipe or socket does.
+// describeNew returns the entry of a held file, and makes the file readable for its owner; the manifest keeps
+// the real mode. A whiteout, pipe or socket counts as nothing.
 func (x *sealer) describeNew(p Place) (Entry, error) {
 	info, err := x.upper.Lstat(string(p.Path))
 	if err != nil {
@@ -162,7 +165,7 @@ func (x *sealer) add(c Change, host fs.FileInfo) {
 		return
 	}
 	c.Raced = c.Raced || host != nil && ctime(host) > x.Started
-	// The earlier run deleted the directory without having seen this.
+	// The earlier run deleted this file's directory without having seen the file.
 	if above, ok := x.inherited[c.Parent()]; ok && above.Old.Type == Dir && above.New.Type != Dir && c.Old.Type != "" {
 		c.Raced = true
 	}

@@ -1,9 +1,9 @@
-// Package changeset keeps changes to a workspace that have not reached it: those of a
-// run under review, and those that were moved aside from protected files.
+// Package changeset holds changes that have not been applied to a workspace: all those of a run with
+// --review, and those that package protect moved aside from protected files.
 //
-// A Set is a directory with a manifest, and for each root a tree of the new
-// files. A change counts as applied when the host's file equals the new one, so
-// applying can be repeated, and needs no record of its own.
+// A [Set] is a directory with a manifest and, for each root, a tree of the new files. A change counts as
+// applied when the host's file equals the new one. Applying can therefore be repeated after a crash, and
+// needs no record of its own.
 package changeset
 
 import (
@@ -32,16 +32,16 @@ const (
 // An Origin is why changes are held.
 type Origin string
 
-// The origins.
+// These are the origins. Manifests store them, so their spelling is fixed.
 const (
 	Review Origin = "review"
 	Aside  Origin = "protection"
 )
 
-// ErrBusy says that a run, or another command, has the set.
+// ErrBusy means that a run, or another command, has the set locked.
 var ErrBusy = errors.New("its run is still going, or another command is at it")
 
-// ErrNewerFormat says that a set has a later format.
+// ErrNewerFormat means that a newer postern wrote the set.
 var ErrNewerFormat = errors.New("their format needs a newer postern")
 
 // A Set is the held changes of one run. It is locked until Close.
@@ -50,13 +50,14 @@ type Set struct {
 	dir   string
 	lock  *os.File
 	hosts []*os.Root // for Roots, once opened
-	// opened are the held files that Seal has made readable, with their modes, until a manifest has those.
+	// opened are the held files that Seal made readable, with their original modes. Close restores those
+	// unless a manifest has recorded them.
 	opened    []Change
 	inherits  bool          // it began with another set's changes
 	index     map[Place]int // of Changes, for the rolling set
 	unlockAll func()
 	adding    string // the run that has opened the rolling set
-	grown     bool   // since it was opened
+	grown     bool   // it has gained a change since it was opened
 }
 
 type manifest struct {
@@ -66,12 +67,12 @@ type manifest struct {
 	Roots  []string `json:"roots"` // the workspace, and git directories outside it
 	// Started is the file system's time in nanoseconds. A host's file with a later ctime has changed since.
 	Started int64 `json:"started"`
-	// Sealed says that Changes is complete. Until then it has those that the run began with.
+	// Sealed means that Changes is complete. Until then it lists only the changes that the run began with.
 	Sealed  bool     `json:"sealed"`
 	Changes []Change `json:"changes"` // by root and path
 }
 
-// A Name tells sets apart without opening them.
+// A Name identifies a set without opening it.
 type Name struct {
 	Run  string
 	Time time.Time
@@ -98,8 +99,8 @@ func List(state string) ([]Name, error) {
 	return names, nil
 }
 
-// Find returns the set of the one run whose id starts with prefix, or with none the latest.
-// Of several, it prefers one that holds changes to the paths.
+// Find returns the set of the run whose ID starts with prefix, or the latest set if prefix is empty. If
+// several fit, it prefers one that holds changes to the paths.
 func Find(state, prefix string, paths ...string) (Name, error) {
 	names, err := List(state)
 	names = slices.DeleteFunc(names, func(n Name) bool { return prefix != "" && !n.hasRun(prefix) })
@@ -172,7 +173,7 @@ func (n Name) Remove() error {
 	return s.Remove()
 }
 
-// Sweep deletes what was left by runs that were killed while they made their sets.
+// Sweep deletes the incomplete sets of runs that were killed while they created them.
 func Sweep(state string) {
 	entries, _ := os.ReadDir(filepath.Join(state, "held"))
 	for _, e := range entries {
@@ -184,7 +185,7 @@ func Sweep(state string) {
 	}
 }
 
-// errNotLinux is for a state directory that was copied from there.
+// errNotLinux is for a state directory that was copied from Linux to another system.
 var errNotLinux = errors.New("changes that a run has held back can be read only on Linux")
 
 func (s *Set) takeLock() (err error) {
@@ -194,7 +195,7 @@ func (s *Set) takeLock() (err error) {
 	if s.lock, err = os.Open(s.dir); err != nil {
 		return err
 	}
-	// A run that moves a file aside has the set for a moment, and so has diff.
+	// Wait a little, because postern diff and a run that moves a file aside each hold the lock briefly.
 	for range 50 {
 		if !errors.Is(platform.TryLock(s.lock), platform.ErrLocked) {
 			return nil
@@ -263,13 +264,13 @@ func (s *Set) create() error {
 	return nil
 }
 
-// Begin makes a new set known, just before something is written to it.
+// Begin makes a new set visible to other commands. Call it just before the sandbox can write to the set.
 func (s *Set) Begin() error {
 	if s.inherits {
 		// The set that these came from may be removed next.
 		return errors.Join(syncAll(s.lock), s.save())
 	}
-	// Not durably: that would add to every start, and the files that follow aren't either.
+	// This write is not synced. That would slow every start, and the sandbox's files are not synced either.
 	text, err := json.Marshal(s.manifest)
 	if err != nil {
 		return err
@@ -320,7 +321,7 @@ func (s *Set) Remove() error {
 	return os.RemoveAll(s.dir)
 }
 
-// Close may be called more than once.
+// Close unlocks the set. It may be called more than once.
 func (s *Set) Close() {
 	for _, root := range s.hosts {
 		root.Close()

@@ -11,9 +11,9 @@ import (
 	"github.com/postern/postern/internal/workspace/changeset"
 )
 
-// revertLeak deals with the moment in which a file that the host has replaced is not yet mounted on again.
-// A sandbox that is writing to it then writes to the host's. That shows as the same new line on both sides at
-// the same time. Those lines are taken out of the host's file, which is held as it was.
+// revertLeak repairs the race in which the host has replaced a file and the cover is not yet mounted again. A
+// sandbox that writes in that moment writes to the host's file, which shows as the same new line on both
+// sides at once. revertLeak holds the host's file as it is, and then removes those lines from it.
 func (p *pass) revertLeak(name string, f *file) error {
 	base, known := f.baseText()
 	if p.Kind == Directory || !p.mayWriteHost() || !known || f.Host.Entry == f.Base || f.Own.Entry == f.Base || f.Own.changed < f.Host.changed-int64(time.Second) {

@@ -17,13 +17,13 @@ import (
 	"github.com/postern/postern/internal/workspace/changeset"
 )
 
-// No copy is made of more than this.
+// These are the limits on the size of one copy.
 const maxFiles, maxBytes = 20_000, 256 << 20
 
 // ErrTooLarge says that a file or directory can't have a copy.
 var ErrTooLarge = errors.New("it has over 20,000 files or 256 MiB")
 
-// names returns all that the host has, that the copy has, and that they had.
+// names returns every name that the host has, that the copy has, or that the record lists.
 func (p *pass) names() ([]string, error) {
 	found := map[string]bool{}
 	isNew := p.saved == nil
@@ -51,7 +51,8 @@ func (p *pass) names() ([]string, error) {
 	}), nil
 }
 
-// listHost also gives the copy the directories that no file would bring along.
+// listHost adds the host's names to found. It also creates in the copy those directories that have no file to
+// copy.
 func (p *pass) listHost(dir string, found map[string]bool, isNew bool) {
 	for _, e := range readDir(p.host, p.hostPath(dir), nil) {
 		name := path.Join(dir, e.Name())
@@ -73,8 +74,8 @@ func (p *pass) listHost(dir string, found map[string]bool, isNew bool) {
 	}
 }
 
-// excludeDir makes the mount point for a bulky directory. If an earlier run made that directory,
-// the copy still has its files. They go once the host has them all and no other run uses them.
+// excludeDir creates the mount point for a bulky directory. If an earlier run created that directory, its
+// files are still in the copy. They are deleted once the host has them all and no other run uses them.
 func (p *pass) excludeDir(dir string) {
 	left := map[string]bool{}
 	p.listOwn(dir, left)
@@ -121,7 +122,8 @@ func (p *pass) watch(f *os.File) {
 	}
 }
 
-// readDir returns nothing for a directory that can't be read. Its files are in the record, so they don't pass for deleted.
+// readDir returns nothing for a directory that can't be read. Its files are still in the record, so they are
+// not mistaken for deleted.
 func readDir(t tree, name string, opened func(*os.File)) []os.DirEntry {
 	dir, err := t.open(name, unix.O_RDONLY|unix.O_DIRECTORY)
 	if err != nil {

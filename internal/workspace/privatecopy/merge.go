@@ -12,9 +12,9 @@ import (
 	"github.com/postern/postern/internal/workspace/changeset"
 )
 
-// merge deals with a name that both sides have changed, and with any change to git's settings.
-// If the changes conflict, the host's version wins inside too: otherwise the sandbox's next
-// commit would revert it. The sandbox's version stays held.
+// merge handles a name that both sides have changed, and any change to git's settings. If the changes
+// conflict, the sandbox gets the host's version too, or its next commit would revert that. Its own version
+// stays held.
 func (p *pass) merge(name string, f *file) error {
 	if f.Host.Entry == f.Base {
 		p.keepText(name, f)
@@ -43,7 +43,8 @@ func (p *pass) merge(name string, f *file) error {
 	return p.copyIn(name, f)
 }
 
-// rebase gives the copy a version that is made of the host's and of changes that are not yet there.
+// rebase writes to the copy a version that combines the host's file with the sandbox's changes that the host
+// doesn't have.
 func (p *pass) rebase(name string, f *file, own changeset.Version, n Notice) error {
 	n.isMerge = f.Held != nil && *f.Held == f.Own.Entry
 	if own.Entry() != f.Own.Entry {
@@ -59,7 +60,8 @@ func (p *pass) rebase(name string, f *file, own changeset.Version, n Notice) err
 	return p.hold(name, f, n)
 }
 
-// Merge returns a text with the changes that two others have made to base, unless they touch the same lines.
+// Merge is a three-way merge of two texts that derive from base. It fails if their changes touch the same
+// lines.
 func Merge(base, a, b []byte) ([]byte, bool) {
 	x, y := udiff.Lines(string(base), string(a)), udiff.Lines(string(base), string(b))
 	// udiff would also join edits that overlap in part, or that insert at one place.
@@ -73,14 +75,15 @@ func Merge(base, a, b []byte) ([]byte, bool) {
 	return merged, ok && err == nil && !bytes.Contains(merged, []byte{0})
 }
 
-// mayReplace reports whether a change leaves the user's own settings in place. It
-// may add to them, and may change what git keeps by itself and what the sandbox has set.
+// mayReplace reports whether a change leaves the user's own git settings intact. The sandbox may add values,
+// change git's bookkeeping, and change what it set itself.
 func (f *file) mayReplace(c gitconfig.Change) bool {
 	return c.Name.IsBookkeeping() || len(c.New) >= len(c.Old) && slices.Equal(c.New[:len(c.Old)], c.Old) ||
 		slices.ContainsFunc(f.Given, func(given gitconfig.Change) bool { return given.SameName(c) && slices.Equal(given.New, c.Old) })
 }
 
-// mergeConfig copies the harmless settings out, and holds the others. It is not done if a file is not valid.
+// mergeConfig copies the harmless git settings out and holds the others. done is false if a file can't be
+// parsed.
 func (p *pass) mergeConfig(f *file, base []byte, host, own changeset.Version) (done bool, err error) {
 	const name = "."
 	had, baseErr := gitconfig.Parse("", base)
@@ -90,7 +93,7 @@ func (p *pass) mergeConfig(f *file, base []byte, host, own changeset.Version) (d
 	if baseErr != nil || hostErr != nil || ownErr != nil || bytes.Contains(own.Data, []byte{0}) || len(changes) > gitconfig.MaxChanges {
 		return false, nil //nolint:nilerr // the caller holds the whole file
 	}
-	// git never takes out the settings that it began the file with.
+	// git never removes the core section, so a file that has lost it was wiped, not edited.
 	isCore := func(s gitconfig.Setting) bool { return s.Section == "core" }
 	isWiped := slices.ContainsFunc(had, isCore) && !slices.ContainsFunc(owns, isCore) || len(owns) == 0
 	var kept []gitconfig.Change

@@ -12,7 +12,7 @@ import (
 	"github.com/postern/postern/internal/workspace/changeset"
 )
 
-// syncSandboxChange deals with a name that only the sandbox has changed.
+// syncSandboxChange copies out or holds a name that only the sandbox has changed.
 func (p *pass) syncSandboxChange(name string, f *file) error {
 	at := p.place(name)
 	mayLeave := p.mayWriteHost() && !p.store.IsHidden(at)
@@ -36,7 +36,7 @@ func (p *pass) syncSandboxChange(name string, f *file) error {
 	return p.copyOut(name, f, content)
 }
 
-// copyOut holds a change that the host's file system refuses.
+// copyOut writes the sandbox's version to the host, or holds it if the host's file system refuses.
 func (p *pass) copyOut(name string, f *file, content io.Reader) error {
 	switch err := p.writeHost(name, f, f.Own.Entry, content); {
 	case errors.Is(err, ErrChanged):
@@ -80,13 +80,14 @@ func (p *pass) hold(name string, f *file, n Notice) error {
 	return nil
 }
 
-// An Adoption is a version that is being taken from the host, where Restored will replace it.
+// An Adoption is a change that is being moved out of the workspace, where Restored will replace it.
 type Adoption struct {
 	changeset.Place
 	Version, Restored changeset.Version
 }
 
-// Adopt leaves those versions in the copy, as the sandbox's own. The rolling set must hold them already.
+// Adopt writes those changes to the copy, so that the sandbox goes on seeing them. The rolling set must
+// already hold them.
 func (c *Copy) Adopt(list []Adoption) error {
 	r, err := c.lock()
 	if err != nil {

@@ -21,7 +21,7 @@ import (
 
 const version = 1
 
-// A record is what a copy and the host last had in common.
+// A record stores the base of each name in a copy: the version that both sides last had in common.
 type record struct {
 	V     int                      `json:"v"`
 	Of    string                   `json:"of"` // for a person who looks into the store
@@ -38,7 +38,7 @@ type file struct {
 	Text []byte `json:"text,omitempty"`
 	// Held is the sandbox's version that is in the rolling set.
 	Held *changeset.Entry `json:"held,omitempty"`
-	// Given are the settings of git that the sandbox has added to the host's.
+	// Given are the git settings that the sandbox has added to the host's file.
 	Given []gitconfig.Change `json:"given,omitempty"`
 	Host  state              `json:"host"`
 	Own   state              `json:"own"`
@@ -47,8 +47,8 @@ type file struct {
 // errBusy says that another run has the copy, and has perhaps been suspended.
 var errBusy = errors.New("another run is at its copy")
 
-// lock returns the copy's record, which must be closed. One that is damaged reads as empty,
-// and then every difference between the sides is a conflict, which loses neither.
+// lock locks the copy and returns its record, whose dir the caller must close. A damaged record reads as
+// empty. Every difference is then a conflict, which loses neither side.
 func (c *Copy) lock() (*record, error) {
 	own := c.store.own
 	if err := own.mkdirAll(c.id); err != nil && !errors.Is(err, unix.EEXIST) {
@@ -104,7 +104,7 @@ func (r *record) save() error {
 	return os.NewSyscallError("rename", unix.Renameat(dir, temp, dir, "record.json"))
 }
 
-// prepare makes what must be there for the copy to be mounted, but for a File's content.
+// prepare creates what must exist for the copy to be mounted, except for the content of a File.
 func (c *Copy) prepare() error {
 	own := c.store.own
 	switch c.Kind {

@@ -2,10 +2,10 @@
 
 // Package privatecopy keeps the private copies that a sandbox gets in place of protected files.
 //
-// A copy is mounted over the host's file or directory, so whatever changes in the copy is the
-// sandbox's work, and whatever changes on the host is not. Sync compares both sides with what they
-// last had in common. The host's changes are copied in. The sandbox's are copied out if they are
-// harmless, and are otherwise held for postern apply. Copies last from run to run, and runs share them.
+// A copy is mounted over the host's file or directory, so every change to the copy is the sandbox's, and
+// every change to the original is the host's. [Copy.Sync] compares both with the base, the version that they
+// last had in common. The host's changes are copied in. The sandbox's are copied out if they are harmless,
+// and are otherwise held for postern apply. Copies persist between runs, and concurrent runs share them.
 package privatecopy
 
 import (
@@ -21,22 +21,22 @@ import (
 	"github.com/postern/postern/internal/workspace/changeset"
 )
 
-// ConfigsInside is where a sandbox must find Configs.
+// ConfigsInside is the path in the sandbox at which the Configs directory must be mounted.
 const ConfigsInside = "/run/postern/git-config"
 
-// A Kind is what a copy is made of.
+// A Kind is the kind of thing that is copied.
 type Kind string
 
-// The kinds.
+// These are the kinds.
 const (
 	Directory Kind = "directory"
 	File      Kind = "file"
-	// GitConfig is mounted as a link to the copy: git renames a new file into
-	// place, which fails on a mount point, but it follows a link first.
+	// GitConfig is git's settings file, which is mounted as a symbolic link to the copy. git saves the file
+	// by renaming a new one over it, which fails on a mount point but works through a link.
 	GitConfig Kind = "git-config"
 )
 
-// Rules say what may leave a copy. All must be set.
+// Rules decide which changes may be copied out to the host. Every field must be set.
 type Rules struct {
 	// IsHidden is true for a file that must not be copied in, and for all in such a directory.
 	IsHidden func(changeset.Place) bool
@@ -54,17 +54,17 @@ type Rules struct {
 	Report func(Notice)
 }
 
-// A Notice tells of a change that was held.
+// A Notice describes a change that was held.
 type Notice struct {
 	changeset.Change
 	Data []byte   // the new content, unless it is large
-	Keys []string // of git's settings that were held
+	Keys []string // the keys of the git settings that were held
 	// Displaced says that the host changed the file too, and that the copy has the host's version now.
 	Displaced bool
 	// Leaked says that the sandbox wrote to the host's file while that was being replaced, and that this was taken back.
 	Leaked bool
 
-	isMerge bool // of what was held already with the host's changes, which is no news
+	isMerge bool // it only merges an already held change with the host's, so it is not reported
 }
 
 // A Store has a workspace's copies, for one run. One goroutine at a time may use it.
@@ -72,20 +72,21 @@ type Store struct {
 	Rules
 	State string // the workspace's state directory
 	Run   string
-	Roots []string // that places are relative to
-	// Passive keeps the rolling set from becoming the latest, as diff must not change what apply then takes.
+	Roots []string // the directories that places are relative to
+	// Passive stops the rolling set from becoming the latest set. postern diff sets it, so that it does not
+	// change which set apply picks.
 	Passive bool
-	// View names the set of repositories that the run can see. It sees all the copies
-	// of git's settings that have the same view, and no others.
+	// View identifies which repositories the run can see. The sandbox can read every copy of git's settings
+	// with the same View, and no others.
 	View string
 	used map[string]bool // by id
 	own  tree
 }
 
-// Dir is the store in a workspace's state directory.
+// Dir returns the store's directory within a workspace's state directory.
 func Dir(state string) string { return filepath.Join(state, "shadow") }
 
-// Configs is the part of the store that has the copies of git's settings.
+// Configs returns the directory that holds the copies of git's settings for a view.
 func Configs(state, view string) string { return filepath.Join(Dir(state), configs(view)) }
 
 func configs(view string) string { return "git-config" + view }
@@ -100,14 +101,15 @@ func (s *Store) Open() error {
 	return os.NewSyscallError("open", err)
 }
 
-// Close must follow Open.
+// Close releases a store that was opened.
 func (s *Store) Close() { unix.Close(int(s.own)) }
 
 // A Copy is the private copy of one file or directory.
 type Copy struct {
 	changeset.Place
 	Kind Kind
-	// Except are the bulky directories that are not copied, as the sandbox is shown the host's. The first Sync finds them.
+	// Except lists the bulky directories that are not copied; the sandbox sees the host's instead. The first
+	// Sync fills it.
 	Except []string
 	// Watch is called with each file or directory of the copy in which a change needs a Sync. It may be nil.
 	Watch func(fd int)
@@ -120,8 +122,8 @@ type Copy struct {
 	waiting map[string]observation
 }
 
-// Copy returns the copy of a place, which its first Sync fills. parent is a descriptor of the directory that has
-// the place. Runs share a copy only if they hide the same paths within it.
+// Copy returns the copy of a place. Its first Sync fills it. parent is a descriptor of the host's directory
+// that contains the place. Two runs share a copy only if they hide the same paths within it.
 func (s *Store) Copy(parent int, p changeset.Place, kind Kind, hidden []string) *Copy {
 	if kind == GitConfig {
 		hidden = []string{s.View}
@@ -132,8 +134,8 @@ func (s *Store) Copy(parent int, p changeset.Place, kind Kind, hidden []string) 
 	return c
 }
 
-// PruneConfigs removes the copies of git's settings that this run has no use for, as its
-// sandbox could read them all the same. No other run may be going on.
+// PruneConfigs removes the copies of git's settings that this run does not use, because its sandbox could
+// still read them. No other run may be going on.
 func (s *Store) PruneConfigs() {
 	for _, e := range readDir(s.own, configs(s.View), nil) {
 		if !s.used[e.Name()] {
@@ -146,17 +148,18 @@ func (s *Store) PruneConfigs() {
 	}
 }
 
-// Source is what must be mounted over the place, from Dir.
+// Source returns the path, relative to Dir, that must be mounted over the place.
 func (c *Copy) Source() string { return c.id + "/copy" }
 
-// CanBeMounted reports whether there is a copy, though the last Sync may have failed.
+// CanBeMounted reports whether the copy exists, even if the last Sync failed.
 func (c *Copy) CanBeMounted() bool {
 	_, sourceErr := c.store.own.stat(c.Source())
 	_, recordErr := c.store.own.stat(c.id + "/record.json")
 	return sourceErr == nil && recordErr == nil
 }
 
-// ownPath is where a name of the copy is, from Dir. The copy's top has the name ".".
+// ownPath returns the path of a name in the copy, relative to Dir. The top of the copy has the name ".". In
+// this package, "own" is the sandbox's side.
 func (c *Copy) ownPath(name string) string {
 	if c.Kind == GitConfig {
 		return path.Join(configs(c.store.View), c.id, path.Base(string(c.Path)))
@@ -164,7 +167,7 @@ func (c *Copy) ownPath(name string) string {
 	return path.Join(c.Source(), name)
 }
 
-// hostPath is where a name is, from the copy's parent on the host.
+// hostPath returns the path of a name on the host, relative to the directory that contains the place.
 func (c *Copy) hostPath(name string) string { return path.Join(path.Base(string(c.Path)), name) }
 
 func (c *Copy) place(name string) changeset.Place {

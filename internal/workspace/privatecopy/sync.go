@@ -18,7 +18,8 @@ import (
 )
 
 const (
-	// QuietTime is how long a file must stand still before it is judged, as a program makes it before it fills it.
+	// QuietTime is how long a file must stay unchanged before it is judged, because a program creates a file
+	// before it fills it.
 	QuietTime = 100 * time.Millisecond
 	// maxGitWait bounds the wait for git, whose lock may be stale.
 	maxGitWait = 10 * time.Second
@@ -29,15 +30,17 @@ const (
 // A Mode says what Sync does with the sandbox's changes. The host's are always copied in.
 type Mode int
 
-// The modes.
+// These are the modes.
 const (
-	// Leave is for the start of a run while another goes on, whose changes those are.
+	// Leave does nothing with them. It is for a run that starts while another is going on, to which the
+	// changes belong.
 	Leave Mode = iota
-	// Hold holds them all. It is for what a crash has left, and writes nothing to the workspace.
+	// Hold holds them all, and writes nothing to the workspace. It is for the changes that a crashed run
+	// left.
 	Hold
-	// Follow copies them out or holds them, once they have settled.
+	// Follow copies out or holds each one once its file has stopped changing.
 	Follow
-	// Finish is Follow for a sandbox that is empty.
+	// Finish is Follow without the wait, for a sandbox that has no process left.
 	Finish
 )
 
@@ -48,21 +51,21 @@ type pass struct {
 	mode          Mode
 	set           *changeset.Set // nil until it is needed
 	setErr        error
-	budget        int64 // of bytes that may still be hashed, as a sparse file costs a sandbox nothing
+	budget        int64 // how many bytes may still be hashed; a huge sparse file costs a sandbox nothing
 	again         bool  // something has changed while it was read
 	unsaved       bool  // the set has changed
 	notices       []Notice
 	stillChanging map[string]observation
 }
 
-// An observation is when both sides of a name were first seen as they are.
+// An observation records when the two sides of a name were first seen in their current state.
 type observation struct {
 	host, own changeset.Entry
 	since     time.Time
 }
 
-// Sync brings the copy and the host together. If again is set, something was not ready, and it
-// must be called again soon. After an error both sides are whole, and it may be called again.
+// Sync exchanges changes between the copy and the host. If again is true, some file was not ready, and Sync
+// must be called again soon. After an error both sides are intact, and it may be retried.
 func (c *Copy) Sync(mode Mode) (again bool, err error) {
 	r, err := c.lock()
 	if err != nil {
@@ -88,7 +91,8 @@ func (c *Copy) Sync(mode Mode) (again bool, err error) {
 		}
 	}
 	c.synced, c.waiting = true, p.stillChanging
-	// The set comes first. A record that names what the set lacks would read as a discard.
+	// The set is saved before the record. Otherwise a crash could leave a record of a held change that the
+	// set lacks, which would look like a discard.
 	if p.set != nil {
 		defer p.set.Close()
 		if p.unsaved || len(p.set.Changes) == 0 {
@@ -160,7 +164,7 @@ func (p *pass) sync(name string) error {
 	return p.merge(name, f)
 }
 
-// lookAtHost takes a hidden file for an empty one.
+// lookAtHost returns the state of the host's file. A hidden file counts as empty.
 func (p *pass) lookAtHost(name string, last state) (state, error) {
 	if !p.store.IsHidden(p.place(name)) {
 		return p.host.currentState(p.hostPath(name), last, &p.budget)
@@ -184,7 +188,7 @@ func (p *pass) isQuiet(name string, f *file) bool {
 	return false
 }
 
-// markInSync notes that both sides have what the host has.
+// markInSync records that both sides now have the host's version.
 func (p *pass) markInSync(name string, f *file) error {
 	if f.Held != nil {
 		p.set.Drop(p.place(name))
@@ -199,7 +203,7 @@ func (p *pass) markInSync(name string, f *file) error {
 	return nil
 }
 
-// keepText is called while the host has the base.
+// keepText saves the base's text for later merges. Call it only while the host still has the base.
 func (p *pass) keepText(name string, f *file) {
 	if _, known := f.baseText(); !known {
 		host, _ := p.readHost(name, f)
@@ -228,7 +232,7 @@ func (p *pass) readOwn(name string, f *file) (changeset.Version, bool) {
 	return read(content, err, f.Own.Entry)
 }
 
-// read is not ok if the content is large, or is no longer what e says.
+// read returns a version, or false if the content is too large or no longer matches e.
 func read(content io.ReadCloser, err error, e changeset.Entry) (changeset.Version, bool) {
 	if err != nil {
 		return changeset.Version{}, false
@@ -251,7 +255,8 @@ func (p *pass) copyIn(name string, f *file) error {
 	if err != nil {
 		return err
 	}
-	// The host may have written to it since it was looked at. What has been read is the base then, and the next pass reads it again.
+	// The host may have written to the file since it was hashed. What was just read then becomes the base,
+	// and the next pass reads the file again.
 	var all io.Reader = bytes.NewReader(start)
 	if e := (changeset.Version{Type: f.Host.Type, Mode: f.Host.Mode, Data: start}).Entry(); len(start) == MaxRead {
 		all = io.MultiReader(all, content)
@@ -283,7 +288,8 @@ func (p *pass) writeOwn(name string, f *file, e changeset.Entry, content io.Read
 	return err
 }
 
-// writeHost keeps a mounted file's inode. A rename would drop the mount for a moment, at a time of the sandbox's choosing.
+// writeHost writes to the host's side. A covered file keeps its inode, because a rename would briefly drop
+// the mount at a time that the sandbox could choose.
 func (p *pass) writeHost(name string, f *file, e changeset.Entry, content io.Reader) (err error) {
 	if content = verify(content, e); p.Kind == Directory {
 		err = p.host.put(p.hostPath(name), f.Host.Entry, e, content)

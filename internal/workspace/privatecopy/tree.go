@@ -21,7 +21,8 @@ import (
 	"github.com/postern/postern/internal/workspace/changeset"
 )
 
-// A tree is a descriptor of a directory. Its methods follow no link, as a sandbox may have made any.
+// A tree is a descriptor of a directory. Its methods follow no symbolic link, because a sandbox may have
+// created it.
 type tree int
 
 func (t tree) open(name string, flags int) (*os.File, error) {
@@ -63,14 +64,16 @@ func (t tree) content(name string, kind changeset.Type) (io.ReadCloser, error) {
 	return io.NopCloser(strings.NewReader(string(target[:max(size, 0)]))), err
 }
 
-// A state is what a name held when it had a stamp. Anything but a file or link counts as nothing.
+// A state is what a name held when its inode, size and ctime were those in Stamp. Anything but a file or a
+// link counts as nothing.
 type state struct {
 	changeset.Entry
 	Stamp   string `json:"stamp,omitempty"`
 	changed int64  // its ctime
 }
 
-// currentState reads a name only if it has changed since last. It takes the size from budget, and fails if that is too little.
+// currentState returns a name's state, and reads the file only if it has changed since last. It subtracts the
+// size from budget, and fails if the budget is too small.
 func (t tree) currentState(name string, last state, budget *int64) (state, error) {
 	stat, err := t.stat(name)
 	if fspath.IsGone(err) {
@@ -130,7 +133,7 @@ func (t tree) remove(name string, flags int) error {
 // ErrChanged says that a file is no longer what it was a moment ago.
 var ErrChanged = errors.New("it has changed meanwhile")
 
-// verified fails at its end unless it has read what an Entry says.
+// A verified reader fails at the end of its content unless that has the expected hash.
 type verified struct {
 	content io.Reader
 	hash    hash.Hash
@@ -149,7 +152,7 @@ func (v verified) Read(buf []byte) (int, error) {
 	return n, err
 }
 
-// put gives a name new content in one step, if it still holds what was. The zero Entry removes it.
+// put atomically replaces a name's content, if the name still holds was. The zero Entry removes it.
 func (t tree) put(name string, was, e changeset.Entry, content io.Reader) error {
 	check := func() error {
 		if now, err := t.currentState(name, state{}, new(int64(maxBytes))); err != nil || now.Entry != was {
@@ -177,7 +180,8 @@ func (t tree) put(name string, was, e changeset.Entry, content io.Reader) error 
 	})
 }
 
-// HeldSuffix ends a name that no program acts on, and that is never copied.
+// HeldSuffix ends the names of postern's temporary and disarmed files. No program acts on such a name, and it
+// is never copied.
 const HeldSuffix = ".postern-held"
 
 // TempName returns a new name that ends in Disarmed.
@@ -198,7 +202,7 @@ func Create(dir int, name string, e changeset.Entry, content io.Reader) error {
 	return errors.Join(err, f.Chmod(e.Mode), f.Close())
 }
 
-// overwrite is put for a file that must keep its inode, as a mount is on it or of it.
+// overwrite is put for a file that must keep its inode, because it is a mount point or the source of a mount.
 func (t tree) overwrite(name string, was, e changeset.Entry, content io.Reader) error {
 	if was.Type != changeset.File || e.Type != changeset.File {
 		return fmt.Errorf("%s can't change its type", name)
@@ -216,8 +220,8 @@ func (t tree) overwrite(name string, was, e changeset.Entry, content io.Reader) 
 	if err != nil || (changeset.Version{Type: changeset.File, Data: before}).Entry().Sum != was.Sum {
 		return errors.Join(ErrChanged, err)
 	}
-	// Line ends fill it up to each length first. A full disk then fails before anything is
-	// overwritten, and a reader never finds the old end after the new text.
+	// The shorter text is first padded with newlines. A full disk then fails before anything is overwritten,
+	// and a reader never sees the end of the old text after the new.
 	padding := []byte(strings.Repeat("\n", max(len(data)-len(before), len(before)-len(data))))
 	size := len(data)
 	if size > len(before) {

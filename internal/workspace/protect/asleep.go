@@ -11,13 +11,13 @@ import (
 )
 
 const (
-	// sampleEvery is how often the sandbox is looked at to learn whether it is asleep.
+	// sampleEvery is how often the Guard checks whether the sandbox is asleep.
 	sampleEvery = 250 * time.Millisecond
 	// clockTick is the most by which a file's times lag behind the clock.
 	clockTick = 10 * time.Millisecond
 )
 
-// A sleep is a time in which no process inside has run. What changes during it is the host's work.
+// A sleep is a period in which no process in the sandbox has run, so that any change during it is the host's.
 type sleep struct {
 	activity string
 	from, to int64 // both are 0 if the sandbox is awake
@@ -35,8 +35,9 @@ func (g *Guard) sample() {
 	}
 }
 
-// isFromSleep reports whether the host has made a file while the sandbox slept, or has edited one that was
-// known to be the user's by then. It is not enough that the host has touched it last.
+// isFromSleep reports whether the host created a file while the sandbox slept, or edited one that was already
+// known to be the user's. A last change during the sleep is not enough, because the sandbox may have written
+// the file before.
 func (g *Guard) isFromSleep(now fileState, noted time.Time) bool {
 	if g.phase != following || now.Type == "" || now.Changed <= g.sleep.from || now.Changed >= g.sleep.to {
 		return false

@@ -49,12 +49,14 @@ func (g *Guard) openStore() error {
 	return g.store.Open()
 }
 
-// isBulky tells the directories within a cover that are watched like the rest of the workspace.
+// isBulky reports whether a directory within a cover is too large to copy. It is watched like the rest of the
+// workspace.
 func isBulky(p changeset.Place) bool {
 	return p.Base() == "node_modules" || p.Base() == "worktrees" && protected().starts(p.Parent().Base())
 }
 
-// kindInCopy is kindOf for a name that the host may not have yet. No part of a git directory may leave a copy.
+// kindInCopy is kindOf for a name in a private copy, which the host may not have yet. Every part of a git
+// directory counts as protected there.
 func (g *Guard) kindInCopy(p changeset.Place, isLink bool) string {
 	if what := g.kindOf(p, g.gitOf(p), isLink); what != "" || g.isUnprotected(p, isLink) {
 		return what
@@ -85,7 +87,8 @@ func (g *Guard) openCopy(c *cover) {
 	c.copy.Watch = func(fd int) { g.watcher.addCopy(fd, c) }
 }
 
-// syncCopies reports whether it must be called again soon, and whether a copy could not be synced.
+// syncCopies syncs the private copies. It reports whether it must be called again soon, and whether any copy
+// failed.
 func (g *Guard) syncCopies(mode privatecopy.Mode) (again, failed bool) {
 	for _, c := range g.sortedCovers() {
 		if c.copy == nil || !c.dirty && g.phase == following {
@@ -100,7 +103,8 @@ func (g *Guard) syncCopies(mode privatecopy.Mode) (again, failed bool) {
 	return again, failed
 }
 
-// finishCopies holds or copies out all that is left. While another run goes on, what is isChanging may be that one's.
+// finishCopies holds or copies out every remaining change. If another run shares the copies, a file that is
+// still changing may be that run's, and is left to it.
 func (g *Guard) finishCopies() {
 	switch alone := len(g.running()) == 0; {
 	case g.phase == ending && alone:

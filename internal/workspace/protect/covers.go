@@ -26,15 +26,15 @@ type cover struct {
 	changeset.Place
 	Type        fs.FileMode      `json:"type"`
 	ParentInode uint64           `json:"parent"`         // the inode of the directory that has it
-	Kind        privatecopy.Kind `json:"kind,omitempty"` // of its copy; with none it is read-only
-	// Since is the ctime after which every change below it is the host's. It is 0 while a
-	// process inside may still hold something there that it opened before the mount.
+	Kind        privatecopy.Kind `json:"kind,omitempty"` // of its private copy; empty for a read-only mount
+	// Since is the ctime after which every change below the cover is the host's. It is 0 while a process in
+	// the sandbox may still have a file there open from before the mount.
 	Since int64 `json:"since"`
 
-	dir     int // that directory, wherever it is moved
+	dir     int // a descriptor of that directory, which stays valid if it is moved
 	copy    *privatecopy.Copy
 	dirty   bool      // its copy needs a Sync
-	missing time.Time // when the host was first seen not to have it
+	missing time.Time // when the host's file was first found missing
 }
 
 // replaceGrace is how long an editor may take between removing a file and writing it anew.
@@ -43,10 +43,12 @@ const replaceGrace = 300 * time.Millisecond
 // sinceStart is the Since of a cover that was there before the sandbox.
 const sinceStart = 1
 
-// generatedDirs are directories that only tools fill and delete. A mount in one would stop them, so their files are only watched.
+// generatedDirs are filled and deleted by tools. A mount in one would break those tools, so its files are
+// only watched.
 var generatedDirs = strings.Fields("node_modules site-packages .build _deps .cache .terraform .tox .venv")
 
-// mixedDirs are directories that have protected names, but mostly ordinary work or a database. They are not copied whole.
+// mixedDirs contain protected names, but mostly ordinary work or a database, so they are not covered as a
+// whole.
 var mixedDirs = []string{".github", ".crush"}
 
 // coverOf returns the cover that a place is in, or nil.
@@ -59,14 +61,14 @@ func (g *Guard) coverOf(p changeset.Place) *cover {
 	return nil
 }
 
-// isHosts reports whether only the host can have made a name what it is.
+// isHosts reports whether a name's current state can only be the host's work.
 func (g *Guard) isHosts(now fileState) bool {
 	c := g.coverOf(now.Place)
 	return c != nil && c.Since != 0 && (now.Type == "" || now.Changed > c.Since)
 }
 
-// isCoveredWhole reports whether a directory gets one cover for all that is in it. So do an agent's or
-// an editor's own, as new settings appear there.
+// isCoveredWhole reports whether a directory gets one cover for all of its content. An agent's or editor's
+// own directory does, because new settings files appear there.
 func (g *Guard) isCoveredWhole(p changeset.Place) bool {
 	d := g.dirs[p]
 	if p.Path == "." || d == nil || d.isGit || d.inGit && !strings.EqualFold(p.Base(), "hooks") || slices.Contains(mixedDirs, strings.ToLower(p.Base())) {
@@ -75,12 +77,13 @@ func (g *Guard) isCoveredWhole(p changeset.Place) bool {
 	return g.kindOf(p.Child("any"), d.git, false) != "" || protected().starts(p.Base()) && g.kindOf(p, d.git, true) != ""
 }
 
-// coverTarget returns what must be covered for a protected place to be. It is not ok if nothing can or need be.
+// coverTarget returns the file or directory to cover in order to protect p. ok is false if no cover is
+// possible or needed.
 func (g *Guard) coverTarget(p changeset.Place) (unit changeset.Place, ok bool) {
 	unit, inBulky := p, false
 	for at := p.Parent(); at.Path != "."; at = at.Parent() {
 		if c := g.covers[at]; c != nil {
-			// Only where the host's own directory shows through is there something to mount on.
+			// Within a cover, another mount is possible only where the host's own directory shows through.
 			if c.copy == nil || !fspath.WithinAny(strings.TrimPrefix(string(p.Path), string(at.Path)+"/"), c.copy.Except) {
 				return p, false
 			}
@@ -207,8 +210,8 @@ func (g *Guard) mount() error {
 	return g.box.SetShadows(shadows)
 }
 
-// checkCovers drops the covers whose place is gone. Only the host can remove a mount point. If the name is
-// back in a moment, the host has replaced the file; if it comes back later, anyone may have made it.
+// checkCovers drops the covers whose file is gone, which only the host can cause. If the name returns within
+// replaceGrace, the host has replaced the file. If it returns later, either side may have created it.
 func (g *Guard) checkCovers() (waiting bool) {
 	count := len(g.covers)
 	for _, c := range g.sortedCovers() {
@@ -224,7 +227,7 @@ func (g *Guard) checkCovers() (waiting bool) {
 		case err == nil && typeOf(stat) == c.Type:
 			c.missing = time.Time{}
 		case err == nil && g.phase < recovering:
-			// It is the host's, but needs another kind of cover.
+			// The host has changed the file's type, so it needs another kind of cover.
 			g.dropCover(c)
 			g.acceptAll(c.Place)
 			g.scheduleCover(c.Place, true)
@@ -240,7 +243,8 @@ func (g *Guard) checkCovers() (waiting bool) {
 	return waiting
 }
 
-// retireCover keeps the latest cover that a place has lost. The sandbox may still write to its copy.
+// retireCover remembers the latest cover that a place has lost, because the sandbox may still write to its
+// copy.
 func (g *Guard) retireCover(c *cover) {
 	if earlier := g.retired[c.Place]; earlier != nil {
 		unix.Close(earlier.dir)
@@ -249,7 +253,7 @@ func (g *Guard) retireCover(c *cover) {
 	delete(g.wanted, c.Place)
 }
 
-// dropCover leaves the files below a cover to be judged as new.
+// dropCover removes a cover. The files below it are then judged as new.
 func (g *Guard) dropCover(c *cover) {
 	delete(g.covers, c.Place)
 	g.retireCover(c)
@@ -261,11 +265,12 @@ func (g *Guard) dropCover(c *cover) {
 	}
 }
 
-// newDirWait is how long a directory that the run has made must last before files in it are covered. A test's is gone by then.
+// newDirWait is how long a new directory must exist before files in it are covered. A test's temporary
+// directory is gone by then.
 const newDirWait = 2 * time.Second
 
-// scheduleCover has a place covered that has come to be protected during the run, or a directory around it.
-// A repository that the run has made is left without covers unless the place is known to be the user's.
+// scheduleCover schedules a cover for a place that has become protected during the run, or for a directory
+// above it. A repository that the run created gets none, unless the place is known to be the user's.
 func (g *Guard) scheduleCover(p changeset.Place, isUsers bool) {
 	if !g.CanMount || g.phase == surveying || g.phase == inspecting {
 		return
@@ -315,7 +320,8 @@ func (g *Guard) coverCandidates(isUrgent func(changeset.Place) bool) {
 	}
 }
 
-// secureCovers sets Since for each new cover that the sandbox can't get past. It reports whether any is left.
+// secureCovers sets Since for each new cover once the sandbox has no open file or hard link that bypasses it.
+// It reports whether any cover is still waiting.
 func (g *Guard) secureCovers() (waiting bool) {
 	for _, c := range g.covers {
 		if c.Since != 0 {
@@ -335,7 +341,8 @@ func (g *Guard) secureCovers() (waiting bool) {
 	return waiting
 }
 
-// inodesBelow also reports whether a file may have another name, or can't be looked at.
+// inodesBelow returns the inodes at and below top. hasAlias reports that one of them may have a hard link
+// elsewhere, or can't be read.
 func inodesBelow(top string) (inodes map[uint64]bool, hasAlias bool) {
 	inodes = map[uint64]bool{}
 	err := filepath.WalkDir(top, func(path string, e fs.DirEntry, err error) error {

@@ -27,7 +27,7 @@ import (
 const (
 	// maxKept is the size of the largest protected file whose content is kept.
 	maxKept = privatecopy.MaxRead
-	// Of a larger one a hash is kept, up to maxHashed.
+	// maxHashed is the size of the largest file whose hash is kept instead.
 	maxHashed = 64 << 20
 )
 
@@ -82,16 +82,17 @@ func (g *Guard) close() {
 
 func (g *Guard) abs(p changeset.Place) string { return filepath.Join(g.Roots[p.Root], string(p.Path)) }
 
-// openAt follows no link, whatever the sandbox has put on the way.
+// openAt opens a place without following any symbolic link that the sandbox may have put in its path.
 func (g *Guard) openAt(p changeset.Place, flags int) (int, error) {
 	return fspath.OpenBelow(g.roots[p.Root], string(p.Path), flags)
 }
 
-// grantOwner gives the owner rights that the sandbox may have taken away, and returns how to take them back.
+// grantOwner adds permission bits that the sandbox may have removed, and returns a function that restores the
+// mode.
 func (g *Guard) grantOwner(p changeset.Place, rights uint32) (undo func()) {
 	var stat unix.Stat_t
 	fd, err := g.openAt(p, unix.O_PATH)
-	if p.Path == "." { // even that needs the right to enter it
+	if p.Path == "." { // opening even "." needs the right to enter it
 		if err == nil {
 			unix.Close(fd)
 		}
@@ -128,7 +129,8 @@ type fileState struct {
 func (g *Guard) read(p changeset.Place) (fileState, error) {
 	dir, rel := g.roots[p.Root], string(p.Path)
 	if c := g.coverOf(p); c != nil {
-		// By its path, it could be a file in another directory that has taken the name for a moment.
+		// Read through the cover's own directory, because the sandbox could briefly swap another one in at
+		// that path.
 		dir, rel = c.dir, c.Base()+rel[len(c.Path):]
 	}
 	r, err := readAt(dir, rel)
@@ -149,7 +151,7 @@ func readAt(dir int, rel string) (r fileState, err error) {
 		return r, err
 	}
 	r.Changed, r.Inode, r.links = stat.Ctim.Nano(), stat.Ino, uint64(stat.Nlink) //nolint:unconvert // it is narrower on arm64
-	// A write while it is read must not pass under the earlier time.
+	// The ctime is read again, so that a write during the read is not dated before it.
 	defer func() {
 		if after := stat; unix.Fstat(fd, &after) == nil {
 			r.Changed = after.Ctim.Nano()
@@ -185,8 +187,8 @@ func readAt(dir int, rel string) (r fileState, err error) {
 
 var errRenamed = errors.New("the file is kept under another name")
 
-// replace puts v in a name's place. What was there is renamed, and is deleted only if it is held
-// just as it is then, and nobody is still writing to it. Otherwise replace returns errRenamed.
+// replace puts v in the place of a file. The file is first renamed. It is deleted only if that very content
+// is held for review and nobody still has it open for writing; otherwise replace returns errRenamed.
 func (g *Guard) replace(now fileState, v changeset.Version, isHeld bool) error {
 	if v.Type != "" {
 		if err := g.makeDir(now.Parent()); err != nil {
@@ -227,11 +229,11 @@ func (g *Guard) replace(now fileState, v changeset.Version, isHeld bool) error {
 	if again, _ := readAt(dir, aside); again.Type == now.Type && bytes.Equal(again.Data, now.Data) {
 		return errors.Join(err, unix.Unlinkat(dir, aside, 0))
 	}
-	// Somebody has written to it since it was read, so it goes back to be judged again.
+	// The file has changed since it was read, so it gets its name back and is judged again.
 	return errors.Join(privatecopy.ErrChanged, renameToNew(dir, aside, name))
 }
 
-// renameToNew fails if somebody has taken the name meanwhile, where the file system can tell.
+// renameToNew renames without replacing an existing file, on the file systems that support that.
 func renameToNew(dir int, from, to string) error {
 	err := unix.Renameat2(dir, from, dir, to, unix.RENAME_NOREPLACE)
 	if errors.Is(err, unix.EINVAL) {
@@ -240,7 +242,8 @@ func renameToNew(dir int, from, to string) error {
 	return err
 }
 
-// isOpenForWriting asks for a lease, which the kernel refuses for such a file.
+// isOpenForWriting finds out by asking for a read lease, which the kernel refuses while a file is open for
+// writing.
 func isOpenForWriting(dir int, name string) bool {
 	fd, err := fspath.OpenBelow(dir, name, unix.O_RDONLY|unix.O_NONBLOCK)
 	if err != nil {

@@ -25,18 +25,18 @@ type Guard struct {
 	protects, unprotects []gitignore.Matcher
 
 	dirs              map[changeset.Place]*dirState
-	files             map[changeset.Place]knownFile   // the latest content of each protected file that is taken to be the user's
-	history           map[changeset.Place][]knownFile // all such content in this run, the first first
-	lacked            map[changeset.Place]bool        // the tracked files that the host has been without in this run
+	files             map[changeset.Place]knownFile   // the latest content of each protected file that counts as the user's
+	history           map[changeset.Place][]knownFile // every such content during this run, oldest first
+	lacked            map[changeset.Place]bool        // the tracked files that the host has lacked at some time in this run
 	suspects          map[changeset.Place]suspect
 	statuses          map[changeset.Place]status
-	sweptWith         int                       // how many of Named there were at the last whole sweep
-	modeRestorers     []func()                  // take back the modes that were lent
-	ctimesBeforeChmod map[changeset.Place]int64 // the ctimes that those directories had
+	sweptWith         int                       // the length of Named at the last full sweep
+	modeRestorers     []func()                  // these undo grantOwner
+	ctimesBeforeChmod map[changeset.Place]int64 // the ctime of each place before grantOwner changed its mode
 	unsaved           bool                      // the journal is out of date
-	remoteCalls       int                       // that remotes have been asked
+	remoteCalls       int                       // how often a remote has been contacted
 	phase             phase
-	polling           bool // the sweep is of what has no watch
+	polling           bool // the current sweep is of directories that have no inotify watch
 	watcher           *watcher
 
 	isMountStale bool // a mask has come or gone
@@ -44,8 +44,8 @@ type Guard struct {
 	store        *privatecopy.Store
 	covers       map[changeset.Place]*cover
 	retired      map[changeset.Place]*cover
-	candidates   map[changeset.Place]time.Time // places to cover, and when
-	wanted       map[changeset.Place]bool      // the covers, present or to come, that have a file which is known to be the user's
+	candidates   map[changeset.Place]time.Time // the places that are yet to be covered, and when each is due
+	wanted       map[changeset.Place]bool      // the covers, mounted or scheduled, over a file that is known to be the user's
 	coverable    map[changeset.Place]bool      // the directories in which a new name gets a cover
 
 	sleep      sleep
@@ -58,13 +58,14 @@ type phase int
 
 const (
 	surveying  phase = iota // the sandbox has not started
-	following               // it runs
-	ending                  // no process is left inside
-	recovering              // the same, but the run was killed and the user has had the workspace since
-	inspecting              // the same, but the workspace must not be changed
+	following               // the sandbox is running
+	ending                  // the sandbox has no process left
+	recovering              // the run was killed, and the user may have changed the workspace since
+	inspecting              // like recovering, but the workspace must not be changed
 )
 
-// Begin notes what the protected files hold, and brings their copies up to date. The sandbox must not have started.
+// Begin records the content of the protected files, and brings their private copies up to date. Call it
+// before the sandbox starts.
 func Begin(scope Scope, host Host) (*Guard, error) {
 	g := &Guard{journal: journal{V: version, Scope: scope}, Host: host, requests: make(chan func()), done: make(chan struct{})}
 	if scope.SecretsOnly {
@@ -108,8 +109,8 @@ func (g *Guard) Start(box Sandbox) (*os.File, error) {
 	return g.heartbeat, nil
 }
 
-// End looks at everything once more. The sandbox must be empty. After an error
-// the journal stays, and the next run tries again.
+// End checks the whole workspace one last time. No process may be left in the sandbox. After an error the
+// journal stays, and the next run tries again.
 func (g *Guard) End() error {
 	close(g.stop)
 	<-g.done
@@ -128,7 +129,7 @@ func (g *Guard) finish() error {
 		g.ended = time.Now().UnixNano()
 	}
 	err := errors.Join(g.sweepAll(), g.judgeAll())
-	// What was taken may lead to more that is protected.
+	// A file that was accepted, such as git's settings, may point to more files that need protection.
 	for err == nil && g.sweptWith != len(g.Named) {
 		err = errors.Join(g.sweepAll(), g.judgeAll())
 	}
@@ -136,7 +137,7 @@ func (g *Guard) finish() error {
 	g.restoreModes()
 	if err != nil {
 		if now := time.Now().Add(clockTick); g.phase == ending {
-			_ = os.Chtimes(g.stem()+journalSuffix, now, now) // what was left half done must not pass for the user's
+			_ = os.Chtimes(g.stem()+journalSuffix, now, now) // so that what was left half done is not mistaken for the user's work
 		}
 		return fmt.Errorf("%w\n  mend or remove that by hand; or, to leave it as it is, delete %s", err, g.stem()+journalSuffix)
 	}
@@ -149,7 +150,7 @@ func (g *Guard) finish() error {
 	return nil
 }
 
-// Abandon is for a sandbox that never started.
+// Abandon releases a Guard whose sandbox never started.
 func (g *Guard) Abandon() {
 	g.removeJournal()
 	g.close()

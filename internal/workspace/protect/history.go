@@ -24,8 +24,8 @@ type repository struct {
 
 	history   *gitdir.History
 	users     []string            // the tips that no sandbox has made
-	confirmed []string            // by a remote
-	parents   map[string][]string // of the user's commits, less those that a sandbox may have made
+	confirmed []string            // the tips that a remote has confirmed
+	parents   map[string][]string // the parents of the user's commits, without those that a sandbox may have made
 	asked     map[string]bool     // the tips that a remote has been asked about
 }
 
@@ -69,7 +69,8 @@ func (r *repository) versions(tips []string, path string) iter.Seq[gitdir.Blob] 
 	return r.history.Versions(r.history.Commits(tips, nil), path)
 }
 
-// usersCommits passes over what appeared during earlier runs, even if the user has built on it.
+// usersCommits yields the user's own commits. It skips those that appeared during earlier runs, even if the
+// user has built on them.
 func (g *Guard) usersCommits(r *repository) iter.Seq[string] {
 	return r.history.Commits(r.users, func(id string, parents []string) []string {
 		if _, known := r.parents[id]; !known {
@@ -118,8 +119,8 @@ func (g *Guard) checkouts(p changeset.Place) iter.Seq2[changeset.Place, string] 
 	}
 }
 
-// vetted yields the versions of a file in the user's commits and in those of their remotes.
-// A new worktree or clone may have those of any repository above it.
+// vetted yields the versions of a file in the user's commits and in those of the user's remotes. A new
+// worktree or clone also gets the versions from every repository above it.
 func (g *Guard) vetted(p changeset.Place) iter.Seq2[*repository, gitdir.Blob] {
 	return func(yield func(*repository, gitdir.Blob) bool) {
 		var paths []string
@@ -155,12 +156,13 @@ func anyOf[T any](all iter.Seq[T], test func(T) bool) bool {
 	return false
 }
 
-// isBlob allows for the line ends that git may have changed.
+// isBlob reports whether v is the blob's content, allowing for the line ends that git may have converted.
 func isBlob(v changeset.Version, b gitdir.Blob) bool {
 	return b.Link == (v.Type == changeset.Link) && (b.Is(v.Data) || b.Is(bytes.ReplaceAll(v.Data, []byte("\r\n"), []byte("\n"))))
 }
 
-// isVetted reports whether a version is the user's or a teammate's. Once it has been held, no commit makes it so.
+// isVetted reports whether a version comes from the user or a teammate. A version that has once been held
+// does not become vetted by being committed.
 func (g *Guard) isVetted(p changeset.Place, v changeset.Version) bool {
 	now := knownFile{Version: v}
 	if slices.ContainsFunc(g.history[p], now.isLike) {
@@ -183,7 +185,8 @@ func (g *Guard) isVetted(p changeset.Place, v changeset.Version) bool {
 // maxMerged bounds the versions that are tried as the sides of a merge.
 const maxMerged = 12
 
-// isMerge reports whether a text is the host's own version with the difference between two vetted ones.
+// isMerge reports whether v is what git would make by merging the difference between two vetted versions into
+// the host's file.
 func (g *Guard) isMerge(p changeset.Place, v changeset.Version) bool {
 	ours := g.files[p]
 	if v.Type != changeset.File || ours.Type != changeset.File || v.Mode&^ours.Mode&0o100 != 0 {
@@ -191,7 +194,7 @@ func (g *Guard) isMerge(p changeset.Place, v changeset.Version) bool {
 	}
 	var texts [][]byte
 	for r, b := range g.vetted(p) {
-		// A remote's come last, and are the likeliest.
+		// A remote's versions come last and are the likeliest, so those in the middle are dropped.
 		if texts = append(texts, r.history.Content(b)); len(texts) > maxMerged {
 			texts = slices.Delete(texts, maxMerged/2, maxMerged/2+1)
 		}
@@ -206,8 +209,8 @@ func (g *Guard) isMerge(p changeset.Place, v changeset.Version) bool {
 	return false
 }
 
-// isCheckedOut reports whether git inside has put a vetted version in the place of one that a branch has.
-// The host's work tree must then follow, or it would show the checkout as a change.
+// isCheckedOut reports whether git in the sandbox has replaced a committed version with a vetted one, as a
+// checkout does. The host's work tree must then follow, or git would show the checkout as an edit.
 func (g *Guard) isCheckedOut(p changeset.Place, host, own changeset.Version) bool {
 	for dir, rel := range g.checkouts(p) {
 		r, now := g.openRepository(dir.Path), g.statusOf(dir)
@@ -246,7 +249,8 @@ func isCheckoutOf(b gitdir.Blob, host, own changeset.Version) bool {
 	return isBlob(own, b) && isExecutable(own) == b.Executable
 }
 
-// isRemoved reports whether a tracked file is absent from a vetted commit that is checked out, or that the sandbox's own are built on.
+// isRemoved reports whether a tracked file is absent from the vetted commit that is checked out, or on which
+// the sandbox's commits are built.
 func (g *Guard) isRemoved(r *repository, refs gitdir.Refs, p changeset.Place, rel string) bool {
 	heads := refs.Tips("HEAD", "MERGE_HEAD")
 	isLacking := func() bool {
@@ -281,7 +285,8 @@ func (g *Guard) isTracked(p changeset.Place) bool {
 	return false
 }
 
-// tellCommitted warns of held changes that the sandbox has committed, since the host's git takes their absence for an edit.
+// tellCommitted warns of held changes that the sandbox has committed. To git on the host, their absence from
+// the work tree looks like an edit that reverts them.
 func (g *Guard) tellCommitted() {
 	for p, own := range g.heldNow {
 		for dir, rel := range g.checkouts(p) {

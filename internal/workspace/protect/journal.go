@@ -20,31 +20,34 @@ import (
 )
 
 const (
-	// version 1 had no covers and no heartbeat, and reads as a journal of a run that had none.
+	// version is the journal's format. Format 1 had no covers and no heartbeat, and is read as a run that had
+	// none.
 	version        = 2
 	journalSuffix  = ".journal"
 	approvedSuffix = ".approved"
 	refreshSuffix  = ".refresh"
 )
 
-// A journal is what it takes to end a run's protection. Its file has one on each line, of which
-// the last whole one counts. It is locked while the run lasts, and its time is the sandbox's last heartbeat.
+// A journal holds all that is needed to finish a run's protection after a crash. Its file has one JSON
+// journal per line, and the last complete line counts. The file is locked while the run lasts, and its
+// modification time is the sandbox's last heartbeat.
 type journal struct {
 	V int `json:"v"`
 	Scope
 	// Started is the file system's time in nanoseconds. A file with an earlier ctime is not the run's work.
 	Started int64         `json:"started"`
-	Files   []knownFile   `json:"files"` // those that are not the host's alone
+	Files   []knownFile   `json:"files"` // only those that the sandbox could change
 	Covers  []*cover      `json:"covers"`
 	Masks   []*masked     `json:"masks"`
 	Named   []namedPlace  `json:"named"`
 	Repos   []*repository `json:"repos"`
-	// Shared are the values of core.hooksPath, which a repository's worktrees have too.
+	// Shared are the values of core.hooksPath, which also apply in a repository's linked worktrees.
 	Shared []string `json:"shared"`
 	// Surveyed is only in journals of format 1. If it is false, the run was killed before Files was complete.
 	Surveyed *bool `json:"surveyed,omitempty"`
 
-	// A file that has changed between Started and launched, or after ended, is not the run's work either.
+	// launched and ended bound the sandbox's life. A change between Started and launched, or after ended, is
+	// the host's.
 	launched, ended int64
 }
 
@@ -53,12 +56,13 @@ type knownFile struct {
 	changeset.Place
 	changeset.Version
 	What string `json:"what"`
-	// Stamp stands for content that is too large to keep.
+	// Stamp identifies content that is too large to keep.
 	Stamp string `json:"stamp,omitempty"`
 	// Inode and Changed, the ctime, stay the same when the file's directory is moved.
 	Inode   uint64 `json:"inode"`
 	Changed int64  `json:"changed"`
-	// Within says that a pointer led to a place within the roots.
+	// Within is set for a pointer to a git directory, such as a .git file, that led to a place within the
+	// roots.
 	Within bool `json:"within,omitempty"`
 
 	links uint64
@@ -72,9 +76,10 @@ type namedPlace struct {
 
 func journalDir(state string) string { return filepath.Join(state, "guard") }
 
-// lastJournal is that of the run that ended last. It says which copies there are.
+// lastJournal returns the journal of the run that ended last, which lists the private copies that exist.
 func lastJournal(state string) string { return filepath.Join(journalDir(state), "last") }
 
+// journals returns the paths of the workspace's journals, without their suffix.
 func journals(state string) (stems []string) {
 	entries, _ := os.ReadDir(journalDir(state))
 	for _, e := range entries {
@@ -93,11 +98,11 @@ func (g *Guard) createJournal() (err error) {
 		g.file, err = os.OpenFile(g.stem()+journalSuffix, os.O_RDWR|os.O_CREATE|os.O_EXCL|os.O_APPEND, 0o600)
 	}
 	if err == nil {
-		// Another run may be looking whether it is locked.
+		// This waits, because another run may hold the lock for a moment to test it.
 		err = errors.Join(syscall.Flock(int(g.file.Fd()), syscall.LOCK_EX), syscall.Fstat(int(g.file.Fd()), &stat))
 	}
 	if err == nil {
-		g.heartbeat, err = os.Open(g.file.Name()) // anew, or the sandbox would share the lock
+		g.heartbeat, err = os.Open(g.file.Name()) // opened separately, or the sandbox would share the lock
 	}
 	if g.Started = stat.Ctim.Nano(); err != nil {
 		return fmt.Errorf("can't keep a journal of the protected files: %w", err)
@@ -129,7 +134,8 @@ func (g *Guard) removeJournal() {
 	}
 }
 
-// readJournal's V is 0 if none was written whole, in which case no command has started.
+// readJournal returns a journal whose V is 0 if no line is complete. In that case the run never started its
+// command.
 func readJournal(path string) (journal, error) {
 	text, err := os.ReadFile(path)
 	for _, line := range slices.Backward(bytes.Split(text, []byte("\n"))) {
@@ -157,8 +163,8 @@ func (g *Guard) running() []string {
 	return slices.DeleteFunc(journals(g.State), func(stem string) bool { return stem == g.stem() || !isRunning(stem) })
 }
 
-// joinRunning reports whether the workspace has another run. It then takes the refs
-// that the earliest found, as those that are there now may be a sandbox's work.
+// joinRunning reports whether another run is using the workspace. If so, it adopts the refs that the earliest
+// run recorded, because the current ones may be a sandbox's work.
 func (g *Guard) joinRunning() bool {
 	others, earliest := g.running(), g.Started
 	for _, stem := range others {
@@ -173,7 +179,8 @@ func approval(path string, e changeset.Entry) string {
 	return fmt.Sprintf("%q %s %s\n", path, e.Type, e.Sum)
 }
 
-// Approve tells the workspace's runs, now and later, that the user wants these changes, which are about to be made.
+// Approve records that the user wants these changes, so that no current or later run moves them aside. Call
+// it just before they are applied.
 func Approve(host Host, set *changeset.Set, changes []changeset.Change) (err error) {
 	var text []byte
 	for _, c := range changes {
@@ -196,7 +203,8 @@ func (g *Guard) isApproved(p changeset.Place, v changeset.Version) bool {
 	return strings.Contains("\n"+string(text), "\n"+approval(g.abs(p), v.Entry()))
 }
 
-// Refresh returns once the workspace's runs have taken in an apply or a discard, or have had a while to.
+// Refresh asks the workspace's running Guards to notice an apply or a discard, and waits up to two seconds
+// for them.
 func Refresh(state string) {
 	deadline := time.Now().Add(2 * time.Second)
 	for _, stem := range journals(state) {

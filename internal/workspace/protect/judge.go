@@ -18,7 +18,8 @@ import (
 	"github.com/postern/postern/internal/workspace/privatecopy"
 )
 
-// maxQuietWait keeps a file that never stands still from being spared.
+// maxQuietWait is the longest wait for a file to stop changing, so that constant writes can't keep it from
+// being judged.
 const maxQuietWait = time.Second
 
 // A suspect is a protected name that is yet to be judged.
@@ -36,17 +37,18 @@ func (g *Guard) noteSuspect(p changeset.Place, git changeset.Path, isLink bool) 
 	}
 }
 
-// A move takes a change out of the workspace.
+// A move takes a change out of the workspace, and puts the restored version in its place.
 type move struct {
 	now      fileState
 	restored changeset.Version
 	detail   string
 }
 
-// judgeAll takes a directory's place before the names in it, as a link may be there.
+// judgeAll judges every suspect. A path comes before the paths below it, because it may have become a
+// symbolic link.
 func (g *Guard) judgeAll() (err error) {
 	for p, k := range g.files {
-		// A pointer can be bent by a change somewhere else.
+		// A change elsewhere can redirect a pointer whose own content is unchanged.
 		if _, noted := g.suspects[p]; (g.phase >= ending || k.Within) && !noted && !g.isMounted(p) {
 			g.suspects[p] = suspect{what: k.What}
 		}
@@ -82,11 +84,14 @@ func (g *Guard) judgeAll() (err error) {
 	return errors.Join(err, g.moveAll(moves))
 }
 
-// isLike lets a mode change, unless that makes the file executable.
+// isLike reports whether k has the same content as earlier. The mode may differ, unless that makes the file
+// executable.
 func (k knownFile) isLike(earlier knownFile) bool {
 	return k.Type == earlier.Type && k.Stamp == earlier.Stamp && bytes.Equal(k.Data, earlier.Data) && k.Mode&^earlier.Mode&0o100 == 0
 }
 
+// judge decides about one protected name. If the change must not stay on the host, it returns the move that
+// undoes it.
 func (g *Guard) judge(now fileState) (m move, refused bool) {
 	before := g.files[now.Place]
 	switch {
@@ -102,7 +107,8 @@ func (g *Guard) judge(now fileState) (m move, refused bool) {
 			g.scheduleCover(now.Place, false) // the host may have been replacing it when it was to be covered
 		}
 		return m, false
-	// Deleting runs nothing, and neither does a policy that is not trusted: the user may be writing it.
+	// These wait for the end of the run. A deleted file runs nothing, and neither does an untrusted policy,
+	// which the user may be editing.
 	case g.phase == following && (now.Type == "" || now.What == policyFile && !g.isApproved(now.Place, now.Version)):
 		return m, false
 	case now.Type == "":
@@ -114,7 +120,7 @@ func (g *Guard) judge(now fileState) (m move, refused bool) {
 		g.tell(fmt.Sprintf("%s is new or has changed, and the sandbox may have written it", g.show(now.Place)), "read it before you run direnv allow")
 		return m, false
 	case now.Type == changeset.Other && g.phase != inspecting:
-		// It may be readable once it has its mode back.
+		// The file may become readable once its owner has the permission again.
 		defer g.grantOwner(now.Place, 0o400)()
 		if again, err := g.read(now.Place); err == nil && again.Type == changeset.File {
 			now.Version = again.Version
@@ -129,7 +135,7 @@ func (g *Guard) judge(now fileState) (m move, refused bool) {
 	return move{now: now, restored: before.Version}, true
 }
 
-// accept accepts the content of a name that has no cover, and has it covered.
+// accept lets the new content of an uncovered file stay, and schedules a cover for it.
 func (g *Guard) accept(now fileState, isUsers bool) {
 	if m := g.masks[now.Place]; m != nil {
 		m.IsHosts = isUsers
@@ -140,7 +146,7 @@ func (g *Guard) accept(now fileState, isUsers bool) {
 	}
 }
 
-// acceptHostChange notes a change that the host has made.
+// acceptHostChange records a change that only the host can have made.
 func (g *Guard) acceptHostChange(now fileState, before knownFile) {
 	if now.Type == "" {
 		delete(g.files, now.Place)
@@ -149,20 +155,21 @@ func (g *Guard) acceptHostChange(now fileState, before knownFile) {
 	if g.keep(now.knownFile); now.isLike(before) || g.phase >= recovering {
 		return
 	}
-	// Another run's sandbox may have no cover there.
+	// While another run is going on, its sandbox could have made the change.
 	if len(g.running()) == 0 {
 		g.mark(now.Place, now.Entry(), byUser)
 	}
 	if now.What != gitSettings || g.sleep.from < now.Changed && now.Changed < g.sleep.to || g.isApproved(now.Place, now.Version) {
 		return
 	}
-	// When git replaces its settings, their cover is off for a moment. No harm must come of that unnoticed.
+	// When git replaces its settings file, the cover is briefly off. The user is told of any dangerous
+	// setting that appears then.
 	if _, keys := g.filterSettings(now, before, gitconfig.Setting.Inert); keys != nil {
 		g.tell(fmt.Sprintf("%s on the host has a new setting that may run a program%s", g.show(now.Place), listKeys(keys)), "if it is not yours, remove it")
 	}
 }
 
-// acceptAll takes all that is at a place as the user's.
+// acceptAll records everything at and below a place as the user's.
 func (g *Guard) acceptAll(top changeset.Place) {
 	_ = filepath.WalkDir(g.abs(top), func(path string, e fs.DirEntry, err error) error {
 		if p, _ := g.place(path); err == nil && !e.IsDir() {
@@ -212,7 +219,8 @@ func (g *Guard) moveAll(moves []move) (err error) {
 	return err
 }
 
-// hold keeps the set locked only for a moment, so that it can be applied while the run goes on.
+// hold saves the refused changes in the rolling set. It locks the set only briefly, so that the user can
+// apply it during the run.
 func (g *Guard) hold(moves []move) error {
 	moves = slices.DeleteFunc(slices.Clone(moves), func(m move) bool { return m.now.Type == changeset.Other })
 	if len(moves) == 0 {
@@ -244,7 +252,8 @@ func (g *Guard) hold(moves []move) error {
 	return nil
 }
 
-// moveAside renames what is not held: a full disk must not leave it in place.
+// moveAside takes a change out of the workspace. One that could not be held, as on a full disk, is renamed so
+// that nothing runs it.
 func (g *Guard) moveAside(m move, isHeld bool) error {
 	err := g.replace(m.now, m.restored, isHeld)
 	if err != nil && !errors.Is(err, errRenamed) {

@@ -8,7 +8,7 @@ import (
 	"sync"
 )
 
-// What a protected file is, for people.
+// These say what a protected file is. Messages show them and journals store them, so their spelling is fixed.
 const (
 	gitHook       = "a git hook"
 	gitSettings   = "git's settings"
@@ -19,14 +19,17 @@ const (
 	policyFile    = "postern's policy"
 )
 
-// dependencies are directories that package managers fill, which nobody opens as a project.
+// dependencies are the directories that package managers fill. Nobody opens one as a project, so the settings
+// in it never run.
 var dependencies = []string{"node_modules", "site-packages", "vendor"}
 
-// mayMatch is a quick test that passes over nearly every file of a large tree.
+// mayMatch cheaply rules out nearly every file of a large tree.
 func mayMatch(rel string) bool {
 	return strings.HasPrefix(rel, ".") || strings.Contains(rel, "/.") || protected().starts(rel[strings.LastIndexByte(rel, '/')+1:])
 }
 
+// inWorkTree says what kind of protected file a path outside any git directory is, or "" if it is none. tail
+// is the end of the path, from the protected name on.
 func inWorkTree(rel string, isLink bool) (what, tail string) {
 	switch {
 	case !mayMatch(rel):
@@ -51,7 +54,7 @@ func isInPackage(rel string) bool {
 	return slices.ContainsFunc(names[:max(len(names)-2, 0)], func(name string) bool { return name == "node_modules" || name == "site-packages" })
 }
 
-// inGitDir says what a path from a git directory is.
+// inGitDir says what kind of protected file a path relative to a git directory is, or "" if it is none.
 func inGitDir(rest string, isLink bool) string {
 	rest = strings.ToLower(rest)
 	first, _, _ := strings.Cut(rest, "/")
@@ -78,8 +81,9 @@ func anywhereInGitDir(rest string) string {
 	return ""
 }
 
-// RunsLater says what a file is if the host may run it, or act on it. For one in
-// a git directory, rest is its path from there.
+// RunsLater says what kind of file rel is if the host may later run it or act on it, and otherwise returns
+// "". It also knows files that are not protected, such as a Makefile. For a file in a git directory, rest is
+// its path from there.
 func RunsLater(rel, rest string, inGit bool) string {
 	if strings.HasPrefix(rest, "refs/") || strings.HasPrefix(rest, "logs/refs/") {
 		return "" // a branch may have any name
@@ -94,7 +98,8 @@ func RunsLater(rel, rest string, inGit bool) string {
 	return what
 }
 
-// ByDefault says what a file is if it is protected without any setting, as far as its path from the workspace tells.
+// ByDefault says what kind of file rel is if it is protected without any setting, and otherwise returns "".
+// It goes only by the path, which is relative to the workspace.
 func ByDefault(rel string) string {
 	if _, rest, ok := strings.Cut("/"+rel, "/.git/"); ok {
 		return RunsLater(rel, rest, true)
@@ -113,7 +118,8 @@ var (
 	built     = sync.OnceValue(func() table { return parseTable(builtText) })
 )
 
-// A table has the names of a data file, in lower case, by their first elements.
+// A table holds the names from protected.txt or built.txt, in lower case, indexed by their first path
+// element.
 type table map[string][]row
 
 type row struct{ name, what string }
@@ -133,8 +139,8 @@ func parseTable(text string) table {
 	return t
 }
 
-// lookUp returns what a path is, and its part from the name that matched. A
-// link counts also where it stands in the place of a directory on the way.
+// lookUp returns what kind of file a path is, and the end of the path from the name that matched. A symbolic
+// link also matches if it takes the place of a directory above a listed name.
 func (t table) lookUp(rel string, isLink bool) (what, tail string) {
 	// A file system may ignore case.
 	for tail = strings.ToLower(rel); tail != ""; {
@@ -149,7 +155,7 @@ func (t table) lookUp(rel string, isLink bool) (what, tail string) {
 	return "", ""
 }
 
-// PlainNames returns the protected names that are not within a protected directory.
+// PlainNames returns the protected names that are a single path element, such as .envrc.
 func PlainNames() (names []string) {
 	for first, rows := range protected() {
 		if rows[0].name == first {

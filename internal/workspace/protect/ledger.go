@@ -34,12 +34,12 @@ func (l ledger) write(path, text string) error {
 	return os.WriteFile(path, []byte(text), 0o600)
 }
 
-// An author is who is known to want a version of a protected file.
+// An author is who a version of a protected file is known to come from.
 type author string
 
 const (
 	byUser    author = "user"    // the host has had it, or the user has applied it
-	bySandbox author = "sandbox" // it has been held
+	bySandbox author = "sandbox" // it has been held for review
 )
 
 func (l ledger) author(path string, e changeset.Entry) author {
@@ -61,7 +61,8 @@ func (g *Guard) mark(p changeset.Place, e changeset.Entry, a author) {
 	_ = ledger(g.Ledger).setAuthor(g.abs(p), e, a) // the commit that has it is marked too
 }
 
-// markCommits notes the tips that have appeared during the run, and for each the tips that they replace.
+// markCommits records each tip that appeared during the run as possibly the sandbox's, together with the tips
+// that it replaced.
 func (g *Guard) markCommits() error {
 	l := ledger(g.Ledger)
 	for p, d := range g.dirs {
@@ -107,7 +108,8 @@ func without(all, others []string) []string {
 	return slices.DeleteFunc(slices.Clone(all), func(id string) bool { return isOther[id] })
 }
 
-// usersTips replaces each tip that appeared during a run with those from before that run.
+// usersTips maps tips to the user's own: each tip that appeared during a run is replaced with the tips from
+// before that run.
 func (l ledger) usersTips(objects string, tips []string) (found []string) {
 	queue, seen, read := slices.Clone(tips), map[string]bool{}, map[string]bool{}
 	for i := 0; i < len(queue); i++ {
@@ -123,7 +125,7 @@ func (l ledger) usersTips(objects string, tips []string) (found []string) {
 	return found
 }
 
-// markRemote notes a URL that a sandbox may have chosen. postern never contacts one of those.
+// markRemote records a URL that a sandbox may have chosen. postern never contacts such a URL.
 func (l ledger) markRemote(url string) error { return l.write(l.path("remote", url), "") }
 
 func (l ledger) isUsersRemote(url string) bool { return !exists(l.path("remote", url)) }

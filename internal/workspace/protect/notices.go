@@ -15,10 +15,10 @@ import (
 	"github.com/postern/postern/internal/workspace/privatecopy"
 )
 
-// maxTold bounds the lines of one minute. The log has every change.
+// maxTold is the most notices that are shown per minute. The log has every change.
 const maxTold = 20
 
-// notices wait for flush, since the run has no log yet while its Guard begins.
+// notices are queued until flush, because the run has no log yet while its Guard begins.
 type notices struct {
 	lines  []string
 	events []audit.Event
@@ -29,7 +29,7 @@ type notices struct {
 	heldNow map[changeset.Place]changeset.Version
 }
 
-// tell says each thing once. next is the step that the user can take.
+// tell queues a notice, unless the same one has been shown. next is the step that the user can take.
 func (g *Guard) tell(what, next string) { g.tellOnce(what, what, next) }
 
 func (g *Guard) tellOnce(key, what, next string) {
@@ -87,7 +87,7 @@ func listKeys(keys []string) string {
 	return " (" + strings.Join(keys[:min(len(keys), 5)], ", ") + ")"
 }
 
-// reportHeld tells of a change that the sandbox has made to its copy.
+// reportHeld logs a held change to a private copy, and tells the user of it.
 func (g *Guard) reportHeld(n privatecopy.Notice) {
 	own := changeset.Version{Type: n.New.Type, Mode: n.New.Mode, Data: n.Data}
 	if own.Type != "" && (n.Keys != nil || !g.isVetted(n.Place, own)) {

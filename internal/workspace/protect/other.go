@@ -13,7 +13,7 @@ import (
 // A Guard needs Linux, as the sandbox does. Begin returns none here.
 type Guard struct{}
 
-// Prepare fails.
+// Prepare fails, because only Linux has a sandbox.
 func (*Scope) Prepare(string, *sandbox.Layout) error { return errors.ErrUnsupported }
 
 // Begin fails.

@@ -1,12 +1,17 @@
-// Package protect keeps a sandbox from leaving behind what the host would run:
-// git hooks and settings, agents' settings, editor tasks and the like.
+// Package protect stops a sandbox from leaving behind files that the host would later run,
+// such as git hooks, git's settings, agents' settings and editor tasks.
 //
-// A Guard covers each such file that exists with a mount, of a private copy (see package
-// shadow) or of itself read-only. Any change to the host's file is then the host's, and is left
-// alone. A mount can't forbid a name that is absent, so the Guard also watches the workspace, and
-// moves a protected name that appears uncovered into the held set, unless its content is vetted.
-// It does so while the run goes on, at its end, and from a journal after a crash. The same walk
-// tells which other files have changed, and finds the files of secrets, which get a mask (see package mask).
+// A [Guard] works in two ways. It mounts a cover over each protected file that exists: either a
+// private copy (see package privatecopy) or the file itself, read-only. Any change to the real file
+// must then come from the host, and is left alone.
+//
+// A mount can't forbid a name that does not exist yet, so the Guard also watches the workspace. When
+// a protected name appears without a cover, the Guard moves it into a changeset.Set for the user to
+// review, unless its content is vetted: the user has had it before, or it is in one of the user's
+// commits. This happens during the run, at its end, and from a journal after a crash.
+//
+// The same walk records which other files have changed, and finds the files of secrets, over which
+// it mounts a mask (see package mask).
 package protect
 
 import (
@@ -20,31 +25,36 @@ type Scope struct {
 	Run   string   `json:"run"`
 	Roots []string `json:"roots"` // the workspace, and git directories outside it
 	Home  string   `json:"home"`
-	// Patterns and Unprotect are as in policy.Filesystem.
+	// Patterns and Unprotect are the policy's protect and unprotect lists.
 	Patterns  [][]string `json:"patterns"`
 	Unprotect [][]string `json:"unprotect"`
-	// Mounted are read-only inside, so that any change is the host's. Hidden are those of them that must not be read.
+	// Mounted are the paths that are read-only in the sandbox, so that any change to them is the host's.
+	// Hidden are those among them that the sandbox can't read either.
 	Mounted []string `json:"mounted"`
 	Hidden  []string `json:"hidden"`
-	// HooksPath is what the user's own git settings say, if anything.
+	// HooksPath is core.hooksPath from the user's global git settings, if it is set.
 	HooksPath string  `json:"hooks_path"`
 	Secrets   Secrets `json:"-"`
-	// SecretsOnly is for a sandbox that can't change the host's workspace. Nothing is protected then, and there is no journal.
+	// SecretsOnly is for a sandbox that can't change the host's workspace. The Guard then only masks secrets,
+	// and keeps no journal.
 	SecretsOnly bool `json:"-"`
-	// Prepare sets these. Without it, as in the landlock posture, every protected name is only watched.
+	// Prepare sets these two. If it is not called, as in the landlock posture, protected files are watched
+	// but not covered.
 	CanMount bool   `json:"can_mount"`
-	View     string `json:"view"` // as in shadow.Store
+	View     string `json:"view"` // as in privatecopy.Store
 }
 
-// Secrets say which files are masked besides the well-known ones, and which of those are not.
+// Secrets holds the policy's changes to the built-in list of files that are masked.
 type Secrets struct {
-	// Reveal and Hide are as in policy.Filesystem. Hide counts for names that appear during the run.
+	// Reveal and Hide are the policy's lists. The Guard applies Hide only to files that appear during the
+	// run.
 	Reveal, Hide [][]string
-	// Placeholders are those of credentials, by a file's path and a name in it.
+	// Placeholders maps a file's path and a key in that file to the credential placeholder that replaces its
+	// value.
 	Placeholders map[string]map[string]string
 }
 
-// A SecretsError says that there are secrets in the workspace, and that the sandbox can have no mask.
+// A SecretsError reports secrets in the workspace of a sandbox that can't mount masks over them.
 type SecretsError struct{ Files string }
 
 func (e *SecretsError) Error() string {
@@ -59,11 +69,12 @@ type Sandbox interface {
 	MayHold(inodes func() map[uint64]bool) (holds, sure bool)
 }
 
-// A Host is what a Guard needs from outside.
+// A Host gives a Guard its directories, and its callbacks into the rest of the run.
 type Host struct {
 	State string // the workspace's state directory
 	Dir   string // the user's current directory, for the commands that they are told
-	// Ledger is a directory for what all workspaces have learnt about who wrote what.
+	// Ledger is the directory, shared by all workspaces, that records what may have been written by a
+	// sandbox.
 	Ledger string
 	// Environ is the host's environment, with a PATH on which no sandbox has planted a git.
 	Environ func() []string
@@ -73,15 +84,17 @@ type Host struct {
 	Trusted func(path string) bool
 	// HasPushed reports whether the sandbox may have pushed to a remote.
 	HasPushed func() bool
-	// EnableShim is called before a mount is made that would stop git or rm, with that program's name.
+	// EnableShim is called with "git" or "rm" before a mount that would make that program fail without its
+	// shim.
 	EnableShim func(program string)
-	// Masked gets the paths that have a mask, before any more of them is mounted.
+	// Masked is called with all the masked paths, before any new mask is mounted.
 	Masked func(paths []string) error
-	// Stop ends the sandbox, as a secret can't be hidden from it.
+	// Stop ends the sandbox. The Guard calls it when it can't hide a secret.
 	Stop func(error)
-	// Tell gets what the user must be told, and Log each change that was kept from the host. Begin calls neither.
+	// Tell shows the user a notice, and Log records a change that was kept from the host. Begin calls
+	// neither.
 	Tell func(string)
 	Log  func(audit.Event)
-	// Record says that Log also gets every other change to the workspace's files.
+	// Record makes the Guard also Log every other change to the workspace's files.
 	Record bool
 }

@@ -19,10 +19,12 @@ import (
 	"github.com/postern/postern/sandbox"
 )
 
-// Recover ends the protection of the workspace's runs that were killed. It touches nothing that is newer than those.
+// Recover finishes the protection of the workspace's runs that were killed. It leaves alone whatever changed
+// after they died.
 func Recover(host Host) error { return eachKilled(host, recovering) }
 
-// Inspect holds what killed runs have left in their copies, and tells what Recover would move. It changes nothing in the workspace.
+// Inspect holds for review what killed runs left in their private copies, and tells the user what Recover
+// would move. It changes nothing in the workspace.
 func Inspect(host Host) error {
 	updateHeld(host, privatecopy.Hold)
 	return eachKilled(host, inspecting)
@@ -31,7 +33,8 @@ func Inspect(host Host) error {
 // Update merges what the host has changed since the last run into the changes that are held. It changes nothing in the workspace.
 func Update(host Host) { updateHeld(host, privatecopy.Leave) }
 
-// updateHeld leaves the copies to a run that has a journal.
+// updateHeld syncs the private copies of the last run. It does nothing while any run has a journal, as the
+// copies are then that run's to sync.
 func updateHeld(host Host, mode privatecopy.Mode) {
 	j, err := readJournal(lastJournal(host.State))
 	g := &Guard{journal: j, Host: host, phase: inspecting}
@@ -42,7 +45,7 @@ func updateHeld(host Host, mode privatecopy.Mode) {
 	}
 }
 
-// reopen takes up the covers of a journal.
+// reopen opens the covers that a journal lists.
 func (g *Guard) reopen() error {
 	if err := g.open(); err != nil {
 		return err
@@ -64,7 +67,8 @@ func eachKilled(host Host, phase phase) (err error) {
 			continue
 		}
 		g := &Guard{Host: host, file: f, phase: phase}
-		// One that is empty may be about to be locked, and one with no name has just ended.
+		// An empty journal may be about to be locked by a starting run, and an unlinked one belongs to a run
+		// that has just ended.
 		var stat syscall.Stat_t
 		if syscall.Flock(int(f.Fd()), syscall.LOCK_EX|syscall.LOCK_NB) == nil && syscall.Fstat(int(f.Fd()), &stat) == nil && stat.Size > 0 && stat.Nlink > 0 {
 			err = errors.Join(err, g.recover(filepath.Base(stem), stat.Mtim.Nano()))
@@ -91,8 +95,9 @@ func (g *Guard) recover(run string, lastBeat int64) (err error) {
 	return g.finish()
 }
 
-// mayBeTheRuns reports whether a name can have come to be what it is while a killed run lasted. If
-// the file itself is older or is gone, that is told by the directories above, one of which was changed or renamed.
+// mayBeTheRuns reports whether a name could have reached its current state while a killed run was alive. If
+// the file is older than the run or is gone, the directories above it tell, because one of them must have
+// been changed or renamed.
 func (g *Guard) mayBeTheRuns(now fileState) bool {
 	latest := now.Changed
 	for dir := now.Place; now.Changed < g.Started && dir.Path != "."; {
@@ -107,8 +112,8 @@ func (g *Guard) mayBeTheRuns(now fileState) bool {
 	return latest <= g.ended
 }
 
-// keepEarlierVersion tells of a change that is newer than a killed run. That run may have changed the file
-// first, so what it held before is kept.
+// keepEarlierVersion deals with a file that changed after a run was killed. The file stays, but the run may
+// have changed it first, so its earlier content is saved and the user is told.
 func (g *Guard) keepEarlierVersion(m move) {
 	before := g.files[m.now.Place]
 	if before.Type != changeset.File || g.phase == inspecting {

@@ -22,8 +22,9 @@ const (
 	remoteTimeout = 10 * time.Second
 )
 
-// confirmWithRemotes asks the user's remotes whether the remote-tracking refs that have moved are really their
-// branches. The sandbox can write refs and objects, but not the answer. It asks only if those tips matter.
+// confirmWithRemotes asks the user's remotes whether the remote-tracking refs that have moved really are
+// their branches. The sandbox can forge refs and objects, but not a remote's reply. A remote is asked only if
+// matter returns true for its tips.
 func (g *Guard) confirmWithRemotes(r *repository, matter func(tips []string) bool) {
 	repo, ok := g.repositoryOf(changeset.Place{Path: r.Checkout})
 	if !ok || g.phase == inspecting {
@@ -81,7 +82,8 @@ func (g *Guard) isUsersRemote(url string, r *repository) bool {
 	return ledger(g.Ledger).isUsersRemote(url)
 }
 
-// listRemote returns the commits at a remote's branches. Once the sandbox has pushed, any but the default branch may be its own.
+// listRemote returns the commits at the tips of a remote's branches. Once the sandbox has pushed, it may own
+// any branch but the default one, so only that one is listed.
 func (g *Guard) listRemote(r *repository, url string) map[string]bool {
 	if strings.HasPrefix(url, ".") {
 		url = filepath.Join(g.abs(changeset.Place{Path: r.Checkout}), url)

@@ -17,12 +17,12 @@ import (
 	"github.com/postern/postern/internal/workspace/privatecopy"
 )
 
-// This file has what the shims inside ask for. Their paths are the sandbox's word.
+// This file handles requests from the git and rm shims in the sandbox. The paths in them are untrusted.
 
 // uncoveredFor is how long a program has to delete a directory before its files are covered again.
 const uncoveredFor = 30 * time.Second
 
-// runOnWatcher has the Guard's own goroutine carry out a request.
+// runOnWatcher runs a request on the goroutine that owns the Guard's state.
 func (g *Guard) runOnWatcher(request func() error) error {
 	result := make(chan error, 1)
 	select {
@@ -33,8 +33,8 @@ func (g *Guard) runOnWatcher(request func() error) error {
 	}
 }
 
-// Remove deletes a covered file that git inside could not, if the commit that is checked out is known to lack it.
-// It is safe for concurrent use.
+// Remove deletes a covered file for git in the sandbox, which can't delete a mount point. It does so only if
+// the checked-out commit is known to lack the file. It is safe for concurrent use.
 func (g *Guard) Remove(path string) error {
 	return g.runOnWatcher(func() error { return g.remove(path) })
 }
@@ -52,14 +52,15 @@ func (g *Guard) remove(path string) error {
 	} else if !g.isCheckedOut(p, now.Version, changeset.Version{}) {
 		return g.holdRemoval(now)
 	}
-	// First, or the sandbox's next file of that name would pass for the host's.
+	// The cover goes first, or the sandbox's next file of that name would be mistaken for the host's.
 	if g.dropCover(c); g.mount() != nil {
 		return errors.New("the sandbox has ended")
 	}
 	return os.NewSyscallError("unlink", unix.Unlinkat(c.dir, p.Base(), 0))
 }
 
-// holdRemoval lets apply finish a git rm. The user's untracked files are not git's to delete.
+// holdRemoval holds the deletion of a tracked file, so that postern apply can finish a git rm. An untracked
+// file is not git's to delete.
 func (g *Guard) holdRemoval(now fileState) error {
 	if g.isTracked(now.Place) {
 		if set, err := changeset.Rolling(g.State, g.Run, g.Roots); err == nil {
@@ -72,9 +73,9 @@ func (g *Guard) holdRemoval(now fileState) error {
 	return errors.New("it is protected, and can be deleted only outside the sandbox")
 }
 
-// Uncover takes the covers off below a directory that the sandbox is about to delete, as a mount point would stop
-// that half-way. Their files are watched instead. Those that concern the workspace as a whole stay covered.
-// It is safe for concurrent use.
+// Uncover removes the covers below a directory that the sandbox is about to delete, because a mount point
+// would stop the deletion halfway. Their files are watched instead. Covers that matter to the whole workspace
+// stay. It is safe for concurrent use.
 func (g *Guard) Uncover(dir string) error {
 	return g.runOnWatcher(func() error { return g.uncover(dir) })
 }
@@ -92,7 +93,7 @@ func (g *Guard) uncover(dir string) error {
 			slices.ContainsFunc(g.Named, func(n namedPlace) bool { return fspath.Within(g.abs(n.Place), path) && !g.hasCheckout(dir, path) }) {
 			continue
 		}
-		// The host's latest changes must be known, or they would pass for the sandbox's.
+		// Record the host's latest changes first, or they would be mistaken for the sandbox's.
 		g.acceptAll(c.Place)
 		delete(g.covers, c.Place)
 		g.retireCover(c)

@@ -28,24 +28,25 @@ import (
 
 const hiddenNotice = mask.Mark + " this file from the sandbox, as hide in the policy matches it.\n"
 
-// secrets are the files that the sandbox sees masked. Unlike a copy, a mask is read-only and lasts for one run.
+// secrets is the Guard's state for the files that the sandbox sees masked. Unlike a private copy, a mask is
+// read-only and lasts for one run.
 type secrets struct {
 	reveals, hides []gitignore.Matcher
 	unjudged       map[changeset.Place]bool
 	judged         map[changeset.Place]int64 // the ctime of each that needed no mask
 	masks          map[changeset.Place]*masked
-	staged         map[changeset.Place]map[string]gitdir.Blob // by checkout, those that may be secret
+	staged         map[changeset.Place]map[string]gitdir.Blob // for each checkout, the staged files that may hold secrets
 	public         map[changeset.Place]bool
-	made           int // how many sources there have been
+	made           int // how many mask files have been created
 }
 
-// A masked file or directory has a source of postern's mounted on it.
+// A masked is a file or directory with one of postern's mask files mounted on it.
 type masked struct {
 	changeset.Place
 	// IsHosts says that the sandbox can't have written it, which matters if it is protected too.
 	IsHosts bool `json:"is_hosts"`
 
-	source  string // from the store
+	source  string // the mask file, relative to privatecopy.Dir
 	kind    mask.Kind
 	isDir   bool
 	changed int64 // the ctime of what was masked
@@ -68,7 +69,8 @@ func (g *Guard) openSecrets() {
 
 func (g *Guard) masksDir() string { return filepath.Join(privatecopy.Dir(g.State), "masks-"+g.Run) }
 
-// noteSecrets looks at a directory's names. What hide matched at the start has been hidden by the policy's own means.
+// noteSecrets queues the names in a directory that may need a mask. Files that hide matched at the start are
+// already hidden by the sandbox's layout.
 func (g *Guard) noteSecrets(l listing, isNew bool) {
 	if l.Root > 0 || l.inGit || g.phase > following {
 		return
@@ -213,7 +215,8 @@ func (g *Guard) maskOf(p changeset.Place, kind mask.Kind, isDir, hasMask bool) (
 	return text, !g.public[p]
 }
 
-// isPublic reports whether git has a file's content, or tracks it on the user's word. The index alone is the sandbox's to write.
+// isPublic reports whether a file needs no mask because git already has its content, or one of the user's
+// commits tracks it. A name in the index is not enough, since the sandbox can write the index.
 func (g *Guard) isPublic(p changeset.Place, data []byte) bool {
 	for dir, rel := range g.checkouts(p) {
 		repo, ok := g.repositoryOf(dir)
@@ -237,7 +240,8 @@ func (g *Guard) isPublic(p changeset.Place, data []byte) bool {
 	return false
 }
 
-// maskShadows are the mounts of the masks. The directories above one can't be renamed, or the next run might not look there.
+// maskShadows returns the mounts for the masks. The sandbox can't rename a directory above a mask, or the
+// next run might not look there.
 func (g *Guard) maskShadows() (shadows []sandbox.Shadow) {
 	for p, m := range g.masks {
 		if p.Parent().Path != "." && g.EnableShim != nil {
@@ -270,7 +274,7 @@ func (g *Guard) nameSome(places []changeset.Place) string {
 
 const howToReveal = "to let the sandbox read one, add it to reveal in the policy's filesystem block"
 
-// maskAll masks what the survey has found, and names those that no earlier run has named.
+// maskAll masks what the survey has found, and tells the user of each file once across runs.
 func (g *Guard) maskAll() error {
 	added, err := g.judgeSecrets()
 	if err != nil || len(added) == 0 {

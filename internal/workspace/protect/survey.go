@@ -20,10 +20,11 @@ import (
 // maxHistory bounds the versions of one file that are remembered.
 const maxHistory = 16
 
-// survey notes what the protected files hold. It is done before the sandbox starts, so all that it finds is the user's.
+// survey records the content of the protected files. It runs before the sandbox starts, so all that it finds
+// is the user's.
 func (g *Guard) survey() error {
 	defer g.restoreModes()
-	_ = g.sweepAll() // what can be read there at the end is judged as new
+	_ = g.sweepAll() // what can't be read now is judged as new at the end
 	for p, d := range g.dirs {
 		if d.isCheckout && p.Root == 0 && !g.SecretsOnly {
 			g.noteRepository(p)
@@ -33,7 +34,7 @@ func (g *Guard) survey() error {
 		return err
 	}
 	g.noteSuspects()
-	// A worktree has its repository's hooks, which are known only now.
+	// A linked worktree uses its repository's hooks path, which is known only now.
 	for p, d := range g.dirs {
 		if d.isCheckout && gitdir.IsPointer(g.abs(p)) {
 			g.protectHooks(p, true)
@@ -51,7 +52,8 @@ func (g *Guard) noteSuspects() {
 	}
 }
 
-// note takes a file as the user's, unless the sandbox may have changed it, which ctime tells and no process can forge.
+// note records a file as the user's, unless its ctime, which no process can forge, says that the sandbox may
+// have changed it.
 func (g *Guard) note(p changeset.Place, what string) {
 	if _, done := g.files[p]; what == "" || done {
 		return
@@ -68,7 +70,8 @@ func (g *Guard) note(p changeset.Place, what string) {
 	}
 }
 
-// noteHardLinks protects the other names of protected files, which would lead past their covers.
+// noteHardLinks protects the hard links to protected files, through which the sandbox could write past a
+// cover.
 func (g *Guard) noteHardLinks() {
 	linked := map[uint64]bool{}
 	for p, k := range g.files {
@@ -87,7 +90,7 @@ func (g *Guard) noteHardLinks() {
 	}
 }
 
-// keep takes k as the user's, and protects what it leads to.
+// keep records k as the user's, and protects the files that it points to.
 func (g *Guard) keep(k knownFile) {
 	if k.What == gitPointer {
 		_, k.Within = g.target(k)
@@ -127,7 +130,7 @@ func (g *Guard) checkoutOf(dir string, settings []gitconfig.Setting) string {
 	return g.Roots[0]
 }
 
-// protectPath protects a path and the links on the way to it, where they are within the roots.
+// protectPath protects a path and the symbolic links that lead to it, as far as they are within the roots.
 func (g *Guard) protectPath(path, what string) {
 	route, err := fspath.Resolve(path)
 	if err != nil {
@@ -139,7 +142,7 @@ func (g *Guard) protectPath(path, what string) {
 			continue
 		}
 		g.Named = append(g.Named, namedPlace{p, what})
-		// The survey may have been there already.
+		// The survey may have passed this place already.
 		_ = filepath.WalkDir(link.Path, func(path string, e fs.DirEntry, err error) error {
 			if p, _ := g.place(path); isInPackage(string(p.Path)+"/any") && err == nil && e.IsDir() {
 				return fs.SkipDir
@@ -151,6 +154,7 @@ func (g *Guard) protectPath(path, what string) {
 	}
 }
 
+// place returns the place of an absolute path, if it is within one of the roots.
 func (g *Guard) place(path string) (changeset.Place, bool) {
 	for i, root := range g.Roots {
 		if rel, err := filepath.Rel(root, path); err == nil && filepath.IsLocal(rel) {
@@ -160,8 +164,8 @@ func (g *Guard) place(path string) (changeset.Place, bool) {
 	return changeset.Place{}, false
 }
 
-// protectHooks protects a checkout's hooks, where a setting gives a relative path
-// to them. A worktree has its repository's. It reports whether that is news.
+// protectHooks protects the directories that core.hooksPath names for a checkout. A linked worktree also uses
+// its repository's setting. It reports whether any of them is new.
 func (g *Guard) protectHooks(checkout changeset.Place, isWorktree bool) bool {
 	if g.SecretsOnly {
 		return false

@@ -36,7 +36,7 @@ func (v walkDir) dotted() bool {
 // A dirState is what was last seen in one.
 type dirState struct {
 	walkDir
-	below             walkDir // what it says about the names in it
+	below             walkDir // the context that it passes to its entries
 	inode             uint64
 	changed           int64 // its ctime when it was listed
 	subdirs           []string
@@ -53,11 +53,11 @@ type listing struct {
 	isDotted bool
 }
 
-// gitStorageDirs is where git keeps its many files, none of which is run.
+// gitStorageDirs hold git's many data files, none of which is ever run.
 var gitStorageDirs = []string{"objects", "refs", "logs", "lfs", "reftable", "rr-cache"}
 
 func (g *Guard) list(v walkDir) (listing, error) {
-	// While the sandbox lives, a mode that it has set may be the point of one of its tests.
+	// Modes are left alone while the sandbox runs, because one of its tests may depend on them.
 	mayLend := g.phase != following && g.phase != inspecting
 	fd, err := g.openAt(v.Place, unix.O_RDONLY|unix.O_DIRECTORY)
 	if err == nil && mayLend && unix.Faccessat(fd, ".", unix.X_OK, 0) != nil {
@@ -74,7 +74,7 @@ func (g *Guard) list(v walkDir) (listing, error) {
 	l.isDotted = v.dotted()
 	var stat unix.Stat_t
 	_ = unix.Fstat(fd, &stat)
-	watched := g.watcher.add(fd, v.Place) // first, so that no change falls between the two
+	watched := g.watcher.add(fd, v.Place) // before the listing, so that no change falls between the two
 	if l.entries, err = l.file.ReadDir(-1); err != nil {
 		return listing{}, errors.Join(err, l.file.Close())
 	}
@@ -102,8 +102,9 @@ func (l listing) find(name string) fs.DirEntry {
 	return nil
 }
 
-// looksLikeGit is true before git would agree, so that a HEAD from before the
-// run shows that earlier runs guarded the directory. A worktree's common directory needs none.
+// looksLikeGit is deliberately true for more directories than git accepts. Any directory that a later run
+// could complete into a repository has then been guarded since it first had a HEAD. The common directory of a
+// worktree needs no HEAD.
 func (l listing) looksLikeGit() bool {
 	has := func(name string) bool { return l.find(name) != nil }
 	if slices.ContainsFunc(l.entries, func(e fs.DirEntry) bool { return e.Name() == "HEAD" && !e.IsDir() }) {
@@ -113,7 +114,7 @@ func (l listing) looksLikeGit() bool {
 	return head != nil && !head.IsDir() && (has("objects") || has("commondir")) || has("objects") && has("refs") && (l.inGit || has("worktrees"))
 }
 
-// enters reports whether the walk goes into an entry, and returns the visit.
+// enters reports whether the walk descends into an entry, and returns its walkDir.
 func (l listing) enters(e fs.DirEntry) (walkDir, bool) {
 	if !e.IsDir() || l.inGit && l.git == l.Path && slices.Contains(gitStorageDirs, e.Name()) {
 		return walkDir{}, false
@@ -121,7 +122,8 @@ func (l listing) enters(e fs.DirEntry) (walkDir, bool) {
 	return walkDir{Place: l.Child(e.Name()), git: l.git, inGit: l.inGit}, true
 }
 
-// kindOf says what a name is, if it is protected. git is as in a visit.
+// kindOf says what kind of protected file p is, or "" if it is none. git is the innermost git directory that
+// holds it.
 func (g *Guard) kindOf(p changeset.Place, git changeset.Path, isLink bool) (what string) {
 	rel := string(p.Path)
 	if g.SecretsOnly || strings.HasSuffix(rel, privatecopy.HeldSuffix) {
@@ -157,7 +159,7 @@ func matches(matchers []gitignore.Matcher, p changeset.Place, isDir bool) bool {
 
 func isWithin(p, dir changeset.Path) bool { return fspath.Within(string(p), string(dir)) }
 
-// isMounted reports whether the sandbox has never been able to write to a place.
+// isMounted reports whether a place has been read-only for the sandbox's whole life.
 func (g *Guard) isMounted(p changeset.Place) bool {
 	return g.masks[p] != nil && g.masks[p].IsHosts || len(g.Mounted) > 0 && fspath.WithinAny(g.abs(p), g.Mounted)
 }
@@ -180,8 +182,8 @@ func (g *Guard) sweepAll() (err error) {
 	return err
 }
 
-// sweep notes the protected names in a directory, and in those below it: all of
-// them if deep, else those that are new, or have come into a git directory.
+// sweep looks for protected names in a directory and below it. Unless deep is set, it enters only the
+// subdirectories that are new or have become part of a git directory.
 func (g *Guard) sweep(v walkDir, deep bool) (err error) {
 	if d := g.dirs[v.Place]; g.phase == ending && !g.Record && g.isAsSurveyed(d, v) {
 		for _, name := range d.subdirs {
@@ -231,7 +233,7 @@ func (g *Guard) sweep(v walkDir, deep bool) (err error) {
 	d.subdirs = names
 	for _, next := range below {
 		if g.phase == following && !g.polling && isUnwatched(next.Place) {
-			// An install is under way, and the next poll will do.
+			// A package install is probably under way, so this waits for the next poll.
 			g.dirs[next.Place] = cmp.Or(g.dirs[next.Place], &dirState{})
 			g.dirs[next.Place].walkDir, g.dirs[next.Place].inode = next, 0
 			continue
@@ -241,7 +243,8 @@ func (g *Guard) sweep(v walkDir, deep bool) (err error) {
 	return err
 }
 
-// noteActivity has the copies synced that a change in a directory may concern, and a new protected directory covered.
+// noteActivity marks the private copies that a change in a directory may affect, and schedules a cover for a
+// new protected directory.
 func (g *Guard) noteActivity(l listing) {
 	if c := g.coverOf(l.Place); c != nil {
 		c.dirty = true
@@ -253,8 +256,8 @@ func (g *Guard) noteActivity(l listing) {
 	}
 }
 
-// isAsSurveyed reports whether a directory has had the same names since before the
-// start. Those that are protected are known then, and each is read again anyway.
+// isAsSurveyed reports whether a directory's entries are unchanged since before the run. Its protected files
+// are then already known, and each is read again anyway.
 func (g *Guard) isAsSurveyed(d *dirState, v walkDir) bool {
 	if d == nil || d.git != v.git || d.changed >= g.Started {
 		return false
@@ -268,7 +271,7 @@ func (g *Guard) isAsSurveyed(d *dirState, v walkDir) bool {
 	return unix.Fstat(fd, &stat) == nil && stat.Ino == d.inode && stat.Ctim.Nano() == d.changed && stat.Mode&0o500 == 0o500
 }
 
-// mayBeProtected passes over nearly every file of a large tree, without making its path.
+// mayBeProtected rules out nearly every file of a large tree without building its path.
 func (g *Guard) mayBeProtected(l listing, name string) bool {
 	return l.git != "" || l.isDotted || g.Named != nil || g.protects != nil || mayMatch(name)
 }

@@ -13,7 +13,8 @@ import (
 	"github.com/postern/postern/internal/workspace/changeset"
 )
 
-// isWanted reports whether new content of a name that has no cover is the user's own, or is harmless.
+// isWanted reports whether the new content of an uncovered file may stay, because it is the user's own or is
+// harmless.
 func (g *Guard) isWanted(now fileState) bool {
 	switch {
 	case now.Type != changeset.Other && g.isApproved(now.Place, now.Version), g.Started < now.Changed && now.Changed < g.launched:
@@ -32,8 +33,8 @@ func (g *Guard) isWanted(now fileState) bool {
 	return g.isVetted(now.Place, now.Version)
 }
 
-// direnvWillAsk reports whether the program that reads a file asks the user about any content that it has
-// not seen. direnv does, unless another .envrc that is allowed already sources the file.
+// direnvWillAsk reports whether a file is an .envrc that direnv won't run until the user allows its content.
+// That does not hold if another .envrc, which is already allowed, sources it.
 func (g *Guard) direnvWillAsk(now fileState) bool {
 	if now.Base() != ".envrc" || now.What != shellSettings || now.Type != changeset.File || g.coverOf(now.Place) != nil ||
 		matches(g.protects, now.Place, false) {
@@ -47,7 +48,8 @@ func (g *Guard) direnvWillAsk(now fileState) bool {
 	return true
 }
 
-// wasMovedOrCopied reports whether it is the user's own file, whose directory was moved, or copied to anywhere but the top.
+// wasMovedOrCopied reports whether a file is one of the user's own whose directory was moved, or was copied
+// to anywhere but the workspace's root.
 func (g *Guard) wasMovedOrCopied(now fileState) bool {
 	_, tail := inWorkTree(string(now.Path), false)
 	if at := strings.LastIndex(string(now.Path), "/hooks/"); now.What == gitHook && tail == "" && at >= 0 {
@@ -67,8 +69,8 @@ func (g *Guard) wasMovedOrCopied(now fileState) bool {
 	return false
 }
 
-// shouldRestore reports whether a deleted file is put back, which is done only where nothing can be
-// covered. One in a directory further down may go with that.
+// shouldRestore reports whether a deleted file is put back. That is done only in a sandbox that can't mount
+// covers, and not for a file in a subdirectory, which may have been deleted as a whole.
 func (g *Guard) shouldRestore(k knownFile) bool {
 	_, tail := inWorkTree(string(k.Path), k.Type == changeset.Link)
 	switch {
@@ -83,8 +85,8 @@ func (g *Guard) shouldRestore(k knownFile) bool {
 	return !g.isCheckedOut(k.Place, k.Version, changeset.Version{})
 }
 
-// target returns where a pointer leads. within says that it does so as git
-// worktree and git submodule have it: by a way that is free of links, to a place within the roots.
+// target returns where a pointer to a git directory leads. within reports that it has the form that git
+// worktree and git submodule write: a path with no symbolic links, to a place within the roots.
 func (g *Guard) target(k knownFile) (route fspath.Route, within bool) {
 	text, dir, usual := strings.TrimRight(string(k.Data), "\r\n"), k.Parent(), true
 	if strings.EqualFold(k.Base(), "commondir") {
@@ -106,7 +108,7 @@ func (g *Guard) isRedirected(k knownFile) bool {
 	p, _ := g.place(route.Real)
 	isGuarded := func() bool { return g.dirs[p] != nil && (g.dirs[p].isGit || g.dirs[p].git != "") }
 	if within && route.Exists && !isGuarded() && g.phase == following {
-		// The news of that directory may be yet to come.
+		// The inotify event for that directory may not have arrived yet.
 		seen := p
 		for g.dirs[seen] == nil && seen.Path != "." {
 			seen = seen.Parent()
@@ -118,7 +120,8 @@ func (g *Guard) isRedirected(k knownFile) bool {
 	return !within || route.Exists && !isGuarded()
 }
 
-// withoutUnsafeSettings returns git's settings less the new ones that could run a program, and the keys of those.
+// withoutUnsafeSettings returns git's settings without the new ones that could run a program, and the keys
+// that it removed.
 func (g *Guard) withoutUnsafeSettings(now fileState, before knownFile) (sifted changeset.Version, refused []string) {
 	return g.filterSettings(now, before, func(s gitconfig.Setting) bool { return g.isHarmless(now.Place, s) })
 }
@@ -139,8 +142,8 @@ func (g *Guard) filterSettings(now fileState, before knownFile, isHarmless func(
 	return sifted, slices.Compact(refused)
 }
 
-// isHarmless reports whether a setting that may be the sandbox's can stand in the host's file.
-// A remote's URL can, once it is marked as not the user's.
+// isHarmless reports whether a setting that the sandbox may have written can stay in the host's file. A
+// remote's URL can, once the ledger marks it as not the user's.
 func (g *Guard) isHarmless(config changeset.Place, s gitconfig.Setting) bool {
 	if s.Key() == "core.worktree" {
 		return g.isSubmoduleTree(config, s.Value)
@@ -155,7 +158,8 @@ func (g *Guard) isHarmless(config changeset.Place, s gitconfig.Setting) bool {
 	return ledger(g.Ledger).markRemote(s.Value) == nil
 }
 
-// isSubmoduleTree keeps a checkout on the host from writing outside the workspace.
+// isSubmoduleTree reports whether a core.worktree value is a submodule's and stays within the workspace. Any
+// other would let a checkout on the host write elsewhere.
 func (g *Guard) isSubmoduleTree(config changeset.Place, tree string) bool {
 	route, err := fspath.Resolve(gitconfig.Path(tree, "/", g.abs(config.Parent())))
 	return err == nil && route.Links == nil && strings.Contains("/"+string(config.Path), "/modules/") &&

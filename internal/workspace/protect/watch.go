@@ -19,11 +19,12 @@ import (
 
 const (
 	watchDelay = 100 * time.Millisecond
-	// batchDelay is the least wait between two looks, in which changes add up.
+	// batchDelay is the shortest wait between two passes, so that changes are handled in batches.
 	batchDelay = 25 * time.Millisecond
-	// maxWatches leaves some of the user's limit to their editor.
+	// maxWatches leaves some of the user's inotify watches to their editor.
 	maxWatches = 16384
-	// Directories that have no watch are swept every pollEvery, or so that it takes a hundredth of the time.
+	// Directories without a watch are swept every pollEvery, or less often if sweeping would take more than
+	// 1/pollShare of the time.
 	pollEvery, pollShare = 10 * time.Second, 100
 
 	watchedEvents = unix.IN_CREATE | unix.IN_DELETE | unix.IN_MOVE | unix.IN_MODIFY | unix.IN_CLOSE_WRITE | unix.IN_ATTRIB | unix.IN_ONLYDIR | unix.IN_EXCL_UNLINK
@@ -39,7 +40,7 @@ type watcher struct {
 	lost   bool // the queue has overflowed
 }
 
-// isUnwatched tells what npm fills, which would use the watches up.
+// isUnwatched reports whether a directory is within node_modules, which would use up all the watches.
 func isUnwatched(p changeset.Place) bool {
 	return strings.Contains("/"+string(p.Path), "/node_modules/")
 }
@@ -95,14 +96,15 @@ func (w *watcher) take(events []byte) {
 	}
 }
 
-// follow judges changes as they come, until End. What fails here is tried again then.
+// follow judges changes as they happen, until End. Whatever fails here is tried again by End.
 func (g *Guard) follow() {
 	defer func() { g.watcher = nil }()
 	events := make(chan []byte)
-	// Closing an inotify descriptor takes longer than a short command does.
+	// Watching starts after a delay, because closing an inotify descriptor takes longer than a short command
+	// does.
 	begin := time.After(watchDelay)
 	var next, poll, sample <-chan time.Time
-	isIdle := false // the next look is far off
+	isIdle := false // the next pass is far off
 	for {
 		select {
 		case <-g.stop:
@@ -150,7 +152,7 @@ func (g *Guard) watch(events chan<- []byte) {
 		return
 	}
 	g.watcher = &watcher{fd: fd, places: map[int32]changeset.Place{}, dirty: map[changeset.Place]bool{}, moved: map[changeset.Place]bool{}, copies: map[int32]*cover{}}
-	// For Refresh. Any event leads to a look.
+	// This notices the file that Refresh creates. Any event leads to a pass.
 	_, _ = unix.InotifyAddWatch(fd, journalDir(g.State), unix.IN_CREATE)
 	f := os.NewFile(uintptr(fd), "inotify")
 	go g.readEvents(f, events)
@@ -160,7 +162,8 @@ func (g *Guard) watch(events chan<- []byte) {
 	}()
 }
 
-// processChanges deals with all that has changed. It reports whether something waits for the next look, and whether something can wait longer.
+// processChanges handles all that has changed. It reports whether some work needs another pass soon, and
+// whether some needs one later.
 func (g *Guard) processChanges() (soon, later bool) {
 	isAwaited := exists(g.stem() + refreshSuffix)
 	if isAwaited {
@@ -232,7 +235,8 @@ func (g *Guard) sweepDirty() {
 	clear(g.watcher.moved)
 }
 
-// sweepUnwatched takes the shallowest first, so that those get the watches.
+// sweepUnwatched polls the directories that have no watch. The shallowest come first, so that they get any
+// watches that are free.
 func (g *Guard) sweepUnwatched() {
 	g.polling = true
 	defer func() { g.polling = false }()
