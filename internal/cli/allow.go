@@ -19,7 +19,7 @@ import (
 	"github.com/postern/postern/policy"
 )
 
-// ruleCommand is allow or deny.
+// ruleCommand returns the allow command, or the deny command if r.Deny is set.
 func ruleCommand(r draft.Rule) *cobra.Command {
 	var global, inProject bool
 	var duration string
@@ -73,7 +73,8 @@ workspace, so the rule is not shared with the project. Running sandboxes apply i
 	return cmd
 }
 
-// applyNow returns once the runs of a workspace, or with "" of all, have read their policy again.
+// applyNow makes the running sandboxes of a workspace reload their policy, and waits for them. An empty
+// workspace means all of them.
 func applyNow(cmd *cobra.Command, p *project.Project, workspace string) {
 	reloads := control.In(p.StateDir).Reload(workspace)
 	if done := slices.DeleteFunc(slices.Clone(reloads), func(r control.Reload) bool { return !r.Done }); len(done) > 0 {
@@ -86,7 +87,7 @@ func applyNow(cmd *cobra.Command, p *project.Project, workspace string) {
 	}
 }
 
-// warnAboutRule tells of an allow rule that is wider than it looks, or that another rule beats.
+// warnAboutRule warns if a new allow rule is broader than it looks, or is overruled by another rule.
 func warnAboutRule(w io.Writer, p *project.Project, r draft.Rule) {
 	if alone, err := r.Alone(); err == nil {
 		for _, warning := range alone.Check().Warnings {
@@ -94,7 +95,7 @@ func warnAboutRule(w io.Writer, p *project.Project, r draft.Rule) {
 		}
 	}
 	if r.Deny {
-		return // nothing beats it, and a planted postern.hcl could take minutes to load
+		return // nothing overrules a deny, and a planted postern.hcl could take minutes to load
 	}
 	pol, err := p.Load(project.Flags{})
 	if err != nil {

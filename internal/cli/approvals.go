@@ -118,7 +118,7 @@ func printQuestion(w io.Writer, p *project.Project, q approval.Question, withHin
 	return printLines(w, questionIndent, lines)
 }
 
-// answerCommand is approve or reject.
+// answerCommand returns the approve or the reject command.
 func answerCommand(verb string, decision audit.Decision) *cobra.Command {
 	var flags project.Flags
 	var once, forRun, always bool
@@ -174,11 +174,12 @@ func answer(w io.Writer, in *inbox, id string, a approval.Answer) error {
 
 const (
 	questionPoll = 200 * time.Millisecond
-	// promptPause is how long what is typed still counts as meant for the question before.
+	// promptPause is how long after a new prompt the user's typing is discarded, as it was probably meant for
+	// the previous one.
 	promptPause = 500 * time.Millisecond
 )
 
-// watchQuestions shows each question once, until that fails.
+// watchQuestions calls show once for each request as it arrives, until show fails.
 func watchQuestions(in *inbox, stderr io.Writer, show func(approval.Question) error) error {
 	shown := map[string]time.Time{}
 	for failing := false; ; {
@@ -204,7 +205,7 @@ func watchQuestions(in *inbox, stderr io.Writer, show func(approval.Question) er
 	}
 }
 
-// askAtTerminal puts a question at the terminal, until it is answered there or elsewhere.
+// askAtTerminal prompts for an answer until the request is answered, here or elsewhere.
 func askAtTerminal(w io.Writer, in *inbox, q approval.Question) error {
 	fmt.Fprintln(w)
 	if err := printQuestion(w, in.project, q, false); err != nil {

@@ -22,16 +22,17 @@ import (
 
 const gatewayPolicyHelp = "reach a gateway's replicas through the database in `FILE`"
 
-// An inbox has the questions of this machine's runs, and of the replicas on the policy's database.
+// An inbox collects the waiting requests of this machine's runs, and of the gateway replicas that share the
+// policy's database.
 type inbox struct {
 	project *project.Project
 	runs    control.Dir
 	db      *shareddb.DB // nil if there is none
-	dbErr   error        // why there is none, though the policy may have one
+	dbErr   error        // why db is nil although the policy has a database
 }
 
-// openInbox lets no fault of a file that it merely found keep the user from the
-// runs' questions: the sandbox can write such a file.
+// openInbox ignores a broken policy unless --policy named it. Otherwise a sandbox could break a policy file
+// to stop the user from seeing its requests.
 func openInbox(flags project.Flags) (*inbox, error) {
 	p, err := project.Find()
 	if err != nil {
@@ -55,7 +56,8 @@ func (in *inbox) close() {
 	}
 }
 
-// questions returns the oldest first. With an error it still returns this machine's.
+// questions returns the waiting requests, oldest first. If the database fails, it returns this machine's
+// along with the error.
 func (in *inbox) questions() ([]approval.Question, error) {
 	all := in.runs.Questions()
 	if in.db == nil {
@@ -63,7 +65,7 @@ func (in *inbox) questions() ([]approval.Question, error) {
 	}
 	remote, err := replica.Questions(in.db)
 	if len(remote) > 0 {
-		// A replica on this machine has said for itself what is open, and its post may be behind.
+		// A replica on this machine has already answered directly, and its rows in the database may be stale.
 		local := in.runs.Runs()
 		all = append(all, slices.DeleteFunc(remote, func(q approval.Question) bool {
 			return slices.ContainsFunc(local, func(s control.Status) bool { return s.Run == q.Run })

@@ -28,7 +28,7 @@ func bundleCommand() *cobra.Command {
 	return cmd
 }
 
-// needFlags names the first of the flags that has no value.
+// needFlags returns an error for the first of the flags that has no value.
 func needFlags(cmd *cobra.Command, names ...string) error {
 	for _, name := range names {
 		if cmd.Flag(name).Value.String() == "" {
@@ -157,7 +157,8 @@ func makeKeys(cmd *cobra.Command, secretPath, publicPath string, plain bool) (er
 	return err
 }
 
-// readPassphrase takes the variable, or else asks at the terminal, or else reads stdin.
+// readPassphrase gets the passphrase from the environment variable, or else from the terminal, or else from
+// stdin.
 func readPassphrase(stderr io.Writer, keyPath string, isNew bool) (string, error) {
 	if word := os.Getenv(passphraseVariable); word != "" {
 		return word, nil
@@ -183,7 +184,8 @@ func readPassphrase(stderr io.Writer, keyPath string, isNew bool) (string, error
 	return string(word), err
 }
 
-// readKeyFile also takes a pipe, so that a key from a CI system's secrets need not touch the disk.
+// readKeyFile reads a key from a file or a pipe. With a pipe, a key from a CI system's secrets need not touch
+// the disk.
 func readKeyFile(path string) (string, error) {
 	if strings.HasPrefix(path, "untrusted comment:") || strings.HasPrefix(path, "RW") && len(path) > 100 {
 		return "", errors.New("give the key's file, and not its text")

@@ -126,7 +126,8 @@ func (f signFlags) sign(cmd *cobra.Command, dir string, b *bundle.Bundle) error 
 	return nil
 }
 
-// testBundle loads the policy by itself and then with each preset, which makes source read all that they name.
+// testBundle loads and tests the bundle's policy, alone and then with each preset. As a side effect, source
+// reads every file that the bundle needs.
 func testBundle(stderr io.Writer, name string, source *bundle.Source) (tests int, err error) {
 	p, err := project.Find()
 	if err != nil {
@@ -169,7 +170,7 @@ func testBundle(stderr io.Writer, name string, source *bundle.Source) (tests int
 	return tests, nil
 }
 
-// checkReplaceable keeps a slip in --out from destroying a key or a policy.
+// checkReplaceable stops a mistyped --out from destroying a key or a policy.
 func checkReplaceable(path string) error {
 	if _, err := os.Stat(filepath.Dir(path)); err != nil {
 		return fmt.Errorf("--out: %w", err)
@@ -186,7 +187,7 @@ func checkReplaceable(path string) error {
 	return nil
 }
 
-// warnOfRefusal tells the signer what the subscribers would find out.
+// warnOfRefusal warns the signer if subscribers would refuse the bundle.
 func warnOfRefusal(w io.Writer, out string, b *bundle.Bundle, key string) {
 	if !b.Expires.IsZero() && b.Expires.Before(time.Now()) {
 		fmt.Fprintf(w, "postern: warning: its expiry, %s, is past\n", b.Expiry())

@@ -20,7 +20,8 @@ import (
 	"github.com/postern/postern/policy"
 )
 
-// loadPolicy reads the layers, with file, if any, in place of the project's.
+// loadPolicy loads the policy for the current directory. If file is not empty, it replaces the project's
+// postern.hcl.
 func loadPolicy(file string) (*project.Project, *policy.Policy, error) {
 	p, err := project.Find()
 	if err != nil {
@@ -145,7 +146,7 @@ func printReplay(cmd *cobra.Command, pol *policy.Policy, past pastRuns) error {
 	return err
 }
 
-// checkSecretSources finds the mistakes that no amount of trust makes good.
+// checkSecretSources finds the unsafe secret sources that would stop a run even if the policy were trusted.
 func checkSecretSources(p *project.Project, pol *policy.Policy) error {
 	writable, err := p.Writable(pol)
 	if err != nil {
@@ -158,7 +159,8 @@ func checkSecretSources(p *project.Project, pol *policy.Policy) error {
 	return run.CheckSources(p, pol)
 }
 
-// missingSecrets reads no secret, runs no command and asks no keyring or server.
+// missingSecrets warns of secrets that are plainly absent. It reads no secret, runs no command and asks no
+// keyring or server.
 func missingSecrets(pol *policy.Policy) []policy.Problem {
 	var problems []policy.Problem
 	for _, use := range project.RequestUses(pol) {

@@ -5,7 +5,7 @@ import (
 	"path/filepath"
 )
 
-// Postern and the tools that it asks go by HOME, which Windows does not set.
+// postern and the tools that it runs use HOME, which Windows does not set.
 func init() {
 	if !filepath.IsAbs(os.Getenv("HOME")) {
 		_ = os.Setenv("HOME", os.Getenv("USERPROFILE"))

@@ -70,7 +70,8 @@ On any error it refuses the call, and exits with status 2.`,
 	return cmd
 }
 
-// answerHook answers in time, whatever stalls: the input, a file or the run.
+// answerHook answers one hook request. It returns within hook.Timeout even if the input, a file or the run
+// stalls.
 func answerHook(in io.Reader, out io.Writer, agent hook.Agent, file string) error {
 	var answer hook.Answer
 	done := make(chan error, 1)
@@ -132,8 +133,8 @@ func runSocket() (sandboxapi.Socket, bool) {
 	return sandbox.SocketPath, err == nil || os.Getenv("POSTERN_RUN") != ""
 }
 
-// askRun has the run judge a call. Trust can't be checked inside, so a file
-// that the run did not load can only restrict commands further.
+// askRun asks the run that this process is in to judge a call. Trust can't be checked inside a sandbox, so a
+// policy file that the run did not load can only restrict commands further.
 func askRun(socket sandboxapi.Socket, call hook.Call, file string) (hook.Answer, error) {
 	call.Policy = file
 	ruling, err := socket.Judge(call)
@@ -191,7 +192,7 @@ func installHook(w io.Writer, agent hook.Agent, file string) error {
 	return nil
 }
 
-// editSettings keeps a file's mode, and a link to it.
+// editSettings rewrites an agent's settings file. It keeps the file's mode, and any symbolic link to it.
 func editSettings(path string, edit func([]byte) ([]byte, error)) (changed bool, err error) {
 	route, err := fspath.Resolve(path)
 	if err != nil {

@@ -17,7 +17,7 @@ import (
 
 const (
 	maxImport = 32 << 20
-	// maxPrinted leaves room under the limit on a policy file.
+	// maxPrinted keeps a printed policy well below the size limit of a policy file.
 	maxPrinted = 256 << 10
 )
 

@@ -22,7 +22,7 @@ import (
 	"github.com/postern/postern/internal/workspace/protect"
 )
 
-// maxConflicts bounds those that are named.
+// maxConflicts is how many conflicting files are named.
 const maxConflicts = 20
 
 func addReviewFlags(cmd *cobra.Command, o *run.ReviewOptions) {
@@ -46,24 +46,25 @@ func addReviewFlags(cmd *cobra.Command, o *run.ReviewOptions) {
 	}
 }
 
-// A selection is some of the changes that a set holds.
+// A selection is the part of a held set that a command's path arguments select.
 type selection struct {
 	*changeset.Set
 	project   *project.Project
 	workspace diff.Workspace
 	changes   []changeset.Change
-	paths     []string // that were named
+	paths     []string // the path arguments
 }
 
-// patch sums up all that it can, as Count needs.
+// patch returns the selection with everything summarised that can be, for counting.
 func (s selection) patch() *diff.Patch { return diff.New(s.Set, s.changes, s.workspace, nil) }
 
-// plan adds the directories that the changes need.
+// plan returns how to apply the selection, together with the directories that it needs.
 func (s selection) plan() *commits.Plan {
 	return s.workspace.Repo.Plan(s.Set, s.WithParents(s.changes))
 }
 
-// withHeldChanges gives cmd the run's flag and paths as arguments.
+// withHeldChanges gives cmd a --run flag and path arguments, and makes it call act with the changes that they
+// select.
 func withHeldChanges(cmd *cobra.Command, act func(selection) error) *cobra.Command {
 	runID := cmd.Flags().String("run", "", "use the changes of the run with this `ID` instead of the latest")
 	cmd.PreRunE = outsideOnly
@@ -112,7 +113,8 @@ func withHeldChanges(cmd *cobra.Command, act func(selection) error) *cobra.Comma
 	return cmd
 }
 
-// findHeld first brings the held changes to protected files up to date. Only diff takes in any that are new.
+// findHeld finds the project, and brings its held changes to protected files up to date. Only diff also
+// collects new ones, so that apply never applies what the user could not have seen.
 func findHeld(cmd *cobra.Command) (*project.Project, error) {
 	p, err := project.Find()
 	if err != nil {

@@ -32,7 +32,7 @@ func syncCommand() *cobra.Command {
 	return cmd
 }
 
-// A synced is what became of one bundle.
+// A synced is the result of fetching one bundle.
 type synced struct {
 	line     string
 	warnings []string
@@ -40,7 +40,7 @@ type synced struct {
 }
 
 func syncBundles(cmd *cobra.Command, p *project.Project, ifDue bool) error {
-	// The run that started this may be gone, and with it whoever reads.
+	// The run that started this command may have ended, leaving nobody to read its output.
 	signal.Ignore(syscall.SIGPIPE)
 	pol, problems := p.Subscribers()
 	subscriptions := pol.Subscriptions()
@@ -54,7 +54,7 @@ func syncBundles(cmd *cobra.Command, p *project.Project, ifDue bool) error {
 	if err != nil {
 		return errors.Join(problems, err)
 	}
-	// At once, so that one dead server holds up no other bundle.
+	// The bundles are fetched concurrently, so that one dead server delays no other.
 	results := make([]synced, len(subscriptions))
 	var all sync.WaitGroup
 	for i, s := range subscriptions {
@@ -70,7 +70,8 @@ func syncBundles(cmd *cobra.Command, p *project.Project, ifDue bool) error {
 			_ = printLines(cmd.ErrOrStderr(), "", strings.Split("postern: "+r.err.Error(), "\n")) // a server may have chosen part of the text
 		}
 	}
-	// Even with nothing new: a run may not have noticed what another process has just fetched.
+	// Reload even if nothing is new, because a run may not have noticed what another process has just
+	// fetched.
 	if !ifDue && slices.ContainsFunc(results, func(r synced) bool { return r.err == nil }) {
 		applyNow(cmd, p, "")
 	}
@@ -80,7 +81,8 @@ func syncBundles(cmd *cobra.Command, p *project.Project, ifDue bool) error {
 	return nil
 }
 
-// bundleClient may need the password of the company's proxy, whose source must be as safe as in a run.
+// bundleClient returns the HTTP client for fetching bundles. It may need the corporate proxy's password,
+// whose source is checked as it is for a run.
 func bundleClient(p *project.Project, pol *policy.Policy) (*http.Client, error) {
 	writable, err := p.Writable(pol)
 	if source := pol.Upstream().Password; err == nil && p.HasHadSandbox() && (source.File != "" || source.Command != nil) {

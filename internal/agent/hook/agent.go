@@ -1,5 +1,5 @@
-// Package hook speaks the pre-tool hook protocols of coding agents, and
-// writes the settings that make them call it.
+// Package hook implements the pre-tool hook protocols of coding agents. It parses their requests, writes
+// their replies, and edits their settings so that they run postern hook.
 package hook
 
 import (
@@ -9,7 +9,7 @@ import (
 	"strings"
 )
 
-// An Agent is a coding agent, by the name of its preset.
+// An Agent is a coding agent, named as its preset is.
 type Agent string
 
 // The agents that have a hook.
@@ -20,7 +20,7 @@ const (
 	Cursor     Agent = "cursor"
 )
 
-// Agents returns them all.
+// Agents returns every agent that has a hook.
 func Agents() []Agent { return []Agent{ClaudeCode, Codex, Gemini, Cursor} }
 
 // Named returns the agent of that name.
@@ -35,11 +35,11 @@ func Named(name string) (Agent, error) {
 	return "", fmt.Errorf("%.100q has no hook; the choices are %s", name, strings.Join(names, ", "))
 }
 
-// traits are how the agents differ, apart from their messages.
+// traits holds what differs between the agents, apart from their message formats.
 type traits struct {
 	settings        string   // in the home
-	dirVariable     string   // moves the directory of the settings
-	projectVariable string   // tells a hook where the session began
+	dirVariable     string   // the variable that relocates the settings directory
+	projectVariable string   // the variable that gives the directory in which the session began
 	scratch         []string // in the home
 	events          []event
 	timeout         int // for the hook, in the agent's unit
@@ -48,7 +48,8 @@ type traits struct {
 // An event is a moment at which an agent calls hooks.
 type event struct{ name, matcher string }
 
-// The agent's own limit lets the call through, so it is well beyond Patience.
+// timeoutSeconds is the agent's own timeout for the hook. An agent allows the call when it expires, so it is
+// well above Timeout.
 const timeoutSeconds = 60
 
 func (a Agent) traits() traits {

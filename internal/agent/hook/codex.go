@@ -8,8 +8,8 @@ import (
 	"strings"
 )
 
-// TrustInCodex returns a config.toml in which postern's hook, in the file at
-// path, counts as reviewed. Codex skips a hook until it is.
+// TrustInCodex returns a config.toml that marks postern's hook, in the file at path, as reviewed. Codex skips
+// a hook until it is.
 func TrustInCodex(config, path string, s Setting) (string, error) {
 	var command bytes.Buffer
 	out := json.NewEncoder(&command)

@@ -62,8 +62,8 @@ func elements(v *hujson.Value) []hujson.Value {
 	return nil
 }
 
-// member returns the value of a key, which it first sets to fresh if it has none.
-// Of a key that is given twice, the last counts.
+// member returns the value of a key, after setting it to fresh if it is missing or null. If the key appears
+// twice, the last one counts.
 func member(o *hujson.Object, key string, fresh hujson.ValueTrimmed, depth int) hujson.ValueTrimmed {
 	for i, m := range slices.Backward(o.Members) {
 		if name, _ := m.Name.Value.(hujson.Literal); name.String() == key {
@@ -79,7 +79,8 @@ func member(o *hujson.Object, key string, fresh hujson.ValueTrimmed, depth int) 
 	return fresh
 }
 
-// spacing returns what goes before and after a new last item. A comment that ended the old one stays with it.
+// spacing returns the white space for before and after a new last item. A comment after the previous item
+// stays with that item.
 func spacing(end hujson.Extra, depth int) (before, after hujson.Extra) {
 	line := "\n" + strings.Repeat(indent, depth-1)
 	return slices.Concat(bytes.TrimRight(end, " \t\r\n"), []byte(line+indent)), hujson.Extra(line)

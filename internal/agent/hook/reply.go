@@ -7,8 +7,8 @@ import (
 	"github.com/postern/postern/audit"
 )
 
-// Refused is the exit status that every agent takes for a refusal. Any other
-// failure of a hook lets the call through.
+// Refused is the exit status that every agent treats as a refusal. After any other failure of a hook, the
+// agent allows the call.
 const Refused = 2
 
 type claudeReply struct {

@@ -16,7 +16,7 @@ import (
 )
 
 const (
-	// Timeout is how long an answer may take. After that the hook refuses.
+	// Timeout is how long the hook waits for a decision before it refuses the call.
 	Timeout = 10 * time.Second
 	// maxRequest leaves room for the content of a file.
 	maxRequest = 64 << 20
@@ -78,7 +78,8 @@ func (a Agent) Read(input io.Reader, home string) (Request, error) {
 	return r, err
 }
 
-// fields is a tool's input. Unlike a struct's, its keys keep their case, as they do for the agent.
+// fields is a tool's input. It is a map because encoding/json matches a struct's fields in any case, which
+// the agents don't.
 type fields map[string]json.RawMessage
 
 type tool struct {
@@ -88,7 +89,8 @@ type tool struct {
 	home    string
 }
 
-// read knows the tools of all the agents, whose names don't clash.
+// read fills the request from the tool's input. One switch serves all the agents, as their tools' names don't
+// clash.
 func (t tool) read() error {
 	r := t.request
 	switch t.name {
@@ -200,7 +202,7 @@ func (t tool) resolve(into *[]Path, names []string) error {
 	return nil
 }
 
-// fetch reads a URL, or else those in a prompt, where Gemini CLI has them.
+// fetch collects the URLs of a fetch tool. Gemini CLI puts them in a prompt.
 func (t tool) fetch() (err error) {
 	r := t.request
 	if r.URLs, err = t.texts("url"); err != nil || len(r.URLs) > 0 && t.name == "WebFetch" {

@@ -21,8 +21,7 @@ const orRefuse = " || exit 2"
 
 const operators = ";|&<>()\n"
 
-// Program returns the path of this postern, by its name on PATH if it has one,
-// as that outlasts an upgrade.
+// Program returns the path of this executable. It prefers the name on PATH, which survives an upgrade.
 func Program() (string, error) {
 	self, err := os.Executable()
 	if err != nil {
@@ -36,7 +35,7 @@ func Program() (string, error) {
 	return self, nil
 }
 
-// Command returns the line of shell that calls the hook. flags start with a space.
+// Command returns the shell command that runs the hook. flags must be empty or start with a space.
 func (a Agent) Command(program, flags string) string {
 	return explain.ShellQuote(program) + a.marker() + flags + orRefuse
 }
@@ -47,11 +46,11 @@ func (a Agent) marker() string { return " hook " + string(a) }
 type Setting struct {
 	Command string
 	Flags   string // as Command takes them
-	// Group and Index are where it is among the hooks of the first event.
+	// Group and Index are its position among the hooks of the agent's first event.
 	Group, Index int
 }
 
-// Find looks for postern's hook.
+// Find returns postern's hook from the agent's settings, if it is there.
 func (a Agent) Find(settings []byte) (Setting, bool) {
 	if !bytes.Contains(settings, []byte(a.marker())) {
 		return Setting{}, false
@@ -117,8 +116,8 @@ func (a Agent) Remove(settings []byte) ([]byte, error) {
 	return pack(root, settings), nil
 }
 
-// replace takes postern's hooks out of an event's list. The entry takes the
-// place of the first, since Codex trusts the others by their positions.
+// replace removes postern's hooks from an event's list. If entry is not nil, it takes the position of the
+// first, because Codex trusts the other hooks by their positions.
 func (a Agent) replace(list *hujson.Array, entry *hujson.Value) {
 	ours := func(handler hujson.Value) bool { _, _, alone := a.parseHandler(&handler); return alone }
 	var kept []hujson.Value
@@ -182,8 +181,8 @@ func (a Agent) handlers(group *hujson.Value) []hujson.Value {
 	return elements(group.Find("/hooks"))
 }
 
-// parseHandler returns a handler's line if it calls postern's hook. alone says that it
-// does nothing else, so that replacing it loses nothing of the user's.
+// parseHandler returns a handler's command if it runs postern's hook. alone reports that it does nothing
+// else, so that replacing it loses nothing of the user's.
 func (a Agent) parseHandler(handler *hujson.Value) (command string, found, alone bool) {
 	v := handler.Find("/command")
 	if v == nil {
@@ -206,7 +205,8 @@ func isPostern(name string) bool {
 	return err == nil && name == filepath.Base(self)
 }
 
-// hasUnquoted looks for characters outside the quotes that report.ShellQuote writes.
+// hasUnquoted reports whether line has any of the characters outside the quotes that explain.ShellQuote
+// writes.
 func hasUnquoted(line, characters string) bool {
 	for i, part := range strings.Split(strings.ReplaceAll(line, `'\''`, ""), "'") {
 		if i%2 == 0 && strings.ContainsAny(part, characters) {

@@ -12,21 +12,21 @@ import (
 	"github.com/postern/postern/audit"
 )
 
-// A Call is what one use of a tool would do.
+// A Call describes what one tool call would do.
 type Call struct {
 	Agent   string   `json:"agent"`
 	Command string   `json:"command,omitempty"` // a line of shell
 	Read    []Path   `json:"read,omitempty"`
 	Write   []Path   `json:"write,omitempty"`
 	URLs    []string `json:"urls,omitempty"`
-	// CanAsk says that the agent puts a question to its user. Otherwise ask is a refusal.
+	// CanAsk means that the agent can prompt its user. If it can't, a decision to ask becomes a refusal.
 	CanAsk bool `json:"can_ask,omitempty"`
 	// Policy is the file that the hook was given, if any.
 	Policy string `json:"policy,omitempty"`
 }
 
-// An Answer is what the agent is told. Allow with any reason but audit.ByRule
-// is no objection, and leaves the call to the agent's own permissions.
+// An Answer is the decision that the agent is given. Allow with any reason other than audit.ByRule only means
+// that postern has no objection, and leaves the call to the agent's own permissions.
 type Answer struct {
 	Decision audit.Decision `json:"decision"`
 	Reason   audit.Reason   `json:"reason,omitempty"`
@@ -42,20 +42,20 @@ func Stricter(a, b audit.Decision) bool {
 	return slices.Index(order, a) > slices.Index(order, b)
 }
 
-// A Path is a file as its user sees it. It is resolved where the tool runs, so
-// that judging it tells a sandbox nothing about the host's files.
+// A Path is a file that a tool call names. It is resolved where the tool runs, so that judging it tells a
+// sandbox nothing about the host's files.
 type Path struct {
 	// Real is where it leads, free of links.
 	Real string `json:"real"`
-	// Aliases are the other names that it has on the way there.
+	// Aliases are the paths by which it is reached before each symbolic link is followed.
 	Aliases []string `json:"aliases,omitempty"`
 	IsDir   bool     `json:"is_dir,omitempty"`
 	// Private says that not every user may read it.
 	Private bool `json:"private,omitempty"`
 }
 
-// Resolve returns what a tool may take name for, in dir. Tools differ on
-// whether they drop ".." before they follow links, so there can be two.
+// Resolve returns the files that a tool running in dir may take name to mean. There can be two, because some
+// tools remove ".." before they follow symbolic links and others don't.
 func Resolve(name, dir, home string) ([]Path, error) {
 	switch {
 	case name == "~" || strings.HasPrefix(filepath.ToSlash(name), "~/"):
@@ -99,7 +99,7 @@ func aliases(name string, links []fspath.Link) []string {
 	return names
 }
 
-// AnyName reports whether one of its names passes the test.
+// AnyName reports whether test is true for the real path or any alias.
 func (p Path) AnyName(test func(string) bool) bool {
 	return test(p.Real) || slices.ContainsFunc(p.Aliases, test)
 }

@@ -29,7 +29,7 @@ type Files struct {
 	policies    []string
 }
 
-// Files works out what the policy grants.
+// Files returns a judge of paths for the gate's policy.
 func (g Gate) Files() Files {
 	p, fs := g.Project, g.Policy.Filesystem()
 	f := Files{Gate: g, fs: fs, home: resolved(p.Home)[0], read: resolved(fs.Read...), write: resolved(slices.Concat(fs.Write, g.Scratch)...)}
@@ -49,7 +49,8 @@ func (g Gate) Files() Files {
 	return f
 }
 
-// resolved keeps the spelling of a path that can't be followed: nothing can be reached through it either.
+// resolved resolves symbolic links. A path that can't be resolved is kept as it is, since nothing can be
+// reached through it either.
 func resolved(paths ...string) []string {
 	paths = slices.Clone(paths)
 	for i, path := range paths {
@@ -60,7 +61,7 @@ func resolved(paths ...string) []string {
 	return paths
 }
 
-// Read says whether a file may be read.
+// Read decides whether a file may be read.
 func (f Files) Read(p hook.Path) audit.Event {
 	switch rule, at := f.match("filesystem.hide", f.fs.Hide, p); {
 	case p.AnyName(func(name string) bool { return fspath.WithinAny(name, f.secrets) }):
@@ -75,7 +76,8 @@ func (f Files) Read(p hook.Path) audit.Event {
 	return f.event(p, audit.Deny, audit.NoRule, "it is outside the workspace and the policy's grants")
 }
 
-// holdsSecrets reports whether a sandbox would see a file masked. It takes the index's word for what git tracks.
+// holdsSecrets reports whether a sandbox would see a file masked. Unlike the sandbox, it believes git's index
+// about which files are tracked.
 func (f Files) holdsSecrets(path string) bool {
 	rel, inWorkspace := fspath.Below(path, f.Project.Root)
 	kind := mask.KindOf(rel)
@@ -94,7 +96,7 @@ func isSystem(path string) bool {
 	return fspath.WithinAny(path, []string{"/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc", "/nix/store", "/gnu/store"})
 }
 
-// Write says whether a file may be made, changed or removed.
+// Write decides whether a file may be created, changed or removed.
 func (f Files) Write(p hook.Path) audit.Event {
 	if e := f.Read(p); e.Blocked() {
 		return e
@@ -121,7 +123,8 @@ func (f Files) Write(p hook.Path) audit.Event {
 	return f.event(p, audit.Deny, audit.NoRule, "no grant lets it be changed")
 }
 
-// isSandboxOwn leaves out a document beside the workspace, as a write to that would only seem to work.
+// isSandboxOwn reports whether a path is in the sandbox's private space. The user's files beside the
+// workspace are not, since a write to one would only seem to work.
 func (f Files) isSandboxOwn(path string) bool {
 	return f.Project.IsSandboxOwn(path) && !f.Project.IsBesideInHome(path) || filepath.Dir(path) == "/dev"
 }
@@ -159,7 +162,8 @@ func (f Files) citing(e audit.Event, rule string, at policy.Position) audit.Even
 	return e
 }
 
-// protectedByDefault also covers the agent's settings in a home, which hold this hook.
+// protectedByDefault says what kind of protected file p is, or "". It includes the agent's settings in the
+// home directory, which configure this hook.
 func (f Files) protectedByDefault(p hook.Path) (what string) {
 	p.AnyName(func(name string) bool {
 		if rel, ok := fspath.Below(name, f.Project.Root); ok {
@@ -183,7 +187,8 @@ func (f Files) unprotected(rel string, isDir bool) bool {
 	})
 }
 
-// holdsChanges reports whether the sandbox can write to a file that is protected by default, and has the change held.
+// holdsChanges reports whether a sandbox may write to a file that is protected by default, because the change
+// is held for review.
 func (f Files) holdsChanges(p hook.Path) bool {
 	return f.Review || f.Held && !fspath.Within(p.Real, filepath.Join(f.Project.Git.Common, "hooks"))
 }

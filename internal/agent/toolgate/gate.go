@@ -22,11 +22,11 @@ const maxLogged = 4096
 type Gate struct {
 	Policy  *policy.Policy
 	Project *project.Project
-	// Sandboxed says that the calls come from a sandbox, whose home and /tmp are its own.
+	// Sandboxed means that the calls come from a sandbox, which has its own home and /tmp.
 	Sandboxed bool
-	// Held says that changes to the files that are protected by default wait for postern apply.
+	// Held means that changes to the files that are protected by default are held for postern apply.
 	Held bool
-	// Review says that all changes to the workspace wait, so that git's hooks need not be read-only.
+	// Review means that every change to the workspace is held, so git's hooks need not be read-only.
 	Review bool
 	// Scratch are the directories that an agent outside a sandbox keeps its own notes in.
 	Scratch []string
@@ -91,7 +91,7 @@ func (g Gate) fetch(url string) audit.Event {
 	return e
 }
 
-// Why returns what was decided about, the cause and the rule.
+// Why describes a decision: its subject, its cause and the rule behind it.
 func Why(e *audit.Event) string {
 	why := e.Message
 	if e.Kind == audit.HTTP {
@@ -106,7 +106,7 @@ func Why(e *audit.Event) string {
 	return textfile.Printable(why)
 }
 
-// Fix says what would change a refusal, or is empty if only another rule would.
+// Fix returns advice on how to get a refused call allowed, or "" if only changing a rule would help.
 func Fix(e *audit.Event) string {
 	switch {
 	case e.Kind == audit.HTTP:

@@ -9,7 +9,7 @@ import (
 // MaxChanges bounds the changes that are worth applying to one file, as each takes a pass over it.
 const MaxChanges = 1000
 
-// A Change gives one name other values.
+// A Change replaces all the values of one setting.
 type Change struct {
 	Name     Setting // its Value is empty
 	Old, New []string
@@ -27,7 +27,8 @@ func Values(settings []Setting, name Setting) (values []string) {
 	return values
 }
 
-// Diff returns the changes that turn one list of settings into another, as far as the order of different names doesn't matter.
+// Diff returns the changes that turn one list of settings into another. It ignores the order of different
+// names.
 func Diff(before, after []Setting) (changes []Change) {
 	all := map[Setting]*Change{}
 	var order []*Change
@@ -51,7 +52,7 @@ func Diff(before, after []Setting) (changes []Change) {
 	return changes
 }
 
-// SameName reports whether two changes are to one name.
+// SameName reports whether two changes are to the same setting.
 func (c Change) SameName(o Change) bool { return c.Name == o.Name }
 
 // All reports whether each value that the change adds or removes passes a test.

@@ -6,9 +6,8 @@ import (
 	"strings"
 )
 
-// harmless lists, by section, the names that take neither a secret nor a
-// program nor a file. It is a list of what may enter, so that a setting that
-// git adds later stays out.
+// harmless lists, by section, the settings whose value is never a secret, a program or a file. It is an
+// allowlist, so a setting that git adds later stays out of the sandbox.
 var harmless = map[string]string{
 	"user":      "name email useconfigonly",
 	"author":    "name email",
@@ -58,7 +57,8 @@ var lfsFilter = []string{
 // tokenLength is where a word in a URL is more likely a token than a name.
 const tokenLength = 20
 
-// Harmless reports whether s holds no secret and needs nothing of the host's.
+// Harmless reports whether s may be copied into a sandbox: it holds no secret, and needs nothing from the
+// host.
 func (s Setting) Harmless() bool {
 	switch s.Key() {
 	case "url.*.insteadof", "url.*.pushinsteadof":
@@ -105,7 +105,8 @@ const bookkeeping = "core.repositoryformatversion core.bare core.logallrefupdate
 	"branch.*.merge branch.*.rebase branch.*.description branch.*.vscode-merge-base branch.*.gh-merge-base " +
 	"submodule.active submodule.*.active submodule.*.branch submodule.*.ignore lfs.repositoryformatversion lfs.*.access lfs.*.locksverify"
 
-// Inert reports whether s, in a repository's own settings, is known not to make git run a program.
+// Inert reports whether s is known not to make git run a program, so that a sandbox may add it to a
+// repository's settings.
 func (s Setting) Inert() bool {
 	switch s.Key() {
 	case "remote.*.url", "remote.*.pushurl", "submodule.*.url", "branch.*.remote", "branch.*.pushremote", "remote.pushdefault":
@@ -125,7 +126,7 @@ func (s Setting) IsBookkeeping() bool {
 		s.Section == "core" && (s.Name == "repositoryformatversion" || s.Name == "worktree" || strings.HasPrefix(s.Name, "sparsecheckout"))
 }
 
-// isPlainRemote refuses an option, and the forms that choose a helper program.
+// isPlainRemote is false for a URL that git would take as an option, or that selects a helper program.
 func isPlainRemote(url string) bool {
 	scheme, _, hasScheme := strings.Cut(url, "://")
 	helper, _, hasHelper := strings.Cut(url, "::")

@@ -21,8 +21,8 @@ const (
 	maxFiles = 200
 )
 
-// A Loader reads files and those that they include. The fields are what an
-// includeIf can ask about.
+// A Loader reads settings files and the files that they include. Its first four fields are what an includeIf
+// condition can test.
 type Loader struct {
 	Home    string
 	GitDirs []string // the ways to spell the repository's git directory
@@ -70,7 +70,7 @@ func Path(value, home, dir string) string {
 	return dir + "/" + value
 }
 
-// holds decides the condition of an includeIf in file.
+// holds evaluates the condition of an includeIf in file.
 func (l *Loader) holds(condition, file string) bool {
 	kind, pattern, _ := strings.Cut(condition, ":")
 	if strings.HasSuffix(pattern, "/") && kind != "hasconfig" {
@@ -115,8 +115,8 @@ func match(pattern, name string) bool {
 	return ok
 }
 
-// Literal returns a pattern of git's that matches path. A line of patterns
-// can't hold a line end, so any byte matches in the place of one.
+// Literal returns a git pattern that matches path. A pattern can't contain a line end, so "?" takes the place
+// of one.
 func Literal(path string) string {
 	var pattern []byte
 	for _, c := range []byte(path) {

@@ -1,5 +1,5 @@
-// Package gitconfig reads git's settings, and picks those that are fit to
-// enter a sandbox.
+// Package gitconfig reads and edits git's settings, and decides which of them are safe to pass into or out of
+// a sandbox.
 //
 // It never runs git, which would cost time at each start, and would act on the
 // host upon a repository that a sandbox has written.
@@ -20,7 +20,7 @@ type Setting struct {
 	Value                     string // "true" for a name that stands alone
 }
 
-// Key is the setting's name, with a star for any subsection.
+// Key returns the setting's full name, with a star in place of any subsection, as in "remote.*.url".
 func (s Setting) Key() string {
 	if s.Subsection != "" {
 		return s.Section + ".*." + s.Name

@@ -1,8 +1,8 @@
-// Package gitdir finds where a checkout keeps its repository.
+// Package gitdir reads a git repository that a sandbox may have written: its location, refs, index and
+// history.
 //
-// A checkout's .git may be a file that points anywhere, and a sandbox may have
-// written it. So a pointer counts only if the place that it names, which that
-// sandbox could not write to, points back.
+// A checkout's .git can be a file that points anywhere. Such a pointer is believed only if its target, which
+// the sandbox could not write to, points back.
 package gitdir
 
 import (
@@ -24,11 +24,11 @@ const maxPointerSize = 8 << 10
 type Repository struct {
 	Dir    string // has the checkout's HEAD and index
 	Common string // has the objects, refs and settings; Dir, unless the checkout is a linked worktree
-	// Detour says that .git names Dir by way of symbolic links.
+	// Detour means that .git reaches Dir through symbolic links.
 	Detour bool
 }
 
-// Own is the repository that git init makes in a checkout.
+// Own returns the repository that git init would create in a checkout.
 func Own(checkout string) Repository {
 	dir := filepath.Join(checkout, ".git")
 	return Repository{Dir: dir, Common: dir}
@@ -40,8 +40,8 @@ func IsPointer(checkout string) bool {
 	return err == nil && info.Mode().IsRegular()
 }
 
-// Claimed returns the repository that git would use, unverified and free of
-// links. With no .git, that is Own.
+// Claimed returns the repository that git would use for a checkout, with symbolic links resolved. Nothing is
+// verified; see Verify. If there is no .git, or with an error, it returns Own.
 func Claimed(checkout string) (Repository, error) {
 	path := Own(checkout).Dir
 	route, err := fspath.Resolve(path)
@@ -52,7 +52,7 @@ func Claimed(checkout string) (Repository, error) {
 		return Own(checkout), err
 	}
 	r := Repository{Dir: route.Real, Common: route.Real, Detour: len(route.Links) > 0}
-	// A link could lead to a key, which a message would then quote as a path.
+	// A link could lead to a key file, whose content a message would then quote as a path.
 	if file := filepath.Join(r.Dir, "commondir"); !isLink(file) {
 		if common, err := follow(file, ""); err == nil {
 			r.Common = common.Real
@@ -61,7 +61,7 @@ func Claimed(checkout string) (Repository, error) {
 	return r, nil
 }
 
-// Verify says why r is not known to be the repository of checkout, if it isn't.
+// Verify returns an error unless r, which lies outside the checkout, is provably that checkout's repository.
 func (r Repository) Verify(checkout string) error {
 	switch {
 	case !IsPointer(checkout):
@@ -75,7 +75,7 @@ func (r Repository) Verify(checkout string) error {
 	case r.Dir != r.Common && filepath.Dir(r.Dir) != filepath.Join(r.Common, "worktrees"):
 		return errors.New("that is not where the worktree is registered")
 	}
-	// A link or ".." in the checkout could bend a pointer that is meant for another.
+	// A link or ".." within the checkout could redirect a pointer that was meant for another checkout.
 	if back, err := r.checkout(); err != nil || back.Real != checkout || back.Steered(checkout) {
 		return errors.New("that does not point back (after a move: git worktree repair)")
 	}
@@ -159,7 +159,7 @@ func readPath(file, prefix string) (string, error) {
 	return from(filepath.Dir(file), path), nil
 }
 
-// from does not clean the path, since ".." may follow a link.
+// from joins a relative path to dir. It does not clean the result, because ".." may follow a symbolic link.
 func from(dir, path string) string {
 	if filepath.IsAbs(path) {
 		return path

@@ -28,7 +28,7 @@ const (
 	readTimeout = 5 * time.Second
 )
 
-// A Blob is a file in a commit. The zero Blob is none.
+// A Blob is a file in a commit or the index. The zero Blob means that there is no such file.
 type Blob struct {
 	ID               string
 	Link, Executable bool
@@ -46,12 +46,11 @@ func objectID(digits int, kind string, data []byte) string {
 	return hex.EncodeToString(h.Sum(nil))
 }
 
-// A History reads a repository's commits. Its objects may be a sandbox's work: so
-// git reads them from an empty repository, with none of their own one's
-// settings, and each is checked against its name.
+// A History reads a repository's commits through an Isolated git. A sandbox may have written the objects, so
+// each is checked against its ID.
 type History struct {
 	Git     string // the program
-	Scratch string // a directory for that repository
+	Scratch string // where the empty repository is created
 	Objects string
 
 	commits map[string]commit
@@ -123,7 +122,7 @@ func (h *History) Content(b Blob) []byte {
 	return data
 }
 
-// Stop ends git until it is needed again.
+// Stop ends the git process. The next read starts another.
 func (h *History) Stop() {
 	if h.stop != nil {
 		h.stop()
@@ -155,7 +154,7 @@ func (h *History) start(digits int) error {
 	return err
 }
 
-// read returns no kind for an object that is missing, or is not what its name says.
+// read returns an object. kind is empty if the object is missing or does not match its ID.
 func (h *History) read(id string) (kind string, data []byte) {
 	if !IsID(id) || h.broken {
 		return "", nil
@@ -183,7 +182,7 @@ func (h *History) read(id string) (kind string, data []byte) {
 	return kind, data[:size]
 }
 
-// commit looks through tags.
+// commit returns a commit, following any tags that lead to it.
 func (h *History) commit(id string) commit {
 	c, done := h.commits[id]
 	if done {
@@ -208,7 +207,7 @@ func (h *History) commit(id string) commit {
 	return c
 }
 
-// tree returns nil for one that can't be read.
+// tree returns a tree's entries, or nil if it can't be read.
 func (h *History) tree(id string) map[string]entry {
 	entries, done := h.trees[id]
 	if done {
@@ -226,7 +225,7 @@ func (h *History) tree(id string) map[string]entry {
 	return entries
 }
 
-// find is not ok if a tree on the way can't be read.
+// find returns the file at path. ok is false if one of the trees that lead to it can't be read.
 func (h *History) find(tree, path string) (b Blob, ok bool) {
 	entries := h.tree(tree)
 	name, rest, deeper := strings.Cut(path, "/")

@@ -28,12 +28,12 @@ func HashSize(settings []gitconfig.Setting) int {
 	return sha1.Size
 }
 
-// maxPathSize is the kernel's. It keeps prefixes that grow from entry to entry from taking quadratic time.
+// maxPathSize is the kernel's limit. It stops prefixes that grow from entry to entry from taking quadratic
+// time.
 const maxPathSize = 4096
 
-// ReadIndex visits each path, with its mode, object and flags, in a git index of version 2, 3 or 4, as
-// gitformat-index(5) has them. If the index is split, it returns the name of
-// the shared one.
+// ReadIndex calls visit for each entry of a git index of version 2, 3 or 4, as described in
+// gitformat-index(5). If the index is split, it returns the name of the shared part.
 func ReadIndex(data []byte, hashSize int, visit func(path string, mode, objectAndFlags []byte)) (shared string, err error) {
 	if len(data) < 12 || string(data[:4]) != "DIRC" {
 		return "", errIndex
@@ -52,7 +52,8 @@ func ReadIndex(data []byte, hashSize int, visit func(path string, mode, objectAn
 		}
 		kept := 0
 		if version == 4 {
-			// The path is the last one less so many bytes, and then the rest.
+			// Each path is stored as a number of bytes to drop from the previous path, and the bytes to
+			// append.
 			dropped := -1
 			for more := true; more; start++ {
 				if start >= len(data) || dropped > len(path) {
@@ -83,7 +84,8 @@ func ReadIndex(data []byte, hashSize int, visit func(path string, mode, objectAn
 	return "", nil
 }
 
-// Staged returns the wanted files of the index, or nil if it can't tell.
+// Staged returns the files in the index for which wanted is true. It returns nil if the index can't be read
+// or is split.
 func (r Repository) Staged(wanted func(path string) bool) map[string]Blob {
 	settings, _ := gitconfig.ReadFile(filepath.Join(r.Common, "config"))
 	hashSize := HashSize(settings)

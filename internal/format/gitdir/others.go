@@ -18,8 +18,8 @@ type Worktree struct {
 	Checkout string
 }
 
-// Others returns the linked worktrees besides r's own. It follows no link,
-// which could lead to the records of another repository.
+// Others returns the repository's linked worktrees other than r's own. It follows no symbolic link, which
+// could lead to another repository's records.
 func (r Repository) Others() []Worktree {
 	var found []Worktree
 	dir := filepath.Join(r.Common, "worktrees")
@@ -36,17 +36,16 @@ func (r Repository) Others() []Worktree {
 	return found
 }
 
-// storage is what git and its extensions fill with many files, and no checkouts.
+// storage lists the directories that git and its extensions fill with many files, and that hold no checkout.
 var storage = strings.Fields("annex hooks info lfs logs modules objects refs reftable rr-cache svn worktrees")
 
-// maxDepth, in bytes of path, keeps what Lodgers returns short enough to be opened.
+// maxDepth, in bytes of path, keeps the paths of nested checkouts short enough to be opened.
 const maxDepth = 1 << 10
 
-// Lodgers returns the checkouts other than own that lie within the git
-// directory, as those of a bare repository often do. It looks for them, since a
-// sandbox can change the records. A directory that can't be searched counts as
-// one: whoever took its mode away can give it back. Of a checkout that holds
-// own, it returns the other parts.
+// Lodgers returns the checkouts other than own that lie inside the git directory, as those of a bare
+// repository often do. It searches for them, because a sandbox can change git's records. An unreadable
+// directory counts as one, since whoever removed its permissions can restore them. For a checkout that
+// contains own, it returns the other entries.
 func (r Repository) Lodgers(own string) []string {
 	var found []string
 	var search func(dir string)

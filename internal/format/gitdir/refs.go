@@ -47,10 +47,10 @@ func ParsePackedRefs(text string) Refs {
 	return refs
 }
 
-// Refs are the objects that a repository's refs name, by the refs' full names. A symbolic ref is left out, but for HEAD.
+// Refs maps the full names of refs to object IDs. HEAD is resolved, and other symbolic refs are left out.
 type Refs map[string]string
 
-// Refs reads the refs, and HEAD and MERGE_HEAD. It finds none in the reftable format.
+// Refs reads the refs, HEAD and MERGE_HEAD. It finds none in a repository that uses reftables.
 func (r Repository) Refs() Refs {
 	packed, _ := textfile.Read(filepath.Join(r.Common, "packed-refs"), maxObject)
 	refs := ParsePackedRefs(string(packed))
@@ -75,7 +75,8 @@ func (r Repository) Refs() Refs {
 	return refs
 }
 
-// Tips returns the objects of the refs whose names start with one of the prefixes, in the order of those.
+// Tips returns the distinct object IDs of the refs whose names start with one of the prefixes, in the order
+// of the prefixes.
 func (refs Refs) Tips(prefixes ...string) (tips []string) {
 	seen := make(map[string]bool, len(refs))
 	for _, prefix := range prefixes {

@@ -1,4 +1,5 @@
-// Package gitignore finds the files that a list of gitignore patterns names.
+// Package gitignore matches files against gitignore patterns. [Find] and [Matcher] take a policy's patterns,
+// which may also name places outside the workspace. [Rules] are git's own.
 package gitignore
 
 import (
@@ -21,13 +22,12 @@ type pattern struct {
 	negated, dirOnly bool
 }
 
-// Find returns what the patterns match below dir. Those that start with "~/"
-// or "../" are matched below home or a parent of dir. One that starts with "/"
-// is also taken as a path of the machine if it is a plain path of two names or
-// more, or lies within granted.
+// Find returns the files below dir that the patterns match. A pattern that starts with "~/" or "../" is
+// matched below home or a parent of dir. One that starts with "/" is also tried as an absolute path, if it
+// has at least two elements and no wildcard, or lies within granted.
 //
-// A matched directory is returned and not entered. So is one that might hold a
-// match but can't be read: whoever took its mode away can give it back.
+// A matching directory is returned and not entered. So is an unreadable directory that might contain a match,
+// since whoever removed its permissions can restore them.
 func Find(lines []string, dir, home string, granted []string) []string {
 	var found []string
 	bases, byBase := parseAll(lines, dir, home, granted)
@@ -62,7 +62,7 @@ func parseAll(lines []string, dir, home string, granted []string) (bases []strin
 // A Matcher tests paths below one directory, whether or not they exist.
 type Matcher struct{ w walker }
 
-// NewMatcher passes over the patterns that are for other places than dir.
+// NewMatcher returns a Matcher for the patterns that apply below dir, and ignores the others.
 func NewMatcher(lines []string, dir, home string) Matcher {
 	var m Matcher
 	for _, line := range lines {
@@ -133,8 +133,8 @@ func (w *walker) walk(rel string) {
 	}
 }
 
-// list returns what in dir is worth a look. Where the patterns spell the names
-// out, it needs no right to list the directory, and no time for a large one.
+// list returns the entries of dir that might match. Where the patterns have no wildcard, it looks the names
+// up directly, which is fast and needs no permission to list the directory.
 func (w *walker) list(dir, rel string) ([]fs.DirEntry, error) {
 	depth := len(strings.FieldsFunc(rel, func(r rune) bool { return r == '/' }))
 	var names []string
@@ -172,15 +172,15 @@ func (w *walker) matches(rel string, isDir bool) bool {
 	return false
 }
 
-// leadsInto reports whether a pattern could match below dir. A link is entered
-// only where a pattern spells the way out, without **, so the walk ends.
+// leadsInto reports whether a pattern could match below dir. A symbolic link is entered only by a pattern
+// without **, so the walk always ends.
 func (w *walker) leadsInto(dir string, byAnyDepth bool) bool {
 	names := strings.Split(dir, "/")
 	for _, p := range slices.Backward(w.patterns) {
 		if !p.negated && p.leadsInto(names, byAnyDepth) {
 			return true
 		}
-		// This takes all that is inside back from the patterns before it.
+		// This negation cancels the earlier patterns for everything in the directory.
 		if parent, ok := strings.CutSuffix(p.glob, "/**/*"); ok && p.negated && !p.dirOnly && doublestar.MatchUnvalidated(parent, dir) {
 			return false
 		}
@@ -202,8 +202,8 @@ func (p pattern) leadsInto(names []string, byAnyDepth bool) bool {
 	return false
 }
 
-// Names reports whether Find would return an absolute path, or a directory that
-// it is in, if it existed. It does not look at the disk.
+// Names reports whether Find would return an absolute path, or a directory above it, if the path existed. It
+// does not touch the disk.
 func Names(lines []string, dir, home string, granted []string, path string, isDir bool) bool {
 	_, byBase := parseAll(lines, dir, home, granted)
 	for base, patterns := range byBase {

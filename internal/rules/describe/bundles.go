@@ -29,7 +29,7 @@ func presetFile(name string) string {
 	return origin.Preset.Named(name)
 }
 
-// bundles leaves out the URL, whose query may hold a key.
+// bundles lists the subscriptions without their URLs, whose queries may hold a key.
 func (l *listing) bundles() {
 	for _, sub := range l.pol.Subscriptions() {
 		if sub.Bundle == nil {

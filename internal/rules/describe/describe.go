@@ -1,4 +1,4 @@
-// Package describe lists all that a policy grants and restricts, for people.
+// Package describe lists everything that a policy grants and restricts, as sentences for people to read.
 //
 // A listing holds no secret. Where one can be written into a policy by mistake,
 // as in a command's arguments or a webhook's path, that part is left out.
@@ -34,8 +34,8 @@ func (e Entry) String() string {
 	return e.Text
 }
 
-// Of lists a policy: its mode, presets, rules and settings, defaults included.
-// show shortens a path.
+// Of lists a policy's mode, presets, rules and settings, including the defaults. show shortens a path for
+// display.
 func Of(pol *policy.Policy, show func(path string) string) []Entry { return list(pol, show, true) }
 
 // Written is Of without the defaults.
@@ -82,7 +82,7 @@ func (l *listing) add(kind, name, text string, at policy.Position) {
 	l.entries = append(l.entries, Entry{kind, textfile.Printable(name), textfile.Printable(text), at.Layer, textfile.Printable(at.String())})
 }
 
-// addSetting adds what has a default, for which at is zero.
+// addSetting adds a setting that has a default. at is zero if the default is in use.
 func (l *listing) addSetting(kind, text string, at policy.Position) {
 	if l.defaults || at != (policy.Position{}) {
 		l.add(kind, "", text, at)
@@ -119,7 +119,7 @@ func (l *listing) addRules(rules []*policy.Rule, credentials []*policy.Credentia
 	}
 }
 
-// describe puts into words a rule that adds nothing to requests.
+// describe describes a rule that is not an HTTP credential.
 func (l *listing) describe(r *policy.Rule) string {
 	for _, c := range l.pol.SSH() {
 		if c.Rule == r {

@@ -8,8 +8,8 @@ import (
 	"github.com/postern/postern/policy"
 )
 
-// limit lists the admin's limit and what it takes away. It must come
-// after the rules and before the settings.
+// limit lists the admin's limit blocks and what they overrule. Call it after the rules and before the
+// settings.
 func (l *listing) limit() {
 	if l.pol.Limits() != nil {
 		l.forgetOverruled()
@@ -29,7 +29,8 @@ func (l *listing) limit() {
 	}
 }
 
-// forgetOverruled keeps a setting from being cited at a place that had no say.
+// forgetOverruled drops the positions of the settings that the admin overrules, so that none is cited as the
+// source of a value.
 func (l *listing) forgetOverruled() {
 	blocks := l.pol.Upstream().Blocks
 	for key, items := range l.sources {

@@ -30,7 +30,7 @@ func program(name string, args []string) string {
 	return name
 }
 
-// withoutArguments cuts each command that text cites down to its program.
+// withoutArguments removes from text the arguments of each command() source, which may hold a secret.
 func withoutArguments(text string, sources ...policy.SecretSource) string {
 	for _, s := range sources {
 		if len(s.Command) > 1 {
@@ -40,7 +40,8 @@ func withoutArguments(text string, sources ...policy.SecretSource) string {
 	return text
 }
 
-// variable quotes a value, or as much of it as its name and form say is no key.
+// variable quotes an environment variable's value, and leaves out any part that its name or form suggests is
+// a secret.
 func variable(name, value string) string {
 	words := strings.Split(strings.ToUpper(name), "_")
 	named := func(endings ...string) bool {

@@ -179,7 +179,7 @@ func (l *listing) commands() {
 	}
 }
 
-// resources cites the layer that is strictest, and not the last.
+// resources lists the resource limits. The strictest layer wins, so that one is cited instead of the last.
 func (l *listing) resources() {
 	r := l.pol.Resources()
 	if r.Memory > 0 {

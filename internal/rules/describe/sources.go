@@ -21,9 +21,8 @@ type item struct {
 	at   policy.Position
 }
 
-// sources holds the items under each key, such as "use" or "filesystem.read",
-// in the order in which the policy read them. A Policy has merged its settings,
-// so their places are found in its texts.
+// sources maps each key, such as "use" or "filesystem.read", to its items in the order in which the policy
+// read them. A Policy keeps only merged settings, so their positions are found by parsing its files again.
 type sources map[string][]item
 
 func locate(pol *policy.Policy) sources {
@@ -89,7 +88,7 @@ func (s sources) readKeys(prefix string, body *hclsyntax.Body, at policy.Positio
 	}
 }
 
-// last returns where a single value gets its last word, or the zero Position.
+// last returns where a key is last set, or the zero Position.
 func (s sources) last(key string) policy.Position {
 	if items := s[key]; len(items) > 0 {
 		return items[len(items)-1].at
@@ -141,7 +140,7 @@ func (s sources) ofEach(key string, values []string) []policy.Position {
 	return places
 }
 
-// couldYield reports whether a policy could have made value of written.
+// couldYield reports whether the text written in a policy could have been normalised to value.
 func couldYield(written, value string) bool {
 	tail := func(s string) string {
 		s = strings.TrimSuffix(strings.TrimPrefix(s, "unix://"), ":53")
@@ -151,10 +150,10 @@ func couldYield(written, value string) bool {
 	return strings.HasSuffix(v, w) || strings.HasSuffix(w, v)
 }
 
-// Where returns the place of each value of the list with a key, such as "filesystem.hide".
+// Where returns the position at which each of the values of a list, such as "filesystem.hide", is written.
 func Where(pol *policy.Policy, key string, values []string) []policy.Position {
 	return locate(pol).ofEach(key, values)
 }
 
-// WhereLast returns the place that decides a single value, such as "resources.processes".
+// WhereLast returns the position that decides a single value, such as "resources.processes".
 func WhereLast(pol *policy.Policy, key string) policy.Position { return locate(pol).last(key) }

@@ -1,7 +1,7 @@
-// Package detect looks at a project, to start its policy.
+// Package detect chooses the presets for a project's starting policy from the files in the project.
 //
-// The project may be hostile, and what is made of it is trusted. So nothing in
-// it is run, git included, and it decides only which presets are chosen.
+// The project may be hostile, and postern init trusts the result. So this package runs nothing in the
+// project, not even git, and the project influences only which presets are chosen.
 package detect
 
 import (
@@ -14,7 +14,7 @@ import (
 	"github.com/postern/postern/internal/format/gitdir"
 )
 
-// A Choice is a preset that the project calls for. No part of it is the project's own text.
+// A Choice is a preset that the project needs, and why. Neither field contains text from the project.
 type Choice struct{ Preset, Reason string }
 
 type marker struct {
@@ -22,7 +22,7 @@ type marker struct {
 	names  []string
 }
 
-// agentMarkers count at the root. AGENTS.md is not among them, as most agents read it.
+// agentMarkers are looked for at the root. AGENTS.md is not one, because most agents read it.
 var agentMarkers = []marker{
 	{"claude-code", []string{"CLAUDE.md", ".claude"}},
 	{"codex", []string{".codex"}},
@@ -33,7 +33,7 @@ var agentMarkers = []marker{
 	{"cursor", []string{".cursor", ".cursorrules"}},
 }
 
-// packageMarkers also count a little way down, as in web/ or services/api/.
+// packageMarkers are also looked for in subdirectories, such as web/ or services/api/.
 var packageMarkers = []marker{
 	{"npm", []string{"package.json", "package-lock.json", "pnpm-lock.yaml", "yarn.lock", "bun.lock"}},
 	{"go", []string{"go.mod", "go.work"}},

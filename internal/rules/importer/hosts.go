@@ -36,12 +36,13 @@ func Hosts(text string, o Options) (*Result, error) {
 	return r, nil
 }
 
-// isSink leaves out 127.0.1.1, where Debian puts the machine's own name.
+// isSink reports whether a blocklist would use the address to block a name. 127.0.1.1 does not count, as
+// Debian puts the machine's own name there.
 func isSink(a netip.Addr) bool {
 	return a.IsUnspecified() || a.IsLoopback() && a.String() != "127.0.1.1"
 }
 
-// isOwnName tells the lines that every hosts file begins with.
+// isOwnName reports whether a name is one of the machine's own, which every hosts file lists.
 func isOwnName(name string) bool {
 	name = strings.ToLower(name)
 	return strings.HasPrefix(name, "ip6-") && !strings.Contains(name, ".") || slices.Contains([]string{

@@ -1,5 +1,5 @@
-// Package importer turns other tools' lists and settings into a policy, and says
-// what it leaves out.
+// Package importer converts other tools' allowlists and settings to a policy, and reports what it could not
+// convert.
 package importer
 
 import (
@@ -13,13 +13,13 @@ import (
 	"github.com/postern/postern/policy"
 )
 
-// A Result is a policy and its differences from the original.
+// A Result is a converted policy, and the ways in which it differs from the original.
 type Result struct {
 	rules      []*rule
 	filesystem []setting
 	commands   []setting
 	readOnly   bool // the workspace
-	// Omissions are what was not carried over, and Notes what means something else now.
+	// Omissions lists what was not converted, and Notes lists what now has a different meaning.
 	Omissions []Omission
 	Notes     []string
 }
@@ -51,7 +51,7 @@ type rule struct {
 	hosts         []host
 }
 
-// A host is an entry, and where the original has it.
+// A host is a host pattern, and its position in the original.
 type host struct{ text, where string }
 
 // A setting is a list in the filesystem or commands block.
@@ -60,7 +60,7 @@ type setting struct {
 	values []string
 }
 
-// Options are what the original doesn't say.
+// Options supply what the original file doesn't say.
 type Options struct {
 	Name string // for rules' labels
 	Deny bool   // a plain Squid list is a blocklist
@@ -79,7 +79,7 @@ func (r *Result) note(text string) {
 	}
 }
 
-// add keeps those of a rule's hosts that a policy takes, each once.
+// add adds a rule, without its duplicate hosts and those that a policy would refuse.
 func (r *Result) add(next rule) {
 	var list strings.Builder
 	for _, h := range next.hosts {
@@ -110,7 +110,7 @@ func (r *Result) add(next rule) {
 	r.rules = append(r.rules, &next)
 }
 
-// validate has the policy's own reader judge a text, and the file "list" beside it.
+// validate loads text as a policy, with list as the file "list" beside it, and returns its mistakes.
 func validate(o Options, text, list string) policy.Problems {
 	_, err := policy.Load(policy.Config{
 		Files:    []policy.File{{Layer: policy.User, Path: fspath.AtRoot("policy")}},

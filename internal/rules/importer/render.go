@@ -10,10 +10,11 @@ import (
 // maxInline is how many hosts a rule holds before they are better kept in a list, which is faster to read.
 const maxInline = 200
 
-// A List is a hosts_file.
+// A List is a file of hosts that a rule's hosts_file names.
 type List struct{ Name, Text string }
 
-// Render returns the policy. Unless stem is empty, long rules get lists whose names begin with it.
+// Render returns the policy's text. Unless stem is empty, the hosts of long rules go in separate lists, whose
+// names begin with stem.
 func (r *Result) Render(stem string) (text string, lists []List) {
 	var b strings.Builder
 	b.WriteString("version = 1\n")

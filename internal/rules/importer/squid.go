@@ -66,7 +66,7 @@ type squid struct {
 	domains map[string][]host // of the dstdomain ACLs
 	unused  []string
 	closed  bool   // a line has denied all the rest
-	only    []line // that deny all but one ACL's domains, and have no allow after them yet
+	only    []line // the lines that deny all but one ACL's domains, and have no allow after them yet
 }
 
 func (s *squid) readDomains(where string, words []string) (hosts []host) {

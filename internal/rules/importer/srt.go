@@ -15,7 +15,7 @@ import (
 	"github.com/postern/postern/internal/util/textfile"
 )
 
-// An object is what is left to read of a JSON object.
+// An object holds the keys of a JSON object that have not been read yet.
 type object struct {
 	prefix string
 	keys   map[string]json.RawMessage
@@ -102,7 +102,8 @@ func (s *srt) readNetwork(o object) {
 	}
 }
 
-// A translator returns a policy's value for a path, or why there is none, or neither if none is needed.
+// A translator converts a path to a policy's value, or returns why it can't. It returns neither if the policy
+// needs no value for the path.
 type translator func(path string) (value, why string)
 
 // readPaths returns the paths as they were written.
@@ -204,7 +205,7 @@ func (s *srt) omitRest(objects ...object) {
 	for _, o := range objects {
 		for _, key := range slices.Sorted(maps.Keys(o.keys)) {
 			value := string(o.keys[key])
-			// A liberty that is switched off needs no equal in a policy.
+			// A permission that is switched off needs no equivalent in a policy.
 			if slices.Contains([]string{"null", "[]", "{}"}, value) || value == "false" && (strings.HasPrefix(key, "allow") || strings.HasPrefix(key, "enableWeaker")) {
 				continue
 			}

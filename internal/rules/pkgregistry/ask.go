@@ -23,28 +23,27 @@ import (
 // askTimeout leaves room for conda on a cold disk.
 const askTimeout = 30 * time.Second
 
-// A query is put to a tool about its settings.
+// A query is one run of a tool to learn its settings.
 type query struct {
 	program string
 	env     []string // the answer depends on these, which hold no secret
 	files   []string // and on these, which may be missing
 }
 
-// An toolSettings holds no secret, since it is stored.
+// toolSettings is the result of a query. It is cached on disk, so it must hold no secret.
 type toolSettings map[string]string
 
-// managerPlaces tell a version manager's shim where its programs are.
+// managerPlaces are the variables that tell a version manager's shim where its programs are.
 var managerPlaces = []string{
 	"XDG_CONFIG_HOME", "XDG_DATA_HOME", "ASDF_DIR", "ASDF_DATA_DIR", "MISE_DATA_DIR", "VOLTA_HOME",
 	"NODENV_ROOT", "GOENV_ROOT", "PYENV_ROOT",
 }
 
-// noDownloads keeps a shim from fetching the tool that it stands for.
+// noDownloads stops a version manager's shim from downloading the real tool.
 var noDownloads = []string{"COREPACK_ENABLE_NETWORK=0", "MISE_OFFLINE=1", "MISE_AUTO_INSTALL=0"}
 
-// run returns what the tool prints. It runs in /, which is in no project and
-// has none above it, and it gets no variable such as NODE_OPTIONS that could
-// make it load one's code.
+// run runs a tool and returns its output. The tool runs in /, where it finds no project's settings, and gets
+// no variable such as NODE_OPTIONS that could make it load a project's code.
 func (m *machine) run(q query, args ...string) ([]byte, error) {
 	ctx, cancel := context.WithTimeout(context.Background(), askTimeout)
 	defer cancel()
@@ -76,15 +75,15 @@ func (m *machine) run(q query, args ...string) ([]byte, error) {
 	return nil, fmt.Errorf("`%s` failed (%w); run it in / to see why", line, err)
 }
 
-// unreadable is the error for an answer that makes no sense. It quotes none of it.
+// unreadable is the error for output that can't be parsed. It quotes none of it, as it may hold a secret.
 func (m *machine) unreadable(q query) error {
 	return fmt.Errorf("%s did not report its settings in a form that postern knows", m.show(q.program))
 }
 
-// cacheVersion goes up when an answer's keys or their meaning change.
+// cacheVersion must be raised when the keys of toolSettings or their meaning change.
 const cacheVersion = 1
 
-// cached returns what ask does, from the cache if nothing that q depends on has changed.
+// cached returns the result of ask, from the cache if nothing that q depends on has changed.
 func (m *machine) cached(q query, ask func() (toolSettings, error)) (toolSettings, error) {
 	state, err := m.stateOf(q)
 	if err != nil {
@@ -117,7 +116,7 @@ func (m *machine) cached(q query, ask func() (toolSettings, error)) (toolSetting
 	return a, nil
 }
 
-// stateOf describes all that the answer to q depends on.
+// stateOf describes everything that the result of q depends on.
 func (m *machine) stateOf(q query) ([]byte, error) {
 	state := fmt.Appendf(nil, "%q %q\n", m.Home, q.env)
 	for i, path := range append([]string{q.program}, q.files...) {

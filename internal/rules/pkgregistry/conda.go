@@ -151,8 +151,8 @@ type channels struct {
 	err      error
 }
 
-// clean returns a setting with a name or URL for each channel in it. below is
-// the part of each URL that is in use.
+// clean returns a setting with each channel reduced to a name or a URL with no secret. below is the path
+// under each URL that is really used.
 func (c *channels) clean(value any, below string) any {
 	switch v := value.(type) {
 	case string:

@@ -11,21 +11,21 @@ import (
 	"github.com/postern/postern/policy"
 )
 
-// A location is where packages are served. It has no room for a password.
+// A location is a registry's URL, in a form that can't hold a password.
 type location struct {
 	tls  bool
 	host string // and port, as a URL has them
 	path string // escaped, with no final slash
 }
 
-// isWeb tells the URLs that a rule can allow from file: and the like.
+// isWeb reports whether a URL is http or https, the only schemes that a rule can allow.
 func isWeb(text string) bool {
 	scheme, _, _ := strings.Cut(strings.ToLower(text), "://")
 	return strings.Contains(text, "://") && (scheme == "http" || scheme == "https")
 }
 
-// parseLocation drops a user and password, and reports whether there were any.
-// Its errors follow the setting's name, and quote nothing of text.
+// parseLocation parses a registry's URL. It drops any user and password, and reports whether there was one.
+// Its errors read as the rest of a sentence about the setting, and never quote text.
 func parseLocation(text string) (l location, hadLogin bool, err error) {
 	u, err := url.Parse(text)
 	if err != nil || !isWeb(text) || u.Host == "" {

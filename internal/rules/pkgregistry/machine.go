@@ -19,12 +19,12 @@ import (
 
 const maxSettingsSize = 1 << 20
 
-// A machine is the user's files, variables and programs, less all that a sandbox can change.
+// A machine gives access to the user's files, variables and programs, except those that a sandbox can change.
 type machine struct {
 	User
 	writable []string // free of links
 	env      []string // Environ, less what the workspace put there
-	path     []string // may still hold directories in reach; see program and run
+	path     []string // may still hold directories that a sandbox can write to; see program and run
 	note     func(format string, args ...any)
 }
 
@@ -52,8 +52,8 @@ func (m *machine) sandboxControls(path string) bool {
 	return err != nil || route.Touches(m.writable...)
 }
 
-// mayBePlanted is inReach for the sandboxes of all workspaces: a project's
-// environment stays on PATH when its user goes to another.
+// mayBePlanted is sandboxControls for the sandboxes of every workspace, because a project's virtual
+// environment stays on PATH when its user moves to another project.
 func (m *machine) mayBePlanted(path string) bool {
 	if inReach := m.sandboxControls(path); inReach || m.InAnyWorkspace == nil {
 		return inReach
@@ -95,8 +95,8 @@ func (m *machine) ownPathVariables(variables ...string) []string {
 	return env
 }
 
-// checkOwn refuses a settings file that a sandbox can change. To skip it would
-// send the names of private packages to a public registry.
+// checkOwn refuses a settings file that a sandbox can change. Skipping the file instead would send the names
+// of private packages to a public registry.
 func (m *machine) checkOwn(path string) error {
 	if m.sandboxControls(path) {
 		return fmt.Errorf("the sandbox can change %s, so its settings can't decide what is allowed; keep it outside the workspace and out of write", m.show(path))
@@ -139,8 +139,8 @@ func filesIn(dir string) []string {
 // errNoProgram is wrapped by program's error.
 var errNoProgram = errors.New("not on PATH, or only where a sandbox can write; install it, or leave this preset out")
 
-// program finds the first of names on PATH. A directory where that name leads
-// within reach is dropped from PATH, so that no other program finds it there.
+// program returns the first of names that is on PATH. If a sandbox could have planted a match, that directory
+// is dropped from PATH, so that no other program finds it there either.
 func (m *machine) program(names ...string) (string, error) {
 	for _, name := range names {
 		for _, dir := range slices.Clone(m.path) {

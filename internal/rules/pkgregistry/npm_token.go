@@ -84,7 +84,7 @@ func (n *npmReader) tokenOf(key string) (token, error) {
 	return token{}, nil
 }
 
-// checkReadsAlike refuses a line in which a file() source would find another token than npm does.
+// checkReadsAlike refuses a line from which a file() source would read a different token than npm does.
 func checkReadsAlike(s npmSetting) error {
 	source := secret.Source{SecretSource: policy.SecretSource{File: s.file, Key: s.key}}
 	if value, err := source.Get(context.Background()); err != nil || value.Reveal() != s.value {
@@ -99,9 +99,9 @@ func isPlainName(name string) bool {
 	})
 }
 
-// addTarballTokens covers the other paths of a registry's host that have a
-// token, as where GitLab keeps the tarballs. A token for a whole host opens no
-// more than its registries, since it may be good for much else there.
+// addTarballTokens adds credentials for the other paths on a registry's host that have a token, such as where
+// GitLab keeps tarballs. A token for a whole host is used only for its registries, because it may grant much
+// more there.
 func (n *npmReader) addTarballTokens(registries []location) error {
 	for _, key := range slices.Sorted(maps.Keys(n.settings)) {
 		address, isToken := strings.CutSuffix(strings.TrimSuffix(key, "Token"), ":_auth")

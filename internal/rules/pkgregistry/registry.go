@@ -1,9 +1,9 @@
-// Package pkgregistry writes the presets that name no host: it learns from a
-// user's own settings where a package manager installs from.
+// Package pkgregistry generates the presets for npm, Go, conda and apt. They have no fixed hosts: the user's
+// own settings say which registries each package manager installs from.
 //
-// It is called before a project's policy is known to be trusted, so it takes no
-// file, variable or program from where a sandbox can write. Nothing that it
-// returns or stores holds a secret: a credential names the place of its token.
+// It runs before a project's policy is known to be trusted, so it uses no file, variable or program that a
+// sandbox can change. Nothing that it returns or stores holds a secret; a credential only says where its
+// token is.
 package pkgregistry
 
 // A Tool is a package manager.
@@ -20,13 +20,13 @@ var Tools = []Tool{
 	{"npm", "Install from the registries in your npm settings, whose tokens stay outside.", writeNpm},
 }
 
-// A User is whose settings are read.
+// A User describes the user whose settings are read.
 type User struct {
 	Home, StateDir string
 	Environ        []string
-	Writable       []string // by a sandbox
-	// InAnyWorkspace tells where earlier sandboxes could write. No program is
-	// run from there. If it is nil, only Writable counts.
+	Writable       []string // the paths that a sandbox can write to
+	// InAnyWorkspace reports whether an earlier sandbox could write to a path. No program is run from there.
+	// If it is nil, only Writable counts.
 	InAnyWorkspace func(path string) bool
 }
 

@@ -10,16 +10,15 @@ import (
 	"github.com/postern/postern/internal/util/textfile"
 )
 
-// sharedDir stands, in a shared file's text, for the directory that it is in.
+// sharedDir marks where share must put the file's own directory in its text.
 const sharedDir = "\x00"
 
 // CopiesDir returns the directory of the settings that presets let a sandbox read.
 func CopiesDir(stateDir string) string { return stateDir + "-shared" }
 
-// share writes settings that no variable can carry, lets the sandbox read them,
-// and returns their directory. That lies beside the state directory, of which
-// nothing is visible inside. It is named by its content, so that a change
-// leaves running sandboxes alone.
+// share writes settings files for the sandbox to read, where variables can't carry the settings, and returns
+// their directory. That is beside the state directory, which is hidden from the sandbox. It is named by a
+// hash of its content, so that a change does not affect running sandboxes.
 func (m *machine) share(d *presetText, tool string, files map[string]string) (string, error) {
 	sum := sha256.Sum256(fmt.Appendf(nil, "%q", files))
 	dir := filepath.Join(CopiesDir(m.StateDir), fmt.Sprintf("%s-%x", tool, sum[:8]))

@@ -14,7 +14,7 @@ import (
 // metadata addresses are not among them.
 var privateRanges = []string{"10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "100.64.0.0/10", "fc00::/7"}
 
-// A presetText is a preset in the making.
+// A presetText collects the parts of a preset, and renders them as HCL.
 type presetText struct {
 	notes      []string
 	rules      []*rule

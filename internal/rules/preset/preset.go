@@ -1,4 +1,4 @@
-// Package preset holds the policies that come with postern.
+// Package preset holds the ready-made sets of rules that a policy can name in its use list.
 package preset
 
 import (
@@ -23,7 +23,7 @@ type Kind string
 const (
 	Agents   Kind = "agents"
 	Services Kind = "services"
-	Tools    Kind = "tools" // made from the user's settings
+	Tools    Kind = "tools" // generated from the user's own settings
 )
 
 // An Entry is a preset as it is listed.
@@ -54,11 +54,11 @@ func List() []Entry {
 type Finder struct {
 	Home, StateDir string
 	Environ        []string
-	InAnyWorkspace func(path string) bool // as in registry.User
+	InAnyWorkspace func(path string) bool // as in pkgregistry.User
 }
 
-// Find returns a preset's HCL. writable are all the places that a sandbox can
-// write to, the workspace among them: no setting or program is taken from there.
+// Find returns a preset's HCL. writable lists every place that a sandbox can write to, including the
+// workspace. No setting or program is taken from there.
 func (f Finder) Find(name string, writable []string) (string, error) {
 	for _, kind := range []Kind{Agents, Services} {
 		if text, err := files.ReadFile(string(kind) + "/" + name + ".hcl"); err == nil {
@@ -89,7 +89,7 @@ var otherNames = map[string][]string{
 	"rubygems":    {"gem", "ruby", "bundler"},
 }
 
-// suggest offers the preset that word is a slip for, or else lists them all.
+// suggest returns a hint with the preset that word was probably meant to be, or else with all the names.
 func suggest(word string) string {
 	word = strings.ToLower(word)
 	var names []string

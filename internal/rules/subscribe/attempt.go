@@ -17,8 +17,8 @@ const (
 	retryAfter = 5 * time.Minute
 )
 
-// An Attempt is the latest try at fetching a bundle, by any of the user's
-// processes. It only saves work: without it, the bundle is fetched at once and whole.
+// An Attempt records the latest try at fetching a bundle by any of the user's processes. It only saves work:
+// without it, the bundle is fetched again at once.
 type Attempt struct {
 	Version int       `json:"v"`
 	Block   string    `json:"block"` // a hash of what the subscription asked for
@@ -33,7 +33,8 @@ type Attempt struct {
 
 func (s Slot) attemptPath() string { return s.own() + ".json" }
 
-// LastAttempt has a zero Time if there was none for the block as it is now.
+// LastAttempt returns the latest attempt. Its Time is zero if there was none since the subscription last
+// changed.
 func (s Slot) LastAttempt() Attempt {
 	none := Attempt{Version: attemptVersion, Block: fmt.Sprintf("%x", sha256.Sum256(fmt.Appendln(nil, s.URL, s.PublicKeys, s.MinSerial)))}
 	var a Attempt
@@ -66,7 +67,7 @@ func (s Slot) Due(a Attempt) bool {
 	return age >= wait || age < 0 // the clock was set back
 }
 
-// Claim reports whether an attempt is due, to only one of any number of processes that ask at once.
+// Claim reports whether an attempt is due. If several processes ask at once, only one is told so.
 func (s Slot) Claim() (due bool, err error) {
 	err = locked(s.dir, func() error {
 		a := s.LastAttempt()

@@ -24,13 +24,13 @@ const (
 	maxETag      = 512
 )
 
-// A reply has no file if the one that was asked about is still current.
+// A reply is the result of a fetch. file is nil if the server says that the stored copy is current.
 type reply struct {
 	file []byte
 	etag string
 }
 
-// fetch's errors leave out the URL, whose query may hold a key.
+// fetch downloads a bundle. Its errors leave out the URL, whose query may hold a key.
 func fetch(ctx context.Context, client http.Client, address, etag string) (reply, error) {
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, address, nil)
 	if err != nil {
@@ -76,8 +76,8 @@ func checkRedirect(next *http.Request, earlier []*http.Request) error {
 	return nil
 }
 
-// reliableETag passes over that of a file which was changed within this very
-// second. nginx makes one of the second and the size, which the next serial may share.
+// reliableETag returns a response's ETag, unless the file was changed within the current second. nginx
+// derives an ETag from the second and the size, which the next serial could share.
 func reliableETag(h http.Header) string {
 	modified, err := http.ParseTime(h.Get("Last-Modified"))
 	now, _ := http.ParseTime(h.Get("Date"))
@@ -105,8 +105,8 @@ func localPath(path string) string {
 // A refusal is a bundle that arrived, and must not be used.
 type refusal struct{ error }
 
-// Sync fetches the bundle, and keeps it if it is good. usable says why a
-// verified copy can't be loaded, if it can't. With an error, no copy has changed.
+// Sync fetches the bundle and stores it if it is valid. usable is called with a verified copy, and returns an
+// error if that can't be loaded. After an error, no stored copy has changed.
 func (s Slot) Sync(ctx context.Context, client *http.Client, usable func(*Copy) error) (now *Copy, changed bool, err error) {
 	attempt := s.LastAttempt()
 	if now, _ = s.Current(); now == nil || now.Digest() != attempt.Digest {

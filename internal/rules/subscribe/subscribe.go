@@ -1,7 +1,8 @@
-// Package subscribe keeps the last good copy of each bundle, and fetches newer ones.
+// Package subscribe fetches the signed policy bundles that a policy subscribes to, and keeps the last good
+// copy of each.
 //
-// A copy is the file as it was served. It lies where its user can change it, so
-// it is verified each time that it is read.
+// A copy is stored exactly as it was served. Its user can change it, so its signature is verified each time
+// it is read.
 package subscribe
 
 import (
@@ -26,14 +27,14 @@ const (
 	lockTimeout = 30 * time.Second
 )
 
-// A Slot is the place of one subscription's copies.
+// A Slot is where the copies of one subscription's bundle are stored.
 type Slot struct {
 	policy.Subscription
 	dir, file string
 }
 
-// For returns a subscription's slot. Each subscribing file has its own, as two
-// workspaces may mean different bundles by one name.
+// For returns the storage for a subscription. Each subscribing file has its own, because two workspaces may
+// use one name for different bundles.
 func For(stateDir string, s policy.Subscription) Slot {
 	sum := sha256.Sum256([]byte(s.At.Path))
 	return Slot{s, filepath.Join(stateDir, "bundles"), fmt.Sprintf("%s-%x.bundle", s.Name, sum[:4])}
@@ -49,7 +50,7 @@ func (s Slot) Paths() []string {
 
 func (s Slot) own() string { return filepath.Join(s.dir, s.file) }
 
-// A Copy is a bundle that meets its subscription.
+// A Copy is a bundle whose signature, name and serial satisfy its subscription.
 type Copy struct {
 	*bundle.Bundle
 	key  string

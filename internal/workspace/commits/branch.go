@@ -27,7 +27,7 @@ func (m *merge) mergeBranch(name string) {
 		// Both may have pulled the same commits, which makes for a later base.
 		was, _ = g.try(nil, "", "merge-base", ours, theirs)
 	}
-	// A branch that neither side has checked out has no files in the workspace to settle a conflict.
+	// The work tree can resolve a conflict only for a branch that both sides have checked out.
 	var resolve func(string) bool
 	if name == m.ours.branch() && name == m.theirs.branch() {
 		resolve = m.runWins
@@ -69,7 +69,7 @@ func (m *merge) replay(was, ours, theirs string, resolve func(string) bool) stri
 			base = g.tree(id)
 			continue
 		}
-		// Only the last commit has to be free of conflicts, and the caller has seen to that.
+		// Only the last commit must be free of conflicts, and the caller has checked that.
 		tree, _ := mergeTrees(base, onto, g.tree(id), func(path string) bool { return resolve == nil || resolve(path) })
 		header, message, _ := strings.Cut(g.run("", "cat-file", "commit", id), "\n\n")
 		// A signature would no longer be valid.

@@ -8,24 +8,25 @@ import (
 	"github.com/postern/postern/internal/workspace/changeset"
 )
 
-// A Commit is one that only the run has. Its message is as the sandbox wrote it.
+// A Commit is a commit that only the run has. Its message comes from the sandbox, and is not safe for a
+// terminal.
 type Commit struct {
 	ID, Message string
 }
 
-// A Branch is a branch, a detached HEAD or the stash list, as far as the run changed it.
+// A Branch describes what the run did to a branch, a detached HEAD or the stash.
 type Branch struct {
 	Name             string // safe for a terminal
 	Created, Deleted bool
 	Commits          []Commit // the newest first
-	// Dropped counts the commits that it had, and that the run took off it.
+	// Dropped is how many commits the run removed from the branch.
 	Dropped int
 }
 
-// A History is what some changes do to the repository's history.
+// A History describes what a list of changes does to the repository's history.
 type History struct {
 	Branches []Branch
-	// Files has the paths, from the checkout, that the commits touch.
+	// Files holds the paths, relative to the checkout, that the commits touch.
 	Files map[string]bool
 }
 

@@ -29,11 +29,11 @@ func (r *Repo) isolated(format string) *gitdir.Isolated {
 	return &gitdir.Isolated{Program: r.host.Git, Dir: filepath.Join(r.set.Dir(), emptyRepo, format)}
 }
 
-// A git runs commands that see the objects of both sides, and write new ones to the host's.
-// After an error, its commands do nothing and return nothing.
+// A git runs commands that can read the objects of both sides, and that write new objects to the host's. It
+// keeps its first error, after which its commands do nothing.
 type git struct {
 	*gitdir.Isolated
-	zero string // the id that stands for no object
+	zero string // the all-zero ID, which means no object
 	err  error
 }
 
@@ -95,7 +95,7 @@ func (g *git) withIndex(index, input string, args ...string) (out string) {
 	return out
 }
 
-// contains reports whether ancestor is commit, or comes before it. Every commit contains the empty id.
+// contains reports whether ancestor is commit or one of its ancestors. It is true for an empty ancestor.
 func (g *git) contains(commit, ancestor string) bool {
 	if ancestor == "" || ancestor == commit {
 		return true

@@ -14,7 +14,7 @@ import (
 	"github.com/postern/postern/internal/workspace/changeset"
 )
 
-// A merge is the state that the host's repository gets: its own, with the run's changes since the base.
+// A merge is the new state of the host's repository: its current state plus the run's changes since the base.
 type merge struct {
 	*Repo
 	git *git
@@ -30,7 +30,7 @@ type merge struct {
 	stashes []gitdir.StashEntry
 	index   []byte // nil if it stays as it is
 	notes   []string
-	// both has the paths that both sides changed, where the version in the work tree was taken.
+	// both holds the paths that both sides changed. For those, git gets the version that is in the work tree.
 	both map[string]bool
 }
 
@@ -77,7 +77,8 @@ func (m *merge) hostMovedHead() bool {
 	return m.ours["HEAD"] != m.was["HEAD"] || m.ours.head() != m.was.head()
 }
 
-// checkOperations refuses to move the ground under a merge or rebase, which would drop the other side's commits when it ends.
+// checkOperations refuses to apply during a git merge or rebase, which would drop the other side's commits
+// when it ends.
 func (m *merge) checkOperations() error {
 	if m.ours["HEAD"] == "" {
 		return errors.New("the host no longer has the repository; to apply only the files, first run: postern discard .git")
@@ -164,13 +165,14 @@ func (m *merge) mergeRef(name string, isBusy bool) {
 	}
 }
 
-// isSameWork reports whether a branch that both sides made is checked out by both, or one has all of the other.
+// isSameWork reports whether a branch that both sides created is really one branch: both have it checked out,
+// or one side contains the other.
 func (m *merge) isSameWork(name string) bool {
 	ours, theirs := m.ours[name], m.theirs[name]
 	return name == m.ours.branch() && name == m.theirs.branch() || m.git.contains(ours, theirs) || m.git.contains(theirs, ours)
 }
 
-// clashes reports whether a ref would be a directory for another, or the other way round.
+// clashes reports whether name conflicts with one of the host's refs, as "a" does with "a/b".
 func (m *merge) clashes(name string) bool {
 	for other := range m.ours {
 		isDeleted := m.theirs[other] == "" && m.was[other] == m.ours[other]
@@ -181,7 +183,7 @@ func (m *merge) clashes(name string) bool {
 	return false
 }
 
-// keepAside gives the run's version of a ref a name of its own.
+// keepAside saves the run's version of a ref under a new name.
 func (m *merge) keepAside(name, why string) {
 	kind, rest, ok := strings.Cut(strings.TrimPrefix(name, "refs/"), "/")
 	if !ok {
@@ -214,7 +216,8 @@ func (m *merge) mergeStashes() {
 	}
 }
 
-// mergeHead follows the run to another branch, unless the user has been at work on theirs.
+// mergeHead switches to the branch that the run switched to, unless the user has worked on their own branch
+// since.
 func (m *merge) mergeHead() {
 	was, ours, theirs := m.was["HEAD"], m.ours["HEAD"], m.theirs["HEAD"]
 	switch {
@@ -246,7 +249,7 @@ func (m *merge) mergeHead() {
 		short(m.ours.branch()), short(m.theirs.branch()))
 }
 
-// runWins says whose version of a path counts where both sides changed it.
+// runWins reports whether the run's version of a path is used where both sides changed it.
 func (m *merge) runWins(path string) bool {
 	m.both[path] = true
 	return m.set.RunVersionWins(changeset.Place{Path: changeset.Path(path)})

@@ -31,10 +31,10 @@ type Plan struct {
 	set    *changeset.Set
 	repo   *Repo
 	merged []changeset.Change // git's own files, if they have to be merged
-	whole  bool               // all of those that are pending were chosen
+	whole  bool               // every pending change to git's own files was selected
 }
 
-// isMerged reports whether a merge takes the place of a change.
+// isMerged reports whether a change is to one of git's files that are merged instead of copied.
 func (r *Repo) isMerged(c changeset.Change) bool {
 	name, ok := r.name(c.Place)
 	first, _, _ := strings.Cut(name, "/")
@@ -45,8 +45,8 @@ func (r *Repo) isMerged(c changeset.Change) bool {
 		slices.Contains([]string{"HEAD", "index", packedRefs, packedRefs + ".lock", "info/refs", "gc.pid", "gc.log"}, name)
 }
 
-// Plan sorts changes of set, which is r's. While the host has left the repository alone, git's
-// files are copied like any others. Otherwise they are merged.
+// Plan decides how to apply changes from set, which must be the set that r was opened with. If the host has
+// not touched the repository, git's files are copied like any others. Otherwise they are merged.
 func (r *Repo) Plan(set *changeset.Set, changes []changeset.Change) *Plan {
 	p := &Plan{Files: changes, set: set, repo: r}
 	if r == nil || !r.hasBase || !slices.ContainsFunc(changes, r.isMerged) {
@@ -123,8 +123,8 @@ var objectName = sync.OnceValue(func() *regexp.Regexp {
 	return regexp.MustCompile(`^([0-9a-f]{2}/[0-9a-f]{38,62}|pack/pack-[0-9a-f]+\.(pack|idx|rev|mtimes|promisor))$`)
 })
 
-// newObjects returns the run's object files that the host lacks. It looks for them, since
-// they include those that the host had when the run ended and has pruned since.
+// newObjects returns the run's object files that the host lacks. It searches the set's tree instead of its
+// changes, because the host may have pruned objects that it still had when the run ended.
 func (r *Repo) newObjects() (changes []changeset.Change) {
 	dir := r.heldPath("objects")
 	_ = filepath.WalkDir(dir, func(file string, d fs.DirEntry, err error) error {

@@ -1,8 +1,8 @@
-// Package commits understands the changes that a run under review made to the workspace's git
-// repository. It lists the run's commits, and merges them with what the host has done meanwhile.
+// Package commits handles the changes that a run with --review made to the workspace's git repository. It
+// lists the run's commits, and merges them with whatever the host has done in the meantime.
 //
-// It compares three states of the repository: the base, which Begin records as the run starts,
-// the host's, and the run's, which is the base with the held changes on top.
+// It compares three states of the repository. The base is what [Begin] recorded when the run started. The
+// host's state is "ours". The run's state, "theirs", is the base with the held changes on top.
 //
 // A sandbox may have written the repository's settings and hooks. So git only ever runs in an
 // empty repository that borrows the objects, and this package reads and writes the refs itself.
@@ -23,7 +23,7 @@ import (
 	"github.com/postern/postern/internal/workspace/changeset"
 )
 
-// These are in a set's directory.
+// These are the names of this package's files in a set's directory.
 const (
 	baseRefs  = "base-refs"
 	baseIndex = "base-index"
@@ -44,7 +44,7 @@ type Repo struct {
 	host Host
 	// dir has the checkout's HEAD and index, and common the objects and refs.
 	dir, common changeset.Place
-	// hasBase is false if the set has no record of the start. The host's state stands in for it then.
+	// hasBase is false if the set has no record of the base. The host's current state is used instead.
 	hasBase   bool
 	base, run state
 }
@@ -60,8 +60,8 @@ func locate(set *changeset.Set, host Host) *Repo {
 	return r
 }
 
-// Open returns nil if the set has no change to the repository that this package can read.
-// The methods of a nil Repo treat git's files like any others.
+// Open returns the repository as a set changes it. It returns nil if the set has no change to the repository
+// that this package can read. A nil Repo is usable, and treats git's files like any others.
 func Open(set *changeset.Set, host Host) *Repo {
 	r := locate(set, host)
 	if r == nil || !r.touches(func(string) bool { return true }) {
@@ -116,8 +116,8 @@ func (r *Repo) onHost(p changeset.Place) bool {
 
 // Begin records the base of a new set, which may have inherited the changes of parent.
 //
-// It also pins HEAD, the branch and the index. Otherwise the run could see a commit that the host
-// makes later together with an index from before it, and its next commit would revert the host's.
+// It also gives the run its own copy of HEAD, the branch and the index. Otherwise the run could see a later
+// commit of the host's together with an older index, and its next commit would revert the host's.
 func Begin(set, parent *changeset.Set, repo gitdir.Repository) error {
 	r := locate(set, Host{Repository: repo})
 	if r == nil {
@@ -152,7 +152,8 @@ func Begin(set, parent *changeset.Set, repo gitdir.Repository) error {
 	return errors.Join(err, os.WriteFile(filepath.Join(set.Dir(), baseRefs), base.encode(), 0o600))
 }
 
-// pinIndex keeps the index's time, by which git tells whether it can trust the times in it.
+// pinIndex gives the run its own copy of the index. The copy keeps the modification time, from which git
+// decides whether to trust the file times in the index.
 func (r *Repo) pinIndex(path string) error {
 	info, err := os.Lstat(path)
 	if errors.Is(err, fs.ErrNotExist) || err == nil && !info.Mode().IsRegular() {

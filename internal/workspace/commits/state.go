@@ -24,12 +24,12 @@ const (
 	branches   = "refs/heads/"
 )
 
-// operations are what git keeps while a merge, a rebase or the like is under way.
+// operations are the files that git keeps while a merge, a rebase or the like is in progress.
 var operations = []string{"MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD", "BISECT_START", "rebase-merge", "rebase-apply", "sequencer"}
 
 func isOperation(name string) bool { return slices.Contains(operations, name) }
 
-// isScratch reports whether a file only tells of git's last command.
+// isScratch reports whether a file only holds leftovers from git's last command.
 func isScratch(name string) bool {
 	return slices.Contains([]string{"COMMIT_EDITMSG", "TAG_EDITMSG", "ORIG_HEAD", "FETCH_HEAD", "AUTO_MERGE", "REBASE_HEAD", "index.lock", "HEAD.lock"}, name) ||
 		strings.HasPrefix(name, "sharedindex.")
@@ -125,7 +125,7 @@ func (s state) packed() refs {
 	return found
 }
 
-// refs leaves out what is not valid, so its names and values are safe in paths and in git's arguments.
+// refs returns the valid refs only, so their names and values are safe in paths and in git's arguments.
 func (s state) refs() refs {
 	found := s.packed()
 	for name, content := range s {
@@ -160,7 +160,7 @@ func (r refs) ids() []string {
 
 func (s state) stashes() []gitdir.StashEntry { return gitdir.ParseStash(s[stashLog]) }
 
-// newStashes returns those that the run made.
+// newStashes returns the stash entries that the run created.
 func (r *Repo) newStashes(host state) []gitdir.StashEntry {
 	had := slices.Concat(r.base.stashes(), host.stashes())
 	return slices.DeleteFunc(r.run.stashes(), func(s gitdir.StashEntry) bool { return slices.Contains(had, s) })

@@ -30,7 +30,7 @@ func (g *git) tree(commit string) tree {
 	return t
 }
 
-// pick is the three-way merge of one value. It is not ok if the sides changed it in different ways.
+// pick is a three-way merge of one value. ok is false if the two sides changed it differently.
 func pick(was, ours, theirs string) (value string, ok bool) {
 	if ours == was {
 		return theirs, true
@@ -38,8 +38,9 @@ func pick(was, ours, theirs string) (value string, ok bool) {
 	return ours, theirs == was || theirs == ours
 }
 
-// mergeTrees merges whole files. Where both sides changed one, it takes theirs if resolve says so.
-// It is not ok if there is no resolve to ask, or if one side has a file where the other has a directory.
+// mergeTrees merges trees file by file. Where both sides changed a file, it takes theirs if resolve returns
+// true. ok is false if there is such a conflict and resolve is nil, or if one side has a file where the other
+// has a directory.
 func mergeTrees(was, ours, theirs tree, resolve func(path string) bool) (merged tree, ok bool) {
 	merged, ok = tree{}, true
 	for _, name := range keys(was, ours, theirs) {
@@ -107,7 +108,7 @@ func (m *merge) readIndex(name string, data []byte) tree {
 	return t
 }
 
-// mergeIndex makes an index with what both sides committed, and on top of that what either has staged.
+// mergeIndex builds an index with what both sides committed, plus whatever either side has staged.
 func (m *merge) mergeIndex() {
 	c, changed := m.set.Find(m.place("index"))
 	if !changed && m.theirs.head() == m.was.head() && m.refs.head() == m.ours.head() {

@@ -58,7 +58,7 @@ func (l locks) replace(name string) error {
 	return nil
 }
 
-// remove deletes a file, with the directories that this leaves empty below those that git needs.
+// remove deletes a file and the directories that become empty, except for the top ones that git needs.
 func (l locks) remove(name string) error {
 	root, file := l.at(name)
 	if err := root.Remove(file); err != nil && !errors.Is(err, fs.ErrNotExist) {
@@ -105,8 +105,8 @@ func (m *merge) packedLessDeleted() (text []byte) {
 	return text
 }
 
-// commit writes the refs, then the index, then HEAD. A merge that is worked out again after
-// any of these steps keeps both sides' commits.
+// commit writes the refs, then the index, then HEAD. If it is interrupted after any step, merging again keeps
+// both sides' commits.
 func (m *merge) commit() error {
 	l, err := m.lock()
 	defer l.release()
@@ -163,7 +163,7 @@ func (m *merge) writeRef(l locks, name string) error {
 	return l.replace(name)
 }
 
-// appendLog adds a line to a reflog. The ref matters more, so it is written even if that fails.
+// appendLog adds a line to a reflog. It ignores errors, because writing the ref matters more.
 func (m *merge) appendLog(l locks, name, from, to string) {
 	if to == "" || to == from {
 		return

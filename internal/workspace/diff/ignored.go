@@ -20,9 +20,9 @@ type reason struct {
 	byRun bool
 }
 
-// An ignorer tells which changes git ignores. The run can't use it to hide one: a rule that only
-// the run has counts only for a directory that the run made, and a file that either side tracks
-// is never ignored.
+// An ignorer decides which changes git ignores. The run can't use ignore rules to hide a change: a rule that
+// only the run has counts only for a directory that the run created, and a file that either side tracks is
+// never ignored.
 type ignorer struct {
 	set       *changeset.Set
 	global    gitignore.Rules
@@ -30,7 +30,7 @@ type ignorer struct {
 	dirs      map[string]*directory
 }
 
-// A directory is what applies to the files in one.
+// A directory holds the ignore rules that apply to the files in one directory.
 type directory struct {
 	host, run gitignore.Rules
 	ignored   *reason
@@ -121,7 +121,8 @@ func (g *ignorer) addRules(d *directory, file changeset.Place, dir string) {
 	d.host, d.run = d.host.With(g.set.Show(file), dir, before), d.run.With(g.set.Show(file), dir, after)
 }
 
-// checkout begins afresh at the top of a checkout, where the rules and the index above don't apply.
+// checkout returns the rules at the top of a checkout, where neither the rules nor the index from above
+// apply.
 func (g *ignorer) checkout(rel string) directory {
 	d := directory{host: g.global, run: g.global}
 	repo, err := gitdir.Claimed(g.set.Abs(at(rel)))

@@ -1,4 +1,4 @@
-// Package diff shows held changes: as a diff that git apply takes, or as a list.
+// Package diff presents held changes: as a patch that git apply accepts, as one line per file, or as a count.
 package diff
 
 import (
@@ -24,20 +24,21 @@ import (
 // maxShown is the size of the largest file whose lines are compared.
 const maxShown = 4 << 20
 
-// An Item is a change as it is shown.
+// An Item is one change, with the details that are shown for it.
 type Item struct {
 	changeset.Change
 	Name string
-	From string // if it is a rename
-	Runs string // what it is, if it can run later
+	From string // the old name, if the change is a rename
+	Runs string // the kind of file, if the host may run it later
 }
 
-// A Patch is some of a set's changes, with those that can run later first.
+// A Patch is a selection of a set's changes, ready to be shown. The files that the host may run later come
+// first.
 type Patch struct {
 	set   *changeset.Set
 	kinds Kinds
 	Items []Item
-	// These are only summed up: the files of git's own bookkeeping, and those that git ignores.
+	// These are only summarised: git's bookkeeping files, and the files that git ignores.
 	internal []Item
 	ignored  []group
 
@@ -53,13 +54,14 @@ type Workspace struct {
 	Excludes gitignore.Rules
 }
 
-// Kinds is what a workspace's settings say about a file, by its absolute path.
+// Kinds answers what the workspace's policy says about a file, given its absolute path.
 type Kinds struct {
-	Runs   func(path string) string // what it is, if it is protected
+	Runs   func(path string) string // the kind of protected file, or ""
 	Hidden func(path string) bool
 }
 
-// isBookkeeping tells, by its path in a git directory, what git makes by the thousand or nobody reads.
+// isBookkeeping reports whether a path in a git directory is one of the many files, such as objects and refs,
+// that nobody reviews.
 func isBookkeeping(c changeset.Change, rest string) bool {
 	names := strings.Split(rest, "/")
 	last := names[len(names)-1]
@@ -75,8 +77,8 @@ func isBookkeeping(c changeset.Change, rest string) bool {
 		strings.Trim(last, "ABCDEFGHIJKLMNOPQRSTUVWXYZ_") == "" || strings.HasSuffix(last, ".sample")
 }
 
-// New sorts changes. It does not sum up a directory if one of the named paths, which are absolute,
-// is at or below it, nor single ignored files if any path is named.
+// New prepares changes for display. named are the absolute paths that the user asked for. A directory with a
+// named path in it is shown in full, and so are single ignored files if any path is named.
 func New(set *changeset.Set, changes []changeset.Change, ws Workspace, named []string) *Patch {
 	p := &Patch{set: set, kinds: ws.Kinds}
 	p.history, p.historyErr = ws.Repo.History(changes)
@@ -86,7 +88,7 @@ func New(set *changeset.Set, changes []changeset.Change, ws Workspace, named []s
 	}
 	groups := map[reason]int{}
 	for i, c := range changes {
-		// A directory shows through the files in it.
+		// A new or deleted directory is not listed if the files in it are.
 		if next := changes[min(i+1, len(changes)-1)]; c.Old.Type != c.New.Type && cmp.Or(c.Old.Type, changeset.Dir) == cmp.Or(c.New.Type, changeset.Dir) &&
 			strings.HasPrefix(string(next.Path), string(c.Path)+"/") {
 			continue
@@ -134,7 +136,8 @@ func (p *Patch) isProtected(item Item) bool {
 	return item.Runs != "" && (p.set.Origin == changeset.Aside || protect.ByDefault(string(item.Path)) != "" || p.kinds.Runs(p.set.Abs(item.Place)) != "")
 }
 
-// pairRenames joins a deleted file with a new one that equals it. One that can run later is shown whole.
+// pairRenames turns a deleted file and an identical new one into a rename. A file that can run later is
+// always shown in full.
 func (p *Patch) pairRenames() {
 	deleted, paired := map[changeset.Entry][]string{}, map[string]bool{}
 	for _, item := range p.Items {
@@ -195,7 +198,7 @@ func (p *Patch) sides(item Item) (before, after side, err error) {
 		}
 		defer r.Close()
 		text, err := io.ReadAll(io.LimitReader(r, maxShown+1))
-		// One NUL must not keep a script from being read.
+		// A single NUL must not be enough to pass a script off as a binary file.
 		if len(text) > maxShown || bytes.Contains(text, []byte{0}) && (item.Runs == "" || !utf8.Valid(text)) {
 			text = nil
 		}

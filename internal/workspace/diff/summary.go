@@ -46,7 +46,8 @@ func (p *Patch) Count() string {
 	return "0 changes"
 }
 
-// Applied writes what to know once the changes are made: the files that can run later, the ignored ones and the commits.
+// Applied writes what the user should know after an apply: the files that can run later, the ignored files
+// and the commits.
 func (p *Patch) Applied(w io.Writer) {
 	for _, item := range p.Items {
 		if item.Runs != "" && item.New.Type != "" {
@@ -100,7 +101,7 @@ func (p *Patch) ignoredLines() (lines []string) {
 	return lines
 }
 
-// nameItems prefers files that the host has, and then those nearest the top.
+// nameItems names a few items, preferring files that the host has, and then those nearest the root.
 func nameItems(items []Item) string {
 	items = slices.SortedStableFunc(slices.Values(items), func(a, b Item) int {
 		return cmp.Or(cmp.Compare(b.Old.Type, a.Old.Type), cmp.Compare(strings.Count(a.Name, "/"), strings.Count(b.Name, "/")))
@@ -112,7 +113,8 @@ func nameItems(items []Item) string {
 	return changeset.Summarize(names)
 }
 
-// runsWhenIgnored narrows down what can run later among installed packages, each of which has a manifest.
+// runsWhenIgnored says what can run later among ignored files. Every installed package has a manifest, so
+// only one with an install script counts.
 func (p *Patch) runsWhenIgnored(item Item) string {
 	switch dir, base := path.Split("/" + item.Name); {
 	case path.Ext(base) == ".pth" && strings.HasSuffix(dir, "/site-packages/"):
@@ -134,7 +136,7 @@ func (p *Patch) runsWhenIgnored(item Item) string {
 	return ""
 }
 
-// commitLines has each commit's subject, or with bodies its whole message.
+// commitLines returns each commit's subject, or its whole message if bodies is set.
 func (p *Patch) commitLines(bodies bool) (lines []string) {
 	if p.historyErr != nil {
 		return []string{"the commits can't be listed: " + p.historyErr.Error()}

@@ -10,7 +10,8 @@ import (
 	"github.com/postern/postern/internal/workspace/changeset"
 )
 
-// Unified writes a diff in git's form. For a terminal it escapes what could hide a line.
+// Unified writes a patch in git's format. If terminal is set, it escapes the control characters that could
+// hide a line.
 func (p *Patch) Unified(w io.Writer, terminal bool) error {
 	for _, item := range p.Items {
 		if item.Runs != "" {

@@ -1,4 +1,5 @@
-// Package mask knows the kinds of file that hold secrets, and makes the text that a sandbox sees in their place.
+// Package mask recognises files that hold secrets, such as .env, and produces the masked text that a sandbox
+// sees instead.
 package mask
 
 import (
@@ -18,17 +19,18 @@ import (
 // A Kind says how a file is masked. The zero Kind is that of a file which is not known to hold secrets.
 type Kind int
 
-// The kinds.
+// These are the kinds.
 const (
-	// Variables have NAME=value lines. Every value that is not plainly harmless is a secret.
+	// Variables is a file of NAME=value lines. Every value counts as a secret unless it is plainly harmless.
 	Variables Kind = iota + 1
-	// Script is Variables among the commands of a shell.
+	// Script is a shell script, whose assignments are treated as in Variables.
 	Script
-	// Settings have lines of a tool's settings, of which only tokens and passwords are secrets.
+	// Settings is a tool's settings file, in which only tokens and passwords count as secrets.
 	Settings
-	// Whole files are secrets from end to end.
+	// Whole is a file that is entirely secret.
 	Whole
-	// MaybeKey is a name that certificates have too. It is Whole if it holds a private key.
+	// MaybeKey is a file whose name suits both keys and certificates. It is treated as Whole if it holds a
+	// private key.
 	MaybeKey
 )
 
@@ -56,11 +58,11 @@ var (
 		".aws/credentials": Settings, ".bundle/config": Settings, ".cargo/credentials.toml": Settings, ".streamlit/secrets.toml": Variables,
 		".docker/config.json": Whole, ".kube/config": Whole, ".gem/credentials": Whole,
 	}
-	// templates are what a project gives its users to copy.
+	// templates are the words that mark an example file, which a project ships for its users to copy.
 	templates = []string{"example", "sample", "template", "dist", "defaults", "schema", "tpl"}
 )
 
-// MayBeSecret is a quick test of a file's own name, which passes over nearly every file of a large tree.
+// MayBeSecret cheaply rules out nearly every file of a large tree by its base name.
 func MayBeSecret(name string) bool {
 	name = strings.ToLower(name)
 	return kindOfName(name) != 0 || strings.HasPrefix(name, "config") || strings.HasPrefix(name, "credentials") || name == "secrets.toml"
@@ -98,7 +100,7 @@ func isTemplate(name string) bool {
 	return slices.ContainsFunc(strings.FieldsFunc(name, func(r rune) bool { return strings.ContainsRune(".-_", r) }), func(word string) bool { return slices.Contains(templates, word) })
 }
 
-// KindOf goes by a file's path, with slashes.
+// KindOf returns the kind of a file from its slash-separated path.
 func KindOf(file string) Kind {
 	file = strings.ToLower(file)
 	dir, name := path.Split(file)
@@ -119,7 +121,7 @@ func IsPublished(file string) bool {
 	return slices.ContainsFunc(dirs[:max(len(dirs)-2, 0)], func(dir string) bool { return slices.Contains(packages, dir) })
 }
 
-// Read returns the start of a regular file, of which Mask needs no more.
+// Read returns as much of a regular file as Mask needs. It follows no symbolic link.
 func Read(path string) ([]byte, error) {
 	f, err := platform.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK|platform.NoFollow, 0)
 	if err != nil {
@@ -132,8 +134,8 @@ func Read(path string) ([]byte, error) {
 	return io.ReadAll(io.LimitReader(f, MaxSize+1))
 }
 
-// Templates returns the text of the templates beside a file and at the top of its workspace, as for Masker.Known. It
-// follows no link, with which a sandbox could pass the file itself off as its template.
+// Templates returns, for Masker.Known, the text of the example files beside a file and at the workspace's
+// root. It follows no symbolic link, with which a sandbox could pass the secret file off as its own example.
 func Templates(path, root string) string {
 	var all [][]byte
 	for _, file := range []string{path, filepath.Join(filepath.Dir(path), ".env"), filepath.Join(root, ".env")} {

@@ -8,14 +8,14 @@ import (
 )
 
 const (
-	// Placeholder stands for a value for which no credential has one.
+	// Placeholder replaces a secret value, unless a credential has a placeholder of its own for it.
 	Placeholder = "hidden-by-postern"
-	// MaxSize is that of the largest file that is masked line by line.
+	// MaxSize is the size of the largest file that is masked line by line. A larger one is hidden entirely.
 	MaxSize = 1 << 20
 
 	// Mark begins every masked text.
 	Mark = "# postern hides"
-	// Notice is all that is seen of a file that is masked whole.
+	// Notice is what the sandbox sees of a file that is hidden entirely.
 	Notice = Mark + " this file from the sandbox, as it holds secrets. The user can lift that with reveal in the policy.\n"
 	header = Mark + " the secrets in this file from the sandbox. Here it is read-only, can't be moved or deleted, and git passes over it.\n" +
 		"# The user can edit it outside, make a value work with a credential in the policy, or lift this with reveal.\n"
@@ -23,13 +23,13 @@ const (
 
 // A Masker makes the text that a sandbox sees.
 type Masker struct {
-	// Placeholders replace the values of these names, whatever those are.
+	// Placeholders maps a name to the placeholder that replaces its value, even if that value looks harmless.
 	Placeholders map[string]string
 	// Known is text that the sandbox can read anyway, such as a template. A line that is in it is no secret.
 	Known string
 }
 
-// Mask returns nil if a file has no secret.
+// Mask returns the masked text of a file, or nil if the file has no secret.
 func (m Masker) Mask(kind Kind, data []byte) []byte {
 	if len(bytes.TrimSpace(data)) == 0 && m.Placeholders == nil || string(data) == Notice {
 		return nil
@@ -97,8 +97,8 @@ func (m Masker) maskLines(kind Kind, text string) string {
 	return out.String()
 }
 
-// takeValue adds the lines that a value goes on in. A list or a block is taken whole only if its
-// name says that it is secret. Otherwise each of its lines is judged by itself.
+// takeValue returns a value with its continuation lines, and the text after them. A list or block is taken
+// whole only if its name says that it is secret; otherwise each line is judged by itself.
 func takeValue(kind Kind, a assignment, rest string) (value, after string) {
 	depth := func(text string) int {
 		return strings.Count(text, "(") + strings.Count(text, "[") + strings.Count(text, "{") - strings.Count(text, ")") - strings.Count(text, "]") - strings.Count(text, "}")
@@ -158,7 +158,7 @@ func (m Masker) maskAssignment(kind Kind, a assignment) assignment {
 		return a
 	}
 	if masked == Placeholder && kind == Settings && !a.isComment() {
-		a.prefix = "# " + a.prefix // a tool would send it, and be refused
+		a.prefix = "# " + a.prefix // commented out, or a tool would send the placeholder and be refused
 	} else if quote == "" && kind == Variables && strings.HasPrefix(a.sign, " ") {
 		quote = `"` // as HCL and TOML need
 	}

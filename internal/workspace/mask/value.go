@@ -12,7 +12,8 @@ import (
 type expressions struct{ assignment, nameWord, reference, plain, url, password, login, word *regexp.Regexp }
 
 var patterns = sync.OnceValue(func() expressions {
-	// An ordinary word has letters of one case or in humps, and perhaps a few digits, as in "Redis6", "MyApp" or "30s".
+	// An ordinary word is in one case or in camel case, perhaps with a few digits, as in "Redis6", "MyApp" or
+	// "30s".
 	const word = `(?:[A-Z]{0,3}[a-z]{1,15}\d{0,2}|[A-Z]{0,3}[a-z]{1,15}\d{0,2}(?:[A-Z][a-z]{2,15}){1,4}|[A-Z]{1,15}\d{0,2}|\d{1,10}[a-zA-Z]{0,2})`
 	const gap = `[-_ ./\\:,@*$~\[\]{}()"'=;?&]`
 	return expressions{
@@ -35,7 +36,8 @@ var (
 		"method mode name path port provider region rounds secure size timeout ttl type uri url user username")
 )
 
-// isSecretName goes by a name's words. TOKEN_TTL and MAX_TOKENS only say something about a secret.
+// isSecretName reports whether the words of a name suggest a secret. TOKEN_TTL and MAX_TOKENS do not, as they
+// only describe one.
 func isSecretName(name string) bool {
 	if strings.HasPrefix(name, "BUNDLE_") && strings.Contains(name, "__") {
 		return true // Bundler names a log-in by its host

@@ -14,7 +14,8 @@ import (
 	"github.com/postern/postern/policy"
 )
 
-// AdminFiles returns the admin's layer, unchecked, for a policy that nothing is run with.
+// AdminFiles returns the admin's policy file, if there is one, without checking its owner. Use it only for a
+// policy that nothing is run with.
 func AdminFiles() []policy.File {
 	if !mayExist(adminPolicy) {
 		return nil
@@ -38,7 +39,7 @@ func (p *Project) loadWithAdmin(c policy.Config, flags Flags) (*policy.Policy, e
 		if err := checkRootOnly(path); err != nil {
 			return nil, err
 		}
-		// What is read after the check is root's. What was read before must be the same.
+		// Only what is read after the check is known to be root's, so it must equal what was loaded before.
 		if !fileHolds(path, text) {
 			return nil, fmt.Errorf("the admin's policy is refused: %s changed while it was read; try again", path)
 		}
@@ -61,7 +62,8 @@ func (p *Project) readAdmin(running *policy.Policy) (map[string]string, error) {
 	return documentAt(pol, adminPolicy).Contents, err
 }
 
-// adminAlone reads none of the user's files, one of which the sandbox could make take minutes.
+// adminAlone returns a policy.Config that reads only the admin's file, because the sandbox could make one of
+// the others very slow to parse.
 func (p *Project) adminAlone() policy.Config {
 	return p.config([]policy.File{{Layer: policy.Admin, Path: adminPolicy}}, func() []string { return nil })
 }
@@ -75,7 +77,8 @@ func documentAt(pol *policy.Policy, path string) policy.Document {
 	return policy.Document{}
 }
 
-// checkRootOnly looks at a file, and at each directory and link on the way to it.
+// checkRootOnly returns an error unless only root can change a file and each directory and link that leads to
+// it.
 func checkRootOnly(path string) error {
 	route, err := fspath.Resolve(path)
 	steps := append([]string{route.Real}, route.Left()...)
@@ -97,8 +100,8 @@ func checkRootOnly(path string) error {
 	return nil
 }
 
-// CappedIn returns what the admin's layer takes away from a file, were it the
-// only other one. contents stand in for it and its lists.
+// CappedIn returns the rules and settings of a file that the admin's policy overrules, as if no other file
+// were loaded. contents is used instead of reading the file and its lists.
 func (p *Project) CappedIn(file policy.File, contents map[string]string) ([]policy.Cap, error) {
 	return p.capped(func(c *policy.Config) { c.Files, c.Contents = append(c.Files, file), contents })
 }
@@ -113,12 +116,12 @@ func (p *Project) capped(add func(*policy.Config)) ([]policy.Cap, error) {
 	if err != nil {
 		return nil, err
 	}
-	// What is cited at the admin's own file is a setting of another layer.
+	// A capped rule whose position is in the admin's own file is not this file's concern.
 	return slices.DeleteFunc(pol.Capped(), func(c policy.Cap) bool { return c.Rule != nil && c.Position.Layer == policy.Admin }), nil
 }
 
-// CheckLimit says why the admin's layer keeps a new rule from doing its job,
-// if it does. The rule is for one run, or else for a file of the user's.
+// CheckLimit returns an error if the admin's limit would make a new rule ineffective. If forRun is set, the
+// rule is for one run; otherwise it is for one of the user's files.
 func (p *Project) CheckLimit(r draft.Rule, forRun bool) error {
 	if r.Deny {
 		return nil

@@ -7,7 +7,8 @@ import (
 	"strings"
 )
 
-// checkAccessList asks ls, since the mode shows nothing of an access list and the call for it needs C.
+// checkAccessList checks a file's ACL by running ls, because the mode does not show it and the system call
+// needs cgo.
 func checkAccessList(path string) error {
 	ls := exec.Command("/bin/ls", "-ldeq", path)
 	ls.Env = []string{}

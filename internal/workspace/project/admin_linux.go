@@ -1,4 +1,4 @@
 package project
 
-// checkAccessList has nothing to add: an access list's grants show in the group's bits.
+// checkAccessList has nothing to check on Linux, where an ACL's grants show in the group's permission bits.
 func checkAccessList(string) error { return nil }

@@ -8,7 +8,7 @@ import (
 	"github.com/postern/postern/internal/util/fspath"
 )
 
-// scratchDirs are writable inside a sandbox, and dropped with it.
+// scratchDirs are writable in a sandbox, and their content is discarded when it ends.
 var scratchDirs = []string{"/tmp", "/var/tmp", "/dev/shm", "/run"}
 
 // toolDirs are the directories without a dot that tools make in a home for their own use.
@@ -23,10 +23,9 @@ func IsToolData(name string) bool {
 	return strings.HasPrefix(name, ".") || slices.Contains(toolDirs, name)
 }
 
-// Fence returns the outermost parent of the workspace that a sandbox must make
-// read-only, or writes beside the workspace would land in its private home or
-// its /tmp. It is empty if the parents are read-only anyway, or if tools need
-// to write to the nearest one.
+// Fence returns the outermost parent of the workspace that a sandbox must mount read-only. Otherwise a write
+// beside the workspace would seem to succeed, but land in the private home or /tmp. It returns "" if the
+// parents are read-only anyway, or if tools need to write to the nearest one.
 func (p *Project) Fence() string {
 	for _, base := range append([]string{p.realHome}, scratchDirs...) {
 		rel, ok := fspath.Below(p.Root, base)
@@ -47,8 +46,8 @@ func (p *Project) Fence() string {
 	return ""
 }
 
-// IsSandboxOwn reports whether a sandbox can write to an ungranted path, which
-// is free of links, because it is in its private home or its scratch space.
+// IsSandboxOwn reports whether path is in the sandbox's private home or scratch space, where it can write
+// without a grant. path must be free of symbolic links.
 func (p *Project) IsSandboxOwn(path string) bool {
 	fence := p.Fence()
 	if fence == "" || !fspath.Within(path, fence) {
@@ -57,8 +56,8 @@ func (p *Project) IsSandboxOwn(path string) bool {
 	return fspath.Within(path, p.realHome) && fspath.Within(p.realHome, fence)
 }
 
-// IsBesideInHome reports whether the workspace is directly in the home, and path is in a document beside it.
-// No mount can refuse a write there and still let tools make their dot-files.
+// IsBesideInHome reports whether the workspace is directly in the home directory and path is in one of the
+// user's other files there. No mount can refuse a write to those and still let tools create their dotfiles.
 func (p *Project) IsBesideInHome(path string) bool {
 	rel, ok := fspath.Below(path, p.realHome)
 	top, _, _ := strings.Cut(rel, "/")

@@ -29,7 +29,8 @@ func (p *Project) bundleFiles(pol *policy.Policy) (paths []string) {
 	return paths
 }
 
-// checkSubscriptions refuses a bundle block in an exposed document: a bundle may hold all that such a document may not.
+// checkSubscriptions refuses a bundle block in a file that the sandbox can write, because a bundle may
+// contain everything that such a file may not.
 func (p *Project) checkSubscriptions(pol *policy.Policy, doc policy.Document) error {
 	for _, s := range pol.Subscriptions() {
 		if s.At.Path == doc.Path {
@@ -51,7 +52,7 @@ func (p *Project) LoadBundle(layer policy.Layer, name string, b *policy.Bundle, 
 	pol, err := policy.Load(c)
 	if problems, ok := errors.AsType[policy.Problems](err); ok {
 		for i, problem := range problems {
-			// Nobody wrote the block above, or the flag.
+			// The user wrote neither the block above nor the flag, so the problem is reported for the bundle.
 			if problem.Position.Path == path || problem.Position.Layer == policy.Flags && problem.Position.Line == 0 {
 				problems[i].Position, problems[i].Source = policy.Position{File: origin.Bundle.Named(name)}, ""
 			}
@@ -60,8 +61,8 @@ func (p *Project) LoadBundle(layer policy.Layer, name string, b *policy.Bundle, 
 	return pol, err
 }
 
-// CheckNewCopy refuses a copy that can't be loaded, or with which the subscribing file would
-// no longer load. Later layers have no say, so that no user holds back the admin's bundle.
+// CheckNewCopy refuses a newly fetched bundle that can't be loaded, or that would break the file that
+// subscribes to it. Later layers are not considered, so that no user can hold back the admin's bundle.
 func (p *Project) CheckNewCopy(subscribers *policy.Policy, s policy.Subscription, next *policy.Bundle) error {
 	if _, err := p.LoadBundle(s.At.Layer, s.Name, next); err != nil {
 		return err
@@ -89,16 +90,16 @@ func (p *Project) CheckNewCopy(subscribers *policy.Policy, s policy.Subscription
 	if err == nil {
 		return nil
 	}
-	// Only a copy that works is worth keeping.
+	// The new copy is refused only if the old one still works.
 	if kept, missing := p.currentBundle(s); missing == nil && load(kept) == nil {
 		return err
 	}
 	return nil
 }
 
-// Subscribers returns the admin's and the user's layers, for their bundle blocks
-// and their way to the network. A file that is bad or untrusted is left out, with
-// an error, so that it holds up nobody else's bundles.
+// Subscribers returns the admin's and the user's layers, for their bundle blocks and upstream settings. An
+// invalid or untrusted file is skipped and reported in problems, so that it does not stop the other files'
+// bundles from being fetched.
 func (p *Project) Subscribers() (pol *policy.Policy, problems error) {
 	pol = new(policy.Policy)
 	var good []policy.File
@@ -120,7 +121,7 @@ func (p *Project) Subscribers() (pol *policy.Policy, problems error) {
 	return pol, problems
 }
 
-// loadSubscribers goes without what a bundle that is missing or unusable would give.
+// loadSubscribers loads the files, and leaves out any bundle that is missing or unusable.
 func (p *Project) loadSubscribers(files []policy.File) (*policy.Policy, error) {
 	c := p.Config(files...)
 	c.Preset = emptyPreset

@@ -87,7 +87,7 @@ func (p *Project) edit(path string, change func(text string) string) error {
 	return p.saveEdit(path, after, trusted)
 }
 
-// loadAlone reads one file and none of its presets, with contents in place of what is on disk.
+// loadAlone loads one file without its presets. Files in contents are not read from disk.
 func (p *Project) loadAlone(path string, contents map[string]string) (*policy.Policy, error) {
 	file := policy.File{Layer: policy.User, Path: path}
 	if path == p.Policy() {
@@ -100,7 +100,8 @@ func (p *Project) loadAlone(path string, contents map[string]string) (*policy.Po
 	return p.load(c, Flags{})
 }
 
-// readForEdit returns a file's bytes and, if it needs trust, the very bytes that are trusted.
+// readForEdit returns a file's text. If the file needs to be trusted, it also returns exactly the content
+// that the user trusted.
 func (p *Project) readForEdit(path string) (raw string, trusted map[string]string, err error) {
 	needsTrust := path == p.Policy() || p.Trust.Has(TrustKey(path))
 	if !mayExist(path) {
@@ -152,7 +153,8 @@ func (p *Project) FreeLabel(path string, r draft.Rule) string {
 	return label
 }
 
-// saveEdit writes text once it is known to load. If it fails, the file is as it was, and as trusted as it was.
+// saveEdit writes text to path if it loads. After a failure, both the file and its trust record are
+// unchanged.
 func (p *Project) saveEdit(path, text string, trusted map[string]string) error {
 	contents := map[string]string{}
 	maps.Copy(contents, trusted)
@@ -205,13 +207,15 @@ func restore(path, text string, mode fs.FileMode, existed bool) error {
 	return atomicfile.Write(path, []byte(text), mode)
 }
 
-// blockLike matches r as AddRule writes it. A block with a comment in it or above it is not that.
+// blockLike returns a pattern that matches r exactly as AddRule writes it. A block with a comment in or above
+// it does not match.
 func blockLike(r draft.Rule) *regexp.Regexp {
 	opening := strings.TrimSuffix(r.String(), `" `+r.Body())
 	return regexp.MustCompile(`(?m)^\n` + regexp.QuoteMeta(opening) + `( \d+)?" ` + regexp.QuoteMeta(r.Body()))
 }
 
-// withoutOpposite lets allow undo deny, and deny allow.
+// withoutOpposite removes the rule that says the opposite of r, so that postern allow undoes postern deny,
+// and the reverse.
 func withoutOpposite(text string, r draft.Rule) string {
 	if !r.Expires.IsZero() {
 		return text
@@ -223,8 +227,8 @@ func withoutOpposite(text string, r draft.Rule) string {
 	return text
 }
 
-// withoutLapsed drops the rules that were added for a while which ended over a week ago.
-// Until then, a refusal can say that the rule has expired.
+// withoutLapsed removes the temporary rules that expired over a week ago. They stay that long so that a
+// refusal can say that the rule has expired.
 func withoutLapsed(text string) string {
 	const week = 7 * 24 * time.Hour
 	timed := regexp.MustCompile(`(?m)^\n(?:allow|deny) "[^"\n]*" \{\n(?:  (?:hosts|methods|paths) += \[[^#\n]*"\]\n)+  expires = "([^"\n]*Z)"\n\}\n`)

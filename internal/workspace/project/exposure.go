@@ -30,8 +30,8 @@ func (p *Project) Writable(pol *policy.Policy) ([]string, error) {
 	return slices.Concat(paths, []string{p.Root}, p.GitDirs), nil
 }
 
-// Exposed reports whether a document, or one of its lists, is within reach of
-// whoever can change writable.
+// Exposed reports whether someone who can write to the writable paths could change a policy file or one of
+// its lists.
 func (p *Project) Exposed(doc policy.Document, writable []string) bool {
 	return slices.ContainsFunc(append(doc.Lists, doc.Path), func(path string) bool {
 		route, err := fspath.Resolve(path)
@@ -39,8 +39,8 @@ func (p *Project) Exposed(doc policy.Document, writable []string) bool {
 	})
 }
 
-// TrustKey is the name under which a file is trusted: the same by whichever
-// link its directory is reached.
+// TrustKey returns the name under which a file is trusted. It is the same through any symbolic link to the
+// file's directory.
 func TrustKey(path string) string {
 	if dir, err := fspath.Resolve(filepath.Dir(path)); err == nil {
 		return filepath.Join(dir.Real, filepath.Base(path))
@@ -48,8 +48,9 @@ func TrustKey(path string) string {
 	return path
 }
 
-// CheckTrust says why the policy can't be used, if it can't. exposed tells
-// which files a sandbox may have written; approve takes them as they are now.
+// CheckTrust returns an error if a file of the policy is not trusted, or holds something that it may not.
+// exposed reports which files a sandbox may have written. If approve is set, their current content counts as
+// trusted.
 func (p *Project) CheckTrust(pol *policy.Policy, flags Flags, exposed func(policy.Document) bool, approve bool) error {
 	if !approve && flags.Policy == "" && !mayExist(p.Policy()) && p.Trust.Has(p.Policy()) {
 		return fmt.Errorf("%s was trusted and is gone\n  put it back, or to go on without it: postern trust --revoke", p.Show(p.Policy()))
@@ -73,7 +74,7 @@ func (p *Project) CheckTrust(pol *policy.Policy, flags Flags, exposed func(polic
 	return nil
 }
 
-// WouldStop says why run would refuse the policy for want of trust, if it would.
+// WouldStop returns the error with which postern run would refuse the policy as untrusted, or nil.
 func (p *Project) WouldStop(pol *policy.Policy, flags Flags) error {
 	writable, err := p.Writable(pol)
 	if err != nil {
@@ -82,8 +83,8 @@ func (p *Project) WouldStop(pol *policy.Policy, flags Flags) error {
 	return p.CheckTrust(pol, flags, func(doc policy.Document) bool { return p.Exposed(doc, writable) }, false)
 }
 
-// checkDigest also binds a file that is not exposed: one that was ever trusted
-// may be within reach from another workspace.
+// checkDigest checks a file against its trust record. Once trusted, a file is checked even if it is not
+// exposed, because a sandbox in another workspace may be able to write it.
 func (p *Project) checkDigest(doc policy.Document, exposed bool) error {
 	digest, err := p.Trust.Digest(TrustKey(doc.Path))
 	switch {
@@ -107,8 +108,8 @@ func (p *Project) untrusted(doc policy.Document, problem string) error {
 	return fmt.Errorf("%s %s\n  to review it and go on: %s", p.Show(doc.Path), problem, command)
 }
 
-// CheckSources refuses what an exposed document may not have: an upstream
-// block, an approver, an export, a database, and secret sources other than env and store.
+// CheckSources refuses what a policy file may not contain if the sandbox can write to it: a bundle, an
+// upstream block, an approver, an export, a database, and secrets from anywhere but env() and store().
 func (p *Project) CheckSources(pol *policy.Policy, doc policy.Document) error {
 	if err := p.checkSubscriptions(pol, doc); err != nil {
 		return err
@@ -161,21 +162,22 @@ func (p *Project) CheckSources(pol *policy.Policy, doc policy.Document) error {
 // usesUsersRights reports whether a source would let the policy's author read, or run, whatever the user can.
 func usesUsersRights(s policy.SecretSource) bool { return s.Env == "" && s.Store == "" }
 
-// MayBePlanted reports whether a sandbox could have put a program at path: one
-// that can write to writable, or one in another workspace.
+// MayBePlanted reports whether a sandbox could have put a program at path: either one that can write to
+// writable, or one in another workspace.
 func (p *Project) MayBePlanted(path string, writable []string) bool {
 	route, err := fspath.Resolve(path)
 	return err != nil || route.Touches(writable...) || p.InAnyWorkspace(route.Real)
 }
 
-// SafeEnvironment is the host's environment, less the parts of PATH where a program may be planted.
+// SafeEnvironment returns the host's environment without the PATH entries in which a sandbox could have
+// planted a program.
 func (p *Project) SafeEnvironment(writable []string) []string {
 	env := os.Environ()
 	dirs := slices.DeleteFunc(environ.Path(env), func(dir string) bool { return p.MayBePlanted(dir, writable) })
 	return append(env, "PATH="+strings.Join(dirs, string(os.PathListSeparator)))
 }
 
-// CheckClientSources refuses what an exposed document may not give a client.
+// CheckClientSources is CheckSources for one of a gateway's clients.
 func (p *Project) CheckClientSources(c *policy.Client, doc policy.Document) error {
 	for _, use := range IssuerUses(c) {
 		if c.At.Path == doc.Path && usesUsersRights(use.Source) {

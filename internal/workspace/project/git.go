@@ -10,7 +10,7 @@ import (
 	"github.com/postern/postern/internal/util/fspath"
 )
 
-// A PointerError says why the repository that .git names is not granted.
+// A PointerError says why the sandbox gets no access to the repository that a .git file points to.
 type PointerError struct {
 	Target string
 	Reason error
@@ -45,15 +45,16 @@ func (p *Project) verify(repo gitdir.Repository) error {
 	if p.isTooBroad(repo.Common) {
 		return errors.New("that holds more than a repository")
 	}
-	// That sandbox may have had a grant of the other end too, and would keep it for good.
+	// That sandbox may also have had write access to the other end, which the pointer would then grant for
+	// good.
 	if p.pointerWasOpen() {
 		return errors.New("a sandbox that ran here could have written it")
 	}
 	return nil
 }
 
-// openMarker names the last directory at Root in which a sandbox was free to
-// make a .git file. One that is there at the start is read-only inside.
+// openMarker returns the file that identifies the last directory at Root in which a sandbox could have
+// created a .git file. A .git file that exists when a run starts is read-only in the sandbox.
 func (p *Project) openMarker() string { return filepath.Join(p.stateOf(p.Root), "git-open") }
 
 func (p *Project) pointerWasOpen() bool {

@@ -6,8 +6,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// identity tells a directory from one that is later made at its path, which a
-// sandbox can't do to its workspace. Inode numbers alone are soon used again.
+// identity distinguishes a directory from a later one at the same path; a sandbox can't replace its own
+// workspace. It includes the birth time, because inode numbers are soon reused.
 func identity(dir string) string {
 	var stat unix.Statx_t
 	_ = unix.Statx(unix.AT_FDCWD, dir, 0, unix.STATX_INO|unix.STATX_BTIME, &stat)

@@ -8,7 +8,7 @@ import (
 	"github.com/postern/postern/internal/util/platform"
 )
 
-// identity only has to be steady where no sandbox runs.
+// identity only needs to be stable here, where no sandbox runs.
 func identity(dir string) string {
 	stamp, _ := platform.StampOf(dir)
 	return fmt.Sprintln(stamp.Inode)

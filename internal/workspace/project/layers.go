@@ -16,21 +16,21 @@ import (
 	"github.com/postern/postern/policy"
 )
 
-// Flags are what the command line says about the policy.
+// Flags are the command-line flags that affect the policy.
 type Flags struct {
-	Policy     string // in place of the project's file
+	Policy     string // a file to read instead of the project's
 	Allow, Use []string
 	Mode       policy.Mode
 	Serving    bool // the command is postern serve
 }
 
-// Config returns what loading any policy file needs in this project.
+// Config returns the policy.Config for loading the given files in this project.
 func (p *Project) Config(files ...policy.File) policy.Config {
 	return p.config(files, sync.OnceValue(p.configuredWrites))
 }
 
-// config's presets take nothing from where a sandbox can write: the workspace,
-// what the files grant, and what otherWrites returns.
+// config is Config with presets that read nothing from where a sandbox can write: the workspace, the paths
+// that the files grant, and those that otherWrites returns.
 func (p *Project) config(files []policy.File, otherWrites func() []string) policy.Config {
 	presets := preset.Finder{Home: p.Home, StateDir: p.StateDir, Environ: os.Environ(), InAnyWorkspace: p.InAnyWorkspace}
 	find := func(name string, writable []string) (string, error) {
@@ -45,15 +45,16 @@ func (p *Project) config(files []policy.File, otherWrites func() []string) polic
 	}
 }
 
-// configuredWrites returns what the usual layers let a sandbox write to. An
-// earlier run could write there, whichever files are read now.
+// configuredWrites returns the paths that the usual policy files let a sandbox write to. An earlier run could
+// have written there, whichever files are loaded now.
 func (p *Project) configuredWrites() []string {
 	var writable []string
 	for _, path := range []string{adminPolicy, p.UserPolicy(), p.OwnPolicy(), p.Policy()} {
 		if !mayExist(path) {
 			continue
 		}
-		// Its mistakes are reported where it is used. A preset is given the grants in spite of them.
+		// The file's mistakes are reported where it is used. Load passes the grants to Preset even if there
+		// are some.
 		_, _ = policy.Load(policy.Config{
 			Files: []policy.File{{Layer: policy.User, Path: path}}, Workspace: p.Root, Home: p.Home, Use: []string{"any"},
 			Preset: func(_ string, granted []string) (string, error) {
@@ -65,7 +66,7 @@ func (p *Project) configuredWrites() []string {
 	return writable
 }
 
-// Load reads the layers. It does not look at trust.
+// Load reads all the layers of the policy. It does not check that they are trusted.
 func (p *Project) Load(flags Flags) (*policy.Policy, error) {
 	return p.loadWithAdmin(p.layers(flags, mayExist), flags)
 }
@@ -78,7 +79,7 @@ func (p *Project) projectFile(flags Flags) string {
 	return p.Policy()
 }
 
-// layers returns what to load: the flags, and the files that are present.
+// layers returns the policy.Config for the flags and for the policy files that are present.
 func (p *Project) layers(flags Flags, present func(path string) bool) policy.Config {
 	c := p.Config()
 	if flags.Policy == "" {
@@ -117,7 +118,8 @@ func (p *Project) load(c policy.Config, flags Flags) (*policy.Policy, error) {
 	return pol, err
 }
 
-// mayExist is true for a file that can't be looked at: leaving it out would drop its denies.
+// mayExist is also true for a file that can't be examined, because skipping a policy file would drop its deny
+// rules.
 func mayExist(path string) bool {
 	_, err := os.Lstat(path)
 	return !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, syscall.ENOTDIR)
@@ -131,8 +133,8 @@ func (p *Project) Abs(path string) string {
 	return filepath.Join(p.Dir, path)
 }
 
-// LoadOwn is Load without a postern.hcl that was merely found. The sandbox can
-// write that file, and so make it wrong, or take minutes to parse.
+// LoadOwn is Load without the project's postern.hcl, unless a flag names it. The sandbox can write that file,
+// and so could make it invalid or very slow to parse.
 func (p *Project) LoadOwn(flags Flags) (*policy.Policy, error) {
 	return p.loadWithAdmin(p.layers(flags, func(path string) bool { return path != p.Policy() && mayExist(path) }), flags)
 }

@@ -1,4 +1,5 @@
-// Package project finds the workspace, its policy files and its state.
+// Package project locates the workspace, its policy files and its state directory. It loads the policy's
+// layers, checks that each file can be trusted, and edits them for postern allow.
 package project
 
 import (
@@ -16,9 +17,9 @@ import (
 // PolicyName is the project's policy, at the workspace's root.
 const PolicyName = "postern.hcl"
 
-// A Project is a workspace and the user's directories.
+// A Project is a workspace, together with the user's home, configuration and state directories.
 type Project struct {
-	Home      string // as $HOME spells it
+	Home      string // exactly as in $HOME, so it may contain symbolic links
 	ConfigDir string
 	StateDir  string
 	Dir       string // the current directory, free of links
@@ -26,8 +27,8 @@ type Project struct {
 	// GitDirs are the parts of the repository that lie outside Root and that
 	// the sandbox may write to, free of links.
 	GitDirs []string
-	// Git is the workspace's repository, or where git init would make it. It
-	// is the latter too if there is a GitProblem with what .git says.
+	// Git is the workspace's repository. If there is none, or GitProblem says why .git can't be believed, it
+	// is where git init would create one.
 	Git        gitdir.Repository
 	GitProblem error
 	Trust      TrustStore
@@ -75,7 +76,8 @@ func exists(path string) bool {
 	return err == nil
 }
 
-// id names a workspace in file names: readable, and unique by its hash.
+// id returns a workspace's name for use in file names: its base name for people, and a hash that makes it
+// unique.
 func id(root string) string {
 	name := strings.Map(func(r rune) rune {
 		if r >= 'a' && r <= 'z' || r >= 'A' && r <= 'Z' || r >= '0' && r <= '9' || r == '-' {
@@ -125,7 +127,7 @@ func (p *Project) Show(path string) string {
 	return fspath.Abbreviate(path, p.Home)
 }
 
-// MakeSandboxState creates the private home, and remembers what .git is.
+// MakeSandboxState creates the private home, and records what .git looks like before a sandbox can change it.
 func (p *Project) MakeSandboxState() error {
 	if err := os.MkdirAll(p.HomeStore(), 0o700); err != nil {
 		return fmt.Errorf("can't make postern's state directory: %w", err)
@@ -142,8 +144,8 @@ func (p *Project) MakeSandboxState() error {
 // HasHadSandbox reports whether a sandbox has ever run in this workspace.
 func (p *Project) HasHadSandbox() bool { return exists(p.HomeStore()) }
 
-// InAnyWorkspace reports whether a sandbox could once write to path, which is
-// free of links, as part of this workspace or of another.
+// InAnyWorkspace reports whether path is in any workspace in which a sandbox has ever run. path must be free
+// of symbolic links.
 func (p *Project) InAnyWorkspace(path string) bool {
 	for dir := path; !p.isTooBroad(dir); dir = filepath.Dir(dir) {
 		if exists(p.homeStoreOf(dir)) {

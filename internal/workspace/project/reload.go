@@ -10,20 +10,20 @@ import (
 	"github.com/postern/postern/policy"
 )
 
-// A Reload is what reading a run's policy again depends on.
+// A Reload holds what is needed to read a running session's policy again.
 type Reload struct {
 	Flags
 	Running *policy.Policy
 	Answers string // as in policy.Config
-	// Exposed tells which files a sandbox may have written.
+	// Exposed reports whether a sandbox may have written a file.
 	Exposed func(policy.Document) bool
-	// Trusted says that the run took its files as they were, with --trust.
+	// Trusted means that the run was started with --trust, and so accepted its files as they were then.
 	Trusted bool
 
 	admin map[string]string // the admin's file and lists, by path
 }
 
-// Watched returns the paths at which a change can change the policy. running may be nil.
+// Watched returns the paths to watch for changes to the policy. running may be nil.
 func (p *Project) Watched(flags Flags, running *policy.Policy) []string {
 	paths := []string{p.UserPolicy(), p.OwnPolicy(), p.projectFile(flags), p.Trust.Dir, adminPolicy, filepath.Dir(adminPolicy)}
 	if running != nil {
@@ -35,9 +35,9 @@ func (p *Project) Watched(flags Flags, running *policy.Policy) []string {
 	return paths
 }
 
-// Reload reads the layers again. A file that is bad or untrusted stays as it
-// was, and the others still count: else the sandbox could plant a postern.hcl
-// to keep a new deny rule from applying.
+// Reload reads the layers again. A file that is invalid or untrusted keeps its previous content, and the
+// other files still take effect. Otherwise the sandbox could plant a postern.hcl to stop a new deny rule from
+// applying.
 func (p *Project) Reload(r Reload) (pol *policy.Policy, problems []error) {
 	var err error
 	if r.admin, err = p.readAdmin(r.Running); err != nil {
@@ -61,7 +61,7 @@ func (p *Project) Reload(r Reload) (pol *policy.Policy, problems []error) {
 	return pol, problems
 }
 
-// reloadKeeping reads every file but those in kept, which are as the run has them.
+// reloadKeeping reads every file again except those in kept, which keep their running content.
 func (p *Project) reloadKeeping(r Reload, kept []string) (*policy.Policy, error) {
 	had := map[string]policy.Document{}
 	for _, doc := range r.Running.Documents() {
@@ -98,7 +98,8 @@ func (p *Project) reloadKeeping(r Reload, kept []string) (*policy.Policy, error)
 	for _, path := range kept {
 		maps.Copy(c.Contents, had[path].Contents)
 	}
-	// Last, so that a kept file can't hold back a list of the admin's by naming it too.
+	// The admin's files go in last, so that a kept file can't pin an old version of the admin's list by
+	// naming it too.
 	maps.Copy(c.Contents, r.admin)
 	pol, err := p.load(c, r.Flags)
 	if err != nil {
@@ -115,9 +116,8 @@ func (p *Project) reloadKeeping(r Reload, kept []string) (*policy.Policy, error)
 	return pol, nil
 }
 
-// checkUnparsed judges an exposed file of the run by its bytes, as the sandbox
-// can write one that takes minutes to parse. Only where the user has trusted
-// other content since is the result neither keep nor an error.
+// checkUnparsed checks a file that the sandbox can write without parsing it, because parsing a hostile file
+// can take minutes. It returns neither keep nor an error only if the user has since trusted new content.
 func (p *Project) checkUnparsed(doc policy.Document, takenAsItWas bool) (keep bool, err error) {
 	trusted, err := p.Trust.Digest(TrustKey(doc.Path))
 	switch {

@@ -12,9 +12,8 @@ import (
 	"github.com/postern/postern/policy"
 )
 
-// findRoot must give an answer that the sandbox can't change for the worse. By
-// making a .git it must not slip out from under a policy, and by deleting one
-// it must not gain the repository further up.
+// findRoot returns the workspace's root, in a way that the sandbox can't exploit. Creating a .git must not
+// free a later run from a policy further up, and deleting one must not give it the repository further up.
 func (p *Project) findRoot() string {
 	var candidates []string
 	for dir := p.Dir; !p.isTooBroad(dir); dir = filepath.Dir(dir) {
@@ -36,7 +35,8 @@ func (p *Project) findRoot() string {
 	return p.Dir
 }
 
-// hasOwnRestrictions reports whether the user's policy for a workspace does more than grant.
+// hasOwnRestrictions reports whether the user's own policy for a workspace restricts anything, instead of
+// only granting.
 func (p *Project) hasOwnRestrictions(root string) bool {
 	path := p.ownPolicyOf(root)
 	if !exists(path) {
@@ -54,7 +54,8 @@ func (p *Project) hasOwnRestrictions(root string) bool {
 		slices.ContainsFunc(pol.Rules(), func(r *policy.Rule) bool { return origin.Deny.Is(r.ID()) || origin.Ask.Is(r.ID()) })
 }
 
-// UnusedPolicy returns a postern.hcl that is nearer than the workspace's root, if there is one.
+// UnusedPolicy returns a postern.hcl between the current directory and the workspace's root, which runs
+// ignore, or "".
 func (p *Project) UnusedPolicy() string {
 	for dir := p.Dir; dir != p.Root; dir = filepath.Dir(dir) {
 		if path := filepath.Join(dir, PolicyName); exists(path) {
@@ -64,7 +65,7 @@ func (p *Project) UnusedPolicy() string {
 	return ""
 }
 
-// isTooBroad reports whether dir holds much more than one project.
+// isTooBroad reports whether dir holds much more than one project, as the home directory or /tmp does.
 func (p *Project) isTooBroad(dir string) bool {
 	shared := []string{"/tmp", "/var/tmp", "/var", "/run", "/usr", "/etc", "/opt", "/home"}
 	if runtime.GOOS == "darwin" {
@@ -74,7 +75,7 @@ func (p *Project) isTooBroad(dir string) bool {
 	return fspath.Within(p.realHome, dir) || dir == filepath.Dir(dir) || slices.Contains(shared, dir)
 }
 
-// CheckRoot says why the workspace can't be handed to a sandbox, if it can't.
+// CheckRoot returns an error if the workspace is too broad to be handed to a sandbox.
 func (p *Project) CheckRoot() error {
 	if p.isTooBroad(p.Root) {
 		return fmt.Errorf("%s can't be the workspace, as the sandbox could change everything in it; go to a project's own directory", p.Root)

@@ -15,7 +15,7 @@ import (
 
 const formatVersion = 1
 
-// A TrustStore is a directory with one record for each trusted file.
+// A TrustStore is a directory with one record for each policy file that the user has approved.
 type TrustStore struct{ Dir string }
 
 type record struct {

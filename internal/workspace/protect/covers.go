@@ -37,7 +37,7 @@ type cover struct {
 	missing time.Time // when the host's file was first found missing
 }
 
-// replaceGrace is how long an editor may take between removing a file and writing it anew.
+// replaceGrace is how long an editor may take between deleting a file and writing its new version.
 const replaceGrace = 300 * time.Millisecond
 
 // sinceStart is the Since of a cover that was there before the sandbox.

@@ -120,7 +120,7 @@ func (g *Guard) restoreModes() {
 	g.modeRestorers = nil
 }
 
-// A fileState is what a name holds now. A directory reads as nothing.
+// A fileState is what a name holds right now. A directory has no Type, like a missing file.
 type fileState struct {
 	knownFile
 	isDir bool

@@ -51,7 +51,7 @@ type journal struct {
 	launched, ended int64
 }
 
-// A knownFile file is a protected one with content that the user is taken to want.
+// A knownFile is a protected file with content that counts as the user's.
 type knownFile struct {
 	changeset.Place
 	changeset.Version
@@ -68,7 +68,7 @@ type knownFile struct {
 	links uint64
 }
 
-// A namedPlace place is protected because a setting or a link leads to it.
+// A namedPlace is protected because a git setting or a symbolic link points to it.
 type namedPlace struct {
 	changeset.Place
 	What string `json:"what"`

@@ -21,7 +21,7 @@ import (
 	"github.com/postern/postern/internal/workspace/privatecopy"
 )
 
-// A walkDir is a directory, and what its parents say about it.
+// A walkDir is a directory to be walked, with what is known about it from the directories above.
 type walkDir struct {
 	changeset.Place
 	git   changeset.Path // the innermost git directory that holds it; empty if there is none
@@ -33,7 +33,7 @@ func (v walkDir) dotted() bool {
 	return v.Path != "." && (v.Path[0] == '.' || strings.Contains(string(v.Path), "/."))
 }
 
-// A dirState is what was last seen in one.
+// A dirState is what the Guard last saw in a directory.
 type dirState struct {
 	walkDir
 	below             walkDir // the context that it passes to its entries

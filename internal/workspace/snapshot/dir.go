@@ -17,8 +17,8 @@ var (
 	errTooLarge  = errors.New("it is too large")
 )
 
-// A dir is an open directory that a sandbox can write to. Its methods take names with slashes, and
-// follow no link on the way. An os.Root alone would follow one that stays inside, as from refs to hooks.
+// A dir is an open directory that a sandbox can write to. Its methods take slash-separated names and follow
+// no symbolic link. An os.Root alone would follow a link that stays inside it, as from refs to hooks.
 type dir struct{ root *os.Root }
 
 // openDir opens an absolute path. With create, it makes the directories that are missing.
@@ -61,7 +61,7 @@ func (d dir) close() { d.root.Close() }
 
 func (d dir) path(name string) string { return filepath.Join(d.root.Name(), name) }
 
-// failure gives an error the full path.
+// failure returns err with the full path of name.
 func (d dir) failure(name string, err error) error {
 	if e, ok := errors.AsType[*fs.PathError](err); ok {
 		err = e.Err
@@ -138,10 +138,11 @@ func (d dir) read(name string, limit int64) ([]byte, error) {
 	return data, err
 }
 
-// isAbsent reports whether an error means that git has nothing of use at a name.
+// isAbsent reports whether an error means that a file is missing or is of a kind that git can't use.
 func isAbsent(err error) bool { return errors.Is(err, fs.ErrNotExist) || errors.Is(err, errIrregular) }
 
-// write replaces a file as git does, by way of NAME.lock. It calls content while it holds that lock.
+// write replaces a file as git does, by writing NAME.lock and renaming it. It calls content while it holds
+// that lock.
 func (d dir) write(name string, mode fs.FileMode, content func() (io.Reader, error)) error {
 	parent, err := d.sub(path.Dir(name), true)
 	if err != nil {

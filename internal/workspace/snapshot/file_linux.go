@@ -10,5 +10,5 @@ import (
 
 func inodeOf(info fs.FileInfo) uint64 { return info.Sys().(*syscall.Stat_t).Ino }
 
-// reflink gives to the content of from without copying it, on a file system that can share blocks.
+// reflink makes to share the blocks of from, on a file system that supports that.
 func reflink(to, from *os.File) error { return unix.IoctlFileClone(int(to.Fd()), int(from.Fd())) }

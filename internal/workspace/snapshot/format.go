@@ -14,11 +14,13 @@ import (
 	"github.com/postern/postern/internal/util/platform"
 )
 
-// A file of the store has a record on each line: its kind and its fields, with tabs between them. A string is
-// quoted as in Go, because git's names need not be UTF-8, as those in JSON must. The last line shows that the file is whole.
+// Each line in a file of the store is a record: a kind and its fields, separated by tabs. Strings are quoted
+// as in Go, because git's names need not be UTF-8, which JSON requires. lastLine shows that the file is
+// complete.
 const lastLine = "end\n"
 
-// save does not wait for the disk, which would take longer than the rest of a run's start.
+// save writes a file of records. It does not sync, which would take longer than all the rest of a run's
+// start.
 func (s Store) save(name string, records func(add func(kind string, fields ...any))) error {
 	temp := s.path("new")
 	f, err := os.OpenFile(temp, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)

@@ -9,7 +9,7 @@ import (
 	"time"
 )
 
-// A Plan is what it takes to restore the history that a run found. It must be closed.
+// A Plan lists the steps that restore the history from before a run. It must be closed.
 type Plan struct {
 	Run Run
 
@@ -17,8 +17,8 @@ type Plan struct {
 	repairs []*repair
 }
 
-// Plan changes nothing. It is for the run whose ID begins with prefix. With no prefix, it is for the
-// latest run whose commits are lost, or else the latest since which anything has moved.
+// Plan works out how to undo the run whose ID starts with prefix, and changes nothing. With no prefix, it
+// picks the latest run whose commits are lost, or else the latest since which any ref has moved.
 func (s Store) Plan(ctx context.Context, prefix string) (*Plan, error) {
 	runs, err := s.runs()
 	if err != nil {
@@ -62,7 +62,8 @@ var ErrNoSnapshot = errors.New("there is no snapshot")
 
 // choose returns an empty plan if no run has anything to undo.
 func (s Store) choose(ctx context.Context, runs []Run) (*Plan, error) {
-	// What an older, harmless run found may have been rewritten since by the user, who wants no undo of that.
+	// Older runs that did no harm are skipped. If their commits are gone, the user has rewritten them on
+	// purpose.
 	suspects := runs[:1:1]
 	for _, r := range runs[1:] {
 		if r.Outcome == Rewritten || r.Outcome == Lost || r.Outcome == Deleted || r.Outcome == Unknown {
@@ -119,7 +120,7 @@ func (s Store) compare(ctx context.Context, run Run) (*Plan, error) {
 // IsEmpty reports whether Apply has nothing to do.
 func (p *Plan) IsEmpty() bool { return !slices.ContainsFunc(p.repairs, (*repair).hasSteps) }
 
-// IsComplete reports whether everything that the run found can be restored.
+// IsComplete reports whether everything in the snapshot can be restored.
 func (p *Plan) IsComplete() bool {
 	return !slices.ContainsFunc(p.repairs, func(r *repair) bool { return r.unrestorable != nil })
 }

@@ -12,7 +12,7 @@ import (
 	"strings"
 )
 
-// A copy survives a write in place and a hard link does not, but a copy takes time and disk.
+// A copy survives a write to the original and a hard link does not, but a copy costs time and disk space.
 const (
 	// copyBudget is how much one snapshot copies before it turns to hard links.
 	copyBudget = 32 << 20
@@ -22,7 +22,8 @@ const (
 	fileCost = 16 << 10
 )
 
-// poolName tells apart the files that have had one name, so that a damaged file never stands in for a sound one.
+// poolName includes the inode and size, so that a damaged file is never mistaken for an intact one of the
+// same name.
 func (f objectFile) poolName() string {
 	return fmt.Sprintf("%s.%d.%d", strings.Replace(f.Name, "/", "-", 1), f.Inode, f.Size)
 }

@@ -12,7 +12,8 @@ import (
 // These bound what the store keeps.
 const (
 	maxAge = 30 * 24 * time.Hour
-	// maxRuns is for each outcome, so that harmless runs never push out one that lost something.
+	// maxRuns applies to each outcome separately, so that harmless runs never push out one that lost
+	// something.
 	maxRuns = 20
 	// spareBytes is what the store may hold beyond twice its largest snapshot.
 	spareBytes = 1 << 30
@@ -23,7 +24,8 @@ func (r *Recording) Prune() error {
 	return r.store.prune(time.Now(), spareBytes, r.snapshot == r.ID)
 }
 
-// prune reads the snapshots only if the store has grown or one of them is no longer needed.
+// prune removes old runs and the files that only they need. It reads the snapshots only if the store has
+// grown or one is no longer needed.
 func (s Store) prune(now time.Time, spare int64, grown bool) error {
 	lock, err := s.lock()
 	if err != nil {
@@ -58,8 +60,8 @@ func (s Store) prune(now time.Time, spare int64, grown bool) error {
 	return errors.Join(removeOthers(s.path(snapshotsDir), snapshots), removeOthers(s.path(poolDir), files))
 }
 
-// keepWithinSize returns the snapshots that are kept within the bound on size, and the pool files that they need.
-// The newest run has the first claim, then the runs that lost something, and then the others, each from new to old.
+// keepWithinSize returns the snapshots that fit within the size limit, and the pool files that they need. The
+// newest run has priority, then the runs that lost something, then the rest, each from newest to oldest.
 func (s Store) keepWithinSize(runs []Run, spare int64) (snapshots, files map[string]bool) {
 	rank := func(r Run) int {
 		switch {

@@ -14,24 +14,25 @@ import (
 // endTimeout bounds the check at the end of a run, since a pipe among the objects would make git wait for ever.
 const endTimeout = 3 * time.Second
 
-// A Recording is a run that has its snapshot and has not ended.
+// A Recording is a run in progress whose snapshot has been taken.
 type Recording struct {
 	Run
-	// Linked is how many bytes of objects this run began to keep as hard links, which a write in place can damage.
+	// Linked is how many bytes of objects this run saved as hard links. Unlike a copy, a link is damaged by a
+	// write to the original.
 	Linked int64
-	// Skipped is how many bytes of objects could not be kept at all.
+	// Skipped is how many bytes of objects could not be saved at all.
 	Skipped int64
 
 	store  Store
 	latest latest
 }
 
-// latest lets a run share the last snapshot if the repository has not changed since.
+// latest describes the most recent snapshot, which a run reuses if the repository has not changed since.
 type latest struct {
 	Snapshot string
 	GitDir   string
 	Stamps   stamps
-	Racy     bool // the stamps prove nothing
+	Racy     bool // a file changed too close to the scan for its stamp to be trusted
 	Skipped  int64
 }
 

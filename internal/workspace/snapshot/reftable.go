@@ -20,11 +20,12 @@ const tablesList = "reftable/tables.list"
 
 var errReftable = errors.New("it is not a valid reftable")
 
-// A stack is the merged content of a repository's reftables, whose format git describes in
-// Documentation/technical/reftable. git itself would leave out the refs whose objects are gone.
+// A stack is the merged content of a repository's reftables, in the format of git's
+// Documentation/technical/reftable. They are parsed here because git would omit the refs whose objects are
+// gone.
 type stack struct {
 	refs map[string]string
-	// stashLog has the keys of the format, which sort the newest entry first.
+	// stashLog uses the format's own keys, which sort the newest entry first.
 	stashLog map[string]gitdir.StashEntry
 	inflated int
 }

@@ -106,7 +106,8 @@ func (r *repair) hasLoss() bool {
 	return len(r.then.tips(isUserRef)) > 0 && (r.broken && !r.hasOnlyLostOthers() || r.present.lostCommits(r.then, r.now))
 }
 
-// hasOnlyLostOthers reports whether the user's own work is whole, as after a stale remote-tracking branch was pruned and collected.
+// hasOnlyLostOthers reports whether the user's own work is intact and only other objects are gone, as after a
+// stale remote-tracking branch was pruned.
 func (r *repair) hasOnlyLostOthers() bool {
 	return len(r.damaged) == 0 && r.now.Checkouts[mainCheckout].Head != "" && r.present.isComplete(sortedKeys(r.then.tips(isUserRef)))
 }
@@ -256,7 +257,8 @@ func hasEntry(stash []gitdir.StashEntry, id string) bool {
 	return slices.ContainsFunc(stash, func(e gitdir.StashEntry) bool { return e.ID == id })
 }
 
-// planCheckouts leaves a HEAD alone if it leads to a commit, because the files of the work tree go with that commit.
+// planCheckouts restores missing HEADs and indexes. It leaves a HEAD alone if it leads to a commit, because
+// the work tree's files belong to that commit.
 func (r *repair) planCheckouts(run string, complete map[string]bool) {
 	after := newRepository(r.then.Dir)
 	maps.Copy(after.Refs, r.now.Refs)
@@ -289,8 +291,8 @@ func (r *repair) planCheckouts(run string, complete map[string]bool) {
 	}
 }
 
-// pointsBack reports whether the .git file of a linked worktree names its directory in this repository.
-// Only then is the snapshot's record of it believed, as a sandbox could have written that.
+// pointsBack reports whether the .git file of a linked worktree names its directory in this repository. The
+// snapshot's record of the worktree is trusted only then, because a sandbox could have written it.
 func (r *repair) pointsBack(key, pointer string) bool {
 	record := filepath.Join(r.then.Dir, key)
 	return pointsTo(absolute(record, pointer), record)
@@ -303,7 +305,8 @@ type configRepair struct {
 	omitted []string
 }
 
-// planConfig restores the settings if they are gone, and only the remotes and branches if git init has written new ones.
+// planConfig restores all the settings if the file is gone. If git init has written a new one, it restores
+// only the remotes and branches.
 func planConfig(then, now *repository) (c configRepair) {
 	isRemote := func(s gitconfig.Setting) bool { return s.Section == "remote" && s.Subsection != "" }
 	if slices.ContainsFunc(now.Config, isRemote) {

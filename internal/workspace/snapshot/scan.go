@@ -26,17 +26,19 @@ const (
 	maxPath      = 2 << 10
 )
 
-// maxStampedRefs is how many loose refs get a stamp of their own. git replaces a ref by renaming,
-// which changes the stamp of its directory, so these only catch a ref that is edited by hand.
+// maxStampedRefs is how many loose refs are stamped individually. git replaces a ref by renaming, which
+// changes its directory's stamp, so these only catch a ref that is edited by hand.
 const maxStampedRefs = 32
 
-// A scanner reads git directories. It passes over what git could not use either, and remembers the first other error.
+// A scanner reads git directories. It skips whatever git could not use either, and remembers the first error
+// of any other kind.
 type scanner struct {
-	// withObjects has it list the object files too.
+	// withObjects makes it list the object files too.
 	withObjects bool
 
 	found snapshot
-	// stamps change when a new scan would find other refs. Each is taken before its file is read.
+	// stamps will differ whenever a new scan would find different refs. Each is taken before its file is
+	// read.
 	stamps stamps
 	err    error
 
@@ -257,7 +259,8 @@ func (s *scanner) listObjects(d dir, objects string) (files []objectFile) {
 	return files
 }
 
-// isPackFile leaves out the files that only make git faster, such as bitmaps.
+// isPackFile reports whether a file in objects/pack is needed. Those that only make git faster, such as
+// bitmaps, are not.
 func isPackFile(name string) bool {
 	stem, extension, _ := strings.Cut(name, ".")
 	kind, id, _ := strings.Cut(stem, "-")

@@ -94,7 +94,7 @@ func (g *scratch) lostCommits(then, now *repository) bool {
 	if head := then.resolve(then.Checkouts[mainCheckout].Head); has[head] {
 		gone, added = append(gone, head), append(added, head)
 	}
-	// The first question is enough after ordinary commits, and does not grow with the number of refs.
+	// The first check is enough after ordinary commits, and its cost does not grow with the number of refs.
 	return gone != nil && !g.reaches(added, gone) && !g.reaches(g.existing(sortedKeys(has)), gone)
 }
 

@@ -1,4 +1,5 @@
-// Package snapshot keeps a git repository's history as each run found it, and restores it.
+// Package snapshot saves a git repository's history at the start of each run, so that postern undo can
+// restore it.
 //
 // A run calls [Store.Begin] before its command starts and [Recording.End] afterwards.
 // [Store.Plan] compares a snapshot with the repository, and [Plan.Apply] restores it.
@@ -42,7 +43,8 @@ func newRepository(dir string) *repository {
 	return &repository{Dir: dir, Refs: map[string]string{}, Checkouts: map[string]checkout{}}
 }
 
-// A checkout is the main work tree or a linked one. Its key is its directory within the git directory.
+// A checkout is the main work tree or a linked one. Its key in Checkouts is its directory within the git
+// directory.
 type checkout struct {
 	Head     string // a ref's value
 	Pointer  string // where the .git file of a linked worktree is
@@ -98,7 +100,8 @@ func (r *repository) tips(chosen func(ref string) bool) map[string]bool {
 
 func anyRef(string) bool { return true }
 
-// isUserRef reports whether a ref holds the user's own work, as remote-tracking branches and the refs of tools do not.
+// isUserRef reports whether a ref holds the user's own work. Remote-tracking branches and the refs of tools
+// do not.
 func isUserRef(ref string) bool {
 	return slices.ContainsFunc([]string{"refs/heads/", "refs/tags/", "refs/notes/", savedRefs}, func(prefix string) bool {
 		return strings.HasPrefix(ref, prefix)

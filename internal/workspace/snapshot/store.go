@@ -31,7 +31,8 @@ const (
 type Store struct {
 	// State is the workspace's state directory, which no sandbox can reach.
 	State string
-	// Git finds a git program that no sandbox can have planted. It is not called before a run.
+	// Git finds a git program that no sandbox can have planted. It is called only after a run, so it adds
+	// nothing to start-up.
 	Git func() (path string, ok bool)
 }
 
@@ -63,7 +64,7 @@ func (s Store) lock() (*os.File, error) {
 // An Outcome is what a run did to the history that it found.
 type Outcome string
 
-// The outcomes.
+// These are the outcomes.
 const (
 	Unknown   Outcome = "unknown" // the run is going on, was killed, or could not be checked
 	Unchanged Outcome = "unchanged"

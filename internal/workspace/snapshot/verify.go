@@ -75,7 +75,8 @@ func isDamaged(kept, now objectFile) bool {
 	return (extension == ".pack" || extension == ".idx") && differ(kept, now)
 }
 
-// differ goes by the recorded size first, which shows that a file was truncated even if the pool has only a hard link to it.
+// differ reports whether two files have different content. It compares the recorded sizes first, which
+// reveals a truncated file even if the pool holds only a hard link to it.
 func differ(kept, now objectFile) bool {
 	if kept.Size != now.Size {
 		return true
