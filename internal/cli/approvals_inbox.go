@@ -9,9 +9,10 @@ import (
 	"strings"
 	"time"
 
+	"github.com/postern/postern/internal/serve"
+
 	"github.com/spf13/cobra"
 
-	"github.com/postern/postern/internal/run"
 	"github.com/postern/postern/internal/secret/shareddb"
 	"github.com/postern/postern/internal/session/approval"
 	"github.com/postern/postern/internal/session/control"
@@ -41,7 +42,7 @@ func openInbox(flags project.Flags) (*inbox, error) {
 	in := &inbox{project: p, runs: control.In(p.StateDir)}
 	pol, err := p.LoadOwn(flags)
 	if err == nil {
-		in.db, err = run.OpenDatabase(p, pol, flags, false)
+		in.db, err = serve.OpenDatabase(p, pol, flags, false)
 		in.dbErr = err
 	}
 	if flags.Policy != "" && err != nil {

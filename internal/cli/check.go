@@ -9,12 +9,13 @@ import (
 	"slices"
 	"text/tabwriter"
 
+	"github.com/postern/postern/internal/session"
+
 	"github.com/spf13/cobra"
 
 	"github.com/postern/postern/internal/explain"
 	"github.com/postern/postern/internal/rules/describe"
 	"github.com/postern/postern/internal/rules/replay"
-	"github.com/postern/postern/internal/run"
 	"github.com/postern/postern/internal/secret"
 	"github.com/postern/postern/internal/workspace/project"
 	"github.com/postern/postern/policy"
@@ -156,7 +157,7 @@ func checkSecretSources(p *project.Project, pol *policy.Policy) error {
 	if err := p.CheckTrust(pol, project.Flags{}, exposed, true); err != nil {
 		return err
 	}
-	return run.CheckSources(p, pol)
+	return session.CheckSources(p, pol)
 }
 
 // missingSecrets warns of secrets that are plainly absent. It reads no secret, runs no command and asks no

@@ -14,6 +14,8 @@ import (
 	"runtime/debug"
 	"strings"
 
+	"github.com/postern/postern/internal/session"
+
 	"github.com/postern/postern/internal/util/textfile"
 	"github.com/postern/postern/internal/workspace/project"
 
@@ -24,7 +26,6 @@ import (
 	"github.com/postern/postern/audit"
 	"github.com/postern/postern/internal/cli/doctor"
 	"github.com/postern/postern/internal/explain/draft"
-	"github.com/postern/postern/internal/run"
 	"github.com/postern/postern/internal/util/platform"
 )
 
@@ -107,7 +108,7 @@ func Main(args []string) int {
 func failureStatus(cmd *cobra.Command) int {
 	switch cmd.Name() {
 	case "run", "serve", "attach":
-		return run.Failed
+		return session.Failed
 	case "explain", "postern":
 		return 2
 	}

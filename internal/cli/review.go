@@ -11,6 +11,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/postern/postern/internal/session"
+
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
@@ -120,7 +122,7 @@ func findHeld(cmd *cobra.Command) (*project.Project, error) {
 	if err != nil {
 		return nil, err
 	}
-	switch host := run.GuardHost(p, cmd.ErrOrStderr()); cmd.Name() {
+	switch host := session.GuardHost(p, cmd.ErrOrStderr()); cmd.Name() {
 	case "diff":
 		err = protect.Inspect(host)
 	case "apply":
@@ -228,7 +230,7 @@ commits are merged with yours. If apply is interrupted, run it again.`,
 				describeConflicts(s.Set, conflicts))
 		}
 		shown := s.patch()
-		if err := protect.Approve(run.GuardHost(s.project, cmd.ErrOrStderr()), s.Set, plan.Files); err != nil {
+		if err := protect.Approve(session.GuardHost(s.project, cmd.ErrOrStderr()), s.Set, plan.Files); err != nil {
 			return err
 		}
 		notes, err := plan.Apply()

@@ -10,11 +10,12 @@ import (
 	"sync"
 	"syscall"
 
+	"github.com/postern/postern/internal/session"
+
 	"github.com/spf13/cobra"
 
 	"github.com/postern/postern/internal/network/dial"
 	"github.com/postern/postern/internal/rules/subscribe"
-	"github.com/postern/postern/internal/run"
 	"github.com/postern/postern/internal/workspace/project"
 	"github.com/postern/postern/policy"
 )
@@ -86,7 +87,7 @@ func syncBundles(cmd *cobra.Command, p *project.Project, ifDue bool) error {
 func bundleClient(p *project.Project, pol *policy.Policy) (*http.Client, error) {
 	writable, err := p.Writable(pol)
 	if source := pol.Upstream().Password; err == nil && p.HasHadSandbox() && (source.File != "" || source.Command != nil) {
-		err = run.CheckSources(p, pol)
+		err = session.CheckSources(p, pol)
 	}
 	return dial.OwnClient(pol, p.SafeEnvironment(writable)), err
 }
