@@ -1,7 +1,6 @@
 package proxy
 
 import (
-	"io"
 	"maps"
 	"net/http"
 	"slices"
@@ -71,16 +70,10 @@ func (r *request) refuse(f *failure) {
 		f.write(r.w, r.in)
 		return
 	}
-	client := http.NewResponseController(r.w)
-	drop := func(patience time.Duration) {
-		if client.SetReadDeadline(time.Now().Add(patience)) == nil {
-			_, _ = io.Copy(io.Discard, r.in.Body)
-		}
-	}
 	if answer.AfterUpload {
-		drop(packTimeout)
+		discardBody(r.w, r.in, packTimeout)
 	} else {
-		drop(clientconn.Lingering)
+		discardBody(r.w, r.in, clientconn.Lingering)
 	}
 	maps.Copy(r.w.Header(), header)
 	r.w.Header().Set("Content-Type", answer.Type)

@@ -18,7 +18,7 @@ import (
 func TestAPushThatCannotBeShownIsNotAskedAbout(t *testing.T) {
 	address, _ := origin(t)
 	var asked atomic.Int32
-	r := newRig(t, fmt.Sprintf(`allow "git" {
+	r := newMemoryProxy(t, fmt.Sprintf(`allow "git" {
 		hosts = [%[1]q]
 		git {
 			repositories = ["app"]
@@ -54,7 +54,7 @@ func TestABodyThatWasReadLosesItsTrailer(t *testing.T) {
 	t.Cleanup(server.Close)
 	const body = `{"method":"tools/call","params":{"name":"get"}}`
 	for block, want := range map[string]string{`mcp { tools = ["get"] }`: body, "": body + "drop"} {
-		r := newRig(t, fmt.Sprintf("allow \"a\" {\nhosts = [%q]\n%s\n}", server.Listener.Addr(), block), nil)
+		r := newMemoryProxy(t, fmt.Sprintf("allow \"a\" {\nhosts = [%q]\n%s\n}", server.Listener.Addr(), block), nil)
 		conn := r.send(fmt.Sprintf("POST %s/mcp HTTP/1.1\r\nHost: x\r\nContent-Type: application/json\r\nTransfer-Encoding: chunked\r\nTrailer: Mcp-Name\r\n\r\n"+
 			"%x\r\n%s\r\n0\r\nMcp-Name: drop\r\n\r\n", server.URL, len(body), body))
 		resp, err := http.ReadResponse(bufio.NewReader(conn), nil)

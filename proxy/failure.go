@@ -133,7 +133,14 @@ func (f *failure) write(w http.ResponseWriter, r *http.Request) {
 	f.answer(w, r)
 	// If the upload were left unread, the stream would be reset, and older versions of curl would drop the
 	// reply.
-	if r.ProtoMajor == 2 && http.NewResponseController(w).SetReadDeadline(time.Now().Add(clientconn.Lingering)) == nil {
+	if r.ProtoMajor == 2 {
+		discardBody(w, r, clientconn.Lingering)
+	}
+}
+
+// discardBody reads the rest of r's body, for at most timeout.
+func discardBody(w http.ResponseWriter, r *http.Request, timeout time.Duration) {
+	if http.NewResponseController(w).SetReadDeadline(time.Now().Add(timeout)) == nil {
 		_, _ = io.Copy(io.Discard, r.Body)
 	}
 }

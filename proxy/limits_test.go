@@ -24,8 +24,8 @@ import (
 	"github.com/postern/postern/policy"
 )
 
-// A rig is a proxy whose door is in memory, so that it needs no descriptors and works with a fake clock.
-type rig struct {
+// A memoryProxy is a proxy whose listener is in memory, so that it needs no descriptors and works with a fake clock.
+type memoryProxy struct {
 	*testing.T
 	*Proxy
 	conns  chan net.Conn
@@ -36,14 +36,14 @@ type rig struct {
 	events []audit.Event
 }
 
-func newRig(t *testing.T, text string, adjust func(*Config)) *rig {
+func newMemoryProxy(t *testing.T, text string, adjust func(*Config)) *memoryProxy {
 	path := filepath.Join(t.TempDir(), "policy.hcl")
 	writeErr := os.WriteFile(path, []byte(text), 0o600)
 	pol, err := policy.Load(policy.Config{Files: []policy.File{{Layer: policy.User, Path: path}}})
 	if err := errors.Join(writeErr, err); err != nil {
 		t.Fatal(err)
 	}
-	r := &rig{T: t, conns: make(chan net.Conn)}
+	r := &memoryProxy{T: t, conns: make(chan net.Conn)}
 	r.closed, r.shut = context.WithCancel(context.Background())
 	c := Config{Policy: func() *policy.Policy { return pol }, Record: func(e audit.Event) (uint64, error) {
 		r.mu.Lock()
@@ -62,16 +62,16 @@ func newRig(t *testing.T, text string, adjust func(*Config)) *rig {
 	if r.Proxy, err = New(c); err != nil {
 		t.Fatal(err)
 	}
-	go func() { _ = r.Serve(door{r}) }()
+	go func() { _ = r.Serve(memoryListener{r}) }()
 	t.Cleanup(func() { r.kill(); r.Close() })
 	return r
 }
 
-type door struct{ *rig }
+type memoryListener struct{ *memoryProxy }
 
-func (d door) Close() error { d.shut(); return nil }
-func (door) Addr() net.Addr { return &net.TCPAddr{} }
-func (d door) Accept() (net.Conn, error) {
+func (d memoryListener) Close() error { d.shut(); return nil }
+func (memoryListener) Addr() net.Addr { return &net.TCPAddr{} }
+func (d memoryListener) Accept() (net.Conn, error) {
 	select {
 	case c := <-d.conns:
 		return c, nil
@@ -81,7 +81,7 @@ func (d door) Accept() (net.Conn, error) {
 }
 
 // send opens a connection and begins to write text.
-func (r *rig) send(text string) net.Conn {
+func (r *memoryProxy) send(text string) net.Conn {
 	client, server := net.Pipe()
 	r.Cleanup(func() { client.Close() })
 	if r.conns <- server; text != "" {
@@ -103,7 +103,7 @@ func status(conn net.Conn) string {
 	return resp.Status
 }
 
-func (r *rig) wantStatus(conn net.Conn, want string) {
+func (r *memoryProxy) wantStatus(conn net.Conn, want string) {
 	r.Helper()
 	if got := status(conn); !strings.HasPrefix(got, want) || want == "" && got != "" {
 		r.Errorf("the answer is %q, want %q", got, want)
@@ -111,7 +111,7 @@ func (r *rig) wantStatus(conn net.Conn, want string) {
 }
 
 // await returns the first event with a reason and some words.
-func (r *rig) await(reason audit.Reason, words string) audit.Event {
+func (r *memoryProxy) await(reason audit.Reason, words string) audit.Event {
 	r.Helper()
 	for began := time.Now(); ; time.Sleep(time.Millisecond) {
 		r.mu.Lock()
@@ -127,7 +127,7 @@ func (r *rig) await(reason audit.Reason, words string) audit.Event {
 
 func TestConnectionsAreBounded(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		r := newRig(t, "", nil)
+		r := newMemoryProxy(t, "", nil)
 		// The race detector allows fewer goroutines than there may be connections.
 		for range maxConnections - 100 {
 			r.quotas.clients.Take(maxConnections)
@@ -152,7 +152,7 @@ func TestConnectionsAreBounded(t *testing.T) {
 
 func TestRequestsAreBounded(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		r := newRig(t, "", nil)
+		r := newMemoryProxy(t, "", nil)
 		var dials atomic.Int32
 		transport := &http.Transport{Protocols: new(http.Protocols), DialContext: func(context.Context, string, string) (net.Conn, error) {
 			dials.Add(1)
@@ -190,7 +190,7 @@ func TestRequestsAreBounded(t *testing.T) {
 }
 
 func TestAHeaderIsBounded(t *testing.T) {
-	r := newRig(t, "", nil)
+	r := newMemoryProxy(t, "", nil)
 	sized := func(size int) string {
 		head := "GET " + apiURL + " HTTP/1.1\r\nHost: x\r\nPad: "
 		return head + strings.Repeat("x", size-len(head)-4) + "\r\n\r\n"
@@ -221,7 +221,7 @@ func TestAClientThatTricklesIsCutOff(t *testing.T) {
 		{"CONNECT a.test:80 HTTP/1.1\r\n\r\nGET / HTTP/1.1\r\nPad: ", audit.InvalidInput, "its header was not complete after 1m"},
 	} {
 		synctest.Test(t, func(t *testing.T) {
-			r := newRig(t, inspected, nil)
+			r := newMemoryProxy(t, inspected, nil)
 			conn, began := r.send(c.first), time.Now()
 			go func() { _, _ = io.Copy(io.Discard, conn) }()
 			for err := error(nil); err == nil && time.Since(began) < time.Hour; _, err = conn.Write([]byte("x")) {
@@ -246,7 +246,7 @@ func origin(t *testing.T) (address, rule string) {
 func TestUpstreamConnectionsAreBounded(t *testing.T) {
 	first, rule := origin(t)
 	second, other := origin(t)
-	r := newRig(t, rule+strings.Replace(other, "origin", "other", 1), nil)
+	r := newMemoryProxy(t, rule+strings.Replace(other, "origin", "other", 1), nil)
 	for range maxUpstream - 1 {
 		r.quotas.upstream.Take(maxUpstream)
 	}
@@ -270,7 +270,7 @@ func TestAPanicEndsOnlyItsConnection(t *testing.T) {
 		{"Policy", tunnel, ""},
 		{"Program", "CONNECT other.test:443 HTTP/1.1\r\n\r\n", ""},
 		{"Ask", get("http://asked.test/"), ""},
-		{"Desk", get(apiURL), ""},
+		{"API", get(apiURL), ""},
 		{"Reserved", tunnel, ""},
 		{"Reserved", get("http://" + address), "503"}, // on the Transport's goroutine
 	} {
@@ -281,13 +281,13 @@ func TestAPanicEndsOnlyItsConnection(t *testing.T) {
 					panic(errors.New("the-secret"))
 				}
 			}
-			r := newRig(t, rule+`ask "a" { hosts = ["asked.test"] }`, func(config *Config) {
+			r := newMemoryProxy(t, rule+`ask "a" { hosts = ["asked.test"] }`, func(config *Config) {
 				plain := *config
 				config.Record = func(e audit.Event) (uint64, error) { trip("Record"); return plain.Record(e) }
 				config.Policy = func() *policy.Policy { trip("Policy"); return plain.Policy() }
 				config.Program = func(net.Addr) string { trip("Program"); return "" }
 				config.Reserved = func(uint16) bool { trip("Reserved"); return false }
-				config.Desk = http.HandlerFunc(func(http.ResponseWriter, *http.Request) { trip("Desk") })
+				config.Desk = http.HandlerFunc(func(http.ResponseWriter, *http.Request) { trip("API") })
 				config.Ask = func(_ context.Context, e audit.Event, _ func() policy.Decision) audit.Event { trip("Ask"); return e }
 			})
 			bystander := r.send(tunnel)
@@ -308,7 +308,7 @@ type faultyBody struct{ io.ReadWriteCloser }
 
 func TestAPanicInABodyIsAnError(t *testing.T) {
 	address, rule := origin(t)
-	r := newRig(t, rule, nil)
+	r := newMemoryProxy(t, rule, nil)
 	entry := &logEntry{client: &client{proxy: r.Proxy}}
 	out, _ := http.NewRequest(http.MethodPost, "http://"+address, faultyBody{})
 	out.Body, out.ContentLength = io.NopCloser(faultyBody{}), 1
@@ -324,7 +324,7 @@ func TestAPanicInABodyIsAnError(t *testing.T) {
 
 func TestSheddingEndsTheNewerHalf(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		r := newRig(t, "", nil)
+		r := newMemoryProxy(t, "", nil)
 		older := r.send("GET " + apiURL + " HTTP/1.1\r\nHost: x\r\n")
 		synctest.Wait()
 		// With its body unread, nothing tells this request that its connection is closed.
@@ -343,10 +343,10 @@ func TestSheddingEndsTheNewerHalf(t *testing.T) {
 
 func TestExpiryFollowsAClockThatJumps(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		dated := newRig(t, "allow \"a\" {\nhosts = [\"a.test\"]\nexpires = \"2000-06-01T00:00:00Z\"\n}", nil).config.Policy()
+		dated := newMemoryProxy(t, "allow \"a\" {\nhosts = [\"a.test\"]\nexpires = \"2000-06-01T00:00:00Z\"\n}", nil).config.Policy()
 		var jump atomic.Int64
 		var changed atomic.Bool
-		r := newRig(t, "", func(c *Config) {
+		r := newMemoryProxy(t, "", func(c *Config) {
 			plain := c.Policy()
 			c.Policy = func() *policy.Policy { return map[bool]*policy.Policy{false: plain, true: dated}[changed.Load()] }
 		})

@@ -70,6 +70,7 @@ func (rs *redirects) remember(r *request, resp *http.Response) {
 	}
 }
 
+// decideConnection returns d, or allows an inspected connection if no rule matches t and a redirect leads there.
 func (rs *redirects) decideConnection(pol *policy.Policy, t policy.Target, d policy.Decision) policy.Decision {
 	if d.Reason == policy.NoRule {
 		if r, ok := rs.targets.Get(t); ok {
@@ -79,6 +80,7 @@ func (rs *redirects) decideConnection(pol *policy.Policy, t policy.Target, d pol
 	return d
 }
 
+// decideRequest returns d, or allows r if no rule matches it and a redirect leads to exactly its URL.
 func (rs *redirects) decideRequest(r *request, d policy.Decision) policy.Decision {
 	if q := r.subject; d.Reason == policy.NoRule && r.onlyFetches() {
 		if rule, ok := rs.urls.Get(exactURL{q.Target, q.TLS, digestURI(q.Path, r.in.URL.RawQuery)}); ok {

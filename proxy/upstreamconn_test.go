@@ -11,7 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-func TestAnEndIsSeenThroughTheTLSOfACompanysProxy(t *testing.T) {
+func TestAnEndIsSeenThroughTheTLSOfACorporateProxy(t *testing.T) {
 	fds, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM, 0)
 	if err != nil {
 		t.Fatal(err)

@@ -91,7 +91,7 @@ type proof struct {
 // An identity is a proof, with the one client that it matches.
 type identity struct {
 	proof
-	by     *registry
+	by     *registry // that identified it
 	tenant *tenant
 	until  time.Time // zero if it never expires
 }
@@ -102,7 +102,7 @@ type authError struct {
 	detail string // only the log gets this
 }
 
-func (s authError) Error() string { return s.public }
+func (e authError) Error() string { return e.public }
 
 // identify returns the client that p matches. A token, if there is one, must be valid, and the user,
 // certificate and token together must match exactly one client.
@@ -146,6 +146,7 @@ func (r *registry) identify(ctx context.Context, p proof) (id identity, err erro
 	return id, nil
 }
 
+// byCertificate returns the clients that p's certificate matches, and a description of it for messages.
 func (r *registry) byCertificate(p proof) (matching []string, what string) {
 	leaf, options := p.chain[0], x509.VerifyOptions{
 		Intermediates: x509.NewCertPool(), CurrentTime: p.at, KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
