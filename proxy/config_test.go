@@ -30,6 +30,8 @@ func TestNewRejectsAConfigThatLacksWhatThePolicyNeeds(t *testing.T) {
 		{"no rule needs more", "", nil, ""},
 		{"no log", "", func(c *proxy.Config) { c.Record = nil }, "Config.Record"},
 		{"no broker", credential, nil, "credential.api, so Config.Broker"},
+		{"another policy's broker", credential, func(c *proxy.Config) { c.Broker = broker.New(broker.Config{}) }, "api"},
+		{"a broker with no environment", credential, withBroker(nil), "Environ"},
 		{"a broker", credential, withBroker([]string{}), ""},
 		{"no environment", fmt.Sprintf(login, `env("PASSWORD")`), nil, "Config.Environ"},
 		{"an environment", fmt.Sprintf(login, `env("PASSWORD")`), func(c *proxy.Config) { c.Environ = []string{"PASSWORD=made-up"} }, ""},

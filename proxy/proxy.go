@@ -57,7 +57,8 @@ type Config struct {
 	// Record logs an event and returns its sequence number. If it fails for a
 	// decision, the connection or request is refused.
 	Record func(audit.Event) (uint64, error)
-	// Broker adds secrets to requests. It is required if the policy has a credential.
+	// Broker adds secrets to requests. It is required if the policy has a credential,
+	// and must have been made for that policy.
 	Broker *broker.Broker
 	// Names maps the fake IPs that it has given out back to host names. It may be nil.
 	Names *dnsfilter.Filter
@@ -143,7 +144,11 @@ func (c *Config) check() error {
 		return errors.New("both Config.Policy and Config.Record must be set")
 	}
 	pol := c.Policy()
-	if credentials := pol.Credentials(); c.Broker == nil && len(credentials) > 0 {
+	if c.Broker != nil {
+		if err := c.Broker.Check(pol); err != nil {
+			return err
+		}
+	} else if credentials := pol.Credentials(); len(credentials) > 0 {
 		return fmt.Errorf("the policy has %s, so Config.Broker must be set", credentials[0].Rule.ID())
 	}
 	u := pol.Upstream()
