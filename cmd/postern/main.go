@@ -6,8 +6,8 @@ import (
 	"os"
 
 	"github.com/postern/postern/internal/cli"
-	_ "github.com/postern/postern/internal/run/earlystart"  // starts a run's sandbox
-	_ "github.com/postern/postern/internal/run/shim"        // stands in for git inside a sandbox
+	_ "github.com/postern/postern/internal/run/earlystart"  // starts a run's sandbox before main
+	_ "github.com/postern/postern/internal/run/shim"        // wraps git and rm inside a sandbox
 	_ "github.com/postern/postern/internal/run/shim/tracer" // traces that git
 )
 

@@ -1,4 +1,4 @@
 //go:build !linux
 
-// Package earlystart has nothing to start but on Linux.
+// Package earlystart does nothing on systems other than Linux.
 package earlystart

@@ -20,18 +20,19 @@ import (
 )
 
 const (
-	// callbackTime bounds the wait for the server inside, which first trades the code for tokens.
+	// callbackTime limits the wait for the server inside, which exchanges the code for tokens before it
+	// replies.
 	callbackTime = 2 * time.Minute
 	maxRedirects = 5
 )
 
-// A Callback is the one request by which a browser ends a sign-in.
+// A Callback describes the request with which a browser completes an OAuth sign-in.
 type Callback struct {
 	Port              uint16
 	host, path, state string
 }
 
-// ParseCallback reads it from the URL of an OAuth authorization request.
+// ParseCallback returns the callback that an OAuth authorization URL asks for.
 func ParseCallback(authorize string) (Callback, error) {
 	u, err := url.Parse(authorize)
 	// The URL is shown on a terminal, where it must read as one link to one place,
@@ -55,15 +56,15 @@ func isLocal(u *url.URL) bool {
 	return u.Scheme == "http" && u.User == nil && slices.Contains([]string{"localhost", "127.0.0.1", "::1"}, u.Hostname())
 }
 
-// A Relay holds the host's port for one callback. Unlike an exposed port it
-// carries no connection: the server inside gets the callback's URL and none of
-// the browser's cookies, and the browser gets a page of postern's own.
+// A Relay listens on the host for one callback. Unlike an exposed port, it does not pass the connection
+// through. The server inside gets the callback's URL but none of the browser's cookies, and the browser gets
+// a page that postern writes.
 type Relay struct {
 	Callback
 	ports *Server
 }
 
-// Listen takes the host's port.
+// Listen opens the callback's port on the host.
 func (c Callback) Listen() (*Relay, error) {
 	ports, err := Listen([]Port{{c.Port, c.Port}}, peer.Users{})
 	if err != nil {
@@ -72,10 +73,10 @@ func (c Callback) Listen() (*Relay, error) {
 	return &Relay{c, ports}, nil
 }
 
-// Close gives the port up.
+// Close closes the host's port.
 func (r *Relay) Close() { r.ports.Close() }
 
-// Serve returns, with the port closed, when the callback has been answered or ctx has ended.
+// Serve waits until the callback has been answered or ctx ends, and then closes the port.
 func (r *Relay) Serve(ctx context.Context, dial func(port uint16) (net.Conn, error), record func(audit.Event) (uint64, error)) {
 	ctx, done := context.WithCancel(ctx)
 	defer done()
@@ -95,7 +96,7 @@ func (r *Relay) Serve(ctx context.Context, dial func(port uint16) (net.Conn, err
 		}
 		defer done()
 		r.Close()
-		if !r.pass(ctx, in.URL, dial, record) {
+		if !r.deliver(ctx, in.URL, dial, record) {
 			w.WriteHeader(http.StatusBadGateway)
 			fmt.Fprintln(w, "postern: the program in the sandbox did not take the sign-in. Its terminal may say why.")
 			return
@@ -109,14 +110,14 @@ func (r *Relay) Serve(ctx context.Context, dial func(port uint16) (net.Conn, err
 	<-ctx.Done()
 	r.Close()
 	serving.Wait()
-	flush, cancel := context.WithTimeout(context.Background(), flushPause)
+	flush, cancel := context.WithTimeout(context.Background(), flushTimeout)
 	defer cancel()
 	_ = server.Shutdown(flush)
 	server.Close()
 }
 
-// pass makes the request inside as a browser would, following redirects to the same port.
-func (r *Relay) pass(ctx context.Context, u *url.URL, dial func(uint16) (net.Conn, error), record func(audit.Event) (uint64, error)) bool {
+// deliver makes the request in the sandbox as a browser would, and follows redirects to the same port.
+func (r *Relay) deliver(ctx context.Context, u *url.URL, dial func(uint16) (net.Conn, error), record func(audit.Event) (uint64, error)) bool {
 	_, err := record(audit.Event{
 		Kind: audit.HTTP, Door: audit.ExposeDoor, Decision: audit.Allow, Host: "localhost", Port: r.Port, Method: http.MethodGet, Path: r.path,
 		Reason: audit.Local, Message: "the callback of a sign-in, from the host",

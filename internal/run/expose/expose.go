@@ -1,4 +1,5 @@
-// Package expose publishes a sandbox's servers on the host's loopback.
+// Package expose makes servers in a sandbox reachable on the host's loopback: any port for postern run
+// --expose, and a single request for the callback of a sign-in.
 package expose
 
 import (
@@ -21,13 +22,13 @@ import (
 )
 
 const (
-	// flushPause is how long a server's last words may take to reach a client once the run is over.
-	flushPause = time.Second
-	// maxConnections is for all ports together.
+	// flushTimeout is how long a server's remaining data may take to reach a client after the run ends.
+	flushTimeout = time.Second
+	// maxConnections is the most that can be open on all ports together.
 	maxConnections = 4096
 )
 
-// A Port is a port inside, and the host's port that leads to it.
+// A Port maps a port on the host to a port in the sandbox.
 type Port struct{ Host, Inside uint16 }
 
 // ParsePort reads PORT or HOST_PORT:PORT.
@@ -44,7 +45,7 @@ func ParsePort(text string) (Port, error) {
 	return Port{uint16(host), uint16(inside)}, nil
 }
 
-// A Server holds the host's ports.
+// A Server listens on the host's ports and relays connections into the sandbox.
 type Server struct {
 	users     peer.Users
 	listeners map[net.Listener]uint16 // to the port inside
@@ -54,7 +55,8 @@ type Server struct {
 	open      connlimit.Quota
 }
 
-// Listen takes the host's ports, so that one that is in use stops a run before it starts.
+// Listen opens the host's ports but serves nothing yet, so that a busy port stops a run before it starts.
+// Only the current user and the given users may connect.
 func Listen(ports []Port, users peer.Users) (*Server, error) {
 	s := &Server{users: users, listeners: map[net.Listener]uint16{}}
 	s.running, s.stop = context.WithCancel(context.Background())
@@ -65,7 +67,7 @@ func Listen(ports []Port, users peer.Users) (*Server, error) {
 			switch {
 			case err == nil:
 				s.listeners[l] = p.Inside
-			case addr != "::1" || errno == platform.EADDRINUSE: // any other failure there is a lack of IPv6
+			case addr != "::1" || errno == platform.EADDRINUSE: // Any other failure on ::1 means that there is no IPv6.
 				s.Close()
 				return nil, fmt.Errorf("can't listen on the host's port %d: %w; choose another with --expose HOST_PORT:%d", p.Host, errno, p.Inside)
 			}
@@ -74,7 +76,7 @@ func Listen(ports []Port, users peer.Users) (*Server, error) {
 	return s, nil
 }
 
-// Serve carries connections until Close. Each is recorded before it is made.
+// Serve relays connections in the background until Close. It records each one before it dials.
 func (s *Server) Serve(dial func(port uint16) (net.Conn, error), record func(audit.Event) (uint64, error)) {
 	for l, port := range s.listeners {
 		s.work.Go(func() {
@@ -83,13 +85,13 @@ func (s *Server) Serve(dial func(port uint16) (net.Conn, error), record func(aud
 				if err != nil {
 					return
 				}
-				s.work.Go(func() { s.carry(client, port, dial, record) })
+				s.work.Go(func() { s.relay(client, port, dial, record) })
 			}
 		})
 	}
 }
 
-func (s *Server) carry(client net.Conn, port uint16, dial func(uint16) (net.Conn, error), record func(audit.Event) (uint64, error)) {
+func (s *Server) relay(client net.Conn, port uint16, dial func(uint16) (net.Conn, error), record func(audit.Event) (uint64, error)) {
 	defer client.Close()
 	started := time.Now()
 	e := audit.Event{
@@ -127,9 +129,9 @@ func (s *Server) carry(client net.Conn, port uint16, dial func(uint16) (net.Conn
 	} else {
 		defer server.Close()
 		defer context.AfterFunc(s.running, func() {
-			_ = client.SetWriteDeadline(time.Now().Add(flushPause))
+			_ = client.SetWriteDeadline(time.Now().Add(flushTimeout))
 			_ = client.SetReadDeadline(time.Now())
-			_ = server.SetDeadline(time.Now().Add(flushPause))
+			_ = server.SetDeadline(time.Now().Add(flushTimeout))
 		})()
 		var pump netconn.Pump
 		var up sync.WaitGroup
@@ -139,7 +141,7 @@ func (s *Server) carry(client net.Conn, port uint16, dial func(uint16) (net.Conn
 		pump.Close(client, server)
 	}
 	result.Millis = float64(time.Since(started).Microseconds()) / 1000
-	_, _ = record(result) // it has happened, and the run reports a log that fails
+	_, _ = record(result) // A failure of the log has its own notice.
 }
 
 func (s *Server) copy(pump *netconn.Pump, dst, src net.Conn) int64 {

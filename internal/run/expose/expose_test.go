@@ -17,11 +17,11 @@ func TestConnectionsAreBoundedAndOutliveAnothersPanic(t *testing.T) {
 	}
 	defer s.Close()
 	events := make(chan audit.Event, 10)
-	record := func(e audit.Event) (uint64, error) { events <- e; return 1, nil } //nolint:unparam // carry needs this type
+	record := func(e audit.Event) (uint64, error) { events <- e; return 1, nil } //nolint:unparam // relay needs this type
 	connect := func(dial func(uint16) (net.Conn, error)) (client net.Conn, done chan struct{}) {
 		client, accepted := net.Pipe()
 		done = make(chan struct{})
-		go func() { defer close(done); s.carry(accepted, 3000, dial, record) }()
+		go func() { defer close(done); s.relay(accepted, 3000, dial, record) }()
 		return client, done
 	}
 	echo := func(uint16) (net.Conn, error) {

@@ -1,5 +1,5 @@
-// Package clientenv has the settings by which clients find postern's door and
-// trust its CA. They are the same under run and under attach.
+// Package clientenv has the variables and files that make a client use postern's proxy and trust its CA.
+// postern run and postern attach both use them.
 package clientenv
 
 import (
@@ -9,14 +9,14 @@ import (
 	"strings"
 )
 
-// These are names within postern's own directory. SiteCustomize finds the bundle by them.
+// These are file names within postern's own directory. SiteCustomize relies on them to find the CA bundle.
 const (
 	Bundle     = "ca-bundle.pem"
 	PythonDir  = "python"
 	PythonFile = PythonDir + "/sitecustomize.py"
 )
 
-// SiteCustomize makes certifi.where() name the bundle, in every Python that has PythonDir on its path.
+// SiteCustomize makes certifi.where() return the CA bundle, in every Python that has PythonDir on its path.
 //
 //go:embed sitecustomize.py
 var SiteCustomize []byte
@@ -29,13 +29,13 @@ var SystemBundles = []string{
 	"/etc/ssl/cert.pem",
 }
 
-// bundleVariables point the clients that have roots of their own at the bundle.
+// bundleVariables name the CA bundle to the clients that don't use the system's.
 var bundleVariables = []string{
 	"SSL_CERT_FILE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO", "REQUESTS_CA_BUNDLE", "PIP_CERT", "NODE_EXTRA_CA_CERTS",
 	"CARGO_HTTP_CAINFO", "AWS_CA_BUNDLE", "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH", "NIX_SSL_CERT_FILE", "DENO_CERT",
 }
 
-// ownNames are the names by which servers inside reach each other.
+// ownNames bypass the proxy, so that programs in the sandbox can reach each other.
 const ownNames = "localhost,127.0.0.1,::1,0.0.0.0,.localhost,postern"
 
 // DefaultPath is the PATH of a command that would have none.
@@ -44,7 +44,7 @@ const DefaultPath = "/usr/local/bin:/usr/bin:/bin"
 // Variables are an environment, by name.
 type Variables map[string]string
 
-// UseDoor sends clients to the proxy at address.
+// UseDoor sets the variables that send clients to the proxy at address.
 func (v Variables) UseDoor(address string) {
 	for name, value := range map[string]string{
 		"HTTP_PROXY":  "http://" + address,
@@ -55,14 +55,14 @@ func (v Variables) UseDoor(address string) {
 	}
 }
 
-// Trust has clients take their roots from the file at path.
+// Trust sets the variables that make clients use the CA bundle at path.
 func (v Variables) Trust(path string) {
 	for _, name := range bundleVariables {
 		v[name] = path
 	}
 }
 
-// List returns NAME=VALUE for each, in order.
+// List returns the variables as NAME=VALUE, sorted by name.
 func (v Variables) List() (list []string) {
 	for _, name := range slices.Sorted(maps.Keys(v)) {
 		list = append(list, name+"="+v[name])
@@ -70,6 +70,6 @@ func (v Variables) List() (list []string) {
 	return list
 }
 
-// NamesProxy reports whether a variable is the setting of a proxy. Another
-// proxy than postern's is out of reach inside, and its URL may hold a password.
+// NamesProxy reports whether a variable configures a proxy. Such a variable is not passed in, because no
+// other proxy can be reached from inside and its URL may hold a password.
 func NamesProxy(name string) bool { return strings.HasSuffix(strings.ToLower(name), "_proxy") }

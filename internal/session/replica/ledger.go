@@ -17,12 +17,12 @@ const (
 	ledgerName    = "answers"
 	ledgerVersion = 1
 
-	// maxLasting bounds what every reload of the policy has to read.
+	// maxLasting limits the stored answers, which every reload of the policy has to parse.
 	maxLasting = 2000
 	maxTries   = 20
 )
 
-// A Lasting is an answer that became a rule.
+// A Lasting is an answer that has become a rule, and is stored in the database.
 type Lasting struct {
 	ID      string    `json:"id"`
 	Client  string    `json:"client,omitempty"`
@@ -34,15 +34,15 @@ type Lasting struct {
 
 func (l Lasting) lapsed() bool { return !l.Expires.IsZero() && !time.Now().Before(l.Expires) }
 
-// A page is all the answers in one entry, so that none can be taken out of it without the key.
+// A page holds all the answers in one sealed row, so that someone without the key can't remove a single one.
 type page struct {
 	Version int       `json:"version"`
 	Serial  uint64    `json:"serial"`
 	Answers []Lasting `json:"answers"`
 }
 
-// A Ledger is a copy of the lasting answers, and is safe for concurrent use. It
-// never goes back to an older page: if it finds one, or none, it puts its own back.
+// A Ledger is a replica's copy of the stored answers, and is safe for concurrent use. It resists rollback: if
+// the database has an older page or none, the Ledger writes its own back.
 type Ledger struct {
 	db   *shareddb.DB
 	page atomic.Pointer[page]
@@ -58,12 +58,12 @@ func NewLedger(db *shareddb.DB) *Ledger {
 	return l
 }
 
-// Answers returns those that are in force, the oldest first. It does not ask the database.
+// Answers returns the answers that have not expired, oldest first. It does not contact the database.
 func (l *Ledger) Answers() []Lasting {
 	return slices.DeleteFunc(slices.Clone(l.page.Load().Answers), Lasting.lapsed)
 }
 
-// Sync brings the copy up to date. After an error it is as it was.
+// Sync brings the copy up to date. If it fails, the copy is unchanged.
 func (l *Ledger) Sync() error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -103,7 +103,8 @@ func (l *Ledger) store(p *page, old shareddb.Revision) (bool, error) {
 	return l.db.Swap(ledgerKind, ledgerName, old, data)
 }
 
-// change applies edit until no other replica comes between. It may see its own result.
+// change applies edit with a compare-and-swap, and retries if another replica wrote first. So edit may be
+// called again with its own result.
 func (l *Ledger) change(edit func([]Lasting) ([]Lasting, error)) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -126,7 +127,7 @@ func (l *Ledger) change(edit func([]Lasting) ([]Lasting, error)) error {
 	return errors.New("the lasting answers keep changing; try again")
 }
 
-// Add returns once the answer is in the database.
+// Add stores an answer, and returns once it is in the database.
 func (l *Ledger) Add(a Lasting) error {
 	return l.change(func(all []Lasting) ([]Lasting, error) {
 		if all = slices.DeleteFunc(all, func(other Lasting) bool { return other.ID == a.ID }); len(all) >= maxLasting {

@@ -1,8 +1,8 @@
 // Package replica carries questions and answers between a gateway's replicas, through their database.
 //
-// A question stays with the replica whose client waits for it. That replica
-// posts what it has open, and takes the answers that are left for it. The
-// answers that last are in the Ledger, which every replica follows.
+// A question belongs to the replica whose client is waiting. That replica publishes its open questions, and
+// polls for the answers that are addressed to it. Answers that become rules are stored in the Ledger, which
+// every replica polls.
 package replica
 
 import (
@@ -19,20 +19,21 @@ import (
 )
 
 const (
-	// postLife is how long the questions of a replica that was killed are still listed.
+	// postLife is how long a replica's questions stay listed after it is killed.
 	postLife = 10 * time.Second
-	// replyWait is how long an answer waits for its replica.
+	// replyWait is how long a sender waits for the replica to confirm an answer.
 	replyWait = 15 * time.Second
 	replyPoll = 50 * time.Millisecond
 
-	questionsKind shareddb.Kind = "questions" // by run
-	replyKind     shareddb.Kind = "reply"     // by the name of its order
+	questionsKind shareddb.Kind = "questions" // stored by run ID
+	replyKind     shareddb.Kind = "reply"     // by the name of the answer that it confirms
 )
 
-func ordersFor(run string) shareddb.Kind { return shareddb.Kind("answer " + run) }
+func answersFor(run string) shareddb.Kind { return shareddb.Kind("answer " + run) }
 
-// An order names its question by the time too, so that it can't be played again for a later one with the same id.
-type order struct {
+// A sentAnswer is an answer on its way to a replica. It names the question's time as well as its ID, so that
+// it can't be replayed for a later question with the same ID.
+type sentAnswer struct {
 	Question string          `json:"question"`
 	Asked    time.Time       `json:"asked"`
 	Answer   approval.Answer `json:"answer"`
@@ -63,10 +64,11 @@ func Questions(db *shareddb.DB) ([]approval.Question, error) {
 	return all, err
 }
 
-// Answer has q's replica take an answer, and returns it with its scope filled in.
+// Answer sends an answer to the replica that has q, waits for it to be confirmed, and returns it with its
+// scope filled in.
 func Answer(db *shareddb.DB, q approval.Question, a approval.Answer) (approval.Answer, error) {
 	name := rand.Text()
-	if err := post(db, replyWait, ordersFor(q.Run), name, order{q.ID, q.Time, a}); err != nil {
+	if err := post(db, replyWait, answersFor(q.Run), name, sentAnswer{q.ID, q.Time, a}); err != nil {
 		return a, err
 	}
 	for deadline := time.Now().Add(replyWait); time.Now().Before(deadline); time.Sleep(replyPoll) {
@@ -88,29 +90,32 @@ func Answer(db *shareddb.DB, q approval.Question, a approval.Answer) (approval.A
 	return a, fmt.Errorf("replica %s has not confirmed the answer within %v; it may have stopped", q.Replica, replyWait)
 }
 
-// A Poster is one replica's side of the board. Set its first fields before use, by one goroutine.
+// A Poster publishes one replica's questions and receives their answers. Set DB and Queue before use. It is
+// not safe for concurrent use.
 type Poster struct {
 	DB    *shareddb.DB
 	Queue *approval.Queue
 
 	posted   []approval.Question
 	postedAt time.Time
-	unsent   map[string]reply // by the name of its order
+	unsent   map[string]reply // by the name of the answer that it confirms
 }
 
-// Exchange takes the answers that have come, and posts the open questions. With none it sends nothing.
+// Exchange applies the answers that have arrived, and publishes the open questions. While there are no
+// questions it does not contact the database.
 func (p *Poster) Exchange() error {
 	if len(p.posted) > 0 {
-		if err := p.takeOrders(); err != nil {
+		if err := p.takeAnswers(); err != nil {
 			return err
 		}
 	}
-	// Before the replies, so that a question is off the list once its answer is confirmed.
+	// The list is updated before the replies are sent, so that a confirmed answer's question is no longer
+	// listed.
 	if err := p.postQuestions(); err != nil {
 		return err
 	}
 	for name, r := range p.unsent {
-		if err := errors.Join(post(p.DB, replyWait, replyKind, name, r), p.DB.Delete(ordersFor(p.Queue.Run), name)); err != nil {
+		if err := errors.Join(post(p.DB, replyWait, replyKind, name, r), p.DB.Delete(answersFor(p.Queue.Run), name)); err != nil {
 			return err
 		}
 		delete(p.unsent, name)
@@ -118,10 +123,10 @@ func (p *Poster) Exchange() error {
 	return nil
 }
 
-func (p *Poster) takeOrders() error {
-	entries, err := p.DB.List(ordersFor(p.Queue.Run))
+func (p *Poster) takeAnswers() error {
+	entries, err := p.DB.List(answersFor(p.Queue.Run))
 	for _, e := range entries {
-		var o order
+		var o sentAnswer
 		if _, taken := p.unsent[e.Name]; taken || json.Unmarshal(e.Data, &o) != nil {
 			continue
 		}
@@ -157,7 +162,7 @@ func (p *Poster) postQuestions() (err error) {
 	return err
 }
 
-// Withdraw takes the questions of a replica that stops off the list. If that fails they lapse.
+// Withdraw removes the replica's questions when it stops. If that fails, they expire by themselves.
 func (p *Poster) Withdraw() {
 	if len(p.posted) > 0 {
 		_ = p.DB.Delete(questionsKind, p.Queue.Run)

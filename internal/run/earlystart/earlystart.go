@@ -1,7 +1,8 @@
 //go:build linux
 
-// Package earlystart has the kernel make a run's namespaces while the rest of the
-// program is still being initialised. Any further import, even os, would make it wait.
+// Package earlystart starts the sandbox's init process from an init function, so that the kernel makes the
+// namespaces while the rest of the program is still being initialised. Add no imports: any other package,
+// even os, would have to be initialised first.
 package earlystart
 
 import (
@@ -16,8 +17,8 @@ func init() {
 	}
 }
 
-// isRun reports whether the first argument is "run", with no word of the posture that makes no namespaces.
-// A wrong guess either way costs only time.
+// isRun reports whether the first argument is "run" and no argument ends in "landlock", the posture that has
+// no namespaces. A wrong guess either way costs only time.
 func isRun() bool {
 	fd, err := syscall.Open("/proc/self/cmdline", syscall.O_RDONLY|syscall.O_CLOEXEC, 0)
 	if err != nil {
@@ -26,9 +27,9 @@ func isRun() bool {
 	var line [512]byte
 	n, _ := syscall.Read(fd, line[:])
 	_ = syscall.Close(fd)
-	const bare = "landlock\x00"
-	for i := 0; i+len(bare) <= n; i++ {
-		if string(line[i:i+len(bare)]) == bare {
+	const weak = "landlock\x00"
+	for i := 0; i+len(weak) <= n; i++ {
+		if string(line[i:i+len(weak)]) == weak {
 			return false
 		}
 	}
