@@ -13,7 +13,6 @@ const Failed = session.Failed
 // These are the functions of the same names in session and serve.
 var (
 	CheckSources = session.CheckSources
-	Exporters    = session.Exporters
 	GuardHost    = session.GuardHost
 	OpenDatabase = serve.OpenDatabase
 )

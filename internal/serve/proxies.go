@@ -54,7 +54,7 @@ func (s *server) openGateway() (closeAll func(), err error) {
 	s.MemoryLimit = math.MaxInt64 // A gateway's needs grow with its clients, so only GOMEMLIMIT limits it.
 	c := gateway.Config{
 		NewProxy: s.newProxy, Record: s.Record, Logger: s.Logger.Named("gateway"),
-		Check: s.CheckClient, Root: s.keys.identity, Metrics: &s.health.Metrics, Places: s.Places,
+		Check: s.CheckClient, Root: s.keys.identity, Places: s.Places,
 	}
 	if s.keys.own != nil {
 		c.Certificate = s.keys.own.Current
@@ -72,7 +72,7 @@ func (s *server) openGateway() (closeAll func(), err error) {
 // server's own ports, and the routes for postern attach. It makes a broker if c has none.
 func (s *server) newProxy(client string, c proxy.Config, api sandboxapi.Desk) (*proxy.Proxy, *broker.Broker, error) {
 	if c.Broker == nil {
-		c.Broker = s.NewBroker(c.Policy(), c.Record)
+		c.Broker = s.NewBroker(client, c.Policy(), c.Record)
 	}
 	c.Authority, c.Reserved, c.Desk = s.keys.inspection, s.ownPorts(), api
 	p, names, err := s.NewProxy(client, c)

@@ -77,8 +77,9 @@ func (s *Session) Record(e audit.Event) (uint64, error) {
 	if s.events.Add(1); e.Kind == audit.HTTP {
 		s.requests.Add(1)
 	}
-	if s.Logger.IsDebug() {
-		s.Logger.Debug(string(e.Kind), "seq", seq, "decision", e.Decision, "host", e.Host, "port", e.Port, "reason", e.Reason)
+	// The proxy has its own debug lines for these three kinds.
+	if s.Logger.IsDebug() && e.Kind != audit.Connect && e.Kind != audit.HTTP && e.Kind != audit.Result {
+		s.Logger.Debug("event recorded", "seq", seq, "kind", e.Kind, "reason", e.Reason, "decision", e.Decision, "host", e.Host)
 	}
 	for _, observe := range s.observers {
 		observe(e, err)

@@ -1,11 +1,11 @@
 package session
 
 import (
-	"cmp"
-	"context"
 	"fmt"
 	"io"
 	"slices"
+
+	"github.com/hashicorp/go-hclog"
 
 	"github.com/postern/postern/audit"
 	"github.com/postern/postern/broker"
@@ -19,29 +19,32 @@ import (
 )
 
 // NewBroker returns a credential broker for a policy: the session's own, or that of a gateway's client.
-func (s *Session) NewBroker(p *policy.Policy, record func(audit.Event) (uint64, error)) *broker.Broker {
+func (s *Session) NewBroker(client string, p *policy.Policy, record func(audit.Event) (uint64, error)) *broker.Broker {
 	return broker.New(broker.Config{
 		Policy: p, Record: record, Environ: s.Places.Environ, Workspace: s.Project.Root,
-		Tokens: s.brokerConfig.Tokens, Seed: s.brokerConfig.Seed, Logger: s.Logger.Named("broker"),
+		Tokens: s.brokerConfig.Tokens, Seed: s.brokerConfig.Seed, Logger: s.loggerFor(client, "broker"),
 	})
 }
 
 // NewProxy returns a proxy and its DNS filter. Every proxy of postern's is wired here.
 // The caller sets c's Policy, Record, Broker and API handler, and may set Program,
-// Authority and Reserved. client is the name of a gateway's client, which its questions
-// then carry, or empty. The caller closes the proxy.
+// Authority and Reserved. client is the name of a gateway's client for the debug output,
+// or empty. The caller closes the proxy.
 func (s *Session) NewProxy(client string, c proxy.Config) (*proxy.Proxy, *dnsfilter.Filter, error) {
-	c.Environ, c.Logger = s.Places.Environ, s.Logger.Named("proxy")
+	c.Environ, c.Ask, c.Logger = s.Places.Environ, s.Questions.Ask, s.loggerFor(client, "proxy")
 	c.Names = &dnsfilter.Filter{Policy: c.Policy, Record: c.Record, Program: c.Program}
-	c.Ask = func(ctx context.Context, e audit.Event, decide func() policy.Decision) audit.Event {
-		e.Client = cmp.Or(client, e.Client)
-		return s.Questions.Ask(ctx, e, decide)
-	}
 	// No client may dial the page that answers questions.
 	callers, pages := c.Reserved, control.In(s.Project.StateDir).Reserved
 	c.Reserved = func(port uint16) bool { return callers != nil && callers(port) || pages(port) }
 	p, err := proxy.New(c)
 	return p, c.Names, err
+}
+
+func (s *Session) loggerFor(client, part string) hclog.Logger {
+	if client == "" {
+		return s.Logger.Named(part)
+	}
+	return s.Logger.Named(part).With("client", client)
 }
 
 // Why writes the answer to postern why: the blocks so far, and the open questions.

@@ -106,10 +106,10 @@ func (s *Session) readPolicy(answers []string) (*policy.Policy, []error) {
 // adopt puts a policy in force.
 func (s *Session) adopt(next *policy.Policy) {
 	mode, _ := next.Mode()
+	s.Logger.Debug("reload accepted", "digest", next.Digest(), "mode", mode)
 	_, _ = s.Record(audit.Event{Kind: audit.Policy, Reason: audit.Reloaded, Policy: next.Digest(), Mode: string(mode)})
 	s.Broker.SetPolicy(next)
 	s.current.Store(next)
-	s.Logger.Debug("reload accepted", "digest", next.Digest(), "mode", mode)
 	s.reloads.rejected = nil
 	for _, apply := range s.reloads.onChange {
 		s.reloads.rejected = append(s.reloads.rejected, apply(next)...)

@@ -148,7 +148,7 @@ func (s *Session) CheckTrust(exposed func(policy.Document) bool) (err error) {
 // the token store and the seed in shared, whose other fields are ignored.
 func (s *Session) Prepare(shared broker.Config) (err error) {
 	s.brokerConfig = shared
-	s.Broker = s.NewBroker(s.Initial, s.Record)
+	s.Broker = s.NewBroker("", s.Initial, s.Record)
 	s.Questions, s.secrets = s.newQueue(), sync.OnceValue(s.readPolicySecrets)
 	s.upstream, err = s.findUpstreamProxy()
 	return err

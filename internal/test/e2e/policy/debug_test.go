@@ -13,7 +13,7 @@ import (
 func TestDebugOutputFollowsStartUpAReloadAndADial(t *testing.T) {
 	session := func(env ...string) e2e.Result {
 		w := e2e.NewWorld(t, false)
-		w.Env = append(w.Env, env...)
+		w.Env = append(append(w.Env, "API_KEY="+e2e.Key), env...)
 		credential := e2e.Credential("api", "api.test", "")
 		w.Policy(credential)
 		r := w.StartShell("--quiet")
