@@ -1,13 +1,8 @@
-// Package dnsfilter is the resolver inside a sandbox.
-//
-// A name that the policy might allow gets a stand-in address; when a connection
-// to that address arrives, the proxy asks Lookup which name it stands for. Every
-// other name is NXDOMAIN. Nothing is forwarded but the record types that the
-// policy's dns block lists, for the names that it spells out.
 package dnsfilter
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"net"
 	"net/netip"
@@ -15,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/hashicorp/go-hclog"
 	"github.com/miekg/dns"
 
 	"github.com/postern/postern/audit"
@@ -28,48 +24,74 @@ import (
 )
 
 const (
-	// udpSize is the largest packet that is taken or offered.
+	// udpSize is the largest UDP packet that is accepted or advertised.
 	udpSize = 1232
-	// maxForwarded keeps a dead name server from holding up the questions that need none.
+	// maxForwarded keeps a dead name server from delaying the queries that don't need it.
 	maxForwarded = dnsserve.MaxAtOnce / 2
 )
 
-// A Filter answers DNS questions. Set Policy and Record before use.
+// A Filter answers DNS queries. Policy and Record are required. Set the fields before
+// first use; after that a Filter is safe for concurrent use.
 type Filter struct {
 	// Policy returns the current policy.
 	Policy func() *policy.Policy
 	// Record logs a decision. If it fails, the answer is SERVFAIL.
 	Record func(audit.Event) (uint64, error)
-	// Program names the process behind a client that is refused, and behind every
-	// client if the policy records programs. It may be nil.
+	// Program, if not nil, returns the name of a client's process for the log. It is called
+	// for each refusal, and for every query if the policy records programs.
 	Program func(client net.Addr) string
+	// UpstreamProxies are the hosts of the corporate proxies, if any. When one of them is
+	// refused, the log says that it is a proxy instead of suggesting a rule that allows it.
+	UpstreamProxies []string
+	// Logger, if not nil, gets a debug line for each answer.
+	Logger hclog.Logger
 
 	streams, forwarded connlimit.Quota
 	fakeIPs            dnsserve.FakeIPs
 	expected           ttlmap.Map[policy.Host, *policy.Rule]
 }
 
-// ServePackets answers on a UDP socket until that is closed.
+// ServePackets answers queries on a UDP socket until that is closed.
 func (f *Filter) ServePackets(c net.PacketConn) error {
 	return dnsserve.Packets(c, udpSize, f.handle)
 }
 
-// ServeStream answers on a TCP listener until that is closed.
+// ServeStream answers queries on a TCP listener until that is closed.
 func (f *Filter) ServeStream(l net.Listener) error {
 	return (&dns.Server{Listener: streamListener{l, f}, Handler: dns.HandlerFunc(f.handle)}).ActivateAndServe()
 }
 
-// Lookup returns the name that a stand-in address was given out for.
+// Answer returns the reply to one query, both in DNS wire format. It is for a remote resolver
+// that assigns its own fake IPs. Answer decides and logs as ServeStream does, but remembers
+// no name: a non-loopback address in the reply means only that the name may have a fake IP.
+func (f *Filter) Answer(message []byte) (packed []byte, err error) {
+	var query dns.Msg
+	if err := query.Unpack(message); err != nil {
+		return nil, err
+	}
+	if query.Response || len(query.Question) != 1 {
+		return nil, errors.New("dnsfilter: the message is not one question")
+	}
+	f.respond(nil, &query, new(dnsserve.FakeIPs), func(reply *dns.Msg) { packed, err = reply.Pack() })
+	return packed, err
+}
+
+// Lookup returns the host that a fake IP was assigned to.
 func (f *Filter) Lookup(addr netip.Addr) (policy.Host, bool) { return f.fakeIPs.Lookup(addr) }
 
-// Expect gives h a stand-in for a while even if no rule names it, as a redirect
-// that r follows leads there.
+// Expect lets h resolve for a while even if no rule names it. The proxy calls it when a
+// reply redirects to h and the rule r allows redirects to be followed.
 func (f *Filter) Expect(h policy.Host, r *policy.Rule, within time.Duration) {
 	f.expected.Put(h, r, within)
 }
 
 func (f *Filter) handle(w dns.ResponseWriter, query *dns.Msg) {
-	// The server recovers from nothing, and one question must not end the run.
+	f.respond(w.RemoteAddr(), query, &f.fakeIPs, func(reply *dns.Msg) { dnsserve.Reply(w, query, reply) })
+}
+
+// respond calls send with the reply to query. client is nil if it is not a local process.
+func (f *Filter) respond(client net.Addr, query *dns.Msg, fakeIPs *dnsserve.FakeIPs, send func(*dns.Msg)) {
+	// The DNS server does not recover from panics, and one query must not end the run.
 	defer func() {
 		if v := recover(); v != nil {
 			e := audit.Event{Kind: audit.DNS}
@@ -77,15 +99,13 @@ func (f *Filter) handle(w dns.ResponseWriter, query *dns.Msg) {
 				e.Host = strings.TrimSuffix(query.Question[0].Name, ".")
 			}
 			explain.RecordPanic(v, f.Record, e)
-			_ = w.WriteMsg(new(dns.Msg).SetRcode(query, dns.RcodeServerFailure))
+			send(new(dns.Msg).SetRcode(query, dns.RcodeServerFailure))
 		}
 	}()
 	reply := new(dns.Msg).SetReply(query)
 	reply.RecursionAvailable = true
-	size := dns.MinMsgSize
-	if opt := query.IsEdns0(); opt != nil {
+	if query.IsEdns0() != nil {
 		reply.SetEdns0(udpSize, false)
-		size = int(opt.UDPSize())
 	}
 	switch {
 	case query.Opcode != dns.OpcodeQuery:
@@ -93,17 +113,29 @@ func (f *Filter) handle(w dns.ResponseWriter, query *dns.Msg) {
 	case len(query.Question) != 1:
 		reply.Rcode = dns.RcodeFormatError
 	default:
-		f.answer(w.RemoteAddr(), query.Question[0], reply)
+		f.answer(client, query.Question[0], fakeIPs, reply)
 	}
-	if w.LocalAddr().Network() == "udp" {
-		reply.Truncate(size)
-	}
-	// A client that has gone needs no answer.
-	_ = w.WriteMsg(reply)
+	send(reply)
 }
 
-func (f *Filter) answer(client net.Addr, q dns.Question, reply *dns.Msg) {
-	if f.fakeIPs.AnswerReverse(q, reply) {
+// debug logs a finished reply, and the decision that led to it.
+func (f *Filter) debug(q dns.Question, e *audit.Event, reply *dns.Msg, start time.Time) {
+	fields := []any{"name", q.Name, "type", dns.Type(q.Qtype).String(), "rcode", dns.RcodeToString[reply.Rcode]}
+	for _, record := range reply.Answer {
+		if a, ok := record.(*dns.A); ok {
+			fields = append(fields, "address", a.A.String())
+		}
+	}
+	f.Logger.Debug("answered", append(fields, "records", len(reply.Answer), "decision", string(e.Decision), "why", e.Message, "took", time.Since(start))...)
+}
+
+// answer decides on q, logs the decision and fills in reply.
+func (f *Filter) answer(client net.Addr, q dns.Question, fakeIPs *dnsserve.FakeIPs, reply *dns.Msg) {
+	var e audit.Event
+	if f.Logger != nil && f.Logger.IsDebug() {
+		defer f.debug(q, &e, reply, time.Now())
+	}
+	if fakeIPs.AnswerReverse(q, reply) {
 		return
 	}
 	header := dns.RR_Header{Name: q.Name, Rrtype: q.Qtype, Class: dns.ClassINET, Ttl: dnsserve.TTL}
@@ -112,9 +144,9 @@ func (f *Filter) answer(client net.Addr, q dns.Question, reply *dns.Msg) {
 	var addr netip.Addr
 	if !e.Blocked() && q.Qtype == dns.TypeA {
 		var ok bool
-		if isInside(host) {
+		if isLoopbackName(host) {
 			addr = netip.AddrFrom4([4]byte{127, 0, 0, 1})
-		} else if addr, ok = f.fakeIPs.Assign(host, pol.DNS().Range); !ok {
+		} else if addr, ok = fakeIPs.Assign(host, pol.DNS().Range); !ok {
 			e.Decision, e.Reason, e.Message = audit.Deny, audit.TooMany, "this run has used up its stand-in addresses"
 		}
 	}
@@ -124,10 +156,12 @@ func (f *Filter) answer(client net.Addr, q dns.Question, reply *dns.Msg) {
 		e.Decision, e.Reason = audit.Deny, audit.TooMany
 		e.Message = fmt.Sprintf("%d questions are waiting for a name server, which is the most; try again", maxForwarded)
 	}
-	if f.Program != nil && !e.Blocked() && pol.Recording().Exec {
-		e.Program = f.Program(peer.Addr{Addr: client})
-	} else if f.Program != nil && e.Blocked() {
+	switch {
+	case f.Program == nil || client == nil:
+	case e.Blocked():
 		e.Program = f.Program(client)
+	case pol.Recording().Exec:
+		e.Program = f.Program(peer.Addr{Addr: client}) // this type selects the sandbox's faster look-up
 	}
 	if _, err := f.Record(e); err != nil {
 		reply.Rcode = dns.RcodeServerFailure
@@ -136,30 +170,31 @@ func (f *Filter) answer(client net.Addr, q dns.Question, reply *dns.Msg) {
 	switch {
 	case e.Blocked():
 		if reply.Rcode = dns.RcodeNameError; forward {
-			reply.Rcode = dns.RcodeServerFailure // a client would remember NXDOMAIN
+			reply.Rcode = dns.RcodeServerFailure // a client would cache NXDOMAIN
 		}
 		if opt := reply.IsEdns0(); opt != nil {
 			text := "postern: " + e.Message
 			opt.Option = append(opt.Option, &dns.EDNS0_EDE{InfoCode: dns.ExtendedErrorCodeBlocked, ExtraText: text[:min(len(text), 200)]})
 		}
 	case forward:
-		relay(header, host, pol.DNS().Servers, reply)
+		forwardQuery(header, host, pol.DNS().Servers, reply)
 	case addr.IsValid():
 		reply.Answer = []dns.RR{&dns.A{Hdr: header, A: addr.AsSlice()}}
 	}
 }
 
+// decide returns the event to log, and whether q must be forwarded to a real name server.
 func (f *Filter) decide(pol *policy.Policy, q dns.Question) (host policy.Host, e audit.Event, forward bool) {
 	e = audit.Event{Kind: audit.DNS, Host: q.Name, Type: dns.Type(q.Qtype).String()}
-	// A name arrives escaped, and ParseHost takes no backslash: so a label with
-	// a dot in it can't pass for two.
+	// A dot within a label arrives escaped with a backslash, which ParseHost refuses. So one
+	// label can't be mistaken for two.
 	host, err := policy.ParseHost(q.Name)
 	if err != nil || q.Qclass != dns.ClassINET {
 		e.Decision, e.Reason, e.Message = audit.Deny, audit.InvalidInput, "it is not the name of a host"
 		return host, e, false
 	}
 	e.Host = host.String()
-	if isInside(host) {
+	if isLoopbackName(host) {
 		e.Decision, e.Reason = audit.Allow, audit.Local
 		return host, e, false
 	}
@@ -167,26 +202,26 @@ func (f *Filter) decide(pol *policy.Policy, q dns.Question) (host policy.Host, e
 	if slices.Contains(pol.DNS().Forward, e.Type) || q.Qtype == dns.TypeSRV || q.Qtype == dns.TypeTXT {
 		asked := pol.DecideForward(host, e.Type)
 		if asked.Verdict == policy.Allow {
-			asked.Message = "forwarded"
+			asked.Message = audit.MessageForwarded
 			return host, explain.Decided(e, asked), true
 		}
-		// NXDOMAIN would say that the name has no address either.
+		// The name's own decision stands, because NXDOMAIN would say that it has no address either.
 		d.Message = cmp.Or(d.Message, asked.Message)
 	}
 	if r, ok := f.expected.Get(host); ok && d.Reason == policy.NoRule {
 		return host, explain.Decided(e, explain.Redirected(r)), false
 	}
-	return host, explain.Decided(e, d), false
+	return host, explain.Decided(e, explain.UpstreamProxy(f.UpstreamProxies, host, d)), false
 }
 
-// isInside reports whether h stands for the sandbox's own loopback, which needs no rule.
-func isInside(h policy.Host) bool {
+// isLoopbackName reports whether h means the sandbox's own loopback, which needs no rule.
+func isLoopbackName(h policy.Host) bool {
 	return h.IsLocalhost() || strings.HasSuffix(h.String(), ".localhost")
 }
 
-// relay answers with a real server's records of the type that was asked for.
-// Aliases on the way, and addresses that come along, mean nothing inside.
-func relay(header dns.RR_Header, host policy.Host, servers []netip.AddrPort, reply *dns.Msg) {
+// forwardQuery copies a real server's records of the requested type into reply. It drops
+// CNAME records and extra addresses, which would be unusable inside the sandbox.
+func forwardQuery(header dns.RR_Header, host policy.Host, servers []netip.AddrPort, reply *dns.Msg) {
 	answer, err := dial.Ask(host, header.Rrtype, servers)
 	if err != nil {
 		reply.Rcode = dns.RcodeServerFailure

@@ -4,11 +4,13 @@ import (
 	"errors"
 	"net"
 	"net/netip"
+	"regexp"
 	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
 
+	"github.com/hashicorp/go-hclog"
 	"github.com/miekg/dns"
 
 	"github.com/postern/postern/audit"
@@ -67,18 +69,18 @@ func (f *fixture) address(network, name string) netip.Addr {
 	return netip.MustParseAddr(dns.Field(f.ask(network, name, dns.TypeA).Answer[0], 1))
 }
 
-func TestStandIns(t *testing.T) {
+func TestFakeIPs(t *testing.T) {
 	f := start(t)
 	a, b := f.address("udp", "a.example.test."), f.address("udp", "b.example.test.")
 	if again := f.address("tcp", "A.Example.TEST."); a == b || again != a || !netip.MustParsePrefix("198.18.0.0/15").Contains(a) {
 		t.Errorf("got %s, %s and %s", a, b, again)
 	}
 	if host, _ := f.filter.Lookup(b); host.String() != "b.example.test" {
-		t.Errorf("%s stands for %q", b, host)
+		t.Errorf("%s belongs to %q", b, host)
 	}
 	for _, addr := range []netip.Addr{a.Prev(), b.Next(), netip.IPv6Loopback(), {}} {
 		if host, ok := f.filter.Lookup(addr); ok {
-			t.Errorf("%s stands for %s", addr, host)
+			t.Errorf("%s belongs to %s", addr, host)
 		}
 	}
 	reverse, _ := dns.ReverseAddr(a.String())
@@ -112,6 +114,32 @@ func TestNoAnswerWithoutARecord(t *testing.T) {
 	f.logBroken.Store(true)
 	if r := f.ask("udp", "example.test.", dns.TypeA); r.Rcode != dns.RcodeServerFailure || len(r.Answer) > 0 {
 		t.Errorf("got %v", r)
+	}
+}
+
+func TestTheDebugLogShowsEachAnswer(t *testing.T) {
+	p, err := policy.Load(policy.Config{Allow: []string{"example.test"}})
+	if err != nil {
+		t.Fatal(err)
+	}
+	for level, want := range map[hclog.Level]string{
+		hclog.Debug: `name=example.test. type=A rcode=NOERROR address=198.18.0.2 .*decision=allow .*\n.*name=other.test. type=A rcode=NXDOMAIN .*decision=deny why=".+" took=`,
+		hclog.Info:  `^$`,
+	} {
+		var out strings.Builder
+		f := &dnsfilter.Filter{
+			Policy: func() *policy.Policy { return p }, Record: func(audit.Event) (uint64, error) { return 1, nil },
+			Logger: hclog.New(&hclog.LoggerOptions{Level: level, Output: &out}),
+		}
+		for _, name := range []string{"example.test.", "other.test."} {
+			query, _ := new(dns.Msg).SetQuestion(name, dns.TypeA).Pack()
+			if _, err := f.Answer(query); err != nil {
+				t.Fatal(err)
+			}
+		}
+		if !regexp.MustCompile(want).MatchString(out.String()) {
+			t.Errorf("at level %v it logged:\n%s", level, &out)
+		}
 	}
 }
 

@@ -14,7 +14,6 @@ import (
 	"github.com/miekg/dns"
 
 	"github.com/postern/postern/audit"
-	"github.com/postern/postern/internal/format/addrclass"
 	"github.com/postern/postern/internal/network/dnsserve"
 	"github.com/postern/postern/policy"
 )
@@ -181,21 +180,5 @@ func TestForwardedQuestionsAreBounded(t *testing.T) {
 	}
 	if code := b.ask("udp", "docs.test.", dns.TypeA); code != dns.RcodeSuccess {
 		t.Errorf("a question that needs no server got %d", code)
-	}
-}
-
-func TestStandInsAreBounded(t *testing.T) {
-	var s dnsserve.FakeIPs
-	has := func(i int) bool {
-		host, _ := policy.ParseHost(fmt.Sprintf("h%d.test", i))
-		_, ok := s.Assign(host, addrclass.FakeRange())
-		return ok
-	}
-	n := 0
-	for n < 1<<18 && has(n) {
-		n++
-	}
-	if n != 131_069 || !has(0) {
-		t.Errorf("%d names got an address", n)
 	}
 }

@@ -14,11 +14,11 @@ import (
 
 const (
 	maxStreams = 256
-	// writeTimeout is how long a client may leave its answers unread.
+	// writeTimeout is how long a client may release its answers unread.
 	writeTimeout = 10 * time.Second
 )
 
-// A streamListener closes the connections that there is no room for, and logs that.
+// A streamListener closes and logs the connections that would exceed maxStreams or use up the descriptors.
 type streamListener struct {
 	net.Listener
 	filter *Filter
@@ -31,16 +31,16 @@ func (l streamListener) Accept() (net.Conn, error) {
 		case err != nil:
 			return nil, err
 		case !connlimit.AllowsConn(conn):
-			l.turnAway(conn, connlimit.Advice)
+			l.refuse(conn, connlimit.Advice)
 		case !l.filter.streams.Take(maxStreams):
-			l.turnAway(conn, fmt.Sprintf("postern has %d connections for DNS open, which is the most; close some", maxStreams))
+			l.refuse(conn, fmt.Sprintf("postern has %d connections for DNS open, which is the most; close some", maxStreams))
 		default:
 			return &stream{conn, sync.OnceFunc(l.filter.streams.Give)}, nil
 		}
 	}
 }
 
-func (l streamListener) turnAway(conn net.Conn, message string) {
+func (l streamListener) refuse(conn net.Conn, message string) {
 	defer conn.Close()
 	e := audit.Event{Kind: audit.DNS, Decision: audit.Deny, Reason: audit.TooMany, Message: message}
 	defer explain.RecoverPanic(l.filter.Record, e)
@@ -49,10 +49,10 @@ func (l streamListener) turnAway(conn net.Conn, message string) {
 
 type stream struct {
 	net.Conn
-	leave func()
+	release func()
 }
 
-// Write closes a connection that is stuck, which the server would go on reading from.
+// Write closes the connection after an error, because the DNS server would keep reading from it.
 func (s *stream) Write(p []byte) (int, error) {
 	_ = s.SetWriteDeadline(time.Now().Add(writeTimeout))
 	n, err := s.Conn.Write(p)
@@ -63,6 +63,6 @@ func (s *stream) Write(p []byte) (int, error) {
 }
 
 func (s *stream) Close() error {
-	s.leave()
+	s.release()
 	return s.Conn.Close()
 }

@@ -68,7 +68,7 @@ func runLandlockAt(t *testing.T, abi int, l Layout, limits Limits, afterBuild fu
 	return string(text)
 }
 
-func TestTheBoundaryHoldsAtEachLandlockABI(t *testing.T) {
+func TestExternalTheBoundaryHoldsAtEachLandlockABI(t *testing.T) {
 	latest := latestABI(t)
 	for abi := lockdown.Renames; abi <= latest; abi++ {
 		t.Run(fmt.Sprint(abi), func(t *testing.T) {
@@ -104,7 +104,7 @@ func TestTheFirstLandlockABIIsRefused(t *testing.T) {
 }
 
 // One thread connects while another swaps the address between the proxy's and that of a server on the host.
-func TestAnAddressThatChangesAfterItsCheckLeadsNowhereElse(t *testing.T) {
+func TestExternalAnAddressThatChangesAfterItsCheckLeadsNowhereElse(t *testing.T) {
 	latest := latestABI(t)
 	server, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
 	check(t, err)
@@ -140,7 +140,7 @@ for _ in range(200000):
 	}
 }
 
-func TestTimeEndsTheWholeTreeWithoutNamespaces(t *testing.T) {
+func TestExternalTimeEndsTheWholeTreeWithoutNamespaces(t *testing.T) {
 	got := runLandlockAt(t, latestABI(t), Layout{}, Limits{Time: time.Second, Data: 1 << 30}, nil, "import time; time.sleep(600); print('woke')")
 	if got != "" {
 		t.Errorf("got %q", got)
@@ -148,7 +148,7 @@ func TestTimeEndsTheWholeTreeWithoutNamespaces(t *testing.T) {
 }
 
 func TestLandlockAloneRefusesWhatItCannotEnforce(t *testing.T) {
-	latestABI(t)
+	testnet.Require(t)
 	work := t.TempDir()
 	file := work + "/file"
 	check(t, os.WriteFile(file, nil, 0o600))

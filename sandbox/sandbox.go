@@ -70,9 +70,6 @@ var errNoShadowStore = errors.New("the sandbox has no store of shadows")
 // can be opened.
 func (s *Sandbox) OpenDir(path string) (*os.File, error) { return s.backend.openDir(path) }
 
-// OpenHome is OpenDir.
-func (s *Sandbox) OpenHome(path string) (*os.File, error) { return s.OpenDir(path) }
-
 // Program returns the name of the process inside whose TCP or UDP socket has the address
 // client. A process chooses its own name, so use it only for display. The result is empty
 // if the process can't be found, or if look-ups have recently used too much CPU time.

@@ -43,7 +43,7 @@ func runAt(t *testing.T, abi int, l Layout, afterBuild func(), script string) st
 	return strings.Join(strings.Fields(string(text)), " ")
 }
 
-func TestHostSocketsInPlainViewAtEachABI(t *testing.T) {
+func TestExternalHostSocketsInPlainViewAtEachABI(t *testing.T) {
 	testnet.Require(t)
 	latest, err := lockdown.LandlockABI()
 	if _, statErr := os.Stat("/usr/bin/python3"); errors.Join(err, statErr) != nil {

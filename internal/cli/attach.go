@@ -13,7 +13,7 @@ func attachCommand() *cobra.Command {
 	var socket, vsock string
 	cmd := &cobra.Command{
 		Use:   "attach --socket PATH | --vsock PORT [flags] [--] COMMAND [ARG]...",
-		Short: "Inside a container or VM: run a command with a postern serve for its network",
+		Short: "In a container or VM, run a command whose traffic goes to postern serve",
 		Long: `Give a command the proxy, the CA and the placeholders of a postern serve outside.
 With CAP_NET_ADMIN, where there is only a loopback, also DNS and the catch-all.
 

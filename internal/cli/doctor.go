@@ -16,8 +16,8 @@ func doctorCommand() *cobra.Command {
 	var asJSON, profile bool
 	cmd := &cobra.Command{
 		Use:   "doctor [--json | --apparmor]",
-		Short: "Try each step of a sandbox on this machine, and say how to mend those that fail",
-		Long: "Try each step of a sandbox on this machine, and say how to mend those that fail.\n\n" +
+		Short: "Check that this machine can run a sandbox, and say how to fix it if not",
+		Long: "Try each step of a sandbox on this machine, and say how to fix those that fail.\n\n" +
 			"It exits with 0 if postern run can start here in the full posture, and with 1 if not.",
 		Args: takes(0, 0),
 		RunE: func(cmd *cobra.Command, _ []string) error {

@@ -19,7 +19,7 @@ func TestProfileNamesOneProgram(t *testing.T) {
 	}
 }
 
-func TestAppArmorReadsTheProfile(t *testing.T) {
+func TestExternalAppArmorReadsTheProfile(t *testing.T) {
 	const parser = "/sbin/apparmor_parser"
 	if _, err := os.Stat(parser); err != nil {
 		testnet.Skip(t, "apparmor is not installed")

@@ -1,8 +1,9 @@
-// Package ca keeps a gateway's certificate authority in a directory of PEM files.
+// Package ca creates certificate authorities and signs certificates. A run uses an Ephemeral
+// root in memory. A gateway keeps two roots as PEM files in a Dir.
 //
-// There are two roots. One signs inspected hosts, and its key is wherever the
-// gateway runs. The other signs the gateway and its clients, and its key can be
-// kept elsewhere. So nothing that a gateway mints can pass for an identity.
+// The inspection root signs certificates for inspected hosts, so its key must be wherever the
+// gateway runs. The identity root signs the gateway and its clients, and its key can be kept
+// elsewhere. So no certificate that a gateway signs can be used as an identity.
 package ca
 
 import (
@@ -36,10 +37,10 @@ const (
 	maxFileSize = 1 << 20
 )
 
-// A Dir is where the files are.
+// A Dir is the directory that holds a gateway's roots and its own certificate.
 type Dir string
 
-// In returns the directory that is used unless another is named.
+// In returns the default Dir for a state directory.
 func In(stateDir string) Dir { return Dir(filepath.Join(stateDir, "ca")) }
 
 // A Pair is the paths of a certificate and its key.
@@ -48,16 +49,16 @@ type Pair struct{ Certificate, Key string }
 // At returns the pair whose files are PREFIX.pem and PREFIX.key.
 func At(prefix string) Pair { return Pair{prefix + ".pem", prefix + ".key"} }
 
-// Inspection is the root of inspected hosts.
+// Inspection returns the root that signs certificates for inspected hosts.
 func (d Dir) Inspection() Pair { return At(filepath.Join(string(d), "inspection")) }
 
-// Identity is the root of the gateway and its clients.
+// Identity returns the root that signs the gateway and its clients.
 func (d Dir) Identity() Pair { return At(filepath.Join(string(d), "identity")) }
 
 // Gateway is the gateway's own certificate.
 func (d Dir) Gateway() Pair { return At(filepath.Join(string(d), "gateway")) }
 
-// Init makes both roots. It replaces none.
+// Init creates both roots. It fails if either exists.
 func (d Dir) Init() error {
 	for _, path := range []string{d.Inspection().Certificate, d.Identity().Certificate} {
 		if _, err := os.Lstat(path); err == nil {
@@ -70,14 +71,14 @@ func (d Dir) Init() error {
 	return d.Identity().issue(newRoot("postern identity CA"), rootLifetime, nil)
 }
 
-// Ephemeral returns a root for inspected hosts that is in no file. Its key ends
-// with the process, so it can hold whatever the clock is set to.
+// Ephemeral returns an in-memory root for inspected hosts. Its key is gone when the process
+// exits, so it can safely be valid for decades, and works even if the clock is wrong.
 func Ephemeral() (*tls.Certificate, error) {
 	end := time.Date(max(time.Now().Year()+10, 2049), time.December, 31, 0, 0, 0, 0, time.UTC)
 	return sign(newRoot("postern CA"), time.Unix(0, 0), end, nil)
 }
 
-// newRoot adds to the name, which keeps the root apart from others in a trust store.
+// newRoot adds a random suffix to name, so that a trust store can tell the root from others.
 func newRoot(name string) *x509.Certificate {
 	return &x509.Certificate{
 		Subject:  pkix.Name{Organization: []string{"postern"}, CommonName: name + " " + rand.Text()[:8]},
@@ -85,7 +86,7 @@ func newRoot(name string) *x509.Certificate {
 	}
 }
 
-// inspectionRoot can vouch for no client, even if a ca_file names it.
+// inspectionRoot is valid only for servers, so it can't authenticate a client even if a ca_file lists it.
 func inspectionRoot() *x509.Certificate {
 	root := newRoot("postern inspection CA")
 	root.ExtKeyUsage = []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth}
@@ -137,7 +138,7 @@ func sign(template *x509.Certificate, from, until time.Time, issuer *tls.Certifi
 	return &tls.Certificate{Certificate: [][]byte{der}, PrivateKey: key, Leaf: leaf}, err
 }
 
-// issue writes what sign makes.
+// issue signs a certificate for a new key, and writes both files.
 func (p Pair) issue(template *x509.Certificate, lifetime time.Duration, issuer *tls.Certificate) error {
 	made, err := sign(template, time.Now().Add(-backdating), time.Now().Add(lifetime), issuer)
 	if err != nil {

@@ -6,10 +6,10 @@ import (
 	"time"
 )
 
-// rereadAfter is how long a pair's files are taken to be unchanged.
+// rereadAfter is how long a pair is used before its files are read again.
 const rereadAfter = time.Second
 
-// A Renewed is a pair whose files may be replaced while it is in use.
+// A Renewed is a certificate that is reloaded from its files, which may be replaced while it is in use.
 type Renewed struct {
 	pair Pair
 
@@ -18,7 +18,7 @@ type Renewed struct {
 	read    time.Time
 }
 
-// Follow loads the pair for the first time.
+// Follow loads the pair, and returns a value that keeps it up to date.
 func (p Pair) Follow() (*Renewed, error) {
 	current, err := p.Load()
 	if err != nil {
@@ -27,7 +27,8 @@ func (p Pair) Follow() (*Renewed, error) {
 	return &Renewed{pair: p, current: current, read: time.Now()}, nil
 }
 
-// Current returns the last pair that was whole: the two files don't change at once.
+// Current returns the last certificate that loaded. The two files are not replaced at the same
+// instant, so a mismatch is not an error.
 func (r *Renewed) Current() *tls.Certificate {
 	r.mu.Lock()
 	defer r.mu.Unlock()

@@ -1,4 +1,4 @@
 package connlimit
 
-// descriptorLimit is none: handles run out only when memory does.
+// descriptorLimit is unbounded, because Windows runs out of handles only when it runs out of memory.
 func descriptorLimit() uintptr { return ^uintptr(0) }

@@ -11,19 +11,20 @@ import (
 )
 
 const (
-	// leastRoom is what traffic may always take, however low the limit or large the policy.
-	leastRoom = 32 << 20
-	// unwinding is how long what was shed gets to let go of its memory.
-	unwinding = 100 * time.Millisecond
+	// minHeadroom is the memory that traffic may always use, however low the memory limit or large the policy.
+	minHeadroom = 32 << 20
+	// shedDelay is how long the connections that were dropped get to release their memory.
+	shedDelay = 100 * time.Millisecond
 )
 
-// shedders are the process's, as its memory is.
+// shedders is global because memory is shared by the whole process.
 var shedders struct {
 	sync.Mutex
 	all map[*func()]struct{}
 }
 
-// OnShortMemory has shed called, until stop, whenever GuardMemory finds too much in use. It should free a good part.
+// OnShortMemory registers shed to be called whenever GuardMemory finds too much memory in use.
+// shed should free a good part of what its caller holds. Calling stop removes it.
 func OnShortMemory(shed func()) (stop func()) {
 	shedders.Lock()
 	defer shedders.Unlock()
@@ -38,10 +39,10 @@ func OnShortMemory(shed func()) (stop func()) {
 	}
 }
 
-// GuardMemory keeps what is in use below three quarters of limit, until ctx ends.
-// It looks after each collection, so the runtime's memory limit should be the same.
+// GuardMemory keeps the live heap and stacks below three quarters of limit, until ctx ends.
+// It checks after each garbage collection, so set the runtime's memory limit to the same value.
 func GuardMemory(ctx context.Context, limit int64) {
-	most := max(uint64(limit)/4*3, 2*withStacks("/memory/classes/heap/objects:bytes")+leastRoom)
+	threshold := max(uint64(limit)/4*3, 2*withStacks("/memory/classes/heap/objects:bytes")+minHeadroom)
 	collected := make(chan struct{}, 1)
 	for afterCollection(ctx, collected); ; {
 		select {
@@ -49,14 +50,14 @@ func GuardMemory(ctx context.Context, limit int64) {
 			return
 		case <-collected:
 		}
-		for ctx.Err() == nil && withStacks("/gc/heap/live:bytes") > most {
+		for ctx.Err() == nil && withStacks("/gc/heap/live:bytes") > threshold {
 			shedders.Lock()
 			all := slices.Collect(maps.Keys(shedders.all))
 			shedders.Unlock()
 			for _, shed := range all {
 				(*shed)()
 			}
-			time.Sleep(unwinding)
+			time.Sleep(shedDelay)
 			runtime.GC()
 		}
 	}

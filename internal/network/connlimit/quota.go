@@ -2,10 +2,10 @@ package connlimit
 
 import "sync/atomic"
 
-// A Quota counts what is held. It is safe for concurrent use, and the zero Quota holds nothing.
+// A Quota is a semaphore that never waits. It is safe for concurrent use, and the zero value is ready.
 type Quota struct{ held atomic.Int64 }
 
-// Take reports whether fewer than most were held. If so, Give must follow.
+// Take claims a slot, and reports false if most are already held. After true, call Give.
 func (q *Quota) Take(most int64) bool {
 	for {
 		held := q.held.Load()
@@ -17,5 +17,5 @@ func (q *Quota) Take(most int64) bool {
 	}
 }
 
-// Give undoes a Take.
+// Give releases a slot.
 func (q *Quota) Give() { q.held.Add(-1) }

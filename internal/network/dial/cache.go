@@ -8,49 +8,57 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/hashicorp/go-hclog"
 	"github.com/miekg/dns"
 
 	"github.com/postern/postern/policy"
 )
 
-// maxTTL bounds how long an answer outlasts a change of network.
+// maxTTL is the most seconds for which an answer is cached, so that a change of network is soon noticed.
 const maxTTL = 30
 
-// A question is a name, and the policy whose servers are asked.
+// A question is a cache key: a name, and the policy that says which name servers to ask.
 type question struct {
 	host   policy.Host
 	policy *policy.Policy
 }
 
-// resolve keeps an answer for as long as its records say. Its addresses are still judged at each dial.
-func (d *Dialer) resolve(ctx context.Context, q question) ([]netip.Addr, error) {
+// resolve caches an answer for the TTL of its records. The addresses are still checked at each dial.
+func (d *Dialer) resolve(ctx context.Context, q question, log hclog.Logger) ([]netip.Addr, error) {
 	if addrs, ok := d.resolved.Get(q); ok {
+		if log != nil {
+			log.Debug("resolved from the cache", "addresses", addrs)
+		}
 		return addrs, nil
 	}
-	var life lifetime
-	addrs, err := resolve(ctx, q.host, q.policy.DNS().Servers, &life)
-	if seconds := life.seconds(); err == nil && seconds > 0 {
+	var stats lookupStats
+	start := time.Now()
+	addrs, err := resolve(ctx, q.host, q.policy.DNS().Servers, &stats)
+	if log != nil && err == nil {
+		log.Debug("resolved", "addresses", addrs, "ttl", stats.seconds(), "took", time.Since(start))
+	}
+	if seconds := stats.seconds(); err == nil && seconds > 0 {
 		d.resolved.Put(q, addrs, time.Duration(seconds)*time.Second)
 	}
 	return addrs, err
 }
 
-// A lifetime is the shortest TTL in a look-up's replies, which Go's resolver does not tell.
-type lifetime struct {
-	starved atomic.Bool // a question was not put, for want of a descriptor
+// lookupStats collects what Go's resolver does not report about a look-up, above all its shortest TTL.
+type lookupStats struct {
+	starved atomic.Bool // a query was not sent, because descriptors had run out
 
 	mu       sync.Mutex
 	shortest uint32
 	known    bool
 }
 
-func (l *lifetime) seconds() uint32 {
+func (l *lookupStats) seconds() uint32 {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.shortest
 }
 
-func (l *lifetime) limit(seconds uint32) {
+func (l *lookupStats) noteTTL(seconds uint32) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if !l.known || seconds < l.shortest {
@@ -58,29 +66,29 @@ func (l *lifetime) limit(seconds uint32) {
 	}
 }
 
-// overhear has the replies on conn counted.
-func (l *lifetime) overhear(conn net.Conn) net.Conn {
+// observe wraps a connection to a name server so that the TTLs in its replies are noted.
+func (l *lookupStats) observe(conn net.Conn) net.Conn {
 	if udp, ok := conn.(*net.UDPConn); ok {
-		return overheard{udp, l}
+		return observedConn{udp, l}
 	}
-	l.limit(0) // a reply over TCP comes in parts
+	l.noteTTL(0) // a reply over TCP arrives in pieces, so it is not parsed or cached
 	return conn
 }
 
-type overheard struct {
+type observedConn struct {
 	*net.UDPConn
-	life *lifetime
+	stats *lookupStats
 }
 
-func (o overheard) Read(p []byte) (int, error) {
+func (o observedConn) Read(p []byte) (int, error) {
 	n, err := o.UDPConn.Read(p)
 	var reply dns.Msg
-	// An answer that lacks one IP version by accident is not worth keeping.
+	// After a failure the answer may lack one IP version's addresses, so it is not cached.
 	if err != nil || reply.Unpack(p[:n]) != nil || reply.Rcode != dns.RcodeSuccess {
-		o.life.limit(0)
+		o.stats.noteTTL(0)
 	}
 	for _, record := range reply.Answer {
-		o.life.limit(record.Header().Ttl)
+		o.stats.noteTTL(record.Header().Ttl)
 	}
 	return n, err
 }

@@ -1,6 +1,7 @@
-// Package dial is the only way out. It resolves a name once, has the policy
-// judge each address, and connects to none but those that passed, or has the
-// company's proxy connect.
+// Package dial makes every outgoing connection, and holds the address guard. It resolves a
+// name once, has the policy check each address, and connects only to those that pass. So a
+// name can't be made to resolve to a private address between the check and the connection.
+// If a corporate proxy is configured, dial connects through it.
 package dial
 
 import (
@@ -8,7 +9,6 @@ import (
 	"errors"
 	"net"
 	"net/netip"
-	"net/url"
 	"slices"
 	"sync"
 	"time"
@@ -24,11 +24,11 @@ import (
 const (
 	timeout  = 30 * time.Second
 	httpPort = 80
-	// ownTTL is how long the list of this machine's addresses is believed.
+	// ownTTL is how long the list of this machine's addresses is cached.
 	ownTTL = time.Second
 )
 
-// A RefusedError says that the policy admits none of a target's addresses.
+// A RefusedError says that the address guard has refused a target. Address is the first address that failed.
 type RefusedError struct {
 	Address  netip.Addr
 	Decision policy.Decision
@@ -36,69 +36,76 @@ type RefusedError struct {
 
 func (e *RefusedError) Error() string { return e.Decision.Message }
 
-// A Dialer is safe for concurrent use.
+// A Dialer connects to hosts on behalf of clients. It is safe for concurrent use.
 type Dialer struct {
 	Policy   func() *policy.Policy
 	Upstream *Upstream
-	// Reserved reports whether a port of this machine is one of postern's own controls. It may be nil.
+	// Reserved, if not nil, reports whether postern itself listens on a port of this machine.
+	// No client may connect to such a port.
 	Reserved func(port uint16) bool
-	// Logger gets one debug line for each dial. It may be nil.
+	// Logger, if not nil, gets a debug line for each step of a dial.
 	Logger hclog.Logger
 
 	resolved ttlmap.Map[question, []netip.Addr]
-	glanced  ttlmap.Map[policy.Host, []netip.Addr]
+	proxied  ttlmap.Map[policy.Host, []netip.Addr] // for resolveProxied
 
 	mu      sync.Mutex
 	own     []netip.Addr
 	ownTime time.Time
 }
 
-// Dial connects to a target that the policy has allowed. grants are as for
-// Policy.DecideAddress.
+// Dial connects to a target that the policy has allowed. grants are the rules that
+// allowed it, as for Policy.DecideAddress.
 func (d *Dialer) Dial(ctx context.Context, t policy.Target, grants []*policy.Rule) (conn net.Conn, err error) {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	var addrs []netip.Addr
-	via := d.Upstream.proxyFor(t, t.Port == httpPort)
-	if d.Logger != nil && d.Logger.IsDebug() {
-		defer func(start time.Time) { d.log(t, via, addrs, conn, start, err) }(time.Now())
+	via, log := d.Upstream.proxyFor(t, t.Port == httpPort), d.debugLog(t)
+	if log != nil {
+		if via != nil {
+			log = log.With("proxy", via.Host) // the whole URL may hold a password
+		}
+		defer func(start time.Time) { logDial(log, start, conn, err) }(time.Now())
 	}
 	if via != nil {
-		if err := d.vet(ctx, t, grants); err != nil {
+		if err := d.checkProxied(ctx, t, grants, log); err != nil {
 			return nil, err
 		}
 		return d.Upstream.tunnel(ctx, via, t)
 	}
 	q := question{t.Host, d.Policy()}
-	if addrs, err = d.resolve(ctx, q); err != nil {
+	addrs, err := d.resolve(ctx, q, log)
+	if err != nil {
 		return nil, err
 	}
-	passed, refused := d.judge(t, grants, addrs)
+	passed, refused := d.check(t, grants, addrs, log)
 	if len(passed) == 0 {
 		return nil, refused
 	}
-	if conn, err = race(ctx, passed); err != nil {
-		d.resolved.Put(q, nil, 0) // it may have moved
+	if conn, err = race(ctx, passed, log); err != nil {
+		d.resolved.Put(q, nil, 0) // the host may have moved
 	}
 	return conn, err
 }
 
-func (d *Dialer) log(t policy.Target, via *url.URL, resolved []netip.Addr, conn net.Conn, start time.Time, err error) {
-	fields := []any{"target", t.String(), "took", time.Since(start)}
-	if via != nil {
-		fields = append(fields, "proxy", via.Host) // the whole URL may hold a password
-	} else {
-		fields = append(fields, "resolved", resolved)
+// debugLog returns a logger for a dial of t, or nil if debug logging is off. Callers test
+// for nil before they build a line, so that logging costs nothing when it is off.
+func (d *Dialer) debugLog(t policy.Target) hclog.Logger {
+	if d.Logger == nil || !d.Logger.IsDebug() {
+		return nil
 	}
+	return d.Logger.With("target", t.String())
+}
+
+func logDial(log hclog.Logger, start time.Time, conn net.Conn, err error) {
 	if err != nil {
-		d.Logger.Debug("dial failed", append(fields, "error", err)...)
+		log.Debug("dial failed", "error", err, "took", time.Since(start))
 	} else {
-		d.Logger.Debug("dialled", append(fields, "address", conn.RemoteAddr())...)
+		log.Debug("dialled", "address", conn.RemoteAddr(), "took", time.Since(start))
 	}
 }
 
-// judge returns the addresses that may be dialled, and the first refusal.
-func (d *Dialer) judge(t policy.Target, grants []*policy.Rule, addrs []netip.Addr) (passed []netip.AddrPort, refused error) {
+// check is the address guard. It returns the addresses that may be dialled, and the first refusal.
+func (d *Dialer) check(t policy.Target, grants []*policy.Rule, addrs []netip.Addr, log hclog.Logger) (passed []netip.AddrPort, refused error) {
 	own, err := d.ownAddresses()
 	if err != nil {
 		return nil, err
@@ -112,7 +119,12 @@ func (d *Dialer) judge(t policy.Target, grants []*policy.Rule, addrs []netip.Add
 		}
 		if decision.Verdict == policy.Allow {
 			passed = append(passed, netip.AddrPortFrom(addr, t.Port))
-		} else if refused == nil {
+			continue
+		}
+		if log != nil {
+			log.Debug("address refused", "address", addr, "why", decision.Message)
+		}
+		if refused == nil {
 			refused = &RefusedError{addr, decision}
 		}
 	}
@@ -123,35 +135,41 @@ func (d *Dialer) isControl(addr netip.Addr, port uint16, own []netip.Addr) bool 
 	return d.Reserved != nil && (addr.IsLoopback() || addr.IsUnspecified() || slices.Contains(own, addr)) && d.Reserved(port)
 }
 
-// Review judges again a connection that Dial has made to peer. It looks nothing up.
+// Review checks an open connection to peer against the current policy, after a reload. It
+// returns nil if the connection may stay. It makes no DNS query.
 func (d *Dialer) Review(t policy.Target, grants []*policy.Rule, peer netip.AddrPort) *RefusedError {
 	addrs := []netip.Addr{peer.Addr()}
 	if d.Upstream.proxyFor(t, t.Port == httpPort) != nil || d.Relays(t) {
-		if addrs, _ = d.glanced.Get(t.Host); t.Host.Addr().IsValid() {
-			addrs = []netip.Addr{t.Host.Addr()}
-		} else {
-			addrs = slices.DeleteFunc(slices.Clone(addrs), addrclass.IsFake)
-		}
+		addrs, _ = d.proxied.Get(t.Host)
+		addrs = realAddresses(t.Host, addrs)
 	}
-	_, err := d.judge(t, grants, addrs)
+	_, err := d.check(t, grants, addrs, nil)
 	refused, _ := errors.AsType[*RefusedError](err)
 	return refused
 }
 
-// vet is the address guard for a target that another proxy will dial. That may
-// choose any address, so all must pass. Behind one, outside names often don't
-// resolve here at all, and are then left to it.
-func (d *Dialer) vet(ctx context.Context, t policy.Target, grants []*policy.Rule) error {
-	addrs, err := d.glance(ctx, t.Host)
+// checkProxied is the address guard for a target that the corporate proxy will dial. That
+// proxy may choose any of the addresses, so all must pass. Behind such a proxy, outside names
+// often don't resolve locally at all, and those are left to it.
+func (d *Dialer) checkProxied(ctx context.Context, t policy.Target, grants []*policy.Rule, log hclog.Logger) error {
+	addrs, err := d.resolveProxied(ctx, t.Host)
 	if err != nil {
 		return err
 	}
-	// A fake-IP resolver's answer says nothing of where its own proxy will go.
-	if !t.Host.Addr().IsValid() {
-		addrs = slices.DeleteFunc(slices.Clone(addrs), addrclass.IsFake)
+	if log != nil {
+		log.Debug("resolved for the address guard only", "addresses", addrs)
 	}
-	_, refused := d.judge(t, grants, addrs)
+	_, refused := d.check(t, grants, realAddresses(t.Host, addrs), log)
 	return refused
+}
+
+// realAddresses drops the fake IPs from what h resolved to. They come from a resolver that
+// belongs to another proxy, and say nothing about where that proxy will connect.
+func realAddresses(h policy.Host, resolved []netip.Addr) []netip.Addr {
+	if h.Addr().IsValid() {
+		return []netip.Addr{h.Addr()}
+	}
+	return slices.DeleteFunc(slices.Clone(resolved), addrclass.IsFake)
 }
 
 func (d *Dialer) ownAddresses() ([]netip.Addr, error) {

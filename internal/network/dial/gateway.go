@@ -16,15 +16,15 @@ import (
 	"github.com/postern/postern/policy"
 )
 
-// A GatewayError is what a postern gateway has answered in place of the origin.
+// A GatewayError is an error reply from an upstream postern gateway, as opposed to one from the origin.
 type GatewayError struct {
 	Gateway    string
 	Status     int
-	Details    string // in the gateway's words
+	Details    string // the gateway's explanation
 	RetryAfter time.Duration
 }
 
-// Refuses reports whether it is the gateway's policy that stands in the way.
+// Refuses reports whether the gateway's policy refused the request.
 func (e *GatewayError) Refuses() bool {
 	return e.Status == http.StatusForbidden || e.Status == http.StatusTooManyRequests
 }
@@ -39,10 +39,10 @@ func (e *GatewayError) Error() string {
 	return fmt.Sprintf("the gateway %s says: %s", e.Gateway, e.Details)
 }
 
-// A gateway is what an https proxy needs beyond a password.
+// A gateway holds the settings for a corporate proxy that is reached over TLS.
 type gateway struct {
 	isPostern        bool
-	roots            *x509.CertPool // nil for the usual ones
+	roots            *x509.CertPool // nil to use the same roots as for origins
 	certificate, key *secret.Source // nil for none
 }
 
@@ -59,7 +59,7 @@ func newGateway(p policy.Upstream, env []string) gateway {
 	return g
 }
 
-// proxyTLS returns nil for a proxy that speaks none. The certificate is read anew, as it may have been renewed.
+// proxyTLS returns nil if the proxy does not use TLS. It reads the client certificate each time, as that may have been renewed.
 func (u *Upstream) proxyTLS(ctx context.Context, via *url.URL) (*tls.Config, error) {
 	if via.Scheme != "https" {
 		return nil, nil
@@ -95,17 +95,17 @@ func (g gateway) keyPair(ctx context.Context) (tls.Certificate, error) {
 	return pair, nil
 }
 
-// spoke reports whether a reply is the gateway's own.
-func (g gateway) spoke(resp *http.Response) bool {
+// wrote reports whether a reply came from a postern gateway itself.
+func (g gateway) wrote(resp *http.Response) bool {
 	return g.isPostern && resp.StatusCode >= http.StatusBadRequest && strings.HasPrefix(resp.Header.Get("Proxy-Status"), "postern; error=")
 }
 
-// failure passes on the words of a gateway, and of no other proxy.
+// failure turns a proxy's error reply into an error. It includes the reply's text only if the proxy is a postern gateway.
 func (u *Upstream) failure(via *url.URL, login *url.Userinfo, resp *http.Response) error {
 	_, quoted, _ := strings.Cut(resp.Header.Get("Proxy-Status"), "; details=")
 	details, err := strconv.Unquote(quoted)
-	if err != nil || !u.gateway.spoke(resp) {
-		return turnedDown(via, resp.StatusCode)
+	if err != nil || !u.gateway.wrote(resp) {
+		return statusError(via, resp.StatusCode)
 	}
 	if password, _ := login.Password(); password != "" {
 		details = strings.NewReplacer(password, secret.Redacted, basicToken(login), secret.Redacted).Replace(details)

@@ -7,13 +7,15 @@ import (
 	"slices"
 	"time"
 
+	"github.com/hashicorp/go-hclog"
+
 	"github.com/postern/postern/internal/network/connlimit"
 )
 
-// headStart is how long an address has before the next is tried beside it (RFC 8305).
+// headStart is how long one address is tried before the next is tried in parallel (Happy Eyeballs, RFC 8305).
 const headStart = 250 * time.Millisecond
 
-// interleave has the IP versions take turns, so that a broken one costs one
+// interleave alternates IPv4 and IPv6 addresses, so that a broken IP version costs only one
 // head start however many addresses it has.
 func interleave(addrs []netip.AddrPort) []netip.AddrPort {
 	var turns []netip.AddrPort
@@ -27,12 +29,23 @@ func interleave(addrs []netip.AddrPort) []netip.AddrPort {
 	return turns
 }
 
-// race returns the first connection made. Each address starts when the one
-// before has failed or used up its head start.
-func race(ctx context.Context, addrs []netip.AddrPort) (net.Conn, error) {
-	dialer := connlimit.Dialer()
+// connect makes one attempt. log may be nil.
+func connect(ctx context.Context, addr netip.AddrPort, log hclog.Logger) (net.Conn, error) {
+	if log != nil {
+		log.Debug("trying", "address", addr)
+	}
+	conn, err := connlimit.Dialer().DialContext(ctx, "tcp", addr.String())
+	if log != nil && err != nil && ctx.Err() == nil {
+		log.Debug("address failed", "address", addr, "error", err)
+	}
+	return conn, err
+}
+
+// race returns the first connection that succeeds. Each attempt starts when the one
+// before has failed or used up its head start. log may be nil.
+func race(ctx context.Context, addrs []netip.AddrPort, log hclog.Logger) (net.Conn, error) {
 	if len(addrs) == 1 {
-		return dialer.DialContext(ctx, "tcp", addrs[0].String())
+		return connect(ctx, addrs[0], log)
 	}
 	type attempt struct {
 		conn net.Conn
@@ -45,7 +58,7 @@ func race(ctx context.Context, addrs []netip.AddrPort) (net.Conn, error) {
 		var next <-chan time.Time
 		if started < len(addrs) {
 			go func(addr netip.AddrPort) {
-				conn, err := dialer.DialContext(ctx, "tcp", addr.String())
+				conn, err := connect(ctx, addr, log)
 				select {
 				case attempts <- attempt{conn, err}:
 				case <-ctx.Done():

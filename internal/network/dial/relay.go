@@ -6,26 +6,28 @@ import (
 	"net/http"
 	"net/url"
 	"strings"
+	"time"
 
 	"github.com/postern/postern/internal/secret/scrub"
 	"github.com/postern/postern/policy"
 )
 
-// Relays reports whether a plain HTTP request to t is handed to the company's
-// proxy as a request. Few of those allow a tunnel to port 80.
+// Relays reports whether plain HTTP requests to t are sent to the corporate proxy as requests
+// instead of through a tunnel. Few such proxies allow a tunnel to port 80.
 func (d *Dialer) Relays(t policy.Target) bool {
 	via := d.Upstream.proxyFor(t, true)
 	return via != nil && !isSOCKS(via)
 }
 
-// A Relay sends the requests for which Relays is true.
+// A Relay is the http.RoundTripper for the targets for which Relays is true.
 type Relay struct {
 	*http.Transport
 	dialer *Dialer
 	grants []*policy.Rule
 }
 
-// NewRelay takes a transport over. grants are as for Dial, and wrap gets each new connection.
+// NewRelay takes ownership of t and points it at the corporate proxy. grants are as for Dial,
+// and wrap is applied to each new connection.
 func (d *Dialer) NewRelay(t *http.Transport, grants []*policy.Rule, wrap func(net.Conn) net.Conn) *Relay {
 	via := d.Upstream.plain
 	t.Proxy = func(r *http.Request) (*url.URL, error) {
@@ -35,9 +37,10 @@ func (d *Dialer) NewRelay(t *http.Transport, grants []*policy.Rule, wrap func(ne
 	t.DialContext = func(ctx context.Context, _, _ string) (net.Conn, error) {
 		ctx, cancel := context.WithTimeout(ctx, timeout)
 		defer cancel()
+		start := time.Now()
 		conn, err := d.Upstream.connect(ctx, via)
-		if d.Logger != nil {
-			d.Logger.Debug("dialled the corporate proxy for plain HTTP", "proxy", via.Host, "error", err)
+		if d.Logger != nil && d.Logger.IsDebug() {
+			logDial(d.Logger.With("target", "any plain HTTP", "proxy", via.Host), start, conn, err)
 		}
 		if err != nil {
 			return nil, err
@@ -47,8 +50,8 @@ func (d *Dialer) NewRelay(t *http.Transport, grants []*policy.Rule, wrap func(ne
 	return &Relay{t, d, grants}
 }
 
-// RoundTrip is wary of what the proxy has to say by itself: that can quote the
-// request, with the password in it.
+// RoundTrip applies the address guard and sends the request. The proxy's own error pages can
+// quote the request with its password, so they are replaced or scrubbed.
 func (r *Relay) RoundTrip(in *http.Request) (*http.Response, error) {
 	via := r.dialer.Upstream.plain
 	t, err := policy.ParseTarget(in.URL.Host, 0)
@@ -57,7 +60,7 @@ func (r *Relay) RoundTrip(in *http.Request) (*http.Response, error) {
 	case strings.EqualFold(in.Method, http.MethodTrace), strings.EqualFold(in.Method, "TRACK"):
 		err = &ProxyError{via.Host, "is never sent " + in.Method + ", as it would answer with its own password"}
 	default:
-		err = r.dialer.vet(in.Context(), t, r.grants)
+		err = r.dialer.checkProxied(in.Context(), t, r.grants, r.dialer.debugLog(t))
 	}
 	if err != nil {
 		return nil, err
@@ -69,16 +72,16 @@ func (r *Relay) RoundTrip(in *http.Request) (*http.Response, error) {
 	out, absolute := *in, *in.URL
 	out.URL, absolute.Opaque = &absolute, "//"+strings.TrimSuffix(in.URL.Host, ":80")+strings.TrimPrefix(path, "*")
 	resp, err := r.Transport.RoundTrip(&out)
-	if err == nil && (resp.StatusCode == http.StatusProxyAuthRequired || resp.Header["X-Squid-Error"] != nil || r.dialer.Upstream.gateway.spoke(resp)) {
+	if err == nil && (resp.StatusCode == http.StatusProxyAuthRequired || resp.Header["X-Squid-Error"] != nil || r.dialer.Upstream.gateway.wrote(resp)) {
 		resp.Body.Close()
 		login, _ := r.dialer.Upstream.login(in.Context(), via)
 		return nil, r.dialer.Upstream.failure(via, login, resp)
 	}
 	if err == nil && resp.StatusCode >= http.StatusMultipleChoices {
-		// Any other proxy's page can't be told from the origin's.
+		// Other proxies' error pages can't be told from the origin's, so scrub every error and redirect.
 		if err = r.scrub(resp); err != nil {
 			resp.Body.Close()
-			return nil, turnedDown(via, resp.StatusCode)
+			return nil, statusError(via, resp.StatusCode)
 		}
 	}
 	return resp, err

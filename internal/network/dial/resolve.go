@@ -18,17 +18,17 @@ import (
 // serverTimeout is how long one name server has before the next is asked.
 const serverTimeout = 2 * time.Second
 
-// resolve asks the servers, or if there are none, the system's.
-func resolve(ctx context.Context, h policy.Host, servers []netip.AddrPort, life *lifetime) ([]netip.Addr, error) {
-	addrs, err := askInTurn(ctx, h, servers, life)
-	// Go's resolver hides the cause, and would settle for the addresses of one IP version.
-	if life.starved.Load() {
+// resolve looks h up at the given name servers, or at the system's if there are none.
+func resolve(ctx context.Context, h policy.Host, servers []netip.AddrPort, stats *lookupStats) ([]netip.Addr, error) {
+	addrs, err := askInTurn(ctx, h, servers, stats)
+	// Go's resolver would hide this cause, and might return the addresses of only one IP version.
+	if stats.starved.Load() {
 		return nil, syscall.EMFILE
 	}
 	return addrs, err
 }
 
-func askInTurn(ctx context.Context, h policy.Host, servers []netip.AddrPort, life *lifetime) ([]netip.Addr, error) {
+func askInTurn(ctx context.Context, h policy.Host, servers []netip.AddrPort, stats *lookupStats) ([]netip.Addr, error) {
 	if h.Addr().IsValid() {
 		return []netip.Addr{h.Addr()}, nil
 	}
@@ -37,7 +37,7 @@ func askInTurn(ctx context.Context, h policy.Host, servers []netip.AddrPort, lif
 	}
 	name := h.String()
 	if strings.Contains(name, ".") {
-		// Otherwise a search domain could turn it into a name that nobody allowed.
+		// The final dot keeps a search domain from turning this into a name that nobody allowed.
 		name += "."
 	}
 	// With no server given, the resolver's own choice is dialled.
@@ -49,11 +49,11 @@ func askInTurn(ctx context.Context, h policy.Host, servers []netip.AddrPort, lif
 			conn, err := connlimit.Dialer().DialContext(ctx, network, address)
 			if err != nil {
 				if connlimit.Lacking(err) {
-					life.starved.Store(true)
+					stats.starved.Store(true)
 				}
 				return nil, err
 			}
-			return life.overhear(conn), nil
+			return stats.observe(conn), nil
 		}}
 	}
 	if len(servers) == 0 {
@@ -61,11 +61,11 @@ func askInTurn(ctx context.Context, h policy.Host, servers []netip.AddrPort, lif
 	}
 	var failure error
 	for i, server := range servers {
-		limit := serverTimeout
+		wait := serverTimeout
 		if i == len(servers)-1 {
-			limit = timeout
+			wait = timeout
 		}
-		ctx, cancel := context.WithTimeout(ctx, limit)
+		ctx, cancel := context.WithTimeout(ctx, wait)
 		addrs, err := lookUp(ctx, resolverAt(server), name)
 		cancel()
 		if e, _ := errors.AsType[*net.DNSError](err); err == nil || e != nil && e.IsNotFound {
@@ -84,27 +84,27 @@ func lookUp(ctx context.Context, r *net.Resolver, name string) ([]netip.Addr, er
 	return addrs, err
 }
 
-// glance is resolve for where DNS may be closed. It doesn't wait long, and
-// remembers a failure too, so that not every connection waits. Its error is
-// a want of descriptors, which a client can cause and so must gain nothing by.
-func (d *Dialer) glance(ctx context.Context, h policy.Host) ([]netip.Addr, error) {
-	addrs, known := d.glanced.Get(h)
+// resolveProxied is resolve for a network where outside DNS may be blocked. It gives up quickly,
+// returns no addresses after a failure, and caches that too. Its only error is a shortage of
+// descriptors: a client can cause one, so it must not switch the address guard off.
+func (d *Dialer) resolveProxied(ctx context.Context, h policy.Host) ([]netip.Addr, error) {
+	addrs, known := d.proxied.Get(h)
 	if !known {
 		servers := d.Policy().DNS().Servers
-		// A client that leaves must not be able to have a failure remembered.
+		// Ignore cancellation, or a client could get a failure cached by disconnecting.
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), serverTimeout*time.Duration(max(1, len(servers))))
 		defer cancel()
 		var err error
-		if addrs, err = resolve(ctx, h, servers, new(lifetime)); connlimit.Lacking(err) {
+		if addrs, err = resolve(ctx, h, servers, new(lookupStats)); connlimit.Lacking(err) {
 			return nil, err
 		}
-		d.glanced.Put(h, addrs, time.Minute)
+		d.proxied.Put(h, addrs, time.Minute)
 	}
 	return addrs, nil
 }
 
-// Ask puts a question of its own making to the servers, or if there are none,
-// to the system's. So nothing but the name and the type comes from a client.
+// Ask queries the given name servers, or the system's if there are none. It builds a fresh
+// query, so that nothing but the name and the type can come from a client.
 func Ask(h policy.Host, recordType uint16, servers []netip.AddrPort) (*dns.Msg, error) {
 	var addresses []string
 	for _, server := range servers {

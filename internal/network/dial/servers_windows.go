@@ -8,7 +8,8 @@ import (
 	"sync"
 )
 
-// systemServers notes whom Go's resolver would dial, as it knows how to ask the adapters. Nothing is sent.
+// systemServers returns the system's name servers. Go's resolver knows how to find them on
+// Windows, so this records the addresses that it would dial. Nothing is sent.
 func systemServers() (addresses []string, err error) {
 	var mu sync.Mutex
 	r := net.Resolver{PreferGo: true, Dial: func(_ context.Context, _, address string) (net.Conn, error) {

@@ -19,7 +19,7 @@ import (
 	"github.com/postern/postern/policy"
 )
 
-// Behind a company's proxy, a name that does not resolve is left to that proxy.
+// Behind a corporate proxy, a name that does not resolve is left to that proxy.
 func TestUsingUpDescriptorsDoesNotLiftTheAddressGuard(t *testing.T) {
 	const variable = "POSTERN_TEST_FEW_DESCRIPTORS"
 	if os.Getenv(variable) == "" {
@@ -61,13 +61,13 @@ func TestUsingUpDescriptorsDoesNotLiftTheAddressGuard(t *testing.T) {
 		}
 		held = append(held, fd)
 	}
-	if err := d.vet(t.Context(), target, nil); !connlimit.Lacking(err) {
+	if err := d.checkProxied(t.Context(), target, nil, nil); !connlimit.Lacking(err) {
 		t.Errorf("with no descriptor to ask with, the guard says %v", err)
 	}
 	for _, fd := range held {
 		syscall.Close(fd)
 	}
-	if refused, _ := errors.AsType[*RefusedError](d.vet(t.Context(), target, nil)); refused == nil {
+	if refused, _ := errors.AsType[*RefusedError](d.checkProxied(t.Context(), target, nil, nil)); refused == nil {
 		t.Error("afterwards the loopback address is not refused")
 	}
 }

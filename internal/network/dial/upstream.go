@@ -19,7 +19,7 @@ import (
 	"github.com/postern/postern/policy"
 )
 
-// An Upstream is the company's proxy, if there is one, and its roots.
+// An Upstream holds the corporate proxy, if there is one, and the root certificates that origins are verified with.
 type Upstream struct {
 	secure, plain *url.URL // nil for none
 	bypass        func(*url.URL) (*url.URL, error)
@@ -30,7 +30,7 @@ type Upstream struct {
 	gateway       gateway
 }
 
-// NewUpstream reads the proxy from the policy, or else from env.
+// NewUpstream reads the proxy settings from the policy's upstream block, or else from the usual variables in env.
 func NewUpstream(pol *policy.Policy, env []string) (*Upstream, error) {
 	p := pol.Upstream()
 	u := &Upstream{servers: pol.DNS().Servers, user: p.User, password: &secret.Source{SecretSource: p.Password, Places: secret.Places{Environ: env}}}
@@ -55,11 +55,11 @@ func NewUpstream(pol *policy.Policy, env []string) (*Upstream, error) {
 	}
 	if u.secure != nil || u.plain != nil {
 		if p.Proxy != "" && len(pol.Limits()) > 0 {
-			env = nil // or one variable would lead round the admin's proxy
+			env = nil // otherwise the user's no_proxy would bypass the admin's proxy
 		}
 		entries := append(strings.Fields(strings.ReplaceAll(variable(env, "no_proxy"), ",", " ")), p.NoProxy...)
 		for i, entry := range entries {
-			// As curl has it, a leading dot takes in the name itself.
+			// As in curl, ".example.com" also matches example.com itself.
 			entries[i] = strings.Trim(strings.Replace(entry, ".:", ":", 1), ".")
 		}
 		u.bypass = (&httpproxy.Config{HTTPProxy: "http://any", NoProxy: strings.Join(entries, ",")}).ProxyFunc()
@@ -67,7 +67,7 @@ func NewUpstream(pol *policy.Policy, env []string) (*Upstream, error) {
 	return u, nil
 }
 
-// variable reads a proxy setting, in either case.
+// variable reads a proxy variable. The lower-case name has priority over the upper-case one.
 func variable(env []string, name string) string {
 	lower, _ := environ.Lookup(env, name)
 	upper, _ := environ.Lookup(env, strings.ToUpper(name))
@@ -96,7 +96,7 @@ func chooseProxy(chosen string, env []string, name string) (*url.URL, error) {
 	return u, nil
 }
 
-// TLS returns how a server beyond this machine is verified.
+// TLS returns the configuration for verifying origins.
 func (u *Upstream) TLS() *tls.Config {
 	return &tls.Config{RootCAs: u.roots(), ClientSessionCache: tls.NewLRUClientSessionCache(0)}
 }

@@ -1,4 +1,5 @@
-// Package dnsserve answers DNS over UDP with a bounded number of goroutines.
+// Package dnsserve has what postern's DNS servers share: a UDP server with a bounded
+// number of goroutines, and the table of fake IPs.
 package dnsserve
 
 import (
@@ -8,13 +9,14 @@ import (
 	"github.com/miekg/dns"
 )
 
-// MaxAtOnce is how many questions are worked on at once. Others wait in the socket.
+// MaxAtOnce is how many queries are handled at a time. Others wait in the socket's buffer.
 const MaxAtOnce = 256
 
-// Packets answers on c until that is closed. size is the largest packet that is taken.
+// Packets answers queries on c until that is closed. size is the largest packet that is accepted.
 func Packets(c net.PacketConn, size int, handle dns.HandlerFunc) error {
-	// The server ends each packet in just one of the three ways that give its place back.
-	taken := make(places, MaxAtOnce)
+	// Each packet takes a slot when it is read. The server then finds it invalid, rejects it or
+	// handles it, and exactly one of those frees the slot.
+	taken := make(semaphore, MaxAtOnce)
 	return (&dns.Server{
 		PacketConn: c, UDPSize: size,
 		DecorateReader: func(r dns.Reader) dns.Reader {
@@ -36,10 +38,22 @@ func Packets(c net.PacketConn, size int, handle dns.HandlerFunc) error {
 	}).ActivateAndServe()
 }
 
-type places chan struct{}
+// Reply sends reply. Over UDP it truncates it to the size that the client can receive.
+func Reply(w dns.ResponseWriter, query, reply *dns.Msg) {
+	if w.LocalAddr().Network() == "udp" {
+		size := dns.MinMsgSize
+		if opt := query.IsEdns0(); opt != nil {
+			size = int(opt.UDPSize())
+		}
+		reply.Truncate(size)
+	}
+	_ = w.WriteMsg(reply) // a client that has gone needs no answer
+}
 
-// takeFor waits for a place, if a packet was read.
-func (p places) takeFor(readErr error) {
+type semaphore chan struct{}
+
+// acquire waits for a free slot, unless reading the packet failed.
+func (p semaphore) acquire(readErr error) {
 	if readErr == nil {
 		p <- struct{}{}
 	}
@@ -47,17 +61,17 @@ func (p places) takeFor(readErr error) {
 
 type reader struct {
 	dns.PacketConnReader
-	taken places
+	taken semaphore
 }
 
 func (r reader) ReadUDP(c *net.UDPConn, timeout time.Duration) ([]byte, *dns.SessionUDP, error) {
 	packet, from, err := r.PacketConnReader.ReadUDP(c, timeout)
-	r.taken.takeFor(err)
+	r.taken.acquire(err)
 	return packet, from, err
 }
 
 func (r reader) ReadPacketConn(c net.PacketConn, timeout time.Duration) ([]byte, net.Addr, error) {
 	packet, from, err := r.PacketConnReader.ReadPacketConn(c, timeout)
-	r.taken.takeFor(err)
+	r.taken.acquire(err)
 	return packet, from, err
 }

@@ -24,15 +24,15 @@ import (
 
 const maxAnswerSize = 64 << 10
 
-// A ProxyError is a failure at the company's proxy. It holds none of that
-// proxy's own words, which may quote the password.
+// A ProxyError is a failure at the corporate proxy. It contains no text from that proxy,
+// which might quote the password.
 type ProxyError struct {
 	Proxy, Problem string
 }
 
 func (e *ProxyError) Error() string { return "the upstream proxy " + e.Proxy + " " + e.Problem }
 
-func turnedDown(via *url.URL, status int) *ProxyError {
+func statusError(via *url.URL, status int) *ProxyError {
 	problem := fmt.Sprintf("answered %d", status)
 	switch status {
 	case http.StatusProxyAuthRequired:
@@ -43,8 +43,8 @@ func turnedDown(via *url.URL, status int) *ProxyError {
 	return &ProxyError{via.Host, problem}
 }
 
-// connect opens a connection to the proxy itself. The user chose its address,
-// so the guard has no say.
+// connect opens a connection to the corporate proxy itself. The user chose its address, so
+// the address guard does not apply.
 func (u *Upstream) connect(ctx context.Context, via *url.URL) (net.Conn, error) {
 	config, err := u.proxyTLS(ctx, via)
 	if err != nil {
@@ -69,7 +69,7 @@ func (u *Upstream) dial(ctx context.Context, address string) (net.Conn, error) {
 	if err != nil || len(u.servers) == 0 {
 		return connlimit.Dialer().DialContext(ctx, "tcp", address)
 	}
-	addrs, err := resolve(ctx, t.Host, u.servers, new(lifetime))
+	addrs, err := resolve(ctx, t.Host, u.servers, new(lookupStats))
 	if err != nil {
 		return nil, err
 	}
@@ -77,10 +77,11 @@ func (u *Upstream) dial(ctx context.Context, address string) (net.Conn, error) {
 	for _, addr := range addrs {
 		ports = append(ports, netip.AddrPortFrom(addr.Unmap(), t.Port))
 	}
-	return race(ctx, ports)
+	return race(ctx, ports, nil)
 }
 
-// tunnel has the proxy connect to t. The result is the bare connection, which can be spliced.
+// tunnel asks the corporate proxy to connect to t. It returns the connection without a
+// buffering wrapper, so that it can be spliced.
 func (u *Upstream) tunnel(ctx context.Context, via *url.URL, t policy.Target) (net.Conn, error) {
 	login, err := u.login(ctx, via)
 	if err != nil {
@@ -92,9 +93,9 @@ func (u *Upstream) tunnel(ctx context.Context, via *url.URL, t policy.Target) (n
 	}
 	stop := context.AfterFunc(ctx, func() { _ = conn.SetDeadline(time.Unix(1, 0)) })
 	if isSOCKS(via) {
-		err = askSOCKS(conn, via, login, t)
+		err = handshakeSOCKS(conn, via, login, t)
 	} else {
-		err = u.askHTTP(conn, via, login, t)
+		err = u.handshakeHTTP(conn, via, login, t)
 	}
 	if !stop() {
 		err = ctx.Err()
@@ -108,13 +109,13 @@ func (u *Upstream) tunnel(ctx context.Context, via *url.URL, t policy.Target) (n
 
 func isSOCKS(via *url.URL) bool { return strings.HasPrefix(via.Scheme, "socks") }
 
-func (u *Upstream) askHTTP(conn net.Conn, via *url.URL, login *url.Userinfo, t policy.Target) error {
+func (u *Upstream) handshakeHTTP(conn net.Conn, via *url.URL, login *url.Userinfo, t policy.Target) error {
 	request := fmt.Sprintf("CONNECT %s HTTP/1.1\r\nHost: %[1]s\r\n", t)
 	if login != nil {
 		request += "Proxy-Authorization: Basic " + basicToken(login) + "\r\n"
 	}
 	_, err := io.WriteString(conn, request+"\r\n")
-	// Byte by byte, as the server's greeting may come right behind the answer.
+	// Read one byte at a time, because the server's own data may follow the proxy's reply directly.
 	var answer []byte
 	for b := make([]byte, 1); err == nil && len(answer) < maxAnswerSize && !endsHeader(answer); answer = append(answer, b[0]) {
 		_, err = io.ReadFull(conn, b)
@@ -139,13 +140,13 @@ func endsHeader(b []byte) bool {
 	return bytes.HasSuffix(b, []byte("\n\r\n")) || bytes.HasSuffix(b, []byte("\n\n"))
 }
 
-// dialled hands x/net's SOCKS client a connection that is already made.
-type dialled struct{ conn net.Conn }
+// existingConn gives x/net's SOCKS client a connection that is already open.
+type existingConn struct{ conn net.Conn }
 
-func (d dialled) Dial(string, string) (net.Conn, error) { return d.conn, nil }
+func (d existingConn) Dial(string, string) (net.Conn, error) { return d.conn, nil }
 
-func askSOCKS(conn net.Conn, via *url.URL, login *url.Userinfo, t policy.Target) error {
-	client, err := proxy.FromURL(&url.URL{Scheme: "socks5", Host: via.Host, User: login}, dialled{conn})
+func handshakeSOCKS(conn net.Conn, via *url.URL, login *url.Userinfo, t policy.Target) error {
+	client, err := proxy.FromURL(&url.URL{Scheme: "socks5", Host: via.Host, User: login}, existingConn{conn})
 	if err == nil {
 		_, err = client.Dial("tcp", t.String())
 	}

@@ -12,10 +12,10 @@ import (
 	"github.com/postern/postern/policy"
 )
 
-// OwnClient returns the client for postern's own requests, such as those to a
-// token endpoint. The rules are for the sandbox and don't bind it; the policy's
-// upstream and name servers do. It follows no redirect, which would send a
-// secret again, and never dials a link-local or metadata address.
+// OwnClient returns the HTTP client for postern's own requests, such as those to a token
+// endpoint. The policy's allowlist does not apply to it, but its corporate proxy and name
+// servers do. It follows no redirect, which would send a secret elsewhere, and it never
+// dials a link-local or cloud metadata address.
 func OwnClient(p *policy.Policy, env []string) *http.Client {
 	return &http.Client{
 		Timeout:       timeout,
@@ -35,10 +35,10 @@ func OwnClient(p *policy.Policy, env []string) *http.Client {
 	}
 }
 
-// A lazyTransport costs nothing in a run that makes no request of its own.
+// A lazyTransport is built on first use, so it costs nothing in a run that never needs it.
 type lazyTransport func() (*http.Transport, error)
 
-// Transport is for a caller that needs the same way out with other roots.
+// Transport returns the real transport, for a caller that needs a copy with other root certificates.
 func (l lazyTransport) Transport() (*http.Transport, error) { return l() }
 
 func (l lazyTransport) RoundTrip(r *http.Request) (*http.Response, error) {
@@ -59,7 +59,7 @@ func dialOwn(ctx context.Context, address string, upstream *Upstream) (net.Conn,
 	if via := upstream.proxyFor(t, t.Port == httpPort); via != nil && (!t.Host.Addr().IsValid() || ownMayDial(t.Host.Addr())) {
 		return upstream.tunnel(ctx, via, t)
 	}
-	addrs, err := resolve(ctx, t.Host, upstream.servers, new(lifetime))
+	addrs, err := resolve(ctx, t.Host, upstream.servers, new(lookupStats))
 	var passed []netip.AddrPort
 	for _, addr := range addrs {
 		if ownMayDial(addr) {
@@ -72,7 +72,7 @@ func dialOwn(ctx context.Context, address string, upstream *Upstream) (net.Conn,
 	if err != nil {
 		return nil, err
 	}
-	return race(ctx, passed)
+	return race(ctx, passed, nil)
 }
 
 func ownMayDial(addr netip.Addr) bool {

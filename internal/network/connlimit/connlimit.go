@@ -1,8 +1,9 @@
-// Package connlimit keeps some descriptors from the sandbox's traffic. With none
-// left, postern could neither read a new policy nor take an answer. It also
-// counts what has a limit of its own, and guards the memory.
+// Package connlimit keeps clients' traffic from using up postern's file descriptors and
+// memory. With no descriptor left, postern could neither reload its policy nor accept an
+// approval. The package also has counters for concurrency limits and rate limits.
 //
-// The kernel gives out the lowest free number, so it is enough to hold on to none of the highest.
+// The kernel always allocates the lowest free descriptor number. So to keep some in
+// reserve, it is enough to close any connection that gets one of the highest.
 package connlimit
 
 import (
@@ -17,7 +18,7 @@ import (
 
 const reserved = 128
 
-// Advice is the message for what is refused for want of a descriptor.
+// Advice is the message for a connection that is refused because descriptors are short.
 const Advice = "postern has too many connections open; close some, or raise ulimit -n"
 
 var ceiling = sync.OnceValue(func() uintptr {
@@ -25,10 +26,10 @@ var ceiling = sync.OnceValue(func() uintptr {
 	return limit - min(reserved, limit/4)
 })
 
-// Size returns how many descriptors may be kept.
+// Size returns how many descriptors traffic may use.
 func Size() int { return int(min(ceiling(), math.MaxInt32/2)) }
 
-// Allows reports whether a descriptor may be kept for the sandbox's sake.
+// Allows reports whether traffic may keep the descriptor fd.
 func Allows(fd uintptr) bool { return fd < ceiling() }
 
 // AllowsConn is Allows for a connection.
@@ -41,7 +42,7 @@ func AllowsConn(c net.Conn) bool {
 	return err != nil || check("", "", raw) == nil
 }
 
-// Dialer returns one that fails with EMFILE sooner than the kernel would.
+// Dialer returns a net.Dialer that fails with EMFILE instead of using a reserved descriptor.
 func Dialer() *net.Dialer { return &net.Dialer{Control: check} }
 
 func check(_, _ string, raw syscall.RawConn) (err error) {
@@ -53,13 +54,13 @@ func check(_, _ string, raw syscall.RawConn) (err error) {
 	return err
 }
 
-// Lacking reports whether err comes from a want of descriptors or of the kernel's memory, which passes.
+// Lacking reports whether err is a temporary shortage of descriptors or kernel memory.
 func Lacking(err error) bool {
 	errno, _ := errors.AsType[syscall.Errno](err)
 	return errno == syscall.EMFILE || errno == platform.EMFILE || errno == syscall.ENFILE || errno == platform.ENOBUFS || errno == syscall.ENOMEM
 }
 
-// A Listener closes the connections that there is no room for.
+// A Listener closes each connection that gets a reserved descriptor.
 type Listener struct{ net.Listener }
 
 // Accept returns the next connection that may be kept.
