@@ -355,7 +355,10 @@ func TestRecheckEndsWhatThePolicyNoLongerAllows(t *testing.T) {
 	forTunnelAndRequest(t, func(t *testing.T, policyText string, _ audit.Kind) {
 		f := newFixture(t, policyText, nil)
 		f.client.Timeout = time.Minute
-		resp := must(f.client.Get(f.origin.URL + "/v1/stream"))
+		resp, err := f.client.Get(f.origin.URL + "/v1/stream")
+		if err != nil {
+			t.Fatal(err)
+		}
 		defer resp.Body.Close()
 		f.load(policyText + "\n" + `deny "origin" { hosts = ["ORIGIN"] }`)
 		f.proxy.Recheck()
