@@ -134,9 +134,6 @@ type sheddable struct {
 func (s *sheddable) add(c *client) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.clients == nil {
-		s.clients = map[*client]uint64{}
-	}
 	s.arrivals++
 	s.clients[c] = s.arrivals
 }

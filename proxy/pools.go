@@ -35,9 +35,6 @@ func (ps *pools) get(pol *policy.Policy, grants []*policy.Rule, via route, creat
 	key := poolKey{pol, names.String(), via}
 	ps.mu.Lock()
 	defer ps.mu.Unlock()
-	if ps.open == nil {
-		ps.open = map[poolKey]pool{}
-	}
 	if ps.open[key] == nil {
 		ps.open[key] = create(grants, via)
 	}

@@ -132,6 +132,8 @@ func New(c Config) (*Proxy, error) {
 	p.draining, p.drain = context.WithCancel(p.alive)
 	debugLog := c.Logger.StandardLogger(&hclog.StandardLoggerOptions{ForceLevel: hclog.Debug})
 	p.server, p.connectHandler = newHTTPServer(p.alive, p.serveHTTP, debugLog), p.newConnectHandler(debugLog)
+	p.pools.open, p.rates.windows = map[poolKey]pool{}, map[ruleName]*connlimit.Window{}
+	p.watched.watches, p.sheddable.clients = map[*watch]struct{}{}, map[*client]uint64{}
 	p.redirects.names = c.Names
 	p.expiry.now, p.expiry.changed = time.Now, make(chan struct{}, 1)
 	p.watchExpiry(c.Policy())

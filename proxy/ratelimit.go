@@ -49,9 +49,6 @@ func (l *rateLimits) take(rules []*policy.Rule) (full *policy.Rule, wait time.Du
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.windows == nil {
-		l.windows = map[ruleName]*connlimit.Window{}
-	}
 	now := time.Now()
 	for _, r := range rules {
 		if l.windows[nameOf(r)] == nil {

@@ -7,6 +7,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/postern/postern/internal/network/connlimit"
 	"github.com/postern/postern/policy"
 )
 
@@ -21,7 +22,7 @@ func TestNoStretchOfTimeHasMoreThanTheRate(t *testing.T) {
 		t.Fatal(err)
 	}
 	synctest.Test(t, func(t *testing.T) {
-		var rs rateLimits
+		rs := rateLimits{windows: map[ruleName]*connlimit.Window{}}
 		start := time.Now()
 		// A request that one rule refuses costs the other nothing.
 		for _, step := range []struct{ at, wait int }{{0, 0}, {50, 0}, {59, 1}, {60, 0}, {61, 49}, {110, 0}, {200, 3400}, {3600, 0}} {

@@ -126,9 +126,6 @@ func (l *watchlist) mark(w *watch) { w.list, w.generation = l, l.generation.Load
 func (w *watch) start(revoke func() bool) {
 	w.revoke = revoke
 	w.list.mu.Lock()
-	if w.list.watches == nil {
-		w.list.watches = map[*watch]struct{}{}
-	}
 	w.list.watches[w] = struct{}{}
 	w.list.mu.Unlock()
 	w.recheckIfChanged()

@@ -24,7 +24,6 @@ import (
 	"github.com/postern/postern/internal/network/connlimit"
 	"github.com/postern/postern/internal/network/netconn"
 	"github.com/postern/postern/internal/secret"
-	"github.com/postern/postern/internal/serve/metrics"
 	"github.com/postern/postern/internal/session/sandboxapi"
 	"github.com/postern/postern/policy"
 	"github.com/postern/postern/proxy"
@@ -47,8 +46,6 @@ type Config struct {
 	Root *x509.Certificate
 	// Places has the HTTP client and the environment with which token issuers' keys are fetched.
 	Places secret.Places
-	// Metrics gets the events that are too many to log.
-	Metrics *metrics.Set
 }
 
 // A Gateway accepts connections and routes each to its tenant. It is safe for concurrent use.

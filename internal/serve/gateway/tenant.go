@@ -23,7 +23,6 @@ import (
 type tenant struct {
 	name     string
 	client   atomic.Pointer[policy.Client]
-	log      func(audit.Event) (uint64, error)
 	broker   *broker.Broker
 	proxy    *proxy.Proxy
 	listener *clientconn.Listener // its proxy serves this
@@ -39,9 +38,15 @@ type tenant struct {
 }
 
 func (g *Gateway) newTenant(c *policy.Client) (t *tenant, err error) {
-	t = &tenant{name: c.Name, log: g.config.Record}
+	t = &tenant{name: c.Name}
 	t.client.Store(c)
-	config := proxy.Config{Policy: func() *policy.Policy { return t.client.Load().Policy }, Record: t.record}
+	record := func(e audit.Event) (uint64, error) {
+		if e.Client = t.name; e.Blocked() {
+			t.blocks.Add(&e, 0)
+		}
+		return g.config.Record(e)
+	}
+	config := proxy.Config{Policy: func() *policy.Policy { return t.client.Load().Policy }, Record: record}
 	api := sandboxapi.Desk{
 		Why: t.blocks.WriteWhy, Attach: &sandboxapi.Attaching{Closing: g.retiring.Done()},
 		Request: func(context.Context, []string, string) error {
@@ -66,13 +71,6 @@ func (t *tenant) update(c *policy.Client) {
 func (t *tenant) close() {
 	t.kill()
 	t.proxy.Close()
-}
-
-func (t *tenant) record(e audit.Event) (uint64, error) {
-	if e.Client = t.name; e.Blocked() {
-		t.blocks.Add(&e, 0)
-	}
-	return t.log(e)
 }
 
 // countRequest counts a request against the client's rate limit. If that is used up, it
