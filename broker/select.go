@@ -70,6 +70,7 @@ func (b *Broker) Named(r *http.Request, atHost []*policy.Credential) (names []st
 	return names
 }
 
+// candidates returns the credentials that the request could get. More than one makes it ambiguous.
 func (s *selection) candidates() ([]*credential, *Refusal) {
 	var intercepting []*credential
 	for _, c := range s.atHost {
@@ -180,6 +181,7 @@ func strictest(credentials []*credential, cares func(*credential) bool) *credent
 	return found
 }
 
+// clearHeaders removes the key headers that have a placeholder, and applies the foreign setting to the others.
 func (s *selection) clearHeaders() *Refusal {
 	header := s.request.Header
 	for _, c := range s.atHost {
@@ -233,6 +235,7 @@ func (s *selection) bringsAnotherKey(value string) bool {
 		!recognised(user, s.named) && len(user) > maxUserName && !strings.Contains(user, "@")
 }
 
+// clearURL does the same as clearHeaders for the keys in the query and the path.
 func (s *selection) clearURL() (refused *Refusal) {
 	foreign := func(value, where string, cares func(*credential) bool) (passes bool) {
 		if value != "" && !recognised(value, s.named) && refused == nil {
@@ -261,4 +264,50 @@ func (s *selection) clearURL() (refused *Refusal) {
 		}
 	}
 	return refused
+}
+
+// listSeparators names the headers that are lists. From these only the item with a placeholder is removed, because the
+// server needs the others.
+var listSeparators = map[string]string{"Cookie": ";", "Sec-Websocket-Protocol": ","}
+
+// dropStrays removes placeholders from the places where their credential takes no key. They are never replaced with the
+// secret there, because the server might store it. Removing part of a path would change the request's meaning, so a
+// path with a stray placeholder is refused.
+func (s *selection) dropStrays() *Refusal {
+	if s.named == nil {
+		return nil
+	}
+	stray := func(text string) bool { return recognised(text, s.named) }
+	for name, values := range s.request.Header {
+		if !slices.ContainsFunc(values, stray) {
+			continue
+		}
+		values = slices.Clone(values)
+		if separator, isList := listSeparators[name]; isList {
+			for i, value := range values {
+				values[i] = strings.TrimSpace(without(value, separator, stray))
+			}
+		}
+		if s.request.Header[name] = slices.DeleteFunc(values, func(v string) bool { return v == "" || stray(v) }); len(s.request.Header[name]) == 0 {
+			delete(s.request.Header, name)
+		}
+	}
+	u := s.request.URL
+	u.RawQuery = without(u.RawQuery, "&", func(pair string) bool {
+		return stray(pair) && (s.chosen == nil || !s.chosen.injector.readsParam(pair))
+	})
+	path := u.EscapedPath()
+	if s.chosen != nil && s.chosen.Place == policy.InPath {
+		_, path, _ = s.chosen.inPath(s.request)
+	}
+	if i := slices.IndexFunc(s.named, func(c *credential) bool { return c.injector.recognises(decoded(path)) }); i >= 0 {
+		r := s.named[i].Rule
+		return &Refusal{audit.InvalidInput, fmt.Sprintf("its path holds the placeholder of %s, whose secret does not go there", r.ID()), r}
+	}
+	return nil
+}
+
+// without returns list without the items for which drop reports true.
+func without(list, separator string, drop func(string) bool) string {
+	return strings.Join(slices.DeleteFunc(strings.Split(list, separator), drop), separator)
 }

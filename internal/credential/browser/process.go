@@ -9,9 +9,11 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime"
 	"strings"
 	"time"
 
+	"github.com/postern/postern/internal/util/platform"
 	"github.com/postern/postern/internal/util/textfile"
 )
 
@@ -36,6 +38,9 @@ type process struct {
 }
 
 func start(s SignIn) (*process, error) {
+	if runtime.GOOS == "windows" { // it can't pass the pipes to a child
+		return nil, fmt.Errorf("can't start %s: postern can't drive a browser on this system; import cookies with --from", s.Program)
+	}
 	args := []string{
 		"--remote-debugging-pipe", "--user-data-dir=" + s.Profile, "--no-first-run", "--no-default-browser-check",
 		// With this flag the browser outlives its last window, so that the cookies can still be read.
@@ -48,7 +53,7 @@ func start(s SignIn) (*process, error) {
 	if os.Geteuid() == 0 {
 		args = append(args, "--no-sandbox") // Chromium refuses to run as root without this
 	}
-	b := &process{cmd: exec.Command(s.Program, args...), output: filepath.Join(s.Profile, "postern-stderr")}
+	b := &process{cmd: exec.CommandContext(context.Background(), s.Program, args...), output: filepath.Join(s.Profile, "postern-stderr")}
 	output, err := os.Create(b.output)
 	if err != nil {
 		return nil, err
@@ -68,7 +73,8 @@ func start(s SignIn) (*process, error) {
 	b.to, b.from, b.replies = to, from, bufio.NewReader(from)
 	// The browser runs in the profile's directory, so that no relative path leads into the workspace.
 	b.cmd.Env, b.cmd.Dir, b.cmd.Stderr, b.cmd.ExtraFiles = s.Environ, s.Profile, output, []*os.File{theirIn, theirOut}
-	if err := startApart(b.cmd); err != nil {
+	platform.DetachTree(b.cmd) // Ctrl-C then reaches only postern, which stops the browser in an orderly way
+	if err := b.cmd.Start(); err != nil {
 		to.Close()
 		from.Close()
 		return nil, fmt.Errorf("can't start %s: %w", s.Program, err)
@@ -103,7 +109,7 @@ func (b *process) stop() {
 	case <-exited:
 	case <-time.After(quitWait):
 	}
-	killAll(b.cmd)
+	_ = b.cmd.Cancel()
 	<-exited
 	b.from.Close()
 }

@@ -21,7 +21,7 @@ import (
 )
 
 // These tests are of servers that misbehave, and of moments that are hard to
-// hit from outside. internal/e2e has each grant against a real server.
+// hit from outside. The end-to-end tests have each grant against a real server.
 
 const (
 	machineBlock = `grant = "client_credentials"; token_url = "URL/token"; client_id = "app"; client_secret = env("SECRET")`

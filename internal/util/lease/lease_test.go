@@ -67,3 +67,33 @@ func TestALeaseIsRenewedOnceAndAhead(t *testing.T) {
 		want("when the issuer is back", 6, 6)
 	})
 }
+
+func TestAFixedTermIsNotRenewedAheadAndDropEndsNoPause(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		fetches, term := 0, For(time.Minute)
+		var failure error
+		l := Lease[int]{Fetch: func() (int, Term, error) { fetches++; return fetches, term, failure }}
+		want := func(when string, fetched int) {
+			t.Helper()
+			_, _ = l.Get(t.Context())
+			if synctest.Wait(); fetches != fetched {
+				t.Fatalf("%s: %d fetches, want %d", when, fetches, fetched)
+			}
+		}
+		want("at first", 1)
+		time.Sleep(time.Minute - time.Millisecond)
+		want("just before the end", 1)
+		time.Sleep(time.Millisecond)
+		failure = errors.New("down")
+		want("at the end", 2)
+		l.Drop(func(int) bool { return true })
+		if want("after a rejection in the pause", 2); !errors.Is(getError(t, &l), failure) {
+			t.Error("the failure was not returned in the pause")
+		}
+	})
+}
+
+func getError(t *testing.T, l *Lease[int]) error {
+	_, err := l.Get(t.Context())
+	return err
+}
