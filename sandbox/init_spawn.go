@@ -6,13 +6,12 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"path/filepath"
 	"runtime"
-	"strings"
 	"syscall"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/postern/postern/internal/util/execvp"
 	"github.com/postern/postern/sandbox/internal/lockdown"
 	"github.com/postern/postern/sandbox/internal/seccomp"
 )
@@ -99,48 +98,11 @@ func execute(c *commandSpec) (int, error) {
 	// An interactive shell starts in a process group of its own. At exit it returns the terminal
 	// to the group that it began in, and dash fails if that is the owner's, which has no number here.
 	attr.Sys = &syscall.SysProcAttr{Foreground: isInteractiveShell(c.Args, 0, 1, 2), Ptrace: c.needsPtrace()}
-	name := c.Args[0]
-	failure := &StartError{127, name + ": command not found"}
-	for _, path := range candidates(name, c.Env) {
-		var stat unix.Stat_t
-		if unix.Stat(path, &stat) != nil || path != name && stat.Mode&unix.S_IFMT == unix.S_IFDIR {
-			continue
-		}
-		pid, err := syscall.ForkExec(path, c.Args, attr)
-		if errors.Is(err, unix.ENOEXEC) {
-			pid, err = syscall.ForkExec("/bin/sh", append([]string{"sh", path}, c.Args[1:]...), attr)
-		}
-		switch {
-		case err == nil:
-			return pid, nil
-		case errors.Is(err, unix.EPERM): // as in execvp, a refusal ends the search
-			return 0, &StartError{126, fmt.Sprintf("%s: %v", path, err)}
-		case errors.Is(err, unix.ENOENT):
-			failure = &StartError{127, path + ": its interpreter is not there inside the sandbox"}
-		default:
-			failure = &StartError{126, fmt.Sprintf("%s: %v", path, err)}
-		}
+	pid, status, err := execvp.Start(c.Args, attr)
+	if errors.Is(err, execvp.ErrNoInterpreter) {
+		return 0, &StartError{status, err.Error() + " inside the sandbox"}
+	} else if err != nil {
+		return 0, &StartError{status, err.Error()}
 	}
-	return 0, failure
-}
-
-// candidates returns the paths at which a shell would look for name.
-func candidates(name string, env []string) []string {
-	if strings.Contains(name, "/") || name == "" {
-		return []string{name}
-	}
-	search := "/usr/local/bin:/usr/bin:/bin"
-	for _, entry := range env {
-		if value, ok := strings.CutPrefix(entry, "PATH="); ok {
-			search = value
-		}
-	}
-	var paths []string
-	for _, dir := range filepath.SplitList(search) {
-		if dir == "" {
-			dir = "."
-		}
-		paths = append(paths, dir+"/"+name)
-	}
-	return paths
+	return pid, nil
 }

@@ -1,4 +1,5 @@
-// Package doctor tries what a sandbox needs of a machine, and says what to do about each thing that is missing.
+// Package doctor implements postern doctor. It tries each kernel feature that a sandbox needs,
+// and says how to fix the ones that fail.
 package doctor
 
 import (
@@ -9,18 +10,18 @@ import (
 	"github.com/postern/postern/sandbox"
 )
 
-// A Status is how a check came out.
+// A Status is the outcome of a check.
 type Status string
 
 // The statuses.
 const (
 	OK      Status = "ok"
-	Limited Status = "limited" // it works, with less than it could give
+	Limited Status = "limited" // it works, but an older kernel enforces less
 	Failed  Status = "failed"
 	Untried Status = "untried" // it needs a step that failed
 )
 
-// A Check is one step, tried.
+// A Check is the result of trying one step.
 type Check struct {
 	Step string `json:"step"`
 	// Required is false if the full posture can start without it.
@@ -31,11 +32,11 @@ type Check struct {
 	Remedy   Remedy `json:"remedy,omitzero"`
 }
 
-// A Report is all that was tried.
+// A Report is the output of postern doctor.
 type Report struct {
 	Version int    `json:"version"` // of this format
 	Machine string `json:"machine"`
-	// Postures says, by name, in which a program was really run.
+	// Postures says in which postures a program was really run.
 	Postures    Postures `json:"postures"`
 	LandlockABI int      `json:"landlock_abi"`
 	Checks      []Check  `json:"checks"`
@@ -43,7 +44,7 @@ type Report struct {
 	Verdict string `json:"verdict"`
 }
 
-// Postures are those of run.
+// Postures has a field for each value of run's --posture.
 type Postures struct {
 	Full     bool `json:"full"`
 	Landlock bool `json:"landlock"`
@@ -74,7 +75,7 @@ func (r Report) Print(w io.Writer) {
 	fmt.Fprintln(w, r.Verdict)
 }
 
-// Advise adds the cause and the remedy to an error that holds a step. Any other is returned as it is.
+// Advise adds the cause and the remedy to a sandbox.StepError. It returns any other error unchanged.
 func Advise(err error) error {
 	if sandbox.FailedStep(err) == 0 {
 		return err
@@ -95,6 +96,7 @@ func advise(err error, f Facts) error {
 	return fmt.Errorf("%w\n  %s\n  to try every step: postern doctor", err, strings.Join(lines, "\n  "))
 }
 
+// gives says what a step provides.
 func gives(s sandbox.Step) string {
 	return map[sandbox.Step]string{
 		sandbox.StepUserNamespace: "a sandbox without root, whose processes end with the run",

@@ -9,14 +9,14 @@ import (
 	"github.com/postern/postern/sandbox"
 )
 
-// Examine tries each step. The overlay is tried on the file system of stateDir, where a review keeps its changes.
+// Examine tries each step. It tries the overlay on stateDir's file system, where run --review stores its changes.
 func Examine(stateDir string) Report {
 	f := Gather()
 	r := Report{Version: formatVersion, Machine: f.Machine(), LandlockABI: f.LandlockABI}
 	full := runVersion(sandbox.New, f.Program, sandbox.Layout{})
 	r.Postures = Postures{Full: full.err == nil, Landlock: runVersion(sandbox.NewLandlock, f.Program, sandbox.Layout{}).err == nil}
 
-	// A sandbox stops at its first failure. These three need no other step, so they are also tried alone.
+	// A sandbox stops at its first failure. These three depend on no other step, so they are also tried alone.
 	_, noLandlock := landlockABI()
 	noNamespace := tryNamespaces()
 	noSeccomp, noListener := trySeccomp()
@@ -41,7 +41,7 @@ func Examine(stateDir string) Report {
 	}
 	landlock := check(sandbox.StepLandlock, true, cmp.Or(inSandbox(sandbox.StepLandlock), noLandlock))
 	if landlock.Status == OK {
-		landlock.Status, landlock.Detail, landlock.Remedy = judgeABI(f)
+		landlock.Status, landlock.Detail, landlock.Remedy = describeABI(f)
 	}
 	tproxy := Check{Step: "tproxy", Status: Untried, Gives: "every port, for clients that ignore the proxy variables"}
 	if full.built && full.catchAll {
@@ -69,8 +69,8 @@ func Examine(stateDir string) Report {
 	return r
 }
 
-// judgeABI says what an older Landlock lacks, of what a sandbox uses.
-func judgeABI(f Facts) (Status, string, Remedy) {
+// describeABI lists the features that the sandbox uses and this kernel's Landlock lacks.
+func describeABI(f Facts) (Status, string, Remedy) {
 	var lacks []string
 	newest := ""
 	for _, since := range []struct {
@@ -108,7 +108,7 @@ func oneLine(err error) string {
 	return strings.Join(strings.Fields(strings.ReplaceAll(err.Error(), "\n", "; ")), " ")
 }
 
-// TestAdvice is one line on what keeps postern's own tests from making namespaces. It is empty if nothing does.
+// TestAdvice returns one line on why postern's own tests can't create namespaces, or "" if they can.
 func TestAdvice() string {
 	err := tryNamespaces()
 	if err == nil {

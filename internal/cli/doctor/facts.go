@@ -16,7 +16,8 @@ const (
 	Other      Container = "a container"
 )
 
-// Facts are what a machine says of itself. They choose a remedy, and never decide whether a step works.
+// Facts describe the machine's configuration. They are used only to choose a remedy. Whether a
+// step works is decided by trying it.
 type Facts struct {
 	OS      string // as GOOS
 	Release string // the kernel's
@@ -25,7 +26,7 @@ type Facts struct {
 
 	InPostern bool
 	Container Container
-	// Nested is true in a user namespace that something else has made.
+	// Nested is true if this process is already in a user namespace.
 	Nested     bool
 	Filtered   bool // by seccomp
 	MaskedProc bool
@@ -46,13 +47,13 @@ type Facts struct {
 	// LandlockOff is true if the kernel has Landlock, but was booted without it.
 	LandlockOff bool
 
-	// Program is this program's real path. It is empty for one that has no lasting place, such as a test.
+	// Program is the real path of this executable. It is empty for a temporary one, such as a test.
 	Program string
-	// Replaceable says that somebody besides root can put another program at that path.
+	// Replaceable is true if a user other than root can replace the file at Program.
 	Replaceable bool
 }
 
-// readFacts takes from a Linux root and an environment the facts that they hold.
+// readFacts reads the facts that can be found in a Linux file system and an environment.
 func readFacts(root fs.FS, getenv func(string) string) Facts {
 	text := func(path string) string {
 		data, _ := fs.ReadFile(root, path)
@@ -98,7 +99,7 @@ func readFacts(root fs.FS, getenv func(string) string) Facts {
 	return f
 }
 
-// masksProc reports whether a mount hides part of /proc. The kernel then mounts no new one.
+// masksProc reports whether a mount hides part of /proc. If one does, the kernel refuses to mount a new /proc.
 func masksProc(mountinfo string) bool {
 	for line := range strings.Lines(mountinfo) {
 		// The kernel keeps these two directories empty, to be mounted on.

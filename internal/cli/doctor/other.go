@@ -7,7 +7,7 @@ import "runtime"
 // Gather reads this machine's facts.
 func Gather() Facts { return Facts{OS: runtime.GOOS} }
 
-// Examine has no step to try, and says what works without them.
+// Examine has no steps to try outside Linux. Its report says what works here instead.
 func Examine(string) Report {
 	linux := "a Linux container or VM"
 	if runtime.GOOS == "windows" {
@@ -17,5 +17,5 @@ func Examine(string) Report {
 		". What works here: postern serve, as the proxy for an agent in a container, and the commands for policies, secrets, approvals and logs."}
 }
 
-// TestAdvice has none: the tests that need namespaces are built only on Linux.
+// TestAdvice returns "", since the tests that need namespaces are built only on Linux.
 func TestAdvice() string { return "" }

@@ -11,7 +11,7 @@ import (
 	"github.com/postern/postern/sandbox"
 )
 
-// A Remedy is why a step fails on a machine, and what to do. Each is one line.
+// A Remedy says why a step fails and what to do about it, in one line each.
 type Remedy struct {
 	Cause string `json:"cause"`
 	Do    string `json:"do"`
@@ -19,7 +19,7 @@ type Remedy struct {
 
 const serveOutside = "run `postern serve --socket PATH` outside, and `postern attach --socket PATH -- COMMAND` in here"
 
-// remedyFor chooses by the facts and the error's number alone. It is empty if they do not blame the machine.
+// remedyFor chooses a remedy from the facts and the errno. It is empty if the machine is not at fault.
 func remedyFor(s sandbox.Step, err error, f Facts) Remedy {
 	switch {
 	case f.InPostern:
@@ -33,7 +33,7 @@ func remedyFor(s sandbox.Step, err error, f Facts) Remedy {
 	case sandbox.StepUserNamespace:
 		return namespaceRemedy(err, f)
 	case sandbox.StepMounts, sandbox.StepNetwork:
-		return powersRemedy(s, err, f)
+		return setupRemedy(s, err, f)
 	case sandbox.StepLandlock:
 		return landlockRemedy(err, f)
 	case sandbox.StepSeccomp:
@@ -71,8 +71,8 @@ func namespaceRemedy(err error, f Facts) Remedy {
 	return Remedy{"a chroot or a security module forbids user namespaces here", "start postern outside any chroot, and look for a denial in: sudo journalctl -k -g 'apparmor|avc'"}
 }
 
-// powersRemedy is for the steps that use the new namespaces.
-func powersRemedy(s sandbox.Step, err error, f Facts) Remedy {
+// setupRemedy is for the steps that run inside the new namespaces.
+func setupRemedy(s sandbox.Step, err error, f Facts) Remedy {
 	refused, missing := errors.Is(err, fs.ErrPermission), errors.Is(err, syscall.ENOSYS)
 	switch {
 	case !refused && !missing:
@@ -83,7 +83,7 @@ func powersRemedy(s sandbox.Step, err error, f Facts) Remedy {
 	case f.Filtered && !errors.Is(err, syscall.EACCES):
 		return Remedy{"a seccomp filter that postern inherited may refuse this", "start postern outside it; in a systemd unit, remove SystemCallFilter="}
 	}
-	// Such as a path of the policy's that its user can't read.
+	// The cause is elsewhere, such as a path in the policy that the user can't read.
 	return Remedy{}
 }
 
@@ -110,7 +110,7 @@ func appArmorRemedy(f Facts) Remedy {
 	return Remedy{cause, load(f.Program)}
 }
 
-// containerRemedy names all that is in the way, so that the container is started again only once.
+// containerRemedy lists every obstacle at once, so that the container has to be restarted only once.
 func containerRemedy(f Facts) Remedy {
 	var causes, settings []string
 	for _, barrier := range []struct {
@@ -213,12 +213,12 @@ func cgroupRemedy(f Facts) Remedy {
 	return Remedy{"postern needs a cgroup v2 of its own", "systemd-run --user --scope -p Delegate=yes postern run -- COMMAND"}
 }
 
-// sysctl is a command that sets a value now, and at each boot.
+// sysctl returns a shell command that sets a kernel parameter now and at each boot.
 func sysctl(setting string) string {
 	return fmt.Sprintf("echo %s | sudo tee -a /etc/sysctl.d/99-postern.conf && sudo sysctl -p /etc/sysctl.d/99-postern.conf", setting)
 }
 
-// onHost is for what can't be changed from inside a container.
+// onHost marks a remedy that can't be applied from inside a container.
 func onHost(f Facts, r Remedy) Remedy {
 	if f.Container != "" {
 		r.Do = "on the container's host: " + r.Do
@@ -232,7 +232,7 @@ func olderThan(release string, major, minor int) bool {
 	return n == 2 && slices.Compare(has[:], []int{major, minor}) < 0
 }
 
-// quote makes a path one word of a shell's.
+// quote quotes a path for a shell, if it needs that.
 func quote(path string) string {
 	if !strings.ContainsFunc(path, func(r rune) bool { return !isPlain(r) }) {
 		return path

@@ -18,7 +18,7 @@ import (
 	"github.com/postern/postern/sandbox"
 )
 
-// A trial is how far a real sandbox got.
+// A trial records how far a real sandbox got.
 type trial struct {
 	built, catchAll bool
 	unwatched, err  error
@@ -49,7 +49,7 @@ func runVersion(begin func(_, _, _ *os.File) (*sandbox.Sandbox, error), program 
 		t.err = fmt.Errorf("in a sandbox, postern version ended with status %d", status)
 	}
 	if t.unwatched != nil && sandbox.FailedStep(t.unwatched) != sandbox.StepNotifications {
-		// Init gave up before it came to that, and has said why only once.
+		// Init failed at an earlier step, and WatchPrograms was the call that received its error.
 		t.err, t.unwatched = t.unwatched, nil
 	}
 	return t
@@ -67,7 +67,7 @@ func closeAll(in *sandbox.Inside) {
 	}
 }
 
-// tryOverlay leaves nothing behind, not even the state directory.
+// tryOverlay runs a sandbox with an overlay. It uses the nearest existing parent of stateDir, so that it leaves nothing behind.
 func tryOverlay(program, stateDir string) error {
 	for ; stateDir != filepath.Dir(stateDir); stateDir = filepath.Dir(stateDir) {
 		if _, err := os.Stat(stateDir); err == nil {
@@ -88,7 +88,7 @@ func tryOverlay(program, stateDir string) error {
 	return runVersion(sandbox.New, program, sandbox.Layout{Write: []string{o.Path}, Overlays: []sandbox.Overlay{o}}).err
 }
 
-// tryNamespaces has a child make namespaces and change a mount, which takes a capability in them.
+// tryNamespaces starts a child that creates namespaces and changes a mount, which needs a capability in them.
 func tryNamespaces() error {
 	uid, gid := os.Geteuid(), os.Getegid()
 	_, err := syscall.ForkExec(os.DevNull+"/nothing", nil, &syscall.ProcAttr{Sys: &syscall.SysProcAttr{

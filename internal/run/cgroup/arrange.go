@@ -14,18 +14,18 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// emptying is how long a cgroup's last processes get to finish dying.
-const emptying = 2 * time.Second
+// removeTimeout is how long a cgroup's last processes get to finish exiting.
+const removeTimeout = 2 * time.Second
 
-// enable hands controllers down. The kernel does that only from a cgroup with no
-// process of its own, so postern first moves into one beside the run's.
+// enable makes the controllers available to child cgroups. The kernel allows that only in a
+// cgroup that has no process itself, so postern first moves into a sibling of the run's.
 func (t *Tree) enable(g *Group, controllers []string) error {
 	enabled := words(t.dir, "cgroup.subtree_control")
 	missing := slices.DeleteFunc(controllers, func(name string) bool { return slices.Contains(enabled, name) })
 	if len(missing) == 0 {
 		return nil
 	}
-	if slices.ContainsFunc(words(t.dir, "cgroup.procs"), isStranger) {
+	if slices.ContainsFunc(words(t.dir, "cgroup.procs"), isUnrelated) {
 		return errors.New("postern shares its cgroup with other processes")
 	}
 	aside := g.dir + "-supervisor"
@@ -44,8 +44,8 @@ func (t *Tree) enable(g *Group, controllers []string) error {
 	return nil
 }
 
-// isStranger reports whether a process is neither this one nor its child. One in another PID namespace reads as 0.
-func isStranger(pid string) bool {
+// isUnrelated reports whether a process is neither this one nor its child. One in another PID namespace is listed as 0.
+func isUnrelated(pid string) bool {
 	self := strconv.Itoa(os.Getpid())
 	status, _ := os.ReadFile("/proc/" + pid + "/status")
 	return pid != self && !strings.Contains(string(status), "\nPPid:\t"+self+"\n")
@@ -60,7 +60,7 @@ func (t *Tree) moveAll(from, to string) error {
 	return nil
 }
 
-// claim makes a cgroup, and keeps other runs from sweeping it up while it is empty.
+// claim creates a cgroup and locks it, so that another run's sweep does not remove it while it is empty.
 func (t *Tree) claim(g *Group, dir string) error {
 	if err := t.mkdir(dir); err != nil {
 		return err
@@ -74,7 +74,7 @@ func (t *Tree) claim(g *Group, dir string) error {
 }
 
 func (t *Tree) remove(dir string) error {
-	for deadline := time.Now().Add(emptying); ; time.Sleep(time.Millisecond) {
+	for deadline := time.Now().Add(removeTimeout); ; time.Sleep(time.Millisecond) {
 		switch err := t.rmdir(dir); {
 		case err == nil, errors.Is(err, unix.ENOENT):
 			return nil
@@ -84,7 +84,7 @@ func (t *Tree) remove(dir string) error {
 	}
 }
 
-// sweep removes the cgroups of runs that were killed. The kernel keeps one that has a process.
+// sweep removes the cgroups of runs that were killed. The kernel refuses to remove one that still has a process.
 func (t *Tree) sweep() {
 	entries, _ := os.ReadDir(t.dir)
 	for _, entry := range entries {

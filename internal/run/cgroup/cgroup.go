@@ -33,7 +33,8 @@ func (l Limits) controllers() (names []string) {
 // A Tree is the cgroup that this process is in.
 type Tree struct {
 	dir string
-	// These are the kernel's side of cgroupfs, where a directory comes with its files and a write is an order.
+	// These operate on the cgroup file system, and tests replace them. There a new directory
+	// comes with its control files, and writing to one is a command to the kernel.
 	mkdir, rmdir func(dir string) error
 	write        func(file, text string) error
 }
@@ -81,7 +82,7 @@ type Group struct {
 	undo []func() error
 }
 
-// Make returns an empty cgroup with the limits. After an error all is as it was.
+// Make creates an empty cgroup with the resource limits. After an error, nothing has changed.
 func (t *Tree) Make(run string, l Limits) (_ *Group, err error) {
 	for _, name := range l.controllers() {
 		if !slices.Contains(words(t.dir, "cgroup.controllers"), name) {
@@ -91,11 +92,11 @@ func (t *Tree) Make(run string, l Limits) (_ *Group, err error) {
 	if unix.Access(t.dir, unix.W_OK) != nil {
 		return nil, errors.New("postern's cgroup is not delegated to you")
 	}
-	turn, err := lock(t.dir, unix.LOCK_EX)
+	held, err := lock(t.dir, unix.LOCK_EX)
 	if err != nil {
 		return nil, err
 	}
-	defer turn.Close()
+	defer held.Close()
 	t.sweep()
 
 	g := &Group{dir: filepath.Join(t.dir, prefix+run)}
@@ -129,14 +130,14 @@ func (t *Tree) limit(dir string, l Limits) error {
 	if l.Memory == 0 {
 		return nil
 	}
-	// Swap would come on top. A kernel that does not count it has no such file.
+	// memory.max does not count swap, so forbid that. The file is missing if the kernel does not track swap.
 	if err := t.write(filepath.Join(dir, "memory.swap.max"), "0"); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
 	return t.write(filepath.Join(dir, "memory.max"), strconv.FormatInt(l.Memory, 10))
 }
 
-// Hits returns how many processes were killed for memory, and how many could not be started.
+// Hits returns how many processes were killed for exceeding Memory, and how many were refused for exceeding Tasks.
 func (g *Group) Hits() (killed, refused int) {
 	count := func(file, key string) (n int) {
 		all := words(g.dir, file)
@@ -148,7 +149,7 @@ func (g *Group) Hits() (killed, refused int) {
 	return count("memory.events", "oom_kill"), count("pids.events", "max")
 }
 
-// Close puts back what Make changed. The cgroup's processes must have ended.
+// Close undoes what Make changed. The cgroup's processes must have exited.
 func (g *Group) Close() (err error) {
 	for _, undo := range slices.Backward(g.undo) {
 		err = errors.Join(err, undo())

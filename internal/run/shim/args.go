@@ -1,6 +1,6 @@
 package shim
 
-// subcommand returns the first of git's arguments that is no option, and those after it.
+// subcommand returns the first of git's arguments that is not an option, and the arguments after it.
 func subcommand(args []string) (name string, rest []string) {
 	for i := 0; i < len(args); i++ {
 		switch arg := args[i]; arg {
@@ -29,7 +29,7 @@ func mayWrite(args []string) bool {
 	return true
 }
 
-// mayDelete returns the arguments that may name what a program deletes whole.
+// mayDelete returns the arguments that may name a directory which the program will delete.
 func mayDelete(program string, args []string) []string {
 	switch name, rest := subcommand(args); {
 	case program == "rm":

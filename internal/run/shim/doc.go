@@ -1,9 +1,10 @@
-// Package shim takes over a process that is started under the name git or rm, and executes
-// the real program in its place, once it has made way for it among the sandbox's mounts. It is a
-// convenience, not a security boundary.
+// Package shim lets git and rm work on a workspace whose protected files are mount points,
+// which the kernel refuses to delete or rename. It takes over a process that is started under
+// either name, prepares for it, and executes the real program. It is a convenience, not a
+// security boundary.
 //
-// If a git subcommand may replace or rename files of the work tree, it attaches package tracer.
-// Before a directory is deleted, it asks the supervisor to take the mounts below it off.
+// If a git subcommand may replace or rename files of the work tree, the shim attaches package
+// tracer. Before a directory is deleted, it asks postern run to remove the mounts below it.
 //
 // Import it, and package tracer, for the side effect. Go initialises a package
 // as soon as its imports are initialised, so one more import here, even strings,
@@ -13,5 +14,5 @@ package shim
 // TracerName is the whole command line of the tracer process.
 const TracerName = "postern-tracer"
 
-// UncoverName is the first argument of the process that asks the supervisor to take mounts off.
+// UncoverName is the first argument of the process that asks postern run to remove mounts.
 const UncoverName = "postern-uncover"

@@ -44,7 +44,8 @@ func init() {
 	exit(126, file+": "+syscall.Exec(file, os.Args, os.Environ()).Error())
 }
 
-// uncover has the mounts taken off below those of the paths that are directories.
+// uncover asks for the mounts below each directory in paths to be removed. It starts another
+// process for that, because this package can't import the HTTP client.
 func uncover(paths []string) {
 	args := []string{UncoverName}
 	for _, path := range paths {
@@ -109,7 +110,7 @@ func startTracer() {
 		return
 	}
 	defer syscall.Close(pipe[0])
-	// Yama lets a process trace its parent only with the parent's consent.
+	// The kernel's Yama module lets a process trace its parent only with the parent's consent.
 	prctl(syscall.PR_SET_PTRACER, prSetPtracerAny, nil)
 	defer prctl(syscall.PR_SET_PTRACER, 0, nil)
 	const closed = ^uintptr(0)

@@ -1,7 +1,7 @@
 //go:build linux
 
-// Package stray finds the files that a run has left in a directory of the
-// sandbox's own. The sandbox decides what is in there, so a search follows no
+// Package stray finds files that a command left in the private home or /tmp, where the user
+// may not expect them. The command controls those directories, so a search follows no symbolic
 // link, stays on one mount, and is bounded.
 package stray
 
@@ -17,7 +17,7 @@ import (
 const (
 	// maxListed bounds the names that are read from one directory.
 	maxListed = 2000
-	// maxVisited bounds the entries that one search looks at below the top, as every run pays for them.
+	// maxVisited bounds the entries that one search examines below the top level, since every run waits for it.
 	maxVisited = 200
 )
 
@@ -38,8 +38,8 @@ func Now() time.Time {
 	return time.Unix(now.Unix())
 }
 
-// New returns the paths below root that were made at since or later, and have
-// some content. It goes breadth first, and doesn't enter a directory that it returns.
+// New returns the paths below root that were created at since or later and have some content.
+// It searches breadth first, and doesn't enter a directory that it returns.
 func New(root *os.File, since time.Time, choose func(rel string) Choice) (found []string) {
 	walk(root, ".", func(rel string, stat *unix.Statx_t) (enter bool) {
 		born := stat.Ctime
@@ -59,7 +59,7 @@ func New(root *os.File, since time.Time, choose func(rel string) Choice) (found 
 	return found
 }
 
-// HoldsFiles reports whether there is a file with content below dir. A mount point has none.
+// HoldsFiles reports whether there is a non-empty file below dir. Leftover mount points are empty, so they don't count.
 func HoldsFiles(root *os.File, dir string) (found bool) {
 	walk(root, dir, func(_ string, stat *unix.Statx_t) bool {
 		found = found || hasContent(stat)
@@ -86,7 +86,7 @@ func hasContent(stat *unix.Statx_t) bool {
 	return stat.Mode&unix.S_IFMT == unix.S_IFREG && stat.Size > 0
 }
 
-// walk visits all of top's entries, and a bounded number below those. It leaves out mounts.
+// walk visits top's entries, and a bounded number below those. It skips mount points.
 func walk(root *os.File, top string, visit func(rel string, stat *unix.Statx_t) (enter bool)) {
 	for queue, left := []string{top}, maxVisited; len(queue) > 0 && left > 0; queue = queue[1:] {
 		dir, err := open(root, queue[0], unix.O_DIRECTORY)

@@ -1,8 +1,8 @@
-// Package attach turns the socket of a postern serve into a network, for a
-// command in a container or VM that has none.
+// Package attach implements postern attach. It gives a network to a command in a container
+// or VM that has none, by relaying to the socket of a postern serve outside.
 //
-// It holds no policy and no secret, and decides nothing: it passes each connection
-// and each DNS question to the server. It confines nothing either.
+// It holds no policy and no secret, and makes no decisions: it passes each connection and
+// each DNS query to the server. It does not confine the command either.
 package attach
 
 import (
@@ -24,25 +24,25 @@ const Failed = 125
 // Options are attach's flags.
 type Options struct {
 	Server Server
-	// EnvFile, unless it is empty, gets the variables as lines for a shell.
+	// EnvFile, if not empty, is a shell script that attach writes to set the same variables.
 	EnvFile string
-	// Users names those who are served besides attach's own user and root.
+	// Users lists who may use the proxy besides attach's own user and root.
 	Users []string
-	// Quiet leaves out what is only missing, and keeps the warnings.
+	// Quiet suppresses notices, but not warnings.
 	Quiet bool
 }
 
-// An attachment is one attach at work.
+// An attachment is the state of a running attach.
 type attachment struct {
 	Options
 	relays relays
 	files  *files
-	door   net.Addr
+	proxy  net.Addr
 	socket string // for POSTERN_SOCKET
 	ports  netconn.Ports[localPort]
 }
 
-// Run runs a command with the server for its network, and returns the status to exit with.
+// Run runs a command whose traffic goes to the server, and returns the status to exit with.
 func Run(o Options, args []string) (int, error) {
 	// Without this, a closed stderr would end attach at its first notice.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
@@ -50,48 +50,49 @@ func Run(o Options, args []string) (int, error) {
 	if err != nil {
 		return Failed, err
 	}
-	kit, tag, err := o.Server.firstKit()
+	setup, tag, err := o.Server.firstSetup()
 	if err != nil {
 		return Failed, err
 	}
-	// From here on there is something to undo, so a signal waits for the command.
+	// From here on there is something to clean up, so signals are caught and kept for the command.
 	signals := catchSignals()
 	a := &attachment{Options: o, relays: relays{server: o.Server, filter: filter}, ports: netconn.Ports[localPort]{}}
 	if a.files, err = newFiles(); err != nil {
 		return Failed, err
 	}
 	defer a.files.remove()
-	restore, err := a.takeNetwork(kit)
+	restore, err := a.setUpNetwork(setup)
 	if err != nil {
 		return Failed, err
 	}
 	defer restore()
 	defer a.relays.close()
-	// Fixed ports come first, lest a free port be chosen that is one of them.
-	a.followPorts(kit)
-	if err := a.openDoor(); err != nil {
+	// The fixed ports come first, so that the kernel can't pick one of them as a free port.
+	a.updatePorts(setup)
+	if err := a.listenForProxyClients(); err != nil {
 		return Failed, err
 	}
-	if err := a.furnish(kit); err != nil {
+	if err := a.writeFiles(setup); err != nil {
 		return Failed, err
 	}
 
 	ctx, stop := context.WithCancel(context.Background())
 	var following sync.WaitGroup
-	following.Go(func() { a.follow(ctx, kit, tag) })
+	following.Go(func() { a.follow(ctx, setup, tag) })
 	defer following.Wait()
 	defer stop()
-	return runCommand(args, a.environment(kit).List(), signals)
+	return runCommand(args, a.environment(setup).List(), signals)
 }
 
-// openDoor listens for the clients that know of a proxy.
-func (a *attachment) openDoor() error {
-	door, err := net.Listen("tcp4", "127.0.0.1:0")
+// listenForProxyClients opens the port for HTTP_PROXY and, if the server is not at a
+// Unix socket itself, one for POSTERN_SOCKET.
+func (a *attachment) listenForProxyClients() error {
+	l, err := net.Listen("tcp4", "127.0.0.1:0")
 	if err != nil {
 		return fmt.Errorf("can't listen on the loopback: %w", err)
 	}
-	a.door, a.socket = door.Addr(), a.Server.path
-	a.relays.serve(door, a.relays.toDoor)
+	a.proxy, a.socket = l.Addr(), a.Server.path
+	a.relays.serve(l, a.relays.toProxy)
 	if a.socket != "" {
 		return nil
 	}
@@ -100,22 +101,22 @@ func (a *attachment) openDoor() error {
 	if err != nil {
 		return fmt.Errorf("can't make a socket for POSTERN_SOCKET; set TMPDIR to a short path: %w", err)
 	}
-	a.relays.serve(socket, a.relays.toDoor)
+	a.relays.serve(socket, a.relays.toProxy)
 	return nil
 }
 
-// furnish writes what a kit has for files.
-func (a *attachment) furnish(kit sandboxapi.Kit) error {
-	if err := a.files.trust(kit.Roots); err != nil {
+// writeFiles writes the CA bundle, the credentials' placeholder files and the --env-file.
+func (a *attachment) writeFiles(setup sandboxapi.Kit) error {
+	if err := a.files.trust(setup.Roots); err != nil {
 		return fmt.Errorf("can't write the CA bundle: %w", err)
 	}
-	for _, err := range a.files.place(kit.Files) {
+	for _, err := range a.files.place(setup.Files) {
 		warn("%v", err)
 	}
 	if a.EnvFile == "" {
 		return nil
 	}
-	if err := a.files.export(a.EnvFile, a.script(kit)); err != nil {
+	if err := a.files.export(a.EnvFile, a.script(setup)); err != nil {
 		return fmt.Errorf("can't write --env-file: %w", err)
 	}
 	return nil

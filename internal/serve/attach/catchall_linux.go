@@ -18,12 +18,13 @@ import (
 	"github.com/postern/postern/internal/util/netns"
 )
 
-// lockName is an abstract socket, so there is one for each network namespace, and it ends with its process.
+// lockName is an abstract Unix socket that serves as a lock. Each network namespace has its
+// own, and the kernel releases it when the process exits.
 const lockName = "@postern-attach"
 
-// catchAll is only for a namespace with nothing but a loopback. It changes no
-// file: every address becomes a local one, so whichever server resolv.conf names is attach.
-func (a *attachment) catchAll(standIns netip.Prefix) (undo func(), err error) {
+// catchAll captures every connection and DNS query in a namespace that has only a loopback.
+// It changes no file: every address becomes local, so attach answers for whichever server resolv.conf names.
+func (a *attachment) catchAll(fakeRange netip.Prefix) (undo func(), err error) {
 	var held []io.Closer
 	release := func() {
 		for _, c := range slices.Backward(held) {
@@ -37,7 +38,7 @@ func (a *attachment) catchAll(standIns netip.Prefix) (undo func(), err error) {
 	}()
 	lock, err := net.Listen("unix", lockName)
 	if errors.Is(err, unix.EADDRINUSE) {
-		return nil, errSecond
+		return nil, errAlreadyAttached
 	} else if err != nil {
 		return nil, err
 	}
@@ -47,7 +48,7 @@ func (a *attachment) catchAll(standIns netip.Prefix) (undo func(), err error) {
 	} else if err != nil {
 		return nil, fmt.Errorf("this kernel won't let the loopback be set up (%w)", err)
 	}
-	// Port 53 comes before any change: whoever has it may be the one who uses the routes.
+	// Take port 53 before changing anything. If another program has it, that one may be using the routes.
 	packets, err := net.ListenPacket("udp4", ":53")
 	if err != nil {
 		return nil, err
@@ -59,7 +60,7 @@ func (a *attachment) catchAll(standIns netip.Prefix) (undo func(), err error) {
 	}
 	held = append(held, streams)
 
-	netns.Restore() // after an attach that was killed
+	netns.Restore() // in case an earlier attach was killed
 	held = append(held, closer(netns.Restore))
 	ipv6, err := netns.Up()
 	if err != nil {
@@ -70,15 +71,15 @@ func (a *attachment) catchAll(standIns netip.Prefix) (undo func(), err error) {
 		return nil, fmt.Errorf("this kernel lacks nftables tproxy (%w)", err)
 	}
 
-	names := newResolver(a.Server.resolve, standIns)
+	names := newResolver(a.Server.resolve, fakeRange)
 	go func() { _ = names.servePackets(packets) }()
 	a.relays.serve(streams, names.serveStream)
-	if packets, err := listenForIPv6Questions(); err == nil {
+	if packets, err := listenDNS6(); err == nil {
 		held = append(held, packets)
 		go func() { _ = names.servePackets(packets) }()
 	}
 	for _, l := range caught {
-		a.relays.serve(l, func(client stream) { a.direct(client, names) })
+		a.relays.serve(l, func(client stream) { a.relayCaught(client, names) })
 	}
 	return release, nil
 }
@@ -109,16 +110,16 @@ func divert(ipv6 bool) (listeners []net.Listener, err error) {
 	return listeners, nil
 }
 
-// listenForIPv6Questions returns a socket that may answer from whichever address was asked.
-func listenForIPv6Questions() (net.PacketConn, error) {
+// listenDNS6 opens UDP port 53 for IPv6. IP_FREEBIND lets it reply from whichever address was queried.
+func listenDNS6() (net.PacketConn, error) {
 	config := net.ListenConfig{Control: func(_, _ string, c syscall.RawConn) error {
 		return c.Control(func(fd uintptr) { _ = unix.SetsockoptInt(int(fd), unix.SOL_IP, unix.IP_FREEBIND, 1) })
 	}}
 	return config.ListenPacket(context.Background(), "udp6", "[::]:53")
 }
 
-// direct carries a connection whose local address says where it was going.
-func (a *attachment) direct(client stream, names *resolver) {
+// relayCaught relays a connection from the catch-all, whose local address is its real destination.
+func (a *attachment) relayCaught(client stream, names *resolver) {
 	at, err := netip.ParseAddrPort(client.LocalAddr().String())
 	switch host, named := names.fakeIPs.Lookup(at.Addr()); {
 	case err != nil:

@@ -4,5 +4,5 @@ package attach
 
 import "syscall"
 
-// tiedToParent can tie nothing: only Linux ends a child with its parent.
+// tiedToParent sets nothing, because only Linux can kill a child when its parent exits.
 func tiedToParent() *syscall.SysProcAttr { return new(syscall.SysProcAttr) }

@@ -15,18 +15,19 @@ import (
 
 const pathSeparator = string(os.PathListSeparator)
 
-// variables returns those that attach sets, but for the two search paths. Each step overrides those before.
-func (a *attachment) variables(kit sandboxapi.Kit) clientenv.Variables {
-	env := clientenv.Variables{"POSTERN_SOCKET": a.socket, "POSTERN_RUN": kit.Run}
-	env.UseDoor(a.door.String())
+// variables returns the variables that attach sets, except PATH and PYTHONPATH. Later ones override earlier ones.
+func (a *attachment) variables(setup sandboxapi.Kit) clientenv.Variables {
+	env := clientenv.Variables{"POSTERN_SOCKET": a.socket, "POSTERN_RUN": setup.Run}
+	env.UseDoor(a.proxy.String())
 	env.Trust(a.files.path(clientenv.Bundle))
-	maps.Copy(env, kit.Set)
-	maps.Copy(env, kit.Placeholders)
+	maps.Copy(env, setup.Set)
+	maps.Copy(env, setup.Placeholders)
 	return env
 }
 
-// environment returns the command's whole environment. What a container was given is meant for it, and is kept.
-func (a *attachment) environment(kit sandboxapi.Kit) clientenv.Variables {
+// environment returns the command's whole environment. Unlike run, attach keeps the inherited
+// variables, since whoever started the container meant them for it.
+func (a *attachment) environment(setup sandboxapi.Kit) clientenv.Variables {
 	env := clientenv.Variables{}
 	for _, entry := range os.Environ() {
 		name, value, _ := strings.Cut(entry, "=")
@@ -38,16 +39,16 @@ func (a *attachment) environment(kit sandboxapi.Kit) clientenv.Variables {
 		}
 	}
 	env["PYTHONPATH"] = strings.TrimSuffix(a.files.path(clientenv.PythonDir)+pathSeparator+env["PYTHONPATH"], pathSeparator)
-	maps.Copy(env, a.variables(kit))
+	maps.Copy(env, a.variables(setup))
 	env["PATH"] = cmp.Or(env["PATH"], clientenv.DefaultPath) + pathSeparator + a.files.path(binDir)
 	return env
 }
 
 // script makes the same changes to the environment of a POSIX shell.
-func (a *attachment) script(kit sandboxapi.Kit) []byte {
+func (a *attachment) script(setup sandboxapi.Kit) []byte {
 	quote := func(text string) string { return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'" }
 	text := fmt.Appendf([]byte(scriptMark), "unset ALL_PROXY all_proxy\nexport PYTHONPATH=%s\"${PYTHONPATH:+:$PYTHONPATH}\"\n", quote(a.files.path(clientenv.PythonDir)))
-	env := a.variables(kit)
+	env := a.variables(setup)
 	for _, name := range slices.Sorted(maps.Keys(env)) {
 		text = fmt.Appendf(text, "export %s=%s\n", name, quote(env[name]))
 	}

@@ -21,16 +21,16 @@ const (
 	dirPrefix = "postern-attach-"
 	binDir    = "bin"
 	homeDir   = "home"
-	// scriptMark begins an --env-file, and tells it from a file that must not be replaced.
+	// scriptMark is the first line of an --env-file. attach replaces only a file that has it.
 	scriptMark = "# Written by postern attach.\n"
 )
 
-// files are what attach writes: a directory of its own, links to that from the
-// home, and the --env-file. The system's files and the user's are left as they are.
+// files tracks what attach writes: a temporary directory, symbolic links to it from the home
+// directory, and the --env-file. It never changes the system's or the user's own files.
 type files struct {
 	dir    string
-	roots  []byte            // the container's own
-	links  map[string]string // by path, the target that another attach had given each link, or ""
+	roots  []byte            // the root certificates that the container already trusts
+	links  map[string]string // for each link, the target that another attach had given it, or ""
 	script struct {
 		path string
 		text []byte
@@ -44,7 +44,7 @@ func newFiles() (*files, error) {
 		f.dir, err = os.MkdirTemp(parent, dirPrefix)
 	}
 	if err == nil {
-		// The command may go on as another user.
+		// The command may switch to another user, who must be able to read these.
 		err = errors.Join(os.Chmod(f.dir, 0o755), f.mkdir(binDir), f.mkdir(clientenv.PythonDir),
 			atomicfile.Write(f.path(clientenv.PythonFile), clientenv.SiteCustomize, 0o644))
 	}
@@ -52,14 +52,14 @@ func newFiles() (*files, error) {
 		f.remove()
 		return nil, fmt.Errorf("can't make a directory for the CA bundle: %w\n  set TMPDIR to one that can be written, or mount a tmpfs at %s", err, parent)
 	}
-	// Without the link, postern why needs its full path.
+	// This link puts postern on the command's PATH, for postern why.
 	if self, err := os.Executable(); err == nil {
 		_ = os.Symlink(self, f.path(binDir, "postern"))
 	}
 	return f, nil
 }
 
-// ownRoots returns those that the container's clients trust now, if there are any.
+// ownRoots returns the root certificates that the container's programs trust now, if any.
 func ownRoots() []byte {
 	for _, path := range append([]string{os.Getenv("SSL_CERT_FILE")}, clientenv.SystemBundles...) {
 		if text, err := os.ReadFile(path); err == nil {
@@ -69,7 +69,7 @@ func ownRoots() []byte {
 	return nil
 }
 
-// certificatesIn leaves out all else, such as a private key: anyone may read the bundle.
+// certificatesIn drops everything but certificates, such as a private key, since anyone may read the CA bundle.
 func certificatesIn(text []byte) (kept []byte) {
 	for block, rest := pem.Decode(text); block != nil; block, rest = pem.Decode(rest) {
 		if block.Type == "CERTIFICATE" {
@@ -85,12 +85,12 @@ func (f *files) mkdir(name string) error {
 	return errors.Join(os.Mkdir(f.path(name), 0o755), os.Chmod(f.path(name), 0o755))
 }
 
-// trust writes the bundle, with roots after the container's own.
+// trust writes the CA bundle: the container's own roots, and then the server's.
 func (f *files) trust(roots string) error {
 	return atomicfile.Write(f.path(clientenv.Bundle), slices.Concat(f.roots, []byte(roots)), 0o644)
 }
 
-// place puts the credentials' files in the home, and says which it can't.
+// place puts the credentials' placeholder files in the home directory, and returns an error for each that it can't.
 func (f *files) place(texts map[string]string) (problems []error) {
 	for _, name := range slices.Sorted(maps.Keys(texts)) {
 		if err := f.link(name, texts[name]); err != nil {
@@ -100,7 +100,8 @@ func (f *files) place(texts map[string]string) (problems []error) {
 	return problems
 }
 
-// link leaves in the home only a link, which a later attach can tell from the user's own file.
+// link writes the file in attach's directory and puts a symbolic link in the home directory.
+// A later attach can tell such a link from a file of the user's.
 func (f *files) link(name, text string) error {
 	home, err := os.UserHomeDir()
 	if err != nil {
@@ -114,7 +115,7 @@ func (f *files) link(name, text string) error {
 	if before == own {
 		return nil
 	} else if strings.Contains(before, string(os.PathSeparator)+dirPrefix) {
-		_ = os.Remove(link) // or Symlink tells
+		_ = os.Remove(link) // if this fails, so does Symlink
 	}
 	if err = os.MkdirAll(filepath.Dir(link), 0o700); err == nil {
 		err = os.Symlink(own, link)
@@ -127,7 +128,7 @@ func (f *files) link(name, text string) error {
 	return err
 }
 
-// export writes the --env-file, unless another's file is there.
+// export writes the --env-file, unless a file that attach did not write is there.
 func (f *files) export(path string, text []byte) error {
 	if info, err := os.Lstat(path); err == nil && (!info.Mode().IsRegular() || info.Size() > 0 && !beginsWith(path, scriptMark)) {
 		return fmt.Errorf("%s exists, and attach did not write it; name another file", path)
@@ -146,7 +147,7 @@ func beginsWith(path, mark string) bool {
 	return string(start) == mark
 }
 
-// remove takes away whatever is still this attach's own.
+// remove deletes what attach wrote, unless something else has replaced it since.
 func (f *files) remove() {
 	for link, before := range f.links {
 		if target, _ := os.Readlink(link); strings.HasPrefix(target, f.path(homeDir)) && os.Remove(link) == nil {

@@ -12,14 +12,15 @@ import (
 	"github.com/postern/postern/internal/session/sandboxapi"
 )
 
-// spareTunnels are in every network namespace once their modules are loaded. While down they lead nowhere.
+// spareTunnels are devices that the kernel adds to every network namespace once their modules
+// are loaded. While they are down they lead nowhere.
 var spareTunnels = []string{"tunl0", "sit0", "gre0", "gretap0", "erspan0", "ip_vti0", "ip6_vti0", "ip6tnl0", "ip6gre0"}
 
-// engineSockets start containers for whoever asks, with a network if that is asked for.
+// engineSockets let anyone who can open them start a container that has a network.
 var engineSockets = []string{"/var/run/docker.sock", "/run/podman/podman.sock", "/run/containerd/containerd.sock"}
 
-// waysOut names the devices besides the loopback. One that is down counts, as it may be about to come up.
-func waysOut(devices []net.Interface) (names []string) {
+// networkDevices returns the devices other than the loopback. One that is down counts, since it may be about to come up.
+func networkDevices(devices []net.Interface) (names []string) {
 	for _, d := range devices {
 		if d.Flags&net.FlagLoopback == 0 && (d.Flags&net.FlagUp != 0 || !slices.Contains(spareTunnels, d.Name)) {
 			names = append(names, d.Name)
@@ -28,8 +29,8 @@ func waysOut(devices []net.Interface) (names []string) {
 	return names
 }
 
-// takeNetwork sets DNS and the catch-all up if it may, and otherwise says why not.
-func (a *attachment) takeNetwork(kit sandboxapi.Kit) (restore func(), err error) {
+// setUpNetwork sets up DNS and the catch-all if it can, and otherwise tells the user why not.
+func (a *attachment) setUpNetwork(setup sandboxapi.Kit) (restore func(), err error) {
 	for _, path := range engineSockets {
 		if info, err := os.Stat(path); err == nil && info.Mode().Type() == fs.ModeSocket {
 			warn("warning: %s is here, and whoever can open it can start a container with a network", path)
@@ -39,11 +40,11 @@ func (a *attachment) takeNetwork(kit sandboxapi.Kit) (restore func(), err error)
 	devices, why := net.Interfaces()
 	if why != nil {
 		warn("warning: can't tell whether there is another way out of here: %v", why)
-	} else if names := waysOut(devices); names != nil {
+	} else if names := networkDevices(devices); names != nil {
 		warn("warning: there is a network here (%s), and attach confines nothing: programs can go round the policy\n"+
 			"  for Docker, give --network none", strings.Join(names, ", "))
 		why = errors.New("attach leaves a real network as it is")
-	} else if undo, err := a.catchAll(kit.StandIns); err != nil {
+	} else if undo, err := a.catchAll(setup.StandIns); err != nil {
 		why = err
 	} else {
 		return undo, nil
@@ -52,7 +53,7 @@ func (a *attachment) takeNetwork(kit sandboxapi.Kit) (restore func(), err error)
 	if slices.ContainsFunc(devices, func(d net.Interface) bool { return d.Flags&(net.FlagLoopback|net.FlagUp) == net.FlagLoopback }) {
 		return restore, fmt.Errorf("the loopback is down, and stays so: %w\n  bring it up first: ip link set lo up", why)
 	}
-	if errors.Is(why, errSecond) {
+	if errors.Is(why, errAlreadyAttached) {
 		a.note("%v, so clients that ignore HTTP_PROXY go through that one", why)
 	} else {
 		a.note("no DNS or catch-all, so only clients that use HTTP_PROXY can reach allowed hosts: %v", why)
@@ -60,4 +61,4 @@ func (a *attachment) takeNetwork(kit sandboxapi.Kit) (restore func(), err error)
 	return restore, nil
 }
 
-var errSecond = errors.New("another attach has DNS and the catch-all here")
+var errAlreadyAttached = errors.New("another attach has DNS and the catch-all here")

@@ -17,12 +17,12 @@ type localPort struct {
 	target string
 }
 
-// followPorts opens and closes local ports to match the gateway's settings.
-func (a *attachment) followPorts(kit sandboxapi.Kit) {
+// updatePorts opens and closes local ports to match the gateway's settings.
+func (a *attachment) updatePorts(setup sandboxapi.Kit) {
 	var wanted []localPort
-	for _, port := range slices.Sorted(maps.Keys(kit.Ports)) {
+	for _, port := range slices.Sorted(maps.Keys(setup.Ports)) {
 		if port != dnsPort {
-			wanted = append(wanted, localPort{port, kit.Ports[port]})
+			wanted = append(wanted, localPort{port, setup.Ports[port]})
 		}
 	}
 	a.ports.Update(wanted, func(p localPort) []net.Listener {

@@ -18,21 +18,21 @@ import (
 )
 
 const (
-	// closeGrace is how long what the command has sent may take to go out after its end.
+	// closeGrace is how long data that the command has sent may take to go out after the command exits.
 	closeGrace = 2 * time.Second
-	// lastCall is how long a listener that is closing waits for one more connection.
-	lastCall = 10 * time.Millisecond
-	// goneCheck is how often a client that has stopped sending is looked at.
-	goneCheck = 5 * time.Second
+	// drainTimeout is how long a closing listener waits for one more connection.
+	drainTimeout = 10 * time.Millisecond
+	// probeInterval is how often a client that has stopped sending is checked for being gone.
+	probeInterval = 5 * time.Second
 )
 
-// relays carry the connections that clients make to the server.
+// relays accept clients' connections and relay them to the server.
 type relays struct {
 	server  Server
 	filter  *userFilter
 	closing atomic.Bool
 	work    sync.WaitGroup
-	open    sync.Map // has each listener as a key
+	open    sync.Map // the set of listeners
 }
 
 type deadliner interface{ SetDeadline(time.Time) error }
@@ -45,17 +45,17 @@ func (r *relays) serve(l net.Listener, handle func(client stream)) {
 		defer r.open.Delete(timed)
 		defer l.Close()
 		for {
-			// A client may have connected, written and exited just before, so the queue is emptied.
+			// A client may have connected, written and exited just before the end, so empty the accept queue first.
 			last := r.closing.Load()
 			if last {
-				_ = timed.SetDeadline(time.Now().Add(lastCall))
+				_ = timed.SetDeadline(time.Now().Add(drainTimeout))
 			}
 			conn, err := netconn.Accept(l, nil)
 			switch client, ok := conn.(stream); {
 			case err == nil && ok:
 				r.work.Go(func() {
 					defer client.Close()
-					if r.filter.admits(client) {
+					if r.filter.allows(client) {
 						handle(client)
 					} else {
 						netconn.Reset(client)
@@ -73,7 +73,7 @@ func (r *relays) close() {
 	r.closing.Store(true)
 	for l := range r.open.Range {
 		if l, ok := l.(deadliner); ok {
-			_ = l.SetDeadline(time.Now().Add(lastCall))
+			_ = l.SetDeadline(time.Now().Add(drainTimeout))
 		}
 	}
 	done := make(chan struct{})
@@ -87,18 +87,18 @@ func (r *relays) close() {
 	}
 }
 
-// toDoor carries a client that speaks to a proxy, in HTTP or SOCKS.
-func (r *relays) toDoor(client stream) {
+// toProxy relays a client that knows it is talking to a proxy, in HTTP or SOCKS.
+func (r *relays) toProxy(client stream) {
 	server, err := r.server.dial()
 	if err != nil {
-		apologise(client, err)
+		replyUnreachable(client, err)
 		return
 	}
 	defer server.Close()
-	carry(client, server, func() (io.Reader, error) { return server, nil })
+	relay(client, server, func() (io.Reader, error) { return server, nil })
 }
 
-// toTarget carries a client that takes attach for target, which is HOST:PORT.
+// toTarget relays a client that believes it is connected to target, which is HOST:PORT.
 func (r *relays) toTarget(client stream, target string) {
 	server, err := r.server.dial()
 	if err != nil {
@@ -106,7 +106,7 @@ func (r *relays) toTarget(client stream, target string) {
 		return
 	}
 	defer server.Close()
-	_, _ = fmt.Fprintf(server, "CONNECT %s HTTP/1.1\r\nHost: %[1]s\r\n\r\n", target) // or there is no answer
+	_, _ = fmt.Fprintf(server, "CONNECT %s HTTP/1.1\r\nHost: %[1]s\r\n\r\n", target) // a failure shows when the answer is read
 	answer := sync.OnceValues(func() (io.Reader, error) {
 		rest := bufio.NewReader(server)
 		resp, err := http.ReadResponse(rest, &http.Request{Method: http.MethodConnect}) //nolint:bodyclose // closing it would read the tunnel
@@ -115,16 +115,18 @@ func (r *relays) toTarget(client stream, target string) {
 		}
 		return rest, err
 	})
-	// While it waits for approval, the server takes a half-close for a client that
-	// has gone. That is true of the web's clients, and need not be of others.
+	// While a connection waits for approval, the server treats a half-close as the client leaving.
+	// That is right for HTTP clients. For other ports, hold the client's data until the server has answered.
 	if !strings.HasSuffix(target, ":80") && !strings.HasSuffix(target, ":443") {
 		_, _ = answer()
 	}
-	carry(client, server, answer)
+	relay(client, server, answer)
 }
 
-// carry copies both ways, and passes the end of each on. answer returns what is for the client.
-func carry(client, server stream, answer func() (io.Reader, error)) {
+// relay copies in both directions, and passes on the end of each. answer returns the reader for
+// the server's data. It does not use netconn.Pump, which would reset the client when the server
+// refuses an upload, and so lose the explanation.
+func relay(client, server stream, answer func() (io.Reader, error)) {
 	downDone := make(chan struct{})
 	go func() {
 		defer close(downDone)
@@ -133,7 +135,7 @@ func carry(client, server stream, answer func() (io.Reader, error)) {
 			_, err = netconn.Copy(client, from)
 		}
 		if failed, ok := errors.AsType[*net.OpError](err); err == nil || ok && failed.Op == "read" && from == server {
-			// At the door, a server that hangs up on an upload has said why first.
+			// When the server hangs up on a proxy client's upload, it has already sent the reason.
 			_ = client.CloseWrite()
 		} else {
 			netconn.Reset(client)
@@ -155,8 +157,8 @@ func carry(client, server stream, answer func() (io.Reader, error)) {
 		select {
 		case <-downDone:
 			return
-		case <-time.After(goneCheck):
-			// This sends nothing, and fails once keep-alives have found that nobody is there.
+		case <-time.After(probeInterval):
+			// An empty write sends nothing, but fails once TCP keep-alives have found that the client is gone.
 			if _, err := client.Write(nil); err != nil {
 				return
 			}
@@ -164,8 +166,8 @@ func carry(client, server stream, answer func() (io.Reader, error)) {
 	}
 }
 
-// apologise tells a client of the door that the server is away, if it speaks HTTP.
-func apologise(client stream, why error) {
+// replyUnreachable tells a proxy client that the server is down. A client that does not speak HTTP is reset.
+func replyUnreachable(client stream, why error) {
 	var first [1]byte
 	_ = client.SetDeadline(time.Now().Add(answerTimeout))
 	if _, _ = client.Read(first[:]); first[0] < 'A' || first[0] > 'Z' {

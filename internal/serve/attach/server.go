@@ -22,9 +22,9 @@ import (
 )
 
 const (
-	// answerTimeout bounds the wait for the first kit, and for the reply to a DNS question.
+	// answerTimeout bounds the wait for the first settings, and for the reply to a DNS query.
 	answerTimeout = 15 * time.Second
-	maxKit        = 16 << 20
+	maxSetupSize  = 16 << 20
 )
 
 // A Server is where a postern serve listens: a Unix socket, or else a vsock port.
@@ -39,7 +39,7 @@ func AtSocket(path string) (Server, error) {
 	return Server{path: path}, err
 }
 
-// AtVsock reads PORT, which is one of the VM's host, or CID:PORT.
+// AtVsock parses CID:PORT, or PORT alone for a port on the VM's host.
 func AtVsock(text string) (Server, error) {
 	cidText, portText, hasCID := strings.Cut(text, ":")
 	if !hasCID {
@@ -73,20 +73,20 @@ func (s Server) dial() (conn stream, err error) {
 		conn, err = vsock.Dial(s.port.ContextID, s.port.Port, nil)
 	}
 	if err != nil {
-		return nil, unreachable{s, err}
+		return nil, unreachableError{s, err}
 	}
 	return conn, nil
 }
 
-// An unreachable is the failure to get any answer.
-type unreachable struct {
+// An unreachableError says that the server gave no answer at all.
+type unreachableError struct {
 	server Server
 	err    error
 }
 
-func (u unreachable) Unwrap() error { return u.err }
+func (u unreachableError) Unwrap() error { return u.err }
 
-func (u unreachable) Error() string {
+func (u unreachableError) Error() string {
 	cause := u.err
 	if call, ok := errors.AsType[*os.SyscallError](cause); ok {
 		cause = call.Err
@@ -94,26 +94,27 @@ func (u unreachable) Error() string {
 	return fmt.Sprintf("can't reach postern serve at %s: %v", u.server, cause)
 }
 
-// ask makes a request of the desk, on a connection of its own: an idle one would count against the client.
-func (s Server) ask(r *http.Request, limit int64) (body []byte, tag string, err error) {
+// ask makes a request to the server's API. Each request has its own connection, because an idle
+// one would count against this client's maximum.
+func (s Server) ask(r *http.Request, maxSize int64) (body []byte, tag string, err error) {
 	resp, err := (&http.Transport{
 		DisableKeepAlives: true, DisableCompression: true,
 		DialContext: func(context.Context, string, string) (net.Conn, error) { return s.dial() },
 	}).RoundTrip(r)
 	if err == nil {
 		defer resp.Body.Close()
-		body, err = io.ReadAll(io.LimitReader(resp.Body, limit))
+		body, err = io.ReadAll(io.LimitReader(resp.Body, maxSize))
 	}
-	if _, told := errors.AsType[unreachable](err); told {
+	if _, told := errors.AsType[unreachableError](err); told {
 		return nil, "", err
 	} else if err != nil {
-		return nil, "", unreachable{s, err}
+		return nil, "", unreachableError{s, err}
 	}
 	switch resp.StatusCode {
 	case http.StatusOK:
 		return body, resp.Header.Get("ETag"), nil
 	case http.StatusServiceUnavailable:
-		return nil, "", unreachable{s, errors.New("it is stopping")}
+		return nil, "", unreachableError{s, errors.New("it is stopping")}
 	case http.StatusNotFound:
 		return nil, "", fmt.Errorf("what listens at %s does not know %s; it must be a postern serve of this release or a later one", s, sandboxapi.KitPath)
 	}
@@ -121,30 +122,30 @@ func (s Server) ask(r *http.Request, limit int64) (body []byte, tag string, err 
 	return nil, "", fmt.Errorf("%s answered %d: %.300s", s, resp.StatusCode, line)
 }
 
-// kit waits until the server has a kit whose tag is not the one that is known.
-func (s Server) kit(ctx context.Context, known string) (kit sandboxapi.Kit, tag string, err error) {
+// setup fetches the server's settings for this client. It blocks while their ETag equals known.
+func (s Server) setup(ctx context.Context, known string) (setup sandboxapi.Kit, tag string, err error) {
 	r, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+clientconn.APIHost+sandboxapi.KitPath, nil)
 	if err != nil {
-		return kit, "", err
+		return setup, "", err
 	}
 	r.Header.Set("If-None-Match", known)
-	body, tag, err := s.ask(r, maxKit)
+	body, tag, err := s.ask(r, maxSetupSize)
 	if err != nil {
-		return kit, "", err
+		return setup, "", err
 	}
-	if kit, err = parseKit(body); err != nil {
-		return kit, "", fmt.Errorf("what listens at %s did not answer as postern serve does: %w", s, err)
+	if setup, err = parseSetup(body); err != nil {
+		return setup, "", fmt.Errorf("what listens at %s did not answer as postern serve does: %w", s, err)
 	}
-	return kit, tag, nil
+	return setup, tag, nil
 }
 
-// firstKit says what to do if there is none.
-func (s Server) firstKit() (sandboxapi.Kit, string, error) {
+// firstSetup fetches the settings with a timeout, and adds advice if the server can't be reached.
+func (s Server) firstSetup() (sandboxapi.Kit, string, error) {
 	ctx, cancel := context.WithTimeout(context.Background(), answerTimeout)
 	defer cancel()
-	kit, tag, err := s.kit(ctx, "")
-	if _, ok := errors.AsType[unreachable](err); !ok {
-		return kit, tag, err
+	setup, tag, err := s.setup(ctx, "")
+	if _, ok := errors.AsType[unreachableError](err); !ok {
+		return setup, tag, err
 	}
 	advice := "outside, start postern serve --socket DIR/NAME, and mount DIR here; gVisor also needs --host-uds=open"
 	if s.path == "" {
@@ -152,10 +153,10 @@ func (s Server) firstKit() (sandboxapi.Kit, string, error) {
 	} else if errors.Is(err, fs.ErrPermission) {
 		advice = fmt.Sprintf("this is user %d; run as the socket's owner, or give serve a --socket-mode and a client block", os.Geteuid())
 	}
-	return kit, tag, fmt.Errorf("%w\n  %s", err, advice)
+	return setup, tag, fmt.Errorf("%w\n  %s", err, advice)
 }
 
-// resolve has the server answer a DNS message.
+// resolve sends a DNS query to the server and returns its reply.
 func (s Server) resolve(query []byte) ([]byte, error) {
 	ctx, cancel := context.WithTimeout(context.Background(), answerTimeout)
 	defer cancel()

@@ -16,12 +16,12 @@ import (
 // downloaders are the accounts that apt and pacman switch to for their downloads when root runs them.
 var downloaders = []string{"_apt", "alpm"}
 
-// A userFilter keeps other users of the loopback from using the server's credentials.
+// A userFilter keeps other users on this machine from using the server's credentials through attach's ports.
 type userFilter struct {
 	users peer.Users
 	// isolated says that the network has only a loopback, as a container's own does.
 	isolated bool
-	told     sync.Map // has each refusal that was shown as a key
+	warned   sync.Map // the set of refusals that have been printed
 }
 
 func newUserFilter(names []string) (*userFilter, error) {
@@ -40,28 +40,29 @@ func newUserFilter(names []string) (*userFilter, error) {
 		return nil, fmt.Errorf("--allow-user: %w", err)
 	}
 	devices, err := net.Interfaces()
-	return &userFilter{users: users, isolated: err == nil && waysOut(devices) == nil}, nil
+	return &userFilter{users: users, isolated: err == nil && networkDevices(devices) == nil}, nil
 }
 
-// admits reports whether a connection may be served, and says why not once for each cause.
-func (f *userFilter) admits(c net.Conn) bool {
+// allows reports whether a connection may be served. It prints each distinct refusal once.
+func (f *userFilter) allows(c net.Conn) bool {
 	if _, isTCP := c.(*net.TCPConn); !isTCP {
-		return true // a Unix socket has its file's mode
+		return true // a Unix socket is protected by its file mode
 	}
 	err := f.users.Check(c)
-	// A client may write and exit before it is looked at. That is safe to serve where nobody else could have sent it.
+	// A client may write and exit before its user is looked up. Serving it is safe if no other user could have sent it.
 	if err == nil || errors.Is(err, peer.ErrClosed) && f.isolated && f.ownsEveryProcess() {
 		return true
 	}
-	if _, told := f.told.LoadOrStore(err.Error(), nil); !told {
-		if stranger, ok := errors.AsType[peer.StrangerError](err); ok {
-			err = fmt.Errorf("%w\n  to serve that user, give attach --allow-user %d", err, stranger.UID)
+	if _, warned := f.warned.LoadOrStore(err.Error(), nil); !warned {
+		if other, ok := errors.AsType[peer.StrangerError](err); ok {
+			err = fmt.Errorf("%w\n  to serve that user, give attach --allow-user %d", err, other.UID)
 		}
 		warn("refused a connection: %v", err)
 	}
 	return false
 }
 
+// ownsEveryProcess reports whether every visible process belongs to an allowed user.
 func (f *userFilter) ownsEveryProcess() bool {
 	paths, _ := filepath.Glob("/proc/[0-9]*/status")
 	return paths != nil && !slices.ContainsFunc(paths, func(path string) bool {

@@ -115,9 +115,9 @@ func program(a arch, list []rule) []bpf.Instruction {
 		fail(unix.ENOSYS),
 	}
 	for _, r := range list {
-		calls, body := a.numbersOf(r.calls...), r.body()
-		if len(calls) == 0 {
-			continue
+		calls, body := make([]uint32, len(r.calls)), r.body()
+		for i, c := range r.calls {
+			calls[i] = c.on[a]
 		}
 		p = append(p, anyOf(bpf.JumpEqual, calls, len(body))...)
 		p = append(p, body...)

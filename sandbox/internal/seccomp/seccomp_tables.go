@@ -4,55 +4,6 @@ package seccomp
 
 import "fmt"
 
-// A call is a system call, whatever its number.
-type call uint8
-
-const (
-	sysAddKey call = iota
-	sysBPF
-	sysClone
-	sysClone3
-	sysDeleteModule
-	sysFanotifyInit
-	sysFinitModule
-	sysFsconfig
-	sysFsmount
-	sysFsopen
-	sysFspick
-	sysInitModule
-	sysIoctl
-	sysIOUringEnter
-	sysIOUringRegister
-	sysIOUringSetup
-	sysKexecFileLoad
-	sysKexecLoad
-	sysKeyctl
-	sysKill
-	sysMount
-	sysMountSetattr
-	sysMoveMount
-	sysOpenByHandleAt
-	sysOpenTree
-	sysOpenTreeAttr
-	sysPerfEventOpen
-	sysPidfdOpen
-	sysPivotRoot
-	sysPrlimit64
-	sysProcessVMReadv
-	sysProcessVMWritev
-	sysPtrace
-	sysQuotactl
-	sysQuotactlFD
-	sysRequestKey
-	sysSetns
-	sysSocket
-	sysSocketpair
-	sysSyslog
-	sysUmount2
-	sysUnshare
-	sysUserfaultfd
-)
-
 // An arch is an architecture, and a column of the tables.
 type arch uint8
 
@@ -72,58 +23,61 @@ var architectures = [archs]struct {
 	arm64: {"arm64", 0xc00000b7},
 }
 
-// absent is the number of a call that an architecture lacks.
-const absent = ^uint32(0)
-
-// numbers is checked against x/sys/unix by a test.
-var numbers = [...]struct {
+// A call is a system call's name, and its number on each architecture. x/sys/unix has only the
+// numbers for the architecture being built, and with these a test can run every filter anywhere.
+type call struct {
 	name string
-	on   [archs]uint32
-}{
-	sysAddKey:          {"add_key", [archs]uint32{248, 217}},
-	sysBPF:             {"bpf", [archs]uint32{321, 280}},
-	sysClone:           {"clone", [archs]uint32{56, 220}},
-	sysClone3:          {"clone3", [archs]uint32{435, 435}},
-	sysDeleteModule:    {"delete_module", [archs]uint32{176, 106}},
-	sysFanotifyInit:    {"fanotify_init", [archs]uint32{300, 262}},
-	sysFinitModule:     {"finit_module", [archs]uint32{313, 273}},
-	sysFsconfig:        {"fsconfig", [archs]uint32{431, 431}},
-	sysFsmount:         {"fsmount", [archs]uint32{432, 432}},
-	sysFsopen:          {"fsopen", [archs]uint32{430, 430}},
-	sysFspick:          {"fspick", [archs]uint32{433, 433}},
-	sysInitModule:      {"init_module", [archs]uint32{175, 105}},
-	sysIoctl:           {"ioctl", [archs]uint32{16, 29}},
-	sysIOUringEnter:    {"io_uring_enter", [archs]uint32{426, 426}},
-	sysIOUringRegister: {"io_uring_register", [archs]uint32{427, 427}},
-	sysIOUringSetup:    {"io_uring_setup", [archs]uint32{425, 425}},
-	sysKexecFileLoad:   {"kexec_file_load", [archs]uint32{320, 294}},
-	sysKexecLoad:       {"kexec_load", [archs]uint32{246, 104}},
-	sysKeyctl:          {"keyctl", [archs]uint32{250, 219}},
-	sysKill:            {"kill", [archs]uint32{62, 129}},
-	sysMount:           {"mount", [archs]uint32{165, 40}},
-	sysMountSetattr:    {"mount_setattr", [archs]uint32{442, 442}},
-	sysMoveMount:       {"move_mount", [archs]uint32{429, 429}},
-	sysOpenByHandleAt:  {"open_by_handle_at", [archs]uint32{304, 265}},
-	sysOpenTree:        {"open_tree", [archs]uint32{428, 428}},
-	sysOpenTreeAttr:    {"open_tree_attr", [archs]uint32{467, 467}},
-	sysPerfEventOpen:   {"perf_event_open", [archs]uint32{298, 241}},
-	sysPidfdOpen:       {"pidfd_open", [archs]uint32{434, 434}},
-	sysPivotRoot:       {"pivot_root", [archs]uint32{155, 41}},
-	sysPrlimit64:       {"prlimit64", [archs]uint32{302, 261}},
-	sysProcessVMReadv:  {"process_vm_readv", [archs]uint32{310, 270}},
-	sysProcessVMWritev: {"process_vm_writev", [archs]uint32{311, 271}},
-	sysPtrace:          {"ptrace", [archs]uint32{101, 117}},
-	sysQuotactl:        {"quotactl", [archs]uint32{179, 60}},
-	sysQuotactlFD:      {"quotactl_fd", [archs]uint32{443, 443}},
-	sysRequestKey:      {"request_key", [archs]uint32{249, 218}},
-	sysSetns:           {"setns", [archs]uint32{308, 268}},
-	sysSocket:          {"socket", [archs]uint32{41, 198}},
-	sysSocketpair:      {"socketpair", [archs]uint32{53, 199}},
-	sysSyslog:          {"syslog", [archs]uint32{103, 116}},
-	sysUmount2:         {"umount2", [archs]uint32{166, 39}},
-	sysUnshare:         {"unshare", [archs]uint32{272, 97}},
-	sysUserfaultfd:     {"userfaultfd", [archs]uint32{323, 282}},
+	on   numbers
 }
+
+type numbers [archs]uint32
+
+// A test checks these against the sources of x/sys/unix.
+var (
+	sysAddKey          = call{"add_key", numbers{248, 217}}
+	sysBPF             = call{"bpf", numbers{321, 280}}
+	sysClone           = call{"clone", numbers{56, 220}}
+	sysClone3          = call{"clone3", numbers{435, 435}}
+	sysDeleteModule    = call{"delete_module", numbers{176, 106}}
+	sysFanotifyInit    = call{"fanotify_init", numbers{300, 262}}
+	sysFinitModule     = call{"finit_module", numbers{313, 273}}
+	sysFsconfig        = call{"fsconfig", numbers{431, 431}}
+	sysFsmount         = call{"fsmount", numbers{432, 432}}
+	sysFsopen          = call{"fsopen", numbers{430, 430}}
+	sysFspick          = call{"fspick", numbers{433, 433}}
+	sysInitModule      = call{"init_module", numbers{175, 105}}
+	sysIoctl           = call{"ioctl", numbers{16, 29}}
+	sysIOUringEnter    = call{"io_uring_enter", numbers{426, 426}}
+	sysIOUringRegister = call{"io_uring_register", numbers{427, 427}}
+	sysIOUringSetup    = call{"io_uring_setup", numbers{425, 425}}
+	sysKexecFileLoad   = call{"kexec_file_load", numbers{320, 294}}
+	sysKexecLoad       = call{"kexec_load", numbers{246, 104}}
+	sysKeyctl          = call{"keyctl", numbers{250, 219}}
+	sysKill            = call{"kill", numbers{62, 129}}
+	sysMount           = call{"mount", numbers{165, 40}}
+	sysMountSetattr    = call{"mount_setattr", numbers{442, 442}}
+	sysMoveMount       = call{"move_mount", numbers{429, 429}}
+	sysOpenByHandleAt  = call{"open_by_handle_at", numbers{304, 265}}
+	sysOpenTree        = call{"open_tree", numbers{428, 428}}
+	sysOpenTreeAttr    = call{"open_tree_attr", numbers{467, 467}}
+	sysPerfEventOpen   = call{"perf_event_open", numbers{298, 241}}
+	sysPidfdOpen       = call{"pidfd_open", numbers{434, 434}}
+	sysPivotRoot       = call{"pivot_root", numbers{155, 41}}
+	sysPrlimit64       = call{"prlimit64", numbers{302, 261}}
+	sysProcessVMReadv  = call{"process_vm_readv", numbers{310, 270}}
+	sysProcessVMWritev = call{"process_vm_writev", numbers{311, 271}}
+	sysPtrace          = call{"ptrace", numbers{101, 117}}
+	sysQuotactl        = call{"quotactl", numbers{179, 60}}
+	sysQuotactlFD      = call{"quotactl_fd", numbers{443, 443}}
+	sysRequestKey      = call{"request_key", numbers{249, 218}}
+	sysSetns           = call{"setns", numbers{308, 268}}
+	sysSocket          = call{"socket", numbers{41, 198}}
+	sysSocketpair      = call{"socketpair", numbers{53, 199}}
+	sysSyslog          = call{"syslog", numbers{103, 116}}
+	sysUmount2         = call{"umount2", numbers{166, 39}}
+	sysUnshare         = call{"unshare", numbers{272, 97}}
+	sysUserfaultfd     = call{"userfaultfd", numbers{323, 282}}
+)
 
 func archOf(goarch string) (arch, error) {
 	for c, a := range architectures {
@@ -132,15 +86,4 @@ func archOf(goarch string) (arch, error) {
 		}
 	}
 	return 0, fmt.Errorf("there is no filter for %s", goarch)
-}
-
-// numbersOf leaves out the calls that the architecture lacks.
-func (a arch) numbersOf(calls ...call) []uint32 {
-	list := make([]uint32, 0, len(calls))
-	for _, c := range calls {
-		if n := numbers[c].on[a]; n != absent {
-			list = append(list, n)
-		}
-	}
-	return list
 }

@@ -76,13 +76,11 @@ func TestTablesAreTheKernels(t *testing.T) {
 		if architectures[a].audit != k.abi {
 			t.Errorf("the ABI is %#x, not %#x", k.abi, architectures[a].audit)
 		}
-		for _, row := range numbers {
-			want, ok := k.calls[row.name]
-			if !ok {
-				want = absent
-			}
-			if row.on[a] != want || row.on == [archs]uint32{absent, absent} {
-				t.Errorf("%q is %d, not %d", row.name, want, row.on[a])
+		for _, r := range rules(Options{RefuseGroupKill: true}) {
+			for _, c := range r.calls {
+				if want := k.number(t, c.name); c.on[a] != want {
+					t.Errorf("%q is %d, not %d", c.name, want, c.on[a])
+				}
 			}
 		}
 	})

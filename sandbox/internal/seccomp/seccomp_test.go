@@ -119,9 +119,11 @@ func TestForeignABIsAreKilled(t *testing.T) {
 }
 
 func TestNoCallIsInTwoRules(t *testing.T) {
-	var calls []call
+	var calls []string
 	for _, r := range rules(Options{RefuseGroupKill: true}) {
-		calls = append(calls, r.calls...)
+		for _, c := range r.calls {
+			calls = append(calls, c.name)
+		}
 	}
 	if n := len(calls); len(slices.Compact(slices.Sorted(slices.Values(calls)))) != n {
 		t.Error("the second rule for a call would never be reached")

@@ -13,7 +13,8 @@ import (
 	"github.com/postern/postern/internal/session/sandboxapi"
 )
 
-// enter turns the creation of a deleted mount point into a rewrite of it.
+// enter is called as a system call begins. If that creates a mount point which seems deleted,
+// enter changes it to truncate the existing file.
 func (t *tracer) enter(c call) call {
 	if c.number != unix.SYS_OPENAT || c.args[2]&unix.O_CREAT == 0 {
 		return c
@@ -63,7 +64,7 @@ func (t *tracer) exit(c call, result int64) {
 	setRegister(c.tid, resultRegister, -uint64(errno))
 }
 
-// pretendRemoved reports whether path, which a mount has kept from being removed, can pass for removed.
+// pretendRemoved reports whether git may be told that path was removed, although a mount prevented it.
 func (t *tracer) pretendRemoved(tid int, path string) bool {
 	info, err := os.Lstat(path)
 	switch {
@@ -76,7 +77,7 @@ func (t *tracer) pretendRemoved(tid int, path string) bool {
 	return true
 }
 
-// isReadOnly reports whether path is on a read-only mount, as what the policy protects or hides is.
+// isReadOnly reports whether path is on a read-only mount, as the files that the policy protects or hides are.
 func isReadOnly(path string) bool {
 	var fs unix.Statfs_t
 	return unix.Statfs(path, &fs) == nil && fs.Flags&unix.ST_RDONLY != 0
@@ -100,8 +101,8 @@ func (t *tracer) isEmpty(dir string) bool {
 	}
 }
 
-// removeDeleted asks the supervisor to remove what an exiting thread has deleted. By now git has
-// written the index and HEAD, by which the supervisor judges.
+// removeDeleted asks postern run to really remove what an exiting thread has deleted. By now git
+// has written the index and HEAD, which postern run checks before it agrees.
 func (t *tracer) removeDeleted(tid int) {
 	for path, deleter := range t.deleted {
 		if deleter != tid {

@@ -11,7 +11,8 @@ import (
 	"github.com/postern/postern/internal/session/sandboxapi"
 )
 
-// A process of this name has the mounts taken off below the directories that are its arguments.
+// init takes over the process that shim.uncover starts. Its arguments are the directories
+// below which the mounts are to be removed.
 func init() {
 	if len(os.Args) == 0 || os.Args[0] != shim.UncoverName {
 		return

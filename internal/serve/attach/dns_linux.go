@@ -8,40 +8,36 @@ import (
 
 	"github.com/miekg/dns"
 
+	"github.com/postern/postern/internal/network/connlimit"
 	"github.com/postern/postern/internal/network/dnsserve"
 	"github.com/postern/postern/policy"
 )
 
 const (
-	// maxAsking bounds the questions that are with the server at once, since each is a connection.
+	// maxAsking is how many queries are sent to the server at a time, since each takes a connection.
 	maxAsking = 8
-	// maxWaiting bounds those that wait for a turn. One more gets SERVFAIL.
+	// maxWaiting is how many queries may be in progress or queued. One more gets SERVFAIL.
 	maxWaiting = 1024
 	dnsIdle    = 10 * time.Second
 )
 
-// A resolver has the server decide on each name, and gives out the stand-ins
-// itself: a server that starts again would give the same address to another name.
+// A resolver asks the server whether each name is allowed, but assigns the fake IPs itself.
+// After a restart, the server would give an address that a client has cached to another name.
 type resolver struct {
-	ask             func(query []byte) ([]byte, error)
-	asking, waiting chan struct{}
-	fakeRange       netip.Prefix
-	fakeIPs         dnsserve.FakeIPs
+	ask       func(query []byte) ([]byte, error)
+	asking    chan struct{}
+	waiting   connlimit.Quota
+	fakeRange netip.Prefix
+	fakeIPs   dnsserve.FakeIPs
 }
 
 func newResolver(ask func([]byte) ([]byte, error), fakeRange netip.Prefix) *resolver {
-	return &resolver{ask: ask, asking: make(chan struct{}, maxAsking), waiting: make(chan struct{}, maxWaiting), fakeRange: fakeRange}
+	return &resolver{ask: ask, asking: make(chan struct{}, maxAsking), fakeRange: fakeRange}
 }
 
 func (r *resolver) servePackets(c net.PacketConn) error {
 	return (&dns.Server{PacketConn: c, UDPSize: dns.DefaultMsgSize, Handler: dns.HandlerFunc(func(w dns.ResponseWriter, query *dns.Msg) {
-		size := dns.MinMsgSize
-		if opt := query.IsEdns0(); opt != nil {
-			size = int(opt.UDPSize())
-		}
-		reply := r.answer(query)
-		reply.Truncate(size)
-		_ = w.WriteMsg(reply) // a client that has gone needs no answer
+		dnsserve.Reply(w, query, r.answer(query))
 	})}).ActivateAndServe()
 }
 
@@ -86,12 +82,10 @@ func (r *resolver) answer(query *dns.Msg) *dns.Msg {
 }
 
 func (r *resolver) forward(query *dns.Msg) (*dns.Msg, error) {
-	select {
-	case r.waiting <- struct{}{}:
-		defer func() { <-r.waiting }()
-	default:
+	if !r.waiting.Take(maxWaiting) {
 		return nil, errors.New("too many questions are waiting")
 	}
+	defer r.waiting.Give()
 	r.asking <- struct{}{}
 	defer func() { <-r.asking }()
 	message, err := query.Pack()

@@ -22,7 +22,7 @@ func resolverFor(t testing.TB) *resolver {
 	return newResolver(f.Answer, netip.MustParsePrefix("100.100.0.0/24"))
 }
 
-func TestStandInsRunOutAndAreNeverReused(t *testing.T) {
+func TestFakeIPsRunOutAndAreNeverReused(t *testing.T) {
 	r := resolverFor(t)
 	ask := func(i int) *dns.Msg {
 		return r.answer(new(dns.Msg).SetQuestion(fmt.Sprintf("N%d.good.test.", i), dns.TypeA))
@@ -37,7 +37,7 @@ func TestStandInsRunOutAndAreNeverReused(t *testing.T) {
 		t.Errorf("the last got %v", a)
 	}
 	if h, _ := r.fakeIPs.Lookup(netip.MustParseAddr("100.100.0.2")); h.String() != "n0.good.test" {
-		t.Errorf("the first stands for %v", h)
+		t.Errorf("the first belongs to %v", h)
 	}
 }
 
@@ -59,7 +59,7 @@ func FuzzAnswer(f *testing.F) {
 				addr, _ := netip.AddrFromSlice(a.A)
 				asked, _ := policy.ParseHost(query.Question[0].Name)
 				if h, _ := r.fakeIPs.Lookup(addr); h != asked || !dns.IsSubDomain("good.test.", h.String()+".") {
-					t.Errorf("%v got %v, which stands for %v", query.Question, addr, h)
+					t.Errorf("%v got %v, which belongs to %v", query.Question, addr, h)
 				}
 			}
 		}

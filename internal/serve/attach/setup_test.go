@@ -9,11 +9,11 @@ import (
 	"testing"
 )
 
-// firstVersion is as the first release's serve wrote it, with a field from a later one.
+// firstVersion is what the first release's serve sends, plus a field that this one does not know.
 const firstVersion = `{"run":"k3x9q2","roots":"PEM","set":{"APP_ENV":"test"},"placeholders":{"API_KEY":"p"},
 	"files":{".config/a":"p"},"ports":{"5432":"localhost:5432"},"stand_ins":"198.18.0.0/15","later":1}`
 
-var spoilers = [][2]string{
+var invalidEdits = [][2]string{
 	{`"k3x9q2"`, `""`},
 	{"198.18.0.0/15", "::/15"},
 	{"/15", "/31"},
@@ -28,27 +28,27 @@ var spoilers = [][2]string{
 	{"{", "<"},
 }
 
-func TestParseKit(t *testing.T) {
-	k, err := parseKit([]byte(firstVersion))
+func TestParseSetup(t *testing.T) {
+	k, err := parseSetup([]byte(firstVersion))
 	if err != nil || k.Run != "k3x9q2" || k.Roots != "PEM" || k.Set["APP_ENV"] != "test" || k.Placeholders["API_KEY"] != "p" ||
 		k.Files[".config/a"] != "p" || k.Ports[5432] != "localhost:5432" || k.StandIns.Bits() != 15 {
 		t.Errorf("got %+v, %v", k, err)
 	}
-	for _, s := range spoilers {
-		if _, err := parseKit([]byte(strings.Replace(firstVersion, s[0], s[1], 1))); err == nil {
+	for _, s := range invalidEdits {
+		if _, err := parseSetup([]byte(strings.Replace(firstVersion, s[0], s[1], 1))); err == nil {
 			t.Errorf("took %s in place of %s", s[1], s[0])
 		}
 	}
 }
 
-func FuzzParseKit(f *testing.F) {
+func FuzzParseSetup(f *testing.F) {
 	f.Add(firstVersion)
-	for _, s := range spoilers {
+	for _, s := range invalidEdits {
 		f.Add(strings.Replace(firstVersion, s[0], s[1], 1))
 	}
 	word, home := regexp.MustCompile(`^[A-Za-z_]\w*$`), filepath.FromSlash("/home/")
 	f.Fuzz(func(t *testing.T, text string) {
-		k, err := parseKit([]byte(text))
+		k, err := parseSetup([]byte(text))
 		if err != nil {
 			return
 		}
@@ -83,8 +83,8 @@ func TestAtVsock(t *testing.T) {
 	}
 }
 
-func TestWaysOut(t *testing.T) {
-	got := waysOut([]net.Interface{
+func TestNetworkDevices(t *testing.T) {
+	got := networkDevices([]net.Interface{
 		{Name: "lo", Flags: net.FlagLoopback}, {Name: "tunl0"}, {Name: "sit0", Flags: net.FlagUp}, {Name: "eth0"},
 	})
 	if !slices.Equal(got, []string{"sit0", "eth0"}) {
