@@ -23,7 +23,7 @@ func init() {
 	case len(os.Args) == 1 && os.Args[0] == landlockInitName:
 		runAndExit(landlockInit)
 	case len(os.Args) == 2 && os.Args[0] == initproc.KeeperName:
-		runAndExit(landlockKeeper)
+		landlockKeeper(runDir(os.Args[1]))
 	}
 }
 
@@ -40,7 +40,7 @@ type initProcess struct {
 	group     int          // the owner's process group, which is numbered 0 in a PID namespace
 }
 
-// runAndExit runs a helper's main function and sends its result to the owner.
+// runAndExit runs init's main function and sends its result to the owner.
 func runAndExit(main func(*initProcess) (report, error)) {
 	conn := initconn.New[report, request](os.NewFile(initproc.ControlFD, "control"))
 	last, err := main(&initProcess{conn: conn, signals: make(chan os.Signal, signalQueue)})

@@ -3,9 +3,9 @@
 package sandbox
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
+	"io"
 	"math"
 	"os"
 	"os/signal"
@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/postern/postern/internal/util/initproc"
+	"github.com/postern/postern/sandbox/internal/initconn"
 	"github.com/postern/postern/sandbox/internal/lockdown"
 	"github.com/postern/postern/sandbox/internal/proctree"
 	"github.com/postern/postern/sandbox/internal/seccomp"
@@ -25,11 +26,17 @@ const landlockInitName = "postern-bare-init"
 
 // landlockKeeper is the main function of the keeper, a process between the owner and init.
 // It does what the kernel does for a PID namespace: when init or the owner exits, it
-// kills every process inside. Then it removes the temporary directory.
-func landlockKeeper(*initProcess) (report, error) {
-	err := superviseInit()
-	_ = runDir(os.Args[1]).remove()         // an owner that is still alive tries again, and reports a failure
-	return report{}, cmp.Or(err, errKilled) // the owner reads this only if init sent no last report
+// kills every process inside. Once the owner has hung up, it removes dir.
+func landlockKeeper(dir runDir) {
+	control := os.NewFile(initproc.ControlFD, "control")
+	if err := superviseInit(); err != nil {
+		_ = initconn.New[report, request](control).Send(report{Kind: failed, Failure: encodeError(err)})
+	}
+	// Tell the owner that no more reports will come. It may still read the private home until Close.
+	_ = unix.Shutdown(initproc.ControlFD, unix.SHUT_WR)
+	_, _ = io.Copy(io.Discard, control)
+	_ = dir.remove() // an owner that is still alive tries again, and reports a failure
+	os.Exit(0)
 }
 
 func superviseInit() error {

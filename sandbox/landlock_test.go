@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -144,6 +145,28 @@ func TestExternalTimeEndsTheWholeTreeWithoutNamespaces(t *testing.T) {
 	got := runLandlockAt(t, latestABI(t), Layout{}, Limits{Time: time.Second, Data: 1 << 30}, nil, "import time; time.sleep(600); print('woke')")
 	if got != "" {
 		t.Errorf("got %q", got)
+	}
+}
+
+func TestThePrivateHomeCanBeReadUntilClose(t *testing.T) {
+	testnet.Require(t)
+	home, err := filepath.EvalSymlinks(t.TempDir())
+	check(t, err)
+	for _, create := range []func(_, _, _ *os.File) (*Sandbox, error){New, NewLandlock} {
+		box, err := create(os.Stdin, os.Stdout, os.Stderr)
+		check(t, err)
+		defer box.Close()
+		_, err = box.Build(Layout{Home: home})
+		check(t, err)
+		dir, err := box.OpenDir(home)
+		check(t, err)
+		defer dir.Close()
+		_, err = box.Run(Command{Args: []string{"/bin/sh", "-c", `echo >"$HOME/notes"`}, Env: []string{"HOME=" + home}})
+		check(t, err)
+		_, _ = box.init.receive() // this returns once init and the keeper have nothing more to say
+		if names, err := dir.Readdirnames(0); err != nil || !slices.Contains(names, "notes") {
+			t.Errorf("%T: after Run the home has %q, %v", box.backend, names, err)
+		}
 	}
 }
 
