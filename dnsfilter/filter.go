@@ -161,7 +161,7 @@ func (f *Filter) answer(client net.Addr, q dns.Question, fakeIPs *dnsserve.FakeI
 	case e.Blocked():
 		e.Program = f.Program(client)
 	case pol.Recording().Exec:
-		e.Program = f.Program(peer.Addr{Addr: client}) // this type selects the sandbox's faster look-up
+		e.Program = f.Program(peer.Addr{Addr: client}) // this type tells the sandbox that the client is allowed
 	}
 	if _, err := f.Record(e); err != nil {
 		reply.Rcode = dns.RcodeServerFailure

@@ -35,8 +35,8 @@ type namespacesBackend struct {
 	shadowsMu sync.Mutex
 	shadows   *initconn.Conn[[]rootfs.Shadow, wireError] // nil without a ShadowStore
 
-	owners      sockowner.Finder // for the clients that are refused
-	quickOwners sockowner.Quick  // for every client, when programs are recorded
+	// Each has its own time budget, so that heavy allowed traffic can't leave a refusal without a program name.
+	refusedOwners, allowedOwners sockowner.Finder
 }
 
 // New starts to create the sandbox's namespaces, and returns without waiting for them.
@@ -212,7 +212,7 @@ func (b *namespacesBackend) watchPrograms(allow func(execwatch.Exec) bool) error
 		if err != nil {
 			return err
 		}
-		b.quickOwners.Use(diag)
+		b.allowedOwners.Use(diag)
 	}
 	return nil
 }
@@ -248,10 +248,11 @@ func (b *namespacesBackend) openDir(path string) (*os.File, error) {
 }
 
 func (b *namespacesBackend) program(client net.Addr) string {
+	// The proxy and the DNS filter pass a peer.Addr for a client that they allow.
 	if client, ok := client.(peer.Addr); ok {
-		return b.quickOwners.Name(b.hostPath("/proc"), client)
+		return b.allowedOwners.Name(b.hostPath("/proc"), client)
 	}
-	return b.owners.Name(b.hostPath("/proc"), client)
+	return b.refusedOwners.Name(b.hostPath("/proc"), peer.Addr{Addr: client})
 }
 
 func (*namespacesBackend) prepare(*commandSpec) error { return nil }
@@ -275,6 +276,6 @@ func (b *namespacesBackend) stop() (err error) {
 	if b.init.Err == nil {
 		err = unix.Kill(b.init.PID, unix.SIGKILL)
 	}
-	b.quickOwners.Use(nil)
+	b.allowedOwners.Use(nil)
 	return err
 }

@@ -7,6 +7,7 @@ package netns
 import (
 	"errors"
 	"fmt"
+	"net"
 	"net/netip"
 	"os"
 
@@ -40,25 +41,35 @@ func Up() (ipv6 bool, err error) {
 		return false, err
 	}
 	defer c.Close()
-	if err := c.Link.Set(&rtnetlink.LinkMessage{Index: loopbackIndex, Flags: unix.IFF_UP, Change: unix.IFF_UP}); err != nil {
+	if err := raiseLoopback(c); err != nil {
 		return false, fmt.Errorf("bring lo up: %w", err)
 	}
-	if err := c.Address.New(&rtnetlink.AddressMessage{
-		Family: unix.AF_INET, PrefixLength: 32, Index: loopbackIndex,
-		Attributes: &rtnetlink.AddressAttributes{Address: Self.AsSlice(), Local: Self.AsSlice()},
-	}); err != nil {
+	if err := c.Address.New(selfAddress()); err != nil {
 		return false, fmt.Errorf("give lo an address: %w", err)
 	}
-	route := rtnetlink.RouteMessage{
-		Family: unix.AF_INET, Table: unix.RT_TABLE_MAIN, Protocol: unix.RTPROT_BOOT,
-		Scope: unix.RT_SCOPE_HOST, Type: unix.RTN_LOCAL,
-		Attributes: rtnetlink.RouteAttributes{OutIface: loopbackIndex, Src: Self.AsSlice()},
-	}
-	if err := c.Route.Add(&route); err != nil {
+	if err := c.Route.Add(localRoute(unix.AF_INET, Self.AsSlice())); err != nil {
 		return false, fmt.Errorf("add the default route: %w", err)
 	}
-	route.Family, route.Attributes.Src = unix.AF_INET6, nil
-	return c.Route.Add(&route) == nil, nil
+	return c.Route.Add(localRoute(unix.AF_INET6, nil)) == nil, nil
+}
+
+func raiseLoopback(c *rtnetlink.Conn) error {
+	return c.Link.Set(&rtnetlink.LinkMessage{Index: loopbackIndex, Flags: unix.IFF_UP, Change: unix.IFF_UP})
+}
+
+func selfAddress() *rtnetlink.AddressMessage {
+	return &rtnetlink.AddressMessage{
+		Family: unix.AF_INET, PrefixLength: 32, Index: loopbackIndex,
+		Attributes: &rtnetlink.AddressAttributes{Address: Self.AsSlice(), Local: Self.AsSlice()},
+	}
+}
+
+// localRoute is a default route that delivers every packet to this namespace itself.
+func localRoute(family uint8, source net.IP) *rtnetlink.RouteMessage {
+	return &rtnetlink.RouteMessage{
+		Family: family, Table: unix.RT_TABLE_MAIN, Protocol: unix.RTPROT_BOOT, Scope: unix.RT_SCOPE_HOST, Type: unix.RTN_LOCAL,
+		Attributes: rtnetlink.RouteAttributes{OutIface: loopbackIndex, Src: source},
+	}
 }
 
 // OpenLowPorts lets servers in the namespace bind ports below 1024 without a capability.

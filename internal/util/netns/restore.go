@@ -19,7 +19,7 @@ func RaiseLoopback() error {
 		return err
 	}
 	defer c.Close()
-	return c.Link.Set(&rtnetlink.LinkMessage{Index: loopbackIndex, Flags: unix.IFF_UP, Change: unix.IFF_UP})
+	return raiseLoopback(c)
 }
 
 // Restore undoes Up and CatchAll in a namespace that outlives this process. The loopback stays up.
@@ -38,15 +38,7 @@ func Restore() {
 		return
 	}
 	defer c.Close()
-	for _, family := range []uint8{unix.AF_INET, unix.AF_INET6} {
-		_ = c.Route.Delete(&rtnetlink.RouteMessage{
-			Family: family, Table: unix.RT_TABLE_MAIN, Protocol: unix.RTPROT_BOOT,
-			Scope: unix.RT_SCOPE_HOST, Type: unix.RTN_LOCAL,
-			Attributes: rtnetlink.RouteAttributes{OutIface: loopbackIndex},
-		})
-	}
-	_ = c.Address.Delete(&rtnetlink.AddressMessage{
-		Family: unix.AF_INET, PrefixLength: 32, Index: loopbackIndex,
-		Attributes: &rtnetlink.AddressAttributes{Address: Self.AsSlice(), Local: Self.AsSlice()},
-	})
+	_ = c.Route.Delete(localRoute(unix.AF_INET, nil))
+	_ = c.Route.Delete(localRoute(unix.AF_INET6, nil))
+	_ = c.Address.Delete(selfAddress())
 }

@@ -135,7 +135,7 @@ func mountFor(s Step) (fd int, isDir bool, err error) {
 }
 
 func cloneSource(path string, attributes int) (fd int, isDir bool, err error) {
-	source, err := unix.Openat2(unix.AT_FDCWD, path, &unix.OpenHow{Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_SYMLINKS})
+	source, err := openNoLinks(unix.AT_FDCWD, path, unix.O_PATH)
 	if err != nil {
 		return -1, false, err
 	}
@@ -150,10 +150,7 @@ func cloneSource(path string, attributes int) (fd int, isDir bool, err error) {
 
 // openDir opens a directory of the new root, making it and its parents as needed.
 func (r *Root) openDir(path string) (int, error) {
-	fd, err := unix.Openat2(r.fd, "."+path, &unix.OpenHow{
-		Flags:   unix.O_PATH | unix.O_DIRECTORY | unix.O_CLOEXEC,
-		Resolve: unix.RESOLVE_NO_SYMLINKS,
-	})
+	fd, err := openNoLinks(r.fd, "."+path, unix.O_PATH|unix.O_DIRECTORY)
 	if err == nil || path == "/" {
 		return fd, err
 	}

@@ -115,8 +115,9 @@ func retry(mount func() error) error {
 // errAbsent says that there is nothing to cover yet. An inotify event will say when there is.
 var errAbsent = errors.New("absent")
 
-func (k *Keeper) open(c Cover, rel string, wantDir bool) (int, error) {
-	fd, err := openPath(k.handles[c.Root], rel)
+// open opens rel below root. It returns errAbsent if the path does not lead to a file of the wanted kind.
+func (k *Keeper) open(root, rel string, wantDir bool) (int, error) {
+	fd, err := openPath(k.handles[root], rel)
 	if errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ENOTDIR) || errors.Is(err, unix.ELOOP) {
 		return -1, errAbsent
 	} else if err != nil {
@@ -144,7 +145,7 @@ func (k *Keeper) cover(c Cover) error {
 	if c.Kind == pin {
 		return nil
 	}
-	target, err := k.open(c, rel, false)
+	target, err := k.open(c.Root, rel, false)
 	if err != nil {
 		return err
 	}
@@ -166,13 +167,13 @@ func (k *Keeper) cover(c Cover) error {
 	if mounted && sameFile(source, target) && isReadOnly(target) {
 		return nil
 	}
-	return bindOver(source, target)
+	return bindOver(source, target, readOnly)
 }
 
 // pinDirectory watches one of a cover's parent directories, and keeps the command from renaming
 // it. After a rename, the next run would not find the file to cover.
 func (k *Keeper) pinDirectory(c Cover, rel string) error {
-	dir, err := k.open(c, rel, true)
+	dir, err := k.open(c.Root, rel, true)
 	if err != nil {
 		return err
 	}
@@ -194,7 +195,7 @@ func (k *Keeper) pinDirectory(c Cover, rel string) error {
 		return err
 	}
 	defer unix.Close(view)
-	err = errors.Join(bindOver(dir, view), bindOver(k.handles[emptyDir], view))
+	err = errors.Join(bindOver(dir, view, readOnly), bindOver(k.handles[emptyDir], view, readOnly))
 	k.pinned[watch] = err == nil
 	return err
 }

@@ -71,7 +71,7 @@ type LateFile struct {
 // they would otherwise open the host's file at that path.
 func (r *Root) Fill(read func(io.Writer) (int64, error)) error {
 	for _, late := range r.plan.Late {
-		fd, err := unix.Openat2(r.fd, "."+late.Path, &unix.OpenHow{Flags: unix.O_WRONLY | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_SYMLINKS})
+		fd, err := openNoLinks(r.fd, "."+late.Path, unix.O_WRONLY)
 		if err != nil {
 			return &os.PathError{Op: "open", Path: late.Path, Err: err}
 		}

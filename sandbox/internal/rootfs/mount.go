@@ -15,13 +15,15 @@ const (
 	readOnly   = unix.MOUNT_ATTR_RDONLY
 )
 
+// openNoLinks opens path, and fails if it leads through a symbolic link.
+func openNoLinks(dir int, path string, flags uint64) (int, error) {
+	return unix.Openat2(dir, path, &unix.OpenHow{Flags: flags | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_SYMLINKS})
+}
+
 // openPath returns a descriptor that only identifies path. The last component may be a symbolic
 // link, which is not followed. A link anywhere else is an error.
 func openPath(dir int, path string) (int, error) {
-	return unix.Openat2(dir, path, &unix.OpenHow{
-		Flags:   unix.O_PATH | unix.O_NOFOLLOW | unix.O_CLOEXEC,
-		Resolve: unix.RESOLVE_NO_SYMLINKS,
-	})
+	return openNoLinks(dir, path, unix.O_PATH|unix.O_NOFOLLOW)
 }
 
 // inspect returns the type of what fd names, and whether it is the root of a mount.
@@ -71,9 +73,9 @@ func attach(mount, target int) error {
 		unix.MoveMount(mount, "", target, "", unix.MOVE_MOUNT_F_EMPTY_PATH|unix.MOVE_MOUNT_T_EMPTY_PATH))
 }
 
-// bindOver mounts source, read-only, on top of target.
-func bindOver(source, target int) error {
-	tree, err := cloneTree(source, noSpecials|readOnly)
+// bindOver mounts source on top of target. attributes is readOnly or 0.
+func bindOver(source, target int, attributes uint64) error {
+	tree, err := cloneTree(source, noSpecials|attributes)
 	if err != nil {
 		return err
 	}

@@ -46,7 +46,7 @@ func (p *planner) addOverlays() error {
 func newOverlay(s Step, attributes int) (int, error) {
 	options := []string{"userxattr"}
 	for key, path := range map[string]string{"lowerdir": s.Source, "upperdir": s.Upper, "workdir": s.Work} {
-		fd, err := unix.Openat2(unix.AT_FDCWD, path, &unix.OpenHow{Flags: unix.O_PATH | unix.O_DIRECTORY | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_SYMLINKS})
+		fd, err := openNoLinks(unix.AT_FDCWD, path, unix.O_PATH|unix.O_DIRECTORY)
 		if err != nil {
 			return -1, err
 		}

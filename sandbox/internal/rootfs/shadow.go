@@ -84,7 +84,7 @@ func (k *Keeper) SetShadows(shadows []Shadow) error {
 
 // unmount removes a shadow, unless it has moved along with a renamed directory.
 func (k *Keeper) unmount(s Shadow) {
-	if target, err := k.open(Cover{Root: s.Root}, s.Path, false); err == nil {
+	if target, err := k.open(s.Root, s.Path, false); err == nil {
 		if _, mounted, _ := inspect(target); mounted {
 			_ = unix.Unmount(fmt.Sprintf("/proc/self/fd/%d", target), unix.MNT_DETACH) // after a failure, the command just can't delete the path
 		}
@@ -96,15 +96,15 @@ func (k *Keeper) unmount(s Shadow) {
 // unless s is a mask. The mount then moves with them, and the parent's inode tells a new
 // directory at the old path from the original.
 func (k *Keeper) shadow(s Shadow) error {
-	at, dir := Cover{Root: s.Root}, "."
+	dir := "."
 	var parent unix.Stat_t
 	for name := range strings.SplitSeq(s.Path, "/") {
 		if s.IsMask {
-			if err := k.pinDirectory(at, dir); err != nil {
+			if err := k.pinDirectory(Cover{Root: s.Root}, dir); err != nil {
 				return err
 			}
 		}
-		fd, err := k.open(at, dir, true)
+		fd, err := k.open(s.Root, dir, true)
 		if err != nil {
 			return err
 		}
@@ -114,7 +114,7 @@ func (k *Keeper) shadow(s Shadow) error {
 		}
 		dir = filepath.Join(dir, name)
 	}
-	target, err := k.open(at, s.Path, false)
+	target, err := k.open(s.Root, s.Path, false)
 	if err != nil {
 		return err
 	}
@@ -164,10 +164,5 @@ func bindAt(from, to int, rel string) error {
 		return err
 	}
 	defer unix.Close(target)
-	tree, err := cloneTree(source, noSpecials)
-	if err != nil {
-		return err
-	}
-	defer unix.Close(tree)
-	return attach(tree, target)
+	return bindOver(source, target, 0)
 }

@@ -17,6 +17,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/postern/postern/internal/util/peer"
 )
 
 const (
@@ -25,38 +27,47 @@ const (
 	// Searches may use one part in share of the elapsed time, and may run ahead of that rate by burst.
 	share = 20
 	burst = 10 * time.Second
-	// deposit is the cost that is assumed for a search until its real cost is known.
-	deposit = 25 * time.Millisecond
 )
 
-// A Finder searches /proc, and gives up when searches have recently used too much CPU time.
-// It is safe for concurrent use.
+// A Finder searches /proc, and gives up when its searches have recently used too much CPU
+// time. It is safe for concurrent use.
 type Finder struct {
 	mu     sync.Mutex
-	repaid time.Time // when the searches so far will be back within their share of the time
+	repaid time.Time  // when the searches so far will be back within their share of the time
+	diag   *os.File   // may be nil
+	last   descriptor // the result of the previous search
 }
 
-// Name returns the name of the process that has a socket at addr, or "".
+// Use takes ownership of a NETLINK_SOCK_DIAG socket from the sandbox's network, or closes the
+// current one if diag is nil. It looks up one socket, where /proc/net/tcp scans the whole machine's.
+func (f *Finder) Use(diag *os.File) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.diag != nil {
+		f.diag.Close()
+	}
+	f.diag = diag
+}
+
+// Name returns the name of the process that owns the client's socket, or "".
 // proc is the path of the sandbox's /proc.
-func (f *Finder) Name(proc string, addr net.Addr) string {
-	return f.ifAffordable(func() string {
-		if inode := inodeOf(proc, addr); inode != "" {
-			return findDescriptor(proc, inode).name(proc)
-		}
-		return ""
-	})
-}
-
-// ifAffordable runs search if the budget allows. It counts CPU time and not elapsed time, so
-// that a search costs the same on a busy machine.
-func (f *Finder) ifAffordable(search func() string) string {
-	if !f.begin() {
+func (f *Finder) Name(proc string, client peer.Addr) string {
+	if client.PID != 0 {
+		return descriptor{pid: client.PID}.name("/proc")
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	debt := max(time.Until(f.repaid), 0)
+	if debt > burst {
 		return ""
 	}
+	// Count CPU time and not elapsed time, so that a search costs the same on a busy machine.
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
-	defer func(start time.Duration) { f.end(threadTime() - start) }(threadTime())
-	return search()
+	now, start := time.Now(), threadTime()
+	name := f.search(proc, client)
+	f.repaid = now.Add(debt + (threadTime()-start)*share)
+	return name
 }
 
 func threadTime() time.Duration {
@@ -65,26 +76,29 @@ func threadTime() time.Duration {
 	return time.Duration(t.Nano())
 }
 
-func (f *Finder) begin() bool {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	debt := max(time.Until(f.repaid), 0)
-	if debt <= burst {
-		f.repaid = time.Now().Add(debt + deposit*share)
+func (f *Finder) search(proc string, client peer.Addr) string {
+	inode := f.inodeOf(proc, client)
+	if inode == "" {
+		return ""
 	}
-	return debt <= burst
+	// A busy client's next socket usually has the same descriptor number as its last one, or the next.
+	if !f.last.has(proc, inode) {
+		if f.last.fd++; !f.last.has(proc, inode) {
+			f.last = findDescriptor(proc, inode)
+		}
+	}
+	return f.last.name(proc)
 }
 
-func (f *Finder) end(took time.Duration) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	f.repaid = f.repaid.Add((took - deposit) * share)
-}
-
-// inodeOf returns the inode of the socket that is bound to addr's port, or "".
-func inodeOf(proc string, addr net.Addr) string {
+// inodeOf returns the inode of the client's socket, or "".
+func (f *Finder) inodeOf(proc string, client peer.Addr) string {
+	if f.diag != nil {
+		if socket, found := client.Lookup(int(f.diag.Fd())); found && socket.Inode != 0 {
+			return strconv.FormatUint(uint64(socket.Inode), 10)
+		}
+	}
 	var port int
-	switch a := addr.(type) {
+	switch a := client.Addr.(type) {
 	case *net.TCPAddr:
 		port = a.Port
 	case *net.UDPAddr:
@@ -92,10 +106,10 @@ func inodeOf(proc string, addr net.Addr) string {
 	default:
 		return ""
 	}
-	if inode := inodeAt(proc+"/1/net/"+addr.Network(), port); inode != "" {
+	if inode := inodeAt(proc+"/1/net/"+client.Network(), port); inode != "" {
 		return inode
 	}
-	return inodeAt(proc+"/1/net/"+addr.Network()+"6", port)
+	return inodeAt(proc+"/1/net/"+client.Network()+"6", port)
 }
 
 func inodeAt(table string, port int) string {
