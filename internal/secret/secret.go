@@ -8,11 +8,8 @@ import (
 	"crypto/x509"
 	"errors"
 	"fmt"
-	"io/fs"
 	"net/http"
-	"os"
 	"path/filepath"
-	"strings"
 	"sync"
 	"time"
 
@@ -21,8 +18,6 @@ import (
 
 	"github.com/postern/postern/internal/format/redact"
 	"github.com/postern/postern/internal/secret/store"
-	"github.com/postern/postern/internal/util/environ"
-	"github.com/postern/postern/internal/util/fspath"
 	"github.com/postern/postern/internal/util/lease"
 	"github.com/postern/postern/internal/util/textfile"
 	"github.com/postern/postern/policy"
@@ -150,68 +145,4 @@ func (s *Source) fetch() (Value, error) {
 		return Value{}, fmt.Errorf("%s must give the key alone, on one line", s)
 	}
 	return NewValue(text), nil
-}
-
-// valueOf returns the value in the last KEY=value line of a file such as .env or .npmrc.
-func valueOf(key, text string) string {
-	found := ""
-	for line := range strings.Lines(text) {
-		name, value, _ := strings.Cut(strings.TrimPrefix(textfile.Trim(line), "export "), "=")
-		if textfile.Trim(name) != key {
-			continue
-		}
-		if value = textfile.Trim(value); strings.HasPrefix(value, `"`) || strings.HasPrefix(value, "'") {
-			found, _, _ = strings.Cut(value[1:], value[:1])
-		} else {
-			found, _, _ = strings.Cut(strings.ReplaceAll(value, "\t", " "), " #")
-		}
-	}
-	return found
-}
-
-func (s *Source) read() ([]byte, error) {
-	switch {
-	case s.Env != "":
-		value, ok := environ.Lookup(s.Environ, s.Env)
-		if !ok {
-			return nil, fmt.Errorf("%s was not set when postern started", s.Env)
-		}
-		return []byte(value), nil
-	case s.File != "":
-		// A sandbox could have replaced the file with a link to another project's.
-		if route, err := fspath.Resolve(s.File); s.InWorkspace && (err != nil || route.Links != nil) {
-			return nil, fmt.Errorf("%s is reached through a symbolic link in the workspace; name the file itself", s)
-		}
-		raw, err := textfile.Read(s.File, MaxSize)
-		if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
-			return nil, fmt.Errorf("%s: %w", s, pathErr.Err)
-		}
-		return raw, err
-	case s.Store != "":
-		return s.readStore()
-	case s.KeyringService != "":
-		return s.readKeyring()
-	case s.VaultPath != "":
-		return s.readVault()
-	}
-	return s.run()
-}
-
-// Missing reports whether a source is certain to give no secret, as far as that can be told without reading one. fix is
-// advice for the user, and is empty if the remedy is obvious.
-func Missing(s policy.SecretSource, env []string) (missing bool, fix string) {
-	switch {
-	case s.Env != "":
-		value, _ := environ.Lookup(env, s.Env)
-		return value == "", ""
-	case s.File != "":
-		_, err := os.Stat(s.File)
-		return err != nil, ""
-	case s.Store != "":
-		return missingFromStore(s.Store, env)
-	case s.VaultPath != "":
-		_, found := vaultToken(env)
-		return !found, vaultLoginAdvice
-	}
-	return false, ""
 }
