@@ -26,10 +26,10 @@ and to add this to the policy for the next run:
 Or keep it in the workspace, as in: git worktree add .worktrees/NAME
 `
 
-// fenceWorkspace makes the directories around the workspace read-only. Otherwise a write
+// fence makes the directories around the workspace read-only. Otherwise a write
 // there would seem to succeed, and land in the private home or the sandbox's /tmp.
-func (r *runner) fenceWorkspace() {
-	r.layout.Fence = sandbox.Fence{Dir: r.Project.Fence(), NotePath: filepath.Join(filepath.Dir(r.Project.Root), "READ-ONLY.txt"), Note: []byte(fenceNote)}
+func (r *runner) fence() sandbox.Fence {
+	return sandbox.Fence{Dir: r.Project.Fence(), NotePath: filepath.Join(filepath.Dir(r.Project.Root), "READ-ONLY.txt"), Note: []byte(fenceNote)}
 }
 
 // explainUngrantedPath is called when the command fails. If its arguments name a path beside the workspace, it says how to grant that.

@@ -26,58 +26,42 @@ const (
 )
 
 // guardWorkspace masks the workspace's secrets, keeps the sandbox from leaving behind files
-// that the host would run, and logs what it changes. Package protect does the work.
-func (r *runner) guardWorkspace() (feature, error) {
-	host, err := r.guardHost()
+// that the host would run, and logs what it changes. The layout must be otherwise complete.
+func (r *runner) guardWorkspace() error {
+	scope, err := r.guardScope()
 	if err != nil {
-		return feature{}, err
+		return err
 	}
-	var begin func() (*protect.Guard, error)
+	// The guard scans the workspace while the sandbox is built.
+	begin := sync.OnceValues(func() (*protect.Guard, error) {
+		scope.HooksPath = gitenv.UserSettings(r.Project, os.Environ())["core.hookspath"]
+		return protect.Begin(scope, r.guardHost)
+	})
+	go begin() //nolint:errcheck // The calls below get the same error.
 	r.Defer("workspace guard's files", func() {
+		if g, err := begin(); err == nil && r.guard.Load() == nil {
+			g.Abandon()
+		}
 		if r.shimStore != "" {
 			os.RemoveAll(filepath.Join(r.shimStore, r.maskedGitDir()))
 		}
-		if begin != nil && r.guard.Load() == nil {
-			if g, err := begin(); err == nil {
-				g.Abandon()
-			}
-		}
 	})
-	return feature{
-		name: "workspace guard",
-		beforeBuild: func() error {
-			scope, err := r.guardScope()
-			if err == nil {
-				// The guard scans the workspace while the sandbox is built.
-				begin = sync.OnceValues(func() (*protect.Guard, error) {
-					scope.HooksPath = gitenv.UserSettings(r.Project, os.Environ())["core.hookspath"]
-					return protect.Begin(scope, host)
-				})
-				go begin() //nolint:errcheck // start gets the same error.
-			}
-			return err
-		},
-		start: func(c *sandbox.Command) error {
-			g, err := begin()
-			if err == nil {
-				c.Heartbeat, err = g.Start(r.box)
-			}
-			if err == nil {
-				r.guard.Store(g)
-			}
-			return err
-		},
-		end: func() error {
-			if g := r.guard.Load(); g != nil {
-				return g.End()
-			}
-			return nil
-		},
-	}, nil
+	r.onStart = append(r.onStart, func(c *sandbox.Command) error {
+		g, err := begin()
+		if err == nil {
+			c.Heartbeat, err = g.Start(r.box)
+		}
+		if err == nil {
+			r.guard.Store(g)
+			r.DeferErr("workspace guard", g.End)
+		}
+		return err
+	})
+	return nil
 }
 
-// guardHost connects the guard to the run's log, terminal and sandbox, and adds the mounts that it needs.
-func (r *runner) guardHost() (host protect.Host, err error) {
+// connectGuard connects the guard to the run's log, terminal and sandbox, and adds the mounts that it needs.
+func (r *runner) connectGuard() (err error) {
 	var hasPushed atomic.Bool
 	r.Observe(func(e audit.Event, _ error) {
 		if e.Kind == audit.SSH || strings.HasSuffix(e.Path, "/git-receive-pack") {
@@ -85,7 +69,8 @@ func (r *runner) guardHost() (host protect.Host, err error) {
 		}
 	})
 	readOnly := r.Initial.Filesystem().ReadOnly
-	host = r.GuardHost()
+	host := &r.guardHost
+	*host = r.GuardHost()
 	host.Tell, host.HasPushed, host.Masked = r.Tell, hasPushed.Load, r.tellGitOfMasks
 	host.Log = func(e audit.Event) { _, _ = r.Record(e) } // A failure of the log has its own notice.
 	host.Record = r.Initial.Recording().File && !r.opts.Review.On && !readOnly
@@ -106,7 +91,7 @@ func (r *runner) guardHost() (host protect.Host, err error) {
 		}
 		host.EnableShim, err = r.addShimDir("direct")
 	}
-	return host, err
+	return err
 }
 
 // guardScope says what the guard must watch, and adds its private copies to the layout.

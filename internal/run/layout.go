@@ -17,14 +17,15 @@ func (r *runner) workspaceRoots() []string {
 }
 
 // policyLayout turns the policy into the sandbox's view of the machine.
-func (r *runner) policyLayout() (sandbox.Layout, error) {
-	fs := r.Initial.Filesystem()
-	l := sandbox.Layout{
+func (r *runner) policyLayout() error {
+	fs, l := r.Initial.Filesystem(), &r.layout
+	*l = sandbox.Layout{
 		Read:    fs.Read,
 		Write:   slices.Concat(fs.Write, r.workspaceRoots()),
 		Sockets: fs.Sockets,
 		Home:    r.Project.Home,
 		Hide:    []string{r.Project.ConfigDir, r.Project.StateDir},
+		Fence:   r.fence(),
 	}
 	l.SSHAgent, l.LocalPorts = len(r.Initial.SSH()) > 0, localPorts(r.Initial)
 	if fs.ReadOnly {
@@ -35,7 +36,7 @@ func (r *runner) policyLayout() (sandbox.Layout, error) {
 	}
 	home, err := fspath.Real(r.Project.Home)
 	if err != nil {
-		return l, err
+		return err
 	}
 	granted := slices.Concat(l.Read, l.Write)
 	for _, patterns := range fs.Hide {
@@ -62,11 +63,14 @@ func (r *runner) policyLayout() (sandbox.Layout, error) {
 			l.Protect = append(l.Protect, r.Project.Abs(path))
 		}
 	}
-	return l, nil
+	return nil
 }
 
 // checkOwnFiles refuses a run whose sandbox could change postern's settings, state or log.
 func (r *runner) checkOwnFiles() error {
+	if err := r.Project.CheckRoot(); err != nil {
+		return err
+	}
 	privateHome, _ := fspath.Real(r.Project.HomeStore())
 	for _, dir := range []string{r.Project.ConfigDir, r.Project.StateDir} {
 		route, err := fspath.Resolve(dir)

@@ -5,7 +5,6 @@ import (
 	"net"
 	"slices"
 
-	"github.com/postern/postern/dnsfilter"
 	"github.com/postern/postern/internal/agent/hook"
 	"github.com/postern/postern/internal/agent/toolgate"
 	"github.com/postern/postern/internal/network/netconn"
@@ -24,25 +23,18 @@ const (
 	maxNamedPorts = 64
 )
 
-// A network has the servers that connect the sandbox to the outside.
-type network struct {
-	proxy   *proxy.Proxy
-	dns     *dnsfilter.Filter
-	exposed *expose.Server
-}
-
-// newNetwork makes the servers. It takes the host's ports for --expose at once, so that a busy one stops the run early.
-func (r *runner) newNetwork() (n network, err error) {
+// newNetwork makes the proxy and the DNS filter. It takes the host's ports for --expose at once, so that a busy one stops the run early.
+func (r *runner) newNetwork() error {
 	users, err := r.parseExpose()
 	if err != nil {
-		return n, err
+		return err
 	}
-	if n.exposed, err = expose.Listen(r.exposed, users); err != nil {
-		return n, err
+	if r.exposer, err = expose.Listen(r.exposed, users); err != nil {
+		return err
 	}
-	r.Defer("host ports", n.exposed.Close)
+	r.Defer("host ports", r.exposer.Close)
 	gate := toolgate.Gate{Held: r.opts.Posture == Full, Review: r.opts.Review.On}
-	n.proxy, n.dns, err = r.NewProxy("", proxy.Config{
+	r.proxy, r.dns, err = r.NewProxy("", proxy.Config{
 		Policy: r.Current, Record: r.Record, Broker: r.Broker, Program: r.box.Program,
 		Desk: sandboxapi.Desk{
 			Why: r.Why, Request: r.Questions.Request,
@@ -50,7 +42,7 @@ func (r *runner) newNetwork() (n network, err error) {
 			Remove: r.askGuard((*protect.Guard).Remove), Uncover: r.askGuard((*protect.Guard).Uncover),
 		},
 	})
-	return n, err
+	return err
 }
 
 // parseExpose checks --expose and --expose-to against the policy, and sets r.exposed.
@@ -90,29 +82,29 @@ func localPorts(pol *policy.Policy) (ports []uint16) {
 }
 
 // serveNetwork starts the servers on the sandbox's sockets. The log must be open.
-func (r *runner) serveNetwork(n network, inside *sandbox.Inside) {
+func (r *runner) serveNetwork(inside *sandbox.Inside) {
 	listen := func(name string, l net.Listener, serve func(net.Listener) error) {
 		r.Logger.Debug("listening", "for", name, "address", l.Addr())
 		go func() { r.Logger.Debug("stopped listening", "for", name, "error", serve(l)) }()
 	}
-	r.DeferErr("proxy", n.proxy.Close)
+	r.DeferErr("proxy", r.proxy.Close)
 	r.OnChange(func(*policy.Policy) []error {
-		n.proxy.Recheck()
+		r.proxy.Recheck()
 		return nil
 	})
 	if inside.DNSPackets != nil {
 		go func() {
-			r.Logger.Debug("stopped listening", "for", "dns/udp", "error", n.dns.ServePackets(inside.DNSPackets))
+			r.Logger.Debug("stopped listening", "for", "dns/udp", "error", r.dns.ServePackets(inside.DNSPackets))
 		}()
 		r.Defer("dns/udp", func() { inside.DNSPackets.Close() })
 	}
-	listen("dns", inside.DNSStream, n.dns.ServeStream)
+	listen("dns", inside.DNSStream, r.dns.ServeStream)
 	r.Defer("dns", func() { inside.DNSStream.Close() })
-	listen("proxy", inside.Proxy, n.proxy.Serve)
-	listen("proxy", inside.Socket, n.proxy.Serve)
-	r.serveDirect(inside, func(l net.Listener) { listen("direct connections", l, n.proxy.ServeDirect) })
-	n.exposed.Serve(inside.Dial, r.Record)
-	r.Defer("exposed ports", n.exposed.Close)
+	listen("proxy", inside.Proxy, r.proxy.Serve)
+	listen("proxy", inside.Socket, r.proxy.Serve)
+	r.serveDirect(inside, func(l net.Listener) { listen("direct connections", l, r.proxy.ServeDirect) })
+	r.exposer.Serve(inside.Dial, r.Record)
+	r.Defer("exposed ports", r.exposer.Close)
 }
 
 // serveDirect serves the clients that ignore HTTP_PROXY, and keeps the ports for them in step with the policy.

@@ -12,8 +12,9 @@ import (
 
 // watchPrograms has each program that starts inside checked and logged. It costs nothing
 // unless the policy records programs or denies some.
-func (r *runner) watchPrograms() (feature, error) {
-	return feature{start: r.startWatchingPrograms}, nil
+func (r *runner) watchPrograms() error {
+	r.onStart = append(r.onStart, r.startWatchingPrograms)
+	return nil
 }
 
 func (r *runner) startWatchingPrograms(*sandbox.Command) error {

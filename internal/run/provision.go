@@ -19,19 +19,18 @@ import (
 	"github.com/postern/postern/internal/run/truststore"
 	"github.com/postern/postern/internal/util/fspath"
 	"github.com/postern/postern/policy"
+	"github.com/postern/postern/sandbox"
 )
 
 // readingTime is how long advice stays in view before an agent may take over the screen.
 const readingTime = 3 * time.Second
 
-// provision adds to the layout what the user's tools need inside, and returns the plan,
-// whose variables and notes are still to be used. proxyCA is the proxy's certificate as PEM.
-func (r *runner) provision(proxyCA []byte) (provision.Plan, error) {
-	l, env := &r.layout, os.Environ()
+// provision adds to the layout what the user's tools need inside, and sets r.plan.
+func (r *runner) provision() (err error) {
+	l, plan, env := &r.layout, &r.plan, os.Environ()
 	r.home = &settings.Home{Dir: l.Home, Store: l.HomeStore, Granted: slices.Concat(r.Initial.Filesystem().Read, r.Writable), Initial: map[string][]byte{}}
-	plan, err := toolchain.Find(toolchain.Config{Project: r.Project, Writable: r.Writable, Environ: env, Mask: r.Mask})
-	if err != nil {
-		return plan, err
+	if *plan, err = toolchain.Find(toolchain.Config{Project: r.Project, Writable: r.Writable, Environ: env, Mask: r.Mask}); err != nil {
+		return err
 	}
 	r.git = gitenv.Config{
 		Project: r.Project, Writable: r.Writable, Environ: env, Mask: r.Mask, Read: l.Read, Hide: l.Hide, Protect: l.Protect,
@@ -40,7 +39,7 @@ func (r *runner) provision(proxyCA []byte) (provision.Plan, error) {
 	r.gitPlan = gitenv.Plan(r.git)
 	plan.Add(r.gitPlan)
 	trust := truststore.Config{
-		CA: append(proxyCA, r.Initial.Upstream().Roots...), Project: r.Project, Filesystem: r.Initial.Filesystem(),
+		CA: append(r.proxy.CA(), r.Initial.Upstream().Roots...), Project: r.Project, Filesystem: r.Initial.Filesystem(),
 		Writable: r.Writable, Environ: env, Logger: r.Logger,
 	}
 	if passes(r.Initial.Environment().Pass, "PYTHONPATH") {
@@ -52,8 +51,8 @@ func (r *runner) provision(proxyCA []byte) (provision.Plan, error) {
 		hideUpstreamProxy(plan.Files, r.MaskPasswords)
 	}
 	for _, add := range []func(*provision.Plan) error{r.addSSH, r.addAgentSettings, r.addPlaceholderFiles} {
-		if err := add(&plan); err != nil {
-			return plan, err
+		if err := add(plan); err != nil {
+			return err
 		}
 	}
 	// Concat copies, because r.git keeps the lists as they were.
@@ -61,9 +60,9 @@ func (r *runner) provision(proxyCA []byte) (provision.Plan, error) {
 	l.Files, l.SlowFiles = plan.Files, plan.SlowFiles
 	unlockHome(*l)
 	if r.opts.Posture == Landlock {
-		err = r.adaptToLandlock(&plan)
+		err = r.adaptToLandlock(plan)
 	}
-	return plan, err
+	return err
 }
 
 func (r *runner) addAgentSettings(plan *provision.Plan) error {
@@ -113,7 +112,8 @@ func (r *runner) addPlaceholderFiles(plan *provision.Plan) error {
 }
 
 // addBrowser has programs inside pass their sign-ins to postern. It returns nil if the run has no use for that.
-func (r *runner) addBrowser(plan *provision.Plan) *signin.Browser {
+func (r *runner) addBrowser() *signin.Browser {
+	plan := &r.plan
 	if r.home.Store == "" || r.opts.Posture == Landlock || !signin.Wanted(r.Initial.Credentials()) {
 		return nil
 	}
@@ -127,4 +127,37 @@ func (r *runner) addBrowser(plan *provision.Plan) *signin.Browser {
 	browser.SetVariables(plan.Env)
 	settings.EnableBrowser(plan.Env, r.Initial.Presets())
 	return browser
+}
+
+// unlockHome restores the owner's permissions on the directories of the private home that
+// lead to a mount point. An earlier sandbox may have removed them.
+func unlockHome(l sandbox.Layout) {
+	if l.HomeStore == "" {
+		return
+	}
+	// Building the sandbox reports whatever can't be repaired here.
+	_ = os.Chmod(l.HomeStore, 0o700)
+	root, err := os.OpenRoot(l.HomeStore)
+	if err != nil {
+		return
+	}
+	defer root.Close()
+	home, _ := fspath.Real(l.Home)
+	seen := map[string]bool{}
+	for _, path := range slices.Concat(l.Read, l.Write, l.Sockets) {
+		name, ok := strings.CutPrefix(path, l.Home+"/")
+		if !ok {
+			name, ok = strings.CutPrefix(path, home+"/")
+		}
+		dir := "."
+		for part := range strings.SplitSeq(filepath.Dir(name), "/") {
+			if dir = filepath.Join(dir, part); !ok || seen[dir] {
+				continue
+			}
+			seen[dir] = true
+			if info, err := root.Lstat(dir); err == nil && info.IsDir() && info.Mode()&0o700 != 0o700 {
+				_ = root.Chmod(dir, info.Mode().Perm()|0o700)
+			}
+		}
+	}
 }

@@ -21,9 +21,9 @@ type limiter struct {
 	noGroup error // why there is no cgroup
 }
 
-func (r *runner) limitResources() (feature, error) {
+func (r *runner) limitResources() error {
 	if r.Initial.Resources() == (policy.Resources{}) {
-		return feature{}, nil
+		return nil
 	}
 	l := &limiter{Resources: r.Initial.Resources(), run: r}
 	if l.Memory > 0 || l.Processes > 0 {
@@ -33,17 +33,18 @@ func (r *runner) limitResources() (feature, error) {
 		}
 	}
 	if l.Processes > 0 && l.noGroup != nil && r.opts.Posture == Landlock {
-		return feature{}, landlockError(describe.WhereLast(r.Initial, "resources.processes"), "limit processes without a cgroup",
+		return landlockError(describe.WhereLast(r.Initial, "resources.processes"), "limit processes without a cgroup",
 			l.noGroup.Error(), "take processes out of the resources block")
 	}
 	if l.Processes > 0 && l.noGroup != nil && isMachineRoot() {
-		return feature{}, fmt.Errorf("%s: can't limit processes: RLIMIT_NPROC does not bind root, and %w\n  run postern as another user, or in a cgroup of its own; postern doctor says how",
+		return fmt.Errorf("%s: can't limit processes: RLIMIT_NPROC does not bind root, and %w\n  run postern as another user, or in a cgroup of its own; postern doctor says how",
 			describe.WhereLast(r.Initial, "resources.processes"), l.noGroup)
 	}
 	if l.group != nil {
 		r.Defer("cgroup", l.removeGroup)
 	}
-	return feature{name: "resource limits", notes: l.notes, start: l.start, end: l.end}, nil
+	r.onStart = append(r.onStart, l.start)
+	return nil
 }
 
 // isMachineRoot reports whether the user is the real root. Rlimits do bind the root of a rootless container.
@@ -54,14 +55,6 @@ func isMachineRoot() bool {
 	text, _ := os.ReadFile("/proc/self/uid_map")
 	ids := strings.Fields(string(text))
 	return len(ids) < 2 || ids[0] != "0" || ids[1] == "0"
-}
-
-// notes ignores --quiet with rlimits, because they are weaker than what the policy asks for.
-func (l *limiter) notes() []string {
-	if l.run.Quiet && l.noGroup == nil {
-		return nil
-	}
-	return l.summary()
 }
 
 // summary says which resource limits are in force, and what enforces them.
@@ -88,22 +81,24 @@ func (l *limiter) summary() (lines []string) {
 }
 
 func (l *limiter) start(c *sandbox.Command) error {
+	// Rlimits are weaker than what the policy asks for, so --quiet does not hide them.
+	if !l.run.Quiet || l.noGroup != nil {
+		printNow(l.summary()...)
+	}
 	c.Limits = sandbox.Limits{Time: l.Time, TimeUp: func() {
 		l.reached(audit.Timeout, fmt.Sprintf("the run has used its %s (time in the policy's resources block), and is ended", describe.Duration(l.Time)))
 	}}
 	if l.group != nil {
 		c.Limits.Cgroup = l.group.Procs
+		l.run.Defer("resource limits", l.reportHits)
 	} else {
 		c.Limits.Data, c.Limits.Tasks = l.Memory, l.Processes
 	}
 	return l.run.Require(audit.Event{Kind: audit.Policy, Reason: audit.Limit, Message: strings.Join(l.summary(), "; ")})
 }
 
-// end reports the limits that were reached, which the command saw only as a kill or a failed fork.
-func (l *limiter) end() error {
-	if l.group == nil {
-		return nil
-	}
+// reportHits reports the limits that were reached, which the command saw only as a kill or a failed fork.
+func (l *limiter) reportHits() {
 	killed, refused := l.group.Hits()
 	if killed > 0 {
 		l.reached(audit.Limit, fmt.Sprintf("the run reached its %s (memory in the policy's resources block): %s",
@@ -113,7 +108,6 @@ func (l *limiter) end() error {
 		l.reached(audit.Limit, fmt.Sprintf("the run reached its %d processes and threads (processes in the policy's resources block): %s",
 			l.Processes, explain.Count(refused, "failed fork")))
 	}
-	return nil
 }
 
 func (l *limiter) reached(reason audit.Reason, message string) {

@@ -22,9 +22,9 @@ type ReviewOptions struct {
 }
 
 // holdChanges mounts overlays on the workspace, so that the changes go to a change set.
-func (r *runner) holdChanges() (f feature, err error) {
+func (r *runner) holdChanges() error {
 	if !r.opts.Review.On {
-		return f, nil
+		return nil
 	}
 	var parent *changeset.Set
 	if r.opts.Review.Inherit {
@@ -34,13 +34,13 @@ func (r *runner) holdChanges() (f feature, err error) {
 			parent, err = name.Open()
 		}
 		if err != nil {
-			return f, err
+			return err
 		}
-		r.Defer("inherited changes", func() { parent.Close() })
+		r.Defer("inherited changes", parent.Close)
 	}
 	set, err := changeset.New(r.Project.State(), r.ID, changeset.Review, r.workspaceRoots())
 	if err != nil {
-		return f, err
+		return err
 	}
 	started := false
 	r.Defer("change set", func() {
@@ -56,29 +56,23 @@ func (r *runner) holdChanges() (f feature, err error) {
 		err = commits.Begin(set, parent, r.Project.Git)
 	}
 	if err != nil {
-		return f, err
+		return err
 	}
 	for i, root := range set.Roots {
 		r.layout.Overlays = append(r.layout.Overlays, sandbox.Overlay{Path: root, Upper: set.Upper(i), Work: set.Work(i)})
 	}
-	f.name = "review"
-	f.notes = func() []string { return append(r.earlierWork(), r.directWrites()...) }
-	f.start = func(*sandbox.Command) error {
+	r.onStart = append(r.onStart, func(*sandbox.Command) error {
+		printNow(append(r.earlierWork(), r.directWrites()...)...)
 		if err := set.Begin(); err != nil {
 			return err
 		}
+		r.DeferErr("review", func() error { return r.seal(set) })
 		if started = true; parent != nil && !r.opts.Review.Keep {
 			return parent.Remove()
 		}
 		return nil
-	}
-	f.end = func() error {
-		if !started {
-			return nil
-		}
-		return r.seal(set)
-	}
-	return f, nil
+	})
+	return nil
 }
 
 // earlierWork warns that earlier runs' changes are still held, and that this run won't see them.

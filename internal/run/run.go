@@ -2,8 +2,8 @@
 //
 // It adds the sandbox to a session. run.go has the whole sequence from start-up to exit.
 // layout.go turns the policy into the sandbox's view of the host, provision.go adds what
-// the user's tools need there, network.go serves the sandbox's sockets, and features.go
-// lists the work that goes on beside the command, such as guarding the workspace.
+// the user's tools need there, network.go serves the sandbox's sockets, and guard.go,
+// review.go and their like each add work that goes on beside the command.
 package run
 
 import (
@@ -21,6 +21,7 @@ import (
 
 	"github.com/postern/postern/audit"
 	"github.com/postern/postern/broker"
+	"github.com/postern/postern/dnsfilter"
 	"github.com/postern/postern/internal/agent/settings"
 	"github.com/postern/postern/internal/explain"
 	"github.com/postern/postern/internal/run/expose"
@@ -31,6 +32,7 @@ import (
 	"github.com/postern/postern/internal/util/fspath"
 	"github.com/postern/postern/internal/workspace/protect"
 	"github.com/postern/postern/policy"
+	"github.com/postern/postern/proxy"
 	"github.com/postern/postern/sandbox"
 )
 
@@ -50,17 +52,26 @@ type Options struct {
 // A runner is a session with a sandbox and a command.
 type runner struct {
 	*session.Session
-	opts    Options
-	args    []string
-	box     *sandbox.Sandbox
-	layout  sandbox.Layout // what the sandbox sees of the host
-	home    *settings.Home
-	exposed []expose.Port
+	opts   Options
+	args   []string
+	box    *sandbox.Sandbox
+	layout sandbox.Layout // what the sandbox sees of the host
+	plan   provision.Plan // what the user's tools need in it
+	home   *settings.Home
+	// onStart are called in order just before the command starts, with the log open.
+	// A step that one of them defers runs once the sandbox is empty, and can still log.
+	onStart []func(*sandbox.Command) error
 
+	proxy   *proxy.Proxy
+	dns     *dnsfilter.Filter
+	exposed []expose.Port
+	exposer *expose.Server
+
+	guardHost protect.Host
 	guard     atomic.Pointer[protect.Guard] // nil until the command starts
 	shimStore string                        // the host directory that is mounted at shimDir, or ""
 	git       gitenv.Config
-	gitPlan   provision.Plan
+	gitPlan   provision.Plan // git's part of plan, which the guard's goroutine may read
 }
 
 // Run runs a command in a sandbox, and returns the status to exit with.
@@ -75,17 +86,22 @@ func (r *runner) run() (status int, err error) {
 		return session.Failed, err
 	}
 	r.Defer("sandbox", func() { r.box.Close() })
-	if err := r.loadPolicy(); err != nil {
-		return session.Failed, err
+	for _, step := range []func() error{
+		r.Load, r.checkOwnFiles, r.trustPolicy, r.newNetwork, r.policyLayout, r.checkPosture,
+		r.snapshotHistory, r.holdChanges, r.connectGuard, r.provision,
+		r.guardWorkspace, r.watchPrograms, r.limitResources, r.reportStrays,
+	} {
+		if err := step(); err != nil {
+			return session.Failed, err
+		}
 	}
-	command, err := r.setUp()
-	if err != nil {
-		return session.Failed, err
+	command, err := r.start()
+	if err == nil {
+		if r.Logger.IsDebug() {
+			r.Logger.Debug("starting the command", "program", r.RedactCommand(command.Args[:1])[0], "dir", command.Dir)
+		}
+		status, err = r.box.Run(command)
 	}
-	if r.Logger.IsDebug() {
-		r.Logger.Debug("starting the command", "program", r.RedactCommand(command.Args[:1])[0], "dir", command.Dir)
-	}
-	status, err = r.box.Run(command)
 	if e, ok := errors.AsType[*sandbox.StartError](err); ok {
 		return e.Status, explainStartError(e, r.args[0])
 	} else if err != nil {
@@ -99,17 +115,8 @@ func (r *runner) run() (status int, err error) {
 	return status, nil
 }
 
-// loadPolicy reads the policy, and refuses one that a sandbox could have changed or could change.
-func (r *runner) loadPolicy() error {
-	if err := r.Load(); err != nil {
-		return err
-	}
-	if err := r.Project.CheckRoot(); err != nil {
-		return err
-	}
-	if err := r.checkOwnFiles(); err != nil {
-		return err
-	}
+// trustPolicy refuses a policy that a sandbox could have changed, and prepares the session with any other.
+func (r *runner) trustPolicy() error {
 	if err := r.CheckTrust(func(doc policy.Document) bool { return r.Project.Exposed(doc, r.Writable) }); err != nil {
 		return err
 	}
@@ -119,37 +126,16 @@ func (r *runner) loadPolicy() error {
 	return r.Project.MakeSandboxState()
 }
 
-// setUp builds the sandbox, opens the log, starts every server, and returns the command to run.
-func (r *runner) setUp() (command sandbox.Command, err error) {
-	network, err := r.newNetwork()
-	if err != nil {
-		return command, err
-	}
-	if r.layout, err = r.policyLayout(); err != nil {
-		return command, err
-	}
-	if err := r.checkPosture(); err != nil {
-		return command, err
-	}
-	features, err := r.prepareFeatures()
-	if err != nil {
-		return command, err
-	}
-	plan, err := r.provision(network.proxy.CA())
-	if err != nil {
-		return command, err
-	}
-	if err := features.beforeBuild(); err != nil {
-		return command, err
-	}
-	browser := r.addBrowser(&plan)
+// start builds the sandbox, opens the log, starts every server, and returns the command to run.
+func (r *runner) start() (command sandbox.Command, err error) {
+	browser := r.addBrowser()
 	inside, err := r.box.Build(r.layout)
 	if err != nil {
 		return command, err
 	}
 	r.Logger.Debug("sandbox started", "posture", r.opts.Posture, "landlock_abi", inside.LandlockABI, "workspace", r.Project.Root)
 
-	command.Dir, command.Env = r.Project.Dir, r.environment(inside.Proxy.Addr(), plan.Env)
+	command.Dir, command.Env = r.Project.Dir, r.environment(inside.Proxy.Addr(), r.plan.Env)
 	for _, arg := range r.args {
 		command.Args = append(command.Args, r.Mask(arg))
 	}
@@ -158,22 +144,29 @@ func (r *runner) setUp() (command sandbox.Command, err error) {
 	}
 	// Without this, a closed stderr would end the run at its first notice.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
-	for _, note := range slices.Concat(plan.Notes, features.notes(), r.warnings(inside)) {
-		printNow(note)
-	}
-	r.serveNetwork(network, inside)
+	printNow(append(r.plan.Notes, r.warnings(inside)...)...)
+	r.serveNetwork(inside)
 	r.serveSSH(inside)
 	if browser != nil {
 		r.Go("sign-ins", func(ctx context.Context) {
-			browser.Serve(ctx, signin.Config{Credentials: r.Initial.Credentials(), Dial: inside.Dial, Record: r.Record, Show: printNow})
+			browser.Serve(ctx, signin.Config{Credentials: r.Initial.Credentials(), Dial: inside.Dial, Record: r.Record, Show: func(line string) { printNow(line) }})
 		})
 	}
-	err = r.start(features, &command)
+	stop := r.Start()
+	for i := 0; i < len(r.onStart) && err == nil; i++ {
+		err = r.onStart[i](&command)
+	}
+	// This is pushed last, so that reloads have stopped before the guard puts files back.
+	r.Defer("reloads and approvals", stop)
 	return command, err
 }
 
 // printNow writes to stderr at once. Session.Tell would hold the line back while the command has the screen.
-func printNow(line string) { fmt.Fprintf(os.Stderr, "postern: %s\n", line) }
+func printNow(lines ...string) {
+	for _, line := range lines {
+		fmt.Fprintf(os.Stderr, "postern: %s\n", line)
+	}
+}
 
 // firstEvent describes the run for the log, with all that the policy and the flags grant it on the host.
 func (r *runner) firstEvent(args []string, inside *sandbox.Inside) audit.Event {
@@ -193,7 +186,7 @@ func (r *runner) firstEvent(args []string, inside *sandbox.Inside) audit.Event {
 // warnings returns what would otherwise puzzle or endanger the user.
 func (r *runner) warnings(inside *sandbox.Inside) []string {
 	lines := slices.Concat(explain.Caps(r.Initial.Dropped()), explain.SocketWarnings(r.Initial), r.Warnings())
-	if unused := r.Project.UnusedPolicy(); unused != "" && r.Flags.Policy == "" {
+	if unused := r.Project.UnusedPolicy(); unused != "" && r.Policy == "" {
 		lines = append(lines, fmt.Sprintf("%s is not used: the workspace is %s", r.Project.Show(unused), r.Project.Root))
 	}
 	if owner := foreignOwner(r.Project.Root); owner != 0 {

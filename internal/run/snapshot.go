@@ -31,44 +31,38 @@ func snapshotStore(p *project.Project, writable []string) snapshot.Store {
 
 // snapshotHistory records the repository for postern undo, and says at the end if the run has lost some of it.
 // A snapshot that fails does not stop the run, or one sandbox could keep all later ones from starting.
-func (r *runner) snapshotHistory() (f feature, err error) {
-	if r.opts.Review.On || r.Initial.Filesystem().ReadOnly || r.Project.GitProblem != nil {
-		return f, nil
+func (r *runner) snapshotHistory() error {
+	if hasRepository := r.Project.GitProblem == nil; !hasRepository || r.opts.Review.On || r.Initial.Filesystem().ReadOnly {
+		return nil
 	}
-	var background sync.WaitGroup
-	begin := sync.OnceValues(func() (*snapshot.Recording, error) {
-		return snapshotStore(r.Project, r.Writable).Begin(r.ID, r.Project.Git.Common)
-	})
 	// The snapshot is taken while the sandbox is built.
-	background.Go(func() { _, _ = begin() })
+	var background sync.WaitGroup
+	var rec *snapshot.Recording
+	var err error
+	background.Go(func() { rec, err = snapshotStore(r.Project, r.Writable).Begin(r.ID, r.Project.Git.Common) })
 	end := sync.OnceValue(func() snapshot.Outcome {
-		background.Wait()
-		if rec, err := begin(); rec != nil && err == nil {
+		if background.Wait(); rec != nil && err == nil {
 			return rec.End()
 		}
 		return snapshot.Unknown
 	})
-	f.name = "snapshot"
-	f.notes = func() []string { return snapshotNotes(begin()) }
-	f.start = func(*sandbox.Command) error {
-		if rec, err := begin(); rec != nil && err == nil {
+	r.Defer("snapshot files", func() { end() })
+	r.onStart = append(r.onStart, func(*sandbox.Command) error {
+		background.Wait()
+		if printNow(snapshotNotes(rec, err)...); rec != nil && err == nil {
 			background.Go(func() { r.Logger.Debug("pruned the snapshots", "error", rec.Prune()) })
 		}
+		r.Defer("snapshot", func() {
+			const advice = "\n  to see what can be restored: postern undo --run "
+			if outcome := end(); outcome == snapshot.Deleted {
+				r.Tell("the git repository was deleted during this run" + advice + r.ID)
+			} else if outcome == snapshot.Lost {
+				r.Tell("commits from before this run have been deleted" + advice + r.ID)
+			}
+		})
 		return nil
-	}
-	f.end = func() error {
-		const advice = "\n  to see what can be restored: postern undo --run "
-		switch end() {
-		case snapshot.Deleted:
-			r.Tell("the git repository was deleted during this run" + advice + r.ID)
-		case snapshot.Lost:
-			r.Tell("commits from before this run have been deleted" + advice + r.ID)
-		default:
-		}
-		return nil
-	}
-	r.Defer("snapshot files", func() { end() })
-	return f, nil
+	})
+	return nil
 }
 
 func snapshotNotes(rec *snapshot.Recording, err error) []string {

@@ -3,6 +3,7 @@ package run
 import (
 	"context"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -20,9 +21,7 @@ import (
 const (
 	sshKnownHosts = sandbox.OwnDir + "/ssh/known_hosts"
 	sshSettings   = sandbox.OwnDir + "/ssh/config"
-)
 
-const (
 	maxSSHConfigSize = 1 << 20
 	maxSSHIncludes   = 64
 )
@@ -58,7 +57,7 @@ func (r *runner) serveSSH(inside *sandbox.Inside) {
 func (r *runner) addSSH(plan *provision.Plan) error {
 	credentials := r.Initial.SSH()
 	if len(credentials) == 0 {
-		plan.Add(provision.Plan{Files: r.sshIncludes()})
+		r.addSSHIncludes(plan)
 		return nil
 	}
 	agent := r.newSSHAgent()
@@ -96,11 +95,11 @@ func (r *runner) addSSH(plan *provision.Plan) error {
 	return nil
 }
 
-// sshIncludes returns copies of the files that ssh_config includes. With them, ssh starts in a
+// addSSHIncludes adds copies of the files that ssh_config includes. With them, ssh starts in a
 // run that has no SSH credential, where it may have a key of its own.
-func (r *runner) sshIncludes() map[string][]byte {
+func (r *runner) addSSHIncludes(plan *provision.Plan) {
 	if r.opts.Posture == Landlock || os.Geteuid() == 0 {
-		return nil // With no mapping of users, root's files still belong to root.
+		return // With no mapping of users, root's files still belong to root.
 	}
 	files := map[string][]byte{}
 	for _, dir := range sshSystemDirs {
@@ -109,7 +108,7 @@ func (r *runner) sshIncludes() map[string][]byte {
 			delete(files, path)
 		}
 	}
-	return files
+	maps.Copy(plan.Files, files)
 }
 
 // checkSSHReach refuses a run in which the sandbox could bypass the agent, or choose which host keys it trusts.

@@ -6,7 +6,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -22,38 +21,33 @@ const maxStrays = 5
 
 // reportStrays lists, at exit, the files that the command seemed to write to the host but
 // that landed in the private home or the sandbox's /tmp.
-func (r *runner) reportStrays() (feature, error) {
-	l := &r.layout
-	var home, temp *os.File // Each is nil if it can't be opened, which is no reason to stop a run.
-	var since time.Time
-	homeDir, err := fspath.Real(l.Home)
-	parent := filepath.Dir(r.Project.Root)
-	return feature{
-		name: "stray files",
-		start: func(*sandbox.Command) error {
-			if since = stray.Now(); l.HomeStore != "" {
-				home, _ = os.Open(l.HomeStore)
-			} else {
-				home, _ = r.box.OpenDir(homeDir)
+func (r *runner) reportStrays() error {
+	homeDir, err := fspath.Real(r.layout.Home)
+	r.onStart = append(r.onStart, func(*sandbox.Command) error {
+		l, parent, since := r.layout, filepath.Dir(r.Project.Root), stray.Now()
+		// A directory that can't be opened is no reason to stop a run.
+		open, path := os.Open, l.HomeStore
+		if path == "" {
+			open, path = r.box.OpenDir, homeDir
+		}
+		if !fspath.Within(parent, homeDir) && r.Project.IsSandboxOwn(parent) && !isGranted(l, parent) {
+			if temp, _ := r.box.OpenDir(parent); temp != nil {
+				r.Defer("stray repositories", func() {
+					r.tellOfRepositories(parent, stray.Repositories(temp))
+					temp.Close()
+				})
 			}
-			if !fspath.Within(parent, homeDir) && r.Project.IsSandboxOwn(parent) && !isGranted(*l, parent) {
-				temp, _ = r.box.OpenDir(parent)
-			}
-			return nil
-		},
-		end: func() error {
-			if home != nil {
-				defer home.Close()
-				r.tellOfDocuments(*l, stray.New(home, since, func(rel string) stray.Choice { return chooseInHome(*l, homeDir, rel) }))
-				r.tellOfLeftovers(*l, home, homeDir)
-			}
-			if temp != nil {
-				defer temp.Close()
-				r.tellOfRepositories(parent, stray.Repositories(temp))
-			}
-			return nil
-		},
-	}, err
+		}
+		if home, _ := open(path); home != nil {
+			r.Defer("stray files", func() {
+				r.tellOfDocuments(l, stray.New(home, since, func(rel string) stray.Choice { return chooseInHome(l, homeDir, rel) }))
+				r.tellOfLeftovers(l, home, homeDir)
+				home.Close()
+			})
+		}
+		return nil
+	})
+	return err
 }
 
 // chooseInHome leaves out of the search what tools or postern put in the private home.

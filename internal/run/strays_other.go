@@ -3,4 +3,4 @@
 package run
 
 // reportStrays is never reached, because a sandbox needs Linux.
-func (*runner) reportStrays() (feature, error) { return feature{}, nil }
+func (*runner) reportStrays() error { return nil }

@@ -29,89 +29,76 @@ const (
 // OpenDatabase opens the policy's shared database for a command that acts on a gateway's
 // replicas. It needs the same trust as Serve, and returns nil if the policy has no database.
 func OpenDatabase(p *project.Project, pol *policy.Policy, flags project.Flags, trust bool) (db *shareddb.DB, err error) {
-	if _, ok := pol.Database(); !ok {
+	block, ok := pol.Database()
+	if !ok {
 		return nil, nil
 	}
-	s := &session.Session{Options: session.Options{Flags: flags, Trust: trust, Logger: hclog.NewNullLogger()}, Project: p, Initial: pol}
+	s := &server{Session: &session.Session{Options: session.Options{Flags: flags, Trust: trust, Logger: hclog.NewNullLogger()}, Project: p, Initial: pol}}
 	if p.HasHadSandbox() {
 		if s.Writable, err = p.Writable(pol); err != nil {
 			return nil, err
 		}
 	}
-	if err := checkTrust(s); err != nil {
+	if err := s.trustPolicy(); err != nil {
 		return nil, err
 	}
-	return openDatabase(s)
+	return shareddb.Open(context.Background(), block, s.Places)
 }
 
-func openDatabase(s *session.Session) (*shareddb.DB, error) {
-	if d, ok := s.Initial.Database(); ok {
-		return shareddb.Open(context.Background(), d, s.Places)
+// joinReplicas opens the policy's database, if it has one, and adds the stored answers to the
+// initial policy. It waits for them, or the server would not know what has been rejected.
+func (s *server) joinReplicas() (err error) {
+	block, ok := s.Initial.Database()
+	if !ok {
+		return nil
 	}
-	return nil, nil
-}
-
-// replicas connects a server to the others that use its database. They share their open
-// questions, and the answers that have become rules.
-type replicas struct {
-	*session.Session
-	db       *shareddb.DB
-	ledger   *replica.Ledger
-	hostname string
-}
-
-// joinReplicas adds the stored answers to the initial policy, or returns nil if db is nil.
-// It waits for the database, because without those answers the server would not know what
-// has been rejected.
-func (s *server) joinReplicas(db *shareddb.DB) (r *replicas, err error) {
-	if db == nil {
-		return nil, nil
+	if s.db, err = shareddb.Open(context.Background(), block, s.Places); err != nil {
+		return err
 	}
-	s.Defer("database", db.Close)
-	r = &replicas{Session: s.Session, db: db, ledger: replica.NewLedger(db)}
-	if r.hostname, err = os.Hostname(); err != nil {
-		return nil, err
+	s.Defer("database", s.db.Close)
+	s.ledger = replica.NewLedger(s.db)
+	if s.hostname, err = os.Hostname(); err != nil {
+		return err
 	}
 	for shown := ""; ; time.Sleep(syncPeriod) {
-		err := r.ledger.Sync()
+		err := s.ledger.Sync()
 		if err == nil {
 			break
 		}
-		block, _ := s.Initial.Database()
 		if e, ok := errors.AsType[*shareddb.Error](err); ok && e.Lasting {
-			return nil, fmt.Errorf("%s: %w", block.At, e)
+			return fmt.Errorf("%s: %w", block.At, e)
 		} else if errors.Is(err, shareddb.ErrNewer) {
-			return nil, fmt.Errorf("%s: %w", block.At, err)
+			return fmt.Errorf("%s: %w", block.At, err)
 		}
 		if err.Error() != shown {
 			shown = err.Error()
 			fmt.Fprintf(os.Stderr, "postern: waiting to serve: %s\n", shown)
 		}
 	}
-	if rules := r.rules(); rules != nil {
+	if rules := s.sharedRules(); rules != nil {
 		if err := s.InitAnswers(rules); err != nil {
-			return nil, fmt.Errorf("the lasting answers don't fit the policy: %w\n  to list them: postern approvals --lasting", err)
+			return fmt.Errorf("the lasting answers don't fit the policy: %w\n  to list them: postern approvals --lasting", err)
 		}
 	}
-	return r, nil
+	return nil
 }
 
-// rules returns the stored answers as HCL.
-func (r *replicas) rules() (rules []string) {
-	for _, a := range r.ledger.Answers() {
+// sharedRules returns the stored answers as HCL.
+func (s *server) sharedRules() (rules []string) {
+	for _, a := range s.ledger.Answers() {
 		rules = append(rules, a.Rule)
 	}
 	return rules
 }
 
-// addRule turns an answer into a rule for every replica. It stores only a rule that the
+// addSharedRule turns an answer into a rule for every replica. It stores only a rule that the
 // policy accepts, and puts it in force only once it is stored.
-func (r *replicas) addRule(rule draft.Rule, q approval.Question, a approval.Answer) error {
+func (s *server) addSharedRule(rule draft.Rule, q approval.Question, a approval.Answer) error {
 	if _, err := rule.Alone(); err != nil {
 		return err
 	}
 	// A stored rule is in the same layer as the flags, however long it lasts.
-	if err := r.Project.CheckLimit(rule, true); err != nil {
+	if err := s.Project.CheckLimit(rule, true); err != nil {
 		return err
 	}
 	stored := replica.Lasting{ID: q.Run + "-" + q.ID, Client: q.Client, By: a.By, Time: time.Now().UTC().Truncate(time.Second)}
@@ -120,19 +107,19 @@ func (r *replicas) addRule(rule draft.Rule, q approval.Question, a approval.Answ
 	}
 	rule.Expires = stored.Expires
 	stored.Rule = rule.BlockFor(q.Client, rule.Label()+" #"+stored.ID)
-	if _, err := r.TryAnswers([]string{stored.Rule}); err != nil {
+	if _, err := s.TryAnswers([]string{stored.Rule}); err != nil {
 		return err
 	}
-	if err := r.ledger.Add(stored); err != nil {
+	if err := s.ledger.Add(stored); err != nil {
 		return fmt.Errorf("an answer that lasts must reach every replica, so for now it can only be for once: %w", err)
 	}
-	r.SetAnswers(r.rules)
+	s.SetAnswers(s.sharedRules)
 	return nil
 }
 
-// sync exchanges questions and answers with the other replicas until ctx ends.
-func (r *replicas) sync(ctx context.Context) {
-	poster := replica.Poster{DB: r.db, Queue: r.Questions}
+// syncReplica exchanges questions and answers with the other replicas until ctx ends.
+func (s *server) syncReplica(ctx context.Context) {
+	poster := replica.Poster{DB: s.db, Queue: s.Questions}
 	defer poster.Withdraw()
 	swept, wasDown := time.Now(), false
 	for {
@@ -141,20 +128,20 @@ func (r *replicas) sync(ctx context.Context) {
 			return
 		case <-time.After(syncPeriod):
 		}
-		err := r.ledger.Sync()
-		if r.SetAnswers(r.rules) { // An answer can expire even while the database is down.
-			r.Questions.Review()
+		err := s.ledger.Sync()
+		if s.SetAnswers(s.sharedRules) { // An answer can expire even while the database is down.
+			s.Questions.Review()
 		}
 		if err == nil {
 			err = poster.Exchange()
 		}
 		if err == nil && time.Since(swept) > sweepPeriod {
-			swept, err = time.Now(), r.db.Sweep()
+			swept, err = time.Now(), s.db.Sweep()
 		}
 		if err != nil && !wasDown {
-			r.Report(audit.Event{Kind: audit.Policy, Reason: audit.Kept, Message: fmt.Sprintf("kept the answers and tokens at hand: %v", err)})
+			s.Report(audit.Event{Kind: audit.Policy, Reason: audit.Kept, Message: fmt.Sprintf("kept the answers and tokens at hand: %v", err)})
 		} else if err == nil && wasDown {
-			r.Report(audit.Event{Kind: audit.Policy, Reason: audit.Reloaded, Policy: r.Current().Digest(), Message: "the database is back"})
+			s.Report(audit.Event{Kind: audit.Policy, Reason: audit.Reloaded, Policy: s.Current().Digest(), Message: "the database is back"})
 		}
 		wasDown = err != nil
 	}

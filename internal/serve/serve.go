@@ -18,9 +18,11 @@ import (
 	"github.com/postern/postern/audit"
 	"github.com/postern/postern/broker"
 	"github.com/postern/postern/internal/network/ca"
+	"github.com/postern/postern/internal/secret/shareddb"
 	"github.com/postern/postern/internal/serve/gateway"
 	"github.com/postern/postern/internal/serve/metrics"
 	"github.com/postern/postern/internal/session"
+	"github.com/postern/postern/internal/session/replica"
 	"github.com/postern/postern/policy"
 	"github.com/postern/postern/proxy"
 )
@@ -53,6 +55,11 @@ type server struct {
 	health    gateway.Health
 	proxy     *proxy.Proxy     // set if the policy has no client blocks
 	gateway   *gateway.Gateway // set if it has some
+
+	// These are set if the policy has a database, through which replicas share questions and answers.
+	db       *shareddb.DB
+	ledger   *replica.Ledger
+	hostname string
 }
 
 // Serve runs the proxy until it gets a signal or a listener fails.
@@ -75,27 +82,12 @@ func (s *server) run() (err error) {
 	if s.opts.Socket == "" && s.listeners.Unix == nil && !s.hasPort() {
 		return ErrNoListener
 	}
-	if err := s.Load(); err != nil {
-		return err
+	for _, step := range []func() error{s.Load, s.trustPolicy, s.checkAccess, s.loadKeys, s.joinReplicas} {
+		if err := step(); err != nil {
+			return err
+		}
 	}
-	if err := checkTrust(s.Session); err != nil {
-		return err
-	}
-	if err := s.checkAccess(); err != nil {
-		return err
-	}
-	if err := s.loadKeys(); err != nil {
-		return err
-	}
-	db, err := openDatabase(s.Session)
-	if err != nil {
-		return err
-	}
-	replicas, err := s.joinReplicas(db)
-	if err != nil {
-		return err
-	}
-	if err := s.Prepare(broker.Config{Tokens: db.Tokens(), Seed: s.keys.placeholderSeed()}); err != nil {
+	if err := s.Prepare(broker.Config{Tokens: s.db.Tokens(), Seed: s.keys.placeholderSeed()}); err != nil {
 		return err
 	}
 	signals := make(chan os.Signal, 2)
@@ -119,11 +111,11 @@ func (s *server) run() (err error) {
 		return err
 	}
 	s.Defer("proxies", closeProxies)
-	if replicas != nil {
-		s.Questions.Replica, s.Questions.Add = replicas.hostname, replicas.addRule
-		s.Go("replica", replicas.sync)
+	if s.db != nil {
+		s.Questions.Replica, s.Questions.Add = s.hostname, s.addSharedRule
+		s.Go("replica", s.syncReplica)
 	}
-	s.Start()
+	s.Defer("reloads and approvals", s.Start())
 	failed := make(chan error, 1)
 	if lines = append(lines, s.accept(failed)...); s.Quiet {
 		lines = nil
@@ -142,15 +134,15 @@ func (s *server) run() (err error) {
 	}
 }
 
-// checkTrust treats a policy file that is named on the command line as the user's own
+// trustPolicy treats a policy file that is named on the command line as the user's own
 // choice, unless a sandbox has run in its workspace. A postern.hcl that was merely found
 // could be anybody's, and always needs trust.
-func checkTrust(s *session.Session) error {
+func (s *server) trustPolicy() error {
 	if !s.Project.HasHadSandbox() {
 		s.Writable = nil
 	}
 	return s.CheckTrust(func(doc policy.Document) bool {
-		return doc.Layer == policy.Project && s.Flags.Policy == "" || s.Project.Exposed(doc, s.Writable)
+		return doc.Layer == policy.Project && s.Policy == "" || s.Project.Exposed(doc, s.Writable)
 	})
 }
 

@@ -32,7 +32,7 @@ func (s *Session) NewBroker(client string, p *policy.Policy, record func(audit.E
 // or empty. The caller closes the proxy.
 func (s *Session) NewProxy(client string, c proxy.Config) (*proxy.Proxy, *dnsfilter.Filter, error) {
 	c.Environ, c.Ask, c.Logger = s.Places.Environ, s.Questions.Ask, s.loggerFor(client, "proxy")
-	c.Names = &dnsfilter.Filter{Policy: c.Policy, Record: c.Record, Program: c.Program}
+	c.Names = &dnsfilter.Filter{Policy: c.Policy, Record: c.Record, Program: c.Program, UpstreamProxies: s.upstreamHosts, Logger: s.loggerFor(client, "dns")}
 	// No client may dial the page that answers questions.
 	callers, pages := c.Reserved, control.In(s.Project.StateDir).Reserved
 	c.Reserved = func(port uint16) bool { return callers != nil && callers(port) || pages(port) }

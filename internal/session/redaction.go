@@ -2,14 +2,17 @@ package session
 
 import (
 	"context"
+	"net/url"
 	"slices"
 	"strings"
 
 	"github.com/postern/postern/audit"
 	"github.com/postern/postern/internal/format/redact"
+	"github.com/postern/postern/internal/network/dial"
 	"github.com/postern/postern/internal/secret"
 	"github.com/postern/postern/internal/secret/scrub"
 	"github.com/postern/postern/internal/secret/store"
+	"github.com/postern/postern/internal/session/clientenv"
 	"github.com/postern/postern/internal/workspace/project"
 	"github.com/postern/postern/policy"
 )
@@ -101,3 +104,58 @@ func (s *Session) loggedEvent(e audit.Event) audit.Event {
 	}
 	return e
 }
+
+// minPassword is the length of the shortest password that is masked outside a URL too.
+const minPassword = 6
+
+// findPasswords finds the secrets that Mask removes besides the broker's: the password of
+// the corporate proxy, and SSH keys and their passphrases.
+func (s *Session) findPasswords() error {
+	upstream, err := dial.NewUpstream(s.Initial, s.Places.Environ)
+	if err != nil {
+		return err
+	}
+	var passwords []string
+	for _, c := range s.Initial.SSH() {
+		passwords = append(passwords, s.readExpandable(c.Key, true), s.readExpandable(c.Passphrase, true))
+	}
+	for _, entry := range s.Places.Environ {
+		name, value, _ := strings.Cut(entry, "=")
+		if at := strings.LastIndexByte(value, '@'); at > 0 && clientenv.NamesProxy(name) {
+			_, password, _ := strings.Cut(strings.Replace(value[:at], "://", "", 1), ":")
+			plain, _ := url.PathUnescape(password)
+			passwords = append(passwords, password, plain)
+		}
+	}
+	own := s.readExpandable(new(s.Initial.Upstream().Password), false)
+	passwords = append(passwords, own, url.QueryEscape(own), url.UserPassword("", own).String()[1:])
+	var pairs []string
+	for _, password := range passwords {
+		if len(password) >= minPassword {
+			pairs = append(pairs, password, secret.Redacted)
+		} else if password != "" {
+			pairs = append(pairs, ":"+password+"@", ":"+secret.Redacted+"@")
+		}
+	}
+	s.upstreamHosts, s.passwords = upstream.Hosts(), strings.NewReplacer(pairs...)
+	return nil
+}
+
+// readExpandable returns a secret that the user's shell could have expanded into an
+// argument, which is one in a variable or a file. For any other source it returns "".
+func (s *Session) readExpandable(source *policy.SecretSource, isText bool) string {
+	if source == nil || source.Env == "" && source.File == "" {
+		return ""
+	}
+	value, err := (&secret.Source{SecretSource: *source, Places: s.Places, Text: isText}).Get(context.Background())
+	if err != nil {
+		return ""
+	}
+	return value.Reveal()
+}
+
+// HasUpstreamProxy reports whether postern goes through a corporate proxy.
+func (s *Session) HasUpstreamProxy() bool { return len(s.upstreamHosts) > 0 }
+
+// MaskPasswords redacts the corporate proxy's password, and SSH keys and passphrases, in text.
+func (s *Session) MaskPasswords(text string) string { return s.passwords.Replace(text) }

@@ -22,6 +22,7 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -75,12 +76,13 @@ type Session struct {
 	Broker    *broker.Broker
 	Questions *approval.Queue
 
-	current      atomic.Pointer[policy.Policy]
-	stamps       map[string]platform.Stamp // the state of the policy's files before they were read
-	reloads      reloads
-	brokerConfig broker.Config
-	upstream     upstreamProxy
-	secrets      func() policySecrets
+	current       atomic.Pointer[policy.Policy]
+	stamps        map[string]platform.Stamp // the state of the policy's files before they were read
+	reloads       reloads
+	brokerConfig  broker.Config
+	upstreamHosts []string // the corporate proxies that postern goes through
+	passwords     *strings.Replacer
+	secrets       func() policySecrets
 
 	log              *throttle.Log
 	logPath          string
@@ -146,12 +148,11 @@ func (s *Session) CheckTrust(exposed func(policy.Document) bool) (err error) {
 
 // Prepare makes the broker and the approval queue. Every broker of the session gets
 // the token store and the seed in shared, whose other fields are ignored.
-func (s *Session) Prepare(shared broker.Config) (err error) {
+func (s *Session) Prepare(shared broker.Config) error {
 	s.brokerConfig = shared
 	s.Broker = s.NewBroker("", s.Initial, s.Record)
 	s.Questions, s.secrets = s.newQueue(), sync.OnceValue(s.readPolicySecrets)
-	s.upstream, err = s.findUpstreamProxy()
-	return err
+	return s.findPasswords()
 }
 
 // Current returns the policy in force.
@@ -159,7 +160,8 @@ func (s *Session) Current() *policy.Policy { return s.current.Load() }
 
 // Start begins the background work: it watches the policy's files, refreshes signed
 // bundles, manages memory, and serves the control socket that postern approve uses.
-func (s *Session) Start() {
+// The caller passes stop to Defer, at the point that suits its other clean-up steps.
+func (s *Session) Start() (stop func()) {
 	ctx, cancel := context.WithCancel(context.Background())
 	go s.watchFiles(ctx)
 	go s.tuneGC(ctx)
@@ -179,13 +181,13 @@ func (s *Session) Start() {
 		s.Tell(fmt.Sprintf("postern approve and the page can't reach this run: %v", err))
 		stopControl = func() {}
 	}
-	s.Defer("reloads and approvals", func() {
+	return func() {
 		cancel()
 		stopControl()
 		s.Questions.Close()
 		defer s.HoldReloads()()
 		s.reloads.stopped = true
-	})
+	}
 }
 
 // Go runs work in a goroutine. Close cancels its context and waits for it to return.
