@@ -62,7 +62,7 @@ func (b *namespacesBackend) build(l Layout) (*Inside, error) {
 	}
 	b.init.send(request{Plan: plan, LocalPorts: l.LocalPorts, SSHAgent: l.SSHAgent, LandlockABI: b.init.abi})
 	notifyForwarded(b.init.signals)
-	// Init builds the root while the slow files are computed.
+	// Init builds the root while these contents are computed.
 	var contents []func() []byte
 	for _, f := range l.SlowFiles {
 		contents = append(contents, sync.OnceValue(f.Content))
@@ -100,7 +100,7 @@ func (b *namespacesBackend) plan(l Layout) (rootfs.Plan, error) {
 		if err != nil {
 			return rootfs.Plan{}, fmt.Errorf("can't list the host's sockets: %w", err)
 		}
-		spec.Hide = append(sockets, l.Hide...)
+		spec.Hide = slices.Concat(sockets, l.Hide)
 	}
 	for _, f := range l.SlowFiles {
 		spec.Late = append(spec.Late, f.Paths)

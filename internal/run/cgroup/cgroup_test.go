@@ -15,29 +15,29 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// A standIn is a directory that keeps those rules of cgroupfs that matter here, from the kernel's cgroup-v2.rst.
-type standIn struct {
+// A mockTree is a directory that keeps those rules of cgroupfs that matter here, from the kernel's cgroup-v2.rst.
+type mockTree struct {
 	*testing.T
 	*Tree
 	broken string // a file that can't be written
 }
 
-func newStandIn(t *testing.T, pids ...string) *standIn {
-	s := &standIn{T: t}
-	s.Tree = &Tree{dir: t.TempDir(), mkdir: s.makeGroup, rmdir: s.removeGroup, write: s.order}
+func newStandIn(t *testing.T, pids ...string) *mockTree {
+	s := &mockTree{T: t}
+	s.Tree = &Tree{dir: t.TempDir(), mkdir: s.makeGroup, rmdir: s.removeGroup, write: s.writeControl}
 	s.set(s.dir, "cgroup.controllers", "cpu", "memory", "pids")
 	s.set(s.dir, "cgroup.subtree_control")
 	s.set(s.dir, "cgroup.procs", pids...)
 	return s
 }
 
-func (s *standIn) set(dir, file string, words ...string) {
+func (s *mockTree) set(dir, file string, words ...string) {
 	if err := os.WriteFile(filepath.Join(dir, file), []byte(strings.Join(words, "\n")), 0o600); err != nil {
 		s.Fatal(err)
 	}
 }
 
-func (s *standIn) makeGroup(dir string) error {
+func (s *mockTree) makeGroup(dir string) error {
 	if err := os.Mkdir(dir, 0o700); err != nil {
 		return err
 	}
@@ -48,14 +48,14 @@ func (s *standIn) makeGroup(dir string) error {
 	return nil
 }
 
-func (s *standIn) removeGroup(dir string) error {
+func (s *mockTree) removeGroup(dir string) error {
 	if len(words(dir, "cgroup.procs")) > 0 {
 		return unix.EBUSY
 	}
 	return os.RemoveAll(dir)
 }
 
-func (s *standIn) order(path, text string) error {
+func (s *mockTree) writeControl(path, text string) error {
 	dir, file := filepath.Dir(path), filepath.Base(path)
 	switch _, err := os.Stat(path); {
 	case err != nil:
@@ -88,7 +88,7 @@ func (s *standIn) order(path, text string) error {
 	return nil
 }
 
-func (s *standIn) state() map[string]string {
+func (s *mockTree) state() map[string]string {
 	files := map[string]string{}
 	if err := fs.WalkDir(os.DirFS(s.dir), ".", func(name string, _ fs.DirEntry, err error) error {
 		files[name] = strings.Join(words(s.dir, name), " ")
@@ -99,7 +99,7 @@ func (s *standIn) state() map[string]string {
 	return files
 }
 
-func (s *standIn) make(run string) *Group {
+func (s *mockTree) make(run string) *Group {
 	s.Helper()
 	g, err := s.Make(run, Limits{Memory: 1 << 30, Tasks: 512})
 	if err != nil {
@@ -134,11 +134,11 @@ func TestAGroupIsMadeBesidePosternAndLeavesNothing(t *testing.T) {
 
 func TestAFailureChangesNothing(t *testing.T) {
 	self := strconv.Itoa(os.Getpid())
-	for want, spoil := range map[string]func(*standIn){
-		"shares its cgroup":    func(s *standIn) { s.set(s.dir, "cgroup.procs", self, "0") },
-		"no memory controller": func(s *standIn) { s.set(s.dir, "cgroup.controllers", "pids") },
-		"invalid argument":     func(s *standIn) { s.broken = "memory.max" },
-		"invalid":              func(s *standIn) { s.broken = "cgroup.subtree_control" },
+	for want, spoil := range map[string]func(*mockTree){
+		"shares its cgroup":    func(s *mockTree) { s.set(s.dir, "cgroup.procs", self, "0") },
+		"no memory controller": func(s *mockTree) { s.set(s.dir, "cgroup.controllers", "pids") },
+		"invalid argument":     func(s *mockTree) { s.broken = "memory.max" },
+		"invalid":              func(s *mockTree) { s.broken = "cgroup.subtree_control" },
 	} {
 		s := newStandIn(t, self)
 		spoil(s)

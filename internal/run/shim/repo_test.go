@@ -62,7 +62,7 @@ func newRepo(t *testing.T) *repo {
 
 func (r *repo) socket() string { return "@" + r.Name() }
 
-// remove plays the supervisor, which removes a file only if neither the index nor HEAD has it.
+// remove mocks postern run, which removes a file only if neither the index nor HEAD has it.
 func (r *repo) remove(path string) error {
 	if out, err := r.command(`git ls-files "$0"; git ls-tree HEAD "$0"`, path).Output(); err != nil || len(out) > 0 {
 		return errors.New("git still has it")

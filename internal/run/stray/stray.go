@@ -21,7 +21,7 @@ const (
 	maxVisited = 200
 )
 
-// A Choice says how New treats a path.
+// A Choice says how a search treats a path.
 type Choice int
 
 // The choices.

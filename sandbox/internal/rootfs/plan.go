@@ -42,7 +42,7 @@ type Spec struct {
 	Hide, Protect   []string
 	Files           map[string][]byte
 	Fence           Fence
-	Late            [][]string // the Paths of each of Layout.SlowFiles
+	Late            [][]string // the paths of each file whose content comes late
 	Programs        map[string]string
 	Terminal        string  // the device behind the standard streams, if any
 	Superuser       *Survey // nil unless the command runs as user 0

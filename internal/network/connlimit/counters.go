@@ -1,6 +1,27 @@
 package connlimit
 
-import "time"
+import (
+	"sync/atomic"
+	"time"
+)
+
+// A Quota is a semaphore that never waits. It is safe for concurrent use, and the zero value is ready.
+type Quota struct{ held atomic.Int64 }
+
+// Take claims a slot, and reports false if most are already held. After true, the caller must release it.
+func (q *Quota) Take(most int64) bool {
+	for {
+		held := q.held.Load()
+		if held >= most {
+			return false
+		} else if q.held.CompareAndSwap(held, held+1) {
+			return true
+		}
+	}
+}
+
+// Give releases a slot.
+func (q *Quota) Give() { q.held.Add(-1) }
 
 // A Window enforces a rate limit over a sliding window: no stretch of time has more
 // events than the rate allows. The zero Window is empty. It is not safe for concurrent use.
