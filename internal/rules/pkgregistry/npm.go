@@ -58,7 +58,7 @@ func writeNpm(m *machine, d *presetText) error {
 	if err := n.addTarballTokens(registries); err != nil {
 		return err
 	}
-	// As the global file it gives way to the project's, and npm config set still works.
+	// As npm's global file, the copy is overridden by the project's .npmrc, and npm config set still works.
 	dir, err := m.share(d, "npm", map[string]string{"npmrc": strings.Join(n.npmrc, "\n") + "\n"})
 	d.set("NPM_CONFIG_GLOBALCONFIG", filepath.Join(dir, "npmrc"))
 	d.set("COREPACK_NPM_REGISTRY", main.String()) // it reads no .npmrc

@@ -57,7 +57,8 @@ func (p *Path) UnmarshalText(text []byte) error {
 	return err
 }
 
-// A Place is a name under one of a set's roots.
+// A Place is a path under one of a set's roots. Root 0 is the workspace, and the others are git directories
+// outside it.
 type Place struct {
 	Root int  `json:"root,omitempty"`
 	Path Path `json:"path"`
@@ -88,11 +89,12 @@ type Change struct {
 	Place
 	Old Entry `json:"old"`
 	New Entry `json:"new"`
-	// Raced says that the host changed the name during the run, so the run may not have seen Old.
+	// Raced means that the host changed the file during the run, so the run may not have seen Old. It counts
+	// as a conflict.
 	Raced bool `json:"raced,omitempty"`
 	// Live says that New is the sandbox's private copy of a protected file, which it may change again.
 	Live bool `json:"live,omitempty"`
-	// Seen says that diff has shown it.
+	// Seen means that postern diff has shown the change to the user.
 	Seen bool `json:"seen,omitempty"`
 }
 

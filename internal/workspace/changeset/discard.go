@@ -43,7 +43,7 @@ func (s *Set) Discard(changes []Change) error {
 func (s *Set) Release(changes []Change) error {
 	gone, all, v := byPlace(changes), byPlace(s.Changes), s.view()
 	for _, c := range changes {
-		// A file that stays needs its directory.
+		// If the host keeps a file, the deletion of its directory is dropped too.
 		for dir := c.Parent(); dir.Path != "." && all[dir].Old.Type == Dir && all[dir].New.Type != Dir; dir = dir.Parent() {
 			if now, _ := v.entry(c.Place); now.Type != "" {
 				gone[dir] = all[dir]

@@ -77,7 +77,7 @@ func (s *Set) copyFrom(from *Set, c Change) error {
 		if err != nil {
 			return err
 		}
-		// With its time, or make would build it again.
+		// The copy keeps the file's time, or make would build it again.
 		return errors.Join(writeNew(path, in, c.New.Mode), os.Chtimes(path, info.ModTime(), info.ModTime()))
 	default:
 		return makeWhiteout(path)

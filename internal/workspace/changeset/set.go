@@ -267,7 +267,7 @@ func (s *Set) create() error {
 // Begin makes a new set visible to other commands. Call it just before the sandbox can write to the set.
 func (s *Set) Begin() error {
 	if s.inherits {
-		// The set that these came from may be removed next.
+		// The inherited changes are synced, because the set that they came from may be removed next.
 		return errors.Join(syncAll(s.lock), s.save())
 	}
 	// This write is not synced. That would slow every start, and the sandbox's files are not synced either.

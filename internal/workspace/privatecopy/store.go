@@ -140,7 +140,8 @@ func (s *Store) PruneConfigs() {
 	for _, e := range readDir(s.own, configs(s.View), nil) {
 		if !s.used[e.Name()] {
 			os.RemoveAll(filepath.Join(Configs(s.State, s.View), e.Name()))
-			// The sandbox may have chosen the name.
+			// The sandbox may have chosen this name, so check that it really belongs to a copy of git's
+			// settings.
 			if target, _ := os.Readlink(filepath.Join(Dir(s.State), e.Name(), "copy")); path.Dir(target) == path.Join(ConfigsInside, e.Name()) {
 				os.RemoveAll(filepath.Join(Dir(s.State), e.Name()))
 			}

@@ -184,7 +184,7 @@ func (t tree) put(name string, was, e changeset.Entry, content io.Reader) error 
 // is never copied.
 const HeldSuffix = ".postern-held"
 
-// TempName returns a new name that ends in Disarmed.
+// TempName returns a random name that ends in HeldSuffix.
 func TempName() string { return "." + strings.ToLower(rand.Text()[:8]) + HeldSuffix }
 
 // Create makes a new file or link in an open directory.

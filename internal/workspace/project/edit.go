@@ -166,7 +166,8 @@ func (p *Project) saveEdit(path, text string, trusted map[string]string) error {
 	target, mode := path, fs.FileMode(0o600)
 	if path == p.Policy() {
 		mode = 0o644
-		// The sandbox could lay a link to a file with the same content, to have that one changed.
+		// The sandbox could create a link to another file with the same content, to have postern change that
+		// file.
 		if link, err := os.Readlink(path); err == nil {
 			return fmt.Errorf("%s is a link to %q; edit that file yourself", p.Show(path), link)
 		}

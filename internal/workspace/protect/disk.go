@@ -180,7 +180,7 @@ func readAt(dir int, rel string) (r fileState, err error) {
 			}
 		}
 	}
-	// It is large, unreadable or a pipe.
+	// The file is too large, unreadable or a pipe, so only a stamp identifies it.
 	r.Version, r.Stamp = changeset.Version{Type: changeset.Other}, stamp
 	return r, nil
 }
@@ -270,7 +270,7 @@ func (g *Guard) makeDir(p changeset.Place) error {
 	}
 	defer unix.Close(fd)
 	if err = unix.Mkdirat(fd, p.Base(), 0o755); errors.Is(err, unix.EEXIST) {
-		// A file has the directory's name.
+		// A file is where the directory must be, so it is renamed.
 		err = errors.Join(unix.Renameat(fd, p.Base(), fd, fmt.Sprintf("%.200s%s", p.Base(), privatecopy.TempName())), unix.Mkdirat(fd, p.Base(), 0o755))
 	}
 	return err

@@ -85,7 +85,7 @@ func (g *Guard) markCommits() error {
 		replaced, first := slices.Concat(before[:min(len(before), 1)], without(before, now)), ""
 		for _, id := range added {
 			path := l.path("commit", objectsOf(repo), id)
-			// One file serves them all, as a fetch can bring thousands.
+			// The records are hard links to one file, because a fetch can bring thousands of tips.
 			if err := os.Link(first, path); err == nil || errors.Is(err, fs.ErrExist) || exists(path) {
 				continue
 			}

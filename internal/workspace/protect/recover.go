@@ -86,7 +86,7 @@ func (g *Guard) recover(run string, lastBeat int64) (err error) {
 		g.removeJournal()
 		return nil
 	}
-	// The next beat may have been a little late.
+	// The run may have lived until just before its next heartbeat, which could have been a little late.
 	g.ended = lastBeat + int64(sandbox.HeartbeatInterval+50*time.Millisecond)
 	if err := g.reopen(); err != nil {
 		g.close()

@@ -198,7 +198,8 @@ func (g *Guard) maskOf(p changeset.Place, kind mask.Kind, isDir, hasMask bool) (
 		masker.Known = mask.Templates(path, g.Roots[0])
 	}
 	if isHidden {
-		// The sandbox has made it if it is still empty, or is a copy of a template.
+		// A file that is still empty, or is a copy of an example file, was created by the sandbox and needs
+		// no mask.
 		return []byte(hiddenNotice), hasMask || len(data) > 0 && !bytes.Contains([]byte(masker.Known), data)
 	}
 	switch text = masker.Mask(cmp.Or(kind, mask.Whole), data); {
@@ -210,7 +211,7 @@ func (g *Guard) maskOf(p changeset.Place, kind mask.Kind, isDir, hasMask bool) (
 	case hasMask, masker.Placeholders != nil:
 		return text, true
 	}
-	// One that the sandbox has committed stays its own to edit.
+	// A file that was once public stays so, or the sandbox could not edit what it has committed.
 	g.public[p] = g.public[p] || g.isPublic(p, data)
 	return text, !g.public[p]
 }

@@ -58,12 +58,12 @@ var gitStorageDirs = []string{"objects", "refs", "logs", "lfs", "reftable", "rr-
 
 func (g *Guard) list(v walkDir) (listing, error) {
 	// Modes are left alone while the sandbox runs, because one of its tests may depend on them.
-	mayLend := g.phase != following && g.phase != inspecting
+	mayChmod := g.phase != following && g.phase != inspecting
 	fd, err := g.openAt(v.Place, unix.O_RDONLY|unix.O_DIRECTORY)
-	if err == nil && mayLend && unix.Faccessat(fd, ".", unix.X_OK, 0) != nil {
+	if err == nil && mayChmod && unix.Faccessat(fd, ".", unix.X_OK, 0) != nil {
 		err = errors.Join(unix.EACCES, unix.Close(fd))
 	}
-	if errors.Is(err, unix.EACCES) && mayLend {
+	if errors.Is(err, unix.EACCES) && mayChmod {
 		g.modeRestorers = append(g.modeRestorers, g.grantOwner(v.Place, 0o500))
 		fd, err = g.openAt(v.Place, unix.O_RDONLY|unix.O_DIRECTORY)
 	}

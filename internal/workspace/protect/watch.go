@@ -136,7 +136,7 @@ func (g *Guard) follow() {
 			began := time.Now()
 			soon, later := g.processChanges()
 			if next, isIdle = nil, false; soon || time.Since(began) > batchDelay {
-				// A busy sandbox gets most of the time.
+				// Passes are spaced out, so that a busy sandbox gets most of the CPU time.
 				next = time.After(min(max(batchDelay, 4*time.Since(began)), maxQuietWait))
 			} else if later {
 				next, isIdle = time.After(maxQuietWait/2), true
