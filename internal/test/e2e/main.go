@@ -36,7 +36,7 @@ func Binary() string { return os.Getenv(binaryVariable) }
 // Main is an area's TestMain. It builds postern, unless POSTERN_TEST_BINARY names one, and runs
 // the tests in a sealed network. They skip unless curl and the given programs are installed.
 func Main(m *testing.M, programs ...string) {
-	areaPrograms = append(programs, "curl")
+	areaPrograms = append([]string{"curl"}, programs...)
 	if Binary() != "" {
 		os.Exit(testnet.Seal(m))
 	}

@@ -25,7 +25,7 @@ const (
 	UserPolicy = "~/.config/postern/policy.hcl"
 	// Timeout only keeps a broken test from hanging. No test measures time.
 	Timeout = time.Minute
-	// NoProxy, put before a script, makes its clients connect directly and not through the proxy.
+	// NoProxy is a prefix for a script that makes its clients connect directly, not through the proxy.
 	NoProxy = "unset HTTP_PROXY HTTPS_PROXY http_proxy https_proxy; "
 )
 

@@ -209,7 +209,7 @@ func TestMCPTools(t *testing.T) {
 
 // httpClient goes through the gateway with a new certificate.
 func (g *liveGateway) httpClient(name string) *http.Client {
-	clientCert(g.Process.World, name)
+	clientCert(g.World, name)
 	pair, err := tls.LoadX509KeyPair(g.Path("~/keys/"+name+".pem"), g.Path("~/keys/"+name+".key"))
 	g.Must(err)
 	roots := x509.NewCertPool()

@@ -186,7 +186,7 @@ func awaitInside(r e2e.Shell, line, want string) {
 func settle(r e2e.Shell) {
 	r.Helper()
 	r.Do(`mkdir -p tmp; echo x >tmp/.exrc`).Succeeds()
-	awaitGone(r.Process.World, "tmp/.exrc")
+	awaitGone(r.World, "tmp/.exrc")
 	r.Eventually("the marker is discarded", func() bool { return r.Postern("discard", "tmp/.exrc").Status == 0 })
 	r.Do(`rmdir tmp`)
 }
