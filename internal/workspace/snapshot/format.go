@@ -94,10 +94,6 @@ func (f *fields) uint64() uint64 {
 	return parse(f, func(s string) (uint64, error) { return strconv.ParseUint(s, 10, 64) })
 }
 
-func (f *fields) objectFile() objectFile {
-	return objectFile{Name: f.string(), Inode: f.uint64(), Size: f.int64()}
-}
-
 func (s Store) saveSnapshot(name string, snap snapshot) error {
 	return s.save(filepath.Join(snapshotsDir, name), func(add func(string, ...any)) {
 		for _, r := range snap {
@@ -149,27 +145,12 @@ func (s Store) loadSnapshot(name string) (snap snapshot, err error) {
 		case "alternate":
 			r.Alternates = append(r.Alternates, f.string())
 		case "object":
-			file := f.objectFile()
+			file := objectFile{Name: f.string(), Inode: f.uint64(), Size: f.int64()}
 			file.path = pool + "/" + file.poolName()
 			r.Objects = append(r.Objects, file)
 		}
 	})
 	return snap, err
-}
-
-// loadObjectFiles returns the object files of a snapshot, and the size of its own file.
-func (s Store) loadObjectFiles(name string) (files []objectFile, size int64, err error) {
-	name = filepath.Join(snapshotsDir, name)
-	info, err := os.Stat(s.path(name))
-	if err != nil {
-		return nil, 0, err
-	}
-	err = s.load(name, func(kind string, f *fields) {
-		if kind == "object" {
-			files = append(files, f.objectFile())
-		}
-	})
-	return files, info.Size(), err
 }
 
 func (s Store) saveLatest(l latest) error {

@@ -81,15 +81,18 @@ func (s Store) keepWithinSize(runs []Run, spare int64) (snapshots, files map[str
 		if _, seen := snapshots[r.snapshot]; seen {
 			continue
 		}
-		objects, size, err := s.loadObjectFiles(r.snapshot)
-		if err != nil {
+		snap, err := s.loadSnapshot(r.snapshot)
+		info, statErr := os.Stat(s.path(snapshotsDir, r.snapshot))
+		if err != nil || statErr != nil {
 			continue
 		}
-		extra := size
+		size, extra := info.Size(), info.Size()
 		var added []objectFile
-		for _, f := range objects {
-			if size += f.Size; !counted[f] {
-				extra, added = extra+f.Size, append(added, f)
+		for _, repo := range snap {
+			for _, f := range repo.Objects {
+				if size += f.Size; !counted[f] {
+					extra, added = extra+f.Size, append(added, f)
+				}
 			}
 		}
 		if snapshots[r.snapshot] = total+extra <= 2*max(largest, size)+spare; snapshots[r.snapshot] {

@@ -13,3 +13,6 @@ func identity(dir string) string {
 	_ = unix.Statx(unix.AT_FDCWD, dir, 0, unix.STATX_INO|unix.STATX_BTIME, &stat)
 	return fmt.Sprintln(stat.Ino, stat.Btime.Sec, stat.Btime.Nsec)
 }
+
+// checkAccessList has nothing to check on Linux, where an ACL's grants show in the group's permission bits.
+func checkAccessList(string) error { return nil }
