@@ -21,7 +21,7 @@ func TestADecisionIsLoggedBeforeItIsActedOn(t *testing.T) {
 		w.Net.Mux.HandleFunc("/v1/issues", func(rw http.ResponseWriter, r *http.Request) { http.ServeFile(rw, r, log) })
 		w.Write("request", "url = \"https://api.test/v1/issues?q=query-value\"\nheader = \"X-A: header-value\"\ndata = body-text\n")
 		w.Inside("curl -sS -K request", "--trust", "--log", log).Says(
-			`"kind":"http","door":"proxy","decision":"allow","host":"api.test","port":443,"method":"POST","path":"/v1/issues",` +
+			`"kind":"http","conn":2,"door":"proxy","decision":"allow","host":"api.test","port":443,"method":"POST","path":"/v1/issues",` +
 				`"reason":"rule","rule":"credential.api","layer":"project","source":"postern.hcl:3","credential":"api"`)
 		w.Postern("log", "--json", "--file", log).Says(`"kind":"result"`, `"status":200`).Omits("query-value", "header-value", "body-text", e2e.Key)
 		w.Postern("log", "verify", "--file", log).Succeeds()
