@@ -1,37 +1,28 @@
 package policy
 
 import (
-	"cmp"
 	"net/url"
-	"slices"
 	"time"
 
 	"github.com/postern/postern/internal/util/syntax"
 	"github.com/postern/postern/policy/internal/hclfile"
 )
 
-const defaultPatience = 2 * time.Minute
+const defaultApprovalTimeout = 2 * time.Minute
 
-// Approver is the sum of the approver blocks: how a question reaches the user.
+// Approver is the merged approver blocks. It says how a request for approval reaches the user.
 type Approver struct {
-	// Command runs in Dir for each question. It is nil if URL is set.
+	// Command is run in Dir for each request for approval. It is nil if URL is set.
 	Command []string
 	Dir     string
-	// URL is sent each question, with Token as a bearer token if that is set.
+	// URL is a webhook that receives each request for approval, with Token as a bearer token if that is set.
 	URL   string
 	Token *SecretSource
 	// At is where Command or URL is set.
 	At Position
 
-	Timeout time.Duration // after which a question is refused
-	Silent  bool          // there is no desktop notice
-}
-
-// Approver returns how questions are put.
-func (p *Policy) Approver() Approver {
-	a := p.approver
-	a.Command, a.Timeout = slices.Clone(a.Command), cmp.Or(a.Timeout, defaultPatience)
-	return a
+	Timeout time.Duration // Timeout is how long a request waits before it is refused.
+	Silent  bool          // Silent turns off the desktop notification.
 }
 
 func (f *fileLoader) readApprover(b *hclfile.Block) {
@@ -49,10 +40,7 @@ func (f *fileLoader) readApprover(b *hclfile.Block) {
 	case command.IsEmptyList():
 		command.Fail(`command takes a program and its arguments, as in ["~/bin/approve", "--team", "ops"]`)
 	case command.Present():
-		call := hclfile.Call{}
-		for _, item := range command.RawList() {
-			call.Args = append(call.Args, item.Text)
-		}
+		call := hclfile.Call{Args: texts(command.RawList())}
 		a.Command, a.Dir = f.commandLine(call, command.Line, f.dir()), f.dir()
 	case hook.Present():
 		if a.URL = readWebhook(hook); token.Present() {
@@ -71,7 +59,8 @@ func (f *fileLoader) readApprover(b *hclfile.Block) {
 	b.Finish()
 }
 
-// readWebhook takes plain HTTP only on this machine: whoever can forge the answer can approve.
+// readWebhook allows plain HTTP only for localhost, because whoever can forge the webhook's reply can
+// approve.
 func readWebhook(v hclfile.Value) string {
 	text := v.Text()
 	u, err := url.Parse(text)

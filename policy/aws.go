@@ -8,27 +8,28 @@ import (
 	"strings"
 	"time"
 
+	"github.com/postern/postern/internal/util/syntax"
 	"github.com/postern/postern/policy/internal/hclfile"
 )
 
-// AWS is a credential's aws block.
+// AWS is a credential's aws block. The broker signs matching requests with these keys.
 type AWS struct {
-	// The keys are either in Process, as a credential_process prints them, or in
-	// the other three, of which SessionToken may be nil.
+	// Either Process is set, and prints the keys as an AWS credential_process does, or the other three hold
+	// them. SessionToken may be nil.
 	AccessKeyID, SecretAccessKey, SessionToken, Process *SecretSource
 
-	Services, Regions []string // as a signature names them
-	CredentialCalls   []string // actions that may hand the client real credentials
-	BucketOwner       string   // if set, the account that S3's buckets must belong to
+	Services, Regions []string // These are spelled as in a SigV4 signature.
+	CredentialCalls   []string // CredentialCalls are the actions that may return real credentials to the client.
+	BucketOwner       string   // BucketOwner, if set, is the account that must own every S3 bucket used.
 	Role              *AWSRole
 }
 
-// An AWSRole is assumed with the keys, and its session signs in their place.
+// An AWSRole is a role that the broker assumes with the keys. It then signs with the role's temporary keys.
 type AWSRole struct {
 	ARN, SessionName, ExternalID string
-	Policy                       string // JSON that narrows the session, if any
+	Policy                       string // Policy is an optional IAM session policy, in JSON.
 	Duration                     time.Duration
-	STSURL                       string // its requests are signed for the first of the regions
+	STSURL                       string // Requests to STSURL are signed for the first region.
 }
 
 func (f *fileLoader) readAWS(c *Credential, b *hclfile.Block) {
@@ -52,7 +53,7 @@ func (f *fileLoader) readAWS(c *Credential, b *hclfile.Block) {
 		strings.Join(a.Services, ", "), strings.Join(a.Regions, ", "), strings.Join(from, ", "))
 
 	for _, item := range b.Get("credential_calls").List() {
-		if !spelledWith(item.Text, "") {
+		if !syntax.Alphanumeric(item.Text, "") {
 			f.Fail(item.Line, `credential_calls takes the bare names of actions, such as "AssumeRole"`)
 		}
 		a.CredentialCalls = append(a.CredentialCalls, item.Text)
@@ -94,7 +95,7 @@ func (f *fileLoader) readAWS(c *Credential, b *hclfile.Block) {
 func (f *fileLoader) readScopeNames(v hclfile.Value, example string) []string {
 	var names []string
 	for _, item := range v.List() {
-		if !spelledWith(item.Text, "-_.") {
+		if !syntax.Alphanumeric(item.Text, "-_.") {
 			f.Fail(item.Line, fmt.Sprintf("write one name in each entry, such as %q, with no pattern", example))
 		}
 		names = append(names, item.Text)
@@ -102,13 +103,13 @@ func (f *fileLoader) readScopeNames(v hclfile.Value, example string) []string {
 	return names
 }
 
-// suggestRegion gives way to an environment block, wherever that stands.
+// suggestRegion sets the AWS region variables in the sandbox, unless an environment block sets them.
 func (f *fileLoader) suggestRegion(region string) {
 	env := &f.policy.environment
 	if env.Set == nil {
 		env.Set = map[string]string{}
 	}
-	// Some SDKs read only the one, and some only the other.
+	// Some SDKs read only one of the two variables.
 	region = cmp.Or(env.Set["AWS_REGION"], env.Set["AWS_DEFAULT_REGION"], region)
 	for _, name := range []string{"AWS_REGION", "AWS_DEFAULT_REGION"} {
 		env.Set[name] = cmp.Or(env.Set[name], region)
@@ -121,11 +122,11 @@ func readRole(b *hclfile.Block, region string) *AWSRole {
 	if role.ARN != "" && (!strings.HasPrefix(role.ARN, "arn:") || !strings.Contains(role.ARN, ":role/")) {
 		arn.Fail(`arn is a role's, as in "arn:aws:iam::123456789012:role/agent"`)
 	}
-	if n := len(role.SessionName); n < 2 || n > 64 || !spelledWith(role.SessionName, "_+=,.@-") {
+	if n := len(role.SessionName); n < 2 || n > 64 || !syntax.Alphanumeric(role.SessionName, "_+=,.@-") {
 		name.Fail("session_name has 2 to 64 letters, digits and _+=,.@-")
 	}
 	if text := document.Text(); text != "" {
-		// STS counts the spaces against its limit.
+		// STS counts whitespace against its size limit.
 		var compact bytes.Buffer
 		if err := json.Compact(&compact, []byte(text)); err != nil || text[0] != '{' {
 			document.Fail("policy is an IAM policy as one JSON object, best written between <<-JSON and JSON")

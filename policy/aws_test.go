@@ -29,10 +29,10 @@ func TestAWSBlock(t *testing.T) {
 	if c := p.Credentials()[0]; !strings.HasPrefix(c.String(), shown) || c.AWS.Role.Policy != `{"Id":"${aws:username}","Statement":[]}` {
 		t.Errorf("it is shown as %s, with %+v", c, c.AWS.Role)
 	}
-	if env := p.Environment(); env.Set["AWS_REGION"] != "eu-west-1" || !slices.Equal(env.Secret, []string{"ID", "SECRET"}) {
+	if env := p.Settings().Environment; env.Set["AWS_REGION"] != "eu-west-1" || !slices.Equal(env.Secret, []string{"ID", "SECRET"}) {
 		t.Errorf("the environment is %+v", env)
 	}
-	if env := mustLoad(t, sound+`environment { set = { AWS_REGION = "us-east-1" } }`).Environment(); env.Set["AWS_REGION"] != "us-east-1" {
+	if env := mustLoad(t, sound+`environment { set = { AWS_REGION = "us-east-1" } }`).Settings().Environment; env.Set["AWS_REGION"] != "us-east-1" {
 		t.Errorf("set did not choose the region: %+v", env)
 	}
 	wantSlipsCaught(t, sound, []slip{

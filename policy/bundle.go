@@ -19,38 +19,37 @@ const (
 	defaultGrace   = 7 * 24 * time.Hour
 )
 
-// A Subscription is a bundle block.
+// A Subscription is a bundle block: it says where to fetch a signed policy bundle, and whose signature to
+// accept.
 type Subscription struct {
 	Name       string
 	At         Position
-	URL        string   // https or file
-	PublicKeys []string // minisign's, each on one line
+	URL        string   // The scheme is https or file.
+	PublicKeys []string // These are minisign public keys.
 	MinSerial  uint64
-	Refresh    time.Duration // how often it is fetched
-	Grace      time.Duration // how long its grants outlast its expiry
+	Refresh    time.Duration // Refresh is how often the bundle is fetched.
+	Grace      time.Duration // Grace is how long the bundle's grants stay in force after it expires.
 
-	// Bundle is the copy in use. It is nil if Config.Bundle left it out.
+	// Bundle is the copy in use. It is nil if Config.Bundle returned nil.
 	Bundle *Bundle
-	// Lapsed says that the policy was loaded without the bundle's grants.
+	// Lapsed is true if the policy was loaded without the bundle's grants.
 	Lapsed bool
-	// Disowned says that the block no longer admits the copy, and that a run keeps it for its restrictions.
-	Disowned bool
+	// disowned is true if the copy no longer satisfies the block's keys or min_serial. A running session
+	// keeps such a copy for its restrictions only.
+	disowned bool
 }
 
 // A Bundle is a copy of a bundle whose signature has been verified.
 type Bundle struct {
-	// Serial is 0 for a bundle that is yet to be signed. Only then do its tests and warnings count.
+	// Serial is 0 for a draft that is not signed yet. A bundle's tests and warnings apply only to a draft.
 	Serial  uint64
-	Expires time.Time // zero for never
-	Key     string    // the one of PublicKeys that signed it
+	Expires time.Time // Expires is zero if the bundle never expires.
+	Key     string    // Key is the one of Subscription.PublicKeys that signed it.
 	// Read returns one of its files, such as "policy.hcl", or fs.ErrNotExist.
 	Read func(path string) ([]byte, error)
 }
 
-// Subscriptions returns the bundle blocks of every layer.
-func (p *Policy) Subscriptions() []Subscription { return slices.Clone(p.bundles) }
-
-// Lapses returns when the bundle's grants end, or the zero Time.
+// Lapses returns when the bundle's grants end: its expiry plus the grace period. It is zero if they never do.
 func (s Subscription) Lapses() time.Time {
 	if s.Bundle == nil || s.Bundle.Expires.IsZero() {
 		return time.Time{}
@@ -58,11 +57,12 @@ func (s Subscription) Lapses() time.Time {
 	return s.Bundle.Expires.Add(s.Grace)
 }
 
-// Warning tells of a bundle that is past its expiry, and is otherwise empty.
+// Warning returns a message for the user if the bundle has expired or is no longer accepted, and otherwise
+// "".
 func (s Subscription) Warning() string {
 	const advice = "; to fetch a newer one: postern sync"
 	switch now := time.Now(); {
-	case s.Disowned:
+	case s.disowned:
 		return fmt.Sprintf("bundle %q no longer meets the block at %s: its grants have lapsed, and its restrictions stay", s.Name, s.At) + advice
 	case s.Lapses().IsZero() || now.Before(s.Bundle.Expires):
 		return ""
@@ -88,7 +88,8 @@ func (f *fileLoader) readBundles(top *hclfile.Block) {
 		case i < 0:
 			f.subscribe(s)
 		case f.policy.bundles[i].At.Layer == Admin && s.At.Layer != Admin:
-			// An admin who takes a subscription over must not stop everybody's runs.
+			// This is only a warning, so that an admin can take over a subscription without breaking users'
+			// runs.
 			f.warn(s.At, fmt.Sprintf("this block has no effect: the admin subscribes to bundle %q at %s", s.Name, f.policy.bundles[i].At))
 		default:
 			b.Fail(fmt.Sprintf("bundle %q is already at %s; remove one of them", s.Name, f.policy.bundles[i].At))

@@ -1,17 +1,17 @@
 package policy
 
 import (
-	"slices"
 	"time"
 
 	"github.com/postern/postern/policy/internal/shell"
 )
 
-// endGrants makes what the text has granted since before end with its bundle's grants.
+// endGrants ties what the current file has granted to the lifetime of its bundle. Rules get an expiry time,
+// and if the bundle has already lapsed, all other grants are rolled back to before.
 func (f *fileLoader) endGrants(before *Policy) {
 	p := f.policy
-	end := f.under.Lapses()
-	if f.under.Disowned {
+	end := f.expiresWith.Lapses()
+	if f.expiresWith.disowned {
 		end = time.Now().Round(0)
 	}
 	for _, r := range p.grants[len(before.grants):] {
@@ -19,11 +19,10 @@ func (f *fileLoader) endGrants(before *Policy) {
 			r.expires, r.summary = end, r.summary+"; until its bundle lapses at "+inUTC(end)
 		}
 	}
-	if !f.under.Lapsed {
+	if !f.expiresWith.Lapsed {
 		return
 	}
-	// The modes are listed from the strictest.
-	if was, _ := before.Mode(); slices.Index(modes, string(p.mode)) > slices.Index(modes, string(was)) {
+	if p.mode.looserThan(before.mode) {
 		p.mode, p.modeAt = before.mode, before.modeAt
 	}
 	p.filesystem.Read, p.filesystem.Write, p.filesystem.Sockets = before.filesystem.Read, before.filesystem.Write, before.filesystem.Sockets

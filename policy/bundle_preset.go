@@ -8,11 +8,13 @@ import (
 	"strings"
 
 	"github.com/postern/postern/internal/format/bundle"
+	"github.com/postern/postern/internal/format/origin"
 	"github.com/postern/postern/internal/util/textfile"
 )
 
-// bundledPreset finds the bundle that has a preset, which is named BUNDLE/NAME,
-// or within that bundle just NAME. So no bundle changes what a built-in name means to others.
+// bundledPreset returns the bundle that provides a preset, or nil for a built-in one. A bundle's preset is
+// named BUNDLE/NAME, and plain NAME works only inside that bundle. So no bundle can change what a built-in
+// name means elsewhere.
 func (l *loader) bundledPreset(u use) (s *Subscription, name string) {
 	s, name = u.within, u.name
 	if owner, rest, qualified := strings.Cut(u.name, "/"); qualified {
@@ -30,27 +32,28 @@ func (l *loader) bundledPreset(u use) (s *Subscription, name string) {
 	return nil, name
 }
 
-// loadBundledPreset takes u with the preset's full name. Whoever uses it, its grants end with its bundle's.
+// loadBundledPreset loads a bundle's preset, whose full name is u.name. Its grants end when the bundle's do,
+// whichever layer uses it.
 func (l *loader) loadBundledPreset(s *Subscription, name string, u use) error {
 	if s.Bundle == nil {
 		return nil
 	}
-	if u.under == nil || !s.outlasts(u.under) {
-		u.under = s
+	if u.expiresWith == nil || !s.outlasts(u.expiresWith) {
+		u.expiresWith = s
 	}
 	raw, err := s.Bundle.Read(bundle.PresetPath(name))
 	if errors.Is(err, fs.ErrNotExist) {
 		if l.running != nil && slices.Contains(l.running.presets, u.name) {
 			l.policy.presetTexts[u.name] = ""
-			return nil // to use a preset must not keep a run from the serial that drops it
+			return nil // A user of a dropped preset must not block the reload to a newer bundle.
 		}
 		return fmt.Errorf("bundle %q has none by that name", s.Name)
 	}
 	l.policy.presetTexts[u.name], _ = textfile.Decode(raw)
-	return l.loadBundled(s, bundle.PresetPath(name), bundleMark+u.name, u)
+	return l.loadBundled(s, bundle.PresetPath(name), origin.Bundle.Named(u.name), u)
 }
 
-// suggestBundled names a bundle's preset that was asked for without its bundle.
+// suggestBundled returns err, or a better error if a bundle has a preset with this name.
 func (l *loader) suggestBundled(name string, err error) error {
 	for _, s := range l.policy.bundles {
 		if s.Bundle == nil {
@@ -62,8 +65,8 @@ func (l *loader) suggestBundled(name string, err error) error {
 	return err
 }
 
-// outlivesSubscription reports whether a run had a bundle's preset that is now gone.
-// A later layer that still names it must not keep the admin's new file from that run.
+// outlivesSubscription reports whether the running policy used a bundle's preset that is now gone. A user's
+// file that still names the preset must not block the reload of the admin's file.
 func (l *loader) outlivesSubscription(u use) bool {
 	return l.running != nil && u.at.Layer != Admin && strings.Contains(u.name, "/") && slices.Contains(l.running.presets, u.name)
 }

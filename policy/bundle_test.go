@@ -137,14 +137,14 @@ func TestALapsedBundleKeepsOnlyItsRestrictions(t *testing.T) {
 			"docs.example": c.grant, "api.example": c.grant, "wiki.example": c.grant, "pypi.builtin.example": c.grant,
 			"other.example": c.other, "both.builtin.example": "allow", "bad.example": "deny rule", "deploy.example": "ask", "other.test": "deny limit",
 		})
-		files, env := p.Filesystem(), p.Environment()
+		files, env := p.Settings().Filesystem, p.Settings().Environment
 		if others := len(files.Read) + len(files.Write) + len(files.Unprotect) + len(env.Pass) + len(p.DNS().Forward); others != c.others || len(files.Hide) != 1 || len(env.Secret) != 1 {
 			t.Errorf("%v ago: %+v, %+v, %+v", c.ago, files, env, p.DNS())
 		}
 		if got := p.DecideCommand("git status"); (got.Verdict == policy.Allow) != (c.others > 0) || p.DecideCommand("ls").Verdict == policy.Allow {
 			t.Errorf("%v ago: %+v", c.ago, got)
 		}
-		if got := p.Subscriptions()[0].Warning(); !strings.Contains(got, c.warning) || c.warning == "" && got != "" {
+		if got := p.Settings().Subscriptions[0].Warning(); !strings.Contains(got, c.warning) || c.warning == "" && got != "" {
 			t.Errorf("%v ago: the warning is %q", c.ago, got)
 		}
 		if got := p.Credentials()[0].Rule.Expires(); !got.Equal(s.expires.Add(time.Hour)) {

@@ -9,21 +9,21 @@ import (
 	"github.com/postern/postern/policy/internal/urlpath"
 )
 
-// Capture is a credential's capture block: the client logs in by itself, and
-// the broker keeps the tokens. The URLs have no query.
+// Capture is a credential's capture block. The program in the sandbox logs in as usual, and the broker keeps
+// the real tokens and gives it placeholders. The URLs have no query.
 type Capture struct {
 	TokenURL  string
-	RevokeURL string   // may be empty
-	KeyURLs   []string // trade a token for a key
-	Fields    []string // of a reply, that hold a key, besides OAuth's three
-	Claims    []string // that a JWT's placeholder keeps, besides the usual ones
+	RevokeURL string   // RevokeURL may be empty.
+	KeyURLs   []string // KeyURLs are endpoints that exchange a token for an API key.
+	Fields    []string // Fields name the fields of a reply that hold a key, besides OAuth's three tokens.
+	Claims    []string // Claims name the extra JWT claims that a placeholder keeps.
 
-	// Audience names the hosts that get the tokens. A log-in serves only a
-	// credential that has the audience for which it was captured.
+	// Audience identifies the hosts that receive the tokens. A stored log-in is used only by a credential
+	// with the same Audience.
 	Audience string
 
 	authorize []Request
-	callbacks [][2]uint16 // the first and last port of each range
+	callbacks []portRange
 	endpoints []endpoint
 }
 
@@ -33,8 +33,8 @@ type endpoint struct {
 	spellings []urlpath.Pattern
 }
 
-// Endpoint returns the token, revocation or key URL that a server might take a
-// path at t for, or "". exact says that it is spelled as the policy has it.
+// Endpoint returns the token, revocation or key URL to which a server might route a request for path at t, or
+// "". exact is true if the path is spelled exactly as in the policy.
 func (c *Capture) Endpoint(t Target, path string) (url string, exact bool) {
 	for _, e := range c.endpoints {
 		if e.request.Target.Host != t.Host {
@@ -50,31 +50,27 @@ func (c *Capture) Endpoint(t Target, path string) (url string, exact bool) {
 	return url, false
 }
 
-// TakesCallbacks reports whether the block names pages at which a sign-in begins.
+// TakesCallbacks reports whether the block has authorize_urls, so that a browser sign-in can redirect back
+// into the sandbox.
 func (c *Capture) TakesCallbacks() bool { return c.authorize != nil }
 
-// AllowsCallback reports whether a sign-in that begins at page may end at a port of the host's loopback.
+// AllowsCallback reports whether a sign-in that starts at page may redirect to this port on the host's
+// loopback.
 func (c *Capture) AllowsCallback(page Request, port uint16) bool {
 	return slices.ContainsFunc(c.authorize, func(q Request) bool {
 		return q.Target == page.Target && q.TLS == page.TLS && q.Path == page.Path
-	}) && slices.ContainsFunc(c.callbacks, func(r [2]uint16) bool { return r[0] <= port && port <= r[1] })
+	}) && slices.ContainsFunc(c.callbacks, func(r portRange) bool { return r.has(port) })
 }
 
 func (f *fileLoader) readCapture(c *Credential, b *hclfile.Block) {
 	k := new(Capture)
 	token := b.Get("token_url")
-	k.TokenURL = f.readCaptured(c.Rule, k, hclfile.Item{Text: token.Text(), Line: token.Line})
-	revoke := b.Get("revoke_url")
-	k.RevokeURL = f.readCaptured(c.Rule, k, hclfile.Item{Text: revoke.Text(), Line: revoke.Line})
+	k.TokenURL = f.readCaptured(c.Rule, k, token.Item())
+	k.RevokeURL = f.readCaptured(c.Rule, k, b.Get("revoke_url").Item())
 	for _, item := range b.Get("key_urls").List() {
 		k.KeyURLs = append(k.KeyURLs, f.readCaptured(c.Rule, k, item))
 	}
-	for _, item := range b.Get("fields").List() {
-		k.Fields = append(k.Fields, item.Text)
-	}
-	for _, item := range b.Get("claims").List() {
-		k.Claims = append(k.Claims, item.Text)
-	}
+	k.Fields, k.Claims = texts(b.Get("fields").List()), texts(b.Get("claims").List())
 	c.sends = "the tokens of a log-in made inside at " + k.TokenURL
 	f.readCallbacks(c.Rule, k, b)
 	switch {
@@ -89,15 +85,14 @@ func (f *fileLoader) readCapture(c *Credential, b *hclfile.Block) {
 	c.Capture, k.Audience = k, audience(c.Rule)
 }
 
-// audience is the rule's hosts and exceptions as they are written, in a fixed order.
+// audience returns the rule's hosts and exceptions as they are written, in a fixed order.
+// It is stored with a log-in, so its form must not change.
 func audience(r *Rule) string {
-	var parts []string
-	for i, part := range strings.Split(r.String(), "; ") {
-		if list, except := strings.CutPrefix(part, "except "); i == 0 || except {
-			parts = append(parts, strings.Join(slices.Sorted(strings.SplitSeq(list, ", ")), " "))
-		}
+	text := strings.Join(slices.Sorted(slices.Values(r.writtenHosts())), " ")
+	if r.writtenExcept != nil {
+		text += " except " + strings.Join(slices.Sorted(slices.Values(r.writtenExcept)), " ")
 	}
-	return strings.Join(parts, " except ")
+	return text
 }
 
 func (f *fileLoader) readLoginURL(item hclfile.Item) (Request, bool) {
@@ -120,7 +115,7 @@ func (f *fileLoader) readCaptured(r *Rule, k *Capture, item hclfile.Item) string
 		return ""
 	}
 	e := endpoint{url: item.Text, request: q}
-	// Some servers ignore an extension, or all that follows a route.
+	// Some servers ignore a file extension, or any path below a route.
 	for _, text := range []string{q.Path, q.Path + ".*", strings.TrimSuffix(q.Path, "/") + "/**"} {
 		p, err := urlpath.Compile(text, urlpath.Options{Broad: true})
 		if err != nil {
@@ -150,7 +145,7 @@ func (f *fileLoader) readCaptured(r *Rule, k *Capture, item hclfile.Item) string
 	return item.Text
 }
 
-// firstCallbackPort keeps a sign-in off the ports of the system's own services.
+// firstCallbackPort keeps sign-in callbacks off the ports of system services.
 const firstCallbackPort = 1024
 
 func (f *fileLoader) readCallbacks(r *Rule, k *Capture, b *hclfile.Block) {
@@ -161,16 +156,11 @@ func (f *fileLoader) readCallbacks(r *Rule, k *Capture, b *hclfile.Block) {
 		}
 	}
 	for _, item := range ports {
-		from, to, isRange := strings.Cut(item.Text, "-")
-		if !isRange {
-			to = from
-		}
-		low, lowErr := parsePort(from)
-		high, err := parsePort(to)
-		if lowErr != nil || err != nil || low < firstCallbackPort || high < low {
+		allowed := parsePortRange(item.Text)
+		if allowed.low < firstCallbackPort {
 			f.Fail(item.Line, `give a port from 1024 up, or a range of them, as in "1455" or "32768-60999"`)
 		}
-		k.callbacks = append(k.callbacks, [2]uint16{low, high})
+		k.callbacks = append(k.callbacks, allowed)
 	}
 	if (pages == nil) != (ports == nil) {
 		b.Fail("authorize_urls and callback_ports go together; give both or neither")

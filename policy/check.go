@@ -5,7 +5,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/postern/postern/internal/format/payload"
 	"github.com/postern/postern/policy/internal/hclfile"
 )
 
@@ -13,7 +12,7 @@ type testCase struct {
 	name, text string
 	position   Position
 	request    Request
-	command    bool // text is a line of shell, and there is no request
+	command    bool // command is true if text is a shell command and not a request.
 	expect     Verdict
 }
 
@@ -28,7 +27,7 @@ func (f *fileLoader) readTest(b *hclfile.Block) {
 		}
 	}
 	refs, operations := b.Get("refs"), b.Get("operations")
-	if content, err := payload.Described(texts(refs.List()), texts(operations.List())); err != nil {
+	if content, err := DescribeContent(texts(refs.List()), texts(operations.List())); err != nil {
 		b.Fail(err.Error())
 	} else if content != nil && t.request.Method == "" {
 		b.Fail(`refs and operations say what is in a request's body; add request = "POST https://…"`)
@@ -49,18 +48,18 @@ func (f *fileLoader) readTest(b *hclfile.Block) {
 
 // A Report is the outcome of Check.
 type Report struct {
-	Tests    int // how many test blocks ran
+	Tests    int // Tests is the number of test blocks that ran.
 	Failures []Problem
-	Faults   []Problem // of grants that can't do what they say
+	Faults   []Problem // Faults are the grants that can't work as written.
 	Warnings []Problem
 }
 
 // Check runs the policy's test blocks, and looks for rules that are valid but
 // probably not meant.
 func (p *Policy) Check() Report {
-	report := Report{Tests: len(p.tests), Faults: p.faultyGrants(), Warnings: slices.Concat(p.warnings, p.commands.warnings(), p.waysRoundGit(), p.unusableGrants(), p.sharedHosts(), p.IdleWidenings())}
+	report := Report{Tests: len(p.tests), Faults: p.faultyGrants(), Warnings: slices.Concat(p.warnings, p.commands.warnings(), p.gitBypasses(), p.unusableGrants(), p.sharedHosts(), p.IdleWidenings())}
 	for _, t := range p.tests {
-		verdict, why := p.try(t)
+		verdict, why := p.runTest(t)
 		if verdict == t.expect {
 			continue
 		}
@@ -93,7 +92,7 @@ func (p *Policy) Check() Report {
 	return report
 }
 
-func (p *Policy) try(t testCase) (verdict Verdict, why string) {
+func (p *Policy) runTest(t testCase) (verdict Verdict, why string) {
 	if t.command {
 		d := p.DecideCommand(t.text)
 		if d.Reason == ByRule {
@@ -103,7 +102,7 @@ func (p *Policy) try(t testCase) (verdict Verdict, why string) {
 	}
 	d := p.Explain(t.request)
 	if d.Unread != 0 && t.request.Content == nil {
-		// Or a test that expects a refusal would pass whatever the block says.
+		// Otherwise a test that expects a refusal would pass whatever the block says.
 		return "no verdict", `it depends on the body; add refs = ["refs/heads/main"] or operations = ["query"]`
 	}
 	if d.Reason == ByRule {
@@ -112,7 +111,7 @@ func (p *Policy) try(t testCase) (verdict Verdict, why string) {
 	return d.Verdict, d.Message
 }
 
-// inspectedDespite returns a target that r would carry raw, but can't.
+// inspectedDespite returns a target for which r asks for raw TCP while another rule needs inspection.
 func (p *Policy) inspectedDespite(r *Rule) (Target, bool) {
 	for i := 0; r.rawTCP && i < len(r.hosts.entries); i++ {
 		e := r.hosts.entries[i]
@@ -139,8 +138,8 @@ func (r *Rule) mayOverlap(x entry) bool {
 		})
 }
 
-// supersedes reports whether r makes other pointless. It may miss a case, but
-// never claims a false one.
+// supersedes reports whether r covers all of other, so that other has no effect. It may miss a case, but is
+// never wrongly true.
 func (r *Rule) supersedes(other *Rule) bool {
 	switch {
 	case r.monitored, other.position.Layer == Admin && r.position.Layer != Admin:
@@ -164,8 +163,8 @@ func containsAll(set, members []string) bool {
 	return !slices.ContainsFunc(members, func(m string) bool { return !slices.Contains(set, m) })
 }
 
-// samples are hosts at the edges of what e matches. In them a star is a letter
-// that no literal entry can hold.
+// samples returns hosts at the extremes of what e matches. They use a star as a label that no literal entry
+// can have.
 func (e entry) samples() []Host {
 	below := []Host{{name: "*." + e.name}, {name: strings.Repeat("*.", 127) + e.name}}
 	switch e.form {
@@ -184,7 +183,7 @@ func (e entry) samples() []Host {
 func (r *Rule) covers(e entry) bool {
 	return !slices.ContainsFunc(e.samples(), func(h Host) bool {
 		return !r.hosts.any(h, func(mine *entry) bool {
-			// Naming localhost or one address admits what a wider grant does not.
+			// A grant for localhost or a single address allows a private address that a wider grant does not.
 			if !r.kind.restricts() && (e.name == localhost && mine.name != localhost || e.prefix().IsSingleIP() && !mine.prefix().IsSingleIP()) {
 				return false
 			}

@@ -9,9 +9,9 @@ import (
 	"github.com/postern/postern/internal/format/payload"
 )
 
-// waysRoundGit warns of the rules by which a git block's token can reach the
-// host's other APIs, where a branch can be moved without a push.
-func (p *Policy) waysRoundGit() (warnings []Problem) {
+// gitBypasses warns of rules that let a git block's token reach the host's other APIs, where a branch can be
+// moved without a push.
+func (p *Policy) gitBypasses() (warnings []Problem) {
 	for _, r := range p.grants {
 		if r.retired || r.scope == nil || r.scope.protocol != payload.Git {
 			continue

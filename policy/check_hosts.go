@@ -18,13 +18,13 @@ import (
 //go:embed nested_suffixes.txt
 var nestedSuffixes string
 
-// tenantDomains give anyone a name below them, and are not on the Public Suffix List.
+// tenantDomains give anyone a subdomain, but are not on the Public Suffix List.
 var tenantDomains = []string{
 	"aliyuncs.com", "backblazeb2.com", "r2.cloudflarestorage.com", "wasabisys.com", "openai.azure.com",
 	"nip.io", "sslip.io", "loca.lt", "serveo.net", "lhr.life", "pinggy.link", "modal.run", "m.pipedream.net", "requestcatcher.com",
 }
 
-// sharedBelow lists, for a domain, those at or below it under which anyone can have a name.
+// sharedBelow maps a domain to the domains at or below it under which anyone can get a name.
 var sharedBelow = sync.OnceValue(func() map[string][]string {
 	below := map[string][]string{}
 	for _, shared := range slices.Concat(tenantDomains, strings.Fields(nestedSuffixes)) {
@@ -35,12 +35,13 @@ var sharedBelow = sync.OnceValue(func() map[string][]string {
 	return below
 })
 
-// sharedDomain returns one of domains under which e, an entry of r, matches a name that anyone can have.
+// sharedDomain returns the first of domains under which r's entry e matches a name that anyone can get, or
+// "".
 func (r *Rule) sharedDomain(e entry, domains []string) string {
 	if e.form == formExact && !strings.Contains(e.name, "*") {
 		return ""
 	}
-	// In a sample, a star is a letter that no literal entry can hold.
+	// The star serves as a label that no literal entry can have.
 	label := "*"
 	if first, _, _ := strings.Cut(e.name, "."); e.form == formExact && strings.Contains(first, "*") {
 		label = first
@@ -71,7 +72,7 @@ func spansPublicAddresses(p netip.Prefix) bool {
 	return addrclass.Of(addr) == addrclass.Public
 }
 
-// sharedHosts warns of the entries that cover anyone's hosts, and that spansOwners can't tell by their spelling.
+// sharedHosts warns of entries that match hosts which anyone can own, in the cases that spansOwners misses.
 func (p *Policy) sharedHosts() (warnings []Problem) {
 	for _, r := range p.grants {
 		if r.kind != kindAllow {

@@ -47,12 +47,13 @@ func otherProtocol(port uint16) string {
 	return ""
 }
 
-// needsHTTP reports whether a grant has its connections inspected, so that they carry nothing else.
+// needsHTTP reports whether the rule causes connections to be inspected, so that they can carry only HTTP.
 func (r *Rule) needsHTTP() bool {
 	return r.credential != nil || r.conditional() || r.inspect || r.redirects || r.rate.Requests > 0
 }
 
-// faultyGrants finds the grants that no client can use, and the credentials for anyone's hosts. They still load, as they always have.
+// faultyGrants finds the grants that no client can use, and the credentials that go to hosts which anyone can
+// own. Check reports them, but they load, so that a stored policy keeps working.
 func (p *Policy) faultyGrants() (faults []Problem) {
 	for _, r := range p.grants {
 		// A preset's hosts come from the user's tool settings.
@@ -103,7 +104,8 @@ func (r *Rule) saysHTTPAt(port uint16) bool {
 	})
 }
 
-// Foresee is Explain, but it refuses a connection that would be inspected at a port whose usual clients speak no HTTP.
+// Diagnose is Explain for advice to the user. It also refuses a connection that would be inspected at a port
+// whose clients don't speak HTTP, such as a database's.
 func (p *Policy) Foresee(q Request) Decision {
 	t, d := q.Target, p.Explain(q)
 	protocol := otherProtocol(t.Port)
@@ -120,11 +122,12 @@ func (p *Policy) Foresee(q Request) Decision {
 	}
 }
 
-// unusableGrants warns of the plain allow rules for another protocol that a second rule has inspected.
+// unusableGrants warns of allow rules for a protocol other than HTTP whose connections another rule causes to
+// be inspected.
 func (p *Policy) unusableGrants() (warnings []Problem) {
 	for _, r := range p.grants {
 		if r.rawTCP || r.needsHTTP() {
-			continue // inspectedDespite and faultyGrants judge these
+			continue // inspectedDespite and faultyGrants cover these.
 		}
 		for _, e := range r.hosts.entries {
 			if e.ports <= 0 || otherProtocol(uint16(e.ports)) == "" {

@@ -11,24 +11,24 @@ import (
 	"github.com/postern/postern/policy/internal/shell"
 )
 
-// Unknowable is the reason for a line of which only running it would tell what it runs.
+// Unknowable is the reason for a shell line whose commands can't be known without running it.
 const Unknowable Reason = "unknowable"
 
 // A CommandRule is one entry of a commands block.
 type CommandRule struct {
-	Verdict  Verdict // Allow, Ask or Deny
-	Pattern  string  // as written
+	Verdict  Verdict // Verdict is Allow, Ask or Deny.
+	Pattern  string
 	Position Position
 }
 
-// A CommandDecision is a verdict on a command and what it rests on.
+// A CommandDecision is a verdict on a command, with its reason.
 //
 // Allow with the reason NoRule means that the policy has no objection, and not
 // that it vouches for the command.
 type CommandDecision struct {
 	Verdict Verdict
 	Reason  Reason
-	// Message is for people, and may quote the command.
+	// Message is for the user, and may quote the command.
 	Message string
 	// Rule is the list and the pattern that decided, as in `commands.deny "rm *"`, if one did.
 	Rule     string
@@ -76,21 +76,9 @@ func (f *fileLoader) readCommandList(rules *[]commandRule, verdict Verdict, b *h
 	}
 }
 
-// CommandRules returns the entries of the commands blocks: allow, then ask and deny.
-func (p *Policy) CommandRules() []CommandRule {
-	var rules []CommandRule
-	for _, r := range slices.Concat(p.commands.allow, p.commands.ask, p.commands.deny) {
-		rules = append(rules, r.CommandRule)
-	}
-	return rules
-}
-
-// DeniesCommands reports whether DecideExec can deny anything.
-func (p *Policy) DeniesCommands() bool { return len(p.commands.deny) > 0 }
-
-// DecideExec applies the deny rules to a program that is about to start. It
-// does not look into a shell's line or a wrapper's arguments, since what those
-// start gets a decision of its own. Its message quotes no argument.
+// DecideExec applies the deny rules to a program that is about to start. It does not look inside a shell's
+// command line or a wrapper's arguments, because each program that those start gets its own decision. Its
+// message quotes no argument.
 func (p *Policy) DecideExec(args []string) CommandDecision {
 	commands := []shell.Command{{Words: shell.Literal(args)}}
 	if r, _ := matching(p.commands.deny, commands, shell.Pattern.Restricts); r != nil {
@@ -99,9 +87,8 @@ func (p *Policy) DecideExec(args []string) CommandDecision {
 	return CommandDecision{Verdict: Allow, Reason: NoRule}
 }
 
-// DecideCommand judges a line of shell by every command that it would run.
-// Where there is an allow list, the mode decides what no rule matches. Where
-// there is none, that is left alone.
+// DecideCommand decides a shell line by every command that it would run. If there is an allow list, the mode
+// decides a command that no rule matches. Without one, such a command is allowed.
 func (p *Policy) DecideCommand(line string) CommandDecision {
 	rules := p.commands
 	if len(rules.allow)+len(rules.ask)+len(rules.deny) == 0 {
@@ -111,9 +98,9 @@ func (p *Policy) DecideCommand(line string) CommandDecision {
 	if r, c := matching(rules.deny, l.Commands, shell.Pattern.Restricts); r != nil {
 		return r.decision(ByRule, quoteCommand(c)+" is denied")
 	}
-	// The line gets the strictest verdict that any part of it has earned.
+	// The line gets the strictest verdict of any of its parts.
 	d := p.grantLine(l)
-	for _, other := range []CommandDecision{rules.askLine(l), p.doubtLine(l)} {
+	for _, other := range []CommandDecision{rules.askLine(l), p.unknownLine(l)} {
 		if strictness(other.Verdict) >= max(strictness(d.Verdict), strictness(Ask)) {
 			d = other
 		}
@@ -123,14 +110,15 @@ func (p *Policy) DecideCommand(line string) CommandDecision {
 
 func strictness(v Verdict) int { return slices.Index([]Verdict{Allow, Monitor, Ask, Deny}, v) }
 
-// grantLine is the verdict of the allow list and the mode. What an ask rule names needs no grant.
+// grantLine returns the verdict of the allow list and the mode. A command that an ask rule matches need not
+// be in the allow list.
 func (p *Policy) grantLine(l shell.Line) CommandDecision {
 	d := CommandDecision{Verdict: Allow, Reason: NoRule, Message: "no rule restricts it"}
 	if len(p.commands.allow) == 0 {
 		return d
 	}
 	unmatched := func(message string) CommandDecision {
-		return CommandDecision{Verdict: p.relaxed(refuse(NoRule, "")).Verdict, Reason: NoRule, Message: message}
+		return CommandDecision{Verdict: p.applyMode(refuse(NoRule, "")).Verdict, Reason: NoRule, Message: message}
 	}
 	for i, c := range l.Commands {
 		if c.Free {
@@ -160,8 +148,9 @@ func (rules commandRules) askLine(l shell.Line) CommandDecision {
 	return CommandDecision{}
 }
 
-// doubtLine is the verdict on what can't be known, which no mode lets through unasked.
-func (p *Policy) doubtLine(l shell.Line) CommandDecision {
+// unknownLine returns the verdict on a line whose commands can't be known. Every mode denies it or asks about
+// it.
+func (p *Policy) unknownLine(l shell.Line) CommandDecision {
 	d := CommandDecision{Verdict: Deny, Reason: Unknowable, Message: "what it runs can't be known: " + l.Unknown}
 	if r, c := matching(p.commands.deny, l.Commands, shell.Pattern.MayRestrict); r != nil {
 		d = r.decision(Unknowable, quoteCommand(c)+" may expand to a command that is denied")
@@ -193,7 +182,8 @@ func (r commandRule) decision(reason Reason, message string) CommandDecision {
 
 func quoteCommand(c shell.Command) string { return fmt.Sprintf("%.200q", c.String()) }
 
-// warnings finds the entries that a stricter one covers, and those in Claude Code's syntax.
+// warnings finds the entries that a stricter entry covers, and those written in Claude Code's syntax by
+// mistake.
 func (rules commandRules) warnings() []Problem {
 	var problems []Problem
 	for _, r := range slices.Concat(rules.allow, rules.ask) {

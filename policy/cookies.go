@@ -8,20 +8,20 @@ import (
 	"github.com/postern/postern/policy/internal/hclfile"
 )
 
-// Cookies is a credential's cookies block: the user signs in with a browser,
-// and the broker keeps the cookies.
+// Cookies is a credential's cookies block. The user signs in with a browser, and the broker keeps the
+// cookies.
 type Cookies struct {
 	// LoginURL is the page at which a sign-in begins. It is empty if the block
 	// has none and every host is a pattern.
 	LoginURL string
 	// Pass names the cookies that the client may have.
 	Pass []string
-	// Audience names the hosts that get the cookies, as Capture's does.
+	// Audience identifies the hosts that receive the cookies, as in Capture.
 	Audience string
 }
 
-// Reaches reports whether a cookie of host would go to one of the credential's
-// hosts. subdomains says that the cookie is also for the names below host.
+// Reaches reports whether a browser would send a cookie of host to one of the credential's hosts. subdomains
+// is true if the cookie also applies to the names below host.
 func (c *Credential) Reaches(host Host, subdomains bool) bool {
 	return c.Rule.namesSomePort(host) || subdomains && host.name != "" &&
 		slices.ContainsFunc(c.Rule.hosts.entries, func(e entry) bool {
@@ -57,7 +57,7 @@ func (f *fileLoader) readCookies(c *Credential, b *hclfile.Block) {
 	}
 }
 
-// frontPage is that of the first of r's hosts that is not a pattern.
+// frontPage returns the root URL of the rule's first host that is not a pattern, or "".
 func frontPage(r *Rule) string {
 	for _, text := range r.written {
 		if t, err := ParseTarget(text, 443); err == nil && !strings.HasPrefix(text, ".") {

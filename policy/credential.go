@@ -1,6 +1,6 @@
 package policy
 
-// The marks in a Credential's templates.
+// These markers stand for the secret and for its placeholder in a Credential's templates.
 const (
 	SecretMark      = "{secret}"
 	PlaceholderMark = "{placeholder}"
@@ -12,57 +12,58 @@ type Credential struct {
 	Name string
 	Rule *Rule
 
-	// Secret is where the secret is kept, unless a block says how it is got.
+	// Secret is where a static secret is kept. For other kinds of credential, one of the blocks below is set
+	// instead.
 	Secret    SecretSource
 	OAuth     *OAuth
 	GitHubApp *GitHubApp
 	AWS       *AWS
 	Capture   *Capture
 	Cookies   *Cookies
-	// Sources are all the secrets that the credential reads, its block's too.
+	// Sources lists every secret that the credential reads, including those in its block.
 	Sources []SecretSource
 
-	Env   string            // the variable that holds a placeholder inside, if any
-	Files map[string]string // templates for the private home, by absolute path, with PlaceholderMark in them
-	Shape string            // of the placeholder, as the policy writes it
+	Env   string            // Env is the variable that holds the placeholder in the sandbox, if any.
+	Files map[string]string // Files maps absolute paths in the sandbox's home to templates with PlaceholderMark in them.
+	Shape string            // Shape is the pattern of the placeholder, as the policy writes it.
 
-	// The secret takes the place of SecretMark in Format, and that goes to the Place.
+	// The broker replaces SecretMark in Format with the secret, and puts the result at Place.
 	Place  Place
-	Header string // for InHeader and InBasic
-	Query  string // for InQuery
+	Header string // Header is set for InHeader and InBasic.
+	Query  string // Query is set for InQuery.
 	Format string
 
-	// KeyHeaders are the headers in which the service accepts a key, Header
-	// among them. Foreign says what becomes of someone else's key there.
+	// KeyHeaders lists the headers in which the service accepts a key, including Header. Foreign says what
+	// happens when the client puts a key of its own there.
 	KeyHeaders []string
-	// KeyParams are the query parameters in which it accepts one, Query among them.
+	// KeyParams lists the query parameters in which the service accepts a key, including Query.
 	KeyParams []string
 	Foreign   Foreign
 
-	first                          *Credential // the one that the run began with, after a reload
+	first                          *Credential // After a reload, first is the same credential in the run's first policy.
 	insecure, optional, injectOnly bool
-	kind                           string // one of credentialKinds
-	sends                          string // for people: what goes to the hosts, and what goes elsewhere to get it
+	kind                           string // kind is one of credentialKinds.
+	sends                          string // sends says in words what the hosts receive, and how postern gets it.
 }
 
-// String says, for people, which secrets go where.
+// String says in words which secrets go where.
 func (c *Credential) String() string { return "sends " + c.sends + " to " + c.Rule.String() }
 
 // A Place is the part of a request that carries a secret.
 type Place string
 
-// The places.
+// These are the places.
 const (
 	InHeader Place = "header"
-	InBasic  Place = "basic" // Format is USER:PASSWORD
+	InBasic  Place = "basic" // Format is USER:PASSWORD.
 	InQuery  Place = "query"
-	InPath   Place = "path_format" // Format is how the path begins
+	InPath   Place = "path_format" // Format is the start of the path.
 )
 
-// Foreign is what becomes of a key that the client brings itself.
+// Foreign says what the broker does with a key that the client supplies itself.
 type Foreign string
 
-// The values of foreign.
+// These are the values of the foreign key.
 const (
 	RefuseForeign  Foreign = "refuse"
 	PassForeign    Foreign = "pass"

@@ -2,20 +2,11 @@ package policy
 
 import "github.com/postern/postern/policy/internal/hclfile"
 
-// Database is the PostgreSQL database where a gateway's replicas keep what they share.
+// Database is the PostgreSQL database in which a gateway's replicas keep their shared state.
 type Database struct {
-	URL SecretSource // a connection string, as libpq takes it
-	Key SecretSource // encrypts and authenticates every row
+	URL SecretSource // URL holds a libpq connection string.
+	Key SecretSource // Key encrypts and authenticates every row.
 	At  Position
-}
-
-// Database returns the database block of the latest layer that has one.
-func (p *Policy) Database() (Database, bool) {
-	d := p.database
-	if d == nil {
-		return Database{}, false
-	}
-	return Database{d.URL, d.Key, p.databaseAt}, true
 }
 
 func (f *fileLoader) readDatabase(top *hclfile.Block) {
@@ -26,7 +17,8 @@ func (f *fileLoader) readDatabase(top *hclfile.Block) {
 		case i > 0:
 			b.Fail("a policy has one database; remove one of the blocks")
 		case f.policy.database != nil && earlier.Layer == Admin && f.doc.Layer != Admin && f.running == nil:
-			// A reload postpones the database anyway, and this must not hold up the admin's new file.
+			// On a reload this is no error: the change waits for a restart, and must not block the admin's
+			// new file.
 			b.Fail("the admin has set the database, at " + earlier.String() + "; remove this block")
 		case !url.Present():
 			b.Fail(`a database needs url = env("DATABASE_URL"), or another secret source`)

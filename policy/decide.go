@@ -8,64 +8,61 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/postern/postern/internal/format/payload"
 	"github.com/postern/postern/policy/internal/urlpath"
 )
 
-// A Verdict is what a policy says about something.
+// A Verdict is the outcome of a decision.
 type Verdict string
 
-// The verdicts. Nothing may be sent on Deny, nor on Ask until the user agrees.
+// These are the verdicts. The caller must send nothing on Deny, and on Ask only after the user approves.
 const (
 	Allow   Verdict = "allow"
 	Ask     Verdict = "ask"
 	Deny    Verdict = "deny"
-	Monitor Verdict = "monitor" // it goes out, though without the mode, or with Decision.Rule enforced, it would not
+	Monitor Verdict = "monitor" // Monitor lets traffic out that would be refused if the mode, or Decision.Rule, were enforced.
 )
 
 // A Reason is the code for why a decision came out as it did.
 type Reason string
 
-// The reasons that a policy gives.
+// These are the reasons that a policy gives.
 const (
-	ByRule         Reason = "rule"          // Decision.Rule matched
-	NoRule         Reason = "no-rule"       // nothing matched
-	Expired        Reason = "expired"       // only Decision.Rule would have allowed it, and its time is over
-	SpecialAddress Reason = "address"       // the address is not public, and no rule admits it
-	PlainHTTP      Reason = "plain-http"    // only a credential matched, and it needs TLS
-	WrongProtocol  Reason = "protocol"      // TLS on port 80, or none on port 443
-	BadRequest     Reason = "invalid-input" // it can't be matched at all
-	OverLimit      Reason = "limit"         // the admin's limit leaves it out
+	ByRule         Reason = "rule"          // Decision.Rule matched.
+	NoRule         Reason = "no-rule"       // No rule matched.
+	Expired        Reason = "expired"       // Decision.Rule would have allowed it, but has expired.
+	SpecialAddress Reason = "address"       // The address is not public, and no rule allows it.
+	PlainHTTP      Reason = "plain-http"    // Only a credential matched, and it needs TLS.
+	WrongProtocol  Reason = "protocol"      // The client used TLS on port 80, or none on port 443.
+	BadRequest     Reason = "invalid-input" // The request is malformed or ambiguous.
+	OverLimit      Reason = "limit"         // The admin's limit forbids it.
 )
 
-// A Decision is a verdict and what it rests on. For Ask, its fields say how
-// the traffic is carried once it is approved.
+// A Decision is a verdict with its reason. For Ask, the other fields say how to carry the traffic once it is
+// approved.
 type Decision struct {
 	Verdict Verdict
 	Reason  Reason
-	Message string // for people
-	Rule    *Rule  // nil if no rule decided
-	// Capped says that the admin's limit keeps the user from changing a refusal.
-	// It holds for OverLimit, and for NoRule where the user's rule would not count.
+	Message string // Message explains the verdict to the user.
+	Rule    *Rule  // Rule is nil if no rule decided.
+	// Capped is true if the user can't lift this refusal by adding a rule, because of the admin's limit.
 	Capped bool
 
-	// Inspect says that an allowed connection must carry only HTTP, and that
-	// each request on it needs its own decision. With Ask, it is the requests
-	// that are asked about, and not the connection.
+	// Inspect is true if an allowed connection must carry only HTTP, and each request on it needs its own
+	// decision. With Ask, the user is then asked about each request and not about the connection.
 	Inspect bool
-	// RawTCP says that an allowed connection may carry anything.
+	// RawTCP is true if an allowed connection may carry any protocol.
 	RawTCP bool
 	// Grants are all the rules that allow a request.
 	Grants []*Rule
-	// Credentials are those whose scope holds an allowed request.
+	// Credentials are the credentials that apply to an allowed request.
 	Credentials []*Credential
-	// Asks are all the ask rules that want an answer.
+	// Asks are all the ask rules that need an approval.
 	Asks []*Rule
-	// Needs is set for a request that no grant allows.
+	// Needs is set for a request that no rule allows, and helps to write one that does.
 	Needs Needs
-	// Unread is not zero if a git, graphql or mcp block needs more than
-	// Request.Content has. The decision is then the one for the worst body.
-	Unread payload.Protocol
+	// Unread is not zero if a git, graphql or mcp block needs to see more of the request than Request.Content
+	// has. The decision then assumes the worst about the body.
+	Unread Protocols
 }
 
 func byRule(r *Rule) Decision {
@@ -88,9 +85,10 @@ func lapsed(r *Rule) Decision {
 	return Decision{Verdict: Deny, Reason: Expired, Message: r.expiry(), Rule: r}
 }
 
-func first(rules []*Rule, test func(*Rule) bool) *Rule {
-	if i := slices.IndexFunc(rules, test); i >= 0 {
-		return rules[i]
+// first returns the first item that passes test, or nil.
+func first[T any](items []*T, test func(*T) bool) *T {
+	if i := slices.IndexFunc(items, test); i >= 0 {
+		return items[i]
 	}
 	return nil
 }
@@ -108,7 +106,7 @@ func (p *Policy) decideName(h Host) Decision {
 	if r := first(p.grants, func(r *Rule) bool { return r.allows() && r.expired() && r.namesSomePort(h) }); r != nil {
 		d = lapsed(r)
 	}
-	if d = p.relaxed(d); d.Verdict == Ask {
+	if d = p.applyMode(d); d.Verdict == Ask {
 		d.Verdict, d.Message = Allow, "a connection to it will be asked about"
 	}
 	return d
@@ -128,7 +126,7 @@ func (p *Policy) decideConnection(t Target) Decision {
 	var asks []*Rule
 	for _, r := range p.asks {
 		switch {
-		case !r.matches(t), p.answeredAt(r, t):
+		case !r.matches(t), p.approvedAt(r, t):
 		case r.conditional():
 			restriction, ask = cmp.Or(restriction, r), cmp.Or(ask, r)
 		default:
@@ -147,13 +145,13 @@ func (p *Policy) decideConnection(t Target) Decision {
 	case ask != nil:
 		d = byRule(ask)
 	default:
-		if d = p.relaxed(p.noRule(t)); d.Verdict == Deny {
+		if d = p.applyMode(p.noRule(t)); d.Verdict == Deny {
 			return d
 		}
 	}
 	if p.decideLiteral(t, nil).Verdict != Allow {
 		if guard := p.decideLiteral(t, p.grants); guard.Verdict != Allow {
-			return guarded(d, guard)
+			return addressRefusal(d, guard)
 		}
 		inspect = true
 	}
@@ -162,20 +160,22 @@ func (p *Policy) decideConnection(t Target) Decision {
 	return d
 }
 
-// grantConnection returns the widest grant for t, if any, and how the grants have it carried.
+// grantConnection returns the widest grant for t, or nil, and whether the grants for t need inspection or
+// allow raw TCP.
 func (p *Policy) grantConnection(t Target) (grant *Rule, inspect, rawTCP bool) {
 	for _, r := range p.grants {
 		if !r.names(t) {
 			continue
 		} else if r.expired() {
-			// The host may still have the secret, and send it back.
+			// The host may still have the secret, so its replies need scrubbing.
 			inspect = inspect || r.credential != nil
 			continue
 		}
 		if r.allows() && (grant == nil || grant.conditional() && !r.conditional()) {
 			grant = r
 		}
-		// A rule's addresses and approvals are only for the requests that it allows itself.
+		// A rule's addresses and approvals apply only to the requests that it allows, so those must be told
+		// apart.
 		inspect = inspect || r.inspect || r.redirects || r.rate.Requests > 0 || r.credential != nil ||
 			r.conditional() && (len(r.addresses) > 0 || len(r.approves) > 0)
 		rawTCP = rawTCP || r.rawTCP
@@ -183,9 +183,9 @@ func (p *Policy) grantConnection(t Target) (grant *Rule, inspect, rawTCP bool) {
 	return grant, inspect || grant != nil && grant.conditional(), rawTCP
 }
 
-// guarded returns the refusal for what d would let out and the address guard
-// won't. Where only the mode had a say, a rule is what is missing.
-func guarded(d, guard Decision) Decision {
+// addressRefusal returns the refusal for traffic that d allows and the address guard does not. If only the
+// mode allowed it, the refusal says that a rule is missing.
+func addressRefusal(d, guard Decision) Decision {
 	if d.Reason != ByRule && guard.Reason == SpecialAddress {
 		return Decision{Verdict: Deny, Reason: d.Reason, Message: d.Message, Rule: d.Rule}
 	}
@@ -202,7 +202,7 @@ func (p *Policy) noRule(t Target) Decision {
 	return refuse(NoRule, "no rule allows it")
 }
 
-// decideLiteral applies the address guard where no look-up is needed.
+// decideLiteral applies the address guard to an IP address or localhost, which need no DNS lookup.
 func (p *Policy) decideLiteral(t Target, grants []*Rule) Decision {
 	if t.Host.addr.IsValid() {
 		return p.DecideAddress(t, grants, t.Host.addr, nil)
@@ -217,18 +217,18 @@ func (p *Policy) decideRequest(q Request) Decision {
 	if !strings.HasPrefix(q.Path, "/") && q.Path != "*" || strings.ContainsAny(q.Path, "?#") {
 		return refuse(BadRequest, "the path must start with / and hold no #")
 	}
-	written := q.Path // so that q stays off the heap
+	written := q.Path // The copy keeps q off the heap.
 	path := sync.OnceValue(func() urlpath.Path { return urlpath.Read(written) })
 	methods := append([]string{q.Method}, q.Overrides...)
 	restricts := func(r *Rule) bool {
-		return r.matches(q.Target) && r.restrictsMethod(&q) && r.matchesPath(path) && r.catches(&q)
+		return r.matches(q.Target) && r.restrictsMethod(&q) && r.matchesPath(path) && r.scopeMatches(&q)
 	}
 	if r := first(p.denies, restricts); r != nil {
 		return r.restriction(&q)
 	}
 	grants, credentials, d := p.grantRequest(q, methods, path)
 	if d.Verdict == Deny && (d.Reason == ByRule || d.Reason == BadRequest) {
-		return d // a block's refusal, which no mode or answer lifts
+		return d // No mode or approval overrides the refusal of a git, graphql or mcp block.
 	}
 	var asks []*Rule
 	for _, r := range p.asks {
@@ -241,11 +241,11 @@ func (p *Policy) decideRequest(q Request) Decision {
 	}
 	if asks != nil {
 		d = byRule(asks[0])
-	} else if d = p.relaxed(d); d.Verdict == Deny {
+	} else if d = p.applyMode(d); d.Verdict == Deny {
 		return p.withNeeds(&q, d, credentials)
 	}
 	if d.Verdict == Ask && q.overridden() {
-		// The question would show one method, and the server may obey the other.
+		// The user would be asked about one method, and the server may obey the other.
 		return Decision{Verdict: Deny, Reason: BadRequest, Message: "it needs approval, and an override header names another method", Rule: d.Rule}
 	}
 	if d.Verdict != Monitor {
@@ -255,7 +255,7 @@ func (p *Policy) decideRequest(q Request) Decision {
 		d = p.withNeeds(&q, d, credentials)
 	}
 	if guard := p.decideLiteral(q.Target, d.Grants); guard.Verdict != Allow {
-		return guarded(d, guard)
+		return addressRefusal(d, guard)
 	}
 	if q.Target.Host.name != "" && first(d.Grants, func(r *Rule) bool { return r.rawTCP }) == nil {
 		if q.Target.Port == 443 && !q.TLS {
@@ -267,15 +267,15 @@ func (p *Policy) decideRequest(q Request) Decision {
 	return d
 }
 
-// grantRequest collects the grants that allow q and the credentials that hold
-// it. With no grant, d tells of the nearest miss.
+// grantRequest returns the rules that allow q and the credentials that apply to it. If no rule allows it, d
+// explains the nearest miss.
 func (p *Policy) grantRequest(q Request, methods []string, path func() urlpath.Path) (grants []*Rule, credentials []*Credential, d Decision) {
 	var needsTLS *Rule
-	var refused, withheld Decision // by a block: of a rule that allows, and of a credential
+	var refused, withheld Decision // These are the refusals by the git, graphql or mcp block of an allow rule and of a credential.
 	miss, otherRepository, upgrade := "", "", ""
 	objects := func(r *Rule) bool {
-		d := r.objection(&q)
-		// A block that could read the request has more to say than one that could not.
+		d := r.scopeRefusal(&q)
+		// The refusal of a block that could read the request is the more useful one.
 		if d.Rule != nil && r.allows() && refused.Reason != ByRule {
 			refused = d
 		}

@@ -12,16 +12,15 @@ import (
 // DecideAddress says whether an allowed target may be dialled at addr. own
 // lists this machine's addresses, which count as private.
 //
-// Only a rule that allows the traffic can admit a special address. For a
-// request, grants are its Decision's. For a tunnel they are nil, which stands
-// for the rules that allow everything at t.
+// A non-public address needs a rule that both allows the traffic and covers the address. For a request, pass
+// Decision.Grants as grants. For a tunnel, pass nil, which means the rules that allow all traffic to t.
 func (p *Policy) DecideAddress(t Target, grants []*Rule, addr netip.Addr, own []netip.Addr) Decision {
 	tunnel := grants == nil
 	if tunnel {
 		grants = p.grants
 	}
 	applies := func(r *Rule) bool {
-		return r.allows() && (!tunnel || !r.conditional()) && r.matches(t) && p.limits.counts(r, p.limits.withoutTarget(t))
+		return r.allows() && (!tunnel || !r.conditional()) && r.matches(t) && p.limits.permits(r, p.limits.deniesTarget(t))
 	}
 	addr = addr.Unmap().WithZone("")
 	forms := []netip.Addr{addr}
@@ -44,8 +43,8 @@ func (p *Policy) DecideAddress(t Target, grants []*Rule, addr netip.Addr, own []
 			}
 			what = "this machine's own address"
 		}
-		over, everywhere := p.limits.withoutAddress(t, form, class), p.upstream.addresses
-		if p.limits.blocks != nil && cmp.Or(over, p.limits.withoutRules()) != nil {
+		over, everywhere := p.limits.deniesAddress(t, form, class), p.upstream.addresses
+		if p.limits.blocks != nil && cmp.Or(over, p.limits.deniesUserRules()) != nil {
 			everywhere = p.limits.admin.upstream.addresses
 		}
 		admits := func(r *Rule) bool {
@@ -65,7 +64,7 @@ func (p *Policy) DecideAddress(t Target, grants []*Rule, addr netip.Addr, own []
 		d := refuse(SpecialAddress, message)
 		d.Rule = first(grants, applies)
 		if over != nil && (d.Rule == nil || !d.Rule.position.byAdmin()) {
-			d.Reason, d.Capped, d.Message = OverLimit, true, message+", and "+over.says("leaves that out")
+			d.Reason, d.Capped, d.Message = OverLimit, true, message+", and "+over.sentence("leaves that out")
 		}
 		return d
 	}
@@ -77,14 +76,14 @@ func (r *Rule) deniesAddress(t Target, addr netip.Addr) bool {
 	if !r.inForce() {
 		return false
 	} else if r.conditional() && r.matches(t) {
-		return false // t is inspected, and the rule is applied to each request
+		return false // Connections to t are inspected, and the rule is applied to each request.
 	}
 	resolved := Target{Host{addr: addr}, t.Port}
 	return r.hosts.any(resolved.Host, func(e *entry) bool { return e.form != formAll && e.ports.has(t.Port) }) &&
 		!r.except.has(resolved) && !r.except.has(t)
 }
 
-// admits reports whether a grant for t covers a special address.
+// admits reports whether a grant for t also covers a non-public address.
 func (r *Rule) admits(t Target, addr netip.Addr, class addrclass.Class) bool {
 	return covers(r.addresses, addr, class) || r.hosts.any(t.Host, func(e *entry) bool {
 		named := covers([]netip.Prefix{e.prefix()}, addr, class) || e.name == localhost && t.Host.name == localhost && addr.IsLoopback()

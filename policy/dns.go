@@ -10,14 +10,14 @@ import (
 	"github.com/postern/postern/policy/internal/hclfile"
 )
 
-// DNS is the sum of the dns blocks.
+// DNS is the merged dns blocks.
 type DNS struct {
-	Servers []netip.AddrPort // in place of the system's
-	Forward []string         // record types, in capitals
-	Range   netip.Prefix     // of the stand-in addresses
+	Servers []netip.AddrPort // Servers replace the system's DNS servers.
+	Forward []string         // Forward lists the record types that are forwarded, in upper case.
+	Range   netip.Prefix     // Range is where fake IPs come from.
 }
 
-// DNS returns how names are looked up.
+// DNS returns the DNS settings, with the default range filled in.
 func (p *Policy) DNS() DNS {
 	d := DNS{slices.Clone(p.dns.Servers), slices.Clone(p.dns.Forward), p.dns.Range}
 	if !d.Range.IsValid() {
@@ -35,7 +35,7 @@ func (f *fileLoader) readDNS(b *hclfile.Block) {
 		}
 		d.Servers = append(d.Servers, netip.AddrPortFrom(t.Host.addr, t.Port))
 	}
-	// The others either give real addresses, or could hide a server's name from the proxy.
+	// Other types would reveal real addresses, or could let a client hide the server's name from the proxy.
 	types := []string{"SRV", "TXT", "MX", "NS", "SOA", "CAA", "CNAME", "NAPTR", "SSHFP", "TLSA"}
 	for _, item := range b.Get("forward").List() {
 		name := strings.ToUpper(item.Text)
@@ -67,15 +67,15 @@ func readRange(v hclfile.Value) netip.Prefix {
 	return p
 }
 
-// checkRange refuses stand-ins among addresses that a rule names: a connection
-// to one of those would go to another host.
+// checkRange refuses a range of fake IPs that overlaps addresses in a rule, because a connection to such an
+// address would go to another host.
 func (l *loader) checkRange() {
 	if l.running != nil && l.rangeAt.Layer == Admin && l.policy.dns.Range != l.running.dns.Range {
-		return // it waits for a restart, and a user's rule must not hold up the rest of the admin's file
+		return // The new range waits for a restart, and a user's rule must not block the admin's new file.
 	}
 	for _, r := range l.policy.grants {
 		if l.running != nil && r.position.Layer == Admin && l.rangeAt.Layer != Admin {
-			continue // nor must a user's range
+			continue // A user's range must not block the admin's new file either.
 		}
 		if l.policy.dns.Range.IsValid() && slices.ContainsFunc(r.hosts.entries, func(e entry) bool { return e.prefix().Bits() > 0 && e.prefix().Overlaps(l.policy.dns.Range) }) {
 			l.problems = append(l.problems, Problem{Position: l.rangeAt, Message: fmt.Sprintf("range overlaps the addresses in %s; choose another", r.id)})
@@ -83,9 +83,8 @@ func (l *loader) checkRange() {
 	}
 }
 
-// DecideForward says whether a question for records of a type, such as "TXT",
-// may be put to a real server. That needs a name which a grant spells out: any
-// part that the client chose would carry data out.
+// DecideForward says whether a DNS query for a record type such as "TXT" may go to a real server. A grant
+// must name the host exactly, because any label that the client chooses could carry data out.
 func (p *Policy) DecideForward(h Host, recordType string) Decision {
 	if !slices.Contains(p.dns.Forward, recordType) {
 		return refuse(NoRule, "the policy's dns block does not forward "+recordType)
@@ -102,7 +101,7 @@ func (p *Policy) DecideForward(h Host, recordType string) Decision {
 			return byRule(r)
 		}
 		if r := first(p.grants, func(r *Rule) bool {
-			return r.allows() && r.matchesSomePort(name) && p.limits.counts(r, p.limits.withoutName(name)) && r.hosts.any(name, func(e *entry) bool { return e.name == name.name })
+			return r.allows() && r.matchesSomePort(name) && p.limits.permits(r, p.limits.deniesName(name)) && r.hosts.any(name, func(e *entry) bool { return e.name == name.name })
 		}); r != nil {
 			return byRule(r)
 		}
@@ -110,7 +109,7 @@ func (p *Policy) DecideForward(h Host, recordType string) Decision {
 	return refuse(NoRule, recordType+" is forwarded only for a name that a rule spells out")
 }
 
-// services may stand before an allowed name in an SRV question.
+// services are the prefixes that an SRV query may put before an allowed name.
 var services = []string{
 	"_http._tcp.", "_https._tcp.", "_grpc._tcp.", "_grpclb._tcp.", "_mongodb._tcp.", "_mysql._tcp.", "_mysqlx._tcp.",
 	"_postgresql._tcp.", "_redis._tcp.", "_etcd-client._tcp.", "_etcd-client-ssl._tcp.", "_ldap._tcp.", "_ldaps._tcp.",

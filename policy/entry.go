@@ -14,8 +14,8 @@ import (
 
 // An entry is one item of hosts, hosts_file or except.
 type entry struct {
-	name      string                      // without a leading "*." or "."
-	addresses unique.Handle[netip.Prefix] // for formAddress; a quarter of a Prefix's size
+	name      string                      // name has no leading "*." or ".".
+	addresses unique.Handle[netip.Prefix] // addresses is set for formAddress. A handle is a quarter of the size of a Prefix.
 	ports     ports
 	form      form
 }
@@ -69,7 +69,7 @@ func schemePort(scheme string) uint16 {
 	return 0
 }
 
-// parseEntry reads an entry; unwritten is what it means when it has no port.
+// parseEntry reads an entry. unwritten gives the ports of an entry that names none.
 func parseEntry(text string, unwritten ports) (entry, error) {
 	if isUsualName(text) {
 		return entry{name: text, ports: unwritten}, nil
@@ -79,9 +79,9 @@ func parseEntry(text string, unwritten ports) (entry, error) {
 	return parseAnyEntry(text, unwritten)
 }
 
-// isUsualName tells in one pass that text is a canonical name, as most of a long list is.
+// isUsualName reports whether text is already a canonical name. It is the fast path for long lists.
 func isUsualName(text string) bool {
-	label := 0 // where the last one begins
+	label := 0 // label is where the current label begins.
 	for i := range len(text) {
 		switch c := text[i]; {
 		case c >= 'a' && c <= 'z', c >= '0' && c <= '9', c == '-':
@@ -224,7 +224,7 @@ func isPublicSuffix(name string) bool {
 	return suffix == name
 }
 
-// spansOwners reports whether anyone at all can own a host that e matches.
+// spansOwners reports whether e matches hosts that anyone can register.
 func (e entry) spansOwners() bool {
 	switch e.form {
 	case formBelow, formDomain:

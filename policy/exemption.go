@@ -9,8 +9,9 @@ import (
 	"github.com/postern/postern/policy/internal/hclfile"
 )
 
-// readLifts reads unprotect or reveal, whose patterns lift a built-in safeguard within the workspace.
-func (f *fileLoader) readLifts(key string, v hclfile.Value) []string {
+// readExemptions reads unprotect or reveal, whose patterns exempt files in the workspace from a built-in
+// safeguard.
+func (f *fileLoader) readExemptions(key string, v hclfile.Value) []string {
 	for _, item := range v.RawList() {
 		if path := strings.TrimLeft(item.Text, "!/"); strings.HasPrefix(path, "~/") || strings.HasPrefix(path, "../") {
 			f.Fail(item.Line, key+" applies only within the workspace; write the path from there, or use read or write for a path outside it")
@@ -19,20 +20,21 @@ func (f *fileLoader) readLifts(key string, v hclfile.Value) []string {
 	return f.readPatterns(v)
 }
 
-// readLiftLimit never returns nil, because an empty list allows nothing.
-func (f *fileLoader) readLiftLimit(key string, v hclfile.Value) []string {
+// readExemptionLimit reads unprotect or reveal in a limit block. It never returns nil, because an empty list
+// allows nothing.
+func (f *fileLoader) readExemptionLimit(key string, v hclfile.Value) []string {
 	for _, item := range v.RawList() {
 		if isException(item.Text) {
 			f.Fail(item.Line, "a limit's "+key+" takes no exceptions; list less, or add the exception to hide or protect in a filesystem block")
 		}
 	}
-	return append([]string{}, f.readLifts(key, v)...)
+	return append([]string{}, f.readExemptions(key, v)...)
 }
 
-// capLifts returns lists without the patterns of other layers that could match more than the limit lists.
-func (c *ceiling) capLifts(key string, lists, admins [][]string, limit func(*Limit) []string) [][]string {
+// capExemptions returns lists without the non-admin patterns that could match more than the limit allows.
+func (c *limitSet) capExemptions(key string, lists, admins [][]string, limit func(*limitBlock) []string) [][]string {
 	overLimit := func(pattern string) bool {
-		b := c.without(limit, func(listed []string) bool { return includes(listed, pattern) })
+		b := c.denies(limit, func(listed []string) bool { return includes(listed, pattern) })
 		if b == nil || isException(pattern) {
 			return false
 		}
@@ -61,7 +63,7 @@ func includes(limit []string, pattern string) bool {
 	}
 	path, isDir := strings.CutSuffix(pattern, "/")
 	if !strings.Contains(path, "/") {
-		return false // it matches at any depth
+		return false // A pattern with no slash matches at any depth.
 	}
 	// All that a wildcard can match lies in the directory before it.
 	if i := strings.IndexAny(path, `*?[{\`); i >= 0 {

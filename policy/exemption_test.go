@@ -27,12 +27,12 @@ func TestLimitCapsUnprotectAndReveal(t *testing.T) {
 		{editor + `limit { unprotect = [".envrc"] }`, `".vscode/", "/.envrc"`, "[[/.envrc]]", 1},
 	} {
 		p := under(t, c.admin, "filesystem { unprotect = ["+c.user+"] }")
-		if got := fmt.Sprint(p.Filesystem().Unprotect); got != c.want || len(p.Dropped()) != c.dropped {
-			t.Errorf("%s | %s\n got %s, without %v\nwant %s, without %d", c.admin, c.user, got, p.Dropped(), c.want, c.dropped)
+		if got := fmt.Sprint(p.Settings().Filesystem.Unprotect); got != c.want || len(p.Settings().Dropped) != c.dropped {
+			t.Errorf("%s | %s\n got %s, without %v\nwant %s, without %d", c.admin, c.user, got, p.Settings().Dropped, c.want, c.dropped)
 		}
 		p = under(t, strings.ReplaceAll(c.admin, "unprotect", "reveal"), "filesystem { reveal = ["+c.user+"] }")
-		if got := fmt.Sprint(p.Filesystem().Reveal); got != c.want || len(p.Dropped()) != c.dropped {
-			t.Errorf("with reveal: %s | %s\n got %s, without %v\nwant %s, without %d", c.admin, c.user, got, p.Dropped(), c.want, c.dropped)
+		if got := fmt.Sprint(p.Settings().Filesystem.Reveal); got != c.want || len(p.Settings().Dropped) != c.dropped {
+			t.Errorf("with reveal: %s | %s\n got %s, without %v\nwant %s, without %d", c.admin, c.user, got, p.Settings().Dropped, c.want, c.dropped)
 		}
 	}
 }
@@ -59,7 +59,7 @@ func TestUnprotectWaitsForTheNextRun(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if got := p.Filesystem().Unprotect; got != nil || fmt.Sprint(p.Postponed()) != "[filesystem]" {
-		t.Errorf("got %q, and postponed %q", got, p.Postponed())
+	if got := p.Settings().Filesystem.Unprotect; got != nil || fmt.Sprint(p.Settings().Postponed) != "[filesystem]" {
+		t.Errorf("got %q, and postponed %q", got, p.Settings().Postponed)
 	}
 }

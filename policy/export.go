@@ -3,7 +3,6 @@ package policy
 import (
 	"cmp"
 	"net/url"
-	"slices"
 	"strings"
 
 	"golang.org/x/net/http/httpguts"
@@ -11,23 +10,20 @@ import (
 	"github.com/postern/postern/policy/internal/hclfile"
 )
 
-// An Export is a place that every event is also sent to. One of OTLP and Syslog is set.
+// An Export is an extra destination for every log event. Exactly one of OTLP and Syslog is set.
 type Export struct {
 	Name string
 	At   Position
 
-	OTLP string // the whole URL that logs are posted to
-	// Token goes in Header. In Authorization it is a bearer token.
+	OTLP string // OTLP is the full URL that events are posted to.
+	// Token is sent in Header. In Authorization it is sent as a bearer token.
 	Token  *SecretSource
 	Header string
 
 	Syslog string // tls://HOST:PORT, tcp://HOST:PORT or unix://PATH
 }
 
-// Exports returns the export blocks of every layer.
-func (p *Policy) Exports() []Export { return slices.Clone(p.exports) }
-
-// same passes over the line, which any edit above the block moves.
+// same compares two exports but ignores their line numbers, which any edit above the block changes.
 func (e Export) same(other Export) bool {
 	return e.Name == other.Name && e.At.File == other.At.File && e.OTLP == other.OTLP && e.Syslog == other.Syslog &&
 		e.Header == other.Header && (e.Token == nil) == (other.Token == nil) && (e.Token == nil || e.Token.String() == other.Token.String())

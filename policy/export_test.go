@@ -26,7 +26,7 @@ func TestExportDestinations(t *testing.T) {
 		text := "audit {\nexport \"x\" {\n" + c.body + "\n}\n}\n"
 		p, err := Load(Config{Files: []File{{User, "/policy.hcl"}}, Contents: map[string]string{"/policy.hcl": text}})
 		if err == nil {
-			if e := p.Exports()[0]; e.OTLP+e.Syslog != c.want {
+			if e := p.Settings().Exports[0]; e.OTLP+e.Syslog != c.want {
 				t.Errorf("%s: got %+v, want %s", c.body, e, c.want)
 			}
 		} else if !strings.Contains(err.Error(), c.want) || strings.Contains(c.want, "://") {

@@ -6,6 +6,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/postern/postern/internal/util/syntax"
 	"github.com/postern/postern/policy/internal/hclfile"
 )
 
@@ -17,17 +18,17 @@ const (
 // A Client is one identity that a gateway serves. The caller must not change it.
 type Client struct {
 	Name string
-	At   Position // of the block that says how it is identified
+	At   Position // At is the block that says how the client is identified.
 
-	// Any one of these proves that somebody is this client.
-	Users        []string // of a Unix socket's peer: names or uids
+	// A caller that matches any one of these is this client.
+	Users        []string // Users are the names or uids of Unix socket peers.
 	Certificates []ClientCertificate
 	Tokens       []ClientToken
 
-	Connections int // how many may be open at once; 0 is no limit
+	Connections int // Connections is the most that may be open at once, or 0 for no maximum.
 	Rate        Rate
 
-	// Policy has the top level's rules and the client's own, and no clients.
+	// Policy has the top-level rules plus the client's own.
 	Policy *Policy
 
 	own []*Rule
@@ -36,8 +37,8 @@ type Client struct {
 // Clients returns the clients that can be identified, sorted by name.
 func (p *Policy) Clients() []*Client { return slices.Clone(p.gateway.clients) }
 
-// Client returns the client of that name, or nil.
-func (p *Policy) Client(name string) *Client {
+// client returns the client with that name, or nil.
+func (p *Policy) client(name string) *Client {
 	if i, ok := slices.BinarySearchFunc(p.gateway.clients, name, func(c *Client, name string) int { return strings.Compare(c.Name, name) }); ok {
 		return p.gateway.clients[i]
 	}
@@ -54,19 +55,19 @@ func (c *Client) Credentials() []*Credential {
 	return c.Policy.credentials(func(r *Rule) bool { return slices.Contains(c.own, r) })
 }
 
-// String says, for people, who the client is and what its limits are.
+// String says in words how the client is identified, and its rate and connection limits.
 func (c *Client) String() string {
-	var ways []string
+	var methods []string
 	if c.Users != nil {
-		ways = append(ways, "the local user "+strings.Join(c.Users, ", "))
+		methods = append(methods, "the local user "+strings.Join(c.Users, ", "))
 	}
 	for _, certificate := range c.Certificates {
-		ways = append(ways, certificate.String())
+		methods = append(methods, certificate.describe())
 	}
 	for _, token := range c.Tokens {
-		ways = append(ways, token.String())
+		methods = append(methods, token.describe())
 	}
-	text := strings.Join(ways, "; or ")
+	text := strings.Join(methods, "; or ")
 	if c.Connections > 0 {
 		text += fmt.Sprintf("; at most %d connections", c.Connections)
 	}
@@ -76,8 +77,8 @@ func (c *Client) String() string {
 	return text
 }
 
-// gatewayBlocks are the client blocks. Until deriveClients, their rules are
-// among the policy's own, so that whatever binds a rule binds them too.
+// gatewayBlocks holds the client blocks. Their rules stay in the policy's own lists until deriveClients, so
+// that the admin's limit applies to them too.
 type gatewayBlocks struct {
 	clients []*Client
 	parts   []clientPart
@@ -95,18 +96,12 @@ func (f *fileLoader) readGateway(top *hclfile.Block) {
 		switch {
 		case f.preset != "":
 			b.Fail("a preset can't have a client block; put it in the policy itself")
-		case !isClientName(b.Label):
+		case len(b.Label) > maxClientName || !syntax.Alphanumeric(b.Label, "._-"):
 			b.Fail(fmt.Sprintf(`%.100q: a client's name has up to %d letters, digits, ".", "_" and "-"`, b.Label, maxClientName))
 		default:
 			f.readClient(b)
 		}
 	}
-}
-
-func isClientName(name string) bool {
-	return len(name) <= maxClientName && !strings.ContainsFunc(name, func(r rune) bool {
-		return (r < 'a' || r > 'z') && (r < 'A' || r > 'Z') && (r < '0' || r > '9') && !strings.ContainsRune("._-", r)
-	})
 }
 
 func (f *fileLoader) readClient(b *hclfile.Block) {
@@ -157,17 +152,17 @@ func (f *fileLoader) readClient(b *hclfile.Block) {
 	}
 }
 
-// settleGateway gives each block's rules to its client.
-func (l *loader) settleGateway() {
+// assignClientRules gives each client block's rules to its client.
+func (l *loader) assignClientRules() {
 	p := l.policy
 	slices.SortFunc(p.gateway.clients, func(a, b *Client) int { return strings.Compare(a.Name, b.Name) })
 	for _, part := range p.gateway.parts {
 		message := fmt.Sprintf("nothing says who client %q is; give it a peer, certificate or oidc block", part.name)
-		switch c := p.Client(part.name); {
+		switch c := p.client(part.name); {
 		case c != nil:
 			c.own = append(c.own, part.rules...)
 		case part.at.Layer == User || part.at.Layer == Flags || l.running != nil && l.running.gateway.has(part.name):
-			// Neither approvals nor rules that are left behind may keep a client from being removed.
+			// Leftover rules and approvals must not block the removal of a client.
 			l.warn(part.at, message+"; until then its rules are for nobody")
 		default:
 			l.problems = append(l.problems, Problem{Position: part.at, Message: message})
@@ -176,7 +171,7 @@ func (l *loader) settleGateway() {
 	for _, c := range p.gateway.clients {
 		p.capIssuers(c)
 	}
-	// Tokens are stored by their credential's name.
+	// Tokens are stored under the credential's name, so names must be unique.
 	theirs := p.gateway.rules()
 	for _, c := range p.gateway.clients {
 		for _, r := range c.own {
@@ -192,7 +187,7 @@ func (g *gatewayBlocks) has(name string) bool {
 	return slices.ContainsFunc(g.parts, func(part clientPart) bool { return part.name == name })
 }
 
-// rules returns the set of all that are in a client block.
+// rules returns the set of all rules that are in a client block.
 func (g *gatewayBlocks) rules() map[*Rule]bool {
 	all := map[*Rule]bool{}
 	for _, part := range g.parts {
@@ -216,13 +211,11 @@ func (p *Policy) deriveClients(config Config) {
 		derived.keepRules(func(r *Rule) bool { return !theirs[r] || slices.Contains(c.own, r) })
 		derived.dropOptional(config.Environ)
 		if config.Running != nil {
-			p.followClient(c, &derived, config.Running)
+			p.reloadClient(c, &derived, config.Running)
 		}
 		c.Policy = &derived
 		for _, token := range c.Tokens {
-			if token.Bearer != nil {
-				p.withholdVariables(*token.Bearer)
-			}
+			p.withholdVariables(present(token.Bearer)...)
 		}
 	}
 	for _, r := range whole.grants {
@@ -232,14 +225,15 @@ func (p *Policy) deriveClients(config Config) {
 	}
 }
 
-// followClient is follow for a client's policy. A new client has no broker yet, so it may have any credential.
-func (p *Policy) followClient(c *Client, derived, running *Policy) {
-	before := running.Client(c.Name)
+// reloadClient is reload for a client's policy. A new client has no broker yet, so it may have new
+// credentials.
+func (p *Policy) reloadClient(c *Client, derived, running *Policy) {
+	before := running.client(c.Name)
 	if before == nil {
 		derived.upstream = running.upstream
 		return
 	}
-	derived.follow(before.Policy)
+	derived.reload(before.Policy)
 	for _, what := range derived.postponed {
 		if strings.HasPrefix(what, string(kindCredential)+"."+c.Name+"/") {
 			p.postponed = append(p.postponed, what)
@@ -253,7 +247,8 @@ func (p *Policy) keepRules(keep func(*Rule) bool) {
 	}
 }
 
-// withholdVariables keeps a source's variables out of a sandbox. Its file is hidden by whoever builds one.
+// withholdVariables keeps the sources' variables out of a sandbox. Hiding their files is up to the code that
+// builds the sandbox.
 func (p *Policy) withholdVariables(sources ...SecretSource) {
 	p.withhold(slices.DeleteFunc(slices.Clone(sources), func(s SecretSource) bool { return s.File != "" }))
 }

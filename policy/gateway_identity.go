@@ -14,20 +14,22 @@ import (
 )
 
 // A ClientCertificate says which certificates identify a client: those that
-// have one of the names or URIs, and none that is excluded.
+// have one of the names or URIs, and none that is excluded. In each pattern, * matches
+// any text, and a leading ! excludes.
 type ClientCertificate struct {
-	Names Patterns // for the common name or a DNS name
-	URIs  Patterns
-	// Roots are the issuers, as PEM. If it is empty, the gateway's own CA is.
+	Names []string // Names match the common name or a DNS name.
+	URIs  []string
+	// Roots holds the accepted issuers as PEM. If it is empty, the gateway's own CA is the issuer.
 	Roots string
 }
 
 // Fits reports whether a certificate with these names and URIs identifies the client.
 func (c ClientCertificate) Fits(names, uris []string) bool {
-	return (c.Names.includes(names) || c.URIs.includes(uris)) && !c.Names.excludes(names) && !c.URIs.excludes(uris)
+	byName, byURI := identityPatterns(c.Names), identityPatterns(c.URIs)
+	return (byName.includes(names) || byURI.includes(uris)) && !byName.excludes(names) && !byURI.excludes(uris)
 }
 
-func (c ClientCertificate) String() string {
+func (c ClientCertificate) describe() string {
 	issuer := "postern's CA"
 	if c.Roots != "" {
 		issuer = "the CA in its ca_file"
@@ -39,17 +41,19 @@ func (c ClientCertificate) String() string {
 // Subjects and the values of Claims, * stands for any text.
 type ClientToken struct {
 	Issuer, Audience string
-	Subjects         Patterns          // if there are any, one must match
-	Claims           map[string]string // all must match; a / in a name leads into an object
+	Subjects         []string          // If there are Subjects, one must match.
+	Claims           map[string]string // All Claims must match. A / in a name selects a field of an object.
 
-	// The issuer's keys are in Keys, as a JWK set, or else at KeysURL, or else found by discovery.
+	// Keys holds the issuer's keys as a JWK set. Otherwise they are fetched from KeysURL, or else found by
+	// discovery.
 	Keys, KeysURL string
-	// Roots, as PEM, are then trusted in place of the system's, and Bearer is sent. Both may be unset.
+	// When fetching keys, Roots (PEM) replaces the system's CAs, and Bearer is sent as a token. Both are
+	// optional.
 	Roots  string
 	Bearer *SecretSource
 }
 
-func (t ClientToken) String() string {
+func (t ClientToken) describe() string {
 	parts := []string{fmt.Sprintf("a token from %s for %s", t.Issuer, t.Audience)}
 	if t.Subjects != nil {
 		parts = append(parts, "with the subject "+strings.Join(t.Subjects, ", "))
@@ -66,7 +70,7 @@ func (t ClientToken) String() string {
 	return strings.Join(parts, ", ")
 }
 
-// readIdentity reports whether the block tries to say who the client is.
+// readIdentity reads a client's peer, certificate and oidc blocks, and reports whether there are any.
 func (f *fileLoader) readIdentity(c *Client, b *hclfile.Block) bool {
 	peers, certificates, tokens := b.Blocks("peer"), b.Blocks("certificate"), b.Blocks("oidc")
 	for _, peer := range peers {
@@ -146,36 +150,26 @@ func isPlainHTTPS(text string) bool {
 }
 
 func (f *fileLoader) readKeySet(v hclfile.Value) string {
-	item := hclfile.Item{Text: v.Text(), Line: v.Line}
+	item := v.Item()
 	if item.Text == "" {
 		return ""
 	}
-	path, ok := f.resolve(item, f.dir())
-	if !ok {
-		return ""
-	}
-	f.doc.Lists = append(f.doc.Lists, path)
-	text, err := f.read(path, maxPolicySize)
+	path, text, ok := f.readNamed(item, maxPolicySize)
 	var set struct{ Keys []json.RawMessage }
-	if err != nil {
-		v.Fail(fmt.Sprintf("%s: %v", f.show(path), err))
-	} else if json.Unmarshal([]byte(text), &set) != nil || len(set.Keys) == 0 {
+	if ok && (json.Unmarshal([]byte(text), &set) != nil || len(set.Keys) == 0) {
 		v.Fail(f.show(path) + ` is not a JWK set, as in {"keys": [{"kty": "RSA", …}]}`)
 	}
 	return text
 }
 
-// capIssuers takes away the oidc blocks that would read a secret, or call a URL, beyond the admin's limit.
+// capIssuers removes the oidc blocks that would read a secret or call a URL that the admin's limit forbids.
 func (p *Policy) capIssuers(c *Client) {
 	c.Tokens = slices.DeleteFunc(c.Tokens, func(t ClientToken) bool {
 		if c.At.byAdmin() || t.Keys != "" {
 			return false
 		}
-		var sources []SecretSource
-		if t.Bearer != nil {
-			sources = append(sources, *t.Bearer)
-		}
-		b, why := p.objection(sources, cmp.Or(t.KeysURL, t.Issuer))
+		sources := present(t.Bearer)
+		b, why := p.deniesAccess(sources, cmp.Or(t.KeysURL, t.Issuer))
 		if b != nil {
 			p.limits.ignore(c.At, fmt.Sprintf("the oidc block of client %q", c.Name), b, why)
 			p.withhold(sources)

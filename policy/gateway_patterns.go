@@ -9,24 +9,24 @@ import (
 	"github.com/postern/postern/policy/internal/hclfile"
 )
 
-// Patterns match the identities of a gateway's clients. In each, * stands for
-// any text. One that begins with ! excludes, wherever it stands in the list.
-type Patterns []string
+// identityPatterns match the identities of a gateway's clients. In each, * matches
+// any text. A pattern that begins with ! excludes, wherever it is in the list.
+type identityPatterns []string
 
-// Match reports whether the patterns include an identity and don't exclude it.
-func (p Patterns) Match(identity string) bool {
-	identities := []string{identity}
-	return p.includes(identities) && !p.excludes(identities)
+// AllowsSubject reports whether a token's subject satisfies t.Subjects.
+func (t ClientToken) AllowsSubject(subject string) bool {
+	p, identities := identityPatterns(t.Subjects), []string{subject}
+	return p == nil || subject != "" && p.includes(identities) && !p.excludes(identities)
 }
 
-func (p Patterns) includes(identities []string) bool {
+func (p identityPatterns) includes(identities []string) bool {
 	return slices.ContainsFunc(p, func(pattern string) bool {
 		return !isException(pattern) && slices.ContainsFunc(identities, glob.New(pattern).Match)
 	})
 }
 
 // excludes ignores case, because a restriction matches broadly.
-func (p Patterns) excludes(identities []string) bool {
+func (p identityPatterns) excludes(identities []string) bool {
 	return slices.ContainsFunc(p, func(pattern string) bool {
 		return isException(pattern) && slices.ContainsFunc(identities, func(identity string) bool {
 			return glob.New(foldName(pattern[1:])).Match(foldName(identity))
@@ -34,10 +34,10 @@ func (p Patterns) excludes(identities []string) bool {
 	})
 }
 
-// readIdentityPatterns refuses an exception that excludes nobody, since a slip there would leave a client in.
-func (f *fileLoader) readIdentityPatterns(v hclfile.Value) Patterns {
+// readIdentityPatterns refuses an exception that excludes nobody, because a typo there would let a client in.
+func (f *fileLoader) readIdentityPatterns(v hclfile.Value) []string {
 	items := v.RawList()
-	patterns := Patterns(texts(items))
+	patterns := texts(items)
 	for _, item := range items {
 		excluded, negated := strings.CutPrefix(item.Text, "!")
 		switch {

@@ -16,11 +16,11 @@ func TestRulesLeftBehindKeepNoClientServed(t *testing.T) {
 		})
 	}
 	running, err := load(nil, "client \"ci\" {\n certificate { names = [\"ci\"] }\n}\n", rules)
-	if err != nil || running.Client("ci") == nil {
+	if err != nil || clientNamed(running, "ci") == nil {
 		t.Fatalf("at the start: %v", err)
 	}
 	for i := range 2 {
-		if running, err = load(running, "\n", rules); err != nil || running.Client("ci") != nil {
+		if running, err = load(running, "\n", rules); err != nil || clientNamed(running, "ci") != nil {
 			t.Fatalf("reload %d kept the client: %v", i, err)
 		}
 	}

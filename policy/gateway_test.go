@@ -43,8 +43,8 @@ func TestClientsGetTheirOwnRulesAndTheTopLevels(t *testing.T) {
 	}
 	for pol, want := range map[*Policy]string{
 		p:                    "allow deny deny deny deny",
-		p.Client("a").Policy: "allow allow allow deny deny",
-		p.Client("b").Policy: "deny deny deny allow deny",
+		p.client("a").Policy: "allow allow allow deny deny",
+		p.client("b").Policy: "deny deny deny allow deny",
 	} {
 		if got := verdictsAt(pol, "all.test", "a.test", "kept.test", "answer.test", "outside.example"); got != want {
 			t.Errorf("got %s, want %s", got, want)
@@ -67,13 +67,13 @@ func TestClientsCredentialsFollowAReload(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	kept := after.Client("a").Credentials()
-	if len(kept) != 1 || kept[0].Name != "a/api" || !kept[0].Is(before.Client("a").Credentials()[0]) || after.Credentials() != nil {
+	kept := after.client("a").Credentials()
+	if len(kept) != 1 || kept[0].Name != "a/api" || !kept[0].Is(before.client("a").Credentials()[0]) || after.Credentials() != nil {
 		t.Errorf("a has %v, and the top level %v", kept, after.Credentials())
 	}
-	if got := verdictsAt(after.Client("b").Policy, "api.test") + verdictsAt(after.Client("c").Policy, "api.test"); got != "denyallow" ||
-		!slices.Equal(after.Postponed(), []string{"credential.b/api, which is off until then"}) {
-		t.Errorf("got %s and %q", got, after.Postponed())
+	if got := verdictsAt(after.client("b").Policy, "api.test") + verdictsAt(after.client("c").Policy, "api.test"); got != "denyallow" ||
+		!slices.Equal(after.Settings().Postponed, []string{"credential.b/api, which is off until then"}) {
+		t.Errorf("got %s and %q", got, after.Settings().Postponed)
 	}
 }
 

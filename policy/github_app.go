@@ -7,19 +7,20 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/postern/postern/internal/util/syntax"
 	"github.com/postern/postern/policy/internal/hclfile"
 )
 
-// maxRepositories is the most that GitHub puts in one token.
+// maxRepositories is the most repositories that GitHub allows in one token.
 const maxRepositories = 500
 
-// GitHubApp is a credential's github_app block.
+// GitHubApp is a credential's github_app block. The broker mints installation tokens from it.
 type GitHubApp struct {
-	AppID          string // or the app's client id
+	AppID          string // AppID may also be the app's client id.
 	PrivateKey     SecretSource
-	InstallationID string   // if empty, it is found from the first repository
-	APIURL         string   // with no final slash
-	Repositories   []string // each OWNER/NAME, all of one owner
+	InstallationID string   // If InstallationID is empty, it is looked up from the first repository.
+	APIURL         string   // APIURL has no final slash.
+	Repositories   []string // Each is OWNER/NAME, and all have the same owner.
 	Permissions    map[string]string
 }
 
@@ -27,7 +28,7 @@ func (f *fileLoader) readGitHubApp(c *Credential, b *hclfile.Block) {
 	id, key, installation := b.Get("app_id"), b.Get("private_key"), b.Get("installation_id")
 	app := &GitHubApp{AppID: id.Text(), InstallationID: installation.Text(), Permissions: map[string]string{}}
 	c.GitHubApp, c.Shape = app, cmp.Or(c.Shape, "ghs_{alnum:36}")
-	if !spelledWith(app.AppID, "._") {
+	if !syntax.Alphanumeric(app.AppID, "._") {
 		id.Fail("app_id is the App ID or the Client ID on the app's settings page")
 	}
 	if strings.Trim(app.InstallationID, "0123456789") != "" {
@@ -41,7 +42,7 @@ func (f *fileLoader) readGitHubApp(c *Credential, b *hclfile.Block) {
 
 	var granted []string
 	for _, pair := range b.Get("permissions").Pairs() {
-		if pair.Key == "" || !spelledWith(pair.Key, "_") || pair.Key != strings.ToLower(pair.Key) {
+		if pair.Key == "" || !syntax.Alphanumeric(pair.Key, "_") || pair.Key != strings.ToLower(pair.Key) {
 			f.Fail(pair.Line, "a permission is named as in GitHub's API, such as contents or pull_requests")
 		} else if !slices.Contains([]string{"read", "write", "admin"}, pair.Text) {
 			f.Fail(pair.Line, `a permission is "read", "write" or "admin"; leave out those that the token should not have`)
@@ -68,7 +69,7 @@ func (f *fileLoader) readRepositories(v hclfile.Value) []string {
 	var all []string
 	for _, item := range v.List() {
 		owner, name, _ := strings.Cut(item.Text, "/")
-		if owner == "" || strings.Trim(name, ".") == "" || strings.HasSuffix(name, ".git") || !spelledWith(owner, "-_") || !spelledWith(name, "-_.") {
+		if owner == "" || strings.Trim(name, ".") == "" || strings.HasSuffix(name, ".git") || !syntax.Alphanumeric(owner, "-_") || !syntax.Alphanumeric(name, "-_.") {
 			f.Fail(item.Line, `a repository is OWNER/NAME, as in "acme/app", with no pattern and no .git`)
 		} else if all != nil && !strings.HasPrefix(strings.ToLower(all[0]), strings.ToLower(owner)+"/") {
 			f.Fail(item.Line, "a token is for the repositories of one owner; give "+owner+" a credential of its own")
@@ -81,7 +82,7 @@ func (f *fileLoader) readRepositories(v hclfile.Value) []string {
 	return all
 }
 
-// readServiceURL reads where postern itself sends something signed.
+// readServiceURL reads an https URL to which postern itself sends signed requests.
 func readServiceURL(v hclfile.Value, example string) string {
 	text := strings.TrimRight(v.Text(), "/")
 	if u, err := url.Parse(text); v.Present() && (err != nil || u.Scheme != "https" || u.Hostname() == "" || u.User != nil || strings.ContainsAny(text, "?#")) {
@@ -90,16 +91,9 @@ func readServiceURL(v hclfile.Value, example string) string {
 	return text
 }
 
-// refusePlace is for a block whose protocol says where its key goes.
+// refusePlace reports a header or format on a credential whose protocol fixes where the key goes.
 func refusePlace(c *Credential, b *hclfile.Block) {
 	if c.Place != InHeader || c.Header != "Authorization" || c.Format != "Bearer "+SecretMark {
 		b.Fail(b.Type + " places its key itself; remove header, basic, query, path_format and format")
 	}
-}
-
-// spelledWith reports whether text has only ASCII letters, digits and marks.
-func spelledWith(text, marks string) bool {
-	return !strings.ContainsFunc(text, func(r rune) bool {
-		return (r < 'a' || r > 'z') && (r < 'A' || r > 'Z') && (r < '0' || r > '9') && !strings.ContainsRune(marks, r)
-	})
 }

@@ -48,3 +48,12 @@ func request(t testing.TB, text string) policy.Request {
 	}
 	return q
 }
+
+func clientNamed(p *policy.Policy, name string) *policy.Client {
+	for _, c := range p.Clients() {
+		if c.Name == name {
+			return c
+		}
+	}
+	return nil
+}

@@ -15,7 +15,7 @@ import (
 
 const localhost = "localhost"
 
-// A Host is a canonical name or IP address. Two Hosts that mean the same are ==.
+// A Host is a canonical name or IP address. Two spellings of the same host compare equal with ==.
 type Host struct {
 	name string
 	addr netip.Addr
@@ -102,7 +102,7 @@ func parseAddr(s string) (netip.Addr, bool) {
 			return netip.Addr{}, false
 		}
 	}
-	// Names are the common case, and a failed parse allocates.
+	// Rule out names first, because they are the common case and a failed parse allocates.
 	if s == "" || !strings.Contains(s, ":") && (s[len(s)-1] < '0' || s[len(s)-1] > '9') {
 		return netip.Addr{}, false
 	}
@@ -110,8 +110,8 @@ func parseAddr(s string) (netip.Addr, bool) {
 	return addr.Unmap(), err == nil && addr.Zone() == ""
 }
 
-// lookupProfile maps names as browsers do. Real names hold underscores, and
-// hyphens in any place.
+// lookupProfile maps international names as browsers do, and allows underscores and hyphens anywhere, as real
+// names have them.
 var lookupProfile = sync.OnceValue(func() *idna.Profile {
 	return idna.New(idna.MapForLookup(), idna.BidiRule(), idna.StrictDomainName(false), idna.CheckHyphens(false))
 })

@@ -11,14 +11,14 @@ import (
 // A hostSet is a list of entries, indexed so that a look-up costs the same
 // among a hundred thousand names as among ten.
 type hostSet struct {
-	// broad is for restrictions: a lone star covers addresses too, and
-	// localhost covers the loopback addresses.
+	// broad is set for restrictions. A lone star then matches addresses too, and localhost matches the
+	// loopback addresses.
 	broad bool
 
 	entries []entry
-	plain   nameIndex // of names without inner stars
+	plain   nameIndex // plain indexes the names that have no inner star.
 	starred []starredEntry
-	others  []int32 // lone stars and addresses
+	others  []int32 // others indexes lone stars and addresses.
 }
 
 type starredEntry struct {
@@ -89,7 +89,7 @@ func suffixes(name string) iter.Seq2[string, bool] {
 	}
 }
 
-// reaches reports whether e applies to its own name, or to one below that.
+// reaches reports whether e matches the names below its own if below is true, or its own name if it is false.
 func (e *entry) reaches(below bool) bool {
 	return e.form == formDomain || (e.form == formBelow) == below
 }

@@ -11,22 +11,23 @@ import (
 	"github.com/postern/postern/internal/format/origin"
 )
 
-// A ceiling is the admin's limit blocks. The zero ceiling caps nothing.
+// A limitSet holds the admin's limit blocks, which cap what the other layers can allow. The zero limitSet
+// caps nothing.
 //
-// Hosts and addresses are capped in each decision, so that it holds for rules
-// however they were added. Settings and secrets are capped once, by applyLimit.
-type ceiling struct {
-	blocks []*Limit // all of them must agree
-	// admin is what the admin's layer had set before any other was read.
-	admin *settings
-	// sealed says that another layer has been read, so admin is final.
+// Hosts and addresses are capped in each decision, so the cap also holds for rules that are added during a
+// run. Settings and secrets are capped once, by applyLimit.
+type limitSet struct {
+	blocks []*limitBlock // Something is allowed only if every block allows it.
+	// admin holds the settings as they were before any layer but the admin's was read.
+	admin *snapshot
+	// sealed is true once another layer has been read. After that, admin does not change.
 	sealed bool
-	// credentials are all that were read, a gateway's clients' too.
+	// credentials holds every credential rule that was read, including those in client blocks.
 	credentials []*Rule
-	// addresses are upstream's as the files have them now. A run keeps its first
-	// upstream, but not an address that has since lapsed or been taken away.
+	// addresses holds the upstream block's addresses as the files have them now. A run keeps its first
+	// upstream block, but must lose an address that has since expired or been removed.
 	addresses []netip.Prefix
-	// origins say where the entries of read, write and pass are written.
+	// origins records where each entry of read, write and pass is written.
 	origins map[grant]Position
 	// vaultAddress is the server that vault() would ask.
 	vaultAddress string
@@ -34,19 +35,19 @@ type ceiling struct {
 	dropped []Cap
 }
 
-// A Limit is a limit block.
-type Limit struct {
+// A limitBlock is one limit block. In its lists, nil caps nothing and an empty list allows nothing.
+type limitBlock struct {
 	at      Position
 	help    string
 	summary []string
 
-	// scope has the hosts and addresses, and matches as a grant does.
+	// scope holds the block's hosts and addresses, and matches them as an allow rule would.
 	scope                   *Rule
 	capsHosts, capsAddress  bool
 	noRules                 bool
-	modes, postures, stores []string // nil caps nothing
+	modes, postures, stores []string
 	sockets                 []string
-	read, write, logs       []string // real paths
+	read, write, logs       []string // These paths have their symbolic links resolved.
 	exposeTo                []string
 	pass, expose            []string
 	kinds, vault            []string
@@ -54,25 +55,13 @@ type Limit struct {
 	unprotect, reveal       []string
 }
 
-// Limits returns the admin's limit blocks.
-func (p *Policy) Limits() []*Limit { return slices.Clone(p.limits.blocks) }
-
-// Position returns where the block begins.
-func (b *Limit) Position() Position { return b.at }
-
-// String says, for people, what the block caps.
-func (b *Limit) String() string { return strings.Join(b.summary, "; ") }
-
-// ForbidsUserRules reports whether the block has user_rules = false.
-func (b *Limit) ForbidsUserRules() bool { return b.noRules }
-
-// say adds a key to the summary.
-func (b *Limit) say(key string, texts []string) {
+// addSummary adds a key and its values to the block's summary.
+func (b *limitBlock) addSummary(key string, texts []string) {
 	b.summary = append(b.summary, key+" "+cmp.Or(strings.Join(texts, ", "), "none"))
 }
 
-// says returns a sentence about the block, with the admin's help.
-func (b *Limit) says(what string) string {
+// sentence returns "the admin's limit (FILE:LINE) what", followed by the admin's help text.
+func (b *limitBlock) sentence(what string) string {
 	text := fmt.Sprintf("the admin's limit (%s) %s", b.at, what)
 	if b.help != "" {
 		text += ": " + b.help
@@ -85,70 +74,58 @@ const (
 	takesNoRule = "lets nobody else add rules"
 )
 
-// CheckPosture says why the limit forbids a posture, if it does. A proxy with
-// no sandbox around its clients has the posture "serve".
-func (p *Policy) CheckPosture(name string) error {
-	b := p.limits.without(func(b *Limit) []string { return b.postures }, func(listed []string) bool { return slices.Contains(listed, name) })
-	if b != nil && b.postures == nil && name == "full" {
-		return nil // it is the one default under user_rules = false
+// denies returns the first block whose list does not allow something, or nil. If no block has the list, a
+// block with user_rules = false counts as having an empty one. The other denies methods likewise return the
+// block that forbids their argument.
+func (c *limitSet) denies(list func(*limitBlock) []string, admits func(listed []string) bool) *limitBlock {
+	if c.first(func(b *limitBlock) bool { return list(b) != nil }) == nil {
+		return c.deniesUserRules()
 	}
-	return b.forbids(fmt.Sprintf("the posture %q", name))
-}
-
-// without returns the first block whose list does not admit something. If no
-// block has the list, user_rules = false stands for an empty one.
-func (c *ceiling) without(list func(*Limit) []string, admits func(listed []string) bool) *Limit {
-	if c.first(func(b *Limit) bool { return list(b) != nil }) == nil {
-		return c.withoutRules()
-	}
-	return c.first(func(b *Limit) bool { return list(b) != nil && !admits(list(b)) })
+	return c.first(func(b *limitBlock) bool { return list(b) != nil && !admits(list(b)) })
 }
 
 func leavesOut(list []string, name string) bool { return list != nil && !slices.Contains(list, name) }
 
-func (c *ceiling) first(test func(*Limit) bool) *Limit {
-	if i := slices.IndexFunc(c.blocks, test); i >= 0 {
-		return c.blocks[i]
-	}
-	return nil
+func (c *limitSet) first(test func(*limitBlock) bool) *limitBlock { return first(c.blocks, test) }
+
+func (c *limitSet) deniesUserRules() *limitBlock {
+	return c.first(func(b *limitBlock) bool { return b.noRules })
 }
 
-func (c *ceiling) withoutRules() *Limit { return c.first((*Limit).ForbidsUserRules) }
-
-func (c *ceiling) withoutTarget(t Target) *Limit {
-	return c.first(func(b *Limit) bool { return b.capsHosts && !b.scope.names(t) })
+func (c *limitSet) deniesTarget(t Target) *limitBlock {
+	return c.first(func(b *limitBlock) bool { return b.capsHosts && !b.scope.names(t) })
 }
 
-func (c *ceiling) withoutName(h Host) *Limit {
-	return c.first(func(b *Limit) bool { return b.capsHosts && !b.scope.namesSomePort(h) })
+func (c *limitSet) deniesName(h Host) *limitBlock {
+	return c.first(func(b *limitBlock) bool { return b.capsHosts && !b.scope.namesSomePort(h) })
 }
 
-func (c *ceiling) withoutMode(m Mode) *Limit {
-	return c.first(func(b *Limit) bool { return m != EnforceMode && leavesOut(b.modes, string(m)) })
+func (c *limitSet) deniesMode(m Mode) *limitBlock {
+	return c.first(func(b *limitBlock) bool { return m != EnforceMode && leavesOut(b.modes, string(m)) })
 }
 
-// withoutAddress returns the block that keeps others' rules from admitting a special address.
-func (c *ceiling) withoutAddress(t Target, addr netip.Addr, class addrclass.Class) *Limit {
-	return c.first(func(b *Limit) bool { return b.capsAddress && !b.scope.admits(t, addr, class) })
+// deniesAddress returns the block that stops non-admin rules from allowing a non-public address.
+func (c *limitSet) deniesAddress(t Target, addr netip.Addr, class addrclass.Class) *limitBlock {
+	return c.first(func(b *limitBlock) bool { return b.capsAddress && !b.scope.admits(t, addr, class) })
 }
 
-// byAdmin reports whether an admin wrote what stands here. A preset does not
-// count, whoever uses it: some are made from the user's own settings.
+// byAdmin reports whether an admin wrote the text at p. A preset never counts, even if the admin uses it,
+// because some presets are built from the user's own settings.
 func (p Position) byAdmin() bool { return p.Layer == Admin && !origin.Preset.Is(p.File) }
 
-// counts reports whether a grant has a say about something. outside is the block that leaves that out, if any.
-func (c *ceiling) counts(r *Rule, outside *Limit) bool {
-	return c.blocks == nil || r.position.byAdmin() || outside == nil && (r.position.Layer == Admin || c.withoutRules() == nil)
+// permits reports whether the limit lets the grant r apply to a target. outside is the block that excludes
+// the target, or nil.
+func (c *limitSet) permits(r *Rule, outside *limitBlock) bool {
+	return c.blocks == nil || r.position.byAdmin() || outside == nil && (r.position.Layer == Admin || c.deniesUserRules() == nil)
 }
 
-// capped returns what decide makes of the policy under the limit. outside is
-// the block that leaves the subject out, if any, and names tells the rules
-// that are about the subject.
-func (p *Policy) capped(outside *Limit, names func(*Rule) bool, decide func(*Policy) Decision) Decision {
+// decideUnderLimit calls decide on the policy without the grants that the limit disables. outside is the
+// block that excludes the target, or nil. names reports whether a rule is about the target.
+func (p *Policy) decideUnderLimit(outside *limitBlock, names func(*Rule) bool, decide func(*Policy) Decision) Decision {
 	by, why := outside, leavesItOut
-	stays := func(r *Rule) bool { return p.limits.counts(r, outside) }
+	stays := func(r *Rule) bool { return p.limits.permits(r, outside) }
 	if by == nil {
-		by, why = p.limits.withoutRules(), takesNoRule
+		by, why = p.limits.deniesUserRules(), takesNoRule
 	}
 	if by == nil {
 		d := decide(p)
@@ -166,7 +143,8 @@ func (p *Policy) capped(outside *Limit, names func(*Rule) bool, decide func(*Pol
 			view.grants = append(view.grants, r)
 		case !names(r):
 		case r.credential != nil:
-			// The host may have had the secret before the limit came, and send it back.
+			// The host may have received the secret before the limit was set, so its replies still need
+			// scrubbing.
 			view.grants = append(view.grants, r.credential.retired())
 			fallthrough
 		default:
@@ -175,7 +153,8 @@ func (p *Policy) capped(outside *Limit, names func(*Rule) bool, decide func(*Pol
 			}
 		}
 	}
-	// An ask rule or a mode lets out what is approved, so they must not be what opens the way.
+	// An approval lets traffic out too. So first decide without the ask rules and modes that the limit
+	// disables.
 	narrow := view
 	if narrow.asks = nil; outside != nil {
 		narrow.mode = EnforceMode
@@ -193,15 +172,16 @@ func (p *Policy) capped(outside *Limit, names func(*Rule) bool, decide func(*Pol
 	}
 	d.Capped, d.Rule = true, cmp.Or(inactive, p.limits.droppedFor(names).Rule)
 	if d.Rule != nil {
-		d.Message = fmt.Sprintf("%s at %s is inactive here, as %s", d.Rule.id, d.Rule.position, by.says(why))
+		d.Message = fmt.Sprintf("%s at %s is inactive here, as %s", d.Rule.id, d.Rule.position, by.sentence(why))
 	} else {
-		d.Message += ", and " + by.says(why)
+		d.Message += ", and " + by.sentence(why)
 	}
 	return d
 }
 
-// droppedFor returns the credential that would have allowed something, or the zero Cap.
-func (c *ceiling) droppedFor(names func(*Rule) bool) Cap {
+// droppedFor returns the credential that would have allowed the target if the limit had not removed it, or
+// the zero Cap.
+func (c *limitSet) droppedFor(names func(*Rule) bool) Cap {
 	for _, dropped := range c.dropped {
 		if r := dropped.Rule; r != nil && r.allows() && names(r) {
 			return dropped

@@ -60,8 +60,8 @@ func TestACredentialCantSetTheAdminsVariable(t *testing.T) {
 	if under(t, set, mine).Credentials() == nil || under(t, "limit {};"+set+mine, "").Credentials() == nil {
 		t.Error("it is left out with no limit, or as the admin's own")
 	}
-	if p := under(t, "limit {};"+set, mine); p.Credentials() != nil || len(p.Dropped()) != 1 {
-		t.Errorf("its placeholder replaces the admin's value: %v", p.Dropped())
+	if p := under(t, "limit {};"+set, mine); p.Credentials() != nil || len(p.Settings().Dropped) != 1 {
+		t.Errorf("its placeholder replaces the admin's value: %v", p.Settings().Dropped)
 	}
 }
 
@@ -75,7 +75,7 @@ func TestOnlyAGrantForAllOpensAURL(t *testing.T) {
 		allow + `ask "q" { hosts = ["a.out.test"] }`:                       0,
 		`client "ci" {; peer { users = ["1000"] };` + allow + `}`:          0,
 	} {
-		if got := len(under(t, "limit { hosts = [] };"+admin, `audit {; export "e" { otlp = "https://a.out.test" };}`).Exports()); got != want {
+		if got := len(under(t, "limit { hosts = [] };"+admin, `audit {; export "e" { otlp = "https://a.out.test" };}`).Settings().Exports); got != want {
 			t.Errorf("under %s: %d exports, want %d", admin, got, want)
 		}
 	}
@@ -103,7 +103,7 @@ func TestLimitHidesAPatternWhateverIsGranted(t *testing.T) {
 	}
 	hide := fmt.Sprintf("{ hide = [%q, %q] }", dir+"/*.pem", "!"+public)
 	for block, want := range map[string][]string{"filesystem ": nil, "limit ": {key}} {
-		granted := under(t, block+hide, fmt.Sprintf("filesystem { read = [%q, %q] }", key, public)).Filesystem()
+		granted := under(t, block+hide, fmt.Sprintf("filesystem { read = [%q, %q] }", key, public)).Settings().Filesystem
 		var hidden []string
 		for _, patterns := range granted.Hide {
 			hidden = append(hidden, gitignore.Find(patterns, "/w", "/home/someone", granted.Read)...)

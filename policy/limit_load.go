@@ -9,7 +9,8 @@ import (
 	"github.com/postern/postern/policy/internal/hclfile"
 )
 
-// readLimit must come after a file's single values have been read.
+// readLimit reads the limit blocks. Call it after the file's settings are read, because it takes a snapshot
+// of them.
 func (f *fileLoader) readLimit(top *hclfile.Block) {
 	c := &f.policy.limits
 	isAdmins := f.at(0).byAdmin()
@@ -23,26 +24,26 @@ func (f *fileLoader) readLimit(top *hclfile.Block) {
 		}
 		c.blocks = append(c.blocks, f.readLimitBlock(b))
 	}
-	// Presets are read after the flags, which must not pass for the admin's choice.
+	// Presets are read after the flags, so a snapshot then would mistake a flag for the admin's choice.
 	isPreset := f.bundle != nil && f.member != bundle.PolicyFile
 	if c.sealed = c.sealed || !isAdmins || isPreset; !c.sealed {
-		c.admin = f.policy.settings()
+		c.admin = f.policy.snapshot()
 	}
 }
 
-func (f *fileLoader) readLimitBlock(b *hclfile.Block) *Limit {
-	// As a rule of another kind, "*" draws no warning: here it grants nothing.
-	l := &Limit{at: f.at(b.Line), scope: newRule("limit", "hosts", f.at(b.Line))}
+func (f *fileLoader) readLimitBlock(b *hclfile.Block) *limitBlock {
+	// The scope is not an allow rule, so "*" draws no warning.
+	l := &limitBlock{at: f.at(b.Line), scope: newRule("limit", "hosts", f.at(b.Line))}
 	f.readHosts(l.scope, b)
 	if l.capsHosts = b.Get("hosts").Present() || b.Get("hosts_file").Present(); l.capsHosts {
-		l.say("hosts", slices.DeleteFunc([]string{l.scope.brief()}, func(s string) bool { return s == "" }))
+		l.addSummary("hosts", slices.DeleteFunc([]string{l.scope.brief()}, func(s string) bool { return s == "" }))
 	} else if except := b.Get("except"); except.Present() {
 		except.Fail(`except narrows hosts; add hosts = ["*"], or write a deny rule`)
 	}
 	addresses := b.Get("addresses")
 	l.scope.addresses = f.readPrefixes(addresses.List())
 	if l.capsAddress = l.capsHosts || addresses.Present(); addresses.Present() {
-		l.say("addresses", texts(addresses.List()))
+		l.addSummary("addresses", texts(addresses.List()))
 	}
 	for _, list := range []struct {
 		key     string
@@ -51,48 +52,48 @@ func (f *fileLoader) readLimitBlock(b *hclfile.Block) *Limit {
 	}{
 		{"modes", &l.modes, modes},
 		{"postures", &l.postures, []string{"full", "landlock", "serve"}},
-		{"secrets", &l.stores, []string{"env", "file", "command", "store", "keyring", "vault", agentSource}},
+		{"secrets", &l.stores, append(slices.Clone(secretFunctions), agentSource)},
 		{"credentials", &l.kinds, credentialKinds},
 		{"record", &l.record, []string{"exec", "file", "arguments"}},
 	} {
 		if v := b.Get(list.key); v.Present() {
 			*list.into = f.readChoices(list.key, v, list.choices)
-			l.say(list.key, *list.into)
+			l.addSummary(list.key, *list.into)
 		}
 	}
 	if v := b.Get("vault"); v.Present() {
 		l.vault = f.readVaultLimit(v)
-		l.say("vault", l.vault)
+		l.addSummary("vault", l.vault)
 	}
 	f.readSandboxLimit(l, b)
-	// The lowest value of any layer wins, so these need no cap afterwards.
+	// The lowest resource limit of any layer wins, so these need no cap later.
 	if f.readResources(b); b.Blocks("resources") != nil {
 		l.summary = append(l.summary, "resources")
 	}
 	if v := b.Get("sockets"); v.Present() {
 		l.sockets = []string{}
 		for _, item := range v.List() {
-			// It need not be on every machine.
+			// The socket need not exist on every machine.
 			item.Text = strings.TrimPrefix(item.Text, "unix://")
 			path, _ := f.resolve(item, "/")
 			l.sockets = append(l.sockets, path)
 		}
-		l.say("sockets", l.sockets)
+		l.addSummary("sockets", l.sockets)
 	}
 	if v := b.Get("unprotect"); v.Present() {
-		l.unprotect = f.readLiftLimit("unprotect", v)
-		l.say("unprotect", l.unprotect)
+		l.unprotect = f.readExemptionLimit("unprotect", v)
+		l.addSummary("unprotect", l.unprotect)
 	}
 	if v := b.Get("reveal"); v.Present() {
-		l.reveal = f.readLiftLimit("reveal", v)
-		l.say("reveal", l.reveal)
+		l.reveal = f.readExemptionLimit("reveal", v)
+		l.addSummary("reveal", l.reveal)
 	}
 	if patterns := f.readPatterns(b.Get("hide")); len(patterns) > 0 {
 		f.policy.filesystem.Hide = append(f.policy.filesystem.Hide, patterns)
-		if outside := f.onMachine(patterns); outside != nil {
+		if outside := f.absolutePatterns(patterns); outside != nil {
 			f.policy.filesystem.Hide = append(f.policy.filesystem.Hide, outside)
 		}
-		l.say("hides", patterns)
+		l.addSummary("hides", patterns)
 	}
 	if v := b.Get("user_rules"); v.Present() && !v.Bool() {
 		l.noRules = true
@@ -106,9 +107,9 @@ func (f *fileLoader) readLimitBlock(b *hclfile.Block) *Limit {
 	return l
 }
 
-// onMachine spells patterns such as /srv/keys/*.pem from the workspace. As
-// they are, they count outside it only below a grant, and the user picks the grants.
-func (f *fileLoader) onMachine(patterns []string) []string {
+// absolutePatterns rewrites patterns such as /srv/keys/*.pem as relative to the workspace. As written, they
+// would apply outside the workspace only below a granted directory, and the user chooses those.
+func (f *fileLoader) absolutePatterns(patterns []string) []string {
 	var all []string
 	needed := false
 	for _, pattern := range patterns {
@@ -126,7 +127,8 @@ func (f *fileLoader) onMachine(patterns []string) []string {
 	return all
 }
 
-// readChoices never returns nil: an empty list allows none.
+// readChoices reads a list whose entries must be among choices. It never returns nil, because an empty list
+// allows nothing.
 func (f *fileLoader) readChoices(key string, v hclfile.Value, choices []string) []string {
 	chosen := []string{}
 	for _, item := range v.List() {
@@ -146,7 +148,7 @@ func texts(items []hclfile.Item) []string {
 	return all
 }
 
-// brief is String, but counts a list's entries: it is made at every start.
+// brief is like String, but gives only the number of entries in a hosts_file, which keeps start-up fast.
 func (r *Rule) brief() string {
 	hosts := slices.Clone(r.written)
 	if n := len(r.hosts.entries) - len(hosts); n > 0 {

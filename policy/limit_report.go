@@ -8,30 +8,26 @@ import (
 	"github.com/postern/postern/internal/format/addrclass"
 )
 
-// A Cap is a rule or setting that the admin's layer takes away.
+// A Cap is a rule or setting that the admin's limit disables, wholly or in part.
 type Cap struct {
 	Position Position
-	Rule     *Rule // nil for a setting
-	Whole    bool  // it has no effect at all
+	Rule     *Rule // Rule is nil for a setting.
+	Whole    bool  // Whole is true if nothing of it is left in force.
 	Message  string
 }
 
-func inactive(r *Rule, b *Limit, why string) Cap {
-	return Cap{Position: r.position, Rule: r, Whole: true, Message: r.id + " is inactive, as " + b.says(why)}
+func inactive(r *Rule, b *limitBlock, why string) Cap {
+	return Cap{Position: r.position, Rule: r, Whole: true, Message: r.id + " is inactive, as " + b.sentence(why)}
 }
 
 func partly(r *Rule, why string) Cap {
 	return Cap{Position: r.position, Rule: r, Message: r.id + " is partly inactive, as " + why}
 }
 
-// Dropped returns the settings and credentials that the policy is without because of the limit.
-func (p *Policy) Dropped() []Cap { return slices.Clone(p.limits.dropped) }
-
-// Capped returns Dropped, and the rules that are in the policy but count less
-// than they say. It compares patterns, so it may call a rule partly inactive
-// that is wholly so. No decision depends on it.
+// Capped returns Settings.Dropped, and also the rules that the limit narrows or disables. It is for reports
+// only, and compares patterns, so it may call a rule partly inactive that is wholly so.
 func (p *Policy) Capped() []Cap {
-	caps := p.Dropped()
+	caps := slices.Clone(p.limits.dropped)
 	add := func(within *Policy, rules []*Rule) {
 		for _, r := range rules {
 			if r.kind.restricts() || r.retired || r.position.byAdmin() {
@@ -50,33 +46,33 @@ func (p *Policy) Capped() []Cap {
 }
 
 func (p *Policy) capOf(r *Rule) (Cap, bool) {
-	if b := p.limits.withoutRules(); b != nil && r.position.Layer != Admin {
+	if b := p.limits.deniesUserRules(); b != nil && r.position.Layer != Admin {
 		return inactive(r, b, takesNoRule), true
 	}
-	var narrower *Limit
+	var narrower *limitBlock
 	alive := false
 	for _, e := range r.hosts.entries {
-		without := p.limits.first(func(b *Limit) bool { return b.capsHosts && !b.overlaps(e) })
+		without := p.limits.first(func(b *limitBlock) bool { return b.capsHosts && !b.overlaps(e) })
 		if alive = alive || without == nil; narrower == nil {
 			narrower = without
 		}
 		if narrower == nil {
-			narrower = p.limits.first(func(b *Limit) bool { return b.capsHosts && !b.holds(e) })
+			narrower = p.limits.first(func(b *limitBlock) bool { return b.capsHosts && !b.holds(e) })
 		}
 	}
 	switch {
 	case narrower != nil && !alive:
 		return inactive(r, narrower, "leaves out its hosts"), true
 	case narrower != nil:
-		return partly(r, narrower.says("leaves out some of its hosts or ports")), true
+		return partly(r, narrower.sentence("leaves out some of its hosts or ports")), true
 	}
 	for _, prefix := range r.addresses {
-		if b := p.limits.first(func(b *Limit) bool { return b.capsAddress && !b.holdsAddresses(prefix) }); b != nil {
-			return partly(r, b.says("leaves out the addresses "+prefix.String())), true
+		if b := p.limits.first(func(b *limitBlock) bool { return b.capsAddress && !b.holdsAddresses(prefix) }); b != nil {
+			return partly(r, b.sentence("leaves out the addresses "+prefix.String())), true
 		}
 	}
 	for _, ask := range p.asks {
-		if slices.Contains(r.approves, ask.id) && !r.answers(ask) {
+		if slices.Contains(r.approves, ask.id) && !r.approvesAsk(ask) {
 			return partly(r, fmt.Sprintf("%s at %s is the admin's, and can be approved only once or for a run", ask.id, ask.position)), true
 		}
 	}
@@ -89,7 +85,7 @@ func (e entry) single() (Host, bool) {
 }
 
 // holds reports whether all that e matches is within the block's hosts.
-func (b *Limit) holds(e entry) bool {
+func (b *limitBlock) holds(e entry) bool {
 	if h, ok := e.single(); ok && e.ports != allPorts {
 		return !slices.ContainsFunc(e.ports.list(), func(port uint16) bool { return !b.scope.names(Target{h, port}) })
 	}
@@ -97,7 +93,7 @@ func (b *Limit) holds(e entry) bool {
 }
 
 // overlaps is false only if nothing that e matches is within the block's hosts.
-func (b *Limit) overlaps(e entry) bool {
+func (b *limitBlock) overlaps(e entry) bool {
 	if h, ok := e.single(); ok && e.ports == allPorts {
 		return b.scope.namesSomePort(h)
 	} else if ok {
@@ -124,7 +120,7 @@ func overlap(s *hostSet, e entry) bool {
 	})
 }
 
-func (b *Limit) holdsAddresses(prefix netip.Prefix) bool {
+func (b *limitBlock) holdsAddresses(prefix netip.Prefix) bool {
 	return slices.ContainsFunc(b.scope.addresses, func(p netip.Prefix) bool {
 		return p.Bits() <= prefix.Bits() && covers([]netip.Prefix{p}, prefix.Addr(), addrclass.Of(prefix.Addr()))
 	})

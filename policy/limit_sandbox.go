@@ -1,27 +1,25 @@
 package policy
 
 import (
-	"errors"
 	"fmt"
 	"path"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/postern/postern/internal/util/fspath"
 	"github.com/postern/postern/policy/internal/hclfile"
 )
 
-// A grant is one entry of read, write or pass.
+// A grant is one entry of a read, write or pass list.
 type grant struct{ key, value string }
 
-// noteGrants remembers where entries are written, since the policy merges them into one list.
-// The first place counts, unless a later one is the admin's.
+// noteGrants records where entries are written, since the policy merges them into one list. The first
+// position is kept, unless a later one is the admin's.
 func (f *fileLoader) noteGrants(key string, line int, values []string) []string {
 	c := &f.policy.limits
 	for _, value := range values {
 		_, known := c.origins[grant{key, value}]
-		if lapsed := f.under != nil && f.under.Lapsed; !lapsed && (!known || f.doc.Layer == Admin) {
+		if lapsed := f.expiresWith != nil && f.expiresWith.Lapsed; !lapsed && (!known || f.doc.Layer == Admin) {
 			c.origins[grant{key, value}] = f.at(line)
 		}
 	}
@@ -30,7 +28,7 @@ func (f *fileLoader) noteGrants(key string, line int, values []string) []string 
 
 // readSandboxLimit reads the keys that cap what a sandbox gets of the host. A
 // list that is present is never nil, because an empty list allows nothing.
-func (f *fileLoader) readSandboxLimit(l *Limit, b *hclfile.Block) {
+func (f *fileLoader) readSandboxLimit(l *limitBlock, b *hclfile.Block) {
 	for _, list := range []struct {
 		key  string
 		into *[]string
@@ -38,26 +36,26 @@ func (f *fileLoader) readSandboxLimit(l *Limit, b *hclfile.Block) {
 		if v := b.Get(list.key); v.Present() {
 			items := v.List()
 			*list.into = f.readLimitPaths(items)
-			l.say(list.key, texts(items))
+			l.addSummary(list.key, texts(items))
 		}
 	}
 	if v := b.Get("pass"); v.Present() {
 		l.pass = append([]string{}, f.readPass(v)...)
-		l.say("pass", l.pass)
+		l.addSummary("pass", l.pass)
 	}
 	if v := b.Get("expose"); v.Present() {
 		l.expose = []string{}
 		for _, item := range v.Scalars() {
-			if low, _ := portRange(item.Text); low == 0 {
+			if parsePortRange(item.Text).low == 0 {
 				f.Fail(item.Line, `expose takes ports of the host and ranges of them, as in [3000, "8000-8999"]`)
 			}
 			l.expose = append(l.expose, item.Text)
 		}
-		l.say("expose", l.expose)
+		l.addSummary("expose", l.expose)
 	}
 	if v := b.Get("expose_to"); v.Present() {
 		l.exposeTo = append([]string{}, texts(v.List())...)
-		l.say("expose_to", l.exposeTo)
+		l.addSummary("expose_to", l.exposeTo)
 	}
 }
 
@@ -76,44 +74,30 @@ func (f *fileLoader) readLimitPaths(items []hclfile.Item) []string {
 	return paths
 }
 
-// portRange reads PORT or LOW-HIGH. It returns zeros for anything else.
-func portRange(text string) (low, high uint16) {
-	first, last, isRange := strings.Cut(text, "-")
-	if !isRange {
-		last = first
-	}
-	a, errA := strconv.ParseUint(strings.TrimSpace(first), 10, 16)
-	b, errB := strconv.ParseUint(strings.TrimSpace(last), 10, 16)
-	if errA != nil || errB != nil || a == 0 || a > b {
-		return 0, 0
-	}
-	return uint16(a), uint16(b)
-}
-
 // leadsInto reports whether path is within one of dirs once its links are followed.
 func leadsInto(path string, dirs []string) bool {
 	route, err := fspath.Resolve(path)
 	return err == nil && fspath.WithinAny(route.Real, dirs)
 }
 
-func (c *ceiling) withoutWrite(path string) *Limit {
-	if b := c.without(func(b *Limit) []string { return b.write }, func(dirs []string) bool { return leadsInto(path, dirs) }); b != nil {
+func (c *limitSet) deniesWrite(path string) *limitBlock {
+	if b := c.denies(func(b *limitBlock) []string { return b.write }, func(dirs []string) bool { return leadsInto(path, dirs) }); b != nil {
 		return b
 	}
 	// What can be written can be read.
-	return c.first(func(b *Limit) bool { return b.read != nil && !leadsInto(path, slices.Concat(b.read, b.write)) })
+	return c.first(func(b *limitBlock) bool { return b.read != nil && !leadsInto(path, slices.Concat(b.read, b.write)) })
 }
 
-func (c *ceiling) withoutRead(path string) *Limit {
-	if c.first(func(b *Limit) bool { return b.write != nil }) != nil && c.withoutWrite(path) == nil {
+func (c *limitSet) deniesRead(path string) *limitBlock {
+	if c.first(func(b *limitBlock) bool { return b.write != nil }) != nil && c.deniesWrite(path) == nil {
 		return nil
 	}
-	return c.without(func(b *Limit) []string { return b.read }, func(dirs []string) bool { return leadsInto(path, dirs) })
+	return c.denies(func(b *limitBlock) []string { return b.read }, func(dirs []string) bool { return leadsInto(path, dirs) })
 }
 
-// withoutVariables matches a pattern as text: only a * in the limit matches a * in it.
-func (c *ceiling) withoutVariables(pattern string) *Limit {
-	return c.without(func(b *Limit) []string { return b.pass }, func(listed []string) bool {
+// deniesVariables treats pattern as plain text, so a * in it is matched only by a * in the limit.
+func (c *limitSet) deniesVariables(pattern string) *limitBlock {
+	return c.denies(func(b *limitBlock) []string { return b.pass }, func(listed []string) bool {
 		return slices.ContainsFunc(listed, func(wider string) bool {
 			matches, _ := path.Match(wider, pattern)
 			return matches
@@ -124,10 +108,11 @@ func (c *ceiling) withoutVariables(pattern string) *Limit {
 // capGrants drops the files and variables that other layers grant beyond the limit.
 func (l *loader) capGrants() {
 	p, c := l.policy, &l.policy.limits
-	trim := func(key string, values *[]string, without func(string) *Limit) {
+	trim := func(key string, values *[]string, without func(string) *limitBlock) {
 		*values = slices.DeleteFunc(slices.Clone(*values), func(value string) bool {
 			at := c.origins[grant{key, value}]
-			// A preset's copies carry the user's restrictions for a tool, which must hold inside.
+			// A preset's copies of the user's tool settings carry restrictions, which must also hold in the
+			// sandbox.
 			if at.Layer == Admin || key == "read" && l.copies != "" && at.inPreset() && fspath.Within(value, l.copies) {
 				return false
 			}
@@ -138,41 +123,7 @@ func (l *loader) capGrants() {
 			return b != nil
 		})
 	}
-	trim("read", &p.filesystem.Read, c.withoutRead)
-	trim("write", &p.filesystem.Write, c.withoutWrite)
-	trim("pass", &p.environment.Pass, c.withoutVariables)
-}
-
-// CheckExpose says why the limit forbids publishing a server on a port of the host, if it does.
-func (p *Policy) CheckExpose(port uint16) error {
-	b := p.limits.without(func(b *Limit) []string { return b.expose }, func(listed []string) bool {
-		return slices.ContainsFunc(listed, func(text string) bool {
-			low, high := portRange(text)
-			return low <= port && port <= high
-		})
-	})
-	return b.forbids(fmt.Sprintf("--expose on the host's port %d", port))
-}
-
-// CheckExposeTo says why the limit forbids opening exposed ports to another user, if it does.
-// The user is compared as written, and "all" in the limit admits anyone.
-func (p *Policy) CheckExposeTo(user string) error {
-	b := p.limits.without(func(b *Limit) []string { return b.exposeTo }, func(listed []string) bool {
-		return slices.Contains(listed, user) || slices.Contains(listed, "all")
-	})
-	return b.forbids("--expose-to " + user)
-}
-
-// CheckLog says why the limit forbids writing the log to an absolute path of the user's choice, if it does.
-func (p *Policy) CheckLog(path string) error {
-	b := p.limits.without(func(b *Limit) []string { return b.logs }, func(dirs []string) bool { return leadsInto(path, dirs) })
-	return b.forbids("--log " + path)
-}
-
-// forbids returns nil if b is nil.
-func (b *Limit) forbids(what string) error {
-	if b == nil {
-		return nil
-	}
-	return errors.New(b.says("does not allow " + what))
+	trim("read", &p.filesystem.Read, c.deniesRead)
+	trim("write", &p.filesystem.Write, c.deniesWrite)
+	trim("pass", &p.environment.Pass, c.deniesVariables)
 }

@@ -47,28 +47,30 @@ var (
 	// The link a/link leads to ab.
 	pathEntries = map[string][]string{`"~/a"`: {"a", "a/b"}, `"~/a/b"`: {"a/b"}, `"~/ab"`: {"ab", "a/link"}}
 	cappedKeys  = []cappedKey{
-		{"write", pathEntries, nil, func(p *policy.Policy, home string) []string { return below(home, p.Filesystem().Write) }},
+		{"write", pathEntries, nil, func(p *policy.Policy, home string) []string { return below(home, p.Settings().Filesystem.Write) }},
 		{"read", pathEntries, nil, func(p *policy.Policy, home string) []string {
-			return below(home, slices.Concat(p.Filesystem().Read, p.Filesystem().Write))
+			return below(home, slices.Concat(p.Settings().Filesystem.Read, p.Settings().Filesystem.Write))
 		}},
 		{"logs", pathEntries, nil, func(p *policy.Policy, home string) []string {
-			return passing([]string{"a/b", "ab", "a/link"}, func(dir string) error { return p.CheckLog(filepath.Join(home, dir, "log")) })
+			return passing([]string{"a/b", "ab", "a/link"}, func(dir string) error { return p.CheckRun(policy.RunOptions{Log: filepath.Join(home, dir, "log")}) })
 		}},
 		{
 			"pass",
 			map[string][]string{`"CI_*"`: {"CI_*", "CI_JOB"}, `"CI_JOB"`: {"CI_JOB"}, `"*_JOB"`: {"CI_JOB"}},
-			nil, func(p *policy.Policy, _ string) []string { return p.Environment().Pass },
+			nil, func(p *policy.Policy, _ string) []string { return p.Settings().Environment.Pass },
 		},
 		{
 			"expose",
 			map[string][]string{"80": {"80"}, `"81-443"`: {"81", "443"}},
-			nil, func(p *policy.Policy, _ string) []string { return passing([]uint16{80, 81, 443, 444}, p.CheckExpose) },
+			nil, func(p *policy.Policy, _ string) []string {
+				return passing([]uint16{80, 81, 443, 444}, func(port uint16) error { return p.CheckRun(policy.RunOptions{Expose: port}) })
+			},
 		},
 		{
 			"expose_to",
 			map[string][]string{`"ada"`: {"ada"}, `"all"`: {"ada", "bob", "all"}},
 			nil, func(p *policy.Policy, _ string) []string {
-				return passing([]string{"ada", "bob", "all"}, p.CheckExposeTo)
+				return passing([]string{"ada", "bob", "all"}, func(user string) error { return p.CheckRun(policy.RunOptions{ExposeTo: user}) })
 			},
 		},
 		{
@@ -76,7 +78,7 @@ var (
 			map[string][]string{`"full"`: {"full"}, `"landlock"`: {"landlock"}, `"serve"`: {"serve"}},
 			[]string{"full"},
 			func(p *policy.Policy, _ string) []string {
-				return passing([]string{"full", "landlock", "serve"}, p.CheckPosture)
+				return passing([]string{"full", "landlock", "serve"}, func(name string) error { return p.CheckRun(policy.RunOptions{Posture: name}) })
 			},
 		},
 		{
@@ -93,7 +95,7 @@ var (
 			"vault",
 			map[string][]string{`"https://vault.test:8200"`: {"vault"}, `"https://vault.test"`: nil, `"http://vault.test:8200"`: nil},
 			nil, func(p *policy.Policy, _ string) []string {
-				if p.CheckVault() == nil || slices.ContainsFunc(p.Credentials(), func(c *policy.Credential) bool { return c.Secret.VaultPath != "" }) {
+				if p.CheckRun(policy.RunOptions{Vault: true}) == nil || slices.ContainsFunc(p.Credentials(), func(c *policy.Credential) bool { return c.Secret.VaultPath != "" }) {
 					return []string{"vault"}
 				}
 				return nil
@@ -213,7 +215,7 @@ func TestPresetsUnderTheLimit(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		if got := fmt.Sprint(below(home, p.Filesystem().Read)); got != c.want {
+		if got := fmt.Sprint(below(home, p.Settings().Filesystem.Read)); got != c.want {
 			t.Errorf("%s | %s: reads %s, want %s", c.admin, c.user, got, c.want)
 		}
 	}
@@ -223,7 +225,7 @@ func TestSettingsWithoutUserRules(t *testing.T) {
 	const user = `dns { forward = ["TXT"] }; audit {; max_age = "1h"; max_size = "1MB"; }`
 	for admin, stays := range map[string]bool{"limit {}": true, "limit { user_rules = false }": false} {
 		p := under(t, admin, user)
-		if r := p.Retention(); (p.DNS().Forward != nil) != stays || (r.MaxAge == time.Hour) != stays || (r.MaxSize == 1e6) != stays {
+		if r := p.Settings().Retention; (p.DNS().Forward != nil) != stays || (r.MaxAge == time.Hour) != stays || (r.MaxSize == 1e6) != stays {
 			t.Errorf("%s: forwards %q, and keeps %+v", admin, p.DNS().Forward, r)
 		}
 	}

@@ -10,12 +10,12 @@ import (
 	"github.com/postern/postern/policy/internal/hclfile"
 )
 
-// credentialKinds are named after the key or block that says where a credential's secret comes from.
+// credentialKinds names each kind of credential after the key or block that gives its secret.
 var credentialKinds = []string{"secret", "oauth", "github_app", "aws", "capture", "cookies", "ssh"}
 
-// withoutKind returns the block that forbids a kind of credential, if any, and why.
-func (c *ceiling) withoutKind(kind string) (*Limit, string) {
-	return c.first(func(b *Limit) bool { return leavesOut(b.kinds, kind) }), "does not allow credentials of the kind " + kind
+// deniesKind returns the block that forbids a kind of credential, or nil, and the reason.
+func (c *limitSet) deniesKind(kind string) (*limitBlock, string) {
+	return c.first(func(b *limitBlock) bool { return leavesOut(b.kinds, kind) }), "does not allow credentials of the kind " + kind
 }
 
 // VaultAddress returns the URL of the server that vault() asks, as Vault's own CLI finds it.
@@ -24,7 +24,7 @@ func VaultAddress(env []string) string {
 	return cmp.Or(textfile.Trim(address), "https://127.0.0.1:8200")
 }
 
-// serverOf returns a URL's scheme, host and port in one spelling, or "" if it is no HTTP URL.
+// serverOf returns a URL's scheme, host and port in canonical form, or "" if it is not an HTTP URL.
 func serverOf(text string) string {
 	u, err := url.Parse(text)
 	if err != nil || u.Scheme != "https" && u.Scheme != "http" {
@@ -49,19 +49,13 @@ func (f *fileLoader) readVaultLimit(v hclfile.Value) []string {
 	return servers
 }
 
-// withoutVault returns the block that forbids the server in VAULT_ADDR, if any, and the server's name for a message.
-func (c *ceiling) withoutVault() (*Limit, string) {
+// deniesVault returns the block that forbids the server in VAULT_ADDR, or nil, and the server's name for a
+// message.
+func (c *limitSet) deniesVault() (*limitBlock, string) {
 	server := serverOf(c.vaultAddress)
-	b := c.without(func(b *Limit) []string { return b.vault }, func(listed []string) bool { return slices.Contains(listed, server) })
-	if b == nil && c.first(func(b *Limit) bool { return b.vault != nil }) == nil {
-		b = c.first((*Limit).closed)
+	b := c.denies(func(b *limitBlock) []string { return b.vault }, func(listed []string) bool { return slices.Contains(listed, server) })
+	if b == nil && c.first(func(b *limitBlock) bool { return b.vault != nil }) == nil {
+		b = c.first((*limitBlock).restrictsHosts)
 	}
 	return b, "the Vault at " + cmp.Or(server, "VAULT_ADDR") + ", which its vault key does not list"
-}
-
-// CheckVault says why the limit forbids the server in VAULT_ADDR, if it does. It binds the
-// admin's own vault() secrets too, because the variable is the user's.
-func (p *Policy) CheckVault() error {
-	b, server := p.limits.withoutVault()
-	return b.forbids(server)
 }

@@ -6,13 +6,12 @@ import (
 	"maps"
 	"net/netip"
 	"net/url"
-	"reflect"
 	"slices"
 	"strings"
 )
 
-// settings are the values that a later layer could replace or go round.
-type settings struct {
+// A snapshot holds the admin's values of the settings that a later layer could replace or bypass.
+type snapshot struct {
 	mode      Mode
 	modeAt    Position
 	upstream  Upstream
@@ -28,23 +27,23 @@ type settings struct {
 	ephemeral bool
 }
 
-func (p *Policy) settings() *settings {
-	return &settings{
+func (p *Policy) snapshot() *snapshot {
+	return &snapshot{
 		mode: cmp.Or(p.mode, EnforceMode), modeAt: p.modeAt, upstream: p.upstream, approver: p.approver, retention: p.retention,
 		servers: p.dns.Servers, sockets: p.filesystem.Sockets, set: maps.Clone(p.environment.Set), ephemeral: p.filesystem.EphemeralHome,
 		unprotect: p.filesystem.Unprotect, reveal: p.filesystem.Reveal, recording: p.recording, forward: p.dns.Forward,
 	}
 }
 
-// applyLimit takes away the settings and credentials that go over the limit.
-// That is no mistake in a file, or a user's file could hold up a tighter limit.
+// applyLimit removes the settings and credentials that exceed the limit. It does not report them as errors,
+// because a user's file could then block the reload of a tighter limit.
 func (l *loader) applyLimit() {
 	p := l.policy
 	if p.limits.addresses = p.upstream.addresses; p.limits.blocks == nil {
 		return
 	}
 	if p.limits.admin == nil {
-		p.limits.admin = new(Policy).settings()
+		p.limits.admin = new(Policy).snapshot()
 	}
 	l.capMode()
 	p.capCredentials()
@@ -57,49 +56,48 @@ func (l *loader) applyLimit() {
 	p.capCommands()
 	p.capRecording()
 	c, fs := &p.limits, &p.filesystem
-	fs.Unprotect = c.capLifts("unprotect", fs.Unprotect, c.admin.unprotect, func(b *Limit) []string { return b.unprotect })
-	fs.Reveal = c.capLifts("reveal", fs.Reveal, c.admin.reveal, func(b *Limit) []string { return b.reveal })
+	fs.Unprotect = c.capExemptions("unprotect", fs.Unprotect, c.admin.unprotect, func(b *limitBlock) []string { return b.unprotect })
+	fs.Reveal = c.capExemptions("reveal", fs.Reveal, c.admin.reveal, func(b *limitBlock) []string { return b.reveal })
 	p.capSingleValues()
 }
 
-// ignore notes a setting that has no effect. Without a place of its own it is cited at the block's.
-func (c *ceiling) ignore(at Position, what string, b *Limit, why string) {
-	c.dropped = append(c.dropped, Cap{Position: cmp.Or(at, b.at), Whole: true, Message: what + " is ignored, as " + b.says(why)})
+// ignore records that a setting has no effect. If at is zero, the limit block's position is cited.
+func (c *limitSet) ignore(at Position, what string, b *limitBlock, why string) {
+	c.dropped = append(c.dropped, Cap{Position: cmp.Or(at, b.at), Whole: true, Message: what + " is ignored, as " + b.sentence(why)})
 }
 
 const keepsAdmins = "keeps the admin's"
 
 func (l *loader) capMode() {
 	p, c := l.policy, &l.policy.limits
-	looser := func(a, b Mode) bool { return slices.Index(modes, string(a)) > slices.Index(modes, string(b)) }
 	mode, at := p.Mode()
-	b := c.withoutMode(mode)
-	if b == nil && looser(mode, c.admin.mode) {
-		b = c.withoutRules()
+	b := c.deniesMode(mode)
+	if b == nil && mode.looserThan(c.admin.mode) {
+		b = c.deniesUserRules()
 	}
 	if b == nil {
 		return
 	}
 	if at.Layer == Flags && at.Line == 0 && l.running == nil {
-		l.problems = append(l.problems, Problem{Position: at, Message: b.says(fmt.Sprintf("does not allow the mode %q", mode))})
+		l.problems = append(l.problems, Problem{Position: at, Message: b.sentence(fmt.Sprintf("does not allow the mode %q", mode))})
 	}
 	c.ignore(at, fmt.Sprintf("the mode %q", mode), b, "does not allow it")
 	p.mode, p.modeAt = EnforceMode, b.at
-	if looser(mode, c.admin.mode) && c.withoutMode(c.admin.mode) == nil {
+	if mode.looserThan(c.admin.mode) && c.deniesMode(c.admin.mode) == nil {
 		p.mode, p.modeAt = c.admin.mode, c.admin.modeAt
 	}
 }
 
-// objection returns the block that forbids reading the sources or calling the
-// URLs, and why. Empty sources and URLs are passed over.
-func (p *Policy) objection(sources []SecretSource, urls ...string) (*Limit, string) {
+// deniesAccess returns the block that forbids postern to read one of the sources or to call one of the URLs,
+// and the reason. It skips empty sources and URLs.
+func (p *Policy) deniesAccess(sources []SecretSource, urls ...string) (*limitBlock, string) {
 	for _, s := range sources {
-		kind, _, _ := strings.Cut(s.String(), "(")
-		if b := p.limits.first(func(b *Limit) bool { return leavesOut(b.stores, kind) }); b != nil && !reflect.ValueOf(s).IsZero() {
+		kind := s.function()
+		if b := p.limits.first(func(b *limitBlock) bool { return leavesOut(b.stores, kind) }); b != nil && kind != "" {
 			return b, fmt.Sprintf("does not allow secrets from %s()", kind)
 		}
 		if s.VaultPath != "" {
-			if b, server := p.limits.withoutVault(); b != nil {
+			if b, server := p.limits.deniesVault(); b != nil {
 				return b, "does not allow " + server
 			}
 		}
@@ -107,13 +105,13 @@ func (p *Policy) objection(sources []SecretSource, urls ...string) (*Limit, stri
 	for _, text := range urls {
 		u, err := url.Parse(text)
 		if text == "" || text == Direct || err != nil {
-			continue // a URL that can't be read is a mistake already
+			continue // The loader has already reported a malformed URL.
 		}
 		t, _ := ParseTarget(u.Host, cmp.Or(schemePort(u.Scheme), 1080))
 		if p.openedByAdmin(t) {
 			continue
 		}
-		if b := cmp.Or(p.limits.withoutTarget(t), p.limits.withoutRules()); b != nil {
+		if b := cmp.Or(p.limits.deniesTarget(t), p.limits.deniesUserRules()); b != nil {
 			return b, "leaves out " + t.String()
 		}
 	}
@@ -132,19 +130,17 @@ func (p *Policy) openedByAdmin(t Target) bool {
 	})
 }
 
-// withhold keeps secrets from the sandbox though nothing reads them any more.
+// withhold keeps secrets out of the sandbox even though the policy no longer reads them.
 func (p *Policy) withhold(sources []SecretSource) {
 	for _, s := range sources {
-		if p.withheld = append(p.withheld, s.Env); s.VaultPath != "" {
-			p.withheld = append(p.withheld, "VAULT_TOKEN")
-		} else if s.File != "" {
+		if p.withheld = append(p.withheld, s.variable()); s.File != "" {
 			p.filesystem.Hide = append(p.filesystem.Hide, []string{s.File})
 		}
 	}
 }
 
-// sideURLs are what postern itself calls to get the credential's tokens.
-func (c *Credential) sideURLs() []string {
+// tokenURLs returns the URLs that postern itself calls to get or revoke the credential's tokens.
+func (c *Credential) tokenURLs() []string {
 	switch o := c.OAuth; {
 	case o != nil && o.Issuer == "" && o.TokenURL == "":
 		return []string{o.Resource, o.DeviceURL, o.RevocationURL}
@@ -163,14 +159,14 @@ func (c *Credential) sideURLs() []string {
 func (p *Policy) capCredentials() {
 	c := &p.limits
 	for _, r := range c.credentials {
-		b, why := c.withoutRules(), takesNoRule
+		b, why := c.deniesUserRules(), takesNoRule
 		if r.position.byAdmin() {
 			continue
 		} else if b == nil || r.position.Layer == Admin {
-			b, why = p.objection(r.credential.Sources, r.credential.sideURLs()...)
+			b, why = p.deniesAccess(r.credential.Sources, r.credential.tokenURLs()...)
 		}
 		if b == nil {
-			b, why = c.withoutKind(r.credential.kind)
+			b, why = c.deniesKind(r.credential.kind)
 		}
 		if _, set := c.admin.set[r.credential.Env]; set && b == nil && r.position.Layer != Admin {
 			b, why = c.blocks[0], keepsAdmins+" value of "+r.credential.Env
@@ -180,12 +176,13 @@ func (p *Policy) capCredentials() {
 		}
 		c.dropped = append(c.dropped, inactive(new(*r), b, why))
 		p.withhold(r.credential.Sources)
-		r.retired, r.hosts = true, hostSet{} // for whoever else holds it
+		r.retired, r.hosts = true, hostSet{} // Client blocks hold the same pointer.
 	}
 	p.grants = slices.DeleteFunc(p.grants, func(r *Rule) bool { return r.retired })
 }
 
-// capUpstream goes by whole blocks, as one layer's password or roots must not serve another's proxy.
+// capUpstream keeps or drops whole blocks, so that one layer's password or CA is never used for another
+// layer's proxy.
 func (p *Policy) capUpstream() {
 	c, u := &p.limits, p.upstream
 	if len(u.Blocks) == len(c.admin.upstream.Blocks) {
@@ -194,14 +191,14 @@ func (p *Policy) capUpstream() {
 	b, why := c.blocks[0], keepsAdmins
 	sources := []SecretSource{u.Password, u.Key}
 	if c.admin.upstream.Proxy == "" {
-		b, why = p.objection(sources, u.Proxy)
+		b, why = p.deniesAccess(sources, u.Proxy)
 	}
 	if b != nil {
 		c.ignore(u.Blocks[len(u.Blocks)-1], "upstream", b, why)
 		p.withhold(sources)
 		p.upstream = c.admin.upstream
-	} else if b := c.withoutRules(); b != nil && u.Roots != c.admin.upstream.Roots {
-		// Whoever has the key of a root can pose as the hosts of the admin's credentials.
+	} else if b := c.deniesUserRules(); b != nil && u.Roots != c.admin.upstream.Roots {
+		// Whoever holds the key of a trusted CA can impersonate the hosts of the admin's credentials.
 		c.ignore(u.Blocks[len(u.Blocks)-1], "ca_files", b, keepsAdmins)
 		p.upstream.Roots = c.admin.upstream.Roots
 	}
@@ -212,13 +209,10 @@ func (p *Policy) capApprover() {
 	if a.At == c.admin.approver.At {
 		return
 	}
-	var sources []SecretSource
-	if a.Token != nil {
-		sources = append(sources, *a.Token)
-	}
+	sources := present(a.Token)
 	b, why := c.blocks[0], keepsAdmins
 	if c.admin.approver.At == (Position{}) {
-		b, why = p.objection(append(sources, SecretSource{Command: a.Command}), a.URL)
+		b, why = p.deniesAccess(append(sources, SecretSource{Command: a.Command}), a.URL)
 	}
 	if b != nil {
 		c.ignore(a.At, "the approver", b, why)
@@ -227,16 +221,14 @@ func (p *Policy) capApprover() {
 	}
 }
 
-// capExports counts the log as data of the sandbox's, which chooses the names and paths in it.
+// capExports treats an export as a way out of the sandbox, because the sandbox chooses the names and paths in
+// the log.
 func (p *Policy) capExports() {
 	p.exports = slices.DeleteFunc(p.exports, func(e Export) bool {
-		var sources []SecretSource
-		if e.Token != nil {
-			sources = append(sources, *e.Token)
-		}
-		b, why := p.objection(sources, e.OTLP, e.Syslog)
+		sources := present(e.Token)
+		b, why := p.deniesAccess(sources, e.OTLP, e.Syslog)
 		if path, local := strings.CutPrefix(e.Syslog, "unix://"); local {
-			b, why = p.limits.withoutSocket(path), "leaves out "+path
+			b, why = p.limits.deniesSocket(path), "leaves out "+path
 		}
 		if b == nil || e.At.byAdmin() {
 			return false
@@ -247,36 +239,38 @@ func (p *Policy) capExports() {
 	})
 }
 
-// capDatabase can't judge the server, whose address is a secret.
+// capDatabase drops a user's database under any limit on hosts, because its address is a secret and can't be
+// checked.
 func (p *Policy) capDatabase() {
-	d, set := p.Database()
-	if !set || d.At.byAdmin() {
+	d := p.database
+	if d == nil || p.databaseAt.byAdmin() {
 		return
 	}
 	sources := []SecretSource{d.URL, d.Key}
-	b, why := p.objection(sources)
+	b, why := p.deniesAccess(sources)
 	if b == nil {
-		b, why = p.limits.first((*Limit).closed), "caps where data goes"
+		b, why = p.limits.first((*limitBlock).restrictsHosts), "caps where data goes"
 	}
 	if b != nil {
-		p.limits.ignore(d.At, "the database", b, why)
+		p.limits.ignore(p.databaseAt, "the database", b, why)
 		p.withhold(sources)
 		p.database = nil
 	}
 }
 
-// closed reports whether the block caps where traffic goes, and so also the ways round that.
-func (b *Limit) closed() bool { return b.capsHosts || b.noRules }
+// restrictsHosts reports whether the block caps where traffic goes. Such a block also forbids side channels,
+// such as sockets and DNS servers.
+func (b *limitBlock) restrictsHosts() bool { return b.capsHosts || b.noRules }
 
-func (c *ceiling) withoutSocket(path string) *Limit {
-	listed := c.first(func(b *Limit) bool { return b.sockets != nil }) != nil
-	return c.first(func(b *Limit) bool { return leavesOut(b.sockets, path) || !listed && b.closed() })
+func (c *limitSet) deniesSocket(path string) *limitBlock {
+	listed := c.first(func(b *limitBlock) bool { return b.sockets != nil }) != nil
+	return c.first(func(b *limitBlock) bool { return leavesOut(b.sockets, path) || !listed && b.restrictsHosts() })
 }
 
 func (p *Policy) capSockets() {
 	c := &p.limits
 	p.filesystem.Sockets = slices.DeleteFunc(slices.Clone(p.filesystem.Sockets), func(path string) bool {
-		b := c.withoutSocket(path)
+		b := c.deniesSocket(path)
 		if b == nil || slices.Contains(c.admin.sockets, path) {
 			return false
 		}
@@ -285,7 +279,8 @@ func (p *Policy) capSockets() {
 	})
 }
 
-// capCommands keeps others from adding to the admin's allow list. Where the admin has none, theirs only narrows.
+// capCommands stops other layers from adding to the admin's allow list. If the admin has none, their lists
+// can only restrict, and stay.
 func (p *Policy) capCommands() {
 	c := &p.limits
 	isAdmins := func(r commandRule) bool { return r.Position.Layer == Admin }
@@ -300,17 +295,17 @@ func (p *Policy) capCommands() {
 	})
 }
 
-// capRecording turns on what the limit has recorded, whatever other layers say.
+// capRecording turns on the recording that the limit requires, whatever other layers say.
 func (p *Policy) capRecording() {
 	c, r := &p.limits, &p.recording
-	records := func(what string) *Limit {
-		return c.first(func(b *Limit) bool { return slices.Contains(b.record, what) })
+	records := func(what string) *limitBlock {
+		return c.first(func(b *limitBlock) bool { return slices.Contains(b.record, what) })
 	}
 	r.ExecRequired = c.admin.recording.Exec || records("exec") != nil
 	r.Exec, r.File = r.Exec || r.ExecRequired, r.File || records("file") != nil
 	b, wanted := records("arguments"), Recording{Arguments: true}
 	if b == nil {
-		b, wanted = c.withoutRules(), c.admin.recording
+		b, wanted = c.deniesUserRules(), c.admin.recording
 	}
 	if b == nil {
 		return
@@ -325,20 +320,20 @@ func (p *Policy) capRecording() {
 func (p *Policy) capSingleValues() {
 	c, admin := &p.limits, p.limits.admin
 	keep := func(at Position, what string) { c.ignore(at, "another layer's "+what, c.blocks[0], keepsAdmins) }
-	// Whoever answers look-ups learns the names, and decides where they lead.
-	if len(p.dns.Servers) > len(admin.servers) && (admin.servers != nil || c.first((*Limit).closed) != nil) {
+	// A DNS server learns the names that are looked up, and decides where they lead.
+	if len(p.dns.Servers) > len(admin.servers) && (admin.servers != nil || c.first((*limitBlock).restrictsHosts) != nil) {
 		keep(Position{}, "choice of dns servers")
 		p.dns.Servers = admin.servers
 	}
 	least := admin.retention
-	if c.withoutRules() != nil {
+	if c.deniesUserRules() != nil {
 		least.MaxAge, least.MaxSize = cmp.Or(least.MaxAge, defaultMaxAge), cmp.Or(least.MaxSize, defaultMaxSize)
 		if len(p.dns.Forward) > len(admin.forward) {
 			keep(Position{}, "dns forward")
 			p.dns.Forward = admin.forward
 		}
 	}
-	if r := p.Retention(); r.MaxAge < least.MaxAge || r.MaxSize < least.MaxSize {
+	if r := p.retention.withDefaults(); r.MaxAge < least.MaxAge || r.MaxSize < least.MaxSize {
 		keep(r.At, "shorter keeping of logs")
 		p.retention.MaxAge, p.retention.MaxSize = max(r.MaxAge, least.MaxAge), max(r.MaxSize, least.MaxSize)
 	}

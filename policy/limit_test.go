@@ -97,25 +97,25 @@ func TestLimitKeepsSettings(t *testing.T) {
 		{"", `upstream { proxy = "http://p.test:1" }`, `upstream { proxy = "direct" }`, func(p *policy.Policy) bool { return p.Upstream().Proxy == "direct" }},
 		{"", `upstream { proxy = "http://p.test:1" }`, `upstream { no_proxy = ["a.test"] }`, func(p *policy.Policy) bool { return p.Upstream().NoProxy != nil }},
 		{corp, "", `upstream { proxy = "socks5://p.test" }`, func(p *policy.Policy) bool { return p.Upstream().Proxy != "" }},
-		{"", `approver { url = "https://a.test" }`, `approver { command = ["yes"] }`, func(p *policy.Policy) bool { return p.Approver().URL == "" }},
-		{corp, "", `approver { url = "https://a.test" }`, func(p *policy.Policy) bool { return p.Approver().URL != "" }},
-		{`secrets = ["env"]`, "", `approver { command = ["yes"] }`, func(p *policy.Policy) bool { return p.Approver().Command != nil }},
+		{"", `approver { url = "https://a.test" }`, `approver { command = ["yes"] }`, func(p *policy.Policy) bool { return p.Settings().Approver.URL == "" }},
+		{corp, "", `approver { url = "https://a.test" }`, func(p *policy.Policy) bool { return p.Settings().Approver.URL != "" }},
+		{`secrets = ["env"]`, "", `approver { command = ["yes"] }`, func(p *policy.Policy) bool { return p.Settings().Approver.Command != nil }},
 		{"", `dns { servers = ["10.0.0.1"] }`, `dns { servers = ["10.0.0.2"] }`, func(p *policy.Policy) bool { return len(p.DNS().Servers) != 1 }},
-		{"", `audit { max_age = "30d" }`, `audit { max_age = "1h" }`, func(p *policy.Policy) bool { return p.Retention().MaxAge != 720*time.Hour }},
-		{corp, "", `audit {; export "e" { syslog = "tls://a.test" };}`, func(p *policy.Policy) bool { return len(p.Exports()) > 0 }},
-		{"", `environment { set = { A = "1" } }`, `environment { set = { A = "2" } }`, func(p *policy.Policy) bool { return p.Environment().Set["A"] != "1" }},
-		{"", `filesystem { home = "ephemeral" }`, `filesystem { home = "private" }`, func(p *policy.Policy) bool { return !p.Filesystem().EphemeralHome }},
-		{corp, "", "filesystem { " + sockets + " }", func(p *policy.Policy) bool { return len(p.Filesystem().Sockets) > 0 }},
-		{corp, "", `database {; url = env("U"); key = env("K");}`, func(p *policy.Policy) bool { _, set := p.Database(); return set }},
+		{"", `audit { max_age = "30d" }`, `audit { max_age = "1h" }`, func(p *policy.Policy) bool { return p.Settings().Retention.MaxAge != 720*time.Hour }},
+		{corp, "", `audit {; export "e" { syslog = "tls://a.test" };}`, func(p *policy.Policy) bool { return len(p.Settings().Exports) > 0 }},
+		{"", `environment { set = { A = "1" } }`, `environment { set = { A = "2" } }`, func(p *policy.Policy) bool { return p.Settings().Environment.Set["A"] != "1" }},
+		{"", `filesystem { home = "ephemeral" }`, `filesystem { home = "private" }`, func(p *policy.Policy) bool { return !p.Settings().Filesystem.EphemeralHome }},
+		{corp, "", "filesystem { " + sockets + " }", func(p *policy.Policy) bool { return len(p.Settings().Filesystem.Sockets) > 0 }},
+		{corp, "", `database {; url = env("U"); key = env("K");}`, func(p *policy.Policy) bool { return p.Settings().Database != nil }},
 		{corp, "", oauth, func(p *policy.Policy) bool {
-			return p.Credentials() != nil || !slices.Contains(p.Environment().Secret, "K")
+			return p.Credentials() != nil || !slices.Contains(p.Settings().Environment.Secret, "K")
 		}},
 	} {
 		if !c.userWins(under(t, c.admin, c.user)) {
 			t.Errorf("%s: it has no effect even without a limit", c.user)
 		}
-		if p := under(t, "limit {;"+c.limit+";};"+c.admin, c.user); c.userWins(p) || len(p.Dropped()) != 1 {
-			t.Errorf("%s: it gets past limit { %s } %s, or is not reported once: %v", c.user, c.limit, c.admin, p.Dropped())
+		if p := under(t, "limit {;"+c.limit+";};"+c.admin, c.user); c.userWins(p) || len(p.Settings().Dropped) != 1 {
+			t.Errorf("%s: it gets past limit { %s } %s, or is not reported once: %v", c.user, c.limit, c.admin, p.Settings().Dropped)
 		}
 	}
 	within := strings.ReplaceAll(oauth, "evil", "corp") + ";filesystem { " + sockets + ` };audit { max_age = "60d" };upstream { proxy = "https://p.corp.test" }`
@@ -192,7 +192,7 @@ func TestLimitBindsAGatewaysClients(t *testing.T) {
 		`credential "c" {; hosts = ["a.corp.test"]; secret = command("true");};}`
 	for admin, open := range map[string]bool{"": true, `limit {; hosts = [".corp.test"]; secrets = ["env"];}`: false} {
 		p := under(t, admin, client)
-		ci := p.Client("ci").Policy
+		ci := clientNamed(p, "ci").Policy
 		if d := ci.Explain(request(t, "out.test")); (d.Verdict == policy.Allow) != open || (ci.Credentials() != nil) != open || (len(p.Capped()) != 2) != open {
 			t.Errorf("under %q: %s, with the credentials %v and the caps %v", admin, d.Verdict, ci.Credentials(), p.Capped())
 		}

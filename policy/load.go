@@ -34,43 +34,42 @@ type File struct {
 
 // Config says what Load reads.
 type Config struct {
-	Files []File   // from the earliest layer to the latest
-	Allow []string // hosts entries for the Flags layer
-	Use   []string // presets for the Flags layer
-	Mode  Mode     // for the Flags layer, unless it is empty
+	Files []File   // Files are in order from the earliest layer to the latest.
+	Allow []string // Allow lists hosts to allow in the Flags layer.
+	Use   []string // Use lists presets to use in the Flags layer.
+	Mode  Mode     // Mode, if not empty, sets the mode in the Flags layer.
 	// Answers is HCL for the Flags layer: the rules that approvals have added for one run.
 	Answers string
-	// Contents stand in for the files at their absolute paths.
+	// Contents maps absolute paths to text that is read in place of those files.
 	Contents map[string]string
-	// Running is the policy that the new one replaces in a run, if any. What
-	// can't change in a run is taken from it, and named by Postponed.
+	// Running is the policy that the new one replaces on a reload, or nil. Settings that can't change during
+	// a run are copied from it, and Settings.Postponed names them.
 	Running *Policy
 
-	// Serving says that the policy is for postern serve, and that the User layer is
-	// its operator's own. If there are clients, that layer then grants nothing
-	// outside its client blocks.
+	// Serving is true if the policy is for a gateway, whose operator owns the User layer. If there are
+	// clients, that layer then grants nothing outside its client blocks.
 	Serving bool
 
-	// Preset returns the HCL of a preset. writable is what the files let the
-	// sandbox write to, besides the workspace. If it is nil, use is a mistake.
+	// Preset returns the HCL of a preset. writable lists the paths outside the workspace that the sandbox may
+	// write to. If Preset is nil, a use key is an error.
 	Preset func(name string, writable []string) (string, error)
-	// Bundle returns the copy of a bundle to use, which it has verified against
-	// the block, or nil to go without. If Bundle is nil, a bundle block is a mistake.
+	// Bundle returns a verified copy of a subscribed bundle, or nil to load without it. If Bundle is nil, a
+	// bundle block is an error.
 	Bundle func(Subscription) (*Bundle, error)
-	// Copies is the directory in which presets keep their copies of the user's
-	// settings. The admin's limit never keeps a preset from reading there.
+	// Copies is the directory in which presets keep copies of the user's tool settings. A preset may read
+	// there whatever the admin's limit says.
 	Copies string
-	// Environ tells which optional credentials have their variable set, and where Vault is.
+	// Environ is the host's environment. It decides which optional credentials are on, and where Vault is.
 	Environ []string
 
 	// Workspace is where relative paths in filesystem blocks start. The
 	// default is the current directory.
 	Workspace string
-	// Home is what ~ stands for. If it is empty, ~ is a mistake.
+	// Home is what ~ expands to. If it is empty, a ~ is an error.
 	Home string
 }
 
-// Load reads and merges the layers. If they have mistakes, the error is Problems.
+// Load reads the layers and merges them. If a file has mistakes, the error is of type Problems.
 func Load(c Config) (*Policy, error) {
 	p, err := loadLayers(c, c.Running != nil && c.Running.withoutPersonal)
 	if err == nil && p.mustDropPersonal(c) {
@@ -85,9 +84,9 @@ func loadLayers(c Config, withoutPersonal bool) (*Policy, error) {
 		return nil, err
 	}
 	l := &loader{workspace: workspace, home: c.Home, copies: c.Copies, contents: c.Contents, running: c.Running, labels: map[label]Position{}}
-	// By the wall clock, which goes on while a laptop sleeps.
+	// Round(0) selects the wall clock, which keeps running while a laptop sleeps.
 	l.policy = &Policy{started: time.Now().Round(0), presetTexts: map[string]string{}, withoutPersonal: withoutPersonal}
-	l.policy.limits = ceiling{origins: map[grant]Position{}, vaultAddress: VaultAddress(c.Environ)}
+	l.policy.limits = limitSet{origins: map[grant]Position{}, vaultAddress: VaultAddress(c.Environ)}
 	if c.Running != nil {
 		l.policy.started = c.Running.started
 		maps.Copy(l.policy.presetTexts, c.Running.presetTexts)
@@ -119,7 +118,7 @@ func loadLayers(c Config, withoutPersonal bool) (*Policy, error) {
 	}
 	l.loadPresets(c.Preset, whole)
 	l.checkRange()
-	l.settleGateway()
+	l.assignClientRules()
 	l.applyLimit()
 	l.policy.capSSH()
 	if len(l.problems) > 0 {
@@ -134,7 +133,7 @@ func loadLayers(c Config, withoutPersonal bool) (*Policy, error) {
 	}
 	p.deriveClients(c)
 	if p.dropOptional(c.Environ); c.Running != nil {
-		p.follow(c.Running)
+		p.reload(c.Running)
 	}
 	return p, nil
 }
@@ -148,10 +147,10 @@ type loader struct {
 	running         *Policy
 	labels          map[label]Position
 	uses            []use
-	rangeAt         Position // of the dns block's range
+	rangeAt         Position // rangeAt is where the dns block's range is set.
 	problems        Problems
 	findBundle      func(Subscription) (*Bundle, error)
-	bundleDigest    hash.Hash // not a Document's, whose trust must outlast a new serial
+	bundleDigest    hash.Hash // bundleDigest is separate from any Document's digest, so that a new bundle does not revoke trust in a file.
 }
 
 type label struct {
@@ -159,19 +158,18 @@ type label struct {
 	typ, name string
 }
 
-// A fileLoader adds one file to it.
+// A fileLoader adds one file to the policy that its loader builds.
 type fileLoader struct {
 	*loader
 	hclfile.File
 	doc    Document
 	digest hash.Hash
-	// preset begins the labels of a text that is no file of this machine's: a
-	// preset's name, or "bundle:NAME".
+	// preset is the prefix for labels in a text that is not a local file: a preset's name, or "bundle:NAME".
 	preset string
 
-	bundle *Subscription // that the text is part of
-	member string        // its path in there
-	under  *Subscription // with whose grants its own end
+	bundle      *Subscription // bundle is the bundle that the text comes from, or nil.
+	member      string        // member is the text's path in that bundle.
+	expiresWith *Subscription // The text's grants end when this bundle's do.
 }
 
 func (l *loader) loadFile(file File) Document {
@@ -209,13 +207,24 @@ func (f *fileLoader) read(path string, limit int64) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	if text := unsafe.String(unsafe.SliceData(raw), len(raw)); textfile.IsPlain(text) {
-		return text, nil // a long list is not worth a second copy
-	}
 	return textfile.Decode(raw)
 }
 
-// readBytes adds the very bytes that it returns to the digest.
+// readNamed reads a text file that the policy names, such as a hosts_file, and reports any failure at item.
+// The file becomes one of the document's lists, so that trust covers it and the sandbox can't change it.
+func (f *fileLoader) readNamed(item hclfile.Item, limit int64) (path, text string, ok bool) {
+	if path, ok = f.resolve(item, f.dir()); !ok {
+		return "", "", false
+	}
+	f.doc.Lists = append(f.doc.Lists, path)
+	text, err := f.read(path, limit)
+	if err != nil {
+		f.Fail(item.Line, fmt.Sprintf("%s: %v", f.show(path), err))
+	}
+	return path, text, err == nil
+}
+
+// readBytes reads a file, and adds exactly the bytes that it returns to the digest.
 func (f *fileLoader) readBytes(path string, limit int64) ([]byte, error) {
 	text, given := f.contents[path]
 	raw, err := []byte(text), error(nil)
@@ -235,22 +244,23 @@ func (f *fileLoader) readBytes(path string, limit int64) ([]byte, error) {
 	fmt.Fprintf(f.digest, "%d\n", len(raw))
 	f.digest.Write(raw)
 	if f.doc.Contents != nil {
-		f.doc.Contents[path] = unsafe.String(unsafe.SliceData(raw), len(raw)) // nothing changes raw
+		f.doc.Contents[path] = unsafe.String(unsafe.SliceData(raw), len(raw)) // Nothing changes raw after this.
 	}
 	return raw, nil
 }
 
 func (f *fileLoader) readTop(top *hclfile.Block) {
-	if v := top.Get("version"); v.Present() && !v.Is(formatVersion) {
+	v := top.Get("version")
+	if n, whole := v.Whole(); v.Present() && (!whole || n != formatVersion) {
 		v.Fail(fmt.Sprintf("this postern reads only version = %d; a later version needs a newer postern", formatVersion))
 		return
 	}
 	before, dropGrants := *f.policy, f.dropGrantsLater()
-	// First, so that the file has the last word on a single value.
+	// Bundles are read first, so that the file's own settings override theirs.
 	f.readBundles(top)
 	f.readMode(top.Get("mode"))
 	for _, item := range top.Get("use").List() {
-		f.uses = append(f.uses, use{name: item.Text, at: f.at(item.Line), within: f.bundle, under: f.under})
+		f.uses = append(f.uses, use{name: item.Text, at: f.at(item.Line), within: f.bundle, expiresWith: f.expiresWith})
 	}
 	for _, kind := range []ruleKind{kindAllow, kindAsk, kindDeny, kindCredential} {
 		for _, b := range top.Labelled(string(kind)) {
@@ -281,7 +291,7 @@ func (f *fileLoader) readTop(top *hclfile.Block) {
 	}
 	f.readCommands(top)
 	f.readResources(top)
-	if f.under != nil {
+	if f.expiresWith != nil {
 		f.endGrants(&before)
 	}
 	dropGrants()
@@ -302,8 +312,8 @@ func (f *fileLoader) readTop(top *hclfile.Block) {
 func (f *fileLoader) claimLabel(b *hclfile.Block) {
 	if f.preset != "" {
 		b.Label = f.preset + "/" + b.Label
-	} else if strings.HasPrefix(b.Label, bundleMark) {
-		b.Fail(fmt.Sprintf("labels that start with %q are kept for bundles; give it another", bundleMark))
+	} else if origin.Bundle.Is(b.Label) {
+		b.Fail(fmt.Sprintf("labels that start with %q are kept for bundles; give it another", origin.Bundle.Named("")))
 	}
 	key := label{f.doc.Layer, b.Type, b.Label}
 	if earlier, taken := f.labels[key]; taken {
@@ -352,7 +362,7 @@ func (f *fileLoader) at(line int) Position {
 	case f.preset != "":
 		return Position{Layer: f.doc.Layer, File: origin.Preset.Named(f.preset), Line: line}
 	case f.doc.Path == "":
-		return Position{Layer: f.doc.Layer, File: "approvals", Line: line}
+		return Position{Layer: f.doc.Layer, File: string(origin.Approvals), Line: line}
 	}
 	return Position{f.doc.Layer, f.doc.Path, f.show(f.doc.Path), line}
 }

@@ -11,11 +11,9 @@ import (
 	"time"
 
 	"github.com/postern/postern/internal/format/bundle"
+	"github.com/postern/postern/internal/format/origin"
 	"github.com/postern/postern/policy/internal/hclfile"
 )
-
-// bundleMark begins the positions and the labels of a bundle's blocks, and no others.
-const bundleMark = "bundle:"
 
 // subscribe adds a bundle to the layer of the file that is being read.
 func (f *fileLoader) subscribe(s Subscription) {
@@ -33,7 +31,7 @@ func (f *fileLoader) subscribe(s Subscription) {
 		f.Fail(s.At.Line, err.Error())
 		return
 	}
-	s.Lapsed = s.Disowned || !s.Lapses().IsZero() && !time.Now().Before(s.Lapses())
+	s.Lapsed = s.disowned || !s.Lapses().IsZero() && !time.Now().Before(s.Lapses())
 	f.policy.bundles = append(f.policy.bundles, s)
 	if s.Bundle == nil {
 		return
@@ -42,13 +40,13 @@ func (f *fileLoader) subscribe(s Subscription) {
 		f.warn(s.At, warning)
 	}
 	fmt.Fprintln(f.bundleDigest, s.Name, s.Bundle.Serial, s.Lapses().Unix(), s.Lapsed)
-	if err := f.loadBundled(&s, bundle.PolicyFile, bundleMark+s.Name, use{at: s.At, under: &s}); err != nil {
+	if err := f.loadBundled(&s, bundle.PolicyFile, origin.Bundle.Named(s.Name), use{at: s.At, expiresWith: &s}); err != nil {
 		f.Fail(s.At.Line, fmt.Sprintf("bundle %q: %s: %v", s.Name, bundle.PolicyFile, err))
 	}
 }
 
-// keepRunning takes the copy that a run already has, unless one at least as new
-// was found. So no change on the disk takes a run back, or frees it of a deny rule.
+// keepRunning keeps the copy that the run already has, unless one at least as new was found. So no change on
+// disk can roll a run back or remove a bundle's deny rule from it.
 func (s *Subscription) keepRunning(running []Subscription, found bool) bool {
 	i := slices.IndexFunc(running, func(had Subscription) bool {
 		return had.Name == s.Name && had.At.Path == s.At.Path && had.Bundle != nil
@@ -61,21 +59,21 @@ func (s *Subscription) keepRunning(running []Subscription, found bool) bool {
 	if found && (s.Bundle == nil || !admitted || s.Bundle.Serial >= had.Serial) {
 		return false
 	}
-	s.Bundle, s.Disowned = had, !admitted
+	s.Bundle, s.disowned = had, !admitted
 	return true
 }
 
-// wasOverridden reports whether a run has had no copy for a user's block because the
-// admin subscribed to that name. The admin's new file must reach the run all the same.
+// wasOverridden reports whether the run has no copy for a user's block because the admin subscribed to the
+// same name. If the admin drops that subscription, the missing copy must not block the reload.
 func (s *Subscription) wasOverridden(running []Subscription) bool {
 	return s.At.Layer != Admin && slices.ContainsFunc(running, func(had Subscription) bool {
 		return had.Name == s.Name && (had.At.Layer == Admin || had.Bundle == nil)
 	})
 }
 
-// loadBundled reads a policy or a preset of s, whose labels get the prefix.
+// loadBundled reads a policy or preset from the bundle s, and puts prefix before its labels.
 func (l *loader) loadBundled(s *Subscription, path, prefix string, u use) error {
-	f := &fileLoader{loader: l, doc: Document{File: File{Layer: u.at.Layer}}, digest: sha256.New(), preset: prefix, bundle: s, member: path, under: u.under}
+	f := &fileLoader{loader: l, doc: Document{File: File{Layer: u.at.Layer}}, digest: sha256.New(), preset: prefix, bundle: s, member: path, expiresWith: u.expiresWith}
 	text, err := f.read(f.bundlePath(path), maxPolicySize)
 	if err != nil {
 		return err
@@ -85,14 +83,15 @@ func (l *loader) loadBundled(s *Subscription, path, prefix string, u use) error 
 	f.readText(text)
 	f.approveOwn(p.grants[grants:])
 	if s.Bundle.Serial > 0 {
-		// They were for the signer, and a subscriber's own rules may rightly change a test's outcome.
+		// A bundle's tests and warnings are for its author. A subscriber's own rules may rightly change a
+		// test's outcome.
 		p.tests, p.warnings = p.tests[:tests], p.warnings[:warnings]
 	}
 	fmt.Fprintf(l.bundleDigest, "%x\n", f.digest.Sum(nil))
 	return nil
 }
 
-// approveOwn lets a file name its own ask rules as it labels them.
+// approveOwn adds the file's prefix to the entries of approves that name one of its own ask rules.
 func (f *fileLoader) approveOwn(grants []*Rule) {
 	for _, r := range grants {
 		for i, id := range r.approves {
@@ -105,9 +104,10 @@ func (f *fileLoader) approveOwn(grants []*Rule) {
 	}
 }
 
-// bundlePath is how a file of the bundle is shown. No file of the machine has such a path.
+// bundlePath returns the name under which a file of the bundle is shown. It can't be mistaken for a local
+// path.
 func (f *fileLoader) bundlePath(member string) string {
-	return bundleMark + f.bundle.Name + "/" + member
+	return origin.Bundle.Named(f.bundle.Name + "/" + member)
 }
 
 // resolveBundled is resolve for a path that is relative to a file of the bundle.
@@ -132,7 +132,7 @@ func (f *fileLoader) readBundled(path string, limit int64) ([]byte, error) {
 	return raw, err
 }
 
-// refuseUnbundled reports what depends on one machine, and so can't be in a bundle.
+// refuseUnbundled reports the settings that depend on one machine, and so are not allowed in a bundle.
 func (f *fileLoader) refuseUnbundled(top *hclfile.Block) {
 	for _, b := range top.Blocks("filesystem") {
 		if v := b.Get("sockets"); v.Present() {
@@ -144,7 +144,7 @@ func (f *fileLoader) refuseUnbundled(top *hclfile.Block) {
 	}
 	check := func(at Position, source *SecretSource) {
 		isOwn := at.File == f.bundlePath(f.member)
-		if isOwn && source != nil && (strings.HasPrefix(source.File, bundleMark) || len(source.Command) > 0 && strings.HasPrefix(source.Command[0], bundleMark)) {
+		if isOwn && source != nil && (origin.Bundle.Is(source.File) || len(source.Command) > 0 && origin.Bundle.Is(source.Command[0])) {
 			f.Fail(at.Line, "a secret's file or a program is not part of a bundle; give its path on the subscribers' machines, from / or ~/")
 		}
 	}

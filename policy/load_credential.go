@@ -14,7 +14,7 @@ import (
 	"github.com/postern/postern/policy/internal/hclfile"
 )
 
-// readCredential returns the checks that wait until the block's keys are known to be sound.
+// readCredential reads a credential's own keys. The caller runs finish if the block has no unknown key.
 func (f *fileLoader) readCredential(r *Rule, b *hclfile.Block) (finish func()) {
 	c := &Credential{Name: b.Label, Rule: r, Foreign: RefuseForeign}
 	r.credential, f.policy.limits.credentials = c, append(f.policy.limits.credentials, r)
@@ -41,7 +41,7 @@ func (f *fileLoader) readCredential(r *Rule, b *hclfile.Block) (finish func()) {
 			origins = append(origins, kind.block)
 		}
 	}
-	c.kind = strings.Join(origins, "") // more than one is a mistake
+	c.kind = strings.Join(origins, "") // finish reports a credential with more than one kind.
 	if c.injectOnly = b.Get("inject_only").Bool(); c.injectOnly {
 		r.summary += "; only where another rule allows"
 	}
@@ -79,7 +79,7 @@ func (f *fileLoader) readCredential(r *Rule, b *hclfile.Block) (finish func()) {
 	}
 }
 
-// readSource reads one of a credential's secrets, so that it is kept from the sandbox.
+// readSource reads a secret source and adds it to c.Sources, which keeps it out of the sandbox.
 func (f *fileLoader) readSource(c *Credential, v hclfile.Value) SecretSource {
 	source := f.readSecret(v)
 	c.Sources = append(c.Sources, source)
@@ -106,12 +106,12 @@ func (f *fileLoader) readPlace(c *Credential, b *hclfile.Block) {
 		}
 		switch c.Place, chosen = place, true; place {
 		case InHeader:
-			c.Header = f.headerName(hclfile.Item{Text: v.Text(), Line: v.Line})
+			c.Header = f.headerName(v.Item())
 		case InBasic:
 			template(v, func(before, after string) bool { return strings.Contains(before+after, ":") },
 				`basic is a user and password with {secret} in it once, as in "me:{secret}" or "{secret}:"`)
 		case InQuery:
-			c.Query = f.paramName(hclfile.Item{Text: v.Text(), Line: v.Line})
+			c.Query = f.paramName(v.Item())
 		case InPath:
 			template(v, func(before, after string) bool {
 				return strings.HasPrefix(before, "/") && !strings.HasPrefix(before, "//") && (after == "" || after[0] == '/') &&

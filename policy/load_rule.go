@@ -20,30 +20,21 @@ func newRule(kind ruleKind, name string, at Position) *Rule {
 	r := &Rule{kind: kind, id: string(kind) + "." + name, position: at}
 	r.hosts.broad = kind.restricts()
 	r.except.broad = !kind.restricts()
-	switch kind {
-	case kindDeny:
-		r.reason = r.id + " forbids it"
-	case kindAsk:
-		r.reason = r.id + " wants approval"
-	case kindAllow, kindCredential:
-	}
 	return r
 }
 
 func (f *fileLoader) readRule(kind ruleKind, b *hclfile.Block) *Rule {
 	r := newRule(kind, b.Label, f.at(b.Line))
-	if s := cmp.Or(f.bundle, f.under); s != nil {
+	if s := cmp.Or(f.bundle, f.expiresWith); s != nil {
 		r.bundle = s.Name
 	}
 	named := f.readHosts(r, b)
 	f.readMethods(r, b.Get("methods"))
 	f.readPaths(r, b)
 	f.readScope(r, b)
-	if reason := b.Get("reason").Text(); reason != "" && kind.restricts() {
-		r.reason += ": " + strings.Join(strings.Fields(reason), " ")
-	}
 	f.readExpiry(r, b.Get("expires"))
-	f.readTrial(r, b.Get("mode"))
+	f.readRuleMode(r, b.Get("mode"))
+	r.reason = r.restrictionMessage(b.Get("reason").Text())
 	if !kind.restricts() {
 		readWebSocket(r, b.Get("websocket"))
 		readRate(r, b.Get("rate"))
@@ -58,13 +49,13 @@ func (f *fileLoader) readRule(kind ruleKind, b *hclfile.Block) *Rule {
 	switch kind {
 	case kindAllow:
 		readWidens(r, b.Get("credentials"))
-		readCarriage(r, b)
+		readTransport(r, b)
 		f.readApproves(r, b.Get("approves"))
 	case kindCredential:
 		finish = f.readCredential(r, b)
 	case kindAsk, kindDeny:
 	}
-	// A key is called missing only if no misspelling could be the cause.
+	// Report a missing key only if no key is misspelled, since that would be the real cause.
 	if b.Finish() {
 		if !named {
 			b.Fail(r.id + ` names no host, so it can match nothing; add hosts = ["example.com"]`)
@@ -74,7 +65,28 @@ func (f *fileLoader) readRule(kind ruleKind, b *hclfile.Block) *Rule {
 	return r
 }
 
-// readHosts reports whether the rule tried to name any host.
+// restrictionMessage returns the message of a deny or ask rule's decisions, and "" for any other rule.
+func (r *Rule) restrictionMessage(reason string) string {
+	var verb string
+	switch {
+	case r.kind == kindDeny && r.monitored:
+		verb = "would forbid it"
+	case r.kind == kindDeny:
+		verb = "forbids it"
+	case r.kind == kindAsk && r.monitored:
+		verb = "would want approval"
+	case r.kind == kindAsk:
+		verb = "wants approval"
+	default:
+		return ""
+	}
+	if reason != "" {
+		verb += ": " + strings.Join(strings.Fields(reason), " ")
+	}
+	return r.id + " " + verb
+}
+
+// readHosts reads hosts, hosts_file and except, and reports whether the block names any host.
 func (f *fileLoader) readHosts(r *Rule, b *hclfile.Block) bool {
 	hosts, lists := b.Get("hosts"), b.Get("hosts_file")
 	for _, item := range hosts.List() {
@@ -95,7 +107,7 @@ func (f *fileLoader) readHosts(r *Rule, b *hclfile.Block) bool {
 			continue
 		}
 		r.except.add(e)
-		// A slip here would leave a host allowed. A list may lose a host for good reasons.
+		// A typo here would leave a host allowed. With a hosts_file it is only a warning, since lists change.
 		if message := fmt.Sprintf("%q is not among this rule's hosts, so it excepts nothing", item.Text); r.mayOverlap(e) {
 			continue
 		} else if lists.Present() {
@@ -104,23 +116,18 @@ func (f *fileLoader) readHosts(r *Rule, b *hclfile.Block) bool {
 			f.Fail(item.Line, message)
 		}
 	}
+	r.writtenExcept = texts(except)
 	r.describe("except", except)
 	return hosts.Present() && !hosts.IsEmptyList() || lists.Present() && !lists.IsEmptyList()
 }
 
 // readList adds the entries of a hosts_file.
 func (f *fileLoader) readList(r *Rule, item hclfile.Item) {
-	path, ok := f.resolve(item, f.dir())
+	path, text, ok := f.readNamed(item, maxListSize)
 	if !ok {
 		return
 	}
-	f.doc.Lists = append(f.doc.Lists, path)
 	at := Position{Layer: f.doc.Layer, Path: path, File: f.show(path)}
-	text, err := f.read(path, maxListSize)
-	if err != nil {
-		f.Fail(item.Line, fmt.Sprintf("%s: %v", at.File, err))
-		return
-	}
 	r.lists = append(r.lists, text)
 	r.hosts.reserve(min(strings.Count(text, "\n")+1, len(text)/len("a.bc\n")))
 	var mistakes []hclfile.Mistake
@@ -134,7 +141,7 @@ func (f *fileLoader) readList(r *Rule, item hclfile.Item) {
 		}
 	}
 	if !isList {
-		// A policy that is not trusted yet could name a key file, to have it printed.
+		// Don't quote the file: an untrusted policy could name a key file here to get it printed.
 		text = ""
 	}
 	for _, m := range mistakes {
@@ -160,7 +167,8 @@ func listed(text string) iter.Seq2[int, string] {
 	}
 }
 
-// aboutEntry leaves out what stands before an @, which may be a password.
+// aboutEntry returns a message about a bad entry. It leaves out any text before an @, which may be a
+// password.
 func aboutEntry(text string, err error) string {
 	return fmt.Sprintf("%.100q: %v", text[strings.LastIndexByte(text, '@')+1:], err)
 }
@@ -218,7 +226,7 @@ func (f *fileLoader) readMethods(r *Rule, v hclfile.Value) {
 		case !httpguts.ValidHeaderFieldName(method):
 			f.Fail(item.Line, fmt.Sprintf("%q is not one HTTP method; give each its own entry", item.Text))
 		case !isKnownMethod(method):
-			// A slip here would switch a deny rule off.
+			// A typo here would silently disable a deny rule.
 			if hint := misspeltMethod(method); hint != "" {
 				f.Fail(item.Line, fmt.Sprintf("%q is not an HTTP method; %s", item.Text, hint))
 			} else {
@@ -230,8 +238,8 @@ func (f *fileLoader) readMethods(r *Rule, v hclfile.Value) {
 	r.describe("methods", items)
 }
 
-// readWebSocket reads whether a grant carries upgrades. By default one with methods
-// does not, since a WebSocket's messages can do what any method can.
+// readWebSocket reads whether a grant allows WebSocket upgrades. By default a grant with methods does not,
+// because a WebSocket's messages can do what any method can.
 func readWebSocket(r *Rule, v hclfile.Value) {
 	switch wanted := v.Bool(); {
 	case !v.Present():
@@ -277,8 +285,8 @@ func (f *fileLoader) readPrefixes(items []hclfile.Item) []netip.Prefix {
 	return prefixes
 }
 
-// readCarriage reads the keys that say how an allowed connection is carried.
-func readCarriage(r *Rule, b *hclfile.Block) {
+// readTransport reads inspect and protocol, which say how an allowed connection is carried.
+func readTransport(r *Rule, b *hclfile.Block) {
 	r.inspect = b.Get("inspect").Bool()
 	protocol := b.Get("protocol")
 	if r.rawTCP = protocol.Choice("tcp") != ""; !r.rawTCP {

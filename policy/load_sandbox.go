@@ -11,6 +11,7 @@ import (
 	"github.com/bmatcuk/doublestar/v4"
 
 	"github.com/postern/postern/internal/util/fspath"
+	"github.com/postern/postern/internal/util/syntax"
 	"github.com/postern/postern/internal/util/textfile"
 	"github.com/postern/postern/policy/internal/hclfile"
 )
@@ -20,25 +21,22 @@ func (f *fileLoader) readFilesystem(b *hclfile.Block) {
 	read, write := b.Get("read"), b.Get("write")
 	fs.Read = append(fs.Read, f.noteGrants("read", read.Line, f.readGrants(read))...)
 	fs.Write = append(fs.Write, f.noteGrants("write", write.Line, f.readGrants(write))...)
-	if patterns := f.readPatterns(b.Get("hide")); len(patterns) > 0 {
-		fs.Hide = append(fs.Hide, patterns)
+	add := func(lists *[][]string, patterns []string) {
+		if len(patterns) > 0 {
+			*lists = append(*lists, patterns)
+		}
 	}
-	if patterns := f.readPatterns(b.Get("protect")); len(patterns) > 0 {
-		fs.Protect = append(fs.Protect, patterns)
-	}
-	if patterns := f.readLifts("unprotect", b.Get("unprotect")); len(patterns) > 0 {
-		fs.Unprotect = append(fs.Unprotect, patterns)
-	}
-	if patterns := f.readLifts("reveal", b.Get("reveal")); len(patterns) > 0 {
-		fs.Reveal = append(fs.Reveal, patterns)
-	}
+	add(&fs.Hide, f.readPatterns(b.Get("hide")))
+	add(&fs.Protect, f.readPatterns(b.Get("protect")))
+	add(&fs.Unprotect, f.readExemptions("unprotect", b.Get("unprotect")))
+	add(&fs.Reveal, f.readExemptions("reveal", b.Get("reveal")))
 	if home := b.Get("home").Choice("private", "ephemeral"); home != "" {
 		fs.EphemeralHome = home == "ephemeral"
 	}
 	for _, item := range b.Get("sockets").List() {
 		fs.Sockets = append(fs.Sockets, f.readSocket(item))
 	}
-	// As a restriction, it is not undone by a later layer.
+	// A later layer can't undo this restriction.
 	fs.ReadOnly = b.Get("workspace").Choice("write", "read") == "read" || fs.ReadOnly
 	b.Finish()
 }
@@ -68,9 +66,9 @@ func (f *fileLoader) readGrants(v hclfile.Value) []string {
 		info, err := os.Stat(path)
 		switch {
 		case f.running != nil && (slices.Contains(f.running.filesystem.Read, path) || slices.Contains(f.running.filesystem.Write, path)):
-			paths = append(paths, path) // by removing it, the sandbox must not be able to stop a reload
+			paths = append(paths, path) // The sandbox must not be able to block a reload by deleting the path.
 		case f.preset != "" && (err != nil || f.running != nil && slices.Contains(f.running.presets, f.preset)):
-			continue // a preset can't know what this machine has
+			continue // A preset may list paths that this machine lacks.
 		case err != nil && strings.Contains(path, "*"):
 			f.Fail(item.Line, "read and write take plain paths; a directory includes all that is in it")
 		case err != nil:
@@ -88,7 +86,8 @@ func (f *fileLoader) readPatterns(v hclfile.Value) []string {
 	var patterns []string
 	for _, item := range v.RawList() {
 		pattern, negated := strings.CutPrefix(item.Text, "!")
-		// Nobody means the workspace's own home/me/notes by /home/me/notes.
+		// An absolute path inside the workspace or the home means that path, and not a pattern anchored at
+		// the workspace.
 		if rest, ok := fspath.Below(pattern, f.workspace); ok {
 			pattern = "/" + rest
 		} else if rest, ok := strings.CutPrefix(pattern, "./"); ok {
@@ -141,7 +140,7 @@ func (f *fileLoader) readEnvironment(b *hclfile.Block) {
 		if env.Set == nil {
 			env.Set = map[string]string{}
 		}
-		// Presets are read last, and give way to the files.
+		// Presets are read last, and must not override the files.
 		if _, taken := env.Set[pair.Key]; !taken || f.preset == "" {
 			env.Set[pair.Key] = pair.Text
 		}
@@ -158,7 +157,5 @@ func (f *fileLoader) checkSettable(name hclfile.Item) {
 }
 
 func isVariableName(s string) bool {
-	return s != "" && (s[0] < '0' || s[0] > '9') && !strings.ContainsFunc(s, func(r rune) bool {
-		return (r < 'a' || r > 'z') && (r < 'A' || r > 'Z') && (r < '0' || r > '9') && r != '_'
-	})
+	return s != "" && (s[0] < '0' || s[0] > '9') && syntax.Alphanumeric(s, "_")
 }

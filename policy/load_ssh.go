@@ -16,7 +16,7 @@ const (
 	maxKnownHostsSize = 8 << 20
 )
 
-// readRuleOrSSH is readRule for a rule that may also be about SSH, which one of a gateway's client can't.
+// readRuleOrSSH reads a top-level rule, which unlike a client's rule may have an ssh block or rewrite_ssh.
 func (f *fileLoader) readRuleOrSSH(kind ruleKind, b *hclfile.Block) *Rule {
 	if kind == kindCredential {
 		if blocks := b.Blocks("ssh"); blocks != nil {
@@ -33,7 +33,8 @@ func (f *fileLoader) readRuleOrSSH(kind ruleKind, b *hclfile.Block) *Rule {
 	return r
 }
 
-// addRewrites passes over patterns, as git rewrites by prefix.
+// addRewrites records the rule's hosts for rewrite_ssh. It skips patterns, because git rewrites URLs by
+// prefix.
 func (f *fileLoader) addRewrites(r *Rule, v hclfile.Value) {
 	found, all := false, &f.policy.ssh.rewrites
 	for _, e := range r.hosts.entries {
@@ -157,7 +158,7 @@ func (f *fileLoader) fingerprint(item hclfile.Item) string {
 	return "SHA256:" + text
 }
 
-// readHostKeys makes each file one of the policy's lists, so that trust covers it and the sandbox can't change it.
+// readHostKeys reads host_keys and known_hosts into c.KnownHosts.
 func (f *fileLoader) readHostKeys(c *SSH, keys, files hclfile.Value) {
 	var from []string
 	for _, v := range []hclfile.Value{keys, files} {
@@ -177,16 +178,10 @@ func (f *fileLoader) readHostKeys(c *SSH, keys, files hclfile.Value) {
 		c.KnownHosts, from = c.KnownHosts+list.String(), append(from, list.Summary())
 	}
 	for _, item := range files.List() {
-		path, ok := f.resolve(item, f.dir())
-		if !ok {
-			continue
-		}
-		f.doc.Lists = append(f.doc.Lists, path)
-		text, err := f.read(path, maxKnownHostsSize)
-		// No line is quoted: a policy that is not trusted yet could name a key file.
+		path, text, ok := f.readNamed(item, maxKnownHostsSize)
+		// Don't quote a line: an untrusted policy could name a key file here to get it printed.
 		switch list, bad := knownhosts.Parse(text); {
-		case err != nil:
-			f.Fail(item.Line, fmt.Sprintf("%s: %v", f.show(path), err))
+		case !ok:
 		case bad != nil:
 			f.Fail(item.Line, fmt.Sprintf("%s:%d is not a host, a key's type and a key, as ssh-keyscan prints them", f.show(path), bad[0]))
 		case len(list) == 0:

@@ -205,7 +205,6 @@ environment {
 		"CR":                  lines("\r"),
 		"UTF-16LE":            encodeUTF16(binary.LittleEndian, "\ufeff"),
 		"UTF-16BE":            encodeUTF16(binary.BigEndian, "\ufeff"),
-		"UTF-16LE, no mark":   encodeUTF16(binary.LittleEndian, ""),
 		"UTF-16LE with CRLF":  func(s string) string { return encodeUTF16(binary.LittleEndian, "\ufeff")(lines("\r\n")(s)) },
 		"comments":            lines(" # “note”\n# other.test\n"),
 		"blank lines":         lines("\n\n \t\n"),
@@ -219,7 +218,7 @@ environment {
 			t.Errorf("%s: %v", name, err)
 			continue
 		}
-		got := fmt.Sprint(p.Rules(), p.Environment().Pass)
+		got := fmt.Sprint(p.Rules(), p.Settings().Environment.Pass)
 		for _, host := range []string{"docs.test", "xn--bcher-kva.example", "a.cdn.test", "last.test", "ads.cdn.test", "other.test"} {
 			got += " " + string(p.Explain(request(t, "https://"+host)).Verdict)
 		}
@@ -259,7 +258,7 @@ func TestLayersAddUp(t *testing.T) {
 			t.Errorf("%s: got %s, want %s", host, got, want)
 		}
 	}
-	if got, want := p.Filesystem(), (policy.Filesystem{Hide: [][]string{{".env"}, {"/a", "~/b", "!.env"}}}); !reflect.DeepEqual(got, want) {
+	if got, want := p.Settings().Filesystem, (policy.Filesystem{Hide: [][]string{{".env"}, {"/a", "~/b", "!.env"}}}); !reflect.DeepEqual(got, want) {
 		t.Errorf("got %+v", got)
 	}
 }

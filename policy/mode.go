@@ -4,20 +4,27 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/postern/postern/internal/format/origin"
 	"github.com/postern/postern/policy/internal/hclfile"
 )
 
-// A Mode says what becomes of a request that no rule matches.
+// A Mode says what happens to traffic that no rule matches.
 type Mode string
 
-// The modes.
+// These are the modes.
 const (
-	EnforceMode Mode = "enforce" // it is denied
-	AskMode     Mode = "ask"     // it waits for approval
-	MonitorMode Mode = "monitor" // it goes out, with no credential
+	EnforceMode Mode = "enforce" // EnforceMode denies it.
+	AskMode     Mode = "ask"     // AskMode holds it until the user approves.
+	MonitorMode Mode = "monitor" // MonitorMode lets it out, with no credential.
 )
 
+// modes is ordered from the strictest to the loosest.
 var modes = []string{string(EnforceMode), string(AskMode), string(MonitorMode)}
+
+// looserThan reports whether m lets out more than other. The empty Mode counts as EnforceMode.
+func (m Mode) looserThan(other Mode) bool {
+	return slices.Index(modes, string(m)) > max(0, slices.Index(modes, string(other)))
+}
 
 // Mode returns the mode and where it is set, which is the zero Position for the default.
 func (p *Policy) Mode() (Mode, Position) {
@@ -41,10 +48,10 @@ func (l *loader) loadModeFlag(m Mode) {
 	l.policy.mode, l.policy.modeAt = m, at
 }
 
-// relaxed returns what the mode makes of a refusal for want of a rule.
-func (p *Policy) relaxed(d Decision) Decision {
+// applyMode turns a refusal for lack of a rule into Ask or Monitor, if the mode says so.
+func (p *Policy) applyMode(d Decision) Decision {
 	switch {
-	case d.Reason != NoRule && d.Reason != Expired, p.limits.withoutMode(p.mode) != nil:
+	case d.Reason != NoRule && d.Reason != Expired, p.limits.deniesMode(p.mode) != nil:
 	case p.mode == AskMode:
 		d.Verdict = Ask
 	case p.mode == MonitorMode:
@@ -53,7 +60,7 @@ func (p *Policy) relaxed(d Decision) Decision {
 	return d
 }
 
-// readApproves reads which ask rules an allow rule is a standing answer to.
+// readApproves reads the ask rules that an allow rule approves in advance.
 func (f *fileLoader) readApproves(r *Rule, v hclfile.Value) {
 	items := v.List()
 	if len(items) > 0 && f.doc.Layer == Project {
@@ -68,18 +75,19 @@ func (f *fileLoader) readApproves(r *Rule, v hclfile.Value) {
 	r.describe("approves", items)
 }
 
-// approvedBy reports whether one of the grants is a standing answer to r.
+// approvedBy reports whether one of the grants approves the ask rule r in advance.
 func (r *Rule) approvedBy(grants []*Rule) bool {
-	return slices.ContainsFunc(grants, func(g *Rule) bool { return g.answers(r) })
+	return slices.ContainsFunc(grants, func(g *Rule) bool { return g.approvesAsk(r) })
 }
 
-// answeredAt reports whether a grant for all of t is a standing answer to r.
-func (p *Policy) answeredAt(r *Rule, t Target) bool {
-	return slices.ContainsFunc(p.grants, func(g *Rule) bool { return g.answers(r) && !g.conditional() && g.matches(t) })
+// approvedAt reports whether a grant for all traffic to t approves the ask rule r in advance.
+func (p *Policy) approvedAt(r *Rule, t Target) bool {
+	return slices.ContainsFunc(p.grants, func(g *Rule) bool { return g.approvesAsk(r) && !g.conditional() && g.matches(t) })
 }
 
-// answers lets nobody but the admin answer the admin's question for longer than a run.
-func (r *Rule) answers(ask *Rule) bool {
+// approvesAsk reports whether r approves ask in advance. Only the admin can approve an admin's ask rule for
+// longer than one run.
+func (r *Rule) approvesAsk(ask *Rule) bool {
 	return slices.Contains(r.approves, ask.id) &&
-		(ask.position.Layer != Admin || r.position.byAdmin() || r.position.Layer == Flags && r.position.File == "approvals")
+		(ask.position.Layer != Admin || r.position.byAdmin() || r.position.Layer == Flags && r.position.File == string(origin.Approvals))
 }

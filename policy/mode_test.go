@@ -117,14 +117,14 @@ func TestAReloadKeepsWhatTheSandboxWasBuiltFrom(t *testing.T) {
 		"credential \"k\" {\nhosts = [\"b.test\"]\nsecret = env(\"K\")\n}": {"credential.k, which is off until then"},
 	} {
 		p := own(t, timed+text, running)
-		if !slices.Equal(p.Postponed(), want) {
-			t.Errorf("%s postpones %q, want %q", text, p.Postponed(), want)
+		if !slices.Equal(p.Settings().Postponed, want) {
+			t.Errorf("%s postpones %q, want %q", text, p.Settings().Postponed, want)
 		}
 		if len(p.Rules()) != 1 || !p.Rules()[0].Expires().Equal(running.Rules()[0].Expires()) {
 			t.Errorf("%s changed the rules, or when one expires", text)
 		}
-		if p.Environment().Pass != nil || p.Filesystem().Hide != nil || p.Upstream().Proxy != "" || p.DNS().Range != running.DNS().Range ||
-			p.Approver().URL == "https://other.test/" {
+		if p.Settings().Environment.Pass != nil || p.Settings().Filesystem.Hide != nil || p.Upstream().Proxy != "" || p.DNS().Range != running.DNS().Range ||
+			p.Settings().Approver.URL == "https://other.test/" {
 			t.Errorf("%s was taken without a restart", text)
 		}
 	}
@@ -146,8 +146,8 @@ func TestEveryKindOfCredentialSurvivesAReload(t *testing.T) {
 		for range 3 {
 			back = own(t, "# moved down\n"+text, back)
 		}
-		if at := back.CredentialsAt(request(t, "a.test").Target); len(at) != 1 || !at[0].Is(first.Credentials()[0]) || back.Postponed() != nil {
-			t.Errorf("%s: it came back as %v, postponing %q", origin, at, back.Postponed())
+		if at := back.CredentialsAt(request(t, "a.test").Target); len(at) != 1 || !at[0].Is(first.Credentials()[0]) || back.Settings().Postponed != nil {
+			t.Errorf("%s: it came back as %v, postponing %q", origin, at, back.Settings().Postponed)
 		}
 	}
 }
@@ -158,7 +158,7 @@ func TestRetention(t *testing.T) {
 		"max_age = \"7d\"\nmax_size = \"5 MB\"": {MaxAge: 7 * 24 * time.Hour, MaxSize: 5e6},
 		"max_age = \"unlimited\"\nmax_size = \"2GiB\"": {MaxAge: math.MaxInt64, MaxSize: 2 << 30},
 	} {
-		if got := own(t, "audit {\n"+text+"\n}", nil).Retention(); got.MaxAge != want.MaxAge || got.MaxSize != want.MaxSize {
+		if got := own(t, "audit {\n"+text+"\n}", nil).Settings().Retention; got.MaxAge != want.MaxAge || got.MaxSize != want.MaxSize {
 			t.Errorf("%q gives %+v", text, got)
 		}
 	}

@@ -2,14 +2,13 @@ package policy
 
 import (
 	"slices"
-	"strings"
 
 	"github.com/postern/postern/policy/internal/hclfile"
 	"github.com/postern/postern/policy/internal/urlpath"
 )
 
-// readTrial reads a restriction's own mode.
-func (f *fileLoader) readTrial(r *Rule, v hclfile.Value) {
+// readRuleMode reads the mode key of a deny or ask rule.
+func (f *fileLoader) readRuleMode(r *Rule, v hclfile.Value) {
 	if v.Present() && !r.kind.restricts() {
 		v.Fail("mode is for trying a deny or ask rule before it is enforced; remove it here")
 		return
@@ -18,14 +17,13 @@ func (f *fileLoader) readTrial(r *Rule, v hclfile.Value) {
 		return
 	}
 	r.summary += "; only monitored"
-	r.reason = r.id + strings.NewReplacer(" forbids it", " would forbid it", " wants approval", " would want approval").Replace(r.reason[len(r.id):])
 	if r.kind == kindDeny && slices.ContainsFunc(r.hosts.entries, func(e entry) bool { return e.form == formAddress }) {
 		f.warn(f.at(v.Line), "while "+r.id+" is monitored it is not tried on what names resolve to, so once enforced it may refuse more than the log shows")
 	}
 }
 
-// onTrial returns a monitored rule that would apply to t and passes test.
-func (p *Policy) onTrial(t Target, test func(*Rule) bool) *Rule {
+// monitoredRule returns a deny or ask rule in monitor mode that would apply to t and passes test, or nil.
+func (p *Policy) monitoredRule(t Target, test func(*Rule) bool) *Rule {
 	for _, rules := range [][]*Rule{p.denies, p.asks} {
 		if r := first(rules, func(r *Rule) bool { return r.monitored && r.names(t) && !r.expired() && test(r) }); r != nil {
 			return r
@@ -36,32 +34,32 @@ func (p *Policy) onTrial(t Target, test func(*Rule) bool) *Rule {
 
 func (d Decision) letsOut() bool { return d.Verdict == Allow || d.Verdict == Monitor }
 
-// tried has d cite r, which may be nil. All that says how the traffic is
-// carried stays, and so does the reason: the mode may be what lets it out.
-func (d Decision) tried(r *Rule) Decision {
+// monitoredBy turns d into a Monitor verdict that cites r, unless r is nil. The reason stays, because the
+// policy's mode may be what lets the traffic out.
+func (d Decision) monitoredBy(r *Rule) Decision {
 	if r != nil {
 		d.Verdict, d.Rule, d.Message = Monitor, r, r.reason
 	}
 	return d
 }
 
-func (p *Policy) tryConnection(t Target, d Decision) Decision {
+func (p *Policy) monitorConnection(t Target, d Decision) Decision {
 	if !d.letsOut() {
 		return d
 	}
-	// Inspection would break what is not HTTP, so it needs a sign that this is.
-	d.Inspect = d.Inspect || !d.RawTCP && p.onTrial(t, func(r *Rule) bool {
+	// Inspection breaks other protocols, so inspect only a web port or a port that the rule names.
+	d.Inspect = d.Inspect || !d.RawTCP && p.monitoredRule(t, func(r *Rule) bool {
 		return r.conditional() && (webPorts.has(t.Port) || r.hosts.any(t.Host, func(e *entry) bool { return e.ports == ports(t.Port) }))
 	}) != nil
-	return d.tried(p.onTrial(t, func(r *Rule) bool { return !r.conditional() && !p.answeredAt(r, t) }))
+	return d.monitoredBy(p.monitoredRule(t, func(r *Rule) bool { return !r.conditional() && !p.approvedAt(r, t) }))
 }
 
-func (p *Policy) tryRequest(q Request, d Decision) Decision {
+func (p *Policy) monitorRequest(q Request, d Decision) Decision {
 	if !d.letsOut() {
 		return d
 	}
-	return d.tried(p.onTrial(q.Target, func(r *Rule) bool {
+	return d.monitoredBy(p.monitoredRule(q.Target, func(r *Rule) bool {
 		return r.restrictsMethod(&q) &&
-			r.matchesPath(func() urlpath.Path { return urlpath.Read(q.Path) }) && r.catches(&q) && !r.approvedBy(d.Grants)
+			r.matchesPath(func() urlpath.Path { return urlpath.Read(q.Path) }) && r.scopeMatches(&q) && !r.approvedBy(d.Grants)
 	}))
 }

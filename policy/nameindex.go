@@ -6,15 +6,15 @@ import (
 	"math/bits"
 )
 
-// A nameIndex finds entries by name. Filling a Go map with a hundred thousand
-// names takes longer than all else in a start; this holds four bytes for each.
+// A nameIndex is an open-addressing hash table of entries by name. A Go map with 100,000 names takes longer
+// to fill than the rest of start-up, and far more memory.
 type nameIndex struct {
 	seed  maphash.Seed
-	slots []int32 // an entry's index plus one; their number is a power of two, and most are free
+	slots []int32 // Each slot is an entry's index plus one, or 0 if free. len(slots) is a power of two.
 	count int
 }
 
-// reserve makes room for n more of entries.
+// reserve makes room for n more entries.
 func (x *nameIndex) reserve(n int, entries []entry) {
 	if 2*(x.count+n) <= len(x.slots) {
 		return
@@ -28,7 +28,7 @@ func (x *nameIndex) reserve(n int, entries []entry) {
 	}
 }
 
-// add leaves out an entry that is there already, so that repeats can't make a run of slots long.
+// add skips an entry that is already there, so that duplicates can't make probe sequences long.
 func (x *nameIndex) add(index int32, entries []entry) {
 	x.reserve(1, entries)
 	for at := x.start(entries[index].name); ; at = (at + 1) & (len(x.slots) - 1) {

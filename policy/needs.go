@@ -11,14 +11,14 @@ import (
 // Needs is what a new allow rule must say, besides a request's own host, method
 // and path, for that request to succeed.
 type Needs struct {
-	Credential string   // that the rule must name
-	Methods    []string // from override headers
-	Addresses  []string // that the host's other rules admit
+	Credential string   // Credential is a credential that the rule must name.
+	Methods    []string // Methods are extra methods, from method override headers.
+	Addresses  []string // Addresses are the non-public ranges that other rules allow for this host.
 }
 
-// meant returns the credential that q's client counts on, unless covering, the
-// credentials whose scope holds q, has one that serves.
-func (p *Policy) meant(q *Request, covering []*Credential) *Credential {
+// intendedCredential returns the credential that the client expects to be added to q. It returns nil if that
+// is unclear, or if one of covering, the credentials that already apply to q, will do.
+func (p *Policy) intendedCredential(q *Request, covering []*Credential) *Credential {
 	candidates := withoutFallbacks(p.credentials(func(r *Rule) bool {
 		if q.Placeholders != nil {
 			return r.matches(q.Target) && slices.Contains(q.Placeholders, r.credential.Name)
@@ -35,34 +35,34 @@ func (p *Policy) meant(q *Request, covering []*Credential) *Credential {
 	return candidates[0]
 }
 
-// widensByPath reports whether the user may, and safely can, add c to q with a
-// rule for its method and path. Such a rule would go round a git, graphql or mcp block.
+// widensByPath reports whether the user can safely add c to q with an allow rule for its method and path.
+// That is unsafe if it would bypass c's git, graphql or mcp block.
 func (c *Credential) widensByPath(q *Request) bool {
 	return c.mayCarry(q) && !c.Rule.position.byAdmin() && c.Rule.scope == nil && !q.echoes()
 }
 
-// withNeeds completes the decision for a request that no grant allows. A
-// question then includes the credential that is meant, so that approving it is enough.
+// withNeeds fills in d.Needs for a request that no grant allows. For Ask it also adds the intended
+// credential, so that one approval is enough.
 func (p *Policy) withNeeds(q *Request, d Decision, covering []*Credential) Decision {
 	if d.Verdict == Deny && d.Reason != NoRule && d.Reason != Expired {
 		return d
 	}
 	for _, method := range q.Overrides {
 		if !isKnownMethod(method) {
-			method = "?" // no other header value is logged
+			method = "?" // An arbitrary header value must not reach the log.
 		}
 		if method != q.Method && !slices.Contains(d.Needs.Methods, method) {
 			d.Needs.Methods = append(d.Needs.Methods, method)
 		}
 	}
-	switch c := p.meant(q, covering); {
+	switch c := p.intendedCredential(q, covering); {
 	case c == nil:
 	case c.widensByPath(q):
 		if d.Needs.Credential = c.Name; d.Verdict == Ask {
 			d.Grants, d.Credentials = c.with(d.Grants, d.Credentials)
 		}
 		if c.Rule.allows() {
-			return d // its addresses come with it
+			return d // The credential's own addresses will apply.
 		}
 	case d.Verdict != Deny:
 	case !c.mayCarry(q):
@@ -81,7 +81,7 @@ func (p *Policy) withNeeds(q *Request, d Decision, covering []*Credential) Decis
 	return d
 }
 
-// Spellable reports whether a grant with just these methods and this path would load, and match them.
+// CanAllow reports whether an allow rule with exactly these methods and this path would load and match them.
 func Spellable(methods []string, path string) bool {
 	p, err := urlpath.Compile(path, urlpath.Options{})
 	return err == nil && p.Match(urlpath.Read(path)) &&

@@ -10,34 +10,34 @@ import (
 	"github.com/postern/postern/policy/internal/hclfile"
 )
 
-// OAuth is a credential's oauth block. What the policy leaves out is zero.
+// OAuth is a credential's oauth block. A key that the policy leaves out has its zero value.
 type OAuth struct {
 	Grant Grant
 
-	// A URL that is given wins over the one in the Issuer's metadata. With
-	// neither Issuer nor TokenURL, the Resource names its issuer.
+	// A URL that is set overrides the one in the issuer's metadata. If neither Issuer nor TokenURL is set,
+	// the issuer is discovered from Resource.
 	Issuer, TokenURL, AuthorizationURL, DeviceURL, RevocationURL string
 	RedirectURL                                                  string
 
-	ClientID     string // a log-in without one registers a client
+	ClientID     string // If ClientID is empty, logging in registers a new client.
 	ClientSecret *SecretSource
-	ClientAuth   string // "basic" or "post"
+	ClientAuth   string // ClientAuth is "basic" or "post".
 
 	Scopes             []string
 	Resource, Audience string
-	Params             map[string]string // added to the grant's first request
+	Params             map[string]string // Params are added to the grant's first request.
 
-	PrivateKey     *SecretSource // for JWTBearer
+	PrivateKey     *SecretSource // PrivateKey is set for JWTBearer.
 	KeyID, Subject string
 
-	SubjectToken     *SecretSource // for TokenExchange
+	SubjectToken     *SecretSource // SubjectToken is set for TokenExchange.
 	SubjectTokenType string
 }
 
-// A Grant is a way to get an OAuth token.
+// A Grant is an OAuth grant type.
 type Grant string
 
-// The values of grant.
+// These are the values of the grant key.
 const (
 	ClientCredentials Grant = "client_credentials"
 	AuthorizationCode Grant = "authorization_code"
@@ -49,8 +49,8 @@ const (
 // NeedsLogin reports whether a person must approve the grant.
 func (g Grant) NeedsLogin() bool { return g == AuthorizationCode || g == DeviceCode }
 
-// Destinations lists all that decides where the credential can be sent, in a
-// form that doesn't depend on spelling, order or postern's version.
+// Destinations lists everything that decides where the credential can be sent. It is stored with tokens, so
+// its form must not depend on spelling, order or postern's version.
 func (c *Credential) Destinations() []string {
 	var list []string
 	for set, prefix := range map[*hostSet]string{&c.Rule.hosts: "", &c.Rule.except: "except "} {
@@ -128,19 +128,19 @@ func (f *fileLoader) readOAuth(c *Credential, b *hclfile.Block) {
 	}
 	c.sends = o.describe()
 
-	// A key is called missing only if no misspelling could be the cause.
+	// Report a missing key only if no key is misspelled, since that would be the real cause.
 	if !b.Finish() {
 		return
 	}
 	if !grant.Present() {
 		b.Fail(`oauth needs a grant, such as grant = "client_credentials" or "authorization_code"`)
-	} else if lack := o.lack(func(key string) bool { return b.Get(key).Present() }); o.Grant != "" && lack != "" {
+	} else if lack := o.missing(func(key string) bool { return b.Get(key).Present() }); o.Grant != "" && lack != "" {
 		b.Fail(lack)
 	}
 }
 
-// lack says what the block still needs.
-func (o *OAuth) lack(has func(key string) bool) string {
+// missing returns a message about the keys that the block still needs, or "".
+func (o *OAuth) missing(has func(key string) bool) string {
 	named := has("issuer") || has("token_url")
 	switch {
 	case !named && !o.Grant.NeedsLogin():
@@ -164,7 +164,7 @@ func (o *OAuth) lack(has func(key string) bool) string {
 	return ""
 }
 
-// describe fits between "sends" and "to HOSTS".
+// describe says in words what is sent. The text goes between "sends" and "to HOSTS".
 func (o *OAuth) describe() string {
 	endpoint := o.TokenURL
 	if endpoint == "" {
@@ -182,10 +182,8 @@ func (o *OAuth) describe() string {
 	if o.PrivateKey != nil {
 		sent = append(sent, "a JWT signed with "+o.PrivateKey.String())
 	}
-	for _, s := range []*SecretSource{o.SubjectToken, o.ClientSecret} {
-		if s != nil {
-			sent = append(sent, "the secret "+s.String())
-		}
+	for _, s := range present(o.SubjectToken, o.ClientSecret) {
+		sent = append(sent, "the secret "+s.String())
 	}
 	if o.RevocationURL != "" {
 		endpoint += " (and at log-out to " + o.RevocationURL + ")"
@@ -251,7 +249,8 @@ func (f *fileLoader) readOAuthScopes(v hclfile.Value) []string {
 }
 
 func (f *fileLoader) readOAuthParams(v hclfile.Value) map[string]string {
-	// Through these, params could undo a check, hide a scope from trust, or hold a secret.
+	// Setting one of these could undo a check, hide a scope from the trust prompt, or put a secret in the
+	// policy.
 	own := strings.Fields(`grant_type response_type response_mode client_id client_secret client_assertion scope resource audience
 		redirect_uri state code code_challenge code_challenge_method code_verifier device_code refresh_token
 		assertion subject_token subject_token_type actor_token password request request_uri`)

@@ -7,8 +7,8 @@ import (
 	"github.com/postern/postern/internal/util/environ"
 )
 
-// YieldsTo reports whether c is optional and gives way to other for a request that
-// both match, as no placeholder could tell them apart. Of two optional ones, the first by label wins.
+// YieldsTo reports whether other is used instead of c for a request that both match. That is so if c is
+// optional and no placeholder tells the two apart. Of two optional credentials, the first by name wins.
 func (c *Credential) YieldsTo(other *Credential) bool {
 	return c.optional && (!other.optional || other.Name < c.Name) &&
 		other.Capture == nil && (c.Env == other.Env || c.Env == "" || other.Env == "")
@@ -22,7 +22,8 @@ func withoutFallbacks(credentials []*Credential) []*Credential {
 	return slices.DeleteFunc(slices.Clone(credentials), func(c *Credential) bool { return slices.ContainsFunc(credentials, c.YieldsTo) })
 }
 
-// dropOptional leaves out each optional credential that has no secret, or that would yield for every request.
+// dropOptional removes each optional credential whose variable is unset, or that another credential replaces
+// for every request.
 func (p *Policy) dropOptional(env []string) {
 	kept := p.credentials(func(r *Rule) bool { return !r.credential.optional })
 	p.grants = slices.DeleteFunc(p.grants, func(r *Rule) bool {

@@ -11,13 +11,14 @@
 //		log.Print(d.Message)
 //	}
 //
-// The policy is asked as more becomes known: about a name, a connection, a
-// request, and last about each address that is to be dialled. The order of
-// rules never matters: deny beats ask, ask beats allow, and the mode
-// decides the rest.
+// A proxy asks the policy at each stage: DecideName for a DNS query, DecideConnection for a connection,
+// DecideRequest for each request on an inspected connection, and DecideAddress for each address that it is
+// about to dial. The order of rules never matters: deny beats ask, ask beats allow, and the mode decides the
+// rest. In this package a "grant" is an allow rule or a credential, and a "restriction" is a deny or ask
+// rule.
 //
-// Load does not ask whether a file deserves trust, and it reads no secret.
-// docs/reference/policy.md describes the format.
+// Load reads no secret, and does not check whether the user trusts a file. docs/reference/policy.md describes
+// the format.
 package policy
 
 import (
@@ -40,12 +41,12 @@ type Policy struct {
 	exports   []Export
 	commands  commandRules
 	resources Resources
-	limits    ceiling
+	limits    limitSet
 	bundles   []Subscription
 	gateway   gatewayBlocks
-	// withoutPersonal says that the User layer grants nothing outside its client blocks.
+	// withoutPersonal is true if the User layer grants nothing outside its client blocks.
 	withoutPersonal bool
-	database        *Database // without its At, so that an edit above the block is no change
+	database        *Database // database.At is unset, so that moving the block does not count as a change on reload.
 	databaseAt      Position
 	filesystem      Filesystem
 	environment     Environment
@@ -54,49 +55,22 @@ type Policy struct {
 	ssh             sshSettings
 	presets         []string
 	presetTexts     map[string]string
-	started         time.Time // from when an expiry such as "8h" counts
+	started         time.Time // started is the time from which an expiry such as "8h" counts.
 	postponed       []string
-	withheld        []string // the variables of optional credentials that were left out
+	withheld        []string // withheld names the variables of secrets that the policy dropped.
 	tests           []testCase
 	documents       []Document
 	warnings        []Problem
 	digest          string
 }
 
-// Filesystem is the sum of the filesystem blocks.
-type Filesystem struct {
-	Read, Write []string // absolute
-	Sockets     []string // Unix sockets of the host, absolute
-	// Hide and Protect hold one list of gitignore patterns for each block, so
-	// that one block's "!" can't undo another's pattern. A pattern that starts
-	// with "~/" or "../" is outside the workspace.
-	Hide, Protect [][]string
-	// Unprotect has the same form, and lifts the built-in protection from what it
-	// matches in the workspace. It never lifts it from a match of Protect or from a policy file.
-	Unprotect [][]string
-	// Reveal has the same form, and lifts the built-in cover from the secret files
-	// that it matches in the workspace. It never lifts it from a match of Hide.
-	Reveal        [][]string
-	EphemeralHome bool
-	// ReadOnly says that the workspace can't be written to.
-	ReadOnly bool
-}
-
-// Environment is the sum of the environment blocks.
-type Environment struct {
-	Pass []string // names, in which * stands for any text
-	Set  map[string]string
-	// Secret are the variables that hold secrets. They stay out whatever Pass says.
-	Secret []string
-}
-
 // A Document is a policy file as it was read.
 type Document struct {
 	File
-	Lists []string // the hosts_file lists, known_hosts and ca_files that it names, as absolute paths
+	Lists []string // Lists holds the absolute paths of the files that it names: hosts_file, known_hosts and CA files.
 	// Digest is a SHA-256, in hex, over the bytes of the file and its lists.
 	Digest string
-	// Contents are those bytes, by path.
+	// Contents maps the path of the file, and of each list, to the bytes that were read.
 	Contents map[string]string
 }
 
@@ -110,7 +84,7 @@ func (p *Policy) Credentials() []*Credential {
 	return p.credentials(func(r *Rule) bool { return !r.retired })
 }
 
-// CredentialsAt returns the credentials for t, whatever their methods, paths and expiry.
+// CredentialsAt returns the credentials whose hosts include t, ignoring their methods, paths and expiry.
 func (p *Policy) CredentialsAt(t Target) []*Credential {
 	return p.credentials(func(r *Rule) bool { return r.names(t) })
 }
@@ -125,54 +99,6 @@ func (p *Policy) credentials(test func(*Rule) bool) []*Credential {
 	return found
 }
 
-// Filesystem returns what the sandbox may read and write.
-func (p *Policy) Filesystem() Filesystem {
-	f := p.filesystem
-	f.Read, f.Write, f.Sockets = slices.Clone(f.Read), slices.Clone(f.Write), slices.Clone(f.Sockets)
-	f.Hide, f.Reveal = cloneLists(f.Hide), cloneLists(f.Reveal)
-	f.Protect, f.Unprotect = cloneLists(f.Protect), cloneLists(f.Unprotect)
-	return f
-}
-
-func cloneLists(lists [][]string) [][]string {
-	var out [][]string
-	for _, list := range lists {
-		out = append(out, slices.Clone(list))
-	}
-	return out
-}
-
-// Environment returns the variables that the sandbox gets.
-func (p *Policy) Environment() Environment {
-	secret := append(slices.Clone(p.withheld), p.upstream.Password.Env)
-	var sources []SecretSource
-	if p.approver.Token != nil {
-		sources = append(sources, *p.approver.Token)
-	}
-	for _, e := range p.exports {
-		if e.Token != nil {
-			sources = append(sources, *e.Token)
-		}
-	}
-	if d := p.database; d != nil {
-		sources = append(sources, d.URL, d.Key)
-	}
-	for _, c := range p.Credentials() {
-		sources = append(sources, c.Sources...)
-	}
-	for _, c := range p.ssh.credentials {
-		sources = append(sources, c.Sources()...)
-	}
-	for _, source := range sources {
-		secret = append(secret, source.Env)
-		if source.VaultPath != "" {
-			secret = append(secret, "VAULT_TOKEN")
-		}
-	}
-	secret = slices.DeleteFunc(secret, func(name string) bool { return name == "" })
-	return Environment{slices.Clone(p.environment.Pass), maps.Clone(p.environment.Set), secret}
-}
-
 // Documents returns the files that the policy was read from.
 func (p *Policy) Documents() []Document {
 	docs := slices.Clone(p.documents)
@@ -185,8 +111,8 @@ func (p *Policy) Documents() []Document {
 // Digest identifies the policy: a SHA-256, in hex, over all its files and flags.
 func (p *Policy) Digest() string { return p.digest }
 
-// LocalTargets returns the ports of this machine's loopback that grants name
-// one by one, each under the name that the grant uses.
+// LocalTargets returns the loopback ports of the host that grants name explicitly, each with the host name
+// that its grant uses.
 func (p *Policy) LocalTargets() []Target {
 	var targets []Target
 	for _, r := range p.grants {

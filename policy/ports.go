@@ -1,9 +1,12 @@
 package policy
 
-import "slices"
+import (
+	"slices"
+	"strings"
+)
 
-// Ports returns, in order, the ports that allow, credential and ask rules name one by one. It has 80 and 443
-// too where a rule is for every port, or where the mode does not refuse what no rule matches.
+// Ports returns the sorted ports that allow, credential and ask rules name. It includes 80 and 443 if a rule
+// covers every port, or if the mode is not EnforceMode.
 func (p *Policy) Ports() []uint16 {
 	named := map[ports]bool{}
 	if mode, _ := p.Mode(); mode != EnforceMode {
@@ -25,4 +28,23 @@ func (p *Policy) Ports() []uint16 {
 	}
 	slices.Sort(all)
 	return slices.Compact(all)
+}
+
+// A portRange includes both of its ends. The zero portRange is empty.
+type portRange struct{ low, high uint16 }
+
+func (r portRange) has(port uint16) bool { return r.low != 0 && r.low <= port && port <= r.high }
+
+// parsePortRange reads PORT or LOW-HIGH. It returns the empty range for anything else.
+func parsePortRange(text string) portRange {
+	first, last, isRange := strings.Cut(text, "-")
+	if !isRange {
+		last = first
+	}
+	low, _ := parsePort(strings.TrimSpace(first))
+	high, _ := parsePort(strings.TrimSpace(last))
+	if low == 0 || high < low {
+		return portRange{}
+	}
+	return portRange{low, high}
 }

@@ -10,20 +10,20 @@ import (
 	"strings"
 )
 
-// A use is a preset, and the place that asks for it.
+// A use is one request for a preset, from a use key or a flag.
 type use struct {
 	name string
 	at   Position
 
-	within *Subscription // the bundle that asks, if any
-	under  *Subscription // as in fileLoader
+	within      *Subscription // within is the bundle that asks for the preset, or nil.
+	expiresWith *Subscription // The preset's grants end when this bundle's do.
 }
 
-func (u use) lapsed() bool { return u.under != nil && u.under.Lapsed }
+func (u use) lapsed() bool { return u.expiresWith != nil && u.expiresWith.Lapsed }
 
-// turn orders the uses by layer, however deeply they are nested. Within a layer a
-// lapsed bundle comes last, so that it takes no preset from another user of it.
-func (u use) turn() int {
+// order sorts uses by layer, however deeply they are nested. Within a layer, uses by a lapsed bundle come
+// last, so that another user of the same preset still gets its grants.
+func (u use) order() int {
 	turn := 2 * slices.Index([]Layer{Admin, User, Project, Flags}, u.at.Layer)
 	if u.lapsed() {
 		turn++
@@ -33,17 +33,16 @@ func (u use) turn() int {
 
 func (p Position) inPreset() bool { return p.Path == "" && p.Line > 0 }
 
-// loadPresets adds each preset once, to the first layer that uses it. If that is
-// through a lapsed bundle or a gateway operator's own policy, the restrictions stay there,
-// and the next layer that uses it gets it too.
+// loadPresets adds each preset once, to the first layer that uses it. If that use grants nothing (a lapsed
+// bundle, or a gateway operator's own policy), the preset is loaded again for the next layer that uses it.
 func (l *loader) loadPresets(find func(string, []string) (string, error), digest io.Writer) {
 	if find == nil {
 		find = func(string, []string) (string, error) { return "", errors.New("there are no presets here") }
 	}
-	lapsedGrants := map[string][]*Rule{} // by preset
+	lapsedGrants := map[string][]*Rule{} // The key is the preset's name.
 	// A preset may use others, so the list can grow.
 	for len(l.uses) > 0 {
-		slices.SortStableFunc(l.uses, func(a, b use) int { return cmp.Compare(a.turn(), b.turn()) })
+		slices.SortStableFunc(l.uses, func(a, b use) int { return cmp.Compare(a.order(), b.order()) })
 		u := l.uses[0]
 		l.uses = l.uses[1:]
 		owner, name := l.bundledPreset(u)
@@ -91,10 +90,7 @@ func (l *loader) loadPreset(find func(string, []string) (string, error), u use, 
 		l.policy.presetTexts[u.name] = text
 	}
 	fmt.Fprintf(digest, "%s %q\n", u.name, text)
-	f := &fileLoader{loader: l, doc: Document{File: File{Layer: u.at.Layer}}, digest: sha256.New(), preset: u.name, under: u.under}
+	f := &fileLoader{loader: l, doc: Document{File: File{Layer: u.at.Layer}}, digest: sha256.New(), preset: u.name, expiresWith: u.expiresWith}
 	f.readText(text)
 	return nil
 }
-
-// Presets returns the names of the presets in use.
-func (p *Policy) Presets() []string { return slices.Clone(p.presets) }

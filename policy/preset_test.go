@@ -51,7 +51,7 @@ func TestPresets(t *testing.T) {
 	if at := r.Position(); r.ID() != "allow.a/x" || at.String() != "preset:a:2" || at.Layer != policy.User {
 		t.Errorf("got %s at %s in %s", r.ID(), at, at.Layer)
 	}
-	if got := fmt.Sprint(p.Presets(), p.Environment().Set, p.Filesystem().Read); got != "[a b] map[MINE:file THEIRS:preset] []" {
+	if got := fmt.Sprint(p.Settings().Presets, p.Settings().Environment.Set, p.Settings().Filesystem.Read); got != "[a b] map[MINE:file THEIRS:preset] []" {
 		t.Errorf("got %s", got)
 	}
 	for want, use := range map[string]string{`--use: preset "c": unknown`: "c", "preset:bad:2: unknown block": "bad"} {
@@ -84,7 +84,7 @@ func TestOptionalCredentials(t *testing.T) {
 		if got := strings.Join(names, " "); got != c.want {
 			t.Errorf("%+v: got %q", c, got)
 		}
-		if secret := p.Environment().Secret; !slices.Contains(secret, "KEY") || !slices.Contains(secret, "OLD_KEY") {
+		if secret := p.Settings().Environment.Secret; !slices.Contains(secret, "KEY") || !slices.Contains(secret, "OLD_KEY") {
 			t.Errorf("%+v: only %q stay out", c, secret)
 		}
 	}

@@ -15,8 +15,8 @@ const maxProblems = 20
 // A Problem is a mistake in a policy, or a warning about one.
 type Problem struct {
 	Position Position
-	Message  string // what is wrong, and how to mend it
-	Source   string // the line, unless it may hold a secret
+	Message  string // Message says what is wrong and how to fix it.
+	Source   string // Source is the offending line. It is empty if the line may hold a secret.
 }
 
 // String returns the position and the message, and under them the source line.
@@ -56,7 +56,7 @@ func quoteLine(text string, n int) string {
 
 var secretLike = sync.OnceValue(func() *regexp.Regexp {
 	return regexp.MustCompile(strings.Join([]string{
-		`(?i)(secre|token|passw|key)\w*\s*[=:]\s*([^\w\s]|[\w.-]+\s*$|[\w.]*[-\d])`, // a literal for a telling name
+		`(?i)(secre|token|passw|key)\w*\s*[=:]\s*([^\w\s]|[\w.-]+\s*$|[\w.]*[-\d])`, // a literal value for a name like "token"
 		`(?i)(bearer|basic)\s+[^{\s]`,
 		`:[^/\s]*@`, // a password in a URL
 		`[a-z][\w-]*\d[\w-]{12}|[\w-]{12}\d[\w-]*[a-z]`, // a long run of letters and digits

@@ -10,16 +10,17 @@ import (
 	"github.com/postern/postern/policy/internal/hclfile"
 )
 
-// maxRate bounds what a proxy has to remember to keep a rate exactly.
+// maxRate bounds the number of request times that a proxy must remember to enforce a rate exactly.
 const maxRate = 1_000_000
 
-// A Rate is how many requests may begin within any stretch of time. The zero Rate is no limit.
+// A Rate is the number of requests that may start within any period of length Per. The zero Rate is
+// unlimited.
 type Rate struct {
 	Requests int
 	Per      time.Duration
 }
 
-// Rate returns the rule's limit. A Policy counts nothing: the caller does.
+// Rate returns the rule's rate limit. Counting requests is up to the caller.
 func (r *Rule) Rate() Rate { return r.rate }
 
 // Expires returns when the rule stops matching, or the zero Time.

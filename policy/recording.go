@@ -6,17 +6,18 @@ import (
 	"github.com/postern/postern/policy/internal/hclfile"
 )
 
-// Recording is what the audit blocks have logged besides traffic.
+// Recording says which events besides traffic are logged, as the audit blocks set it.
 type Recording struct {
 	Exec, File bool
-	// ExecRequired says that the admin's limit allows no run whose programs can't be recorded.
+	// ExecRequired is true if the admin's limit forbids a run whose programs can't be recorded.
 	ExecRequired bool
 	// Arguments puts programs' arguments in exec events.
 	Arguments bool
-	// NoArguments also leaves them out of the run's own command. With no arguments key, both are false.
+	// NoArguments leaves arguments out of every event, including the run's own command. If the policy has no
+	// arguments key, both fields are false.
 	NoArguments bool
 
-	settled bool // by the admin, whom no later layer overrules
+	setByAdmin bool // setByAdmin stops later layers from changing the two fields above.
 }
 
 // Recording returns what is logged besides traffic.
@@ -26,8 +27,8 @@ func (f *fileLoader) readRecording(b *hclfile.Block) {
 	r := &f.policy.recording
 	if v := b.Get("arguments"); v.Present() {
 		admin := f.at(v.Line).Layer == Admin
-		if wanted := v.Bool(); admin || !r.settled {
-			r.Arguments, r.NoArguments, r.settled = wanted, !wanted, admin
+		if wanted := v.Bool(); admin || !r.setByAdmin {
+			r.Arguments, r.NoArguments, r.setByAdmin = wanted, !wanted, admin
 		}
 	}
 	for _, item := range b.Get("record").List() {

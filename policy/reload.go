@@ -7,12 +7,9 @@ import (
 	"time"
 )
 
-// Postponed says what the files ask for that a policy loaded with
-// Config.Running does not have, as it takes a new run.
-func (p *Policy) Postponed() []string { return slices.Clone(p.postponed) }
-
-// follow keeps of the running policy what a sandbox was built from.
-func (p *Policy) follow(running *Policy) {
+// reload copies from the running policy the settings that its sandbox was built from, which can't change
+// during a run. It lists those that differ in p.postponed.
+func (p *Policy) reload(running *Policy) {
 	keep := func(same bool, what string) {
 		if !same {
 			p.postponed = append(p.postponed, what)
@@ -25,7 +22,7 @@ func (p *Policy) follow(running *Policy) {
 	keep(reflect.DeepEqual(p.upstream, running.upstream), "upstream")
 	p.filesystem, p.environment, p.dns.Range, p.upstream = running.filesystem, running.environment, running.dns.Range, running.upstream
 
-	// An approver may be taken away, but the sandbox may have seen a new one's token.
+	// An approver can be removed but not added, because the sandbox may have seen a new one's token.
 	wanted, had := p.approver, running.approver
 	wanted.At, wanted.Timeout, wanted.Silent = had.At, had.Timeout, had.Silent
 	if (wanted.Command != nil || wanted.URL != "") && !reflect.DeepEqual(wanted, had) {
@@ -37,13 +34,14 @@ func (p *Policy) follow(running *Policy) {
 	keep(reflect.DeepEqual(p.resources, running.resources), "resources")
 	keep(reflect.DeepEqual(p.database, running.database), "database")
 	p.recording, p.exports, p.resources, p.database = running.recording, running.exports, running.resources, running.database
-	p.followSSH(running)
-	p.followCredentials(running)
+	p.reloadSSH(running)
+	p.reloadCredentials(running)
 }
 
-// followCredentials lets a credential's scope change and nothing else about it.
-// The sandbox has no placeholder for a new one, and may see its source.
-func (p *Policy) followCredentials(running *Policy) {
+// reloadCredentials lets a credential's hosts, methods and paths change, and nothing else about it. A new
+// credential waits for a restart, because the sandbox has no placeholder for it and may be able to read its
+// source.
+func (p *Policy) reloadCredentials(running *Policy) {
 	earlier := running.credentials(func(*Rule) bool { return true })
 	p.grants = slices.DeleteFunc(p.grants, func(r *Rule) bool {
 		if r.credential == nil {
@@ -57,7 +55,7 @@ func (p *Policy) followCredentials(running *Policy) {
 		r.credential.first = earlier[i].original()
 		return false
 	})
-	// A host that was ever in a credential's scope may have the secret, and send it back.
+	// A host that was ever in a credential's scope may have the secret, so its replies still need scrubbing.
 	for _, c := range earlier {
 		if !slices.ContainsFunc(p.grants, func(r *Rule) bool { return r.credential != nil && r.credential.Is(c) && r.sameHosts(c.Rule) }) {
 			p.grants = append(p.grants, c.retired())
@@ -65,7 +63,7 @@ func (p *Policy) followCredentials(running *Policy) {
 	}
 }
 
-// Is reports whether two credentials are one, before and after a reload.
+// Is reports whether c and other are the same credential, even if a reload lies between them.
 func (c *Credential) Is(other *Credential) bool { return c.original() == other.original() }
 
 func (c *Credential) original() *Credential {
@@ -87,7 +85,8 @@ func (r *Rule) sameHosts(other *Rule) bool {
 	return slices.Equal(r.hosts.entries, other.hosts.entries) && slices.Equal(r.except.entries, other.except.entries)
 }
 
-// retired returns a rule that allows nothing and adds nothing, but keeps c's hosts inspected.
+// retired returns a rule that allows nothing and adds no secret, but keeps c's hosts inspected so that their
+// replies are scrubbed.
 func (c *Credential) retired() *Rule {
 	r, kept := *c.Rule, *c
 	kept.Rule, kept.first, kept.injectOnly = &r, c.original(), true

@@ -16,22 +16,37 @@ type Request struct {
 	Target Target
 	TLS    bool
 	Method string
-	Path   string // as sent, escapes and all, without the query
+	Path   string // Path is as the client sent it, still escaped, and without the query.
 	// Overrides are the methods named in headers such as
 	// X-HTTP-Method-Override, which a server may obey in place of Method.
 	Overrides []string
-	// WebSocket says that the request asks for an upgrade to WebSocket.
+	// WebSocket is true if the request asks for an upgrade to WebSocket.
 	WebSocket bool
-	// Placeholders names the credentials whose placeholders the request holds. It
-	// matters only where no grant allows the request, so others may leave it nil.
+	// Placeholders names the credentials whose placeholders are in the request. It only improves the decision
+	// for a request that no rule allows, and may be nil.
 	Placeholders []string
-	// Content is what package proxy has read of the query, header and body.
-	// Others leave it nil. A git, graphql or mcp block then allows nothing and
-	// adds no secret, and in a deny or ask rule it refuses.
-	Content *payload.Content
+	// Content is what the request asks of a git, GraphQL or MCP server, or nil if that is unknown. With nil,
+	// a git, graphql or mcp block allows nothing and adds no secret, and in a deny or ask rule it refuses.
+	Content *Content
 }
 
-// overridden reports whether a server may take the request for one of another method.
+// Content is what a request asks of a git, GraphQL or MCP server: the refs that it pushes, and its
+// operations. Package proxy reads it from the body. Other callers use DescribeContent.
+type Content payload.Content
+
+// Protocols is a set of the protocols git, GraphQL and MCP. Zero is the empty set.
+type Protocols payload.Protocol
+
+// DescribeContent returns the content of a request with these refs and operations, which are written
+// as in a test block. It returns nil if both lists are empty.
+func DescribeContent(refs, operations []string) (*Content, error) {
+	c, err := payload.Described(refs, operations)
+	return (*Content)(c), err
+}
+
+func (c *Content) in(p payload.Protocol) *payload.Reading { return (*payload.Content)(c).In(p) }
+
+// overridden reports whether an override header names a method other than the request's own.
 func (q *Request) overridden() bool {
 	return slices.ContainsFunc(q.Overrides, func(m string) bool { return !strings.EqualFold(m, q.Method) })
 }
@@ -69,12 +84,12 @@ func ParseRequest(text string) (Request, error) {
 	if q.Method == "" {
 		q.Method = "GET"
 	}
-	q.Content = payload.OfURL(q.Method, q.Path, query)
+	q.Content = (*Content)(payload.OfURL(q.Method, q.Path, query))
 	q.Target, err = ParseTarget(authority[strings.LastIndexByte(authority, '@')+1:], port)
 	return q, err
 }
 
-// Explain decides what ParseRequest returned: a request, or a connection.
+// Explain decides what ParseRequest returned: a request, or a connection if q.Method is empty.
 func (p *Policy) Explain(q Request) Decision {
 	connection := p.DecideConnection(q.Target)
 	if q.Method == "" {

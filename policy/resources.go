@@ -9,21 +9,19 @@ import (
 )
 
 const (
-	// minMemory catches a wrong unit: hardly a program starts in less.
+	// minMemory catches a wrong unit, since hardly any program starts with less.
 	minMemory = 4 << 20
-	// maxProcesses is the most that Linux can number.
+	// maxProcesses is the largest number of process ids on Linux.
 	maxProcesses = 1 << 22
 )
 
-// Resources is the sum of the resources blocks: the lowest of each limit that any sets. Zero is no limit.
+// Resources holds the resource limits of a run. Each is the lowest that any layer sets, and zero means
+// unlimited.
 type Resources struct {
-	Memory    int64 // in bytes
-	Processes int   // threads count too
+	Memory    int64 // Memory is in bytes.
+	Processes int   // Processes counts threads too.
 	Time      time.Duration
 }
-
-// Resources returns the limits on a run's processes.
-func (p *Policy) Resources() Resources { return p.resources }
 
 func (f *fileLoader) readResources(top *hclfile.Block) {
 	r := &f.policy.resources

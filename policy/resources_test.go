@@ -18,7 +18,7 @@ func TestStrictestResourcesWin(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if got, want := p.Resources(), (policy.Resources{Memory: 1 << 30, Processes: 64, Time: 90 * time.Minute}); got != want {
+	if got, want := p.Settings().Resources, (policy.Resources{Memory: 1 << 30, Processes: 64, Time: 90 * time.Minute}); got != want {
 		t.Errorf("got %+v, want %+v", got, want)
 	}
 }

@@ -16,17 +16,15 @@ const (
 	unlimited      = "unlimited"
 )
 
-// Retention is the sum of the audit blocks: which of a workspace's logs are
-// kept. No limit is math.MaxInt64.
+// Retention says how long a workspace's logs are kept. An unlimited value is math.MaxInt64.
 type Retention struct {
 	MaxAge  time.Duration
-	MaxSize int64    // of all the logs, in bytes
-	At      Position // of the last block; zero if there is none
+	MaxSize int64    // MaxSize is the total size of the logs, in bytes.
+	At      Position // At is the last audit block, or zero if there is none.
 }
 
-// Retention returns the limits on logs.
-func (p *Policy) Retention() Retention {
-	return Retention{cmp.Or(p.retention.MaxAge, defaultMaxAge), cmp.Or(p.retention.MaxSize, defaultMaxSize), p.retention.At}
+func (r Retention) withDefaults() Retention {
+	return Retention{cmp.Or(r.MaxAge, defaultMaxAge), cmp.Or(r.MaxSize, defaultMaxSize), r.At}
 }
 
 func (f *fileLoader) readRetention(b *hclfile.Block) {
@@ -38,7 +36,7 @@ func (f *fileLoader) readRetention(b *hclfile.Block) {
 	case unlimited:
 		r.MaxAge = math.MaxInt64
 	default:
-		// Nobody keeps logs for minutes: "6m" is meant as months.
+		// Refuse minutes, because whoever writes "6m" means months.
 		if r.MaxAge, ok = syntax.ParseDuration(v.Text()); !ok || r.MaxAge < time.Hour || strings.Contains(v.Text(), "m") {
 			v.Fail(`max_age is a number of hours or days, as in "12h" or "30d", or "unlimited"`)
 		}

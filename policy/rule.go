@@ -12,10 +12,10 @@ import (
 	"github.com/postern/postern/policy/internal/urlpath"
 )
 
-// A Layer is where a rule came from.
+// A Layer is one of the sources that are merged into a policy.
 type Layer string
 
-// The layers, from the earliest to the latest.
+// These are the layers, from the earliest to the latest.
 const (
 	Admin   Layer = "admin"
 	User    Layer = "user"
@@ -26,9 +26,9 @@ const (
 // A Position is a place in a policy.
 type Position struct {
 	Layer Layer
-	Path  string // absolute; empty for a flag or a preset
-	File  string // as shown to people: relative to the workspace, or from ~
-	Line  int    // 0 if the whole file is meant
+	Path  string // Path is absolute, and empty for a flag or a preset.
+	File  string // File is the name for messages: relative to the workspace, or starting with ~.
+	Line  int    // Line is 0 if the whole file is meant.
 }
 
 // String returns FILE:LINE.
@@ -56,19 +56,20 @@ func cutKind(id string, k ruleKind) (label string, ok bool) {
 
 // A Rule is an allow, ask, deny or credential block.
 type Rule struct {
-	kind     ruleKind
-	id       string
-	position Position
-	written  []string // the entries of hosts
-	lists    []string // the texts of hosts_file
-	summary  string   // of all else
-	reason   string
+	kind          ruleKind
+	id            string
+	position      Position
+	written       []string // written holds the entries of hosts.
+	writtenExcept []string // writtenExcept holds the entries of except.
+	lists         []string // lists holds the text of each hosts_file.
+	summary       string   // summary describes every key but the hosts.
+	reason        string
 
 	hosts, except hostSet
 	methods       []string
-	noWebSocket   bool // a grant that does not carry an upgrade
+	noWebSocket   bool // noWebSocket is true for a grant that refuses upgrades.
 	paths         []urlpath.Pattern
-	scope         *scope // nil if it does not look at what a request says
+	scope         *scope // scope is nil unless the rule has a git, graphql or mcp block.
 	addresses     []netip.Prefix
 	inspect       bool
 	rawTCP        bool
@@ -76,11 +77,11 @@ type Rule struct {
 	rate          Rate
 	expires       time.Time
 	credential    *Credential
-	approves      []string // the ids of ask rules
-	widens        []string // the names of credentials
-	bundle        string   // the name of the bundle that brought it, if any
-	monitored     bool     // it refuses nothing, and the log shows what it would
-	retired       bool     // a reload has taken it away
+	approves      []string // approves holds the ids of ask rules.
+	widens        []string // widens names the credentials that the rule adds to the requests it allows.
+	bundle        string   // bundle names the bundle that the rule came from, if any.
+	monitored     bool     // A monitored rule refuses nothing, and the log shows what it would refuse.
+	retired       bool     // A retired rule was removed by a reload or by the limit.
 }
 
 // ID returns the block's type and label, as in "allow.docs".
@@ -89,19 +90,22 @@ func (r *Rule) ID() string { return r.id }
 // Position returns where the block begins.
 func (r *Rule) Position() Position { return r.position }
 
-// String says, for people, what the rule applies to.
-func (r *Rule) String() string {
+// String says in words what the rule applies to.
+func (r *Rule) String() string { return strings.Join(r.writtenHosts(), ", ") + r.summary }
+
+// writtenHosts returns the entries of hosts and then those of each hosts_file, as they are written.
+func (r *Rule) writtenHosts() []string {
 	hosts := slices.Clone(r.written)
 	for _, list := range r.lists {
 		for _, entry := range listed(list) {
 			hosts = append(hosts, entry)
 		}
 	}
-	return strings.Join(hosts, ", ") + r.summary
+	return hosts
 }
 
-// FollowsRedirects reports whether a redirect in answer to a GET that the rule
-// allows opens the URL that it leads to.
+// FollowsRedirects reports whether the client may follow a redirect from a GET that the rule allows, even to
+// a URL that no rule allows.
 func (r *Rule) FollowsRedirects() bool { return r.redirects }
 
 // conditional reports whether the rule depends on more than the target.
@@ -118,15 +122,15 @@ func (r *Rule) matches(t Target) bool { return r.names(t) && r.inForce() }
 
 func (r *Rule) inForce() bool { return !r.monitored && !r.expired() }
 
-// names is matches, whether or not the rule is in force.
+// names reports whether the rule's hosts include t, even if the rule has expired or is only monitored.
 func (r *Rule) names(t Target) bool {
 	return r.hosts.any(t.Host, func(e *entry) bool {
 		return e.ports.has(t.Port) && (r.credential == nil || sameOwner(e, t.Host))
 	}) && !r.except.has(t)
 }
 
-// sameOwner keeps a wildcard from carrying a secret across a public suffix
-// below it: *.amazonaws.com holds everybody's buckets.
+// sameOwner stops a credential's wildcard from matching across a public suffix below it. For example,
+// *.amazonaws.com would include everybody's S3 buckets.
 func sameOwner(e *entry, h Host) bool {
 	tail := literalTail(e.name)
 	if e.form == formAddress || tail == h.name {

@@ -12,18 +12,19 @@ import (
 	"github.com/postern/postern/policy/internal/urlpath"
 )
 
-// A scope is a rule's git, graphql or mcp blocks: what a request may say, and not only where it goes.
+// A scope holds a rule's git, graphql or mcp blocks, which restrict what a request's body may ask for.
 type scope struct {
 	protocol payload.Protocol
 	git      []gitScope
-	// kinds are GraphQL's operations or MCP's methods. In a restriction they and the tools are folded.
+	// kinds matches GraphQL operations or MCP methods. In a deny or ask rule, kinds and tools are
+	// case-folded.
 	kinds, tools []glob.Glob
 }
 
 // A gitScope is one git block.
 type gitScope struct {
 	repositories []urlpath.Pattern
-	push         []string // for doublestar
+	push         []string // push holds doublestar patterns of refs.
 	options      []glob.Glob
 	delete       bool
 }
@@ -51,7 +52,8 @@ func (r *Rule) reaches(q *Request, path func() urlpath.Path) bool {
 	return r.matchesPath(path)
 }
 
-// lacksRepository says why a grant does not reach a request, if that is the reason.
+// lacksRepository returns a message if q is for a git repository that the rule does not list, and otherwise
+// "".
 func (r *Rule) lacksRepository(q *Request) string {
 	if r.scope != nil && r.scope.protocol == payload.Git && payload.Repository(q.Method, q.Path) != "" {
 		return fmt.Sprintf("no rule allows this repository; it is not among those of %s at %s", r.id, r.position)
@@ -59,23 +61,24 @@ func (r *Rule) lacksRepository(q *Request) string {
 	return ""
 }
 
-// unread returns the protocols in which some rule wants q read, and it is not.
-func (p *Policy) unread(q *Request) (protocols payload.Protocol) {
+// unread returns the protocols in which some rule needs q's content and q does not have it yet.
+func (p *Policy) unread(q *Request) (protocols Protocols) {
 	for _, rules := range [...][]*Rule{p.denies, p.asks, p.grants} {
 		for _, r := range rules {
-			if r.scope != nil && q.Content.In(r.scope.protocol) == nil && r.names(q.Target) && !r.expired() &&
+			if r.scope != nil && q.Content.in(r.scope.protocol) == nil && r.names(q.Target) && !r.expired() &&
 				(r.matchesMethod(q.Method) || slices.ContainsFunc(q.Overrides, r.matchesMethod)) &&
 				r.reaches(q, func() urlpath.Path { return urlpath.Read(q.Path) }) {
-				protocols |= r.scope.protocol
+				protocols |= Protocols(r.scope.protocol)
 			}
 		}
 	}
 	return protocols
 }
 
-// read returns the request as the rule's scope needs it, or else the refusal.
+// read returns q's content in the protocol of the rule's scope. If that is missing or malformed, it returns
+// nil and a refusal.
 func (r *Rule) read(q *Request) (*payload.Reading, Decision) {
-	reading, why := q.Content.In(r.scope.protocol), ""
+	reading, why := q.Content.in(r.scope.protocol), ""
 	switch {
 	case q.overridden():
 		why = "an override header names another method"
@@ -89,8 +92,9 @@ func (r *Rule) read(q *Request) (*payload.Reading, Decision) {
 	return nil, Decision{Verdict: Deny, Reason: BadRequest, Message: r.id + " can't check it: " + why, Rule: r}
 }
 
-// objection returns a grant's refusal of a request that it reaches, or the zero Decision.
-func (r *Rule) objection(q *Request) Decision {
+// scopeRefusal returns the refusal of a grant's git, graphql or mcp block, or the zero Decision if the block
+// allows q.
+func (r *Rule) scopeRefusal(q *Request) Decision {
 	if r.scope == nil {
 		return Decision{}
 	}
@@ -112,8 +116,9 @@ func (r *Rule) objection(q *Request) Decision {
 	return Decision{Verdict: Deny, Reason: ByRule, Message: r.id + " does not allow " + what, Rule: r}
 }
 
-// catches reports whether a restriction applies to what a request says. It does to all that can't be read.
-func (r *Rule) catches(q *Request) bool {
+// scopeMatches reports whether a deny or ask rule applies to q's content. It always applies to content that
+// can't be read.
+func (r *Rule) scopeMatches(q *Request) bool {
 	if r.scope == nil {
 		return true
 	}
@@ -123,7 +128,8 @@ func (r *Rule) catches(q *Request) bool {
 	})
 }
 
-// restriction is byRule, but a request that can't be read is refused for that, and never asked about.
+// restriction returns the decision of a deny or ask rule that matches q. Content that can't be read is
+// refused, and never asked about.
 func (r *Rule) restriction(q *Request) Decision {
 	if r.scope != nil {
 		if reading, d := r.read(q); reading == nil {
@@ -133,7 +139,7 @@ func (r *Rule) restriction(q *Request) Decision {
 	return byRule(r)
 }
 
-// foldName goes by upper case, so that ſ and ı fold as case-blind servers fold them.
+// foldName folds case by way of upper case, so that ſ and ı match as they do on case-insensitive servers.
 func foldName(s string) string { return strings.ToLower(strings.ToUpper(s)) }
 
 func (s *scope) lists(o payload.Operation) bool {
@@ -173,7 +179,7 @@ func leftOutOfGit(blocks []gitScope, reading *payload.Reading) string {
 
 func (g gitScope) pushes(ref string) bool {
 	return slices.ContainsFunc(g.push, func(pattern string) bool {
-		// A final ** stands for one part at least: the branch "agent" is not below "agent/".
+		// A final ** must match at least one part: the branch "agent" is not below "agent/".
 		if strings.HasSuffix(pattern, "/**") {
 			pattern += "/*"
 		}

@@ -11,7 +11,7 @@ import (
 	"github.com/postern/postern/policy/internal/urlpath"
 )
 
-// readScope reads a rule's git, graphql or mcp blocks. Its methods and paths have been read.
+// readScope reads a rule's git, graphql or mcp blocks. Call it after the rule's methods and paths are read.
 func (f *fileLoader) readScope(r *Rule, b *hclfile.Block) {
 	git, graphQL, mcp := b.Blocks("git"), b.Blocks("graphql"), b.Blocks("mcp")
 	all := slices.Concat(git, graphQL, mcp)
@@ -40,7 +40,8 @@ func (f *fileLoader) readScope(r *Rule, b *hclfile.Block) {
 	}
 }
 
-// defaultPaths keeps a grant from the host's other APIs, which would act on a request whatever its body says.
+// defaultPaths restricts a rule with no paths to these. Otherwise it would also allow the host's other APIs,
+// which ignore the body that was checked.
 func (r *Rule) defaultPaths(paths ...string) {
 	if r.paths != nil {
 		return

@@ -7,7 +7,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/postern/postern/internal/format/payload"
 	"github.com/postern/postern/policy"
 )
 
@@ -37,7 +36,7 @@ func judged(t *testing.T, p *policy.Policy, text string) string {
 			operations = append(operations, part)
 		}
 	}
-	if content, err := payload.Described(refs, operations); err != nil {
+	if content, err := policy.DescribeContent(refs, operations); err != nil {
 		t.Fatal(err)
 	} else if content != nil {
 		q.Content = content

@@ -15,17 +15,18 @@ import (
 // Command, Store, KeyringService and VaultPath is set.
 type SecretSource struct {
 	Env  string
-	File string // absolute
-	Key  string // if set, File has KEY=value lines, and this one is the secret
-	// InWorkspace says that a File with a Key is in the workspace. The sandbox sees it with a placeholder for the secret.
+	File string // File is absolute.
+	Key  string // If Key is set, File has KEY=value lines and the secret is this key's value.
+	// InWorkspace is true if File has a Key and lies in the workspace. The sandbox then sees the file with a
+	// placeholder for the secret.
 	InWorkspace bool
 	Command     []string
-	Dir         string // where Command runs: the directory of the policy file
+	Dir         string // Dir is where Command runs: the directory of the policy file.
 
-	Store string // a name in postern's own store
+	Store string // Store is a name in postern's own secret store.
 
-	KeyringService, KeyringAccount string // an item of the desktop's keyring
-	VaultPath, VaultField          string // in a KV version 2 engine; the path starts with its mount
+	KeyringService, KeyringAccount string // These name an item in the desktop's keyring.
+	VaultPath, VaultField          string // These name a KV version 2 secret. The path starts with the mount.
 }
 
 // String returns the source in the policy's own notation.
@@ -47,17 +48,46 @@ func (s SecretSource) String() string {
 	return fmt.Sprintf("command(%q)", strings.Join(s.Command, " "))
 }
 
+// secretFunctions are the functions with which a policy names a secret source.
+var secretFunctions = []string{"env", "file", "command", "store", "keyring", "vault"}
+
+// function returns the one of secretFunctions that s was written with, or "" for the zero source.
+func (s SecretSource) function() string {
+	set := []bool{s.Env != "", s.File != "", s.Command != nil, s.Store != "", s.KeyringService != "", s.VaultPath != ""}
+	if i := slices.Index(set, true); i >= 0 {
+		return secretFunctions[i]
+	}
+	return ""
+}
+
+// variable returns the environment variable that holds the secret or gives access to it, or "".
+func (s SecretSource) variable() string {
+	if s.VaultPath != "" {
+		return "VAULT_TOKEN"
+	}
+	return s.Env
+}
+
+// present returns the sources that are not nil.
+func present(sources ...*SecretSource) (all []SecretSource) {
+	for _, s := range sources {
+		if s != nil {
+			all = append(all, *s)
+		}
+	}
+	return all
+}
+
 func (f *fileLoader) readSecret(v hclfile.Value) SecretSource {
 	call, ok := v.Call()
 	if !ok {
 		v.Fail(`a secret is never written in a policy; say where it is kept: env("NAME"), store("NAME"), file("PATH") or command("PROGRAM", "ARG")`)
 		return SecretSource{}
 	}
-	sources := []string{"env", "file", "command", "store", "keyring", "vault"}
 	dir := f.dir()
 	switch {
-	case !slices.Contains(sources, call.Name):
-		v.Fail(fmt.Sprintf("unknown secret source %q; %s", call.Name, hclfile.Suggest(call.Name, sources)))
+	case !slices.Contains(secretFunctions, call.Name):
+		v.Fail(fmt.Sprintf("unknown secret source %q; %s", call.Name, hclfile.Suggest(call.Name, secretFunctions)))
 	case len(call.Args) == 0 || textfile.Trim(call.Args[0]) == "":
 		v.Fail(call.Name + "() needs an argument")
 	case call.Name == "command":
@@ -105,7 +135,8 @@ func readVault(v hclfile.Value, args []string) SecretSource {
 	return SecretSource{}
 }
 
-// commandLine also accepts plain words in one string, as in command("gh auth token").
+// commandLine returns a command's arguments, with paths resolved. It also splits plain words in one string,
+// as in command("gh auth token").
 func (f *fileLoader) commandLine(call hclfile.Call, line int, dir string) []string {
 	args := call.Args
 	if len(args) == 1 && !call.Listed {

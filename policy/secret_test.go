@@ -21,7 +21,7 @@ func TestSecretSources(t *testing.T) {
 		if got := p.Credentials()[0].Secret.String(); got != want {
 			t.Errorf("%s was read as %s", source, got)
 		}
-		if withheld := p.Environment().Secret; slices.Contains(withheld, "VAULT_TOKEN") != strings.HasPrefix(source, "vault") {
+		if withheld := p.Settings().Environment.Secret; slices.Contains(withheld, "VAULT_TOKEN") != strings.HasPrefix(source, "vault") {
 			t.Errorf("%s withholds %q", source, withheld)
 		}
 	}

@@ -7,40 +7,33 @@ import (
 	"strings"
 )
 
-// agentSource is what a limit's secrets call the host's SSH agent.
+// agentSource is the name of the host's SSH agent in a limit's secrets list.
 const agentSource = "ssh_agent"
 
-// SSH is a credential with an ssh block. It is no Credential, as nothing of it
-// is ever added to a request: its Rule only allows a tunnel.
+// SSH is a credential with an ssh block. It is separate from Credential because nothing is added to an HTTP
+// request: its Rule only allows a tunnel.
 type SSH struct {
 	Name    string
 	Rule    *Rule
 	Targets []Target
 	Users   []string
 
-	// Agent says that the keys are in the host's agent: those with these
-	// SHA-256 Fingerprints, or all if there are none. Otherwise Key is set.
+	// Agent is true if the keys are in the host's SSH agent: those with these SHA-256 Fingerprints, or all of
+	// them if there are none. Otherwise Key is set.
 	Agent                        bool
 	Fingerprints                 []string
 	Key, Passphrase, Certificate *SecretSource
 
-	// KnownHosts is the text of a known_hosts file. If it is empty, the user's and the system's count.
+	// KnownHosts is the text of a known_hosts file. If it is empty, the user's and the system's files are
+	// used.
 	KnownHosts string
-	knownFrom  string // for people
+	knownFrom  string // knownFrom says in words where KnownHosts came from.
 }
 
 // Sources returns all the secrets that the credential reads.
-func (c *SSH) Sources() []SecretSource {
-	var all []SecretSource
-	for _, s := range []*SecretSource{c.Key, c.Passphrase, c.Certificate} {
-		if s != nil {
-			all = append(all, *s)
-		}
-	}
-	return all
-}
+func (c *SSH) Sources() []SecretSource { return present(c.Key, c.Passphrase, c.Certificate) }
 
-// String says, for people, which key logs in where.
+// String says in words which key logs in where.
 func (c *SSH) String() string {
 	key := "any key in your SSH agent"
 	if c.Key != nil {
@@ -60,11 +53,8 @@ func (c *SSH) String() string {
 // SSH returns the credentials that have an ssh block. The caller must not change them.
 func (p *Policy) SSH() []*SSH { return slices.Clone(p.ssh.credentials) }
 
-// HTTPSRemotes returns where git's SSH remotes go instead: the hosts of the rules with rewrite_ssh.
-func (p *Policy) HTTPSRemotes() []Target { return slices.Clone(p.ssh.rewrites) }
-
-// DecideSSH says whether c may log in to t, whoever the user is. The verdict is
-// Allow or Deny: what needs approval is the connection.
+// DecideSSH says whether c may be used to log in to t, as any user. The verdict is Allow or Deny, since an
+// ask rule applies to the connection instead.
 func (p *Policy) DecideSSH(c *SSH, t Target) Decision {
 	switch d := p.DecideConnection(t); {
 	case !slices.Contains(p.ssh.credentials, c) || !c.Rule.names(t):
@@ -73,8 +63,8 @@ func (p *Policy) DecideSSH(c *SSH, t Target) Decision {
 		return d
 	case c.Rule.expired():
 		return lapsed(c.Rule)
-	case !p.limits.counts(c.Rule, p.limits.withoutTarget(t)):
-		// A rule of the admin's allows the connection, and no more.
+	case !p.limits.permits(c.Rule, p.limits.deniesTarget(t)):
+		// An admin's rule allows the connection, but not this credential.
 		return Decision{Verdict: Deny, Reason: OverLimit, Capped: true, Rule: c.Rule, Message: c.Rule.id + " is inactive here, as the admin's limit leaves it out"}
 	}
 	return byRule(c.Rule)
@@ -83,11 +73,11 @@ func (p *Policy) DecideSSH(c *SSH, t Target) Decision {
 // sshSettings are all that a policy says about SSH.
 type sshSettings struct {
 	credentials []*SSH
-	first       []*SSH // those that the run began with
+	first       []*SSH // first holds the credentials that the run started with.
 	rewrites    []Target
 }
 
-// dropSSH takes credentials away, and their rules.
+// dropSSH removes SSH credentials together with their rules.
 func (p *Policy) dropSSH(drop func(*SSH) bool) {
 	p.ssh.credentials = slices.DeleteFunc(slices.Clone(p.ssh.credentials), func(c *SSH) bool {
 		if !drop(c) {
@@ -102,15 +92,15 @@ func (p *Policy) dropSSH(drop func(*SSH) bool) {
 func (p *Policy) capSSH() {
 	p.dropSSH(func(c *SSH) bool {
 		at := c.Rule.position
-		b, why := p.limits.withoutRules(), takesNoRule
+		b, why := p.limits.deniesUserRules(), takesNoRule
 		if b == nil || at.Layer == Admin {
-			b, why = p.objection(c.Sources())
+			b, why = p.deniesAccess(c.Sources())
 		}
 		if b == nil {
-			b, why = p.limits.withoutKind("ssh")
+			b, why = p.limits.deniesKind("ssh")
 		}
 		if b == nil && c.Agent {
-			b, why = p.limits.first(func(b *Limit) bool { return leavesOut(b.stores, agentSource) }), "does not allow keys from the SSH agent"
+			b, why = p.limits.first(func(b *limitBlock) bool { return leavesOut(b.stores, agentSource) }), "does not allow keys from the SSH agent"
 		}
 		if b == nil || at.byAdmin() {
 			return false
@@ -122,9 +112,9 @@ func (p *Policy) capSSH() {
 	p.ssh.first = p.ssh.credentials
 }
 
-// followSSH lets a credential's hosts, users and host keys change, and not its
-// key: the sandbox may see a new source, and may have no agent.
-func (p *Policy) followSSH(running *Policy) {
+// reloadSSH lets a credential's hosts, users and host keys change, but not its key. The sandbox may be able
+// to read a new key's source, and may have no agent socket.
+func (p *Policy) reloadSSH(running *Policy) {
 	if !slices.Equal(p.ssh.rewrites, running.ssh.rewrites) {
 		p.postponed = append(p.postponed, "rewrite_ssh")
 	}

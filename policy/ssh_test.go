@@ -45,8 +45,8 @@ func TestAnSSHCredentialIsATunnelAndNoMore(t *testing.T) {
 			t.Errorf("%s gets %+v", text, d)
 		}
 	}
-	if p.Credentials() != nil || !slices.Contains(p.Environment().Secret, "KEY") {
-		t.Errorf("the broker gets %v, and the sandbox is kept from %v", p.Credentials(), p.Environment().Secret)
+	if p.Credentials() != nil || !slices.Contains(p.Settings().Environment.Secret, "KEY") {
+		t.Errorf("the broker gets %v, and the sandbox is kept from %v", p.Credentials(), p.Settings().Environment.Secret)
 	}
 }
 
@@ -104,8 +104,8 @@ func TestWhatBindsAnSSHLogin(t *testing.T) {
 		for _, credential := range p.SSH() {
 			got = p.DecideSSH(credential, credential.Targets[0]).Verdict
 		}
-		if got != c.want || c.user == soundSSH && !slices.Contains(p.Environment().Secret, "KEY") {
-			t.Errorf("under %s\n%s\ngets %s, and keeps back %v", c.admin, c.user, got, p.Environment().Secret)
+		if got != c.want || c.user == soundSSH && !slices.Contains(p.Settings().Environment.Secret, "KEY") {
+			t.Errorf("under %s\n%s\ngets %s, and keeps back %v", c.admin, c.user, got, p.Settings().Environment.Secret)
 		}
 	}
 }
@@ -124,7 +124,7 @@ func TestAReloadCantChangeAnSSHKey(t *testing.T) {
 		{`"deploy"`, `"second"`, "off until then", 0},
 	} {
 		running = loadSSH(t, "", strings.Replace(soundSSH, c.old, c.new, 1), running)
-		if got := strings.Join(running.Postponed(), ""); len(running.SSH()) != c.rules || len(running.Rules()) != c.rules ||
+		if got := strings.Join(running.Settings().Postponed, ""); len(running.SSH()) != c.rules || len(running.Rules()) != c.rules ||
 			!strings.Contains(got, c.postponed) || c.postponed == "" && got != "" {
 			t.Errorf("with %s: %d credentials, %d rules, postponed %q", c.new, len(running.SSH()), len(running.Rules()), got)
 		}
@@ -133,7 +133,7 @@ func TestAReloadCantChangeAnSSHKey(t *testing.T) {
 
 func TestRewriteSSH(t *testing.T) {
 	const sound = "allow \"forge\" {\nhosts = [\"git.test\", \"*.cdn.test\", \"own.test:8443\"]\nrewrite_ssh = true\n}\n"
-	if got := fmt.Sprint(mustLoad(t, sound).HTTPSRemotes()); got != "[git.test:443 own.test:8443]" {
+	if got := fmt.Sprint(mustLoad(t, sound).Settings().HTTPSRemotes); got != "[git.test:443 own.test:8443]" {
 		t.Errorf("got %s", got)
 	}
 	wantSlipsCaught(t, sound, []slip{

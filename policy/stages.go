@@ -1,11 +1,12 @@
 package policy
 
-// DecideName says whether anything at all could be allowed, asked or monitored at h.
+// DecideName says whether a DNS query for h may be answered, which is so if any traffic to h could be
+// allowed, approved or monitored.
 func (p *Policy) DecideName(h Host) Decision {
 	if p.limits.blocks == nil {
 		return p.decideName(h)
 	}
-	return p.capped(p.limits.withoutName(h),
+	return p.decideUnderLimit(p.limits.deniesName(h),
 		func(r *Rule) bool { return r.namesSomePort(h) },
 		func(p *Policy) Decision { return p.decideName(h) })
 }
@@ -14,9 +15,9 @@ func (p *Policy) DecideName(h Host) Decision {
 // carried. The addresses that t resolves to still need DecideAddress.
 func (p *Policy) DecideConnection(t Target) Decision {
 	if p.limits.blocks == nil {
-		return p.tryConnection(t, p.decideConnection(t))
+		return p.monitorConnection(t, p.decideConnection(t))
 	}
-	return p.tryConnection(t, p.capped(p.limits.withoutTarget(t),
+	return p.monitorConnection(t, p.decideUnderLimit(p.limits.deniesTarget(t),
 		func(r *Rule) bool { return r.names(t) },
 		func(p *Policy) Decision { return p.decideConnection(t) }))
 }
@@ -27,13 +28,13 @@ func (p *Policy) DecideRequest(q Request) Decision {
 	if p.limits.blocks == nil {
 		d = p.decideRequest(q)
 	} else {
-		d = p.capped(p.limits.withoutTarget(q.Target),
+		d = p.decideUnderLimit(p.limits.deniesTarget(q.Target),
 			func(r *Rule) bool { return r.names(q.Target) },
 			func(p *Policy) Decision { return p.decideRequest(q) })
 	}
-	// No body can undo a deny rule, or the limit.
+	// The body is not worth reading if a deny rule or the limit already refuses the request.
 	if d.Verdict != Deny || d.Reason != ByRule && d.Reason != OverLimit || d.Rule != nil && d.Rule.scope != nil && !d.Capped {
 		d.Unread = p.unread(&q)
 	}
-	return p.tryRequest(q, d)
+	return p.monitorRequest(q, d)
 }

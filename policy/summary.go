@@ -5,9 +5,11 @@ import (
 	"slices"
 )
 
-// NetworkGrants lists, for the log, the rules and settings that let traffic
-// out. It names no secret or source of one, and counts a hosts_file's entries.
-func (p *Policy) NetworkGrants() []string {
+// Grants summarizes the policy for the log: the rules and settings that let traffic out, and what a
+// sandbox gets of the host. It holds no secret, secret source or value of a variable.
+func (p *Policy) Grants() (network, sandbox []string) { return p.networkGrants(), p.sandboxGrants() }
+
+func (p *Policy) networkGrants() []string {
 	all := p.describeGrants("", p.grants)
 	for _, c := range p.Clients() {
 		all = append(all, c.Policy.describeGrants("client."+c.Name+" ", c.Rules())...)
@@ -20,11 +22,11 @@ func (p *Policy) NetworkGrants() []string {
 
 func (p *Policy) describeGrants(owner string, rules []*Rule) (all []string) {
 	for _, r := range rules {
-		if r.kind.restricts() || r.retired || r.expired() || !p.limits.counts(r, nil) {
+		if r.kind.restricts() || r.retired || r.expired() || !p.limits.permits(r, nil) {
 			continue
 		}
 		text := owner + r.id + " " + r.brief()
-		if p.limits.first(func(b *Limit) bool { return b.capsAddress }) != nil && !r.position.byAdmin() {
+		if p.limits.first(func(b *limitBlock) bool { return b.capsAddress }) != nil && !r.position.byAdmin() {
 			// Comparing a long list with the limit would delay the start.
 			c, capped := Cap{}, true
 			if r.lists == nil {
@@ -41,8 +43,7 @@ func (p *Policy) describeGrants(owner string, rules []*Rule) (all []string) {
 	return all
 }
 
-// SandboxGrants lists, for the log, what a sandbox gets of the host. It has no variable's value.
-func (p *Policy) SandboxGrants() []string {
+func (p *Policy) sandboxGrants() []string {
 	fs, workspace := p.filesystem, "workspace write"
 	if fs.ReadOnly {
 		workspace = "workspace read"

@@ -13,34 +13,35 @@ import (
 	"github.com/postern/postern/policy/internal/hclfile"
 )
 
-// Direct is the Upstream.Proxy that says to use none.
+// Direct is the value of Upstream.Proxy that means no proxy, whatever the environment says.
 const Direct = "direct"
 
-// Upstream is the sum of the upstream blocks: how this machine reaches the world.
+// Upstream is the merged upstream blocks: the corporate proxy and the extra CAs through which this machine
+// reaches the internet.
 type Upstream struct {
-	// Proxy is a URL with no password, or Direct. If it is empty, the
-	// environment's HTTPS_PROXY and HTTP_PROXY count.
+	// Proxy is a URL with no password, or Direct. If it is empty, the environment's HTTPS_PROXY and
+	// HTTP_PROXY apply.
 	Proxy string
 	// NoProxy adds to the environment's NO_PROXY, in the same notation.
 	NoProxy  []string
 	User     string
-	Password SecretSource // set if User is
-	// Gateway says that Proxy is a postern gateway. It is given a token, which is
-	// Password, or the certificate in the file Certificate, whose key is Key.
+	Password SecretSource // Password is set if User is.
+	// Gateway is true if Proxy is a postern gateway. The client then authenticates with the token in
+	// Password, or with the certificate in the file Certificate and its private key in Key.
 	Gateway     bool
 	Certificate string
 	Key         SecretSource
-	// ProxyRoots, as PEM, are the only roots for an https proxy's own certificate, if there are any.
+	// ProxyRoots, if set, holds as PEM the only CAs that are trusted for an https proxy's own certificate.
 	ProxyRoots string
 	// Roots are certificates to trust besides the system's, as PEM.
 	Roots string
-	// Blocks says where the blocks are.
+	// Blocks holds the position of each upstream block.
 	Blocks []Position
 
 	addresses []netip.Prefix
 }
 
-// Upstream returns the company proxy and roots.
+// Upstream returns the upstream proxy and the extra CAs.
 func (p *Policy) Upstream() Upstream {
 	u := p.upstream
 	u.NoProxy, u.Blocks = slices.Clone(u.NoProxy), slices.Clone(u.Blocks)
@@ -82,7 +83,8 @@ func (f *fileLoader) readUpstream(b *hclfile.Block) {
 	}
 }
 
-// readUpstreamGateway returns the checks that wait until the block's keys are known to be sound.
+// readUpstreamGateway reads the keys for logging in to a gateway. The caller runs finish if the block has no
+// unknown key.
 func (f *fileLoader) readUpstreamGateway(u *Upstream, b *hclfile.Block) (finish func()) {
 	token, certificate, key, roots := b.Get("token"), b.Get("certificate"), b.Get("key"), b.Get("proxy_ca_file")
 	hadUser := u.User != ""
@@ -156,9 +158,8 @@ func certificatesIn(raw []byte) [][]byte {
 	if _, err := x509.ParseCertificate(raw); err == nil {
 		return [][]byte{raw}
 	}
-	text, _ := textfile.Decode(raw)
 	var found [][]byte
-	for block, rest := pem.Decode([]byte(text)); block != nil; block, rest = pem.Decode(rest) {
+	for block, rest := pem.Decode([]byte(textfile.Normalize(raw))); block != nil; block, rest = pem.Decode(rest) {
 		if _, err := x509.ParseCertificate(block.Bytes); err == nil {
 			found = append(found, block.Bytes)
 		}

@@ -12,18 +12,16 @@ import (
 // readWidens reads which credentials an allow rule adds to the requests that it allows.
 func readWidens(r *Rule, v hclfile.Value) {
 	items := v.List()
-	for _, item := range items {
-		r.widens = append(r.widens, item.Text)
-	}
+	r.widens = texts(items)
 	r.describe("with the credentials", items)
 }
 
-// Widens reports whether the rule names a credential in its credentials.
+// Widens reports whether the rule adds the named credential to the requests that it allows.
 func (r *Rule) Widens(name string) bool { return slices.Contains(r.widens, name) }
 
-// mayWiden reports whether r's author has a say over c. The admin's credentials
-// are the admin's alone. A project or a bundle widens only what it could have
-// written itself, which a preset's credential for a file of the user's is not.
+// mayWiden reports whether r may add c to its requests. Only the admin may widen the admin's credentials. A
+// project or a bundle may widen only a credential that it could have written itself, which excludes a
+// preset's credential that reads the user's files.
 func (r *Rule) mayWiden(c *Credential) bool {
 	mine, theirs := r.position, c.Rule.position
 	if mine.Layer != Project && r.bundle == "" {
@@ -33,7 +31,7 @@ func (r *Rule) mayWiden(c *Credential) bool {
 		(!origin.Preset.Is(theirs.File) || !slices.ContainsFunc(c.Sources, func(s SecretSource) bool { return s.Env == "" }))
 }
 
-// mayCarry reports whether c's own hosts, expiry and need for TLS let it go with q. Widening changes none of these.
+// mayCarry reports whether c's hosts, expiry and need for TLS allow it on q. Widening changes none of these.
 func (c *Credential) mayCarry(q *Request) bool {
 	return c.Rule.matches(q.Target) && (q.TLS || c.insecure)
 }
@@ -70,7 +68,7 @@ func (p *Policy) widen(q *Request, grants []*Rule, credentials []*Credential) ([
 	return grants, credentials
 }
 
-// IdleWidenings warns of each name in an allow rule's credentials that adds nothing.
+// CredentialWarnings returns a warning for each name in an allow rule's credentials that has no effect.
 func (p *Policy) IdleWidenings() (warnings []Problem) {
 	for _, r := range p.grants {
 		for _, name := range r.widens {

@@ -9,7 +9,7 @@ import (
 // A Class says what kind of address something is, in words that fit a message.
 type Class string
 
-// The classes. Documentation ranges are Public: they are routed nowhere.
+// These are the classes. Documentation ranges count as Public, because they are routed nowhere.
 const (
 	Public    Class = "public"
 	Loopback  Class = "loopback"
@@ -21,7 +21,8 @@ const (
 	Reserved  Class = "reserved"
 )
 
-// NeedsExactName reports whether a range is too loose a grant for the class.
+// NeedsExactName reports whether a rule must name an address of this class exactly, and not as part of a
+// range.
 func (c Class) NeedsExactName() bool { return c == LinkLocal || c == Metadata }
 
 type row struct {
@@ -77,8 +78,8 @@ func Of(addr netip.Addr) Class {
 	return Reserved
 }
 
-// FakeRange is set aside for benchmarks, and so is where all who need made-up
-// addresses take them: postern for its stand-ins, and fake-IP VPNs.
+// FakeRange returns the range that is reserved for benchmarks. postern takes its fake IPs from it, and so do
+// some VPNs.
 func FakeRange() netip.Prefix { return netip.PrefixFrom(netip.AddrFrom4([4]byte{198, 18, 0, 0}), 15) }
 
 // IsFake reports whether addr is in FakeRange.

@@ -14,6 +14,8 @@ import (
 	"strings"
 	"time"
 	"unicode"
+
+	"github.com/postern/postern/internal/util/syntax"
 )
 
 const (
@@ -34,9 +36,9 @@ const (
 // A Bundle is the part of the file that is signed.
 type Bundle struct {
 	Name    string
-	Serial  uint64            // at least 1
-	Expires time.Time         // zero for never
-	Files   map[string][]byte // by clean, relative path
+	Serial  uint64            // Serial is at least 1.
+	Expires time.Time         // Expires is zero if the bundle never expires.
+	Files   map[string][]byte // Files is keyed by clean relative path.
 }
 
 // Read returns one of the files. The caller must not change it.
@@ -51,7 +53,7 @@ func (b *Bundle) Read(path string) ([]byte, error) {
 // Paths returns the files' paths in order.
 func (b *Bundle) Paths() []string { return slices.Sorted(maps.Keys(b.Files)) }
 
-// Expiry spells Expires.
+// Expiry returns Expires in RFC 3339 form, or "never".
 func (b *Bundle) Expiry() string {
 	if b.Expires.IsZero() {
 		return never
@@ -69,12 +71,9 @@ func (b *Bundle) Digest() string {
 	return fmt.Sprintf("%x", sum.Sum(nil))
 }
 
-// CheckName admits only what is safe in a file's name and in a rule's label.
+// CheckName returns an error unless name is safe both as a file name and in a rule's label.
 func CheckName(name string) error {
-	odd := func(r rune) bool {
-		return r > unicode.MaxASCII || !unicode.IsLetter(r) && !unicode.IsDigit(r) && !strings.ContainsRune("-_.", r)
-	}
-	if name == "" || len(name) > maxName || strings.ContainsFunc(name, odd) || name[0] == '.' || name[0] == '-' {
+	if name == "" || len(name) > maxName || !syntax.Alphanumeric(name, "-_.") || name[0] == '.' || name[0] == '-' {
 		return fmt.Errorf(`%.100q can't name a bundle: use up to %d letters, digits, "-", "_" and ".", and start with a letter or a digit`, name, maxName)
 	}
 	return nil
@@ -120,7 +119,7 @@ func (b *Bundle) encode() []byte {
 	return data
 }
 
-// decode takes only what encode writes, so that no bundle has two spellings. The files share data's memory.
+// decode accepts only what encode writes, so that no bundle has two encodings. The files share data's memory.
 func decode(data []byte) (*Bundle, error) {
 	malformed := errors.New("its signature is good, but what is signed is not a bundle")
 	first, _, _ := bytes.Cut(data, []byte("\n"))
@@ -132,7 +131,7 @@ func decode(data []byte) (*Bundle, error) {
 	header, rest, _ := bytes.Cut(data, []byte("\n\n"))
 	b := &Bundle{Files: map[string][]byte{}}
 	for line := range strings.SplitSeq(string(header), "\n") {
-		// Whatever fails to parse is spelled differently below.
+		// A value that fails to parse is caught below, when the header is encoded again and compared.
 		switch key, value, _ := strings.Cut(line, " "); key {
 		case "name":
 			b.Name = value

@@ -78,9 +78,6 @@ func SecretKey(text string, passphrase func() (string, error)) (key minisign.Pri
 
 // holdsSecretKey knows minisign's keys by their fixed first bytes, and PEM's by their label.
 func holdsSecretKey(data []byte) bool {
-	text, err := textfile.Decode(data)
-	if err != nil {
-		text = string(data)
-	}
+	text := textfile.Normalize(data)
 	return strings.Contains(text, "RWRTY0Iy") || strings.Contains(text, "RWQAAEIy") || strings.Contains(text, "PRIVATE KEY-----")
 }

@@ -11,16 +11,16 @@ import (
 )
 
 const (
-	// comment is the one line that minisign leaves unsigned, so it may say nothing else.
+	// comment is the one line that minisign leaves unsigned, so Open accepts no other text there.
 	comment        = "postern bundle"
 	signatureLines = 4
 	maxSignature   = 1024
 )
 
-// ErrTooLarge is for a file of more than MaxSize.
+// ErrTooLarge is returned for a file that is larger than MaxSize.
 var ErrTooLarge = errors.New("it is larger than the limit of 32 MiB")
 
-// Sign returns the bundle's file: a minisign signature, and then what it signs.
+// Sign returns the bundle as a file: a minisign signature, followed by the signed data.
 func (b *Bundle) Sign(key minisign.PrivateKey) ([]byte, error) {
 	if err := b.check(); err != nil {
 		return nil, err

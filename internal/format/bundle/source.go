@@ -12,8 +12,8 @@ import (
 	"github.com/postern/postern/internal/util/textfile"
 )
 
-// A Source is a directory that is to become a bundle. Only the files that are
-// asked for go in, so whatever else lies there stays private.
+// A Source is a directory from which a bundle is built. Only the files that the policy names go in, so other
+// files there stay private.
 type Source struct {
 	// Files are those that have been read. Each is read once, so what was checked is what is signed.
 	Files map[string][]byte

@@ -63,7 +63,7 @@ func fingerprint(der []byte) string {
 	return strings.ReplaceAll(fmt.Sprintf("% X", sha256.Sum256(der)), " ", ":")
 }
 
-func TestExtendJavaKeepsWhatKeytoolTrusts(t *testing.T) {
+func TestExternalExtendJavaKeepsWhatKeytoolTrusts(t *testing.T) {
 	for name, format := range map[string]string{
 		"JKS": "-storetype JKS",
 		// This is how a JDK's own cacerts is made.
@@ -111,7 +111,7 @@ func TestExtendJavaKeepsWhatKeytoolTrusts(t *testing.T) {
 	}
 }
 
-func TestNSSIsReadBySQLiteAndCertutil(t *testing.T) {
+func TestExternalNSSIsReadBySQLiteAndCertutil(t *testing.T) {
 	for _, c := range []struct{ count, size, want int }{{1, 0, 1}, {100, 1000, 100}, {450, 7500, 400}} {
 		b := bench{t, t.TempDir()}
 		var roots [][]byte

@@ -52,8 +52,8 @@ const (
 	mustVerify       = 0xce534353
 )
 
-// NSS returns a cert9.db that trusts roots, which are DER, to vouch for servers.
-// It leaves out a malformed root, one of about 8 KiB or more, and all after the 400th.
+// NSS returns a cert9.db that trusts the DER certificates in roots as CAs for servers. It leaves out a
+// malformed root, one of about 8 KiB or more, and all after the 400th.
 func NSS(roots [][]byte) []byte {
 	var rows [][][]byte
 	for i, der := range roots[:min(len(roots), maxRows/2)] {

@@ -87,7 +87,8 @@ func ParseKey(text string) ssh.PublicKey {
 	return key
 }
 
-// Fingerprint returns a key's, as ssh-keygen -l shows it. A certificate has that of its key.
+// Fingerprint returns a key's fingerprint as ssh-keygen -l shows it. For a certificate, it returns the
+// fingerprint of the certified key.
 func Fingerprint(key ssh.PublicKey) string { return ssh.FingerprintSHA256(Plain(key)) }
 
 // Plain returns the key that a certificate is for, or else the key itself.
@@ -118,7 +119,7 @@ func (e Entry) names(h Host) bool {
 	return found
 }
 
-// match knows * and ?. Brackets stand for themselves.
+// match matches a pattern with the wildcards * and ?. Brackets are literal.
 func match(pattern, text string) bool {
 	star, resume := -1, 0
 	p := 0
@@ -156,7 +157,7 @@ func (l List) For(h Host) List {
 	return own
 }
 
-// Vouches reports whether the list has anything but revocations.
+// Vouches reports whether the list has an entry that is not a revocation.
 func (l List) Vouches() bool {
 	return slices.ContainsFunc(l, func(e Entry) bool { return e.marker != revoked })
 }
@@ -173,7 +174,7 @@ func (l List) String() string {
 	return b.String()
 }
 
-// ErrUnknown says that no entry for a host has anything to do with a key.
+// ErrUnknown is returned for a key that none of the host's entries mentions.
 var ErrUnknown = errors.New("the key is not known")
 
 // Check returns nil if key is one of h's, or a certificate for h from one of its authorities.

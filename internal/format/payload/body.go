@@ -9,63 +9,65 @@ import (
 )
 
 const (
-	// roomSize bounds what the bodies in one Room hold together.
-	roomSize = 32 << 20
-	// piece is how much of a body is held at a time.
+	// budgetSize bounds the total size of the bodies that one Budget buffers.
+	budgetSize = 32 << 20
+	// piece is the unit in which a body is buffered.
 	piece = 4 << 10
 )
 
-var errCrowded = errors.New("too many bodies are being checked at once; try again")
+var errOverBudget = errors.New("too many bodies are being checked at once; try again")
 
-// A Room bounds the memory of the bodies that are held at once. The zero Room is empty.
+// A Budget bounds the memory of all the bodies that are buffered at once. The zero Budget is ready to use.
 type Room struct {
 	used    atomic.Int64
 	parsing sync.Mutex
 }
 
-// A Body is a request's body that can be looked into, and then read from its start.
+// A Body is a request body that can be parsed first, and then read again from its start.
 type Body struct {
-	room   *Room
+	budget *Room
 	source io.ReadCloser
 
 	mu     sync.Mutex
-	pieces [][]byte // read from source; all but the last are full
-	err    error    // that source ended with
-	taken  int      // of the room
+	pieces [][]byte // pieces holds what was read from source. All but the last are full.
+	err    error    // err is the error that source ended with.
+	taken  int      // taken is this body's share of the budget.
 }
 
-// Hold returns source as a Body, which must be released.
-func (r *Room) Hold(source io.ReadCloser) *Body { return &Body{room: r, source: source} }
+// Hold wraps source in a Body. The caller must call Release on it.
+func (r *Room) Hold(source io.ReadCloser) *Body { return &Body{budget: r, source: source} }
 
-// take fails rather than wait: bodies that each wait for more would never end.
+// take reserves n bytes of the budget. It fails instead of waiting, because bodies that all wait for more
+// would deadlock.
 func (b *Body) take(n int) error {
-	if b.room.used.Add(int64(n)) > roomSize {
-		b.room.used.Add(-int64(n))
-		return errCrowded
+	if b.budget.used.Add(int64(n)) > budgetSize {
+		b.budget.used.Add(-int64(n))
+		return errOverBudget
 	}
 	b.taken += n
 	return nil
 }
 
-// Release gives back the room. What was held and is not yet read is lost.
+// Release returns the body's memory to the budget. Buffered data that was not read is lost.
 func (b *Body) Release() {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if len(b.pieces) > 0 {
 		b.pieces, b.err = nil, io.ErrClosedPipe
 	}
-	b.room.used.Add(-int64(b.taken))
+	b.budget.used.Add(-int64(b.taken))
 	b.taken = 0
 }
 
-// Read returns what was held, letting go of it, and then the rest. There is no looking into the body after that.
+// Read returns the buffered data, freeing it on the way, and then the rest of the source. The body can't be
+// parsed after that.
 func (b *Body) Read(p []byte) (n int, err error) {
 	b.mu.Lock()
 	for len(b.pieces) > 0 && n < len(p) {
 		copied := copy(p[n:], b.pieces[0])
 		if n, b.pieces[0] = n+copied, b.pieces[0][copied:]; len(b.pieces[0]) == 0 {
 			b.pieces[0], b.pieces, b.taken = nil, b.pieces[1:], b.taken-piece
-			b.room.used.Add(-piece)
+			b.budget.used.Add(-piece)
 		}
 	}
 	if len(b.pieces) == 0 {
@@ -81,16 +83,17 @@ func (b *Body) Read(p []byte) (n int, err error) {
 // Close closes the source.
 func (b *Body) Close() error { return b.source.Close() }
 
-// fromStart returns a look at the body, which fails past limit bytes.
-func (b *Body) fromStart(limit int) io.Reader { return &bounded{&look{body: b}, limit, limit} }
+// fromStart returns a reader of the body from its start, which buffers what it reads and fails after limit
+// bytes.
+func (b *Body) fromStart(limit int) io.Reader { return &bounded{&peeker{body: b}, limit, limit} }
 
-// A look reads a Body, and leaves what it has read there.
-type look struct {
+// A peeker reads a Body without consuming it.
+type peeker struct {
 	body   *Body
 	offset int
 }
 
-func (l *look) Read(p []byte) (int, error) {
+func (l *peeker) Read(p []byte) (int, error) {
 	b, i, at := l.body, l.offset/piece, l.offset%piece
 	if i == len(b.pieces) || at == len(b.pieces[i]) {
 		if b.err != nil {
@@ -111,7 +114,7 @@ func (l *look) Read(p []byte) (int, error) {
 	return n, nil
 }
 
-// tooLong is the limit that a body has passed.
+// tooLong is the error for a body over this many bytes.
 type tooLong int
 
 func (limit tooLong) Error() string {

@@ -1,7 +1,8 @@
-// Package payload reads what a request asks of a git, GraphQL or MCP server.
+// Package payload parses what a request asks of a git, GraphQL or MCP server, so that a policy can decide on
+// it.
 //
-// The request goes upstream unchanged, so a reading is of use only if the
-// server can't arrive at another. Whatever servers may disagree about is a fault.
+// The request goes upstream unchanged, so the parse is only useful if the server can't understand the request
+// differently. Anything that servers may disagree about is therefore an error.
 package payload
 
 import (
@@ -9,12 +10,14 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/postern/postern/internal/util/syntax"
 )
 
-// A Protocol is a way to read a request. Several can be joined with |.
+// A Protocol is one of the protocols that this package parses. Several can be combined with |.
 type Protocol uint8
 
-// The protocols.
+// These are the protocols.
 const (
 	Git Protocol = 1 << iota
 	GraphQL
@@ -33,14 +36,14 @@ const (
 
 // An Operation is one thing that a request asks for. It holds no argument.
 type Operation struct {
-	Kind string // one of this package's constants, or a method of MCP
-	Name string // of a tool, a mutation's field or a push option
+	Kind string // Kind is one of this package's constants, or an MCP method.
+	Name string // Name names a tool, a mutation's field or a push option.
 }
 
 // String spells the operation as the log does.
 func (o Operation) String() string { return strings.TrimSpace(o.Kind + " " + o.Name) }
 
-// A Ref is one that a push would change.
+// A Ref is a git ref that a push would change.
 type Ref struct {
 	Name   string
 	Delete bool
@@ -54,7 +57,7 @@ func (r Ref) String() string {
 	return r.Name
 }
 
-// A Reading is a request as one protocol has it.
+// A Reading is the result of parsing a request as one protocol.
 type Reading struct {
 	Protocol Protocol
 	// Fault says why the request can't be checked. It quotes no argument.
@@ -62,7 +65,7 @@ type Reading struct {
 	Operations []Operation
 	Refs       []Ref
 
-	voice voice // nil if the protocol has no way to refuse this request
+	refuser refuser // refuser is nil if the protocol has no error format for this request.
 }
 
 func (r *Reading) add(kind, name string) error {
@@ -74,13 +77,13 @@ func (r *Reading) add(kind, name string) error {
 	case len(r.Operations) == maxOperations:
 		return fmt.Errorf("it has more than %d different operations", maxOperations)
 	default:
-		// A part of the body would keep all of it in memory.
+		// Clone the strings, because a substring would keep the whole body in memory.
 		r.Operations = append(r.Operations, Operation{strings.Clone(kind), strings.Clone(name)})
 	}
 	return nil
 }
 
-// A Content is the readings of one request. It never changes, and nil has none.
+// A Content holds the readings of one request. It is immutable, and a nil Content has none.
 type Content struct{ readings []*Reading }
 
 // In returns the reading in one protocol, or nil if none was made.
@@ -104,9 +107,9 @@ func (c *Content) with(r *Reading) *Content {
 	return &Content{append(slices.Clip(c.all()), r)}
 }
 
-// Crowded reports whether a reading failed only for want of Room.
+// OverBudget reports whether a reading failed only because the Budget was used up.
 func (c *Content) Crowded() bool {
-	return slices.ContainsFunc(c.all(), func(r *Reading) bool { return errors.Is(r.Fault, errCrowded) })
+	return slices.ContainsFunc(c.all(), func(r *Reading) bool { return errors.Is(r.Fault, errOverBudget) })
 }
 
 // Abridged reports whether Logged leaves refs out.
@@ -114,7 +117,7 @@ func (c *Content) Abridged() bool {
 	return slices.ContainsFunc(c.all(), func(r *Reading) bool { return r.Fault == nil && len(r.Refs) > maxLoggedRefs })
 }
 
-// Logged returns an event's refs and operations.
+// Logged returns the refs and operations as a log event lists them.
 func (c *Content) Logged() (refs, operations []string) {
 	for _, r := range c.all() {
 		if r.Fault != nil {
@@ -133,8 +136,8 @@ func (c *Content) Logged() (refs, operations []string) {
 	return refs, operations
 }
 
-// Described is the reverse of Logged, for a log or a person's example. It
-// returns nil if there is nothing to describe.
+// Described builds a Content from refs and operations as Logged returns them, or as a user types them. It
+// returns nil if both are empty.
 func Described(refs, operations []string) (*Content, error) {
 	if len(refs)+len(operations) == 0 {
 		return nil, nil //nolint:nilnil // nil is the Content that has no reading
@@ -184,9 +187,5 @@ func describedOperation(text string) (Protocol, Operation) {
 	return 0, Operation{}
 }
 
-// isWord reports whether s is made of ASCII letters, digits and extra.
-func isWord(s, extra string) bool {
-	return s != "" && !strings.ContainsFunc(s, func(r rune) bool {
-		return (r < 'a' || r > 'z') && (r < 'A' || r > 'Z') && (r < '0' || r > '9') && !strings.ContainsRune(extra, r)
-	})
-}
+// isWord reports whether s is not empty, and has only ASCII letters, digits and the characters in extra.
+func isWord(s, extra string) bool { return s != "" && syntax.Alphanumeric(s, extra) }

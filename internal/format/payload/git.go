@@ -16,7 +16,7 @@ const (
 	Download   = "lfs download"
 	Upload     = "lfs upload"
 	Lock       = "lfs lock"
-	BreakLock  = "lfs break-lock" // someone else's
+	BreakLock  = "lfs break-lock" // This breaks another user's lock.
 )
 
 // maxGit bounds a push's command list and a message of LFS.
@@ -27,8 +27,8 @@ type endpoint struct {
 	method string
 	// In path, OID is an LFS object's id and ID a size or a lock's id.
 	path string
-	kind string                        // "" if the query or the body tells
-	read func(Request, *Reading) error // nil if the body doesn't matter
+	kind string                        // kind is "" if it depends on the query or the body.
+	read func(Request, *Reading) error // read is nil if the body doesn't matter.
 }
 
 // endpoints are those of smart HTTP and of LFS, and where the common servers keep LFS objects.
@@ -51,13 +51,14 @@ var endpoints = [...]endpoint{
 	{http.MethodPost, "info/lfs/locks/ID/unlock", "", Request.readUnlock},
 }
 
-// Repository returns the start of a path that is one of git's, without ".git", or else "".
+// Repository returns the repository part of a git or LFS request's path, without ".git". It returns "" for
+// any other path.
 func Repository(method, path string) string {
 	repository, _ := splitGitPath(method, path)
 	return strings.TrimSuffix(repository, ".git")
 }
 
-// splitGitPath takes an endpoint only as git spells it, which leaves one way to read it.
+// splitGitPath accepts an endpoint only exactly as git spells it, so that no server can read it differently.
 func splitGitPath(method, path string) (repository string, _ *endpoint) {
 	have := strings.Split(path, "/")
 	for i := range endpoints {
@@ -86,7 +87,7 @@ func (q Request) readGit(r *Reading) error {
 		return errors.New("it is not a request of git's")
 	}
 	if strings.Contains(e.path, "lfs/") {
-		r.voice = lfsVoice{}
+		r.refuser = lfsRefuser{}
 	}
 	switch {
 	case e.path == "info/refs" && q.Query == "service=git-upload-pack":

@@ -29,7 +29,7 @@ const (
 var errPersisted = errors.New("it has no query, or may name a stored one; send the query's text, with only variables and operationName")
 
 func (q Request) readGraphQL(r *Reading) error {
-	r.voice = graphQLVoice{}
+	r.refuser = graphQLRefuser{}
 	parameters, err := url.ParseQuery(q.Query)
 	if err != nil {
 		return errors.New("its URL's parameters can be read in several ways")
@@ -62,7 +62,7 @@ func (r *Reading) addGraphQLRequest(o object) error {
 		return errPersisted
 	}
 	if text := o["extensions"]; text != nil && string(text) != "null" {
-		// Apollo's clients say who they are.
+		// Apollo's clients put their name and version here.
 		if extensions, err := readObject(text); err != nil || !extensions.hasOnly("clientLibrary") {
 			return errPersisted
 		}
@@ -99,8 +99,8 @@ func (r *Reading) addDocument(text string) error {
 	return r.addMutations(fields, fragments)
 }
 
-// hasLooseBlockString looks for a block string that is not the whole of a value. A parser
-// that knows none finds several strings there, which in a list is no error, and code between them.
+// hasLooseBlockString looks for a block string that is not a whole value. A parser without block strings
+// would see several strings there, which is valid in a list, and would parse the text between them as code.
 func hasLooseBlockString(text string) bool {
 	if !strings.Contains(text, `"""`) {
 		return false
@@ -117,7 +117,8 @@ func hasLooseBlockString(text string) bool {
 	}
 }
 
-// addMutations names the fields at the top, which say what is done. An operation's own name is only a label.
+// addMutations adds the top-level fields of the mutations, because those say what is done. An operation's own
+// name is only a label.
 func (r *Reading) addMutations(selections []ast.Selection, fragments map[string][]ast.Selection) error {
 	named := len(selections) == 0
 	for i := 0; i < len(selections); i++ {

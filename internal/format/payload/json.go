@@ -77,7 +77,7 @@ func readObject(text json.RawMessage) (object, error) {
 	return o, nil
 }
 
-// loosely returns a key as the laxest decoders compare it.
+// loosely normalizes a key as the most lenient JSON decoders do.
 func loosely(key string) string {
 	return strings.ToLower(strings.ReplaceAll(strings.ReplaceAll(key, "_", ""), "-", ""))
 }

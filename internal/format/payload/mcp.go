@@ -14,7 +14,7 @@ import (
 // Call is the method of MCP that calls a tool.
 const Call = "tools/call"
 
-// These stand for what has no method. No method can be spelled so.
+// These name the MCP messages that have no method. No real method can have such a name.
 const (
 	stream   = "(stream)"
 	closing  = "(close)"
@@ -23,8 +23,8 @@ const (
 
 const maxMCP = 4 << 20
 
-// IsUpkeep reports whether an operation of MCP only keeps a session going, lists
-// what the server has, or follows up a call that was made.
+// IsHousekeeping reports whether an MCP operation only keeps a session going, lists what the server offers,
+// or follows up an earlier call.
 func (o Operation) IsUpkeep() bool {
 	switch o.Kind {
 	case stream, closing, response, "initialize", "server/discover", "ping", "logging/setLevel", "subscriptions/listen",
@@ -57,7 +57,7 @@ func (q Request) readMCP(r *Reading) error {
 	case q.mediaType() != "application/json":
 		return errors.New("its Content-Type is not application/json, in UTF-8")
 	}
-	var v mcpVoice
+	var v mcpRefuser
 	err := q.whole(maxMCP, func(text []byte) (err error) {
 		v.batch, err = eachMessage(text, func(o object) error {
 			if id := o["id"]; id != nil && len(id) <= maxName && o["method"] != nil {
@@ -67,7 +67,7 @@ func (q Request) readMCP(r *Reading) error {
 		})
 		return err
 	})
-	r.voice = v
+	r.refuser = v
 	return err
 }
 

@@ -161,9 +161,9 @@ func TestRoomBoundsWhatIsHeld(t *testing.T) {
 		return q.Body, q.Read(nil, MCP).Crowded()
 	}
 	var held *Body
-	for i := range roomSize/maxMCP + 1 {
+	for i := range budgetSize/maxMCP + 1 {
 		body, crowded := hold()
-		if crowded != (i == roomSize/maxMCP) {
+		if crowded != (i == budgetSize/maxMCP) {
 			t.Fatalf("body %d: crowded is %v", i, crowded)
 		} else if !crowded {
 			held = body

@@ -57,9 +57,9 @@ func (q Request) readPush(r *Reading) error {
 	}
 	offered := strings.Fields(p.capabilities)
 	if slices.Contains(offered, "report-status") || slices.Contains(offered, "report-status-v2") {
-		r.voice = pushVoice{r.Refs, slices.Contains(offered, "side-band-64k")}
+		r.refuser = pushRefuser{r.Refs, slices.Contains(offered, "side-band-64k")}
 	}
-	// If a server saw the word where this does not, it would find a pack in the options' place.
+	// If a server saw this capability where we don't, it would find a pack instead of options, and fail.
 	if slices.Contains(offered, "push-options") {
 		if err := p.untilFlush(p.option); err != nil {
 			return err

@@ -14,29 +14,30 @@ const (
 	refusedCode = http.StatusForbidden
 )
 
-// A Refusal is an answer that the client's own protocol shows to its user.
+// A Refusal is an HTTP response that carries an error in the client's own protocol, so that the client shows
+// it to its user.
 type Refusal struct {
 	Status int
 	Type   string
 	Body   []byte
-	// AfterUpload says that the client reads no answer until it has sent all.
+	// AfterUpload is true if the client reads no response until it has sent its whole body.
 	AfterUpload bool
 }
 
-// A voice puts a refusal into one protocol's terms. why is a short line, and text all that there is to say.
-type voice interface {
+// A refuser formats a refusal for one protocol. why is a short reason, and text is the full message.
+type refuser interface {
 	refuse(why, text string) Refusal
 }
 
-// Refuse reports false if plain text is the best there is.
+// Refuse returns a refusal in the request's own protocol, or false if there is none and plain text must do.
 func (c *Content) Refuse(why, text string) (Refusal, bool) {
 	all := c.all()
-	// Of several readings, the one that made sense is the client's.
+	// Of several readings, the one without an error is the client's protocol.
 	i := max(0, slices.IndexFunc(all, func(r *Reading) bool { return r.Fault == nil }))
-	if len(all) == 0 || all[i].voice == nil {
+	if len(all) == 0 || all[i].refuser == nil {
 		return Refusal{}, false
 	}
-	return all[i].voice.refuse(why, strings.TrimSpace(text)), true
+	return all[i].refuser.refuse(why, strings.TrimSpace(text)), true
 }
 
 type problem struct {
@@ -49,22 +50,22 @@ func inJSON[T any](mediaType string, value T) Refusal {
 	return Refusal{Status: http.StatusForbidden, Type: mediaType, Body: append(body, '\n')}
 }
 
-type lfsVoice struct{}
+type lfsRefuser struct{}
 
-func (lfsVoice) refuse(_, text string) Refusal { return inJSON(lfsType, problem{Message: text}) }
+func (lfsRefuser) refuse(_, text string) Refusal { return inJSON(lfsType, problem{Message: text}) }
 
-type graphQLVoice struct{}
+type graphQLRefuser struct{}
 
-func (graphQLVoice) refuse(_, text string) Refusal {
+func (graphQLRefuser) refuse(_, text string) Refusal {
 	return inJSON("application/json", map[string][]problem{"errors": {{Message: text}}})
 }
 
-type mcpVoice struct {
+type mcpRefuser struct {
 	ids   []json.RawMessage // of the requests
 	batch bool
 }
 
-func (v mcpVoice) refuse(_, text string) Refusal {
+func (v mcpRefuser) refuse(_, text string) Refusal {
 	type answer struct {
 		Version string          `json:"jsonrpc"`
 		ID      json.RawMessage `json:"id"`
@@ -82,13 +83,13 @@ func (v mcpVoice) refuse(_, text string) Refusal {
 	return inJSON("application/json", answers[0])
 }
 
-type pushVoice struct {
+type pushRefuser struct {
 	refs     []Ref
 	sideBand bool
 }
 
 // refuse rejects each ref. Under any status but 200 git would show only the number.
-func (v pushVoice) refuse(why, text string) Refusal {
+func (v pushRefuser) refuse(why, text string) Refusal {
 	const (
 		flush          = "0000"
 		data, progress = "\x01", "\x02"

@@ -12,15 +12,15 @@ import (
 	"golang.org/x/net/http/httpguts"
 )
 
-// A Request is what there is to read.
+// A Request is the part of an HTTP request that this package parses.
 type Request struct {
-	Method, Path, Query string // as sent
+	Method, Path, Query string // These are as the client sent them.
 	Header              http.Header
 	// Body is nil if the request has none.
 	Body *Body
 }
 
-// Read returns c with a reading in each of the protocols added.
+// Read parses q as each of the protocols, and returns c with those readings added.
 func (q Request) Read(c *Content, protocols Protocol) *Content {
 	for p := Git; p <= MCP; p <<= 1 {
 		if protocols&p != 0 {
@@ -32,7 +32,7 @@ func (q Request) Read(c *Content, protocols Protocol) *Content {
 	return c
 }
 
-// OfURL returns the readings that need no more than a request's first line.
+// OfURL returns the readings that can be made from the method and URL alone, or nil if the body matters.
 func OfURL(method, path, query string) *Content {
 	protocols := Git | GraphQL | MCP
 	if method == http.MethodPost {
@@ -63,7 +63,7 @@ func (q Request) read(r *Reading) error {
 	return q.readMCP(r)
 }
 
-// hasLookalikeHeader is for servers with CGI's variables, where Content_Type and Content-Type are one.
+// hasLookalikeHeader finds headers such as Content_Type, which a CGI-style server treats as Content-Type.
 func (q Request) hasLookalikeHeader() bool {
 	for name := range q.Header {
 		if !strings.Contains(name, "_") {
@@ -110,7 +110,7 @@ func (q Request) decoded(raw io.Reader, limit int) (io.Reader, error) {
 	return nil, errors.New("its Content-Encoding is not gzip")
 }
 
-// whole has parse look at the whole body, which it must not keep.
+// whole calls parse with the whole decoded body. parse must not keep the slice.
 func (q Request) whole(limit int, parse func([]byte) error) error {
 	if q.Body == nil {
 		return errNoBody
@@ -118,9 +118,9 @@ func (q Request) whole(limit int, parse func([]byte) error) error {
 	if _, err := io.Copy(io.Discard, q.Body.fromStart(limit)); err != nil {
 		return unreadable(err)
 	}
-	// Parsing takes several times a body's size, and waits for nobody.
-	q.Body.room.parsing.Lock()
-	defer q.Body.room.parsing.Unlock()
+	// Parse one body at a time, since that takes several times its size in memory and never blocks.
+	q.Body.budget.parsing.Lock()
+	defer q.Body.budget.parsing.Unlock()
 	body, err := q.decoded(q.Body.fromStart(limit), limit)
 	if err != nil {
 		return err
@@ -132,9 +132,9 @@ func (q Request) whole(limit int, parse func([]byte) error) error {
 	return parse(text)
 }
 
-// unreadable puts an error of reading into words that quote nothing.
+// unreadable turns a read error into a message that quotes nothing from the request.
 func unreadable(err error) error {
-	if _, ok := errors.AsType[tooLong](err); ok || errors.Is(err, errCrowded) {
+	if _, ok := errors.AsType[tooLong](err); ok || errors.Is(err, errOverBudget) {
 		return err
 	}
 	return errors.New("its body is cut off or damaged, or came too slowly")

@@ -4,7 +4,7 @@ package redact
 
 import "strings"
 
-// Mark stands in the place of a secret.
+// Mark replaces each masked secret.
 const Mark = "[redacted]"
 
 // minBody is the fewest characters that follow a token's prefix.

@@ -66,7 +66,8 @@ func valuesAt(root *hujson.Value, key string) (values []string) {
 	return values
 }
 
-// merge replaces whatever is in a setting's way, so a broken file can't switch a restriction off.
+// merge overwrites anything that conflicts with a setting, so that a broken file can't switch a restriction
+// off.
 func (jsonFormat) merge(text string, earlier, now []Setting) string {
 	root, err := hujson.Parse([]byte(text))
 	if err != nil || root.Value.Kind() != '{' {

@@ -1,9 +1,9 @@
-// Package restriction finds what a user has forbidden their agents and package
-// managers to do, so that the same holds in the sandbox's private home.
+// Package restriction finds the restrictions that a user has set for their agents and package managers, such
+// as npm's ignore-scripts, so that they also hold in the sandbox's private home.
 //
-// The files that say so also hold keys, and stay outside. Only the settings
-// named in this package's table are copied, each into the tool's own file, where
-// it has the same precedence as outside.
+// The files with these settings also hold keys, and so stay outside the sandbox. Only the settings in this
+// package's table are copied. Each goes into the tool's own file, where it has the same precedence as
+// outside.
 package restriction
 
 import (
@@ -25,7 +25,7 @@ type Setting struct {
 	Text    string `json:"text"`
 }
 
-// Files are the settings for each file, by its path from the home.
+// Files maps a file's path, relative to the home, to its restrictions.
 type Files map[string][]Setting
 
 // A format is the syntax of a file of settings.
@@ -36,7 +36,7 @@ type format interface {
 	merge(text string, earlier, now []Setting) string
 }
 
-// Find reads the user's files. One that is missing or broken restricts nothing outside either.
+// Find returns the restrictions in the user's files. It skips a missing or broken file, as the tool would.
 func Find(home string, env []string) Files {
 	files := Files{}
 	for _, s := range sources {
@@ -45,10 +45,8 @@ func Find(home string, env []string) Files {
 			if err != nil {
 				continue
 			}
-			text, err := textfile.Decode(raw)
-			if err != nil {
-				text = strings.ToValidUTF8(string(raw), "\ufffd") // as the tools read it
-			}
+			// The tools tolerate bad bytes, so one in a comment must not cost the user a restriction.
+			text := strings.ToValidUTF8(textfile.Normalize(raw), "\ufffd")
 			// The prefix keeps a copy apart from the rules that the agent saves inside.
 			name := strings.Replace(s.name, "*", "host-"+strings.TrimSuffix(filepath.Base(place), path.Ext(s.name)), 1)
 			higher := files[name]

@@ -16,7 +16,7 @@ type source struct {
 	keys []string
 	// dirVariable moves the first directory of name, and fileVariable names a file to read in its place.
 	dirVariable, fileVariable string
-	// also returns more files of lower precedence, which the tool would not find inside.
+	// also returns further files, of lower precedence, that the tool would not find in the sandbox.
 	also func(env []string) []string
 }
 

@@ -11,8 +11,8 @@ import (
 	"github.com/postern/postern/internal/explain/draft"
 )
 
-// Answer ends a question, and returns the answer with its scope filled in.
-// After an error the question is still open.
+// Answer answers the question with that id, and returns the answer with its default scope filled in. After an
+// error the question stays open.
 func (q *Queue) Answer(id string, a Answer) (Answer, error) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
@@ -58,7 +58,7 @@ func (q *Queue) Answer(id string, a Answer) (Answer, error) {
 	return a, nil
 }
 
-// rule returns what makes an answer last.
+// rule returns the rule that makes an answer last beyond this one request.
 func (p *pending) rule(d audit.Decision) (draft.Rule, error) {
 	switch {
 	case p.grant == nil:
@@ -66,7 +66,7 @@ func (p *pending) rule(d audit.Decision) (draft.Rule, error) {
 	case d == audit.Allow:
 		return *p.grant, nil
 	case p.Kind == Plan:
-		// The sandbox could else have a host denied that it knows the user needs.
+		// Otherwise the sandbox could get a host denied that it knows the user needs.
 		return draft.Rule{}, errors.New("a plan can be rejected only once; to forbid a host: postern deny HOST")
 	}
 	r := *p.grant

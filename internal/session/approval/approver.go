@@ -23,8 +23,8 @@ import (
 
 const maxReply = 4 << 10
 
-// Consult puts a question to the policy's command or webhook. An approver that
-// says nothing, or that there isn't, leaves the question to others: the Answer is zero.
+// Consult sends a question to the policy's approver command or webhook. If there is none, or it gives no
+// answer, the Answer is zero and the question stays open for the user.
 func Consult(ctx context.Context, a policy.Approver, places secret.Places, q Question) (Answer, error) {
 	body, err := json.Marshal(q)
 	var reply []byte
@@ -76,7 +76,8 @@ func runCommand(ctx context.Context, a policy.Approver, env []string, q Question
 	cmd.Env = append(slices.Clone(env), "POSTERN_QUESTION_ID="+q.ID, "POSTERN_QUESTION="+q.Summary())
 	out := &firstBytes{room: maxReply}
 	cmd.Dir, cmd.Stdin, cmd.Stdout, cmd.WaitDelay = a.Dir, bytes.NewReader(input), out, time.Second
-	// It has no terminal, where the sandbox could type the answer. It ends with the question, and with postern.
+	// The command gets no terminal, because the sandbox could type an answer there. It is killed when the
+	// question or postern ends.
 	platform.DetachTree(cmd)
 	if err := platform.RunTied(cmd); err != nil && !errors.Is(err, exec.ErrWaitDelay) {
 		return nil, fmt.Errorf("%s failed: %w", a.Command[0], err)
@@ -108,9 +109,9 @@ func callWebhook(ctx context.Context, a policy.Approver, places secret.Places, b
 		r.Header.Set("Authorization", "Bearer "+token.Reveal())
 	}
 	patient := *places.Client
-	patient.Timeout = 0 // a person may be thinking
+	patient.Timeout = 0 // A person may take minutes to answer.
 	resp, err := patient.Do(r)
-	// The error itself has the URL, whose path may be a secret, and may quote the server.
+	// Don't pass err on: it has the URL, whose path may be a secret, and may quote the server.
 	if errno, ok := errors.AsType[syscall.Errno](err); ok {
 		return nil, fmt.Errorf("%s: %w", r.URL.Host, errno)
 	} else if err != nil {

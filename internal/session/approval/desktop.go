@@ -14,7 +14,7 @@ const notifications = "org.freedesktop.Notifications"
 
 // Notify shows a question on the desktop, if there is one, until ctx ends.
 func Notify(ctx context.Context, env []string, q Question) error {
-	// The connection outlasts the question, to take the notice down.
+	// The connection must outlive the question, in order to close the notification.
 	life, cancel := context.WithDeadline(context.Background(), q.Expires.Add(time.Second))
 	defer cancel()
 	bus, err := sessionbus.Connect(life, env)

@@ -19,8 +19,8 @@ const (
 	maxPurpose   = 500
 )
 
-// Request asks for access to several hosts in one question. It returns nil once
-// they are allowed. The hosts and the purpose come from the sandbox.
+// Request asks the user for access to several hosts in one question, and returns nil once they are allowed.
+// The hosts and the purpose come from the sandbox.
 func (q *Queue) Request(ctx context.Context, hosts []string, purpose string) error {
 	switch purpose = strings.Join(strings.Fields(purpose), " "); {
 	case len(hosts) == 0 || len(hosts) > maxPlanHosts:
@@ -96,7 +96,7 @@ func allowsAll(pol *policy.Policy, t policy.Target, d policy.Decision) bool {
 	return passes(d) && (!d.Inspect || passes(pol.DecideRequest(odd)))
 }
 
-// readPlanHost takes one host, so that the user approves nothing wider than it reads.
+// readPlanHost accepts only a single host, so that the user approves nothing wider than what is shown.
 func readPlanHost(text string) (entry string, t policy.Target, err error) {
 	if strings.HasPrefix(text, ".") || strings.Contains(text, "*") {
 		return "", t, errors.New("name each host; only the user can allow a wildcard")

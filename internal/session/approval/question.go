@@ -1,4 +1,5 @@
-// Package approval keeps the questions that wait for the user, and puts them to an approver.
+// Package approval holds the requests that wait for the user's approval, and passes them to the policy's
+// approver. Each waiting request is a Question.
 package approval
 
 import (
@@ -16,10 +17,11 @@ import (
 // Plan is the Kind of a question from postern request.
 const Plan audit.Kind = "request"
 
-// maxContents is more than an event's refs and operations can be.
+// maxContents is large enough that an event's refs and operations are never cut.
 const maxContents = 1 << 18
 
-// SharedRun is how long an answer for the run lasts among replicas, whose runs come and go.
+// SharedRun is how long an answer "for the run" lasts on a gateway with replicas, since they have no single
+// run.
 const SharedRun = 24 * time.Hour
 
 // A Question is what approvals --json prints, and what an approver is sent.
@@ -30,31 +32,31 @@ type Question struct {
 	Workspace string     `json:"workspace"`
 	Time      time.Time  `json:"time"`
 	Expires   time.Time  `json:"expires"`
-	Kind      audit.Kind `json:"kind"` // connect, http or Plan
+	Kind      audit.Kind `json:"kind"` // Kind is connect, http or Plan.
 
-	Client  string `json:"client,omitempty"`  // of a gateway; a lasting answer is for it alone
-	Replica string `json:"replica,omitempty"` // the host's name, if the gateway has a database
+	Client  string `json:"client,omitempty"`  // Client is a gateway's client. A lasting answer applies only to it.
+	Replica string `json:"replica,omitempty"` // Replica is the host's name, if the gateway has a database.
 
 	Host   string `json:"host,omitempty"`
 	Port   uint16 `json:"port,omitempty"`
 	Method string `json:"method,omitempty"`
 	Path   string `json:"path,omitempty"`
 
-	Refs       []string `json:"refs,omitempty"`       // as in the log
-	Operations []string `json:"operations,omitempty"` // as in the log
+	Refs       []string `json:"refs,omitempty"`
+	Operations []string `json:"operations,omitempty"`
 	WebSocket  bool     `json:"websocket,omitempty"`
 
-	Hosts   []string `json:"hosts,omitempty"`   // of a Plan
-	Purpose string   `json:"purpose,omitempty"` // of a Plan
+	Hosts   []string `json:"hosts,omitempty"`   // This is set for a Plan.
+	Purpose string   `json:"purpose,omitempty"` // This is set for a Plan.
 
 	Program     string   `json:"program,omitempty"`
-	Message     string   `json:"message"` // why it is asked
+	Message     string   `json:"message"` // Message says why approval is needed.
 	Rule        string   `json:"rule,omitempty"`
 	Source      string   `json:"source,omitempty"`
-	Credentials []string `json:"credentials,omitempty"` // that would be used
-	Waiting     int      `json:"waiting"`               // how many clients wait for the answer
-	// Grant is the rule that approving for the run, or always, adds. If it is
-	// empty no rule can say this, and the answer can only be for once.
+	Credentials []string `json:"credentials,omitempty"` // Credentials would be added to the request.
+	Waiting     int      `json:"waiting"`               // Waiting counts the requests that wait for the answer.
+	// Grant is the rule that an approval for the run, or for always, would add. It is empty if no rule can
+	// match just this request, which can then be approved only once.
 	Grant string `json:"grant,omitempty"`
 }
 
@@ -65,12 +67,12 @@ func (q *Question) Subject() string {
 	}
 	s := explain.Subject(&audit.Event{Host: q.Host, Port: q.Port, Method: q.Method, Path: q.Path, WebSocket: q.WebSocket, Refs: q.Refs, Operations: q.Operations})
 	if q.Method != "" && s != q.FullSubject() {
-		s += "… (cut short; see postern approvals)" // the rest could be /../ and another path
+		s += "… (cut short; see postern approvals)" // The hidden part could be /../ and another path.
 	}
 	return s
 }
 
-// FullSubject is the Subject with nothing cut, for where the question is answered.
+// FullSubject is Subject with nothing cut short. Show it wherever the question is answered.
 func (q *Question) FullSubject() string {
 	if q.Method == "" {
 		return q.Subject()
@@ -78,7 +80,7 @@ func (q *Question) FullSubject() string {
 	return textfile.Printable(q.Method + " " + net.JoinHostPort(q.Host, strconv.Itoa(int(q.Port))) + q.Path + q.Contents())
 }
 
-// Contents is what the request's body asks for, to follow its path.
+// Contents describes what the request's body asks for. It is printed after the path.
 func (q *Question) Contents() string {
 	contents := explain.Contents(q.Refs, q.Operations, maxContents)
 	if q.WebSocket {
@@ -87,7 +89,7 @@ func (q *Question) Contents() string {
 	return contents
 }
 
-// Summary is the Subject, its client and the credentials that would be used.
+// Summary returns the Subject, followed by the client and the credentials that would be used.
 func (q *Question) Summary() string {
 	parts := []string{q.Subject()}
 	if q.Client != "" {
@@ -99,10 +101,10 @@ func (q *Question) Summary() string {
 	return strings.Join(parts, ", ")
 }
 
-// An Answer ends a question.
+// An Answer is the user's reply to a question.
 type Answer struct {
-	Decision audit.Decision `json:"decision"` // Allow or Deny
-	// Scope is by default Once, and for the approval of a Plan ForRun.
+	Decision audit.Decision `json:"decision"` // Decision is Allow or Deny.
+	// Scope defaults to Once, or to ForRun for the approval of a Plan.
 	Scope audit.Scope `json:"scope,omitempty"`
 	By    string      `json:"by,omitempty"`
 }

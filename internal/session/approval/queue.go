@@ -15,22 +15,22 @@ import (
 )
 
 const (
-	// These two are for each client, so that none can crowd the others out.
+	// These two maximums apply to each client, so that no client can crowd out the others.
 	maxQuestions = 32
 	maxWaiting   = 512
-	// maxPath keeps what is approved to what is shown and logged.
+	// maxPath is the longest path that can be approved, since the user must see all of it.
 	maxPath = 2000
-	// spareLife is how long an approval that came too late for its client waits for a retry.
+	// spareLife is how long an approval is kept for a retry, if its client had already given up.
 	spareLife = time.Minute
 )
 
 // A Queue holds one run's questions. Set its fields before use.
 type Queue struct {
 	Run, Workspace string
-	Replica        string // as in Question
+	Replica        string // Replica is as in Question.
 	Policy         func() *policy.Policy
 	Record         func(audit.Event) (uint64, error)
-	// Add puts a rule in force for the question's client, for the run or always as the answer says.
+	// Add adds a rule to the policy of the question's client, for the run or permanently as the answer says.
 	Add func(draft.Rule, Question, Answer) error
 	// Announce is called, in a goroutine, for each new question. ctx ends when the question does.
 	Announce func(ctx context.Context, q Question)
@@ -41,19 +41,19 @@ type Queue struct {
 	closed bool
 }
 
-// A pending question is shared by equal requests.
+// A pending question is shared by all identical requests.
 type pending struct {
 	Question
 	key    string
 	grant  *draft.Rule
-	stands func() bool // whether the policy still has it asked
+	stands func() bool // stillNeeded reports whether the current policy still requires the question.
 
 	ended   <-chan struct{}
 	release func()
-	outcome outcome // set before ended is closed
+	outcome outcome // outcome is set before ended is closed.
 }
 
-// An outcome of Ask stands for a question that was withdrawn.
+// An outcome is how a question ended. A decision of Ask means that it was withdrawn.
 type outcome struct {
 	decision audit.Decision
 	reason   audit.Reason
@@ -65,8 +65,8 @@ func (o outcome) of(e audit.Event) audit.Event {
 	return e
 }
 
-// Ask records e, waits for an answer, and returns the event that says what came
-// of it. That is Ask again once the policy asks no longer, as decide tells.
+// Ask logs e, waits for an answer, and returns e with the outcome. If the policy changes so that decide no
+// longer returns Ask, the event is returned with the decision Ask, and the caller must decide again.
 func (q *Queue) Ask(ctx context.Context, e audit.Event, decide func() policy.Decision) audit.Event {
 	if len(e.Method)+len(e.Path) > maxPath {
 		return outcome{audit.Deny, audit.InvalidInput, "it needs approval, and its path is too long to show"}.of(e)
@@ -109,7 +109,8 @@ func (q *Queue) wait(ctx context.Context, p *pending, e audit.Event) audit.Event
 	return p.outcome.of(e)
 }
 
-// join returns the question to wait for, or else nil and the outcome.
+// join returns the question to wait for, which may be an identical one that is already open. If there is
+// nothing to wait for, it returns nil and the outcome.
 func (q *Queue) join(p *pending, e audit.Event) (*pending, audit.Event) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
@@ -205,7 +206,7 @@ func (q *Queue) Questions() []Question {
 	return all
 }
 
-// Review withdraws the questions that the policy, having changed, answers by itself.
+// Review withdraws the questions that the policy no longer needs. Call it after a reload.
 func (q *Queue) Review() {
 	q.mu.Lock()
 	defer q.mu.Unlock()
@@ -220,7 +221,7 @@ func (q *Queue) review() {
 	}
 }
 
-// Close refuses what is waiting, and whatever comes later.
+// Close refuses all open questions and any later ones.
 func (q *Queue) Close() {
 	q.mu.Lock()
 	defer q.mu.Unlock()

@@ -25,7 +25,8 @@ import (
 const (
 	statusTimeout = 10 * time.Second
 	workTimeout   = 30 * time.Second
-	// staleAge is well over the moment in which a new socket is bound and not yet listening.
+	// staleAge is the age after which a socket that refuses connections is removed. A new socket refuses them
+	// only for an instant.
 	staleAge = time.Minute
 )
 
@@ -36,7 +37,7 @@ func (d Dir) call(run string, q request) (r reply, err error) {
 		return err
 	}); errors.Is(err, platform.ECONNREFUSED) || errors.Is(err, fs.ErrNotExist) {
 		if info, statErr := os.Lstat(d.socket(run)); statErr == nil && time.Since(info.ModTime()) > staleAge {
-			os.Remove(d.socket(run)) // its postern was killed
+			os.Remove(d.socket(run)) // The process that made it was killed.
 		}
 		return r, fmt.Errorf("run %s has ended", run)
 	} else if err != nil {
@@ -62,13 +63,13 @@ func (d Dir) call(run string, q request) (r reply, err error) {
 	return r, nil
 }
 
-// Runs returns the runs that are going on, in every workspace. One that is suspended is left out.
+// Runs returns the active runs in every workspace, except suspended ones.
 func (d Dir) Runs() []Status {
 	runs, _ := d.survey()
 	return runs
 }
 
-// survey also returns the runs that are going on and give no Status.
+// statuses returns the active runs, and separately those that did not answer.
 func (d Dir) survey() (runs []Status, silent []Reload) {
 	entries, _ := os.ReadDir(string(d))
 	runs, silent = make([]Status, len(entries)), make([]Reload, len(entries))
@@ -110,7 +111,7 @@ func (d Dir) Answer(id string, a approval.Answer, via string) (approval.Question
 	return all[i], r.Answered, err
 }
 
-// By says for the log who gives an answer: the user of this process.
+// By returns the log's name for the current user answering via a channel, as in "cli:alice".
 func By(via string) string {
 	name := strconv.Itoa(os.Getuid())
 	u, err := user.LookupId(name)
@@ -123,9 +124,8 @@ func By(via string) string {
 	return via + ":" + name
 }
 
-// Reload has the runs of a workspace, or with "" of every one, read their
-// policy again. When it returns, those that are Done have done so. A run that
-// says nothing is listed too, as it may be of this workspace.
+// Reload asks the runs of a workspace, or all runs if workspace is "", to reload their policy, and waits for
+// them. A run that doesn't answer is listed too, since it may belong to the workspace.
 func (d Dir) Reload(workspace string) []Reload {
 	runs, silent := d.survey()
 	runs = slices.DeleteFunc(runs, func(s Status) bool { return workspace != "" && s.Workspace != workspace })

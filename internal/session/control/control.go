@@ -1,4 +1,4 @@
-// Package control lets postern's commands talk to the runs that are going on.
+// Package control lets commands such as postern approve talk to running sessions.
 //
 // Each run listens on a Unix socket in the state directory, which no sandbox
 // sees. A connection carries one JSON request and one JSON reply.
@@ -12,31 +12,31 @@ import (
 	"github.com/postern/postern/policy"
 )
 
-// version guards against a run that an older or newer binary started.
+// version detects a run that was started by a binary with another protocol.
 const version = 1
 
 const socketSuffix = ".sock"
 
-// A Dir holds the runs' sockets.
+// A Dir is the directory that holds the runs' control sockets.
 type Dir string
 
 // In returns the Dir of a state directory.
 func In(stateDir string) Dir { return Dir(filepath.Join(stateDir, "control")) }
 
-// A Status is what a run says of itself.
+// A Status describes one run.
 type Status struct {
 	Run       string
 	Workspace string
-	Log       string // the file
+	Log       string // Log is the path of the run's log file.
 	Mode      policy.Mode
-	Questions []approval.Question // the oldest first
+	Questions []approval.Question // The oldest question is first.
 }
 
-// A Reload is how a run took the policy files as they are now.
+// A Reload is the result of asking one run to reload its policy.
 type Reload struct {
 	Run  string
-	Done bool // the run has answered
-	// Problems are the files that were not taken, and what needs a restart, in words.
+	Done bool // Done is true if the run answered.
+	// Problems says in words which files were refused, and which changes need a restart.
 	Problems []string
 }
 

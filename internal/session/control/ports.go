@@ -14,8 +14,8 @@ func (d Dir) portFile(port uint16) string {
 	return filepath.Join(string(d), "port-"+strconv.Itoa(int(port)))
 }
 
-// Reserve marks a port of this machine as one of postern's own controls, which
-// no run dials. Call it before serving there. The mark ends with the process.
+// Reserve marks a local port as one of postern's own control ports, which no run will dial for a sandbox.
+// Call it before listening there. The mark ends with the process.
 func (d Dir) Reserve(port uint16) (release func(), err error) {
 	if err := platform.MkdirPrivate(string(d)); err != nil {
 		return nil, err
@@ -31,7 +31,7 @@ func (d Dir) Reserve(port uint16) (release func(), err error) {
 	return func() { os.Remove(f.Name()); f.Close() }, nil
 }
 
-// Reserved reports whether a port is marked, or may be.
+// Reserved reports whether a port is marked by Reserve. It is true if it can't tell.
 func (d Dir) Reserved(port uint16) bool {
 	f, err := platform.OpenFile(d.portFile(port), os.O_RDONLY, 0)
 	if err != nil {

@@ -9,6 +9,7 @@ import (
 	"os"
 	"time"
 
+	"github.com/postern/postern/internal/network/netconn"
 	"github.com/postern/postern/internal/rules/describe"
 	"github.com/postern/postern/internal/session/approval"
 	"github.com/postern/postern/internal/util/platform"
@@ -16,7 +17,7 @@ import (
 
 const maxRequest = 64 << 10
 
-// A Handler is a run's side of the Dir's methods.
+// A Handler answers the requests that Dir's methods send to a run.
 type Handler struct {
 	Status func() Status
 	Answer func(id string, a approval.Answer) (approval.Answer, error)
@@ -24,7 +25,7 @@ type Handler struct {
 	Policy func() []describe.Entry
 }
 
-// Serve answers for a run until stop is called.
+// Serve listens on the run's control socket until stop is called.
 func (d Dir) Serve(run string, h Handler) (stop func(), err error) {
 	if err := platform.MkdirPrivate(string(d)); err != nil {
 		return nil, err
@@ -36,7 +37,7 @@ func (d Dir) Serve(run string, h Handler) (stop func(), err error) {
 	}); err != nil {
 		return nil, err
 	}
-	l.SetUnlinkOnClose(false) // the address is good no longer
+	l.SetUnlinkOnClose(false) // The address was a temporary path through /proc.
 	stop = func() { os.Remove(d.socket(run)); l.Close() }
 	if err := platform.MakePrivate(d.socket(run)); err != nil {
 		stop()
@@ -44,19 +45,17 @@ func (d Dir) Serve(run string, h Handler) (stop func(), err error) {
 	}
 	go func() {
 		for {
-			if conn, err := l.AcceptUnix(); errors.Is(err, net.ErrClosed) {
+			conn, err := netconn.Accept(l, nil)
+			if err != nil {
 				return
-			} else if err != nil {
-				time.Sleep(50 * time.Millisecond) // the sandbox may have used the descriptors up
-			} else {
-				go h.serve(conn)
 			}
+			go h.serve(conn)
 		}
 	}()
 	return stop, nil
 }
 
-func (h Handler) serve(conn *net.UnixConn) {
+func (h Handler) serve(conn net.Conn) {
 	defer conn.Close()
 	_ = conn.SetDeadline(time.Now().Add(workTimeout))
 	var q request

@@ -11,7 +11,8 @@ import (
 	"github.com/postern/postern/internal/util/platform"
 )
 
-// at calls use with a short name for a run's socket: its real path may be too long for an address.
+// at calls use with a short path to a run's socket, because the real path may be too long for a socket
+// address.
 func (d Dir) at(run string, use func(address string) error) error {
 	dir, err := os.Open(string(d))
 	if err != nil {
@@ -21,14 +22,15 @@ func (d Dir) at(run string, use func(address string) error) error {
 	return use(fmt.Sprintf("/proc/self/fd/%d/%s%s", dir.Fd(), filepath.Base(run), socketSuffix))
 }
 
-// fromOutside is the second guard, should a sandbox with another state directory be shown this one.
+// fromOutside reports whether the client is this user and is not in a sandbox. It is a second guard, in case
+// a sandbox with another state directory can see this one.
 func fromOutside(conn net.Conn) bool {
 	peer, known := platform.PeerOf(conn)
 	ours := nesting("self")
 	return known && peer.SameUser && ours > 0 && nesting(strconv.Itoa(peer.PID)) == ours
 }
 
-// isSuspended saves the wait for a run that Ctrl-Z has stopped.
+// isSuspended reports whether the run was stopped with Ctrl-Z, which saves waiting for a timeout.
 func isSuspended(conn net.Conn) bool {
 	peer, known := platform.PeerOf(conn)
 	return known && strings.HasPrefix(statusField(strconv.Itoa(peer.PID), "State"), "T")

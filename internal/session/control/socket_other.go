@@ -21,11 +21,11 @@ func (d Dir) at(run string, use func(address string) error) error {
 	return use(path)
 }
 
-// fromOutside asks only for the user, as these systems have no sandbox of postern's.
+// fromOutside checks only the user, because postern has no sandbox on these systems.
 func fromOutside(conn net.Conn) bool {
 	peer, known := platform.PeerOf(conn)
 	return known && peer.SameUser
 }
 
-// isSuspended leaves it to the timeout.
+// isSuspended can't tell on these systems, so a suspended run times out.
 func isSuspended(net.Conn) bool { return false }

@@ -12,10 +12,10 @@ import (
 	"github.com/postern/postern/policy"
 )
 
-// The routes of postern attach. The two ends may be of different releases, so a
-// version's fields are only ever added to.
+// These are the routes that postern attach uses. Client and server may be of different releases, so fields
+// are only ever added to a version.
 const (
-	// KitPath answers GET with a Kit. With If-None-Match it waits until the Kit has another ETag.
+	// SetupPath answers a GET with a Setup. With If-None-Match, it waits until the Setup's ETag changes.
 	KitPath = "/attach/v1"
 	// DNSPath answers a POST of one DNS message with another.
 	DNSPath = KitPath + "/dns"
@@ -24,33 +24,33 @@ const (
 const (
 	// MaxDNSMessage is the most that DNS can frame.
 	MaxDNSMessage = 65535
-	// kitCheck is how often a client that waits for a new Kit has the policy looked at.
+	// pollInterval is how often the policy is checked for a client that waits for a new Setup.
 	kitCheck = 200 * time.Millisecond
 )
 
-// A Kit is what a client needs in order to use the proxy. Nothing in it is secret.
+// A Setup is what an attached client needs in order to use the proxy. Nothing in it is secret.
 type Kit struct {
 	Run string `json:"run"`
-	// Roots are, as PEM, the CA of inspected hosts and the policy's ca_files.
+	// Roots holds, as PEM, the CA for inspected hosts and the policy's ca_files.
 	Roots string `json:"roots"`
 	// Set is the policy's environment.set.
 	Set          map[string]string `json:"set,omitempty"`
 	Placeholders map[string]string `json:"placeholders,omitempty"`
 	// Files hold placeholders. Their names are relative to the home, with slashes.
 	Files map[string]string `json:"files,omitempty"`
-	// Ports has the HOST:PORT that each port on the loopback leads to.
+	// Ports maps each loopback port to the HOST:PORT that it leads to.
 	Ports map[uint16]string `json:"ports,omitempty"`
-	// StandIns is the range of the addresses that names get.
+	// FakeIPs is the range of the addresses that DNS answers give.
 	StandIns netip.Prefix `json:"stand_ins"`
 }
 
-// Attaching is one client's side of postern attach.
+// An AttachServer serves the routes of postern attach for one client.
 type Attaching struct {
 	Policy func() *policy.Policy
 	Kit    func(*policy.Policy) Kit
 	// Resolve decides on a DNS question, logs it, and returns the reply.
 	Resolve func(query []byte) ([]byte, error)
-	// Closing ends the waits for a new Kit. It may be nil.
+	// Closing, if not nil, ends the waits for a new Setup when it is closed.
 	Closing <-chan struct{}
 }
 

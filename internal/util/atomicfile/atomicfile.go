@@ -12,14 +12,14 @@ import (
 
 const tempPrefix = ".new-"
 
-// Write makes path's directory too, for its owner alone, if that is missing.
+// Write replaces the file at path with data. If the directory is missing, Write creates it, private to the
+// user.
 func Write(path string, data []byte, mode fs.FileMode) error {
 	return WriteAfter(path, data, mode, func() error { return nil })
 }
 
-// WriteAfter is Write for one of two files that must change together. It calls
-// first when data is on the disk and only the rename is left, and leaves path
-// as it was if first fails.
+// WriteAfter is Write for one of two files that must change together. It calls first once data is on disk and
+// only the rename is left. If first fails, path stays as it was.
 func WriteAfter(path string, data []byte, mode fs.FileMode, first func() error) error {
 	dir := filepath.Dir(path)
 	if err := platform.MkdirPrivate(dir); err != nil {

@@ -10,7 +10,7 @@ import (
 	"github.com/postern/postern/internal/util/platform"
 )
 
-// WriteDurably is Write, and returns once a power cut would leave the new content.
+// WriteDurably is Write, but returns only when the new content would survive a power cut.
 func WriteDurably(path string, data []byte, mode fs.FileMode) error {
 	if err := MakeDir(filepath.Dir(path)); err != nil {
 		return err
@@ -21,7 +21,7 @@ func WriteDurably(path string, data []byte, mode fs.FileMode) error {
 	return platform.SyncDir(filepath.Dir(path))
 }
 
-// RemoveDurably returns once a power cut would not bring the file back.
+// RemoveDurably removes a file, and returns only when the removal would survive a power cut.
 func RemoveDurably(path string) error {
 	if err := os.Remove(path); err != nil {
 		return err
@@ -29,7 +29,7 @@ func RemoveDurably(path string) error {
 	return platform.SyncDir(filepath.Dir(path))
 }
 
-// MakeDir makes dir and its parents, durably and for their owner alone.
+// MakeDir creates dir and its parents, private to the user, so that they survive a power cut.
 func MakeDir(dir string) error {
 	if _, err := os.Stat(dir); !errors.Is(err, fs.ErrNotExist) || dir == filepath.Dir(dir) {
 		return err
@@ -43,7 +43,7 @@ func MakeDir(dir string) error {
 	return platform.SyncDir(filepath.Dir(dir))
 }
 
-// Sweep removes what killed writers left in dir. Nobody may be writing there.
+// Sweep removes the temporary files that killed writers left in dir. No other process may be writing there.
 func Sweep(dir string) {
 	entries, _ := os.ReadDir(dir)
 	for _, e := range entries {

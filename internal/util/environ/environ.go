@@ -1,4 +1,5 @@
-// Package environ reads an environment that is not this process's own.
+// Package environ looks up variables and programs in an environment that is given as a list, instead of this
+// process's own.
 package environ
 
 import (

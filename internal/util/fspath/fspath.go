@@ -1,4 +1,5 @@
-// Package fspath answers where a path really leads, and who could redirect it.
+// Package fspath resolves file paths, and tells whether someone who can write to certain directories could
+// redirect them.
 package fspath
 
 import (
@@ -39,7 +40,7 @@ func Abbreviate(path, home string) string {
 	return path
 }
 
-// AtRoot returns a whole path for a file that exists only in memory.
+// AtRoot returns an absolute path with the given name, for a file that exists only in memory.
 func AtRoot(name string) string {
 	path, _ := filepath.Abs("/" + name)
 	return path
@@ -48,10 +49,10 @@ func AtRoot(name string) string {
 // A Link is a symbolic link: where it is, and what it holds.
 type Link struct{ Path, Target string }
 
-// A Route is the way to a file.
+// A Route records how a path was resolved.
 type Route struct {
-	Real   string // free of links; where the file would be, if it is missing
-	Links  []Link // followed on the way
+	Real   string // Real has no symbolic links. If the file is missing, it is where the file would be.
+	Links  []Link // Links are the symbolic links that were followed.
 	Exists bool
 	IsDir  bool
 	left   []string // directories entered and then left by ".."
@@ -97,15 +98,18 @@ func Resolve(path string) (Route, error) {
 	return route, nil
 }
 
-// Steered reports whether someone who can write within dirs could send the
-// route elsewhere by changing a step on the way.
+// Redirectable reports whether someone who can write within dirs could make the path lead elsewhere, by
+// changing a link or a directory on the way.
 func (r Route) Steered(dirs ...string) bool {
 	return slices.ContainsFunc(r.Links, func(l Link) bool { return WithinAny(l.Path, dirs) }) ||
 		slices.ContainsFunc(r.left, func(dir string) bool { return WithinAny(filepath.Dir(dir), dirs) })
 }
 
-// Touches reports whether someone who can write within dirs decides what is
-// found at the end of the route.
+// Touches reports whether someone who can write within dirs can change the file at the path, or redirect the
+// path.
 func (r Route) Touches(dirs ...string) bool {
 	return WithinAny(r.Real, dirs) || r.Steered(dirs...)
 }
+
+// Left returns the directories that the route enters and then leaves by "..".
+func (r Route) Left() []string { return slices.Clone(r.left) }

@@ -10,8 +10,8 @@ import (
 	"strings"
 )
 
-// spelled gives a file the name that its directory lists. These systems also find it
-// in another case, another form of Unicode or a short name, which no pattern would match.
+// spelled returns path with its last name as the directory lists it. These systems also find a file under
+// another case, Unicode form or short name, which no pattern would match.
 func spelled(path string, info fs.FileInfo) string {
 	dir, name := filepath.Split(path)
 	entries, _ := os.ReadDir(dir)

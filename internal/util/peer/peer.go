@@ -1,4 +1,5 @@
-// Package peer tells who is at the other end of a local connection, and keeps other users from a loopback port.
+// Package peer identifies the user at the other end of a local connection, and keeps other users off a
+// loopback port.
 package peer
 
 import (
@@ -10,8 +11,8 @@ import (
 // An Addr is a client's address, with whatever else is known of its socket.
 type Addr struct {
 	net.Addr
-	To  net.Addr // where a TCP client has connected
-	PID int      // of a Unix socket's client, as this process numbers it
+	To  net.Addr // To is the address that a TCP client connected to.
+	PID int      // PID is the process id of a Unix socket's client, in this process's PID namespace.
 }
 
 // Of describes the client of an accepted connection.

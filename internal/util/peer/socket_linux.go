@@ -12,7 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// KnowsUsers says whether this system tells whose a TCP client is.
+// KnowsUsers is true on systems that can tell which user owns a local TCP connection.
 const KnowsUsers = true
 
 // A Socket is the client's end of a TCP connection.

@@ -7,7 +7,7 @@ import (
 	"net"
 )
 
-// KnowsUsers says whether this system tells whose a TCP client is.
+// KnowsUsers is true on systems that can tell which user owns a local TCP connection.
 const KnowsUsers = false
 
 func ownerOf(net.Conn) (uint32, error) {

@@ -16,13 +16,13 @@ const Everyone = "all"
 // ErrClosed says that the client has closed its socket, and so the kernel no longer knows whose it was.
 var ErrClosed = errors.New("the client closed its socket before its user could be told")
 
-// A StrangerError is the refusal of another user's connection.
+// An OtherUserError is returned for a connection from a user who is not allowed.
 type StrangerError struct{ UID uint32 }
 
 func (e StrangerError) Error() string { return fmt.Sprintf("it comes from another user, %d", e.UID) }
 
-// Users are those who may connect to a loopback port. This process's own user
-// and root always may, so the zero value admits nobody else.
+// Users is the set of users who may connect to a loopback port. It always includes root and this process's
+// own user.
 type Users struct {
 	everyone bool
 	uids     []uint32
@@ -43,7 +43,7 @@ func ParseUsers(names []string) (Users, error) {
 	return users, nil
 }
 
-// UID returns the uid that a name or a number stands for.
+// UID returns the uid for a user name or a number.
 func UID(name string) (uint32, bool) {
 	if _, err := strconv.Atoi(name); err != nil {
 		if u, err := user.Lookup(name); err == nil {

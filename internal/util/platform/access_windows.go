@@ -25,8 +25,9 @@ func nameOf(sid *windows.SID) string {
 	return cmp.Or(name, sid.String())
 }
 
-// strangers names the file's owner, and the first who has one of the rights, unless they are trusted.
-func strangers(path string, rights windows.ACCESS_MASK, trusted func(*windows.SID) bool) (owner, holder string, err error) {
+// untrustedAccess returns the name of the file's owner and of the first account that has one of the rights.
+// Each is "" if it is trusted.
+func untrustedAccess(path string, rights windows.ACCESS_MASK, trusted func(*windows.SID) bool) (owner, account string, err error) {
 	d, err := windows.GetNamedSecurityInfo(path, windows.SE_FILE_OBJECT, windows.OWNER_SECURITY_INFORMATION|windows.DACL_SECURITY_INFORMATION)
 	if err != nil {
 		return "", "", &fs.PathError{Op: "read the access list of", Path: path, Err: err}
@@ -59,30 +60,32 @@ func strangers(path string, rights windows.ACCESS_MASK, trusted func(*windows.SI
 	return owner, "", nil
 }
 
-// Meddlers names the owner of a file or directory, and somebody who can change it, unless they are administrators.
-// To add to a directory, as anyone may to ProgramData, changes nothing that is in it.
+// NonAdminAccess returns the name of path's owner and of one account that can change it. Each is "" if only
+// administrators qualify. The right to add files to a directory, which everyone has on ProgramData, does not
+// count.
 func Meddlers(path string) (owner, writer string, err error) {
 	info, err := os.Lstat(path)
 	if err != nil {
 		return "", "", err
 	}
 	if info.IsDir() {
-		return strangers(path, windows.DELETE|deleteChild, isAdmin)
+		return untrustedAccess(path, windows.DELETE|deleteChild, isAdmin)
 	}
-	return strangers(path, windows.DELETE|windows.GENERIC_WRITE|windows.FILE_WRITE_DATA|windows.FILE_APPEND_DATA, isAdmin)
+	return untrustedAccess(path, windows.DELETE|windows.GENERIC_WRITE|windows.FILE_WRITE_DATA|windows.FILE_APPEND_DATA, isAdmin)
 }
 
-// OpenToOthers returns a command that closes the file, if other users can read or write it.
+// OpenToOthers reports whether other users can read or write the file, and returns a command that would stop
+// that.
 func OpenToOthers(path string) (remedy string, open bool) {
 	const rights = windows.GENERIC_READ | windows.GENERIC_WRITE | windows.FILE_READ_DATA | windows.FILE_WRITE_DATA | windows.FILE_APPEND_DATA
 	user, err := windows.GetCurrentProcessToken().GetTokenUser()
 	if err != nil {
 		return "whoami /user", true
 	}
-	owner, holder, err := strangers(path, rights, func(sid *windows.SID) bool { return isAdmin(sid) || sid.Equals(user.User.Sid) })
+	owner, account, err := untrustedAccess(path, rights, func(sid *windows.SID) bool { return isAdmin(sid) || sid.Equals(user.User.Sid) })
 	remedy = fmt.Sprintf(`icacls "%s" /inheritance:r /grant:r *%s:F`, path, user.User.Sid)
-	if holder != "" {
-		remedy += fmt.Sprintf(` /remove "%s"`, holder)
+	if account != "" {
+		remedy += fmt.Sprintf(` /remove "%s"`, account)
 	}
-	return remedy, owner != "" || holder != "" || err != nil && !errors.Is(err, fs.ErrNotExist)
+	return remedy, owner != "" || account != "" || err != nil && !errors.Is(err, fs.ErrNotExist)
 }

@@ -27,25 +27,26 @@ func OpenFile(path string, flag int, mode fs.FileMode) (*os.File, error) {
 // Chmod is f.Chmod. If the mode gives others nothing, they get nothing on any system.
 func Chmod(f *os.File, mode fs.FileMode) error { return f.Chmod(mode) }
 
-// CanRead reports whether path is there for this user to read.
+// CanRead reports whether path exists and this user can read it.
 func CanRead(path string) bool { return unix.Access(path, unix.R_OK) == nil }
 
-// OpenToOthers returns a command that closes the file, if other users can read or write it.
+// OpenToOthers reports whether other users can read or write the file, and returns a command that would stop
+// that.
 func OpenToOthers(path string) (remedy string, open bool) {
 	info, err := os.Stat(path)
 	return "chmod 600 " + path, err == nil && info.Mode()&0o077 != 0
 }
 
-// MakePrivate closes a file or socket to other users.
+// MakePrivate makes a file or socket accessible only to its owner.
 func MakePrivate(path string) error { return os.Chmod(path, 0o600) }
 
-// MkdirPrivate makes dir and its parents for their owner alone, if they are missing.
+// MkdirPrivate creates dir and any missing parents, accessible only to their owner.
 func MkdirPrivate(dir string) error { return os.MkdirAll(dir, 0o700) }
 
 // Rename replaces to, even if it is being read.
 func Rename(from, to string) error { return os.Rename(from, to) }
 
-// SyncDir returns once a power cut would leave dir's names as they are.
+// SyncDir returns when the changes to dir's entries would survive a power cut.
 func SyncDir(dir string) error {
 	f, err := os.Open(dir)
 	if err != nil {

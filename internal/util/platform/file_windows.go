@@ -78,7 +78,7 @@ func open(path string, flag int, mode fs.FileMode) (windows.Handle, error) {
 	return windows.CreateFile(name, access, shareAll, security, windows.OPEN_ALWAYS, attributes, 0)
 }
 
-// private admits this user, and the system and administrators, who are root's like. It inherits nothing.
+// private returns an access list for this user, the system and administrators, with nothing inherited.
 func private(inheritance string) (*windows.SecurityAttributes, error) {
 	user, err := windows.GetCurrentProcessToken().GetTokenUser()
 	if err != nil {
@@ -96,13 +96,13 @@ func Chmod(f *os.File, mode fs.FileMode) error {
 	return MakePrivate(f.Name())
 }
 
-// CanRead reports whether path is there for this user to read.
+// CanRead reports whether path exists and this user can read it.
 func CanRead(path string) bool {
 	f, err := OpenFile(path, os.O_RDONLY, 0)
 	return err == nil && f.Close() == nil
 }
 
-// MakePrivate closes a file or socket to other users.
+// MakePrivate makes a file or socket accessible only to its owner.
 func MakePrivate(path string) error {
 	if err := setPrivate(path); err != nil {
 		return &fs.PathError{Op: "close to other users", Path: path, Err: err}
@@ -132,7 +132,7 @@ func setPrivate(path string) error {
 	return windows.SetKernelObjectSecurity(h, windows.DACL_SECURITY_INFORMATION|windows.PROTECTED_DACL_SECURITY_INFORMATION, security.SecurityDescriptor)
 }
 
-// MkdirPrivate makes dir and its parents for their owner alone, if they are missing.
+// MkdirPrivate creates dir and any missing parents, accessible only to their owner.
 func MkdirPrivate(dir string) error {
 	if _, err := os.Stat(dir); !errors.Is(err, fs.ErrNotExist) || dir == filepath.Dir(dir) {
 		return os.MkdirAll(dir, 0o700)

@@ -8,13 +8,14 @@ import (
 	"syscall"
 )
 
-// Lock waits until it has the file's lock, which hinders no reader or writer and ends when f is closed.
+// Lock waits for an exclusive advisory lock on the file. Closing f releases it.
 func Lock(f *os.File) error { return flock(f, syscall.LOCK_EX) }
 
 // TryLock is Lock, but returns ErrLocked instead of waiting.
 func TryLock(f *os.File) error { return flock(f, syscall.LOCK_EX|syscall.LOCK_NB) }
 
-// IsLocked reports whether another has the lock, or may have. Close f soon: until then nobody can take it.
+// IsLocked reports whether another process holds the lock, and is true if it can't tell. It takes a shared
+// lock, so close f soon.
 func IsLocked(f *os.File) bool { return flock(f, syscall.LOCK_SH|syscall.LOCK_NB) != nil }
 
 // Unlock ends the lock, even if a child that is being started shares the file.

@@ -8,7 +8,7 @@ import (
 	"golang.org/x/sys/windows"
 )
 
-// Lock waits until it has the file's lock, which hinders no reader or writer and ends when f is closed.
+// Lock waits for an exclusive advisory lock on the file. Closing f releases it.
 func Lock(f *os.File) error { return lock(f, windows.LOCKFILE_EXCLUSIVE_LOCK) }
 
 // TryLock is Lock, but returns ErrLocked instead of waiting.
@@ -16,7 +16,8 @@ func TryLock(f *os.File) error {
 	return lock(f, windows.LOCKFILE_EXCLUSIVE_LOCK|windows.LOCKFILE_FAIL_IMMEDIATELY)
 }
 
-// IsLocked reports whether another has the lock, or may have. Close f soon: until then nobody can take it.
+// IsLocked reports whether another process holds the lock, and is true if it can't tell. It takes a shared
+// lock, so close f soon.
 func IsLocked(f *os.File) bool { return lock(f, windows.LOCKFILE_FAIL_IMMEDIATELY) != nil }
 
 // Unlock ends the lock.

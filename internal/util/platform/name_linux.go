@@ -5,7 +5,7 @@ import (
 	"os"
 )
 
-// PathOf returns where an open file is, or "".
+// PathOf returns the path of an open file, or "".
 func PathOf(f *os.File) string {
 	path, _ := os.Readlink(fmt.Sprintf("/proc/self/fd/%d", f.Fd()))
 	return path

@@ -7,7 +7,7 @@ import (
 	"golang.org/x/sys/windows"
 )
 
-// PathOf returns where an open file is, or "".
+// PathOf returns the path of an open file, or "".
 func PathOf(f *os.File) string {
 	buf := make([]uint16, windows.MAX_LONG_PATH)
 	if _, err := windows.GetFinalPathNameByHandle(windows.Handle(f.Fd()), &buf[0], uint32(len(buf)), 0); err != nil {

@@ -12,7 +12,8 @@ type Peer struct {
 	SameUser bool // as this process
 }
 
-// PeerOf asks the kernel. It is false for any other kind of connection, and if the kernel doesn't say.
+// PeerOf asks the kernel for the peer of a Unix socket. known is false for any other connection, or if the
+// kernel doesn't say.
 func PeerOf(c net.Conn) (p Peer, known bool) {
 	socket, ok := c.(syscall.Conn)
 	if !ok || c.LocalAddr() == nil || c.LocalAddr().Network() != "unix" {

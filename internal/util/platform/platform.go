@@ -1,10 +1,29 @@
-// Package platform has one form of each thing that Linux, macOS and Windows do differently.
-// On Linux each is the plain system call.
+// Package platform wraps the system calls that differ between Linux, macOS and Windows. On Linux each
+// function is the plain system call.
 //
 // syscall.O_NONBLOCK and syscall.O_NOCTTY need no help: Windows ignores them.
 package platform
 
-import "errors"
+import (
+	"errors"
+	"os/exec"
+	"syscall"
+)
 
 // ErrLocked is what TryLock returns if another has the lock.
 var ErrLocked = errors.New("the file is locked")
+
+func attributes(cmd *exec.Cmd) *syscall.SysProcAttr {
+	if cmd.SysProcAttr == nil {
+		cmd.SysProcAttr = new(syscall.SysProcAttr)
+	}
+	return cmd.SysProcAttr
+}
+
+// A Stamp is metadata that changes whenever its file does. Times are in nanoseconds since 1970.
+type Stamp struct {
+	Inode    uint64
+	Size     int64
+	Modified int64
+	Changed  int64 // of the content or the attributes
+}

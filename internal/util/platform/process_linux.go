@@ -9,7 +9,7 @@ import (
 // RunTied is cmd.Run for a command that is killed if this process dies first.
 func RunTied(cmd *exec.Cmd) error {
 	attributes(cmd).Pdeathsig = syscall.SIGKILL
-	// The kernel goes by the thread that started it.
+	// The kernel sends the signal when the starting thread ends, so that thread must stay.
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 	return cmd.Run()

@@ -17,7 +17,8 @@ func Detach(cmd *exec.Cmd) {
 // IgnoreBackgroundReads has nothing to do: Windows stops no job for reading.
 func IgnoreBackgroundReads() {}
 
-// DetachTree is Detach for a command with a context, whose end then kills the command's children too.
+// DetachTree is Detach for a command with a context. When the context ends, the command's children are killed
+// too.
 func DetachTree(cmd *exec.Cmd) {
 	Detach(cmd)
 	cmd.Cancel = func() error {

@@ -23,7 +23,7 @@ const (
 	ETIMEDOUT     = syscall.ETIMEDOUT
 )
 
-// What Poll can ask about.
+// These are the events that Poll can ask about.
 const (
 	Readable = unix.POLLIN
 	Broken   = unix.POLLHUP | unix.POLLERR

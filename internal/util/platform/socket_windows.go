@@ -21,7 +21,7 @@ const (
 	ETIMEDOUT     = windows.WSAETIMEDOUT
 )
 
-// What Poll can ask about.
+// These are the events that Poll can ask about.
 const (
 	Readable = 0x100 // POLLRDNORM
 	Broken   = 0x3   // POLLERR and POLLHUP

@@ -4,10 +4,10 @@ package platform
 
 import "golang.org/x/sys/unix"
 
-// StampOf follows links. A missing file has the zero Stamp.
+// StampOf returns the Stamp of a file, following links. A missing file has the zero Stamp.
 func StampOf(path string) (Stamp, error) { return stamp(path, unix.Stat) }
 
-// StampOfLink is StampOf, but a link has a Stamp of its own.
+// StampOfLink is StampOf without following a final link.
 func StampOfLink(path string) (Stamp, error) { return stamp(path, unix.Lstat) }
 
 func stamp(path string, stat func(string, *unix.Stat_t) error) (Stamp, error) {

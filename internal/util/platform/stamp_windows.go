@@ -6,10 +6,10 @@ import (
 	"golang.org/x/sys/windows"
 )
 
-// StampOf follows links. A missing file has the zero Stamp.
+// StampOf returns the Stamp of a file, following links. A missing file has the zero Stamp.
 func StampOf(path string) (Stamp, error) { return stamp(path, 0) }
 
-// StampOfLink is StampOf, but a link has a Stamp of its own.
+// StampOfLink is StampOf without following a final link.
 func StampOfLink(path string) (Stamp, error) { return stamp(path, NoFollow) }
 
 // basicInfo is FILE_BASIC_INFO.

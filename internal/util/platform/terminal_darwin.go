@@ -9,13 +9,13 @@ import (
 )
 
 // WaitForInput reports whether the terminal has something to read within the time.
-func WaitForInput(tty *os.File, patience time.Duration) bool {
+func WaitForInput(tty *os.File, timeout time.Duration) bool {
 	// macOS's poll does not work on devices.
 	for fd := int(tty.Fd()); ; {
 		var set unix.FdSet
 		set.Set(fd)
-		timeout := unix.NsecToTimeval(patience.Nanoseconds())
-		if n, err := unix.Select(fd+1, &set, nil, nil, &timeout); !errors.Is(err, unix.EINTR) {
+		limit := unix.NsecToTimeval(timeout.Nanoseconds())
+		if n, err := unix.Select(fd+1, &set, nil, nil, &limit); !errors.Is(err, unix.EINTR) {
 			return n > 0
 		}
 	}

@@ -9,9 +9,9 @@ import (
 )
 
 // WaitForInput reports whether the terminal has something to read within the time.
-func WaitForInput(tty *os.File, patience time.Duration) bool {
+func WaitForInput(tty *os.File, timeout time.Duration) bool {
 	for {
-		n, err := unix.Poll([]unix.PollFd{{Fd: int32(tty.Fd()), Events: unix.POLLIN}}, int(patience.Milliseconds()))
+		n, err := unix.Poll([]unix.PollFd{{Fd: int32(tty.Fd()), Events: unix.POLLIN}}, int(timeout.Milliseconds()))
 		if !errors.Is(err, unix.EINTR) {
 			return n > 0
 		}

@@ -22,9 +22,9 @@ type inputRecord struct {
 
 // WaitForInput reports whether a character is typed at the console within the time.
 // A wait on the console itself would end also when a key is let go, or the focus moves.
-func WaitForInput(tty *os.File, patience time.Duration) bool {
+func WaitForInput(tty *os.File, timeout time.Duration) bool {
 	var records [256]inputRecord
-	for end := time.Now().Add(patience); ; time.Sleep(10 * time.Millisecond) {
+	for end := time.Now().Add(timeout); ; time.Sleep(10 * time.Millisecond) {
 		var n uint32
 		if ok, _, _ := peekConsoleInput.Call(tty.Fd(), uintptr(unsafe.Pointer(&records)), uintptr(len(records)), uintptr(unsafe.Pointer(&n))); ok == 0 {
 			return true // the read will say what is wrong

@@ -41,7 +41,7 @@ func busSockets(env []string) []string {
 	return sockets
 }
 
-// ErrNone says that there is no desktop session.
+// ErrNone is returned if there is no desktop session.
 var ErrNone = errors.New("no session bus was found")
 
 // Connect returns a connection that closes when ctx ends.

@@ -1,4 +1,4 @@
-// Package syntax reads a length of time as people write it in policies and flags.
+// Package syntax parses the small values that users write in policies and flags: durations, sizes and names.
 package syntax
 
 import (
@@ -7,7 +7,8 @@ import (
 	"time"
 )
 
-// ParseDuration takes what time.ParseDuration does, days, and a unit with no number. The result is positive.
+// ParseDuration accepts what time.ParseDuration does, a number of days such as "3d", and a unit alone such as
+// "m". It accepts only positive durations.
 func ParseDuration(text string) (time.Duration, bool) {
 	if text != "" && text[0] >= 'a' && text[0] <= 'z' {
 		text = "1" + text

@@ -15,6 +15,7 @@ import (
 	"unicode/utf8"
 
 	xunicode "golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
 
 // Read returns the bytes of a regular file of at most limit bytes. It never
@@ -47,48 +48,32 @@ func Read(path string, limit int64) ([]byte, error) {
 	return buf.Bytes(), nil
 }
 
-// Decode turns UTF-8 or UTF-16, with or without a byte order mark and with any
-// kind of line end, into UTF-8 with LF.
+// Normalize returns a text file with LF line ends and no byte order mark. It converts UTF-16
+// if the file begins with that mark, and otherwise keeps the bytes, valid or not.
+func Normalize(raw []byte) string {
+	text, _, _ := transform.String(xunicode.BOMOverride(transform.Nop), string(raw)) // These decoders never fail.
+	return strings.ReplaceAll(strings.ReplaceAll(text, "\r\n", "\n"), "\r", "\n")
+}
+
+// Decode is Normalize, but returns an error that names the line if the result is not UTF-8 text.
 func Decode(raw []byte) (string, error) {
-	if order, ok := utf16Order(raw); ok {
-		if len(raw)%2 != 0 {
-			return "", errors.New("it looks like UTF-16 but ends in half a character; save it as UTF-8")
-		}
-		var err error
-		if raw, err = xunicode.UTF16(order, xunicode.UseBOM).NewDecoder().Bytes(raw); err != nil {
-			return "", err
-		}
-	}
-	text := strings.TrimLeft(string(raw), "\ufeff")
-	text = strings.ReplaceAll(strings.ReplaceAll(text, "\r\n", "\n"), "\r", "\n")
-	if utf8.ValidString(text) && !strings.Contains(text, "\x00") {
+	text := Normalize(raw)
+	if isText(text) {
 		return text, nil
 	}
 	number := 1
 	for line := range strings.Lines(text) {
-		if !utf8.ValidString(line) || strings.Contains(line, "\x00") {
+		if !isText(line) {
 			break
 		}
 		number++
 	}
-	return "", fmt.Errorf("line %d is not UTF-8 or UTF-16 text; save the file as UTF-8", number)
+	return "", fmt.Errorf("line %d is not UTF-8 text; save the file as UTF-8", number)
 }
 
-// IsPlain reports whether Decode would return text as it is. It is false for none.
-func IsPlain(text string) bool {
-	return text != "" && !strings.HasPrefix(text, "\ufeff") && !strings.Contains(text, "\r") && !strings.Contains(text, "\x00") && utf8.ValidString(text)
-}
-
-// utf16Order recognises UTF-16 by its mark, or by an ASCII first character.
-func utf16Order(raw []byte) (xunicode.Endianness, bool) {
-	switch {
-	case len(raw) < 2:
-	case raw[0] == 0xff && raw[1] == 0xfe, raw[0] != 0 && raw[1] == 0:
-		return xunicode.LittleEndian, true
-	case raw[0] == 0xfe && raw[1] == 0xff, raw[0] == 0 && raw[1] != 0:
-		return xunicode.BigEndian, true
-	}
-	return xunicode.BigEndian, false
+// isText reports whether s is UTF-8 with no NUL. A final U+FFFD marks a file that ends in half a character.
+func isText(s string) bool {
+	return utf8.ValidString(s) && !strings.Contains(s, "\x00") && !strings.HasSuffix(s, "\ufffd")
 }
 
 // IsBlank reports whether r is a space, or one of the invisible characters

@@ -72,8 +72,8 @@ func (b *Block) inner(typ string, labels int, complaint string) []*Block {
 	return found
 }
 
-// Finish reports every key and block that nobody asked for, and whether there
-// was none.
+// Finish records a mistake for every key and block that no reader asked for. It returns true if there was
+// none.
 func (b *Block) Finish() bool {
 	before := len(b.file.Mistakes)
 	for key, a := range b.body.Attributes {
@@ -103,7 +103,8 @@ func (b *Block) unknown(what, name string) string {
 	return fmt.Sprintf("unknown %s %q%s; %s", what, name, where, Suggest(name, slices.Concat(b.keys, b.blocks)))
 }
 
-// Suggest offers the choice that word is a slip for, or else lists them all.
+// Suggest returns "did you mean …?" with the choice that word is a typo of, or else a list of all the
+// choices.
 func Suggest(word string, choices []string) string {
 	best, bestDistance := "", max(3, len(word)/3+1)
 	for _, choice := range choices {

@@ -56,7 +56,7 @@ func (f *File) Parse(text string) *Block {
 		if d.Subject != nil {
 			line = d.Subject.Start.Line
 		}
-		// Later syntax errors are mostly echoes of the first.
+		// Later syntax errors mostly follow from the first.
 		f.Fail(line, strings.ReplaceAll(d.Summary+": "+d.Detail, " at :", " at line "))
 		return nil
 	}
@@ -68,8 +68,8 @@ func (f *File) Parse(text string) *Block {
 	return &Block{file: f, body: body, Line: 1}
 }
 
-// screen admits only the tokens of the subset, and turns unusual spaces
-// between them into plain ones.
+// screen reports whether src has only the tokens that a policy may use. It replaces unusual spaces between
+// tokens with plain ones.
 func (f *File) screen(src []byte) bool {
 	tokens, _ := hclsyntax.LexConfig(src, "", hcl.InitialPos)
 	var open []hclsyntax.TokenType
@@ -81,7 +81,7 @@ func (f *File) screen(src []byte) bool {
 				complaint = fmt.Sprintf("brackets are nested more than %d deep", maxDepth)
 			}
 		case hclsyntax.TokenCBrace, hclsyntax.TokenCBrack, hclsyntax.TokenCParen:
-			// The parser doesn't leave a level at the wrong kind of bracket.
+			// The parser keeps recursing after a mismatched bracket, so that would escape the depth limit.
 			if len(open) == 0 || closers[open[len(open)-1]] != t.Type {
 				complaint = fmt.Sprintf("this %s closes nothing; a bracket before it is missing or still open", t.Bytes)
 			} else {

@@ -2,6 +2,7 @@ package hclfile
 
 import (
 	"fmt"
+	"math/big"
 	"slices"
 	"strings"
 
@@ -12,8 +13,8 @@ import (
 	"github.com/postern/postern/internal/util/textfile"
 )
 
-// A Value is what stands right of an equals sign, or one item of a list. An
-// absent or mistyped Value reads as the zero value.
+// A Value is the right-hand side of a key, or one item of a list. If it is absent or has the wrong type, its
+// methods return the zero value.
 type Value struct {
 	Line int
 
@@ -64,7 +65,7 @@ func (v Value) verbatim() (string, bool) {
 	return val.AsString(), true
 }
 
-// Text returns quoted text without the spaces around it, which must leave something.
+// Text returns a string value without the spaces around it. An empty string is a mistake.
 func (v Value) Text() string {
 	s, ok := v.verbatim()
 	if s = textfile.Trim(s); ok && s == "" {
@@ -94,12 +95,6 @@ func (v Value) Bool() bool {
 	return false
 }
 
-// Is reports whether the value is the number n.
-func (v Value) Is(n int64) bool {
-	l, ok := v.literal()
-	return ok && l.Type() == cty.Number && l.AsBigFloat().Cmp(cty.NumberIntVal(n).AsBigFloat()) == 0
-}
-
 // IsEmptyList reports whether the value is [].
 func (v Value) IsEmptyList() bool {
 	list, ok := v.expr.(*hclsyntax.TupleConsExpr)
@@ -118,8 +113,8 @@ func (v Value) elements() []Value {
 	return out
 }
 
-// List returns a list of texts. One text alone counts as a list of one. A leading
-// "!" is a mistake, since the entry would look like an exception and not be one.
+// List returns a list of strings. A single string counts as a list of one. A leading "!" is a mistake,
+// because the entry would look like an exception without being one.
 func (v Value) List() []Item {
 	return slices.DeleteFunc(v.RawList(), func(item Item) bool {
 		negated := strings.HasPrefix(item.Text, "!")
@@ -198,7 +193,7 @@ func (v Value) scalar() string {
 type Call struct {
 	Name   string
 	Args   []string
-	Listed bool // the arguments were written as a list
+	Listed bool // Listed is true if the arguments were written as a list.
 }
 
 // Call returns the value as a call, if it is one.
@@ -218,4 +213,25 @@ func (v Value) Call() (Call, bool) {
 		}
 	}
 	return call, true
+}
+
+// Item returns a string value together with its line.
+func (v Value) Item() Item { return Item{Text: v.Text(), Line: v.Line} }
+
+// Number returns a number as it is written, or "" if the value is none.
+func (v Value) Number() string {
+	if l, ok := v.literal(); !ok || l.Type() != cty.Number {
+		return ""
+	}
+	return v.scalar()
+}
+
+// Whole returns the value as a whole number, if it is one.
+func (v Value) Whole() (int64, bool) {
+	l, ok := v.literal()
+	if !ok || l.Type() != cty.Number {
+		return 0, false
+	}
+	n, accuracy := l.AsBigFloat().Int64()
+	return n, accuracy == big.Exact
 }

@@ -21,7 +21,7 @@ func (r *reader) add(c Command) bool {
 func (r *reader) command(words []Word, in scope) {
 	program := words[0]
 	// zsh takes =name for the path of name, and ~ is a variable's value.
-	if program.open || strings.HasPrefix(program.Text, "=") || strings.HasPrefix(path.Base(program.Text), "~") {
+	if program.dynamic || strings.HasPrefix(program.Text, "=") || strings.HasPrefix(path.Base(program.Text), "~") {
 		r.unknown("%.100s decides which program runs", program.Text)
 		return
 	}
@@ -40,8 +40,8 @@ func (r *reader) command(words []Word, in scope) {
 	}
 }
 
-// inspector returns the function that finds what a program runs, if it is known
-// to run something. That function reports whether the program does nothing else.
+// inspector returns a function that finds the commands which program runs, or nil if it is not known to run
+// any. That function reports whether the program does nothing else.
 func inspector(program string) func(*reader, []Word, scope) bool {
 	switch program {
 	case "sh", "bash", "rbash", "dash", "ash", "ksh", "mksh", "zsh":
@@ -78,17 +78,17 @@ func (r *reader) opaque(words []Word, _ scope) bool {
 }
 
 func (r *reader) jobs(words []Word, _ scope) bool {
-	if slices.ContainsFunc(words[1:], func(w Word) bool { return w.mayBeOption() && (w.open || strings.Contains(w.Text, "x")) }) {
+	if slices.ContainsFunc(words[1:], func(w Word) bool { return w.mayBeOption() && (w.dynamic || strings.Contains(w.Text, "x")) }) {
 		r.unknown("jobs -x runs a command")
 	}
 	return false
 }
 
-// code reads words that are joined and run as a line.
+// code handles words that a program joins and runs as a shell line.
 func (r *reader) code(words []Word, lang syntax.LangVariant, in scope) {
 	var texts []string
 	for _, w := range words {
-		if w.open {
+		if w.dynamic {
 			r.unknown("%.100s is run as a line of shell", w.Text)
 			return
 		}
@@ -126,11 +126,11 @@ func (r *reader) source(words []Word, in scope) bool {
 	return false
 }
 
-// scriptFile notes a script that a shell is given. The file is not read, but
-// a restriction on running it applies.
+// scriptFile records a script that is passed to a shell. The file is not read, but a deny rule for running it
+// applies.
 func (r *reader) scriptFile(shell string, args []Word, in scope) {
 	switch {
-	case len(args) > 0 && args[0].open:
+	case len(args) > 0 && args[0].dynamic:
 		r.unknown("%.100s decides what %s runs", args[0].Text, shell)
 	case len(args) == 0, args[0].Text == "-", path.Base(args[0].Text) == "stdin", path.Base(path.Dir(args[0].Text)) == "fd":
 		r.unknown("%s reads its commands from its input", shell)
@@ -146,7 +146,7 @@ func (r *reader) shell(words []Word, in scope) bool {
 	name, args := path.Base(words[0].Text), words[1:]
 	var given strings.Builder
 	usual := true
-	for len(args) > 0 && !args[0].open && (args[0].mayBeOption() || strings.HasPrefix(args[0].Text, "+")) {
+	for len(args) > 0 && !args[0].dynamic && (args[0].mayBeOption() || strings.HasPrefix(args[0].Text, "+")) {
 		option := args[0].Text
 		if args = args[1:]; option == "--" || option == "-" {
 			break
@@ -161,7 +161,7 @@ func (r *reader) shell(words []Word, in scope) bool {
 		default:
 			given.WriteString(option[1:])
 			for range strings.Count(strings.ToLower(option), "o") {
-				if len(args) > 0 && !args[0].open {
+				if len(args) > 0 && !args[0].dynamic {
 					usual = usual && slices.Contains([]string{"pipefail", "errexit", "nounset", "xtrace"}, args[0].Text)
 					args = args[1:]
 				}
@@ -193,10 +193,10 @@ func (r *reader) find(words []Word, in scope) bool {
 	for i := 1; i < len(words); i++ {
 		w := words[i]
 		// If a test such as -name comes next, that would be the program.
-		if w.open && slices.ContainsFunc(actions, w.mayBe) && (w.several || i < lastEnd && !isFindTest(words[i+1])) {
+		if w.dynamic && slices.ContainsFunc(actions, w.mayBe) && (w.several || i < lastEnd && !isFindTest(words[i+1])) {
 			r.unknown("%.100s may make find run a command; put it in quotes, or write it out", w.Text)
 		}
-		if w.open || !slices.Contains(actions, w.Text) {
+		if w.dynamic || !slices.Contains(actions, w.Text) {
 			continue
 		}
 		var inner []Word
@@ -205,7 +205,7 @@ func (r *reader) find(words []Word, in scope) bool {
 				r.unknown("%.100s may end the command that find runs", words[i].Text)
 			}
 			// The first may have been a value, as in -name -exec.
-			if !words[i].open && slices.Contains(actions, words[i].Text) {
+			if !words[i].dynamic && slices.Contains(actions, words[i].Text) {
 				r.unknown("postern can't tell where the command that find runs begins")
 			}
 			inner = append(inner, filledIn(words[i], "{}", i+1 < len(words) && words[i+1].Text == "+"))
@@ -226,15 +226,15 @@ func lastIndex(words []Word, test func(Word) bool) int {
 	return -1
 }
 
-func isFindTest(w Word) bool { return !w.open && isOption(w.Text) && plain(w.Text[1:], "") }
+func isFindTest(w Word) bool { return !w.dynamic && isOption(w.Text) && plain(w.Text[1:], "") }
 
-func endsAction(w Word) bool { return !w.open && (w.Text == ";" || w.Text == "+") }
+func endsAction(w Word) bool { return !w.dynamic && (w.Text == ";" || w.Text == "+") }
 
-// filledIn returns a word in which a program replaces the mark.
+// filledIn returns w as it is after a program such as find or xargs has replaced mark with unknown text.
 func filledIn(w Word, mark string, several bool) Word {
-	if before, _, found := strings.Cut(w.Text, mark); found && !w.open {
-		w.open, w.several, w.prefix = true, several, before
-	} else if w.open {
+	if before, _, found := strings.Cut(w.Text, mark); found && !w.dynamic {
+		w.dynamic, w.several, w.prefix = true, several, before
+	} else if w.dynamic {
 		w.prefix = ""
 	}
 	return w

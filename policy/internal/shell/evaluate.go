@@ -7,8 +7,8 @@ import (
 	"mvdan.cc/sh/v3/syntax"
 )
 
-// evaluation finds the places where bash takes a value for code. In arithmetic,
-// a variable that holds a[$(command)] runs the command.
+// evaluation finds the places where bash evaluates a value as code. For example, in arithmetic a variable
+// that holds a[$(command)] runs the command.
 func (w *walker) evaluation(node syntax.Node) {
 	switch n := node.(type) {
 	case *syntax.ArithmExp:

@@ -19,18 +19,18 @@ type Pattern struct {
 	words    []glob.Glob
 }
 
-// ParsePattern reads a pattern. Its errors say how to mend it.
+// ParsePattern reads a pattern. Its errors say how to fix it.
 func ParsePattern(text string) (Pattern, error) {
 	if len(text) > maxPattern {
 		return Pattern{}, fmt.Errorf("it is longer than %d bytes", maxPattern)
 	}
 	var p Pattern
-	// Most patterns have no syntax, and every start of postern reads them all.
+	// This fast path matters because every start of postern reads all the patterns, and most are plain words.
 	if words := strings.Fields(text); len(words) > 0 && plain(text, " *-_./:") && !syntax.IsKeyword(words[0]) {
 		for _, word := range words {
 			p.words = append(p.words, glob.New(word))
 		}
-		return p, p.checkSlips()
+		return p, p.checkTypos()
 	}
 	call, err := simpleCommand(text)
 	if err != nil {
@@ -56,11 +56,11 @@ func ParsePattern(text string) (Pattern, error) {
 		}
 		p.words = append(p.words, word)
 	}
-	return p, p.checkSlips()
+	return p, p.checkTypos()
 }
 
 func simpleCommand(text string) (*syntax.CallExpr, error) {
-	// Here export and its like are plain words.
+	// In POSIX mode, export and similar builtins parse as plain words.
 	file, err := syntax.NewParser(syntax.Variant(syntax.LangPOSIX), syntax.KeepComments(true)).Parse(strings.NewReader(text), "")
 	if parseErr, ok := errors.AsType[syntax.ParseError](err); ok && strings.Contains(text, "(") {
 		return nil, errors.New(`write the command alone, as in "git push *", and put any parenthesis in quotes`)
@@ -85,25 +85,25 @@ func simpleCommand(text string) (*syntax.CallExpr, error) {
 
 // patternWord splits a word at its unquoted stars.
 func patternWord(w *syntax.Word) (glob.Glob, error) {
-	var s speller
+	var s unquoter
 	for _, part := range w.Parts {
 		s.part(part, false)
 	}
-	text, bare := s.text.String(), s.bare.String()
-	if s.open {
+	text, unquoted := s.text.String(), s.unquoted.String()
+	if s.dynamic {
 		return nil, errors.New("a pattern has no variables or substitutions; write * for any text")
-	} else if patternStart(strings.ReplaceAll(bare, "*", "_")) >= 0 {
+	} else if patternStart(strings.ReplaceAll(unquoted, "*", "_")) >= 0 {
 		return nil, errors.New("* is the only wildcard; give each choice an entry of its own, or put ?, [ and { in quotes")
 	}
 	var g glob.Glob
-	for part := range strings.SplitSeq(bare, "*") {
+	for part := range strings.SplitSeq(unquoted, "*") {
 		g, text = append(g, text[:len(part)]), text[min(len(part)+1, len(text)):]
 	}
 	return g, nil
 }
 
-// checkSlips finds patterns that are valid, and would not match what was meant.
-func (p Pattern) checkSlips() error {
+// checkTypos refuses patterns that are valid but would not match what the user meant.
+func (p Pattern) checkTypos() error {
 	for i, w := range p.words {
 		switch text := strings.Join(w, "*"); {
 		case i == 0 && (text == "" || text[0] == '-' || strings.Contains(text, " ") && !strings.Contains(text, "/")):
@@ -140,14 +140,14 @@ func (p Pattern) Example() Command {
 
 func isStar(g glob.Glob) bool { return len(g) == 2 && g[0] == "" && g[1] == "" }
 
-// Grants reports whether c is surely what the pattern spells, word for word.
-// A last star stands for any further words, and any other lone star for one.
+// Grants reports whether c certainly matches the pattern word for word, as an allow rule requires. A final
+// star matches any further words, and any other lone star matches one word.
 func (p Pattern) Grants(c Command) bool {
 	if p.Everything() {
 		return true
 	}
 	for _, setting := range c.settings {
-		if !slices.ContainsFunc(p.settings, func(g glob.Glob) bool { return !setting.open && g.Match(setting.Text) }) {
+		if !slices.ContainsFunc(p.settings, func(g glob.Glob) bool { return !setting.dynamic && g.Match(setting.Text) }) {
 			return false
 		}
 	}
@@ -162,10 +162,10 @@ func (p Pattern) Grants(c Command) bool {
 	return len(c.Words) == len(p.words)
 }
 
-// grantsWord lets no star stand for an option, for a step up, or for a program's directory.
+// grantsWord matches one word. A star never matches an option, a ".." or a program's directory.
 func grantsWord(g glob.Glob, w Word, program bool) bool {
 	switch {
-	case w.open || !g.Match(w.Text):
+	case w.dynamic || !g.Match(w.Text):
 		return false
 	case len(g) == 1:
 		return true

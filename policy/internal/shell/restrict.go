@@ -15,16 +15,16 @@ const (
 	maxCluster = 3
 )
 
-// Restricts reports whether c is surely what the pattern is about: the program
-// in any directory, with the pattern's options anywhere, its other words in
-// order, and whatever else besides.
+// Restricts reports whether c certainly matches the pattern in the broad way of a deny rule. The program may
+// be in any directory, the pattern's options may be anywhere, its other words must be in order, and extra
+// words are ignored.
 func (p Pattern) Restricts(c Command) bool { return p.restricts(c, false) }
 
-// MayRestrict is Restricts for the worst that c's expansions can yield.
+// MayRestrict reports whether c could match as in Restricts, depending on what its expansions yield.
 func (p Pattern) MayRestrict(c Command) bool { return p.restricts(c, true) }
 
 func (p Pattern) restricts(c Command, guess bool) bool {
-	if len(c.Words) == 0 || c.Words[0].open || !isProgram(p.words[0], c.Words[0].Text) {
+	if len(c.Words) == 0 || c.Words[0].dynamic || !isProgram(p.words[0], c.Words[0].Text) {
 		return false
 	}
 	args := c.Words[1:]
@@ -67,7 +67,7 @@ func isOption(text string) bool { return len(text) > 1 && text[0] == '-' && text
 
 func hasOption(args []Word, g glob.Glob, guess bool) bool {
 	if slices.ContainsFunc(args, func(w Word) bool {
-		if w.open {
+		if w.dynamic {
 			return guess && w.mayBeOption()
 		}
 		return isOption(w.Text) && sameOption(g, w.Text)
@@ -87,7 +87,7 @@ func hasOption(args []Word, g glob.Glob, guess bool) bool {
 	}
 	return !strings.ContainsFunc(letters, func(letter rune) bool {
 		return !slices.ContainsFunc(args, func(w Word) bool {
-			return !w.open && isOption(w.Text) && w.Text[1] != '-' && strings.ContainsRune(w.Text, letter)
+			return !w.dynamic && isOption(w.Text) && w.Text[1] != '-' && strings.ContainsRune(w.Text, letter)
 		})
 	})
 }
@@ -102,8 +102,8 @@ func sameOption(g glob.Glob, arg string) bool {
 		(strings.TrimLeft(name, "-") == strings.TrimLeft(g[0], "-") || len(name) > 2 && name[1] == '-' && strings.HasPrefix(g[0], name))
 }
 
-// hasOperands looks for the operands in order. Before each of the leading ones
-// there may be only options, and what may be their values.
+// hasOperands looks for the operands in order. Only options and their values may come before each of the
+// first leading operands.
 func hasOperands(args []Word, operands []glob.Glob, leading int, guess bool) bool {
 	// found[n] says that the arguments so far can be read as holding n operands.
 	found := make([]bool, len(operands)+1)
@@ -121,13 +121,13 @@ func hasOperands(args []Word, operands []glob.Glob, leading int, guess bool) boo
 				next[n+1] = true
 			}
 		}
-		found, afterOption = next, option && (w.open || !strings.Contains(w.Text, "="))
+		found, afterOption = next, option && (w.dynamic || !strings.Contains(w.Text, "="))
 	}
 	return found[len(operands)]
 }
 
 func matchesOperand(g glob.Glob, w Word, guess bool) bool {
-	if w.open {
+	if w.dynamic {
 		// What follows a slash can lead anywhere.
 		return g.Match(w.Text) || guess && (strings.HasPrefix(g[0], w.prefix) || len(g) > 1 && strings.HasPrefix(w.prefix, g[0]) ||
 			strings.Contains(w.prefix, "/") && !plain(g[0], "-_:") || strings.HasPrefix(w.prefix, "-") && strings.Contains(w.prefix, "="))

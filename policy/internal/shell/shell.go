@@ -1,7 +1,7 @@
 // Package shell finds the commands that a line of shell would run, without
 // running it, and matches them against patterns.
 //
-// It errs on one side: whatever it can't follow is reported as unknown.
+// Whatever it can't follow is reported as unknown, and never as harmless.
 package shell
 
 import (
@@ -15,22 +15,22 @@ import (
 
 const (
 	maxLine = 256 << 10
-	// maxWork bounds the bytes that are parsed, with the lines within the line.
+	// maxWork bounds the total bytes parsed, including nested lines such as the argument of sh -c.
 	maxWork     = 4 * maxLine
 	maxCommands = 2000
-	maxOptions  = 100  // letters and names, of one wrapper
-	maxNesting  = 16   // of wrappers and of lines within lines
-	maxFrames   = 2000 // of the stack, while parsing
+	maxOptions  = 100  // maxOptions is for one wrapper program.
+	maxNesting  = 16   // maxNesting counts wrappers and nested lines.
+	maxFrames   = 2000 // maxFrames bounds the parser's stack.
 )
 
 // A Command is one simple command.
 type Command struct {
 	Words []Word
-	// Free says that it needs no grant, as it only runs other commands of the line.
+	// Free is true if the command needs no allow rule, because all it does is run other commands of the line.
 	Free bool
 
-	settings []Word // the NAME=value before it that could change what it does
-	function bool   // the line has defined its name
+	settings []Word // settings are the NAME=value words before it that could change what it does.
+	function bool   // function is true if the line defines a function with this name.
 }
 
 // String returns the command for a message.
@@ -47,9 +47,9 @@ func (c Command) String() string {
 // A Line is what a line of shell does.
 type Line struct {
 	Commands []Command
-	// Unknown says why there may be other commands, if there may.
+	// Unknown, if not empty, says why the line may run commands that are not listed.
 	Unknown string
-	// Effect names something that the line does besides, such as writing a file.
+	// Effect, if not empty, names a side effect of the line, such as writing a file.
 	Effect string
 }
 
@@ -57,7 +57,7 @@ type Line struct {
 func Read(text string) Line {
 	r := reader{unset: map[string]bool{}, arrays: map[string]bool{}}
 	r.script(text, syntax.LangBash, scope{})
-	// Loops and functions run a line's parts in any order, so these are settled last.
+	// Loops and functions can run a line's parts in any order, so these checks come last.
 	for i, c := range r.Commands {
 		if c.function && r.unset[c.Words[0].Text] {
 			r.Commands[i].Free = false
@@ -74,8 +74,8 @@ func Read(text string) Line {
 type reader struct {
 	Line
 	work          int
-	unset, arrays map[string]bool // by name
-	declared      []string        // the variables that are declared with a value that is not known
+	unset, arrays map[string]bool // The keys are names.
+	declared      []string        // declared lists the variables that are declared with an unknown value.
 }
 
 // A scope is what a command inherits from those around it.
@@ -83,7 +83,7 @@ type scope struct {
 	nesting  int
 	settings []Word
 	lang     syntax.LangVariant
-	input    *Word // a here-document or here-string
+	input    *Word // input is a here-document or here-string, if any.
 }
 
 func (r *reader) unknown(format string, args ...any) {
@@ -106,7 +106,7 @@ func (r *reader) script(text string, lang syntax.LangVariant, in scope) {
 	if strings.ContainsAny(text, "\x00\r") {
 		r.unknown("it has a NUL or a carriage return, which shells read in different ways")
 	}
-	// Bash joins the lines before it looks for $( and its like, and the parser does not.
+	// Bash joins continued lines before it looks for $( and similar, and the parser does not.
 	for _, first := range []string{"$", "(", "<", ">"} {
 		if strings.Contains(text, first+"\\\n") {
 			r.unknown("a line is continued right after a %s", first)
@@ -114,9 +114,9 @@ func (r *reader) script(text string, lang syntax.LangVariant, in scope) {
 	}
 	in.lang, in.input = lang, nil
 	w := walker{reader: r, source: text, scope: in, functions: map[string]bool{}}
-	// A shell runs the statements before a mistake, so they count.
+	// A shell runs the statements that come before a syntax error, so they count.
 	var statements []*syntax.Stmt
-	for s, err := range syntax.NewParser(syntax.Variant(lang), syntax.KeepComments(true)).StmtsSeq(shallow{strings.NewReader(text)}) {
+	for s, err := range syntax.NewParser(syntax.Variant(lang), syntax.KeepComments(true)).StmtsSeq(depthLimiter{strings.NewReader(text)}) {
 		if err != nil {
 			r.unknown("it can't be read as shell syntax: %.200v", err)
 			break
@@ -128,10 +128,11 @@ func (r *reader) script(text string, lang syntax.LangVariant, in scope) {
 	}
 }
 
-// shallow stops the parser, which has no limit of its own, once it has recursed too far.
-type shallow struct{ text *strings.Reader }
+// A depthLimiter is a reader that fails once the parser has recursed too far. The parser has no such limit of
+// its own.
+type depthLimiter struct{ text *strings.Reader }
 
-func (s shallow) Read(p []byte) (int, error) {
+func (s depthLimiter) Read(p []byte) (int, error) {
 	if runtime.Callers(maxFrames, make([]uintptr, 1)) > 0 {
 		return 0, errors.New("it is nested too deeply")
 	}

@@ -24,8 +24,8 @@ func holdsCode(name string) bool {
 	return strings.HasPrefix(name, "BASH_FUNC_") || strings.Contains(name, "[")
 }
 
-// assigned notes a variable that is set for the rest of the line. Programs read
-// those in capitals and a few others, and zsh ties path to PATH.
+// assigned records a variable that is set for the rest of the line. That counts as a side effect if programs
+// may read the variable: one in upper case, a few others, and path, which zsh ties to PATH.
 func (r *reader) assigned(name string) {
 	switch {
 	case holdsCode(name):
@@ -52,7 +52,8 @@ func (r *reader) with(in scope, setting Word) scope {
 
 const maxSettings = 100
 
-// names reads the arguments of export, read, unset and their like, which evaluate a subscript in a name.
+// names reads the arguments of export, read, unset and similar builtins, which evaluate a subscript in a
+// variable's name.
 func (r *reader) names(words []Word, _ scope) bool {
 	program := words[0].Text
 	declares := slices.Contains([]string{"declare", "typeset", "local", "readonly", "export"}, program)
@@ -63,7 +64,7 @@ func (r *reader) names(words []Word, _ scope) bool {
 		switch {
 		case isValue && !w.several:
 			isValue = false
-		case w.open && (!sets || isOption(text)), declares && strings.HasPrefix(value, "("):
+		case w.dynamic && (!sets || isOption(text)), declares && strings.HasPrefix(value, "("):
 			r.unknown("%s evaluates %.100s", program, w.Text)
 		case isOption(text) && program == "read":
 			// The first letter that takes a value gets the rest of the word, or else the next one.
@@ -83,7 +84,7 @@ func (r *reader) names(words []Word, _ scope) bool {
 			name = strings.TrimSuffix(name, "+")
 			r.unset[name] = r.unset[name] || program == "unset"
 			r.arrays[name] = r.arrays[name] || array
-			if declares && w.open {
+			if declares && w.dynamic {
 				r.declared = append(r.declared, name)
 			}
 		}
@@ -105,13 +106,13 @@ func (r *reader) nameOption(words []Word, _ scope) bool {
 		}
 		switch {
 		case program == "printf" && i > 0 && !args[0].mayBeOption():
-		case w.open && w.mayBe(option) && (w.prefix != "" || strings.HasPrefix(w.Text, "-") || !next.open && strings.Contains(next.Text, "[")):
+		case w.dynamic && w.mayBe(option) && (w.prefix != "" || strings.HasPrefix(w.Text, "-") || !next.dynamic && strings.Contains(next.Text, "[")):
 			r.unknown("%.100s may give %s a variable to evaluate", w.Text, program)
-		case w.open:
-			if w.mayBe(option) && (w.several || program != "test" && program != "[" || next.open) {
+		case w.dynamic:
+			if w.mayBe(option) && (w.several || program != "test" && program != "[" || next.dynamic) {
 				r.effect("%.100s may give %s a variable to evaluate", w.Text, program)
 			}
-		case w.Text == option && next.open:
+		case w.Text == option && next.dynamic:
 			r.unknown("%s evaluates %.100s", program, next.Text)
 		case w.Text == option:
 			r.assigned(next.Text)

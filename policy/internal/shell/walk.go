@@ -16,7 +16,7 @@ type walker struct {
 	scope
 	source    string
 	depth     int
-	functions map[string]bool // those that are sure to be defined by now
+	functions map[string]bool // functions holds the functions that are certainly defined by now.
 }
 
 func (w *walker) statement(s *syntax.Stmt) {
@@ -66,7 +66,7 @@ func (w *walker) word(word *syntax.Word) Word {
 	if word == nil {
 		return Word{}
 	}
-	return spell(word, w.source)
+	return unquote(word, w.source)
 }
 
 func (w *walker) call(call *syntax.CallExpr, redirects []*syntax.Redirect) {
@@ -77,7 +77,7 @@ func (w *walker) call(call *syntax.CallExpr, redirects []*syntax.Redirect) {
 			continue
 		}
 		value := w.word(a.Value)
-		value.Text, value.open = a.Name.Value+"="+value.Text, value.open || a.Append || a.Array != nil
+		value.Text, value.dynamic = a.Name.Value+"="+value.Text, value.dynamic || a.Append || a.Array != nil
 		value.prefix = a.Name.Value + "="
 		in = w.with(in, value)
 	}
@@ -92,14 +92,14 @@ func (w *walker) call(call *syntax.CallExpr, redirects []*syntax.Redirect) {
 	for i, arg := range call.Args {
 		words[i] = w.word(arg)
 	}
-	if len(words) > 0 && !words[0].open && w.functions[words[0].Text] && len(in.settings) == 0 && inspector(words[0].Text) == nil {
+	if len(words) > 0 && !words[0].dynamic && w.functions[words[0].Text] && len(in.settings) == 0 && inspector(words[0].Text) == nil {
 		w.add(Command{Words: words, Free: true, function: true})
 	} else if len(words) > 0 {
 		w.command(words, in)
 	}
 }
 
-// declaration reads export, local and their like as the commands that they are.
+// declaration treats export, local and similar builtins as ordinary commands.
 func (w *walker) declaration(d *syntax.DeclClause) {
 	words := []Word{{Text: d.Variant.Value}}
 	for _, a := range d.Args {
@@ -119,21 +119,21 @@ func (w *walker) redirect(r *syntax.Redirect) {
 		w.assigned(strings.Trim(r.N.Value, "{}"))
 	}
 	target := w.word(r.Word)
-	descriptor := !target.open && strings.Trim(target.Text, "0123456789-") == "" && !strings.Contains(strings.TrimSuffix(target.Text, "-"), "-")
+	descriptor := !target.dynamic && strings.Trim(target.Text, "0123456789-") == "" && !strings.Contains(strings.TrimSuffix(target.Text, "-"), "-")
 	switch r.Op {
 	case syntax.Hdoc, syntax.DashHdoc:
 		w.hereDocument(r, target.Text)
 	case syntax.WordHdoc, syntax.DplIn:
 	case syntax.RdrIn:
-		if target.open && !strings.HasPrefix(target.prefix, "/dev/fd/") || strings.HasPrefix(target.Text, "/dev/tcp/") || strings.HasPrefix(target.Text, "/dev/udp/") {
+		if target.dynamic && !strings.HasPrefix(target.prefix, "/dev/fd/") || strings.HasPrefix(target.Text, "/dev/tcp/") || strings.HasPrefix(target.Text, "/dev/udp/") {
 			w.effect("it reads from %.100s, which may be a connection", target.Text)
 		}
 	default:
 		switch {
 		case r.Op == syntax.DplOut && descriptor:
-		case r.Op == syntax.DplOut && (target.open || strings.ContainsAny(target.Text, "$`(")):
+		case r.Op == syntax.DplOut && (target.dynamic || strings.ContainsAny(target.Text, "$`(")):
 			w.unknown("bash expands what follows >& twice")
-		case target.open || !slices.Contains([]string{"/dev/null", "/dev/stdout", "/dev/stderr"}, target.Text):
+		case target.dynamic || !slices.Contains([]string{"/dev/null", "/dev/stdout", "/dev/stderr"}, target.Text):
 			w.effect("it writes to %.100s", target.Text)
 		}
 	}

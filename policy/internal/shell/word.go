@@ -5,16 +5,18 @@ import (
 	"strings"
 
 	"mvdan.cc/sh/v3/syntax"
+
+	names "github.com/postern/postern/internal/util/syntax"
 )
 
 // A Word is one word of a command, as far as it is known before the shell runs.
 type Word struct {
-	// Text is the word without its quoting, or as it was written if it is open.
+	// Text is the word without its quoting. If the word is dynamic, Text is its source.
 	Text string
 
-	open    bool   // an expansion decides some of it
-	several bool   // it may become any number of words
-	prefix  string // what each of them is sure to start with
+	dynamic bool   // dynamic is true if an expansion decides part of the word.
+	several bool   // several is true if it may expand to any number of words.
+	prefix  string // prefix is what every resulting word certainly starts with.
 }
 
 // Literal returns words that no shell will expand.
@@ -26,9 +28,9 @@ func Literal(args []string) []Word {
 	return words
 }
 
-// known returns the word, or as much of its start as is sure.
+// known returns the word, or for a dynamic word the part of its start that is certain.
 func (w Word) known() string {
-	if w.open {
+	if w.dynamic {
 		return w.prefix
 	}
 	return w.Text
@@ -36,48 +38,49 @@ func (w Word) known() string {
 
 // mayBe reports whether the word can turn out as text.
 func (w Word) mayBe(text string) bool {
-	return !w.open && w.Text == text || w.open && strings.HasPrefix(text, w.prefix)
+	return !w.dynamic && w.Text == text || w.dynamic && strings.HasPrefix(text, w.prefix)
 }
 
 // mayBeOption reports whether the word can turn out to start with a dash.
 func (w Word) mayBeOption() bool {
-	if w.open {
+	if w.dynamic {
 		return w.prefix == "" || w.prefix[0] == '-'
 	}
 	return strings.HasPrefix(w.Text, "-")
 }
 
-// A speller takes the quoting off one word.
-type speller struct {
+// An unquoter removes the quoting from one word.
+type unquoter struct {
 	text strings.Builder
-	// bare is the word with a placeholder for all that is quoted or expanded.
-	bare strings.Builder
+	// unquoted is the word with each quoted character replaced by "_", so that only active wildcards are
+	// left.
+	unquoted strings.Builder
 	Word
 }
 
-func spell(w *syntax.Word, source string) Word {
-	var s speller
+func unquote(w *syntax.Word, source string) Word {
+	var s unquoter
 	for _, part := range w.Parts {
 		s.part(part, false)
 	}
-	text, bare := s.text.String(), s.bare.String()
-	if i := patternStart(bare); i >= 0 {
-		if !s.open || i < len(s.prefix) {
+	text, unquoted := s.text.String(), s.unquoted.String()
+	if i := patternStart(unquoted); i >= 0 {
+		if !s.dynamic || i < len(s.prefix) {
 			s.prefix = text[:i]
 		}
-		s.open, s.several = true, true
+		s.dynamic, s.several = true, true
 	}
-	if s.Text = text; s.open {
+	if s.Text = text; s.dynamic {
 		s.Text = excerpt(source, w)
 	}
 	return s.Word
 }
 
 // patternStart returns where a glob or a brace expansion begins, or -1.
-func patternStart(bare string) int {
-	bracket, brace := strings.LastIndexByte(bare, ']'), strings.LastIndexByte(bare, '}')
-	separator := max(strings.LastIndex(bare[:max(brace, 0)], ","), strings.LastIndex(bare[:max(brace, 0)], ".."))
-	for i, c := range []byte(bare) {
+func patternStart(unquoted string) int {
+	bracket, brace := strings.LastIndexByte(unquoted, ']'), strings.LastIndexByte(unquoted, '}')
+	separator := max(strings.LastIndex(unquoted[:max(brace, 0)], ","), strings.LastIndex(unquoted[:max(brace, 0)], ".."))
+	for i, c := range []byte(unquoted) {
 		if c == '*' || c == '?' || c == '[' && i < bracket || c == '{' && i < separator {
 			return i
 		}
@@ -85,22 +88,22 @@ func patternStart(bare string) int {
 	return -1
 }
 
-func (s *speller) quoted(text string) {
+func (s *unquoter) quoted(text string) {
 	s.text.WriteString(text)
-	s.bare.WriteString(strings.Repeat("_", len(text)))
+	s.unquoted.WriteString(strings.Repeat("_", len(text)))
 }
 
 // expansion notes a part that is not known. If it splits, the words after the first may be anything.
-func (s *speller) expansion(splits bool) {
-	if !s.open {
-		s.open, s.prefix = true, s.text.String()
+func (s *unquoter) expansion(splits bool) {
+	if !s.dynamic {
+		s.dynamic, s.prefix = true, s.text.String()
 	}
 	if splits {
 		s.several, s.prefix = true, ""
 	}
 }
 
-func (s *speller) part(part syntax.WordPart, inQuotes bool) {
+func (s *unquoter) part(part syntax.WordPart, inQuotes bool) {
 	switch p := part.(type) {
 	case *syntax.Lit:
 		s.literal(p.Value, inQuotes)
@@ -125,7 +128,7 @@ func (s *speller) part(part syntax.WordPart, inQuotes bool) {
 	}
 }
 
-func (s *speller) literal(text string, inQuotes bool) {
+func (s *unquoter) literal(text string, inQuotes bool) {
 	for i := 0; i < len(text); i++ {
 		switch {
 		case text[i] == '\\' && i+1 < len(text) && (!inQuotes || strings.IndexByte("$`\"\\", text[i+1]) >= 0):
@@ -135,7 +138,7 @@ func (s *speller) literal(text string, inQuotes bool) {
 			s.quoted(text[i : i+1])
 		default:
 			s.text.WriteByte(text[i])
-			s.bare.WriteByte(text[i])
+			s.unquoted.WriteByte(text[i])
 		}
 	}
 }
@@ -190,9 +193,5 @@ func excerpt(source string, n syntax.Node) string {
 	return source[from:to]
 }
 
-// plain reports whether text is made only of ASCII letters, digits and the others.
-func plain(text, others string) bool {
-	return text != "" && !strings.ContainsFunc(text, func(r rune) bool {
-		return (r < 'a' || r > 'z') && (r < 'A' || r > 'Z') && (r < '0' || r > '9') && !strings.ContainsRune(others, r)
-	})
-}
+// plain reports whether text is not empty, and has only ASCII letters, digits and the characters in extra.
+func plain(text, extra string) bool { return text != "" && names.Alphanumeric(text, extra) }

@@ -10,16 +10,17 @@ import (
 
 // A wrapper is a program that runs the command in its arguments.
 type wrapper struct {
-	// Its options, with spaces between them. One that is not listed makes the line unknown.
+	// These list its options without and with a value, separated by spaces. Any other option makes the line
+	// unknown.
 	flags, valued string
-	// weighty are those of the options with which it needs a grant of its own.
-	weighty string
-	// idle are those with which it runs nothing.
+	// sensitive lists the options with which the wrapper itself needs an allow rule.
+	sensitive string
+	// idle lists the options with which it runs no command.
 	idle     string
-	operands int  // how many come before the command
-	free     bool // it needs no grant of its own
-	settings bool // NAME=value may come before the command
-	shell    bool // with no command, it starts a shell
+	operands int  // operands is how many arguments come before the command.
+	free     bool // free is true if the wrapper itself needs no allow rule.
+	settings bool // settings is true if NAME=value may come before the command.
+	shell    bool // shell is true if it starts a shell when given no command.
 }
 
 func wrapperNamed(name string) (wrapper, bool) {
@@ -27,12 +28,12 @@ func wrapperNamed(name string) (wrapper, bool) {
 	case "env":
 		return wrapper{
 			flags: "- -i -0 -v --ignore-environment --null --debug", valued: "-u -C --unset --chdir",
-			weighty: "- -i --ignore-environment -u --unset -C --chdir", free: true, settings: true,
+			sensitive: "- -i --ignore-environment -u --unset -C --chdir", free: true, settings: true,
 		}, true
 	case "command":
 		return wrapper{flags: "-p", idle: "-v -V", free: true}, true
 	case "exec":
-		return wrapper{flags: "-c -l", valued: "-a", weighty: "-a -c -l", free: true}, true
+		return wrapper{flags: "-c -l", valued: "-a", sensitive: "-a -c -l", free: true}, true
 	case "builtin", "nohup":
 		return wrapper{free: true}, true
 	case "busybox", "toybox", "noglob", "nocorrect", "chronic", "unbuffer", "fakeroot":
@@ -40,7 +41,7 @@ func wrapperNamed(name string) (wrapper, bool) {
 	case "nice":
 		return wrapper{flags: "-0 -1 -2 -3 -4 -5 -6 -7 -8 -9", valued: "-n --adjustment", free: true}, true
 	case "time":
-		return wrapper{flags: "-p -v -a -q --portability --verbose --append --quiet", valued: "-f -o --format --output", weighty: "-o --output", free: true}, true
+		return wrapper{flags: "-p -v -a -q --portability --verbose --append --quiet", valued: "-f -o --format --output", sensitive: "-o --output", free: true}, true
 	case "timeout":
 		return wrapper{flags: "-v --verbose --foreground --preserve-status", valued: "-k -s --kill-after --signal", operands: 1, free: true}, true
 	case "stdbuf":
@@ -49,9 +50,9 @@ func wrapperNamed(name string) (wrapper, bool) {
 		return wrapper{flags: "-c -f -w --ctty --fork --wait", free: true}, true
 	case "xargs":
 		return wrapper{
-			flags:   "-0 -r -t -x -p -o --null --no-run-if-empty --verbose --exit",
-			valued:  "-I -n -L -P -s -d -E -a --max-args --max-procs --max-chars --delimiter --arg-file",
-			weighty: "-a --arg-file", free: true,
+			flags:     "-0 -r -t -x -p -o --null --no-run-if-empty --verbose --exit",
+			valued:    "-I -n -L -P -s -d -E -a --max-args --max-procs --max-chars --delimiter --arg-file",
+			sensitive: "-a --arg-file", free: true,
 		}, true
 	case "sudo", "doas":
 		return wrapper{
@@ -89,7 +90,7 @@ type option struct {
 func (w wrapper) options(args []Word) (found []option, rest []Word, fault *Word) {
 	for len(args) > 0 && args[0].mayBeOption() {
 		arg := args[0]
-		if args = args[1:]; arg.open {
+		if args = args[1:]; arg.dynamic {
 			return nil, nil, &arg
 		} else if arg.Text == "--" {
 			break
@@ -154,11 +155,11 @@ func (r *reader) wrapper(words []Word, in scope) bool {
 	default:
 		r.command(args, in)
 	}
-	return w.free && !slices.ContainsFunc(options, func(o option) bool { return listed(w.weighty, o.name) })
+	return w.free && !slices.ContainsFunc(options, func(o option) bool { return listed(w.sensitive, o.name) })
 }
 
 func isSetting(w Word) bool {
-	return !w.open && strings.Contains(w.Text, "=") || !w.several && strings.Contains(w.prefix, "=")
+	return !w.dynamic && strings.Contains(w.Text, "=") || !w.several && strings.Contains(w.prefix, "=")
 }
 
 // withInput returns the command that xargs makes of args and its input.
@@ -166,14 +167,14 @@ func (r *reader) withInput(args []Word, options []option) []Word {
 	args = slices.Clone(args)
 	appends := true
 	for _, o := range options {
-		// A later count takes -I back.
+		// A later count option cancels -I.
 		if o.name == "-L" || o.name == "-n" || o.name == "--max-args" {
 			appends = true
 		}
 		if o.name != "-I" {
 			continue
 		}
-		if appends = false; o.value.open {
+		if appends = false; o.value.dynamic {
 			r.unknown("xargs replaces %.100s", o.value.Text)
 		}
 		for i := range args {
@@ -181,7 +182,7 @@ func (r *reader) withInput(args []Word, options []option) []Word {
 		}
 	}
 	if appends {
-		args = append(args, Word{Text: "…", open: true, several: true})
+		args = append(args, Word{Text: "…", dynamic: true, several: true})
 	}
 	return args
 }

@@ -11,7 +11,7 @@ import (
 
 // A Pattern is one entry of a rule's paths.
 type Pattern struct {
-	written, kept, split segments // as written; decoded; decoded, with %2F as a separator
+	written, kept, split segments // These are the segments as written, decoded, and decoded with %2F as a separator.
 	literalSlash         bool
 	broad                bool
 }
@@ -21,14 +21,14 @@ type segments []glob.Glob
 
 // Options say how a pattern is matched.
 type Options struct {
-	// Broad is for restrictions: one reading is enough, and case and a final
-	// slash are ignored.
+	// Broad is for deny and ask rules. One matching reading is enough, and case and a final slash are
+	// ignored.
 	Broad bool
 	// LiteralSlash says that the server keeps %2F within its segment.
 	LiteralSlash bool
 }
 
-// Compile checks a pattern. Its errors say how to mend it.
+// Compile parses a pattern. Its errors say how to fix it.
 func Compile(text string, o Options) (Pattern, error) {
 	if !strings.HasPrefix(text, "/") {
 		if strings.Contains(text, "://") {
@@ -78,8 +78,8 @@ func (p Pattern) compile(parts []string, convert func(string) string) segments {
 
 // Match reports whether the pattern applies to path.
 func (p Pattern) Match(path Path) bool {
-	// A broad pattern is settled by the first reading that matches, a narrow
-	// one by the first that doesn't.
+	// A broad pattern is decided by the first reading that matches, and a narrow one by the first that
+	// doesn't.
 	if p.match(p.written, path.written) == p.broad {
 		return p.broad
 	}

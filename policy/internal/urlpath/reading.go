@@ -1,8 +1,8 @@
 // Package urlpath matches request paths against patterns.
 //
-// Servers disagree about what a path means, and the path goes upstream
-// unchanged. So a Path holds every reading that a server might take: a grant
-// must match them all, and a restriction any one.
+// Servers disagree about what a path such as /a/..;/b means, and postern sends the path upstream unchanged.
+// So a Path holds every reading that a server might take. An allow rule must match all the readings, and a
+// deny rule applies if it matches any one.
 package urlpath
 
 import (
@@ -23,11 +23,11 @@ type reading struct {
 	splitSlash bool     // %2F was taken for a separator
 }
 
-// A habit is one liberty that some servers take.
-type habit uint8
+// A quirk is one way in which some servers normalize a path.
+type quirk uint8
 
 const (
-	paramsBeforeDecoding habit = 1 << iota
+	paramsBeforeDecoding quirk = 1 << iota
 	paramsAfterDecoding
 	encodedSlash
 	backslash
@@ -40,8 +40,8 @@ const (
 func Read(raw string) Path {
 	raw = canonical(strings.TrimPrefix(raw, "/"))
 	p := Path{written: strings.Split(raw, "/")}
-	relevant := relevantHabits(raw)
-	// Count down through every subset of the habits that could matter here.
+	relevant := relevantQuirks(raw)
+	// Loop over every subset of the quirks that could affect this path.
 	for h := relevant; ; h = (h - 1) & relevant {
 		r := reading{read(raw, h), h&encodedSlash != 0}
 		if !slices.ContainsFunc(p.readings, r.equal) {
@@ -57,11 +57,11 @@ func (r reading) equal(o reading) bool {
 	return r.splitSlash == o.splitSlash && slices.Equal(r.segments, o.segments)
 }
 
-func relevantHabits(raw string) habit {
-	var h habit
-	note := func(habits habit, marks ...string) {
+func relevantQuirks(raw string) quirk {
+	var h quirk
+	note := func(quirks quirk, marks ...string) {
 		if slices.ContainsFunc(marks, func(m string) bool { return strings.Contains(raw, m) }) {
-			h |= habits
+			h |= quirks
 		}
 	}
 	note(paramsBeforeDecoding|mergeSlashes, ";")
@@ -77,7 +77,7 @@ func relevantHabits(raw string) habit {
 	return h
 }
 
-func read(raw string, h habit) []string {
+func read(raw string, h quirk) []string {
 	if h&backslash != 0 {
 		raw = strings.ReplaceAll(raw, `\`, "/")
 	}

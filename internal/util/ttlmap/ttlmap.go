@@ -1,4 +1,4 @@
-// Package ttlmap is a map whose entries lapse.
+// Package ttlmap provides a bounded map whose entries expire.
 package ttlmap
 
 import (
@@ -7,7 +7,7 @@ import (
 	"time"
 )
 
-// maxEntries bounds a map. When it is full of live entries, any one makes room.
+// maxEntries bounds a map. When it is full, Put evicts an arbitrary entry.
 const maxEntries = 1 << 14
 
 // A Map is safe for concurrent use. The zero Map is empty.
@@ -22,7 +22,7 @@ type entry[V any] struct {
 	expires time.Time
 }
 
-// Put sets the value of a key for a while.
+// Put sets the value of a key until life has passed.
 func (m *Map[K, V]) Put(key K, value V, life time.Duration) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -43,7 +43,7 @@ func (m *Map[K, V]) Put(key K, value V, life time.Duration) {
 	m.entries[key] = entry[V]{value, now.Add(life)}
 }
 
-// Get returns the value of a key, unless it has lapsed.
+// Get returns the value of a key, unless it has expired.
 func (m *Map[K, V]) Get(key K) (value V, ok bool) {
 	m.mu.Lock()
 	defer m.mu.Unlock()

@@ -14,13 +14,13 @@ import (
 
 const (
 	maxCall  = 2 << 20
-	maxNames = 2000 // of files and URLs, in one call
+	maxNames = 2000 // maxNames bounds the files and URLs in one tool call.
 	maxPath  = 4096
-	// readTimeout is how long a large call that stalls can keep the next one waiting.
+	// readTimeout bounds how long a stalled large request can block the next one.
 	readTimeout = 5 * time.Second
 )
 
-// However many calls come at once, they get one core, and the memory of one large call.
+// These locks keep any number of tool calls to one core, and to the memory of one large call.
 var judging, reading sync.Mutex
 
 func (d Desk) serveCall(w http.ResponseWriter, r *http.Request) {
@@ -29,16 +29,17 @@ func (d Desk) serveCall(w http.ResponseWriter, r *http.Request) {
 		http.Error(w, err.Error(), status)
 		return
 	}
-	_ = json.NewEncoder(w).Encode(ruling) // a client that gets no ruling refuses
+	_ = json.NewEncoder(w).Encode(ruling) // A hook that gets no result refuses the tool call.
 }
 
-// rule writes nothing, so that a client that doesn't read holds no lock.
+// decide reads and decides a tool call. It writes no response, so that a client that doesn't read can't hold
+// a lock.
 func (d Desk) rule(w http.ResponseWriter, r *http.Request) (Ruling, int, error) {
 	body, err := io.ReadAll(io.LimitReader(r.Body, maxBody))
 	if err == nil && len(body) == maxBody {
 		reading.Lock()
 		defer reading.Unlock()
-		_ = http.NewResponseController(w).SetReadDeadline(time.Now().Add(readTimeout)) // without one, only large calls wait
+		_ = http.NewResponseController(w).SetReadDeadline(time.Now().Add(readTimeout)) // If this fails, only other large calls are delayed.
 		var rest []byte
 		rest, err = io.ReadAll(io.LimitReader(r.Body, maxCall))
 		body = append(body, rest...)
@@ -60,7 +61,8 @@ func (d Desk) rule(w http.ResponseWriter, r *http.Request) (Ruling, int, error) 
 }
 
 func decodeCall(body []byte) (hook.Call, error) {
-	// An element that takes no room is counted first: decoded, a list of {} is twenty times its size.
+	// Count the elements first, using a type of size zero. Fully decoded, a list of {} takes twenty times its
+	// size.
 	var sizes struct{ Read, Write, URLs []skipped }
 	var call hook.Call
 	tooMany := fmt.Errorf("the tool call has more than %d paths and URLs; split it", maxNames)

@@ -1,4 +1,5 @@
-// Package placeholder makes random placeholders that look as a client expects its key to.
+// Package placeholder makes the fake keys that a sandbox gets instead of real ones. Each is random, and has
+// the format that the client expects.
 package placeholder
 
 import (
@@ -17,7 +18,7 @@ import (
 )
 
 const (
-	// minBits keeps a placeholder from turning up by chance.
+	// minBits keeps a placeholder from turning up by source.
 	minBits   = 64
 	maxLength = 4096
 	// safe characters need no escape in a URL, in JSON or in a shell.
@@ -33,8 +34,8 @@ var alphabets = map[string]string{
 	"alnum": alnum, "lower": lower + digits, "upper": upper + digits, "hex": digits + "abcdef", "digits": digits,
 }
 
-// A Shape is a list of parts, each of which makes some text.
-type Shape []func(chance io.Reader) string
+// A Shape is the parsed format of a placeholder. Each element generates one part of it.
+type Shape []func(source io.Reader) string
 
 // Parse reads text such as "ghp_{alnum:36}". Text with no braces is a prefix,
 // and the empty text is postern's own shape.
@@ -65,16 +66,16 @@ func Parse(text string) (Shape, error) {
 	return s, nil
 }
 
-func parseField(field string) (part func(chance io.Reader) string, bits float64, err error) {
+func parseField(field string) (part func(source io.Reader) string, bits float64, err error) {
 	switch field {
 	case "uuid":
-		return func(chance io.Reader) string {
-			h := random(chance, alphabets["hex"], 30)
+		return func(source io.Reader) string {
+			h := random(source, alphabets["hex"], 30)
 			return h[:8] + "-" + h[8:12] + "-4" + h[12:15] + "-a" + h[15:18] + "-" + h[18:]
 		}, 120, nil
 	case "jwt":
-		return func(chance io.Reader) string {
-			return jwt(chance, []byte(`{"alg":"HS256","typ":"JWT"}`), []byte(`{"sub":"postern","exp":4102444800}`))
+		return func(source io.Reader) string {
+			return jwt(source, []byte(`{"alg":"HS256","typ":"JWT"}`), []byte(`{"sub":"postern","exp":4102444800}`))
 		}, 250, nil
 	}
 	name, count, _ := strings.Cut(field, ":")
@@ -83,14 +84,14 @@ func parseField(field string) (part func(chance io.Reader) string, bits float64,
 	if err != nil || n < 1 || n > maxLength || alphabet == "" {
 		return nil, 0, fmt.Errorf("{%.20s} is not a field; those are {alnum:N}, {lower:N}, {upper:N}, {hex:N}, {digits:N}, {uuid} and {jwt}", field)
 	}
-	return func(chance io.Reader) string { return random(chance, alphabet, n) }, float64(n) * math.Log2(float64(len(alphabet))), nil
+	return func(source io.Reader) string { return random(source, alphabet, n) }, float64(n) * math.Log2(float64(len(alphabet))), nil
 }
 
 // New returns a new placeholder.
 func (s Shape) New() string { return s.from(rand.Reader) }
 
-// Derive returns the same placeholder whenever key and label are the same, and
-// tells nothing of the key. With no key it is New.
+// Derive returns the same placeholder for the same key and label, and reveals nothing about the key. With a
+// nil key it acts as New.
 func (s Shape) Derive(key []byte, label string) string {
 	if key == nil {
 		return s.New()
@@ -100,23 +101,23 @@ func (s Shape) Derive(key []byte, label string) string {
 	return s.from(seeded.NewChaCha8([32]byte(mac.Sum(nil))))
 }
 
-func (s Shape) from(chance io.Reader) string {
+func (s Shape) from(source io.Reader) string {
 	var b strings.Builder
 	for _, part := range s {
-		b.WriteString(part(chance))
+		b.WriteString(part(source))
 	}
 	return b.String()
 }
 
 // jwt returns a token with the header and claims, and a signature that is only random.
-func jwt(chance io.Reader, header, claims []byte) string {
+func jwt(source io.Reader, header, claims []byte) string {
 	encode := base64.RawURLEncoding.EncodeToString
-	return encode(header) + "." + encode(claims) + "." + random(chance, alnum, 42) + "A"
+	return encode(header) + "." + encode(claims) + "." + random(source, alnum, 42) + "A"
 }
 
-func random(chance io.Reader, alphabet string, n int) string {
+func random(source io.Reader, alphabet string, n int) string {
 	b := make([]byte, n)
-	_, _ = chance.Read(b) // neither source fails
+	_, _ = source.Read(b) // neither source fails
 	for i := range b {
 		b[i] = alphabet[int(b[i])%len(alphabet)] // a slight bias does no harm: it is no secret
 	}

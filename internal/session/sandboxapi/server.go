@@ -1,0 +1,93 @@
+// Package sandboxapi is the HTTP API that a sandbox can call on the proxy's socket. A program in the sandbox
+// can ask what was blocked, whether a tool call is allowed, and for more access. The API has no way to
+// approve anything.
+package sandboxapi
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"net/http"
+	"path"
+
+	"github.com/postern/postern/internal/agent/hook"
+)
+
+const maxBody = 16 << 10
+
+type plan struct {
+	Hosts  []string `json:"hosts"`
+	Reason string   `json:"reason"`
+}
+
+// A HookResult is the decision on an agent's tool call.
+type Ruling struct {
+	hook.Answer
+	// Loaded is true if the policy file that the call names is one of the run's.
+	Loaded bool `json:"loaded,omitempty"`
+}
+
+// A Server serves the API for one run or one gateway client.
+type Desk struct {
+	Why func(io.Writer)
+	// Request returns nil once the hosts are allowed.
+	Request func(ctx context.Context, hosts []string, reason string) error
+	// Judge decides a tool call. It is nil on a gateway, which has no workspace.
+	Judge func(hook.Call) (Ruling, error)
+	// Remove deletes a file that git could not delete in the sandbox because it is a mount point there. The
+	// path is absolute and clean, but comes from the sandbox. Remove is nil if there are no such files.
+	Remove func(path string) error
+	// Uncover removes the mounts below a directory that is about to be deleted. Its path also comes from the
+	// sandbox.
+	Uncover func(dir string) error
+	// Attach is nil in postern run.
+	Attach *Attaching
+}
+
+func (d Desk) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	w.Header().Set("Content-Type", "text/plain; charset=utf-8")
+	var p plan
+	switch r.Method + " " + r.URL.Path {
+	case "GET /why":
+		// Buffer the text, so that a client that doesn't read can't hold a lock.
+		var text bytes.Buffer
+		d.Why(&text)
+		_, _ = text.WriteTo(w)
+	case "POST /request":
+		if body, err := io.ReadAll(io.LimitReader(r.Body, maxBody)); err != nil || json.Unmarshal(body, &p) != nil {
+			http.Error(w, `send {"hosts": ["example.com"], "reason": "…"}`, http.StatusBadRequest)
+		} else if err := d.Request(r.Context(), p.Hosts, p.Reason); err != nil {
+			http.Error(w, err.Error(), http.StatusForbidden)
+		} else {
+			fmt.Fprintln(w, "allowed")
+		}
+	case "POST /hook":
+		if d.Judge == nil {
+			http.Error(w, "a gateway judges no tool calls", http.StatusNotFound)
+		} else {
+			d.serveCall(w, r)
+		}
+	case "POST /remove":
+		servePath(w, r, d.Remove)
+	case "POST /uncover":
+		servePath(w, r, d.Uncover)
+	case "GET " + KitPath, "POST " + DNSPath:
+		d.Attach.serve(w, r)
+	default:
+		http.Error(w, "there is GET /why, POST /request and POST /hook; a sandbox can ask, and can't answer", http.StatusNotFound)
+	}
+}
+
+func servePath(w http.ResponseWriter, r *http.Request, act func(path string) error) {
+	body, err := io.ReadAll(io.LimitReader(r.Body, maxPath+1))
+	name := string(body)
+	if act == nil {
+		http.Error(w, "postern removes no files here", http.StatusNotFound)
+	} else if err != nil || len(name) > maxPath || !path.IsAbs(name) || path.Clean(name) != name {
+		http.Error(w, "send a clean absolute path", http.StatusBadRequest)
+	} else if err := act(name); err != nil {
+		http.Error(w, err.Error(), http.StatusForbidden)
+	}
+}
