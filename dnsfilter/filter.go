@@ -147,7 +147,7 @@ func (f *Filter) answer(client net.Addr, q dns.Question, fakeIPs *dnsserve.FakeI
 		if isLoopbackName(host) {
 			addr = netip.AddrFrom4([4]byte{127, 0, 0, 1})
 		} else if addr, ok = fakeIPs.Assign(host, pol.DNS().Range); !ok {
-			e.Decision, e.Reason, e.Message = audit.Deny, audit.TooMany, "this run has used up its stand-in addresses"
+			e.Decision, e.Reason, e.Message = audit.Deny, audit.TooMany, "this run has used up its fake IP addresses"
 		}
 	}
 	if forward && f.forwarded.Take(maxForwarded) {

@@ -76,6 +76,9 @@ func (f *fileLoader) readCommandList(rules *[]commandRule, verdict Verdict, b *h
 	}
 }
 
+// DeniesCommands reports whether DecideExec can deny anything.
+func (p *Policy) DeniesCommands() bool { return len(p.commands.deny) > 0 }
+
 // DecideExec applies the deny rules to a program that is about to start. It does not look inside a shell's
 // command line or a wrapper's arguments, because each program that those start gets its own decision. Its
 // message quotes no argument.

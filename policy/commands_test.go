@@ -68,7 +68,7 @@ func TestCommandsByMode(t *testing.T) {
 
 func TestDecideExec(t *testing.T) {
 	p := mustLoad(t, commandGrants+commandRestrictions)
-	if !p.Settings().DeniesCommands || mustLoad(t, commandGrants).Settings().DeniesCommands {
+	if !p.DeniesCommands() || mustLoad(t, commandGrants).DeniesCommands() {
 		t.Error("DeniesCommands does not follow the deny list")
 	}
 	d := p.DecideExec([]string{"/opt/terraform", "-chdir=private", "apply"})

@@ -40,7 +40,7 @@ func (f *fileLoader) readDNS(b *hclfile.Block) {
 	for _, item := range b.Get("forward").List() {
 		name := strings.ToUpper(item.Text)
 		if name == "A" || name == "AAAA" {
-			f.Fail(item.Line, "addresses need no forwarding: an allowed name gets a stand-in")
+			f.Fail(item.Line, "addresses need no forwarding: an allowed name gets a fake IP address")
 		} else if !slices.Contains(types, name) {
 			f.Fail(item.Line, fmt.Sprintf("%.100q can't be forwarded; %s", item.Text, hclfile.Suggest(name, types)))
 		}

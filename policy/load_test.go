@@ -102,7 +102,7 @@ func TestMistakes(t *testing.T) {
 		{`upstream { ca_files = ["gone.pem"] }`, 1, "can't read"},
 		{`upstream { ca_files = ["postern.hcl"] }`, 1, "holds no certificate"},
 		{`dns { servers = ["ns.test"] }`, 1, "is an address"},
-		{`dns { forward = ["A"] }`, 1, "stand-in"},
+		{`dns { forward = ["A"] }`, 1, "fake IP"},
 		{`dns { forward = ["HTTPS"] }`, 1, "can't be forwarded"},
 		{`dns { range = "10.0.0.0/8" }`, 1, "up to a /15"},
 		{`dns { range = "127.1.0.0/16" }`, 1, "choose another"},

@@ -20,8 +20,6 @@ type Settings struct {
 
 	// Commands holds the entries of the commands blocks: allow first, then ask, then deny.
 	Commands []CommandRule
-	// DeniesCommands is true if DecideExec can deny anything.
-	DeniesCommands bool
 	// HTTPSRemotes lists the hosts of the rules with rewrite_ssh, which git reaches by HTTPS instead of SSH.
 	HTTPSRemotes []Target
 
@@ -76,19 +74,18 @@ type Limit struct {
 // Settings returns a copy of the policy's settings, with the defaults filled in.
 func (p *Policy) Settings() Settings {
 	s := Settings{
-		Filesystem:     p.filesystem.clone(),
-		Environment:    Environment{slices.Clone(p.environment.Pass), maps.Clone(p.environment.Set), p.secretVariables()},
-		Resources:      p.resources,
-		Approver:       p.approver,
-		Retention:      p.retention.withDefaults(),
-		Exports:        slices.Clone(p.exports),
-		DeniesCommands: len(p.commands.deny) > 0,
-		HTTPSRemotes:   slices.Clone(p.ssh.rewrites),
-		Presets:        slices.Clone(p.presets),
-		PresetTexts:    maps.Clone(p.presetTexts),
-		Subscriptions:  slices.Clone(p.bundles),
-		Dropped:        slices.Clone(p.limits.dropped),
-		Postponed:      slices.Clone(p.postponed),
+		Filesystem:    p.filesystem.clone(),
+		Environment:   Environment{slices.Clone(p.environment.Pass), maps.Clone(p.environment.Set), p.secretVariables()},
+		Resources:     p.resources,
+		Approver:      p.approver,
+		Retention:     p.retention.withDefaults(),
+		Exports:       slices.Clone(p.exports),
+		HTTPSRemotes:  slices.Clone(p.ssh.rewrites),
+		Presets:       slices.Clone(p.presets),
+		PresetTexts:   maps.Clone(p.presetTexts),
+		Subscriptions: slices.Clone(p.bundles),
+		Dropped:       slices.Clone(p.limits.dropped),
+		Postponed:     slices.Clone(p.postponed),
 	}
 	s.Approver.Command, s.Approver.Timeout = slices.Clone(p.approver.Command), cmp.Or(p.approver.Timeout, defaultApprovalTimeout)
 	if d := p.database; d != nil {

@@ -36,10 +36,13 @@ func (r *request) applyPolicy() policy.Decision {
 	client := http.NewResponseController(r.w)
 	_ = client.SetReadDeadline(time.Now().Add(contentTimeout))
 	q := payload.Request{Method: r.in.Method, Path: r.subject.Path, Query: r.queryWithoutKeys(), Header: r.in.Header, Body: r.body}
-	r.subject.Content = q.Read(r.subject.Content, d.Unread)
+	r.subject.Content = (*policy.Content)(q.Read(r.content(), payload.Protocol(d.Unread)))
 	_ = client.SetReadDeadline(time.Time{})
 	return r.policy.Explain(r.subject)
 }
+
+// content returns what applyPolicy has read from the body, or nil.
+func (r *request) content() *payload.Content { return (*payload.Content)(r.subject.Content) }
 
 // queryWithoutKeys returns the query without the parameters that carry a credential, which the broker checks.
 func (r *request) queryWithoutKeys() string {
@@ -65,7 +68,7 @@ func (r *request) refuse(f *failure) {
 		return
 	}
 	header := http.Header{}
-	answer, ok := r.subject.Content.Refuse(f.event.Message, f.fill(header))
+	answer, ok := r.content().Refuse(f.event.Message, f.fill(header))
 	if !ok {
 		f.write(r.w, r.in)
 		return

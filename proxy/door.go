@@ -196,11 +196,11 @@ func (p *Proxy) serveHTTP(w http.ResponseWriter, r *http.Request, h *httpConn) {
 	switch {
 	case h.isConnect(r):
 		p.connectHandler.ServeHTTP(connectWriter{w, h.client}, r)
-	case p.config.Desk != nil && h.within == nil && r.Host == clientconn.APIHost:
+	case p.config.API != nil && h.within == nil && r.Host == clientconn.APIHost:
 		ctx, cancel := context.WithCancel(r.Context())
 		defer cancel()
 		defer context.AfterFunc(p.draining, cancel)()
-		p.config.Desk.ServeHTTP(w, r.WithContext(ctx))
+		p.config.API.ServeHTTP(w, r.WithContext(ctx))
 	default:
 		// goproxy does not get these, because its forwarding makes a truncated body look complete.
 		p.serveRequest(w, r, h)

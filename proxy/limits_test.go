@@ -51,7 +51,7 @@ func newMemoryProxy(t *testing.T, text string, adjust func(*Config)) *memoryProx
 		r.events = append(r.events, e)
 		return uint64(len(r.events)), nil
 	}}
-	c.Desk = http.HandlerFunc(func(_ http.ResponseWriter, in *http.Request) {
+	c.API = http.HandlerFunc(func(_ http.ResponseWriter, in *http.Request) {
 		if in.URL.Path == "/wait" {
 			<-in.Context().Done()
 		}
@@ -287,7 +287,7 @@ func TestAPanicEndsOnlyItsConnection(t *testing.T) {
 				config.Policy = func() *policy.Policy { trip("Policy"); return plain.Policy() }
 				config.Program = func(net.Addr) string { trip("Program"); return "" }
 				config.Reserved = func(uint16) bool { trip("Reserved"); return false }
-				config.Desk = http.HandlerFunc(func(http.ResponseWriter, *http.Request) { trip("API") })
+				config.API = http.HandlerFunc(func(http.ResponseWriter, *http.Request) { trip("API") })
 				config.Ask = func(_ context.Context, e audit.Event, _ func() policy.Decision) audit.Event { trip("Ask"); return e }
 			})
 			bystander := r.send(tunnel)

@@ -74,8 +74,8 @@ type Config struct {
 	Program func(client net.Addr) string
 	// Reserved reports whether a port of this machine must never be dialled. It may be nil.
 	Reserved func(port uint16) bool
-	// Desk serves the requests for http://postern.invalid, which never go upstream. It may be nil.
-	Desk http.Handler
+	// API serves the requests for http://postern.invalid, which never go upstream. It may be nil.
+	API http.Handler
 	// Authority is the CA that signs certificates for inspected hosts. If it is nil, New makes one.
 	Authority *tls.Certificate
 	// Logger gets diagnostics, and at debug level a line for each step of a connection.

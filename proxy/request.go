@@ -109,7 +109,7 @@ func (r *request) decide() audit.Event {
 
 	e := explain.Decided(r.conn.newEvent(r.in), d)
 	e.Host, e.Port, e.WebSocket = target.Host.String(), target.Port, r.subject.WebSocket
-	e.Refs, e.Operations = r.subject.Content.Logged()
+	e.Refs, e.Operations = r.content().Logged()
 	if d.Verdict == policy.Ask && !d.Inspect && within != nil && within.entry.event.Reason == audit.Approved {
 		e.Decision, e.Reason, e.Message, e.Question = audit.Allow, audit.Approved, "its connection was approved", within.entry.event.Question
 	}
@@ -124,10 +124,10 @@ func (r *request) checkProtocol(e audit.Event) audit.Event {
 	switch upgrade := upgradeOf(r.in); {
 	case r.conn.within != nil && !hostHeaderFits(r.in.Host, r.subject.Target):
 		return denied(e, audit.HostHeader, fmt.Sprintf("its Host header names another server, %.100q", r.in.Host))
-	case r.subject.Content.Crowded():
+	case r.content().Crowded():
 		return denied(e, audit.TooMany, "too many bodies are being checked at once; try again")
 	case e.Blocked():
-	case e.Decision == audit.Ask && r.subject.Content.Abridged():
+	case e.Decision == audit.Ask && r.content().Abridged():
 		return denied(e, audit.InvalidInput, "it needs approval, and has too many refs to show; push fewer at a time")
 	case r.in.Method == http.MethodConnect:
 		return denied(e, audit.Protocol, "CONNECT within a connection would be a tunnel past the policy")

@@ -90,7 +90,7 @@ func verifyingKeys(given []string) (keys []string, err error) {
 		return nil, err
 	}
 	pol, err := p.Subscribers()
-	for _, s := range pol.Subscriptions() {
+	for _, s := range pol.Settings().Subscriptions {
 		keys = append(keys, s.PublicKeys...)
 	}
 	if keys == nil {

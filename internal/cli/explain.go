@@ -15,7 +15,6 @@ import (
 	"github.com/postern/postern/audit"
 	"github.com/postern/postern/internal/agent/toolgate"
 	"github.com/postern/postern/internal/explain"
-	"github.com/postern/postern/internal/format/payload"
 	"github.com/postern/postern/policy"
 )
 
@@ -67,7 +66,7 @@ The exit status is 0 for allow or monitor, 1 for deny or ask, and 2 for an error
 			if err != nil && len(args) > 0 {
 				return err
 			}
-			if content, err := payload.Described(refs, operations); err != nil {
+			if content, err := policy.DescribeContent(refs, operations); err != nil {
 				return err
 			} else if content != nil && q.Method == "" {
 				return usageError(cmd, errors.New("--ref and --operation say what is in a request's body; give a method and a URL too"))

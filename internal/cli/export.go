@@ -27,7 +27,7 @@ The exit status is 1 if events still wait.`,
 			p, pol, err := loadPolicy(file)
 			if err != nil {
 				return err
-			} else if len(pol.Exports()) == 0 {
+			} else if len(pol.Settings().Exports) == 0 {
 				return errors.New("the policy exports nothing; add an export block to its audit block")
 			}
 			if err := p.WouldStop(pol, project.Flags{Policy: file}); err != nil {
@@ -35,7 +35,7 @@ The exit status is 1 if events still wait.`,
 			}
 			exporters, err := session.Exporters(p, pol, func(line string) { fmt.Fprintf(cmd.ErrOrStderr(), "postern: %s\n", line) })
 			for i, x := range exporters {
-				name := pol.Exports()[i].Name
+				name := pol.Settings().Exports[i].Name
 				sent, failure := x.Drain(cmd.Context())
 				if fmt.Fprintf(cmd.OutOrStdout(), "%s: sent %d\n", name, sent); failure != nil {
 					err = errors.Join(err, fmt.Errorf("export %q: %w; events still wait", name, failure))

@@ -186,7 +186,7 @@ func installHook(w io.Writer, agent hook.Agent, file string) error {
 	if agent == hook.Codex {
 		fmt.Fprintln(w, "outside a sandbox, Codex skips it until you trust it there with /hooks")
 	}
-	if len(pol.CommandRules()) == 0 {
+	if len(pol.Settings().Commands) == 0 {
 		fmt.Fprintln(w, "the policy here has no commands block, so only file and fetch tools are judged")
 	}
 	return nil

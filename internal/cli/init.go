@@ -77,10 +77,10 @@ func summarizeGrants(pol *policy.Policy) string {
 	if len(pol.Credentials()) > 0 {
 		text += ", with your keys or log-ins for them"
 	}
-	if n := len(pol.Filesystem().Read); n > 0 {
+	if n := len(pol.Settings().Filesystem.Read); n > 0 {
 		text += "; reading " + explain.Count(n, "path") + " outside the workspace"
 	}
-	if n := len(pol.Filesystem().Write); n > 0 {
+	if n := len(pol.Settings().Filesystem.Write); n > 0 {
 		text += "; writing " + explain.Count(n, "path") + " outside the workspace"
 	}
 	return text

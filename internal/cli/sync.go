@@ -44,7 +44,7 @@ func syncBundles(cmd *cobra.Command, p *project.Project, ifDue bool) error {
 	// The run that started this command may have ended, leaving nobody to read its output.
 	signal.Ignore(syscall.SIGPIPE)
 	pol, problems := p.Subscribers()
-	subscriptions := pol.Subscriptions()
+	subscriptions := pol.Settings().Subscriptions
 	if len(subscriptions) == 0 {
 		if problems == nil && !ifDue {
 			fmt.Fprintf(cmd.ErrOrStderr(), "postern: there is nothing to fetch: neither %s nor the admin's policy has a bundle block\n", p.Show(p.UserPolicy()))

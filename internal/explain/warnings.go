@@ -31,7 +31,7 @@ var escapeSockets = []struct{ part, server string }{
 // SocketWarnings returns a warning for each granted socket through which a command could escape the sandbox.
 func SocketWarnings(pol *policy.Policy) []string {
 	var lines []string
-	for _, path := range pol.Filesystem().Sockets {
+	for _, path := range pol.Settings().Filesystem.Sockets {
 		target, _ := filepath.EvalSymlinks(path)
 		for _, w := range escapeSockets {
 			if strings.Contains(strings.ToLower(path+"$"+target+"$"), w.part) {

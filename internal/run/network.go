@@ -36,7 +36,7 @@ func (r *runner) newNetwork() error {
 	gate := toolgate.Gate{Held: r.opts.Posture == Full, Review: r.opts.Review.On}
 	r.proxy, r.dns, err = r.NewProxy("", proxy.Config{
 		Policy: r.Current, Record: r.Record, Broker: r.Broker, Program: r.box.Program,
-		Desk: sandboxapi.Desk{
+		API: sandboxapi.Handler{
 			Why: r.Why, Request: r.Questions.Request,
 			Judge:  func(call hook.Call) (sandboxapi.Ruling, error) { return r.Judge(gate, call) },
 			Remove: r.askGuard((*protect.Guard).Remove), Uncover: r.askGuard((*protect.Guard).Uncover),
@@ -50,7 +50,7 @@ func (r *runner) parseExpose() (users peer.Users, err error) {
 	for _, text := range r.opts.Expose {
 		p, err := expose.ParsePort(text)
 		if err == nil {
-			err = r.Initial.CheckExpose(p.Host)
+			err = r.Initial.CheckRun(policy.RunOptions{Expose: p.Host})
 		}
 		if err != nil {
 			return users, err
@@ -63,7 +63,7 @@ func (r *runner) parseExpose() (users peer.Users, err error) {
 		}
 	}
 	for _, user := range r.opts.ExposeTo {
-		if err := r.Initial.CheckExposeTo(user); err != nil {
+		if err := r.Initial.CheckRun(policy.RunOptions{ExposeTo: user}); err != nil {
 			return users, err
 		}
 	}

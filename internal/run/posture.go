@@ -66,14 +66,14 @@ func landlockError(at policy.Position, what, why, remedy string) error {
 // make the policy's own files read-only, and relies on the trust check to catch a change to them.
 func (r *runner) checkPosture() error {
 	l := &r.layout
-	if err := r.Initial.CheckPosture(string(r.opts.Posture)); err != nil || r.opts.Posture != Landlock {
+	if err := r.Initial.CheckRun(policy.RunOptions{Posture: string(r.opts.Posture)}); err != nil || r.opts.Posture != Landlock {
 		return err
 	}
 	if i := slices.IndexFunc(r.args, func(arg string) bool { return r.Mask(arg) != arg }); i >= 0 {
 		return landlockError(policy.Position{}, fmt.Sprintf("hide the secret in word %d of the command", i+1),
 			"postern's own command line can be read inside", "have a shell inside expand the variable, as in sh -c '... $NAME'")
 	}
-	fs := r.Initial.Filesystem()
+	fs := r.Initial.Settings().Filesystem
 	if err := cmp.Or(r.checkPatterns(*l, "hide", fs.Hide), r.checkPatterns(*l, "protect", fs.Protect)); err != nil {
 		return err
 	}
@@ -176,7 +176,7 @@ func (r *runner) adaptToLandlock(plan *provision.Plan) error {
 	if slices.ContainsFunc(l.SlowFiles, func(file sandbox.SlowFile) bool { return slices.Contains(file.Paths, truststore.JavaStorePath) }) {
 		plan.Env["JAVA_TOOL_OPTIONS"] = "-Djava.io.tmpdir=" + temp + " -Duser.home=" + sandbox.OwnDir + "/home -Djavax.net.ssl.trustStore=" + truststore.JavaStorePath
 	}
-	settings.SetTempDir(plan.Env, r.Initial.Presets(), temp)
+	settings.SetTempDir(plan.Env, r.Initial.Settings().Presets, temp)
 	if !r.Quiet {
 		plan.Notes = append(plan.Notes, landlockNote)
 	}

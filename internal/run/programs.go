@@ -25,7 +25,7 @@ func (r *runner) startWatchingPrograms(*sandbox.Command) error {
 		if err == nil {
 			return nil
 		} else if pol.DeniesCommands() {
-			rules := pol.CommandRules()
+			rules := pol.Settings().Commands
 			return fmt.Errorf("can't apply the deny rules for commands (%s) inside the sandbox: %w\n  run postern elsewhere, or remove those rules",
 				rules[len(rules)-1].Position, err)
 		}

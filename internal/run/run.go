@@ -173,7 +173,8 @@ func (r *runner) firstEvent(args []string, inside *sandbox.Inside) audit.Event {
 	if r.Initial.Recording().NoArguments {
 		args = args[:1]
 	}
-	e := audit.Event{Command: r.RedactCommand(args), Posture: string(r.opts.Posture), Landlock: inside.LandlockABI, Grants: r.Initial.SandboxGrants()}
+	e := audit.Event{Command: r.RedactCommand(args), Posture: string(r.opts.Posture), Landlock: inside.LandlockABI}
+	_, e.Grants = r.Initial.Grants()
 	for _, port := range r.opts.Expose {
 		e.Grants = append(e.Grants, "expose "+port)
 	}
@@ -185,7 +186,7 @@ func (r *runner) firstEvent(args []string, inside *sandbox.Inside) audit.Event {
 
 // warnings returns what would otherwise puzzle or endanger the user.
 func (r *runner) warnings(inside *sandbox.Inside) []string {
-	lines := slices.Concat(explain.Caps(r.Initial.Dropped()), explain.SocketWarnings(r.Initial), r.Warnings())
+	lines := slices.Concat(explain.Caps(r.Initial.Settings().Dropped), explain.SocketWarnings(r.Initial), r.Warnings())
 	if unused := r.Project.UnusedPolicy(); unused != "" && r.Policy == "" {
 		lines = append(lines, fmt.Sprintf("%s is not used: the workspace is %s", r.Project.Show(unused), r.Project.Root))
 	}

@@ -24,7 +24,7 @@ import (
 func DescribeWorkspace(p *project.Project, set *changeset.Set, writable ...string) diff.Workspace {
 	var files policy.Filesystem
 	if pol, err := p.Load(project.Flags{}); err == nil {
-		files = pol.Filesystem()
+		files = pol.Settings().Filesystem
 	}
 	ws := diff.Workspace{Kinds: fileKinds(p, files)}
 	if set.Origin != changeset.Review {

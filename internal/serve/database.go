@@ -29,8 +29,8 @@ const (
 // OpenDatabase opens the policy's shared database for a command that acts on a gateway's
 // replicas. It needs the same trust as Serve, and returns nil if the policy has no database.
 func OpenDatabase(p *project.Project, pol *policy.Policy, flags project.Flags, trust bool) (db *shareddb.DB, err error) {
-	block, ok := pol.Database()
-	if !ok {
+	block := pol.Settings().Database
+	if block == nil {
 		return nil, nil
 	}
 	s := &server{Session: &session.Session{Options: session.Options{Flags: flags, Trust: trust, Logger: hclog.NewNullLogger()}, Project: p, Initial: pol}}
@@ -42,17 +42,17 @@ func OpenDatabase(p *project.Project, pol *policy.Policy, flags project.Flags, t
 	if err := s.trustPolicy(); err != nil {
 		return nil, err
 	}
-	return shareddb.Open(context.Background(), block, s.Places)
+	return shareddb.Open(context.Background(), *block, s.Places)
 }
 
 // joinReplicas opens the policy's database, if it has one, and adds the stored answers to the
 // initial policy. It waits for them, or the server would not know what has been rejected.
 func (s *server) joinReplicas() (err error) {
-	block, ok := s.Initial.Database()
-	if !ok {
+	block := s.Initial.Settings().Database
+	if block == nil {
 		return nil
 	}
-	if s.db, err = shareddb.Open(context.Background(), block, s.Places); err != nil {
+	if s.db, err = shareddb.Open(context.Background(), *block, s.Places); err != nil {
 		return err
 	}
 	s.Defer("database", s.db.Close)

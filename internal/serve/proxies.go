@@ -27,7 +27,7 @@ func (s *server) openProxies() (closeAll func(), err error) {
 	if len(s.Initial.Clients()) > 0 {
 		return s.openGateway()
 	}
-	s.proxy, _, err = s.newProxy("", proxy.Config{Policy: s.Current, Record: s.Record, Broker: s.Broker}, sandboxapi.Desk{
+	s.proxy, _, err = s.newProxy("", proxy.Config{Policy: s.Current, Record: s.Record, Broker: s.Broker}, sandboxapi.Handler{
 		Why: s.Why, Request: s.Questions.Request, Attach: &sandboxapi.Attaching{},
 		Judge: func(call hook.Call) (sandboxapi.Ruling, error) {
 			call.Read, call.Write = nil, nil // These are the client's files, which the policy knows nothing of.
@@ -70,11 +70,11 @@ func (s *server) openGateway() (closeAll func(), err error) {
 
 // newProxy adds what every proxy of a server has: the lasting CA, a ban on dialling the
 // server's own ports, and the routes for postern attach. It makes a broker if c has none.
-func (s *server) newProxy(client string, c proxy.Config, api sandboxapi.Desk) (*proxy.Proxy, *broker.Broker, error) {
+func (s *server) newProxy(client string, c proxy.Config, api sandboxapi.Handler) (*proxy.Proxy, *broker.Broker, error) {
 	if c.Broker == nil {
 		c.Broker = s.NewBroker(client, c.Policy(), c.Record)
 	}
-	c.Authority, c.Reserved, c.Desk = s.keys.inspection, s.ownPorts(), api
+	c.Authority, c.Reserved, c.API = s.keys.inspection, s.ownPorts(), api
 	p, names, err := s.NewProxy(client, c)
 	api.Attach.Policy, api.Attach.Resolve = c.Policy, names.Answer
 	api.Attach.Kit = func(pol *policy.Policy) sandboxapi.Kit { return s.clientSettings(pol, c.Broker) }
@@ -94,11 +94,11 @@ func (s *server) clientSettings(p *policy.Policy, b *broker.Broker) sandboxapi.K
 	k := sandboxapi.Kit{
 		Run:          s.ID,
 		Roots:        string(ca.PEM(s.keys.inspection.Leaf.Raw)) + s.Initial.Upstream().Roots,
-		Set:          p.Environment().Set,
+		Set:          p.Settings().Environment.Set,
 		Placeholders: b.Placeholders(),
 		Files:        map[string]string{},
 		Ports:        map[uint16]string{},
-		StandIns:     p.DNS().Range,
+		FakeRange:    p.DNS().Range,
 	}
 	for path, text := range b.Files() {
 		if name, err := filepath.Rel(s.Project.Home, path); err == nil {

@@ -33,7 +33,7 @@ func (s *Session) refreshBundles(ctx context.Context) {
 	// The first pass only logs, because start-up has already shown its warnings to the user.
 	for tell := false; ; tell = true {
 		pause := bundlePoll
-		for _, sub := range s.Current().Subscriptions() {
+		for _, sub := range s.Current().Settings().Subscriptions {
 			w.check(sub, tell)
 			if left := time.Until(sub.Lapses()); left > 0 {
 				pause = min(pause, left)

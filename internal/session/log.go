@@ -19,7 +19,7 @@ import (
 // OpenLog opens the audit log, writes first as its first record, and starts the
 // policy's exporters. At the end they get exportGrace to send what is left.
 func (s *Session) OpenLog(first audit.Event, exportGrace time.Duration) error {
-	if err := s.Initial.CheckPosture(first.Posture); err != nil {
+	if err := s.Initial.CheckRun(policy.RunOptions{Posture: first.Posture}); err != nil {
 		return err
 	}
 	if s.logPath = s.Log; s.Log == "" {
@@ -31,7 +31,8 @@ func (s *Session) OpenLog(first audit.Event, exportGrace time.Duration) error {
 	mode, _ := s.Initial.Mode()
 	first.Kind, first.Phase, first.Mode = audit.Run, audit.Start, string(mode)
 	first.Workspace, first.Policy = s.Project.Root, s.Initial.Digest()
-	if first.Grants = append(s.Initial.NetworkGrants(), first.Grants...); len(first.Grants) > 0 {
+	network, _ := s.Initial.Grants()
+	if first.Grants = append(network, first.Grants...); len(first.Grants) > 0 {
 		// No grant contains a NUL, so one search for secrets covers them all.
 		first.Grants = strings.Split(s.Mask(strings.Join(first.Grants, "\x00")), "\x00")
 	}
@@ -48,7 +49,7 @@ func (s *Session) OpenLog(first audit.Event, exportGrace time.Duration) error {
 	if err != nil {
 		return err
 	}
-	go logdir.Prune(s.Project.LogDir(), s.Initial.Retention())
+	go logdir.Prune(s.Project.LogDir(), s.Initial.Settings().Retention)
 	s.DeferErr("audit log", func() error {
 		// A log that is missing a refusal gets no last record, so that it does not verify.
 		err := s.log.Close()
@@ -113,7 +114,7 @@ func (s *Session) Tell(line string) { s.notices.tell(notice{text: line}) }
 // Warnings returns what the user must see at start-up even with --quiet: signed
 // bundles that have expired, and a monitor mode that may have been left on.
 func (s *Session) Warnings() (lines []string) {
-	for _, sub := range s.Initial.Subscriptions() {
+	for _, sub := range s.Initial.Settings().Subscriptions {
 		if warning := sub.Warning(); warning != "" {
 			lines = append(lines, warning)
 		}
@@ -131,7 +132,7 @@ func Exporters(p *project.Project, pol *policy.Policy, warn func(string)) (all [
 	if err != nil {
 		return nil, err
 	}
-	for _, block := range pol.Exports() {
+	for _, block := range pol.Settings().Exports {
 		all = append(all, export.New(block, p.StateDir, places, warn))
 	}
 	return all, nil
@@ -140,7 +141,7 @@ func Exporters(p *project.Project, pol *policy.Policy, warn func(string)) (all [
 // startExport has the policy's exporters follow the log, which must have its first record.
 func (s *Session) startExport(grace time.Duration) (stop func(), err error) {
 	var stops []func(time.Duration)
-	for _, block := range s.Initial.Exports() {
+	for _, block := range s.Initial.Settings().Exports {
 		stop, err := export.New(block, s.Project.StateDir, s.Places, s.Tell).Follow(s.logPath, s.ID)
 		if err != nil {
 			return nil, err

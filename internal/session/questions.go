@@ -33,7 +33,7 @@ func (s *Session) newQueue() *approval.Queue {
 			select {
 			case <-ctx.Done():
 			case onScreen <- struct{}{}:
-				if ctx.Err() == nil && !s.Current().Approver().Silent {
+				if ctx.Err() == nil && !s.Current().Settings().Approver.Silent {
 					s.Logger.Debug("desktop notice", "error", approval.Notify(ctx, s.Places.Environ, q))
 				}
 				<-onScreen
@@ -60,7 +60,7 @@ func (s *Session) askApprover(ctx context.Context, q approval.Question) {
 	go func() {
 		defer close(done)
 		defer s.recoverQuestion(q)
-		answer, err := approval.Consult(ctx, s.Current().Approver(), s.Places, q)
+		answer, err := approval.Consult(ctx, s.Current().Settings().Approver, s.Places, q)
 		if answer.Decision != "" {
 			_, err = s.Questions.Answer(q.ID, answer)
 		}

@@ -35,7 +35,7 @@ func (s *Session) readPolicySecrets() policySecrets {
 	incomplete := false
 	for _, use := range project.SecretUses(s.Initial) {
 		// The approver's command returns answers, and no secret.
-		isApprover := use.Owner == "approver" && use.Source.Command != nil && slices.Equal(use.Source.Command, s.Initial.Approver().Command)
+		isApprover := use.Owner == "approver" && use.Source.Command != nil && slices.Equal(use.Source.Command, s.Initial.Settings().Approver.Command)
 		if missing, _ := secret.Missing(use.Source, s.Places.Environ); missing || isApprover {
 			continue
 		}

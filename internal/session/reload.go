@@ -81,7 +81,7 @@ func (s *Session) reloadLocked(trigger string) (problems []string) {
 	for _, err := range r.rejected {
 		report(audit.Kept, err.Error())
 	}
-	needRestart := s.Current().Postponed()
+	needRestart := s.Current().Settings().Postponed
 	for _, check := range r.onReload {
 		needRestart = append(needRestart, check(s.Current())...)
 	}

@@ -126,7 +126,7 @@ func (s *Session) Load() (err error) {
 	}
 	if s.Log != "" {
 		s.Log = s.Project.Abs(s.Log)
-		if err := s.Initial.CheckLog(s.Log); err != nil {
+		if err := s.Initial.CheckRun(policy.RunOptions{Log: s.Log}); err != nil {
 			return err
 		}
 	}

@@ -88,7 +88,7 @@ func secretPlaces(p *project.Project, pol *policy.Policy, writable []string) (se
 func checkUses(pol *policy.Policy, uses []project.SecretUse, writable, env []string) error {
 	for _, use := range uses {
 		if use.Source.VaultPath != "" {
-			if err := pol.CheckVault(); err != nil {
+			if err := pol.CheckRun(policy.RunOptions{Vault: true}); err != nil {
 				return fmt.Errorf("%s: %s needs Vault, and %w", use.At, use.Owner, err)
 			}
 		}

@@ -9,7 +9,6 @@ import (
 	"github.com/postern/postern/internal/explain"
 	"github.com/postern/postern/internal/explain/draft"
 	"github.com/postern/postern/internal/format/origin"
-	"github.com/postern/postern/internal/format/payload"
 	"github.com/postern/postern/internal/logs/summary"
 	"github.com/postern/postern/internal/logs/view"
 	"github.com/postern/postern/policy"
@@ -112,7 +111,7 @@ func decide(pol *policy.Policy, e *audit.Event) (policy.Decision, bool) {
 		return pol.DecideName(host), true
 	case e.Kind == audit.HTTP:
 		tls := e.Port != 80 && e.Reason != audit.PlainHTTP
-		content, _ := payload.Described(e.Refs, e.Operations)
+		content, _ := policy.DescribeContent(e.Refs, e.Operations)
 		q := policy.Request{Target: target, TLS: tls, Method: e.Method, Overrides: e.Overrides, Path: e.Path, WebSocket: e.WebSocket, Content: content}
 		if e.Widens != "" {
 			q.Placeholders = []string{e.Widens}

@@ -31,7 +31,7 @@ type Files struct {
 
 // Files returns a judge of paths for the gate's policy.
 func (g Gate) Files() Files {
-	p, fs := g.Project, g.Policy.Filesystem()
+	p, fs := g.Project, g.Policy.Settings().Filesystem
 	f := Files{Gate: g, fs: fs, home: resolved(p.Home)[0], read: resolved(fs.Read...), write: resolved(slices.Concat(fs.Write, g.Scratch)...)}
 	if p.CheckRoot() == nil {
 		f.workspace = append([]string{p.Root}, p.GitDirs...)

@@ -6,7 +6,6 @@ import (
 	"github.com/postern/postern/audit"
 	"github.com/postern/postern/internal/explain"
 	"github.com/postern/postern/internal/format/origin"
-	"github.com/postern/postern/internal/format/payload"
 	"github.com/postern/postern/policy"
 )
 
@@ -125,7 +124,7 @@ func newAttempt(e *audit.Event) *Attempt {
 		// The log has no URL scheme. On ports other than 80 and 443, only an inspected request can have used
 		// TLS.
 		a.Method, a.Path, a.WebSocket = e.Method, e.Path, e.WebSocket
-		a.Content, _ = payload.Described(e.Refs, e.Operations) // nil if the log cut the lists short
+		a.Content, _ = policy.DescribeContent(e.Refs, e.Operations) // nil if the log cut the lists short
 		a.TLS = e.Port == 443 || e.Port != 80 && e.Inspect && e.Reason != audit.PlainHTTP
 	case audit.Connect:
 		a.Carrier = a.Outcome == Passed && (e.Inspect || e.Port == 80 && !host.Addr().IsValid())

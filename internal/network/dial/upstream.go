@@ -54,7 +54,7 @@ func NewUpstream(pol *policy.Policy, env []string) (*Upstream, error) {
 		return nil, err
 	}
 	if u.secure != nil || u.plain != nil {
-		if p.Proxy != "" && len(pol.Limits()) > 0 {
+		if p.Proxy != "" && len(pol.Settings().Limits) > 0 {
 			env = nil // otherwise the user's no_proxy would bypass the admin's proxy
 		}
 		entries := append(strings.Fields(strings.ReplaceAll(variable(env, "no_proxy"), ",", " ")), p.NoProxy...)

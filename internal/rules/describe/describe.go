@@ -56,7 +56,7 @@ func list(pol *policy.Policy, show func(string) string, defaults bool) []Entry {
 	mode, at := pol.Mode()
 	l.addSetting("mode", string(mode), at)
 	l.bundles()
-	for _, name := range pol.Presets() {
+	for _, name := range pol.Settings().Presets {
 		l.add("use", "", name, l.sources.ofPreset(name))
 	}
 	l.rules()
@@ -69,7 +69,7 @@ func list(pol *policy.Policy, show func(string) string, defaults bool) []Entry {
 	l.upstream()
 	l.approver()
 	l.audit()
-	if db, ok := pol.Database(); ok {
+	if db := pol.Settings().Database; db != nil {
 		l.add("database", "", withoutArguments("shares tokens and approvals through "+db.URL.String()+", encrypted with "+db.Key.String(), db.URL, db.Key), db.At)
 	}
 	return l.entries
@@ -132,11 +132,11 @@ func (l *listing) describe(r *policy.Rule) string {
 // limit lists the admin's limit blocks and what they overrule. Call it after the rules and before the
 // settings.
 func (l *listing) limit() {
-	if l.pol.Limits() != nil {
+	if l.pol.Settings().Limits != nil {
 		l.forgetOverruled()
 	}
-	for _, b := range l.pol.Limits() {
-		l.add("limit", "", "limit: "+b.String(), b.Position())
+	for _, b := range l.pol.Settings().Limits {
+		l.add("limit", "", "limit: "+b.Summary, b.Position)
 	}
 	for _, c := range l.pol.Capped() {
 		i := slices.IndexFunc(l.entries, func(e Entry) bool {
@@ -159,14 +159,14 @@ func (l *listing) forgetOverruled() {
 			switch {
 			case it.at.Layer == policy.Admin:
 				return false
-			case key == "upstream.ca_files" && slices.ContainsFunc(l.pol.Limits(), (*policy.Limit).ForbidsUserRules):
+			case key == "upstream.ca_files" && slices.ContainsFunc(l.pol.Settings().Limits, func(b policy.Limit) bool { return b.NoUserRules }):
 				return true
 			case strings.HasPrefix(key, "upstream."):
 				return !slices.ContainsFunc(blocks, func(at policy.Position) bool { return at.Layer == it.at.Layer })
 			case key == "environment.set":
 				return slices.ContainsFunc(items, func(first item) bool { return first.at.Layer == policy.Admin && first.text == it.text })
 			case key == "filesystem.home":
-				return l.pol.Filesystem().EphemeralHome && it.text != "ephemeral"
+				return l.pol.Settings().Filesystem.EphemeralHome && it.text != "ephemeral"
 			}
 			return false
 		})

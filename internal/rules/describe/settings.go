@@ -29,7 +29,7 @@ func (l *listing) addList(block, key, what string, values []string, show func(st
 func asIs(s string) string { return s }
 
 func (l *listing) filesystem() {
-	fs := l.pol.Filesystem()
+	fs := l.pol.Settings().Filesystem
 	if fs.ReadOnly {
 		at := lastWith(l.sources["filesystem.workspace"], "read", verbatim)
 		l.add("filesystem", "", "makes the workspace read-only", at)
@@ -52,7 +52,7 @@ func (l *listing) filesystem() {
 }
 
 func (l *listing) environment() {
-	env := l.pol.Environment()
+	env := l.pol.Settings().Environment
 	l.addList("environment", "pass", "passes in the variables", env.Pass, asIs)
 	for _, name := range slices.Sorted(maps.Keys(env.Set)) {
 		l.add("environment", "", "sets "+name+"="+variable(name, env.Set[name]), l.sources.ofVariable(name))
@@ -67,7 +67,7 @@ func (l *listing) dns() {
 	}
 	l.addList("dns", "servers", "looks names up at", servers, asIs)
 	l.addList("dns", "forward", "forwards DNS questions for", dns.Forward, asIs)
-	l.addSetting("dns", "gives names stand-in addresses from "+dns.Range.String(), l.sources.last("dns.range"))
+	l.addSetting("dns", "gives names fake IP addresses from "+dns.Range.String(), l.sources.last("dns.range"))
 }
 
 func (l *listing) upstream() {
@@ -102,7 +102,7 @@ func (l *listing) upstream() {
 }
 
 func (l *listing) approver() {
-	a := l.pol.Approver()
+	a := l.pol.Settings().Approver
 	switch {
 	case len(a.Command) > 0:
 		l.add("approver", "", "puts questions to the program "+program(l.show(a.Command[0]), a.Command[1:]), a.At)
@@ -120,7 +120,7 @@ func (l *listing) approver() {
 }
 
 func (l *listing) audit() {
-	r := l.pol.Retention()
+	r := l.pol.Settings().Retention
 	age, size := "keeps logs of any age", "keeps logs of any size"
 	if r.MaxAge != math.MaxInt64 {
 		age = "deletes logs after " + Duration(r.MaxAge)
@@ -164,7 +164,7 @@ func Bytes(n int64) string {
 // commands adds one entry for the patterns of a list that share a line.
 func (l *listing) commands() {
 	verbs := map[policy.Verdict]string{policy.Allow: "allows", policy.Ask: "asks about", policy.Deny: "denies"}
-	rules := l.pol.CommandRules()
+	rules := l.pol.Settings().Commands
 	for len(rules) > 0 {
 		first := rules[0]
 		var patterns []string
@@ -181,7 +181,7 @@ func (l *listing) commands() {
 
 // resources lists the resource limits. The strictest layer wins, so that one is cited instead of the last.
 func (l *listing) resources() {
-	r := l.pol.Resources()
+	r := l.pol.Settings().Resources
 	if r.Memory > 0 {
 		l.add("resources", "", "limits memory to "+Bytes(r.Memory), lastWith(l.sources["resources.memory"], r.Memory, syntax.ParseSize))
 	}
@@ -223,7 +223,7 @@ func (l *listing) recording() {
 }
 
 func (l *listing) exports() {
-	for _, e := range l.pol.Exports() {
+	for _, e := range l.pol.Settings().Exports {
 		text := "sends every event to " + e.Syslog
 		if e.OTLP != "" {
 			text = "sends every event to " + schemeAndHost(strings.TrimSuffix(e.OTLP, "/v1/logs"))

@@ -36,8 +36,8 @@ func locate(pol *policy.Policy) sources {
 		text, _ := textfile.Decode([]byte(doc.Contents[doc.Path]))
 		s.read(text, policy.Position{Layer: doc.Layer, Path: doc.Path, File: doc.Path})
 	}
-	for _, name := range pol.Presets() {
-		s.read(pol.PresetText(name), policy.Position{Layer: s.ofPreset(name).Layer, File: presetFile(name)})
+	for _, name := range pol.Settings().Presets {
+		s.read(pol.Settings().PresetTexts[name], policy.Position{Layer: s.ofPreset(name).Layer, File: presetFile(name)})
 	}
 	return s
 }
@@ -164,7 +164,7 @@ func WhereLast(pol *policy.Policy, key string) policy.Position { return locate(p
 
 // readBundles adds the bundles that a document subscribes to, which the policy reads before it.
 func (s sources) readBundles(pol *policy.Policy, doc policy.Document) {
-	for _, sub := range pol.Subscriptions() {
+	for _, sub := range pol.Settings().Subscriptions {
 		if sub.At.Path == doc.Path && sub.Bundle != nil {
 			raw, _ := sub.Bundle.Read(bundle.PolicyFile)
 			text, _ := textfile.Decode(raw)
@@ -182,7 +182,7 @@ func presetFile(name string) string {
 
 // bundles lists the subscriptions without their URLs, whose queries may hold a key.
 func (l *listing) bundles() {
-	for _, sub := range l.pol.Subscriptions() {
+	for _, sub := range l.pol.Settings().Subscriptions {
 		if sub.Bundle == nil {
 			continue
 		}

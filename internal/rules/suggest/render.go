@@ -65,7 +65,7 @@ func (d *Drafter) Draft(from string, command []string) (Draft, error) {
 		out.block(b)
 	}
 	paragraphs, omissions := d.describeOmissions(granted)
-	if name, ok := preset.ForCommand(command); ok && !slices.Contains(granted.Presets(), name) {
+	if name, ok := preset.ForCommand(command); ok && !slices.Contains(granted.Settings().Presets, name) {
 		paragraphs = append(paragraphs, []string{"The preset " + name + " has this agent's log-in, settings and files, which traffic does not show."})
 	}
 	for _, lines := range paragraphs {

@@ -151,7 +151,7 @@ func (b *bench) says(texts ...string) *bench {
 
 func (b *bench) uses(want ...string) *bench {
 	b.Helper()
-	if got := b.pol.Presets(); !slices.Equal(got, want) {
+	if got := b.pol.Settings().Presets; !slices.Equal(got, want) {
 		b.Errorf("the presets are %q, want %q\n%s", got, want, b.text)
 	}
 	return b

@@ -22,7 +22,7 @@ type mockTree struct {
 	broken string // a file that can't be written
 }
 
-func newStandIn(t *testing.T, pids ...string) *mockTree {
+func newMockTree(t *testing.T, pids ...string) *mockTree {
 	s := &mockTree{T: t}
 	s.Tree = &Tree{dir: t.TempDir(), mkdir: s.makeGroup, rmdir: s.removeGroup, write: s.writeControl}
 	s.set(s.dir, "cgroup.controllers", "cpu", "memory", "pids")
@@ -110,7 +110,7 @@ func (s *mockTree) make(run string) *Group {
 
 func TestAGroupIsMadeBesidePosternAndLeavesNothing(t *testing.T) {
 	self := strconv.Itoa(os.Getpid())
-	s := newStandIn(t, self)
+	s := newMockTree(t, self)
 	before := s.state()
 	g := s.make("k3x7q2ab")
 	during := s.state()
@@ -140,7 +140,7 @@ func TestAFailureChangesNothing(t *testing.T) {
 		"invalid argument":     func(s *mockTree) { s.broken = "memory.max" },
 		"invalid":              func(s *mockTree) { s.broken = "cgroup.subtree_control" },
 	} {
-		s := newStandIn(t, self)
+		s := newMockTree(t, self)
 		spoil(s)
 		before := s.state()
 		if _, err := s.Make("k3x7q2ab", Limits{Memory: 1 << 30}); err == nil || !strings.Contains(err.Error(), want) || !maps.Equal(s.state(), before) {
@@ -150,7 +150,7 @@ func TestAFailureChangesNothing(t *testing.T) {
 }
 
 func TestOnlyTheGroupsOfKilledRunsAreSwept(t *testing.T) {
-	s := newStandIn(t, "1", strconv.Itoa(os.Getpid()))
+	s := newMockTree(t, "1", strconv.Itoa(os.Getpid()))
 	s.set(s.dir, "cgroup.subtree_control", "memory", "pids") // as in the machine's root cgroup
 	live := s.make("livelive")
 	defer live.Close()

@@ -54,7 +54,7 @@ func newRepo(t *testing.T) *repo {
 	// An abstract socket has no limit on the length of the directory's name.
 	listener, err := net.Listen("unix", r.socket())
 	r.must(err)
-	server := &http.Server{Handler: sandboxapi.Desk{Uncover: func(string) error { return nil }, Remove: r.remove}}
+	server := &http.Server{Handler: sandboxapi.Handler{Uncover: func(string) error { return nil }, Remove: r.remove}}
 	go func() { _ = server.Serve(listener) }()
 	t.Cleanup(func() { server.Close() })
 	return r

@@ -46,7 +46,7 @@ func (a *attachment) setUpNetwork(setup sandboxapi.Kit) (restore func(), err err
 		warn("warning: there is a network here (%s), and attach confines nothing: programs can go round the policy\n"+
 			"  for Docker, give --network none", strings.Join(names, ", "))
 		why = errors.New("attach leaves a real network as it is")
-	} else if undo, err := a.catchAll(setup.StandIns); err != nil {
+	} else if undo, err := a.catchAll(setup.FakeRange); err != nil {
 		why = err
 	} else {
 		return undo, nil

@@ -28,8 +28,8 @@ func parseSetup(body []byte) (setup sandboxapi.Kit, err error) {
 	if err := json.Unmarshal(body, &setup); err != nil {
 		return setup, err
 	}
-	if r := setup.StandIns; setup.Run == "" || !r.Addr().Is4() || r.Bits() < 8 || r.Bits() > 24 {
-		return setup, errors.New("it names no run, or no range of stand-ins")
+	if r := setup.FakeRange; setup.Run == "" || !r.Addr().Is4() || r.Bits() < 8 || r.Bits() > 24 {
+		return setup, errors.New("it names no run, or no range of fake IP addresses")
 	}
 	for _, variables := range []map[string]string{setup.Set, setup.Placeholders, {"POSTERN_RUN": setup.Run}} {
 		for name, value := range variables {

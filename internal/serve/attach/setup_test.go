@@ -31,7 +31,7 @@ var invalidEdits = [][2]string{
 func TestParseSetup(t *testing.T) {
 	k, err := parseSetup([]byte(firstVersion))
 	if err != nil || k.Run != "k3x9q2" || k.Roots != "PEM" || k.Set["APP_ENV"] != "test" || k.Placeholders["API_KEY"] != "p" ||
-		k.Files[".config/a"] != "p" || k.Ports[5432] != "localhost:5432" || k.StandIns.Bits() != 15 {
+		k.Files[".config/a"] != "p" || k.Ports[5432] != "localhost:5432" || k.FakeRange.Bits() != 15 {
 		t.Errorf("got %+v, %v", k, err)
 	}
 	for _, s := range invalidEdits {

@@ -33,7 +33,7 @@ import (
 type Config struct {
 	// NewProxy builds one client's proxy and broker. The gateway fills in only what
 	// belongs to that client: c.Policy, c.Record, api.Why, api.Request and api.Attach.Closing.
-	NewProxy func(client string, c proxy.Config, api sandboxapi.Desk) (*proxy.Proxy, *broker.Broker, error)
+	NewProxy func(client string, c proxy.Config, api sandboxapi.Handler) (*proxy.Proxy, *broker.Broker, error)
 	// Record logs the events of the gateway and of all its clients.
 	Record func(audit.Event) (uint64, error)
 	// Logger gets diagnostics.

@@ -53,7 +53,7 @@ func TestReloadsUnderLoad(t *testing.T) {
 	g := New(Config{
 		Record: func(audit.Event) (uint64, error) { return 0, nil }, Logger: hclog.NewNullLogger(),
 		Check: func(*policy.Client) error { return nil },
-		NewProxy: func(_ string, c proxy.Config, _ sandboxapi.Desk) (*proxy.Proxy, *broker.Broker, error) {
+		NewProxy: func(_ string, c proxy.Config, _ sandboxapi.Handler) (*proxy.Proxy, *broker.Broker, error) {
 			c.Broker = broker.New(broker.Config{Policy: c.Policy()})
 			p, err := proxy.New(c)
 			return p, c.Broker, err

@@ -99,7 +99,7 @@ func (t *Token) IsFor(audience string) bool {
 func (t *Token) Fits(want policy.ClientToken) bool {
 	subject := t.Subject()
 	if t.Issuer() != want.Issuer || !t.IsFor(want.Audience) ||
-		want.Subjects != nil && (subject == "" || !want.Subjects.Match(subject)) {
+		!want.AllowsSubject(subject) {
 		return false
 	}
 	for name, pattern := range want.Claims {

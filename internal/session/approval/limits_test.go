@@ -31,7 +31,7 @@ func TestWaitingRequestsAreBoundedInNumberAndTime(t *testing.T) {
 			t.Errorf("one too many got %s after %v", got, time.Since(began))
 		}
 		for range maxWaiting {
-			if got := <-outcomes; got != audit.Unanswered || time.Since(began) != pol.Approver().Timeout {
+			if got := <-outcomes; got != audit.Unanswered || time.Since(began) != pol.Settings().Approver.Timeout {
 				t.Errorf("one within the limit got %s after %v", got, time.Since(began))
 			}
 		}

@@ -159,7 +159,7 @@ func (q *Queue) load(client string) (open, waiting int) {
 
 // put opens a new question.
 func (q *Queue) put(p *pending) {
-	timeout := q.Policy().Approver().Timeout
+	timeout := q.Policy().Settings().Approver.Timeout
 	p.Run, p.Workspace, p.Replica, p.Time = q.Run, q.Workspace, q.Replica, time.Now().UTC().Truncate(time.Millisecond)
 	if p.Expires = p.Time.Add(timeout); p.grant != nil {
 		p.Grant = p.grant.BlockFor(p.Client, p.grant.Label())

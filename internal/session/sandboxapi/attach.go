@@ -41,7 +41,7 @@ type Kit struct {
 	// Ports maps each loopback port to the HOST:PORT that it leads to.
 	Ports map[uint16]string `json:"ports,omitempty"`
 	// FakeIPs is the range of the addresses that DNS answers give.
-	StandIns netip.Prefix `json:"stand_ins"`
+	FakeRange netip.Prefix `json:"stand_ins"`
 }
 
 // An AttachServer serves the routes of postern attach for one client.

@@ -30,7 +30,7 @@ type Ruling struct {
 }
 
 // A Server serves the API for one run or one gateway client.
-type Desk struct {
+type Handler struct {
 	Why func(io.Writer)
 	// Request returns nil once the hosts are allowed.
 	Request func(ctx context.Context, hosts []string, reason string) error
@@ -46,35 +46,35 @@ type Desk struct {
 	Attach *Attaching
 }
 
-func (d Desk) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+func (h Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	w.Header().Set("Content-Type", "text/plain; charset=utf-8")
 	var p plan
 	switch r.Method + " " + r.URL.Path {
 	case "GET /why":
 		// Buffer the text, so that a client that doesn't read can't hold a lock.
 		var text bytes.Buffer
-		d.Why(&text)
+		h.Why(&text)
 		_, _ = text.WriteTo(w)
 	case "POST /request":
 		if body, err := io.ReadAll(io.LimitReader(r.Body, maxBody)); err != nil || json.Unmarshal(body, &p) != nil {
 			http.Error(w, `send {"hosts": ["example.com"], "reason": "…"}`, http.StatusBadRequest)
-		} else if err := d.Request(r.Context(), p.Hosts, p.Reason); err != nil {
+		} else if err := h.Request(r.Context(), p.Hosts, p.Reason); err != nil {
 			http.Error(w, err.Error(), http.StatusForbidden)
 		} else {
 			fmt.Fprintln(w, "allowed")
 		}
 	case "POST /hook":
-		if d.Judge == nil {
+		if h.Judge == nil {
 			http.Error(w, "a gateway judges no tool calls", http.StatusNotFound)
 		} else {
-			d.serveCall(w, r)
+			h.serveCall(w, r)
 		}
 	case "POST /remove":
-		servePath(w, r, d.Remove)
+		servePath(w, r, h.Remove)
 	case "POST /uncover":
-		servePath(w, r, d.Uncover)
+		servePath(w, r, h.Uncover)
 	case "GET " + KitPath, "POST " + DNSPath:
-		d.Attach.serve(w, r)
+		h.Attach.serve(w, r)
 	default:
 		http.Error(w, "there is GET /why, POST /request and POST /hook; a sandbox can ask, and can't answer", http.StatusNotFound)
 	}

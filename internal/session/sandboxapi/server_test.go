@@ -9,26 +9,26 @@ import (
 )
 
 func TestRemove(t *testing.T) {
-	d := Desk{Remove: func(path string) error {
+	d := Handler{Remove: func(path string) error {
 		if path == "/work/edited" {
 			return errors.New("it has changes")
 		}
 		return nil
 	}}
 	for _, c := range []struct {
-		desk Desk
-		path string
-		want int
+		handler Handler
+		path    string
+		want    int
 	}{
 		{d, "/work/file", http.StatusOK},
 		{d, "/work/edited", http.StatusForbidden},
 		{d, "file", http.StatusBadRequest},
 		{d, "/work/../file", http.StatusBadRequest},
 		{d, "/" + strings.Repeat("a", maxPath), http.StatusBadRequest},
-		{Desk{}, "/work/file", http.StatusNotFound},
+		{Handler{}, "/work/file", http.StatusNotFound},
 	} {
 		w := httptest.NewRecorder()
-		if c.desk.ServeHTTP(w, httptest.NewRequest(http.MethodPost, "/remove", strings.NewReader(c.path))); w.Code != c.want {
+		if c.handler.ServeHTTP(w, httptest.NewRequest(http.MethodPost, "/remove", strings.NewReader(c.path))); w.Code != c.want {
 			t.Errorf("%.20s: got %d, want %d", c.path, w.Code, c.want)
 		}
 	}

@@ -23,8 +23,8 @@ const (
 // These locks keep any number of tool calls to one core, and to the memory of one large call.
 var judging, reading sync.Mutex
 
-func (d Desk) serveCall(w http.ResponseWriter, r *http.Request) {
-	ruling, status, err := d.rule(w, r)
+func (h Handler) serveCall(w http.ResponseWriter, r *http.Request) {
+	ruling, status, err := h.rule(w, r)
 	if err != nil {
 		http.Error(w, err.Error(), status)
 		return
@@ -34,7 +34,7 @@ func (d Desk) serveCall(w http.ResponseWriter, r *http.Request) {
 
 // decide reads and decides a tool call. It writes no response, so that a client that doesn't read can't hold
 // a lock.
-func (d Desk) rule(w http.ResponseWriter, r *http.Request) (Ruling, int, error) {
+func (h Handler) rule(w http.ResponseWriter, r *http.Request) (Ruling, int, error) {
 	body, err := io.ReadAll(io.LimitReader(r.Body, maxBody))
 	if err == nil && len(body) == maxBody {
 		reading.Lock()
@@ -56,7 +56,7 @@ func (d Desk) rule(w http.ResponseWriter, r *http.Request) (Ruling, int, error) 
 	if err != nil {
 		return Ruling{}, http.StatusBadRequest, err
 	}
-	ruling, err := d.Judge(call)
+	ruling, err := h.Judge(call)
 	return ruling, http.StatusInternalServerError, err
 }
 

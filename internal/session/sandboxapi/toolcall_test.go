@@ -12,14 +12,14 @@ import (
 	"github.com/postern/postern/internal/agent/hook"
 )
 
-func post(d Desk, body string) int {
+func post(d Handler, body string) int {
 	w := httptest.NewRecorder()
 	d.ServeHTTP(w, httptest.NewRequest(http.MethodPost, "/hook", strings.NewReader(body)))
 	return w.Code
 }
 
 func TestOversizedCallsAreNotJudged(t *testing.T) {
-	d := Desk{Judge: func(hook.Call) (Ruling, error) { return Ruling{}, nil }}
+	d := Handler{Judge: func(hook.Call) (Ruling, error) { return Ruling{}, nil }}
 	for _, c := range []struct {
 		start, item, end string
 		limit            int
@@ -40,7 +40,7 @@ func TestOversizedCallsAreNotJudged(t *testing.T) {
 
 func TestCallsAreJudgedOneAtATime(t *testing.T) {
 	var busy atomic.Int32
-	d := Desk{Judge: func(hook.Call) (Ruling, error) {
+	d := Handler{Judge: func(hook.Call) (Ruling, error) {
 		defer busy.Add(-1)
 		if busy.Add(1) > 1 {
 			t.Error("two calls are judged at once")

@@ -63,7 +63,7 @@ func untrustedAccess(path string, rights windows.ACCESS_MASK, trusted func(*wind
 // NonAdminAccess returns the name of path's owner and of one account that can change it. Each is "" if only
 // administrators qualify. The right to add files to a directory, which everyone has on ProgramData, does not
 // count.
-func Meddlers(path string) (owner, writer string, err error) {
+func OtherWriters(path string) (owner, writer string, err error) {
 	info, err := os.Lstat(path)
 	if err != nil {
 		return "", "", err

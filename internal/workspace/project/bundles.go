@@ -23,7 +23,7 @@ func (p *Project) currentBundle(s policy.Subscription) (*policy.Bundle, error) {
 }
 
 func (p *Project) bundleFiles(pol *policy.Policy) (paths []string) {
-	for _, s := range pol.Subscriptions() {
+	for _, s := range pol.Settings().Subscriptions {
 		paths = append(paths, subscribe.For(p.StateDir, s).Paths()...)
 	}
 	return paths
@@ -32,7 +32,7 @@ func (p *Project) bundleFiles(pol *policy.Policy) (paths []string) {
 // checkSubscriptions refuses a bundle block in a file that the sandbox can write, because a bundle may
 // contain everything that such a file may not.
 func (p *Project) checkSubscriptions(pol *policy.Policy, doc policy.Document) error {
-	for _, s := range pol.Subscriptions() {
+	for _, s := range pol.Settings().Subscriptions {
 		if s.At.Path == doc.Path {
 			return fmt.Errorf("%s: a bundle's signer can do all that you can, so its block can't be in a policy that the sandbox can write to\n  keep that policy and its lists outside the workspace", s.At)
 		}

@@ -16,7 +16,7 @@ import (
 
 // Writable returns the host's directories and files that a sandbox can change.
 func (p *Project) Writable(pol *policy.Policy) ([]string, error) {
-	paths := slices.Concat(pol.Filesystem().Write, []string{p.HomeStore()})
+	paths := slices.Concat(pol.Settings().Filesystem.Write, []string{p.HomeStore()})
 	for i, path := range paths {
 		route, err := fspath.Resolve(path)
 		if err != nil {
@@ -124,16 +124,16 @@ func (p *Project) CheckSources(pol *policy.Policy, doc policy.Document) error {
 				refuse(at, "upstream decides whom postern believes, so it can't be in a policy, or name a file, that the sandbox can write to", "it"))
 		}
 	}
-	if at := pol.Approver().At; at.Path == doc.Path {
+	if at := pol.Settings().Approver.At; at.Path == doc.Path {
 		return refuse(at, "an approver answers for you, so it can't be in "+writable, "it")
 	}
-	for _, e := range pol.Exports() {
+	for _, e := range pol.Settings().Exports {
 		if e.At.Path == doc.Path {
 			return refuse(e.At, "an export sends the log away, so it can't be in "+writable, "it")
 		}
 	}
-	db, hasDatabase := pol.Database()
-	if hasDatabase && db.At.Path == doc.Path {
+	db := pol.Settings().Database
+	if db != nil && db.At.Path == doc.Path {
 		return refuse(db.At, "a database holds tokens and approvals, so it can't be in "+writable, "it")
 	}
 	for _, c := range pol.Credentials() {
@@ -141,7 +141,7 @@ func (p *Project) CheckSources(pol *policy.Policy, doc policy.Document) error {
 		case at.Path != doc.Path:
 		case slices.ContainsFunc(c.Sources, func(s policy.SecretSource) bool { return usesUsersRights(s) && !s.InWorkspace }):
 			return refuse(at, writable+" may take secrets only from env() and store(), or from a key of a file in the workspace", c.Rule.ID())
-		case hasDatabase && c.Cookies != nil:
+		case db != nil && c.Cookies != nil:
 			// A database stores a sign-in under its name alone, so the file could claim another policy's and pass its cookies in.
 			return refuse(at, "with a database, cookies can't be in "+writable, c.Rule.ID())
 		}

@@ -54,7 +54,7 @@ func (p *Project) hasOwnRestrictions(root string) bool {
 		return true
 	}
 	mode, modeAt := pol.Mode()
-	return modeAt.Line > 0 && mode != policy.MonitorMode || pol.Filesystem().Hide != nil || pol.Filesystem().Protect != nil ||
+	return modeAt.Line > 0 && mode != policy.MonitorMode || pol.Settings().Filesystem.Hide != nil || pol.Settings().Filesystem.Protect != nil ||
 		slices.ContainsFunc(pol.Rules(), func(r *policy.Rule) bool { return origin.Deny.Is(r.ID()) || origin.Ask.Is(r.ID()) })
 }
 

@@ -21,15 +21,15 @@ func SecretUses(pol *policy.Policy) []SecretUse {
 		at := u.Blocks[len(u.Blocks)-1]
 		uses = append(uses, SecretUse{u.Key, "upstream", at}, SecretUse{policy.SecretSource{File: u.Certificate}, "upstream", at})
 	}
-	for _, e := range pol.Exports() {
+	for _, e := range pol.Settings().Exports {
 		if e.Token != nil {
 			uses = append(uses, SecretUse{*e.Token, "export." + e.Name, e.At})
 		}
 	}
-	if d, ok := pol.Database(); ok {
+	if d := pol.Settings().Database; d != nil {
 		uses = append(uses, SecretUse{d.URL, "database", d.At}, SecretUse{d.Key, "database", d.At})
 	}
-	a := pol.Approver()
+	a := pol.Settings().Approver
 	if a.Token != nil {
 		uses = append(uses, SecretUse{*a.Token, "approver", a.At})
 	}

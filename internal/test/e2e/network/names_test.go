@@ -96,7 +96,7 @@ func TestChosenNameServers(t *testing.T) {
 		if e := w.WantLogged(audit.Event{Kind: audit.Result}); e.Address != "203.0.113.77:443" || len(w.Net.Questions()) > 0 {
 			w.Errorf("it was reached at %s, and the system's server was asked %q", e.Address, w.Net.Questions())
 		}
-		r := w.Inside("dig +short $(seq -f h%g.wild.test 255)", "--allow", "*.wild.test").Says("100.100.8.254\n", "used up its stand-in addresses")
+		r := w.Inside("dig +short $(seq -f h%g.wild.test 255)", "--allow", "*.wild.test").Says("100.100.8.254\n", "used up its fake IP addresses")
 		r.Check(strings.Count(r.Stdout, "\n") == 253, "253 addresses")
 	})
 }
