@@ -38,7 +38,7 @@ func (s *Scope) Prepare(state string, l *sandbox.Layout) error {
 }
 
 func (g *Guard) openStore() error {
-	g.store = &privatecopy.Store{State: g.State, Run: g.Run, Roots: g.Roots, View: g.View, Passive: g.phase == inspecting, Rules: privatecopy.Rules{
+	store := &privatecopy.Store{State: g.State, Run: g.Run, Roots: g.Roots, View: g.View, Passive: g.phase == inspecting, Rules: privatecopy.Rules{
 		IsHidden: func(p changeset.Place) bool { return g.isMasked(p) || fspath.WithinAny(g.abs(p), g.Hidden) },
 		IsBulky:  isBulky,
 		IsProtected: func(p changeset.Place, isLink bool) bool {
@@ -46,7 +46,11 @@ func (g *Guard) openStore() error {
 		},
 		IsVetted: g.isCheckedOut, IsHarmless: g.isHarmless, IsGitBusy: g.isGitBusy, Report: g.reportHeld,
 	}}
-	return g.store.Open()
+	if err := store.Open(); err != nil {
+		return err
+	}
+	g.store = store
+	return nil
 }
 
 // isBulky reports whether a directory within a cover is too large to copy. It is watched like the rest of the
