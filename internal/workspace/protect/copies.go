@@ -62,7 +62,7 @@ func isBulky(p changeset.Place) bool {
 // kindInCopy is kindOf for a name in a private copy, which the host may not have yet. Every part of a git
 // directory counts as protected there.
 func (g *Guard) kindInCopy(p changeset.Place, isLink bool) string {
-	if what := g.kindOf(p, g.gitOf(p), isLink); what != "" || g.isUnprotected(p, isLink) {
+	if what := g.kindOf(p, g.gitOf(p), isLink); what != "" || matches(g.unprotects, p, isLink) {
 		return what
 	}
 	switch c := g.coverOf(p); {

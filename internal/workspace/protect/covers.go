@@ -61,8 +61,8 @@ func (g *Guard) coverOf(p changeset.Place) *cover {
 	return nil
 }
 
-// isHosts reports whether a name's current state can only be the host's work.
-func (g *Guard) isHosts(now fileState) bool {
+// isHostsWork reports whether a name's current state can only be the host's work.
+func (g *Guard) isHostsWork(now fileState) bool {
 	c := g.coverOf(now.Place)
 	return c != nil && c.Since != 0 && (now.Type == "" || now.Changed > c.Since)
 }
@@ -243,19 +243,19 @@ func (g *Guard) checkCovers() (waiting bool) {
 	return waiting
 }
 
-// retireCover remembers the latest cover that a place has lost, because the sandbox may still write to its
-// copy.
+// retireCover removes a cover, whose files are watched from then on. It remembers the latest cover that a
+// place has lost, because the sandbox may still write to its copy.
 func (g *Guard) retireCover(c *cover) {
+	delete(g.covers, c.Place)
 	if earlier := g.retired[c.Place]; earlier != nil {
 		unix.Close(earlier.dir)
 	}
 	g.retired[c.Place], g.unsaved = c, true
-	delete(g.wanted, c.Place)
+	delete(g.usersCovers, c.Place)
 }
 
-// dropCover removes a cover. The files below it are then judged as new.
+// dropCover retires a cover, and has the files below it judged as new.
 func (g *Guard) dropCover(c *cover) {
-	delete(g.covers, c.Place)
 	g.retireCover(c)
 	for p, k := range g.files {
 		if p.Root == c.Root && isWithin(p.Path, c.Path) {
@@ -279,7 +279,7 @@ func (g *Guard) scheduleCover(p changeset.Place, isUsers bool) {
 	if c := g.coverOf(p); c != nil {
 		unit = c.Place
 	}
-	g.wanted[unit] = g.wanted[unit] || isUsers
+	g.usersCovers[unit] = g.usersCovers[unit] || isUsers
 	due := time.Now().Add(privatecopy.QuietTime)
 	switch {
 	case !ok:
@@ -315,7 +315,6 @@ func (g *Guard) coverCandidates(isUrgent func(changeset.Place) bool) {
 	if added != nil && g.phase == following && g.mount() != nil {
 		for _, p := range added {
 			g.retireCover(g.covers[p])
-			delete(g.covers, p) // its files are still watched
 		}
 	}
 }
@@ -333,7 +332,7 @@ func (g *Guard) secureCovers() (waiting bool) {
 			return inodes
 		})
 		// A busy sandbox must not keep the user from editing what they have just applied.
-		if !holds && !hasAlias && (sure || g.wanted[c.Place]) {
+		if !holds && !hasAlias && (sure || g.usersCovers[c.Place]) {
 			c.Since, g.unsaved = time.Now().UnixNano(), true
 		}
 		waiting = waiting || c.Since == 0

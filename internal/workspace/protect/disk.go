@@ -35,7 +35,8 @@ func (g *Guard) open() error {
 	g.dirs, g.suspects, g.ctimesBeforeChmod = map[changeset.Place]*dirState{}, map[changeset.Place]suspect{}, map[changeset.Place]int64{}
 	g.files, g.history, g.lacked = map[changeset.Place]knownFile{}, map[changeset.Place][]knownFile{}, map[changeset.Place]bool{}
 	g.statuses = map[changeset.Place]status{}
-	g.retired, g.wanted = map[changeset.Place]*cover{}, map[changeset.Place]bool{}
+	g.told, g.heldNow = map[string]bool{}, map[changeset.Place]changeset.Version{}
+	g.retired, g.usersCovers = map[changeset.Place]*cover{}, map[changeset.Place]bool{}
 	g.covers, g.candidates, g.coverable = map[changeset.Place]*cover{}, map[changeset.Place]time.Time{}, map[changeset.Place]bool{{Path: "."}: true}
 	for _, k := range g.Files {
 		g.files[k.Place], g.history[k.Place] = k, []knownFile{k}
@@ -63,7 +64,7 @@ func (g *Guard) matchers(lists [][]string) (all []gitignore.Matcher) {
 }
 
 func (g *Guard) close() {
-	if len(g.masks)+g.made > 0 {
+	if len(g.masks)+g.maskFiles > 0 {
 		os.RemoveAll(g.masksDir())
 	}
 	g.stopGit()
@@ -90,17 +91,17 @@ func (g *Guard) openAt(p changeset.Place, flags int) (int, error) {
 // grantOwner adds permission bits that the sandbox may have removed, and returns a function that restores the
 // mode.
 func (g *Guard) grantOwner(p changeset.Place, rights uint32) (undo func()) {
-	var stat unix.Stat_t
-	fd, err := g.openAt(p, unix.O_PATH)
+	var fd int
+	var err error
 	if p.Path == "." { // opening even "." needs the right to enter it
-		if err == nil {
-			unix.Close(fd)
-		}
 		fd, err = unix.FcntlInt(uintptr(g.roots[p.Root]), unix.F_DUPFD_CLOEXEC, 0)
+	} else {
+		fd, err = g.openAt(p, unix.O_PATH)
 	}
 	if err != nil {
 		return func() {}
 	}
+	var stat unix.Stat_t
 	name := fmt.Sprintf("/proc/self/fd/%d", fd)
 	if unix.Fstat(fd, &stat) != nil || stat.Mode&unix.S_IFMT == unix.S_IFLNK || stat.Mode&rights == rights || unix.Chmod(name, stat.Mode&0o7777|rights) != nil {
 		unix.Close(fd)

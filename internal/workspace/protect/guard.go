@@ -45,7 +45,7 @@ type Guard struct {
 	covers       map[changeset.Place]*cover
 	retired      map[changeset.Place]*cover
 	candidates   map[changeset.Place]time.Time // the places that are yet to be covered, and when each is due
-	wanted       map[changeset.Place]bool      // the covers, mounted or scheduled, over a file that is known to be the user's
+	usersCovers  map[changeset.Place]bool      // the covers, mounted or scheduled, over a file that is known to be the user's
 	coverable    map[changeset.Place]bool      // the directories in which a new name gets a cover
 
 	sleep      sleep

@@ -14,10 +14,9 @@ import (
 	"time"
 
 	"github.com/postern/postern/internal/format/gitconfig"
-	"github.com/postern/postern/internal/util/platform"
-
 	"github.com/postern/postern/internal/format/gitdir"
 	"github.com/postern/postern/internal/util/environ"
+	"github.com/postern/postern/internal/util/platform"
 	"github.com/postern/postern/internal/workspace/changeset"
 	"github.com/postern/postern/internal/workspace/privatecopy"
 )
@@ -112,17 +111,15 @@ func (g *Guard) stopGit() {
 	}
 }
 
-// checkouts yields the checkouts that hold a place, the innermost first, and its path in each.
-func (g *Guard) checkouts(p changeset.Place) iter.Seq2[changeset.Place, string] {
-	return func(yield func(changeset.Place, string) bool) {
-		for dir := p; p.Root == 0 && dir.Path != "." && !strings.Contains("/"+string(p.Path), "/.git/"); {
-			if dir = dir.Parent(); g.dirs[dir] != nil && g.dirs[dir].isCheckout {
-				if rel, _ := filepath.Rel(string(dir.Path), string(p.Path)); !yield(dir, rel) {
-					return
-				}
-			}
+// checkoutAround returns the innermost checkout that holds a place, and the place's path in it.
+func (g *Guard) checkoutAround(p changeset.Place) (dir changeset.Place, rel string, ok bool) {
+	for dir = p; p.Root == 0 && dir.Path != "." && !strings.Contains("/"+string(p.Path), "/.git/"); {
+		if dir = dir.Parent(); g.dirs[dir] != nil && g.dirs[dir].isCheckout {
+			rel, _ = filepath.Rel(string(dir.Path), string(p.Path))
+			return dir, rel, true
 		}
 	}
+	return dir, "", false
 }
 
 // vetted yields the versions of a file in the user's commits and in those of the user's remotes. A new
@@ -130,7 +127,8 @@ func (g *Guard) checkouts(p changeset.Place) iter.Seq2[changeset.Place, string] 
 func (g *Guard) vetted(p changeset.Place) iter.Seq2[*repository, gitdir.Blob] {
 	return func(yield func(*repository, gitdir.Blob) bool) {
 		var paths []string
-		for dir, rel := range g.checkouts(p) {
+		for dir, _, ok := g.checkoutAround(p); ok; dir, _, ok = g.checkoutAround(dir) {
+			rel, _ := filepath.Rel(string(dir.Path), string(p.Path))
 			paths = append(paths, rel)
 			r := g.openRepository(dir.Path)
 			for i := 0; r != nil && i < len(paths); i++ {
@@ -218,29 +216,29 @@ func (g *Guard) isMerge(p changeset.Place, v changeset.Version) bool {
 // isCheckedOut reports whether git in the sandbox has replaced a committed version with a vetted one, as a
 // checkout does. The host's work tree must then follow, or git would show the checkout as an edit.
 func (g *Guard) isCheckedOut(p changeset.Place, host, own changeset.Version) bool {
-	for dir, rel := range g.checkouts(p) {
-		r, now := g.openRepository(dir.Path), g.statusOf(dir)
-		refs := now.refs
-		if r == nil || refs["HEAD"] == "" || g.isMounted(p) {
-			return false
-		}
-		staged := now.staged[rel]
-		if now.staged == nil {
-			staged = r.history.At(refs["HEAD"], rel)
-		}
-		if !isCheckoutOf(staged, host, own) {
-			return false
-		}
-		// An edit that the user has not committed stays.
-		branches := slices.Concat(refs.Tips("HEAD", "refs/heads/", "refs/remotes/"), r.Tips)
-		if host.Type != "" && !anyOf(r.versions(branches, rel), func(b gitdir.Blob) bool { return isBlob(host, b) }) {
-			return false
-		}
-		ok := own.Type == "" && g.isRemoved(r, refs, p, rel) || own.Type != "" && g.isVetted(p, own)
-		g.lacked[p] = g.lacked[p] || ok && (host.Type == "" || own.Type == "")
-		return ok
+	dir, rel, ok := g.checkoutAround(p)
+	if !ok {
+		return false
 	}
-	return false
+	r, now := g.openRepository(dir.Path), g.statusOf(dir)
+	if r == nil || now.refs["HEAD"] == "" || g.isMounted(p) {
+		return false
+	}
+	staged := now.staged[rel]
+	if now.staged == nil {
+		staged = r.history.At(now.refs["HEAD"], rel)
+	}
+	if !isCheckoutOf(staged, host, own) {
+		return false
+	}
+	// An edit that the user has not committed stays.
+	branches := slices.Concat(now.refs.Tips("HEAD", "refs/heads/", "refs/remotes/"), r.Tips)
+	if host.Type != "" && !anyOf(r.versions(branches, rel), func(b gitdir.Blob) bool { return isBlob(host, b) }) {
+		return false
+	}
+	ok = own.Type == "" && g.isRemoved(r, now.refs, p, rel) || own.Type != "" && g.isVetted(p, own)
+	g.lacked[p] = g.lacked[p] || ok && (host.Type == "" || own.Type == "")
+	return ok
 }
 
 // isCheckoutOf reports whether git would turn host into own to check a blob out. It changes no mode but the executable bit.
@@ -295,23 +293,23 @@ func (g *Guard) isTracked(p changeset.Place) bool {
 // the work tree looks like an edit that reverts them.
 func (g *Guard) tellCommitted() {
 	for p, own := range g.heldNow {
-		for dir, rel := range g.checkouts(p) {
+		if dir, rel, ok := g.checkoutAround(p); ok {
 			staged := g.statusOf(dir).staged[rel]
 			if now, _ := g.read(p); isBlob(own, staged) && !isBlob(now.Version, staged) {
 				g.tell(fmt.Sprintf("git has the sandbox's version of %s and your work tree doesn't, so git commit -a would revert it", g.show(p)),
 					"to see it: postern diff; to take it: "+g.applyCommand(p))
 			}
-			break
 		}
 	}
 }
 
 func (g *Guard) isGitBusy(p changeset.Place) bool {
-	for dir := range g.checkouts(p) {
-		repo, _ := g.repositoryOf(dir)
-		return exists(filepath.Join(repo.Dir, "index.lock"))
+	dir, _, ok := g.checkoutAround(p)
+	if !ok {
+		return false
 	}
-	return false
+	repo, _ := g.repositoryOf(dir)
+	return exists(filepath.Join(repo.Dir, "index.lock"))
 }
 
 const (
@@ -323,8 +321,8 @@ const (
 
 // confirmWithRemotes asks the user's remotes whether the remote-tracking refs that have moved really are
 // their branches. The sandbox can forge refs and objects, but not a remote's reply. A remote is asked only if
-// matter returns true for its tips.
-func (g *Guard) confirmWithRemotes(r *repository, matter func(tips []string) bool) {
+// matters returns true for its tips.
+func (g *Guard) confirmWithRemotes(r *repository, matters func(tips []string) bool) {
 	repo, ok := g.repositoryOf(changeset.Place{Path: r.Checkout})
 	if !ok || g.phase == inspecting {
 		return
@@ -341,7 +339,7 @@ func (g *Guard) confirmWithRemotes(r *repository, matter func(tips []string) boo
 				moved = append(moved, id)
 			}
 		}
-		if moved = without(moved, r.users); g.remoteCalls >= maxRemoteCalls || !matter(moved) {
+		if moved = without(moved, r.users); g.remoteCalls >= maxRemoteCalls || !matters(moved) {
 			continue
 		}
 		g.remoteCalls++
@@ -362,7 +360,7 @@ func (g *Guard) confirmWithRemotes(r *repository, matter func(tips []string) boo
 func (g *Guard) usersSettings(dir string) []gitconfig.Setting {
 	p, _ := g.place(filepath.Join(dir, "config"))
 	data := g.files[p].Data
-	if now, err := g.read(p); err == nil && g.isHosts(now) {
+	if now, err := g.read(p); err == nil && g.isHostsWork(now) {
 		data = now.Data
 	}
 	settings, _ := gitconfig.Parse("", data)

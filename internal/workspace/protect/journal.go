@@ -99,7 +99,7 @@ func (g *Guard) createJournal() (err error) {
 	}
 	if err == nil {
 		// This waits, because another run may hold the lock for a moment to test it.
-		err = errors.Join(syscall.Flock(int(g.file.Fd()), syscall.LOCK_EX), syscall.Fstat(int(g.file.Fd()), &stat))
+		err = errors.Join(platform.Lock(g.file), syscall.Fstat(int(g.file.Fd()), &stat))
 	}
 	if err == nil {
 		g.heartbeat, err = os.Open(g.file.Name()) // opened separately, or the sandbox would share the lock
@@ -113,7 +113,7 @@ func (g *Guard) createJournal() (err error) {
 func (g *Guard) saveJournal() error {
 	g.Files, g.Covers, g.Masks = g.Files[:0], g.sortedCovers(), slices.Collect(maps.Values(g.masks))
 	for _, k := range g.files {
-		if !g.isHosts(fileState{knownFile: k}) && !g.isMounted(k.Place) {
+		if !g.isHostsWork(fileState{knownFile: k}) && !g.isMounted(k.Place) {
 			g.Files = append(g.Files, k)
 		}
 	}

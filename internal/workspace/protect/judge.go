@@ -65,13 +65,13 @@ func (g *Guard) judgeAll() (err error) {
 		}
 		now, failure := g.read(p)
 		now.What = s.what
-		if failure == nil && !g.isHosts(now) && !now.isLike(g.files[p]) && g.isFromSleep(now, s.since) {
+		if failure == nil && !g.isHostsWork(now) && !now.isLike(g.files[p]) && g.isFromSleep(now, s.since) {
 			delete(g.suspects, p)
 			g.accept(now, true)
 			continue
 		}
 		isChanging := time.Since(time.Unix(0, now.Changed)).Abs() < privatecopy.QuietTime && time.Since(s.since) < maxQuietWait
-		if failure == nil && g.phase == following && isChanging && !g.isHosts(now) && !g.isApproved(p, now.Version) {
+		if failure == nil && g.phase == following && isChanging && !g.isHostsWork(now) && !g.isApproved(p, now.Version) {
 			continue
 		}
 		if delete(g.suspects, p); failure != nil && g.phase != inspecting {
@@ -95,7 +95,7 @@ func (k knownFile) isLike(earlier knownFile) bool {
 func (g *Guard) judge(now fileState) (m move, refused bool) {
 	before := g.files[now.Place]
 	switch {
-	case g.isHosts(now):
+	case g.isHostsWork(now):
 		g.acceptHostChange(now, before)
 		return m, false
 	case now.isLike(before):
@@ -113,7 +113,7 @@ func (g *Guard) judge(now fileState) (m move, refused bool) {
 		return m, false
 	case now.Type == "":
 		return move{now: now, restored: before.Version}, g.shouldRestore(before) && !g.isApproved(now.Place, now.Version)
-	case g.isWanted(now):
+	case g.mayStay(now):
 		g.accept(now, g.isApproved(now.Place, now.Version))
 		return m, false
 	case g.direnvWillAsk(now) && (g.phase < recovering || before.Type == ""):
@@ -126,7 +126,7 @@ func (g *Guard) judge(now fileState) (m move, refused bool) {
 			now.Version = again.Version
 		}
 	case now.What == gitSettings && now.Type == changeset.File:
-		sifted, keys := g.withoutUnsafeSettings(now, before)
+		sifted, keys := filterSettings(now.knownFile, before, func(s gitconfig.Setting) bool { return g.isHarmless(now.Place, s) })
 		return move{now, sifted, listKeys(keys)}, keys != nil
 	}
 	if before.Type == changeset.Other {
@@ -164,7 +164,7 @@ func (g *Guard) acceptHostChange(now fileState, before knownFile) {
 	}
 	// When git replaces its settings file, the cover is briefly off. The user is told of any dangerous
 	// setting that appears then.
-	if _, keys := g.filterSettings(now, before, gitconfig.Setting.Inert); keys != nil {
+	if _, keys := filterSettings(now.knownFile, before, gitconfig.Setting.Inert); keys != nil {
 		g.tell(fmt.Sprintf("%s on the host has a new setting that may run a program%s", g.show(now.Place), listKeys(keys)), "if it is not yours, remove it")
 	}
 }
@@ -173,7 +173,7 @@ func (g *Guard) acceptHostChange(now fileState, before knownFile) {
 func (g *Guard) acceptAll(top changeset.Place) {
 	_ = filepath.WalkDir(g.abs(top), func(path string, e fs.DirEntry, err error) error {
 		if p, _ := g.place(path); err == nil && !e.IsDir() {
-			if now, err := g.read(p); err == nil && (g.coverOf(top) == nil || g.isHosts(now)) {
+			if now, err := g.read(p); err == nil && (g.coverOf(top) == nil || g.isHostsWork(now)) {
 				if now.What = g.kindOf(p, g.gitOf(p), now.Type == changeset.Link); now.What != "" {
 					g.keep(now.knownFile)
 				}

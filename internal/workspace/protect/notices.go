@@ -15,8 +15,8 @@ import (
 	"github.com/postern/postern/internal/workspace/privatecopy"
 )
 
-// maxTold is the most notices that are shown per minute. The log has every change.
-const maxTold = 20
+// maxNotices is the most notices that are shown per minute. The log has every change.
+const maxNotices = 20
 
 // notices are queued until flush, because the run has no log yet while its Guard begins.
 type notices struct {
@@ -33,17 +33,14 @@ type notices struct {
 func (g *Guard) tell(what, next string) { g.tellOnce(what, what, next) }
 
 func (g *Guard) tellOnce(key, what, next string) {
-	if g.told == nil {
-		g.told = map[string]bool{}
-	}
 	if time.Since(g.minute) > time.Minute {
 		g.minute, g.count = time.Now(), 0
 	}
-	if g.told[key] || g.count > maxTold {
+	if g.told[key] || g.count > maxNotices {
 		return
 	}
 	g.told[key] = true
-	if g.count++; g.count > maxTold {
+	if g.count++; g.count > maxNotices {
 		what, next = "there are more changes to protected files", "to see them: postern diff --stat"
 	}
 	line := textfile.Printable(what)
@@ -109,10 +106,7 @@ func (g *Guard) reportHeld(n privatecopy.Notice) {
 }
 
 func (g *Guard) noteHeld(p changeset.Place, v changeset.Version) {
-	if g.heldNow == nil {
-		g.heldNow = map[changeset.Place]changeset.Version{}
-	}
-	if _, noted := g.heldNow[p]; noted || len(g.heldNow) < maxTold {
+	if _, noted := g.heldNow[p]; noted || len(g.heldNow) < maxNotices {
 		g.heldNow[p] = v
 	}
 }

@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/postern/postern/internal/util/atomicfile"
+	"github.com/postern/postern/internal/util/platform"
 	"github.com/postern/postern/internal/workspace/changeset"
 	"github.com/postern/postern/internal/workspace/privatecopy"
 	"github.com/postern/postern/sandbox"
@@ -70,7 +71,7 @@ func eachKilled(host Host, phase phase) (err error) {
 		// An empty journal may be about to be locked by a starting run, and an unlinked one belongs to a run
 		// that has just ended.
 		var stat syscall.Stat_t
-		if syscall.Flock(int(f.Fd()), syscall.LOCK_EX|syscall.LOCK_NB) == nil && syscall.Fstat(int(f.Fd()), &stat) == nil && stat.Size > 0 && stat.Nlink > 0 {
+		if platform.TryLock(f) == nil && syscall.Fstat(int(f.Fd()), &stat) == nil && stat.Size > 0 && stat.Nlink > 0 {
 			err = errors.Join(err, g.recover(filepath.Base(stem), stat.Mtim.Nano()))
 		}
 		f.Close()

@@ -95,7 +95,6 @@ func (g *Guard) uncover(dir string) error {
 		}
 		// Record the host's latest changes first, or they would be mistaken for the sandbox's.
 		g.acceptAll(c.Place)
-		delete(g.covers, c.Place)
 		g.retireCover(c)
 		g.candidates[c.Place] = time.Now().Add(uncoveredFor)
 	}
@@ -111,8 +110,6 @@ func (g *Guard) uncover(dir string) error {
 // hasCheckout reports whether path is in a checkout that is within dir.
 func (g *Guard) hasCheckout(dir, path string) bool {
 	p, _ := g.place(path)
-	for checkout := range g.checkouts(p) {
-		return fspath.Within(g.abs(checkout), dir)
-	}
-	return false
+	checkout, _, ok := g.checkoutAround(p)
+	return ok && fspath.Within(g.abs(checkout), dir)
 }

@@ -37,7 +37,7 @@ type secrets struct {
 	masks          map[changeset.Place]*masked
 	staged         map[changeset.Place]map[string]gitdir.Blob // for each checkout, the staged files that may hold secrets
 	public         map[changeset.Place]bool
-	made           int // how many mask files have been created
+	maskFiles      int // how many mask files have been created
 }
 
 // A masked is a file or directory with one of postern's mask files mounted on it.
@@ -151,9 +151,9 @@ func (g *Guard) judgeSecret(p changeset.Place, kind mask.Kind) (isNew bool, err 
 		return false, nil
 	}
 	if isNew = m == nil; isNew {
-		g.made++
+		g.maskFiles++
 		c := g.coverOf(p)
-		m = &masked{Place: p, IsHosts: g.phase == surveying || c != nil && c.Since != 0 && changed > c.Since, source: filepath.Join(filepath.Base(g.masksDir()), strconv.Itoa(g.made)), kind: kind, isDir: isDir}
+		m = &masked{Place: p, IsHosts: g.phase == surveying || c != nil && c.Since != 0 && changed > c.Since, source: filepath.Join(filepath.Base(g.masksDir()), strconv.Itoa(g.maskFiles)), kind: kind, isDir: isDir}
 	}
 	if m.changed = changed; g.CanMount {
 		err = writeMask(filepath.Join(privatecopy.Dir(g.State), m.source), text, isDir)
@@ -219,26 +219,27 @@ func (g *Guard) maskOf(p changeset.Place, kind mask.Kind, isDir, hasMask bool) (
 // isPublic reports whether a file needs no mask because git already has its content, or one of the user's
 // commits tracks it. A name in the index is not enough, since the sandbox can write the index.
 func (g *Guard) isPublic(p changeset.Place, data []byte) bool {
-	for dir, rel := range g.checkouts(p) {
-		repo, ok := g.repositoryOf(dir)
-		if !ok {
-			return false
-		}
-		if _, known := g.staged[dir]; !known {
-			g.staged[dir] = repo.Staged(func(file string) bool { return mask.MayBeSecret(filepath.Base(file)) })
-		}
-		staged := g.staged[dir][rel]
-		if g.staged[dir] != nil && staged.ID == "" {
-			return false
-		} else if isBlob(changeset.Version{Type: changeset.File, Data: data}, staged) {
-			return true
-		}
-		if g.SecretsOnly && os.MkdirAll(journalDir(g.State), 0o700) == nil {
-			g.noteRepository(dir)
-		}
-		return g.isTracked(p)
+	dir, rel, ok := g.checkoutAround(p)
+	if !ok {
+		return false
 	}
-	return false
+	repo, ok := g.repositoryOf(dir)
+	if !ok {
+		return false
+	}
+	if _, known := g.staged[dir]; !known {
+		g.staged[dir] = repo.Staged(func(file string) bool { return mask.MayBeSecret(filepath.Base(file)) })
+	}
+	staged := g.staged[dir][rel]
+	if g.staged[dir] != nil && staged.ID == "" {
+		return false
+	} else if isBlob(changeset.Version{Type: changeset.File, Data: data}, staged) {
+		return true
+	}
+	if g.SecretsOnly && os.MkdirAll(journalDir(g.State), 0o700) == nil {
+		g.noteRepository(dir)
+	}
+	return g.isTracked(p)
 }
 
 // maskShadows returns the mounts for the masks. The sandbox can't rename a directory above a mask, or the
@@ -302,7 +303,6 @@ func (g *Guard) maskNew() {
 	for _, p := range added {
 		// The mask takes the place of any copy.
 		if c := g.covers[p]; c != nil {
-			delete(g.covers, p)
 			g.retireCover(c)
 		} else if c := g.coverOf(p); c != nil {
 			c.dirty = true

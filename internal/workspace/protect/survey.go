@@ -33,7 +33,10 @@ func (g *Guard) survey() error {
 	if err := g.maskAll(); err != nil {
 		return err
 	}
-	g.noteSuspects()
+	for p, s := range g.suspects {
+		delete(g.suspects, p)
+		g.note(p, s.what)
+	}
 	// A linked worktree uses its repository's hooks path, which is known only now.
 	for p, d := range g.dirs {
 		if d.isCheckout && gitdir.IsPointer(g.abs(p)) {
@@ -43,13 +46,6 @@ func (g *Guard) survey() error {
 	g.noteHardLinks()
 	g.sweptWith = len(g.Named)
 	return nil
-}
-
-func (g *Guard) noteSuspects() {
-	for p, s := range g.suspects {
-		delete(g.suspects, p)
-		g.note(p, s.what)
-	}
 }
 
 // note records a file as the user's, unless its ctime, which no process can forge, says that the sandbox may
@@ -111,7 +107,7 @@ func (g *Guard) keep(k knownFile) {
 			if s.Name == "path" && strings.HasPrefix(s.Section, "include") {
 				g.protectPath(gitconfig.Path(s.Value, g.Home, dir), gitSettings)
 			} else if s.Key() == "core.hookspath" || s.Key() == "core.fsmonitor" && strings.Contains(s.Value, "/") {
-				g.protectPath(gitconfig.Path(s.Value, g.Home, g.checkoutOf(dir, settings)), gitHook)
+				g.protectPath(gitconfig.Path(s.Value, g.Home, g.workTreeOf(dir, settings)), gitHook)
 				if s.Name == "hookspath" && !slices.Contains(g.Shared, s.Value) {
 					g.Shared = append(g.Shared, s.Value)
 				}
@@ -120,8 +116,8 @@ func (g *Guard) keep(k knownFile) {
 	}
 }
 
-// checkoutOf returns where hooks run for the git directory at dir.
-func (g *Guard) checkoutOf(dir string, settings []gitconfig.Setting) string {
+// workTreeOf returns where hooks run for the git directory at dir.
+func (g *Guard) workTreeOf(dir string, settings []gitconfig.Setting) string {
 	if tree, ok := gitconfig.Last(settings, "core.worktree"); ok {
 		return gitconfig.Path(tree, g.Home, dir)
 	} else if filepath.Base(dir) == ".git" && fspath.Within(dir, g.Roots[0]) {

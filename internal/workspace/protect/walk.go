@@ -11,10 +11,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/postern/postern/audit"
-
 	"golang.org/x/sys/unix"
 
+	"github.com/postern/postern/audit"
 	"github.com/postern/postern/internal/format/gitignore"
 	"github.com/postern/postern/internal/util/fspath"
 	"github.com/postern/postern/internal/workspace/changeset"
@@ -70,8 +69,7 @@ func (g *Guard) list(v walkDir) (listing, error) {
 	if err != nil {
 		return listing{}, err
 	}
-	l := listing{walkDir: v, file: os.NewFile(uintptr(fd), g.abs(v.Place))}
-	l.isDotted = v.dotted()
+	l := listing{walkDir: v, file: os.NewFile(uintptr(fd), g.abs(v.Place)), isDotted: v.dotted()}
 	var stat unix.Stat_t
 	_ = unix.Fstat(fd, &stat)
 	watched := g.watcher.add(fd, v.Place) // before the listing, so that no change falls between the two
@@ -140,17 +138,13 @@ func (g *Guard) kindOf(p changeset.Place, git changeset.Path, isLink bool) (what
 	if what == "" {
 		what, _ = inWorkTree(rel, isLink)
 	}
-	if what != "" && what != policyFile && g.isUnprotected(p, isLink) {
+	if what != "" && what != policyFile && matches(g.unprotects, p, isLink) {
 		what = ""
 	}
 	if what == "" && matches(g.protects, p, isLink) {
 		what = byPolicy
 	}
 	return what
-}
-
-func (g *Guard) isUnprotected(p changeset.Place, isDir bool) bool {
-	return matches(g.unprotects, p, isDir)
 }
 
 func matches(matchers []gitignore.Matcher, p changeset.Place, isDir bool) bool {
@@ -284,7 +278,7 @@ func (g *Guard) forget(p changeset.Place) {
 	for _, name := range d.subdirs {
 		g.forget(p.Child(name))
 	}
-	g.recordDeleted(p, d.logged, nil)
+	g.recordDeleted(p, d.logged)
 	delete(g.dirs, p)
 }
 
@@ -301,6 +295,7 @@ func (g *Guard) recordChanges(l listing) {
 		var stat unix.Stat_t
 		var change audit.Change
 		done, had := d.logged[e.Name()]
+		delete(d.logged, e.Name()) // so that only the deleted files remain
 		switch {
 		case g.phase == surveying, done:
 		case !had:
@@ -312,19 +307,12 @@ func (g *Guard) recordChanges(l listing) {
 			g.Log(audit.Event{Kind: audit.File, Path: string(l.Child(e.Name()).Path), Change: change})
 		}
 	}
-	g.recordDeleted(l.Place, d.logged, logged)
+	g.recordDeleted(l.Place, d.logged)
 	d.logged = logged
 }
 
-func (g *Guard) recordDeleted(dir changeset.Place, before, now map[string]bool) {
-	var gone []string
-	for name := range maps.Keys(before) {
-		if _, stays := now[name]; !stays {
-			gone = append(gone, name)
-		}
-	}
-	slices.Sort(gone)
-	for _, name := range gone {
+func (g *Guard) recordDeleted(dir changeset.Place, names map[string]bool) {
+	for _, name := range slices.Sorted(maps.Keys(names)) {
 		g.Log(audit.Event{Kind: audit.File, Path: string(dir.Child(name).Path), Change: audit.Deleted})
 	}
 }

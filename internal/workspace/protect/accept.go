@@ -11,16 +11,15 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/postern/postern/internal/workspace/privatecopy"
-
 	"github.com/postern/postern/internal/format/gitconfig"
 	"github.com/postern/postern/internal/util/fspath"
 	"github.com/postern/postern/internal/workspace/changeset"
+	"github.com/postern/postern/internal/workspace/privatecopy"
 )
 
-// isWanted reports whether the new content of an uncovered file may stay, because it is the user's own or is
+// mayStay reports whether the new content of an uncovered file may stay, because it is the user's own or is
 // harmless.
-func (g *Guard) isWanted(now fileState) bool {
+func (g *Guard) mayStay(now fileState) bool {
 	switch {
 	case now.Type != changeset.Other && g.isApproved(now.Place, now.Version), g.Started < now.Changed && now.Changed < g.launched:
 		return true
@@ -125,13 +124,9 @@ func (g *Guard) isRedirected(k knownFile) bool {
 	return !within || route.Exists && !isGuarded()
 }
 
-// withoutUnsafeSettings returns git's settings without the new ones that could run a program, and the keys
-// that it removed.
-func (g *Guard) withoutUnsafeSettings(now fileState, before knownFile) (sifted changeset.Version, refused []string) {
-	return g.filterSettings(now, before, func(s gitconfig.Setting) bool { return g.isHarmless(now.Place, s) })
-}
-
-func (g *Guard) filterSettings(now fileState, before knownFile, isHarmless func(gitconfig.Setting) bool) (sifted changeset.Version, refused []string) {
+// filterSettings returns git's settings without the new ones that are not harmless, and the keys that it
+// removed.
+func filterSettings(now, before knownFile, isHarmless func(gitconfig.Setting) bool) (sifted changeset.Version, refused []string) {
 	had, _ := gitconfig.Parse("", before.Data)
 	settings, err := gitconfig.Parse("", now.Data)
 	changes := gitconfig.Diff(had, settings)
