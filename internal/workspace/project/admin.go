@@ -8,7 +8,6 @@ import (
 	"slices"
 
 	"github.com/postern/postern/internal/explain/draft"
-
 	"github.com/postern/postern/internal/util/fspath"
 	"github.com/postern/postern/internal/util/textfile"
 	"github.com/postern/postern/policy"

@@ -22,24 +22,6 @@ func (p *Project) currentBundle(s policy.Subscription) (*policy.Bundle, error) {
 	return current.ForPolicy(), nil
 }
 
-func (p *Project) bundleFiles(pol *policy.Policy) (paths []string) {
-	for _, s := range pol.Settings().Subscriptions {
-		paths = append(paths, subscribe.For(p.StateDir, s).Paths()...)
-	}
-	return paths
-}
-
-// checkSubscriptions refuses a bundle block in a file that the sandbox can write, because a bundle may
-// contain everything that such a file may not.
-func (p *Project) checkSubscriptions(pol *policy.Policy, doc policy.Document) error {
-	for _, s := range pol.Settings().Subscriptions {
-		if s.At.Path == doc.Path {
-			return fmt.Errorf("%s: a bundle's signer can do all that you can, so its block can't be in a policy that the sandbox can write to\n  keep that policy and its lists outside the workspace", s.At)
-		}
-	}
-	return nil
-}
-
 // LoadBundle loads a bundle by itself in a layer, with some of its presets.
 func (p *Project) LoadBundle(layer policy.Layer, name string, b *policy.Bundle, presets ...string) (*policy.Policy, error) {
 	path := fspath.AtRoot("bundle")
@@ -149,9 +131,7 @@ func (p *Project) checkSubscriber(pol *policy.Policy) error {
 	}
 	exposed := p.HasHadSandbox() && p.Exposed(doc, writable)
 	if exposed {
-		if err := p.checkSubscriptions(pol, doc); err != nil {
-			return err
-		} else if err := p.CheckSources(pol, doc); err != nil {
+		if err := p.CheckSources(pol, doc); err != nil {
 			return err
 		}
 	}

@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"slices"
 
+	"github.com/postern/postern/internal/rules/subscribe"
 	"github.com/postern/postern/internal/util/textfile"
 	"github.com/postern/postern/policy"
 )
@@ -27,7 +28,9 @@ type Reload struct {
 func (p *Project) Watched(flags Flags, running *policy.Policy) []string {
 	paths := []string{p.UserPolicy(), p.OwnPolicy(), p.projectFile(flags), p.Trust.Dir, adminPolicy, filepath.Dir(adminPolicy)}
 	if running != nil {
-		paths = append(paths, p.bundleFiles(running)...)
+		for _, s := range running.Settings().Subscriptions {
+			paths = append(paths, subscribe.For(p.StateDir, s).Paths()...)
+		}
 		for _, doc := range running.Documents() {
 			paths = append(paths, doc.Lists...)
 		}
@@ -63,16 +66,13 @@ func (p *Project) Reload(r Reload) (pol *policy.Policy, problems []error) {
 
 // reloadKeeping reads every file again except those in kept, which keep their running content.
 func (p *Project) reloadKeeping(r Reload, kept []string) (*policy.Policy, error) {
-	had := map[string]policy.Document{}
-	for _, doc := range r.Running.Documents() {
-		had[doc.Path] = doc
-	}
+	had := func(path string) policy.Document { return documentAt(r.Running, path) }
 	if path := p.projectFile(r.Flags); path != adminPolicy && !slices.Contains(kept, path) {
 		switch recorded := p.Trust.Has(TrustKey(path)); {
-		case had[path].Path == "" && !recorded && mayExist(path):
+		case had(path).Path == "" && !recorded && mayExist(path):
 			// The sandbox may have made it, and it is not worth reading.
 			return nil, p.untrusted(policy.Document{File: policy.File{Path: path}}, "is not trusted yet")
-		case (recorded || r.Trusted && had[path].Path != "") && !mayExist(path):
+		case (recorded || r.Trusted && had(path).Path != "") && !mayExist(path):
 			return nil, fmt.Errorf("%s was trusted and is gone", p.Show(path))
 		}
 	}
@@ -90,13 +90,13 @@ func (p *Project) reloadKeeping(r Reload, kept []string) (*policy.Policy, error)
 		if path == adminPolicy {
 			return r.admin != nil
 		} else if slices.Contains(kept, path) {
-			return had[path].Path != ""
+			return had(path).Path != ""
 		}
 		return mayExist(path)
 	})
 	c.Running, c.Answers, c.Contents = r.Running, r.Answers, map[string]string{}
 	for _, path := range kept {
-		maps.Copy(c.Contents, had[path].Contents)
+		maps.Copy(c.Contents, had(path).Contents)
 	}
 	// The admin's files go in last, so that a kept file can't pin an old version of the admin's list by
 	// naming it too.
@@ -106,7 +106,7 @@ func (p *Project) reloadKeeping(r Reload, kept []string) (*policy.Policy, error)
 		return nil, err
 	}
 	for _, doc := range pol.Documents() {
-		if doc.Layer == policy.Admin || slices.Contains(kept, doc.Path) || r.Trusted && doc.Digest == had[doc.Path].Digest {
+		if doc.Layer == policy.Admin || slices.Contains(kept, doc.Path) || r.Trusted && doc.Digest == had(doc.Path).Digest {
 			continue
 		}
 		if err := p.checkDigest(doc, r.Exposed(doc)); err != nil {

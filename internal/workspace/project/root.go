@@ -9,9 +9,7 @@ import (
 	"slices"
 
 	"github.com/postern/postern/internal/format/gitdir"
-
 	"github.com/postern/postern/internal/format/origin"
-
 	"github.com/postern/postern/internal/util/fspath"
 	"github.com/postern/postern/policy"
 )

@@ -1,18 +1,79 @@
 package project
 
 import (
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
-
-	"github.com/postern/postern/internal/util/environ"
+	"time"
 
 	"github.com/postern/postern/internal/explain"
+	"github.com/postern/postern/internal/util/atomicfile"
+	"github.com/postern/postern/internal/util/environ"
 	"github.com/postern/postern/internal/util/fspath"
 	"github.com/postern/postern/policy"
 )
+
+const formatVersion = 1
+
+// A TrustStore is a directory with one record for each policy file that the user has approved.
+type TrustStore struct{ Dir string }
+
+type record struct {
+	V      int       `json:"v"`
+	Path   string    `json:"path"`
+	Digest string    `json:"digest"`
+	Time   time.Time `json:"time"`
+}
+
+func (s TrustStore) file(path string) string {
+	return filepath.Join(s.Dir, fmt.Sprintf("%x.json", sha256.Sum256([]byte(path))))
+}
+
+// Has reports whether path was ever trusted and not revoked since.
+func (s TrustStore) Has(path string) bool { return exists(s.file(path)) }
+
+// Digest returns the digest that was approved for path, or "" if none was.
+func (s TrustStore) Digest(path string) (string, error) {
+	data, err := os.ReadFile(s.file(path))
+	if errors.Is(err, fs.ErrNotExist) {
+		return "", nil
+	} else if err != nil {
+		return "", err
+	}
+	var r record
+	err = json.Unmarshal(data, &r)
+	switch {
+	case r.V > formatVersion:
+		return "", fmt.Errorf("the trust record for %s has format %d, which needs a newer postern", path, r.V)
+	case err != nil || r.Path != path || r.Digest == "":
+		return "", fmt.Errorf("the trust record for %s is damaged; run postern trust again", path)
+	}
+	return r.Digest, nil
+}
+
+// Approve records that path may be used while its content has this digest.
+func (s TrustStore) Approve(path, digest string) error {
+	return s.ApproveEdit(path, digest, func() error { return nil })
+}
+
+// ApproveEdit is Approve for content that edit puts in place. It does not call
+// edit unless there is room for the record, and keeps the old record if edit fails.
+func (s TrustStore) ApproveEdit(path, digest string, edit func() error) error {
+	data, err := json.Marshal(record{formatVersion, path, digest, time.Now().UTC().Truncate(time.Second)})
+	if err != nil {
+		return err
+	}
+	return atomicfile.WriteAfter(s.file(path), append(data, '\n'), 0o600, edit)
+}
+
+// Revoke forgets path.
+func (s TrustStore) Revoke(path string) error { return os.Remove(s.file(path)) }
 
 // Writable returns the host's directories and files that a sandbox can change.
 func (p *Project) Writable(pol *policy.Policy) ([]string, error) {
@@ -33,10 +94,7 @@ func (p *Project) Writable(pol *policy.Policy) ([]string, error) {
 // Exposed reports whether someone who can write to the writable paths could change a policy file or one of
 // its lists.
 func (p *Project) Exposed(doc policy.Document, writable []string) bool {
-	return slices.ContainsFunc(append(doc.Lists, doc.Path), func(path string) bool {
-		route, err := fspath.Resolve(path)
-		return err != nil || route.Touches(writable...)
-	})
+	return slices.ContainsFunc(append(doc.Lists, doc.Path), func(path string) bool { return fspath.InReach(path, writable) })
 }
 
 // TrustKey returns the name under which a file is trusted. It is the same through any symbolic link to the
@@ -111,8 +169,11 @@ func (p *Project) untrusted(doc policy.Document, problem string) error {
 // CheckSources refuses what a policy file may not contain if the sandbox can write to it: a bundle, an
 // upstream block, an approver, an export, a database, and secrets from anywhere but env() and store().
 func (p *Project) CheckSources(pol *policy.Policy, doc policy.Document) error {
-	if err := p.checkSubscriptions(pol, doc); err != nil {
-		return err
+	// A bundle may contain everything that this file may not.
+	for _, s := range pol.Settings().Subscriptions {
+		if s.At.Path == doc.Path {
+			return fmt.Errorf("%s: a bundle's signer can do all that you can, so its block can't be in a policy that the sandbox can write to\n  keep that policy and its lists outside the workspace", s.At)
+		}
 	}
 	refuse := func(at policy.Position, why, what string) error {
 		return fmt.Errorf("%s: %s\n  move %s to %s", at, why, what, p.Show(p.UserPolicy()))
