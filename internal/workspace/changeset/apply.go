@@ -211,10 +211,5 @@ func (a *applier) write(c Change, to string) error {
 		target, _ := io.ReadAll(content)
 		return a.hosts[c.Root].Symlink(string(target), to)
 	}
-	out, err := a.hosts[c.Root].OpenFile(to, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
-	if err != nil {
-		return err
-	}
-	_, err = io.Copy(out, content)
-	return errors.Join(err, out.Chmod(c.New.Mode), out.Close())
+	return writeNew(a.hosts[c.Root].OpenFile, to, content, c.New.Mode)
 }

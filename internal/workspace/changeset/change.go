@@ -16,9 +16,8 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/postern/postern/internal/util/fspath"
-
 	"github.com/postern/postern/internal/format/gitdir"
+	"github.com/postern/postern/internal/util/fspath"
 	"github.com/postern/postern/internal/util/platform"
 )
 
@@ -188,22 +187,20 @@ func sum(f *os.File, p Place) (string, error) {
 // A hostView reads the host's files without passing through a link.
 type hostView struct {
 	*Set
-	dirs map[Place]Type
+	dirs map[Place]bool // caches isDir
 }
 
-func (s *Set) view() hostView { return hostView{s, map[Place]Type{}} }
+func (s *Set) view() hostView { return hostView{s, map[Place]bool{}} }
 
 func (v hostView) isDir(p Place) bool {
-	t, known := v.dirs[p]
-	if p.Path != "." && !known {
+	if _, known := v.dirs[p]; !known && p.Path != "." {
+		v.dirs[p] = false
 		if v.isDir(p.Parent()) {
-			if info, err := v.hosts[p.Root].Lstat(string(p.Path)); err == nil && info.IsDir() {
-				t = Dir
-			}
+			info, err := v.hosts[p.Root].Lstat(string(p.Path))
+			v.dirs[p] = err == nil && info.IsDir()
 		}
-		v.dirs[p] = t
 	}
-	return p.Path == "." || t == Dir
+	return p.Path == "." || v.dirs[p]
 }
 
 func (v hostView) entry(p Place) (Entry, error) {

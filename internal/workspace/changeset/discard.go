@@ -51,7 +51,7 @@ func (s *Set) Release(changes []Change) error {
 		}
 	}
 	s.Changes = slices.DeleteFunc(s.Changes, func(c Change) bool { _, ok := gone[c.Place]; return ok })
-	if left, _ := s.Pending(nil); len(left) == 0 {
+	if len(s.StillPending(s.Changes)) == 0 {
 		return s.Remove()
 	}
 	if err := s.save(); !IsDiskFull(err) {

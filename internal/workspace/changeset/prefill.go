@@ -18,10 +18,7 @@ func (s *Set) Inherit(from *Set) error {
 	if !slices.Equal(s.Roots, from.Roots) {
 		return fmt.Errorf("run %s had another git directory; apply or discard its changes", from.Run)
 	}
-	changes, err := from.Pending(nil)
-	if err != nil {
-		return err
-	}
+	changes := from.StillPending(from.Changes)
 	planned, modes := byPlace(changes), map[Place]fs.FileMode{}
 	for _, c := range changes {
 		if parent, ok := planned[c.Parent()]; ok && parent.New.Type != Dir {
@@ -78,14 +75,15 @@ func (s *Set) copyFrom(from *Set, c Change) error {
 			return err
 		}
 		// The copy keeps the file's time, or make would build it again.
-		return errors.Join(writeNew(path, in, c.New.Mode), os.Chtimes(path, info.ModTime(), info.ModTime()))
+		return errors.Join(writeNew(os.OpenFile, path, in, c.New.Mode), os.Chtimes(path, info.ModTime(), info.ModTime()))
 	default:
 		return makeWhiteout(path)
 	}
 }
 
-func writeNew(path string, content io.Reader, mode fs.FileMode) error {
-	out, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+// writeNew creates a file with openFile, which is os.OpenFile or that of an os.Root.
+func writeNew(openFile func(string, int, fs.FileMode) (*os.File, error), path string, content io.Reader, mode fs.FileMode) error {
+	out, err := openFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 	if err != nil {
 		return err
 	}
@@ -118,7 +116,7 @@ func (s *Set) Pin(p Place, content io.Reader, modified time.Time) error {
 	for _, dir := range slices.Backward(missing) {
 		err = errors.Join(err, os.Mkdir(s.newPath(dir), 0o700), os.Chmod(s.newPath(dir), mode(dir, fs.ModeDir|0o755)|0o700))
 	}
-	if err := errors.Join(err, writeNew(s.newPath(p), content, mode(p, 0o644)), os.Chtimes(s.newPath(p), modified, modified)); err != nil {
+	if err := errors.Join(err, writeNew(os.OpenFile, s.newPath(p), content, mode(p, 0o644)), os.Chtimes(s.newPath(p), modified, modified)); err != nil {
 		return err
 	}
 	for _, pinned := range append(missing, p) {

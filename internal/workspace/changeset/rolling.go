@@ -184,7 +184,7 @@ func (s *Set) store(c Change, content io.Reader) error {
 		return err
 	}
 	if c.New.Type == File {
-		return writeNew(path, content, 0o600)
+		return writeNew(os.OpenFile, path, content, 0o600)
 	}
 	target, err := io.ReadAll(content)
 	if err != nil {

@@ -89,10 +89,7 @@ func List(state string) ([]Name, error) {
 	for _, e := range entries {
 		stamp, run, _ := strings.Cut(e.Name(), "-")
 		n := Name{Run: run, dir: filepath.Join(state, "held", e.Name())}
-		if n.Time, err = time.Parse(stampLayout, stamp+"-"); err != nil {
-			continue
-		}
-		if n.has(manifestName) {
+		if n.Time, err = time.Parse(stampLayout, stamp+"-"); err == nil && n.has(manifestName) {
 			names = append(names, n)
 		}
 	}

@@ -15,6 +15,7 @@ import (
 	"os"
 	"path"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -83,7 +84,7 @@ func Open(set *changeset.Set, host Host) *Repo {
 // place returns where git keeps a file, such as HEAD or refs/heads/main.
 func (r *Repo) place(name string) changeset.Place {
 	dir := r.common
-	if first, _, _ := strings.Cut(name, "/"); name == "logs/HEAD" || name == "index" || isScratch(name) || isOperation(first) || name == "HEAD" {
+	if first, _, _ := strings.Cut(name, "/"); name == "HEAD" || name == "logs/HEAD" || name == "index" || isScratch(name) || slices.Contains(operations, first) {
 		dir = r.dir
 	}
 	return changeset.Place{Root: dir.Root, Path: changeset.Path(path.Join(string(dir.Path), name))}
@@ -101,12 +102,10 @@ func (r *Repo) name(p changeset.Place) (string, bool) {
 
 // touches reports whether the set changes a file of the repository whose name passes a test.
 func (r *Repo) touches(test func(name string) bool) bool {
-	for _, c := range r.set.Changes {
-		if name, ok := r.name(c.Place); ok && test(name) {
-			return true
-		}
-	}
-	return false
+	return slices.ContainsFunc(r.set.Changes, func(c changeset.Change) bool {
+		name, ok := r.name(c.Place)
+		return ok && test(name)
+	})
 }
 
 func (r *Repo) onHost(p changeset.Place) bool {

@@ -27,8 +27,6 @@ const (
 // operations are the files that git keeps while a merge, a rebase or the like is in progress.
 var operations = []string{"MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD", "BISECT_START", "rebase-merge", "rebase-apply", "sequencer"}
 
-func isOperation(name string) bool { return slices.Contains(operations, name) }
-
 // isScratch reports whether a file only holds leftovers from git's last command.
 func isScratch(name string) bool {
 	return slices.Contains([]string{"COMMIT_EDITMSG", "TAG_EDITMSG", "ORIG_HEAD", "FETCH_HEAD", "AUTO_MERGE", "REBASE_HEAD", "index.lock", "HEAD.lock"}, name) ||

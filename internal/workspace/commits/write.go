@@ -142,9 +142,7 @@ func (m *merge) commit() error {
 	}
 	m.appendLog(l, "HEAD", m.ours.head(), m.refs.head())
 	if m.refs["HEAD"] != m.ours["HEAD"] {
-		if err := l.replace("HEAD"); err != nil {
-			return err
-		}
+		return l.replace("HEAD")
 	}
 	return nil
 }

@@ -12,12 +12,11 @@ import (
 	"unicode"
 	"unicode/utf8"
 
-	"github.com/postern/postern/internal/util/textfile"
-
 	udiff "github.com/aymanbagabas/go-udiff"
 
 	"github.com/postern/postern/internal/format/gitignore"
 	"github.com/postern/postern/internal/util/fspath"
+	"github.com/postern/postern/internal/util/textfile"
 	"github.com/postern/postern/internal/workspace/changeset"
 	"github.com/postern/postern/internal/workspace/commits"
 	"github.com/postern/postern/internal/workspace/protect"

@@ -42,14 +42,14 @@ func openDir(name string, create bool) (dir, error) {
 	}
 	// With the dot, a pipe that has just taken the directory's place is refused and not waited for.
 	root, err := os.OpenRoot(name + "/.")
-	return checkOpened(root, info, err)
-}
-
-// checkOpened makes sure that root is the directory that Lstat saw.
-func checkOpened(root *os.Root, seen fs.FileInfo, err error) (dir, error) {
 	if err != nil {
 		return dir{}, err
 	}
+	return checkOpened(root, info)
+}
+
+// checkOpened makes sure that root is the directory that Lstat saw.
+func checkOpened(root *os.Root, seen fs.FileInfo) (dir, error) {
 	if opened, err := root.Stat("."); err != nil || !os.SameFile(seen, opened) {
 		root.Close()
 		return dir{}, dir{root}.failure(".", errIrregular)
@@ -87,7 +87,7 @@ func (d dir) sub(name string, create bool) (dir, error) {
 	if err != nil {
 		return dir{}, d.failure(first, err)
 	}
-	next, err := checkOpened(root, info, nil)
+	next, err := checkOpened(root, info)
 	if err != nil || !deeper {
 		return next, err
 	}

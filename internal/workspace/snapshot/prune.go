@@ -116,15 +116,10 @@ func (s Store) removeAbandonedScratches(now time.Time) {
 }
 
 func removeOthers(dir string, kept map[string]bool) error {
-	f, err := os.Open(dir)
-	if err != nil {
-		return err
-	}
-	defer f.Close()
-	names, err := f.Readdirnames(-1)
-	for _, name := range names {
-		if !kept[name] {
-			err = errors.Join(err, os.Remove(filepath.Join(dir, name)))
+	entries, err := os.ReadDir(dir)
+	for _, entry := range entries {
+		if !kept[entry.Name()] {
+			err = errors.Join(err, os.Remove(filepath.Join(dir, entry.Name())))
 		}
 	}
 	return err
