@@ -5,12 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"os"
 	"slices"
 	"strings"
 	"time"
-
-	"github.com/postern/postern/internal/util/platform"
 
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
@@ -18,6 +17,7 @@ import (
 	"github.com/postern/postern/audit"
 	"github.com/postern/postern/internal/session/approval"
 	"github.com/postern/postern/internal/util/fspath"
+	"github.com/postern/postern/internal/util/platform"
 	"github.com/postern/postern/internal/util/textfile"
 	"github.com/postern/postern/internal/workspace/project"
 )
@@ -190,11 +190,7 @@ func watchQuestions(in *inbox, stderr io.Writer, show func(approval.Question) er
 		failing = err != nil
 		i := slices.IndexFunc(questions, func(q approval.Question) bool { return shown[q.ID].IsZero() })
 		if i < 0 {
-			for id, expires := range shown {
-				if time.Since(expires) > time.Hour {
-					delete(shown, id)
-				}
-			}
+			maps.DeleteFunc(shown, func(_ string, expires time.Time) bool { return time.Since(expires) > time.Hour })
 			time.Sleep(questionPoll)
 			continue
 		}

@@ -9,11 +9,10 @@ import (
 	"strings"
 	"time"
 
-	"github.com/postern/postern/internal/serve"
-
 	"github.com/spf13/cobra"
 
 	"github.com/postern/postern/internal/secret/shareddb"
+	"github.com/postern/postern/internal/serve"
 	"github.com/postern/postern/internal/session/approval"
 	"github.com/postern/postern/internal/session/control"
 	"github.com/postern/postern/internal/session/replica"
@@ -60,18 +59,16 @@ func (in *inbox) close() {
 // questions returns the waiting requests, oldest first. If the database fails, it returns this machine's
 // along with the error.
 func (in *inbox) questions() ([]approval.Question, error) {
-	all := in.runs.Questions()
+	local := in.runs.Runs()
+	all := control.Questions(local)
 	if in.db == nil {
 		return all, in.dbErr
 	}
 	remote, err := replica.Questions(in.db)
-	if len(remote) > 0 {
-		// A replica on this machine has already answered directly, and its rows in the database may be stale.
-		local := in.runs.Runs()
-		all = append(all, slices.DeleteFunc(remote, func(q approval.Question) bool {
-			return slices.ContainsFunc(local, func(s control.Status) bool { return s.Run == q.Run })
-		})...)
-	}
+	// A replica on this machine has already answered directly, and its rows in the database may be stale.
+	all = append(all, slices.DeleteFunc(remote, func(q approval.Question) bool {
+		return slices.ContainsFunc(local, func(s control.Status) bool { return s.Run == q.Run })
+	})...)
 	slices.SortStableFunc(all, func(a, b approval.Question) int { return a.Time.Compare(b.Time) })
 	if err != nil {
 		err = fmt.Errorf("can't see the questions of other replicas: %w", err)
@@ -81,7 +78,7 @@ func (in *inbox) questions() ([]approval.Question, error) {
 
 func (in *inbox) answer(id string, a approval.Answer) (approval.Question, approval.Answer, error) {
 	named := func(q approval.Question) bool { return q.ID == id }
-	if (in.db != nil || in.dbErr != nil) && !slices.ContainsFunc(in.runs.Questions(), named) {
+	if (in.db != nil || in.dbErr != nil) && !slices.ContainsFunc(control.Questions(in.runs.Runs()), named) {
 		all, err := in.questions()
 		if i := slices.IndexFunc(all, named); i >= 0 {
 			a.By = control.By("cli")

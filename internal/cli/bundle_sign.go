@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -35,7 +36,7 @@ func signCommand() *cobra.Command {
 			if err := needFlags(cmd, "key", "serial", "out"); err != nil {
 				return err
 			}
-			b, err := f.heading(args[0])
+			b, err := f.header(args[0])
 			if err != nil {
 				return usageError(cmd, err)
 			}
@@ -54,16 +55,13 @@ func signCommand() *cobra.Command {
 	return cmd
 }
 
-// heading returns the bundle without its files.
-func (f signFlags) heading(dir string) (*bundle.Bundle, error) {
+// header returns the bundle without its files.
+func (f signFlags) header(dir string) (*bundle.Bundle, error) {
 	dir, err := filepath.Abs(dir)
 	if err != nil {
 		return nil, err
 	}
-	b := &bundle.Bundle{Name: f.name}
-	if b.Name == "" {
-		b.Name = filepath.Base(dir)
-	}
+	b := &bundle.Bundle{Name: cmp.Or(f.name, filepath.Base(dir))}
 	if err := bundle.CheckName(b.Name); err != nil {
 		return nil, fmt.Errorf("%w; give one with --name", err)
 	}

@@ -9,14 +9,13 @@ import (
 	"slices"
 	"text/tabwriter"
 
-	"github.com/postern/postern/internal/session"
-
 	"github.com/spf13/cobra"
 
 	"github.com/postern/postern/internal/explain"
 	"github.com/postern/postern/internal/rules/describe"
 	"github.com/postern/postern/internal/rules/replay"
 	"github.com/postern/postern/internal/secret"
+	"github.com/postern/postern/internal/session"
 	"github.com/postern/postern/internal/workspace/project"
 	"github.com/postern/postern/policy"
 )
@@ -32,16 +31,6 @@ func loadPolicy(file string) (*project.Project, *policy.Policy, error) {
 	return p, pol, err
 }
 
-// loadAdminDraft reads one file as the admin's layer. Nothing is run with it.
-func loadAdminDraft(file string) (*project.Project, *policy.Policy, error) {
-	p, err := project.Find()
-	if err != nil {
-		return nil, nil, err
-	}
-	pol, err := policy.Load(p.Config(policy.File{Layer: policy.Admin, Path: p.Abs(file)}))
-	return p, pol, err
-}
-
 func noteTrust(w io.Writer, p *project.Project, pol *policy.Policy, file string) {
 	if err := p.WouldStop(pol, project.Flags{Policy: file}); err != nil {
 		fmt.Fprintf(w, "postern: note: run would stop: %v\n", err)
@@ -50,7 +39,7 @@ func noteTrust(w io.Writer, p *project.Project, pol *policy.Policy, file string)
 
 func checkCommand() *cobra.Command {
 	var effective, replayRuns, admin bool
-	past := pastRuns{fileFlag: "log"}
+	past := pastRuns{fileFlag: "log", allByDefault: true}
 	cmd := &cobra.Command{
 		Use:   "check [flags] [FILE]",
 		Short: "Check the policy for mistakes, and run its tests",
@@ -58,7 +47,7 @@ func checkCommand() *cobra.Command {
 of the project's postern.hcl. Nothing is sent over the network.`,
 		Example: "  postern check --effective\n  postern check --replay --since 7d new.hcl",
 		Args:    takes(0, 1),
-		RunE: func(cmd *cobra.Command, args []string) error {
+		RunE: withProject(func(cmd *cobra.Command, p *project.Project, args []string) error {
 			switch {
 			case effective && replayRuns:
 				return usageError(cmd, errors.New("give --effective or --replay, not both"))
@@ -67,14 +56,17 @@ of the project's postern.hcl. Nothing is sent over the network.`,
 			case admin && len(args) == 0:
 				return usageError(cmd, errors.New("--admin needs the FILE to check"))
 			}
-			file, load := "", loadPolicy
+			file := ""
 			if len(args) > 0 {
 				file = args[0]
 			}
+			var pol *policy.Policy
+			var err error
 			if admin {
-				load = loadAdminDraft
+				pol, err = policy.Load(p.Config(policy.File{Layer: policy.Admin, Path: p.Abs(file)}))
+			} else {
+				pol, err = p.Load(project.Flags{Policy: file})
 			}
-			p, pol, err := load(file)
 			if err != nil {
 				return err
 			}
@@ -82,9 +74,12 @@ of the project's postern.hcl. Nothing is sent over the network.`,
 			case effective:
 				printEffective(cmd.OutOrStdout(), p, pol)
 			case replayRuns:
-				if err := printReplay(cmd, pol, past); err != nil {
+				r := replay.New(pol)
+				runs, err := past.read(cmd, r.Add)
+				if err != nil {
 					return err
 				}
+				r.Print(cmd.OutOrStdout(), runs.count)
 			case len(pol.Documents()) == 0:
 				return errors.New("there is no policy here, so nothing is allowed; to write one: postern init")
 			}
@@ -93,7 +88,7 @@ of the project's postern.hcl. Nothing is sent over the network.`,
 				fmt.Fprintf(cmd.OutOrStdout(), "ok: %s, %s\n", explain.Count(len(pol.Rules()), "rule"), explain.Count(tests, "test"))
 			}
 			return err
-		},
+		}),
 	}
 	cmd.Flags().BoolVar(&effective, "effective", false, "print every rule and setting in effect, with its file and line")
 	cmd.Flags().BoolVar(&replayRuns, "replay", false, "show what the policy would have decided differently in this workspace's past runs")
@@ -106,7 +101,7 @@ of the project's postern.hcl. Nothing is sent over the network.`,
 func check(stderr io.Writer, p *project.Project, pol *policy.Policy, file string) (int, error) {
 	// A file that is only being checked may be meant for somewhere else.
 	if file == "" {
-		if err := checkSecretSources(p, pol); err != nil {
+		if _, err := checkTrustAndSources(p, pol, project.Flags{}, true); err != nil {
 			return 0, err
 		}
 	}
@@ -138,26 +133,18 @@ func printEffective(w io.Writer, p *project.Project, pol *policy.Policy) {
 	_ = table.Flush()
 }
 
-func printReplay(cmd *cobra.Command, pol *policy.Policy, past pastRuns) error {
-	r := replay.New(pol)
-	runs, err := past.read(cmd, everyRun, r.Add)
-	if err == nil {
-		r.Print(cmd.OutOrStdout(), runs.count)
-	}
-	return err
-}
-
-// checkSecretSources finds the unsafe secret sources that would stop a run even if the policy were trusted.
-func checkSecretSources(p *project.Project, pol *policy.Policy) error {
-	writable, err := p.Writable(pol)
-	if err != nil {
-		return err
+// checkTrustAndSources returns the error with which a run would refuse the policy's files or its secret sources.
+// If trust is set, the files count as trusted as they are. It also returns the paths that a sandbox can change.
+func checkTrustAndSources(p *project.Project, pol *policy.Policy, flags project.Flags, trust bool) (writable []string, err error) {
+	if writable, err = p.Writable(pol); err != nil {
+		return nil, err
 	}
 	exposed := func(doc policy.Document) bool { return p.Exposed(doc, writable) }
-	if err := p.CheckTrust(pol, project.Flags{}, exposed, true); err != nil {
-		return err
+	if err := p.CheckTrust(pol, flags, exposed, trust); err != nil {
+		return nil, err
 	}
-	return session.CheckSources(p, pol)
+	_, err = session.CheckSources(p, pol, writable)
+	return writable, err
 }
 
 // missingSecrets warns of secrets that are plainly absent. It reads no secret, runs no command and asks no

@@ -3,7 +3,6 @@
 package cli
 
 import (
-	"bufio"
 	"errors"
 	"fmt"
 	"io"
@@ -14,19 +13,16 @@ import (
 	"runtime/debug"
 	"strings"
 
-	"github.com/postern/postern/internal/session"
-
-	"github.com/postern/postern/internal/util/textfile"
-	"github.com/postern/postern/internal/workspace/project"
-
 	"github.com/hashicorp/go-hclog"
 	"github.com/spf13/cobra"
-	"golang.org/x/term"
 
 	"github.com/postern/postern/audit"
 	"github.com/postern/postern/internal/cli/doctor"
 	"github.com/postern/postern/internal/explain/draft"
+	"github.com/postern/postern/internal/session"
 	"github.com/postern/postern/internal/util/platform"
+	"github.com/postern/postern/internal/util/textfile"
+	"github.com/postern/postern/internal/workspace/project"
 )
 
 // An exit is an error that sets the exit status. If err is nil, nothing is printed.
@@ -68,10 +64,8 @@ func Root() *cobra.Command {
 		}
 		root.AddCommand(commands...)
 	}
-	logs := logCommand()
-	logs.AddCommand(exportCommand())
 	group("start", "Set up and run:", initCommand(), runCommand(), doctorCommand(), hookCommand())
-	group("logs", "See what happened:", logs, runsCommand(), uiCommand())
+	group("logs", "See what happened:", logCommand(), runsCommand(), uiCommand())
 	group("policy", "Change and check the policy:",
 		ruleCommand(draft.Rule{}), ruleCommand(draft.Rule{Deny: true}), suggestCommand(), presetsCommand(),
 		explainCommand(), checkCommand(), trustCommand(), importCommand())
@@ -163,17 +157,6 @@ func versionCommand() *cobra.Command {
 		Args:  takes(0, 0),
 		Run:   func(cmd *cobra.Command, _ []string) { fmt.Fprintln(cmd.OutOrStdout(), version()) },
 	}
-}
-
-// stdinIsTerminal reports whether the user can be asked a question.
-func stdinIsTerminal() bool { return term.IsTerminal(int(os.Stdin.Fd())) }
-
-// confirm asks a yes-or-no question on standard input. Anything but yes means no.
-func confirm(w io.Writer, question string) bool {
-	fmt.Fprintf(w, "%s [y/N] ", question)
-	answer, _ := bufio.NewReader(os.Stdin).ReadString('\n')
-	answer = strings.ToLower(strings.TrimSpace(answer))
-	return answer == "y" || answer == "yes"
 }
 
 // createFile writes a new file. It never replaces an existing one, and removes its own after a failure.

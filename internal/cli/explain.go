@@ -8,11 +8,10 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/postern/postern/internal/agent/hook"
-
 	"github.com/spf13/cobra"
 
 	"github.com/postern/postern/audit"
+	"github.com/postern/postern/internal/agent/hook"
 	"github.com/postern/postern/internal/agent/toolgate"
 	"github.com/postern/postern/internal/explain"
 	"github.com/postern/postern/policy"
@@ -194,7 +193,7 @@ func explainPath(g toolgate.Gate, name string) (gateExplanation, error) {
 }
 
 // printVerdict prints an explanation as JSON, or else its lines. If isRefused is set, it makes the exit status 1.
-func printVerdict[T explanation | gateExplanation](w io.Writer, asJSON bool, x T, isRefused bool, lines []string) (err error) {
+func printVerdict(w io.Writer, asJSON bool, x any, isRefused bool, lines []string) (err error) {
 	if asJSON {
 		err = json.NewEncoder(w).Encode(x)
 	} else {

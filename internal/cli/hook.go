@@ -12,17 +12,16 @@ import (
 	"path/filepath"
 	"time"
 
-	"github.com/postern/postern/internal/explain"
-	"github.com/postern/postern/internal/util/atomicfile"
-	"github.com/postern/postern/internal/util/fspath"
-	"github.com/postern/postern/internal/util/textfile"
-
 	"github.com/spf13/cobra"
 
 	"github.com/postern/postern/audit"
 	"github.com/postern/postern/internal/agent/hook"
 	"github.com/postern/postern/internal/agent/toolgate"
+	"github.com/postern/postern/internal/explain"
 	"github.com/postern/postern/internal/session/sandboxapi"
+	"github.com/postern/postern/internal/util/atomicfile"
+	"github.com/postern/postern/internal/util/fspath"
+	"github.com/postern/postern/internal/util/textfile"
 	"github.com/postern/postern/internal/workspace/project"
 	"github.com/postern/postern/sandbox"
 )

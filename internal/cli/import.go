@@ -37,7 +37,7 @@ The policy is printed on stdout. Anything that could not be converted is listed 
 		Example:   "  postern import squid allowed.txt\n  postern import hosts blocklist.txt --out ads.hcl",
 		Args:      takes(2, 2),
 		ValidArgs: []string{"squid", "srt", "hosts"},
-		RunE: func(cmd *cobra.Command, args []string) error {
+		RunE: withProject(func(cmd *cobra.Command, p *project.Project, args []string) error {
 			read := map[string]func(string, importer.Options) (*importer.Result, error){
 				"squid": importer.Squid, "srt": importer.SandboxRuntime, "hosts": importer.Hosts,
 			}[args[0]]
@@ -45,10 +45,6 @@ The policy is printed on stdout. Anything that could not be converted is listed 
 				return usageError(cmd, fmt.Errorf("%q is not a format that can be imported", args[0]))
 			} else if o.Deny && args[0] != "squid" {
 				return usageError(cmd, errors.New("--deny is only for a Squid list, which doesn't say what it is for"))
-			}
-			p, err := project.Find()
-			if err != nil {
-				return err
 			}
 			if o.Workspace, o.Home, o.File = p.Root, p.Home, p.Abs(args[1]); textfile.Trim(o.Name) == "" {
 				o.Name = args[0]
@@ -69,7 +65,7 @@ The policy is printed on stdout. Anything that could not be converted is listed 
 				return fmt.Errorf("%s has nothing that can be imported as %s", args[1], args[0])
 			}
 			return writeImport(cmd, result, out)
-		},
+		}),
 	}
 	cmd.Flags().BoolVar(&o.Deny, "deny", false, "treat a Squid list as hosts to deny instead of hosts to allow")
 	cmd.Flags().StringVar(&o.Name, "name", "", "give the rules this `LABEL`, in place of the format's name")

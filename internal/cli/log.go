@@ -5,13 +5,19 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"runtime/debug"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
+	"github.com/postern/postern/audit"
+	"github.com/postern/postern/internal/explain"
+	"github.com/postern/postern/internal/logs/export"
 	"github.com/postern/postern/internal/logs/view"
+	"github.com/postern/postern/internal/session"
+	"github.com/postern/postern/internal/workspace/project"
 )
 
 // logFlags are the flags of log, as they were typed.
@@ -72,7 +78,7 @@ An event must fit every filter. Those that take a list also take commas, or may 
 	flags.BoolVarP(&o.follow, "follow", "f", false, "go on showing events, later runs' too; with --run, until that run ends")
 	flags.BoolVar(&o.json, "json", false, "print the events as they are stored")
 	flags.BoolVar(&o.csv, "csv", false, "print the events as CSV")
-	cmd.AddCommand(verifyCommand(&o))
+	cmd.AddCommand(verifyCommand(&o), exportCommand())
 	return cmd
 }
 
@@ -145,4 +151,83 @@ func (o *logFlags) view(out io.Writer) view.View {
 		return &view.Blocks{Out: out, Empty: empty}
 	}
 	return &view.Table{Out: out, Runs: o.run == "" && (o.since != "" || o.follow), Fixes: o.blocked, Empty: empty}
+}
+
+func verifyCommand(o *logFlags) *cobra.Command {
+	return &cobra.Command{
+		Use:   "verify [flags]",
+		Short: "Check that a log has not been altered",
+		Long:  "Check that a log has not been altered or cut short. The exit status is 1 if it has.",
+		Args:  takes(0, 0),
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if err := notEmpty(cmd, "file", "run"); err != nil {
+				return usageError(cmd, err)
+			}
+			source, err := findLogs(o.file, o.run, time.Time{}, false)
+			if err != nil {
+				return err
+			}
+			f, err := os.Open(source.logs[0].Path)
+			if err != nil {
+				return err
+			}
+			defer f.Close()
+			var n int
+			if o.file != "" && o.run != "" {
+				n, err = audit.VerifyRun(f, source.run)
+			} else {
+				n, err = audit.Verify(f)
+			}
+			if err != nil {
+				return fmt.Errorf("%s: %w", f.Name(), err)
+			}
+			fmt.Fprintf(cmd.OutOrStdout(), "ok: %s\n", explain.Count(n, "event"))
+			return nil
+		},
+	}
+}
+
+func exportCommand() *cobra.Command {
+	var file string
+	cmd := &cobra.Command{
+		Use:   "export [flags]",
+		Short: "Send the events that ended runs could not export",
+		Long: `Send what ended runs left unsent to the policy's export blocks. Every run does that too.
+
+The exit status is 1 if events still wait.`,
+		Args:    takes(0, 0),
+		PreRunE: outsideOnly,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if cmd.Flag("file").Changed || cmd.Flag("run").Changed {
+				return usageError(cmd, errors.New("export sends all that waits, and takes no --file or --run"))
+			}
+			p, pol, err := loadPolicy(file)
+			if err != nil {
+				return err
+			} else if len(pol.Settings().Exports) == 0 {
+				return errors.New("the policy exports nothing; add an export block to its audit block")
+			}
+			if err := p.WouldStop(pol, project.Flags{Policy: file}); err != nil {
+				return err
+			}
+			writable, err := p.Writable(pol)
+			if err != nil {
+				return err
+			}
+			places, err := session.CheckSources(p, pol, writable)
+			if err != nil {
+				return err
+			}
+			warn := func(line string) { fmt.Fprintf(cmd.ErrOrStderr(), "postern: %s\n", line) }
+			for _, block := range pol.Settings().Exports {
+				sent, failure := export.New(block, p.StateDir, places, warn).Drain(cmd.Context())
+				if fmt.Fprintf(cmd.OutOrStdout(), "%s: sent %d\n", block.Name, sent); failure != nil {
+					err = errors.Join(err, fmt.Errorf("export %q: %w; events still wait", block.Name, failure))
+				}
+			}
+			return err
+		},
+	}
+	cmd.Flags().StringVar(&file, "policy", "", policyFlagHelp)
+	return cmd
 }

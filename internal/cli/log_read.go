@@ -8,8 +8,10 @@ import (
 	"io/fs"
 	"iter"
 	"os"
+	"time"
 
 	"github.com/postern/postern/audit"
+	"github.com/postern/postern/internal/logs/logdir"
 	"github.com/postern/postern/internal/logs/view"
 )
 
@@ -84,4 +86,54 @@ func (r *logReader) end() {
 func (r *logReader) warn(format string, args ...any) {
 	_ = r.out.Flush() // the last Flush returns the same error
 	fmt.Fprintf(r.warnings, "postern: warning: "+format+"\n", args...)
+}
+
+// followPoll is the longest that a new event waits to be shown.
+const followPoll = 100 * time.Millisecond
+
+// A followed log is one that may still grow.
+type followed struct {
+	logdir.Log
+	tail logdir.Tail
+}
+
+// follow prints events as they are written. With --run it returns when that run ends, and otherwise only on
+// an error.
+func (r *logReader) follow(s logSource) error {
+	var growing []*followed
+	news := s.logs
+	if len(news) == 0 {
+		fmt.Fprintln(r.warnings, "postern: waiting for a run in this workspace")
+	}
+	for {
+		for _, log := range news {
+			growing = append(growing, &followed{log, logdir.Tail{Path: log.Path}})
+		}
+		still := growing[:0]
+		for _, log := range growing {
+			// Never test the lock of a --file: that could stop another run that is about to append to it.
+			final := s.dir != "" && !log.Running()
+			err := r.take(log.Path, log.tail.Read(final))
+			if err != nil && (!final || !errors.Is(err, fs.ErrNotExist)) {
+				return err
+			} else if !final {
+				still = append(still, log)
+			}
+		}
+		if growing = still; s.run != "" && (r.pastRun || len(growing) == 0) {
+			if !r.pastRun {
+				r.warn("the run has no last record: it was killed")
+			}
+			r.end()
+			return nil
+		}
+		err := r.out.Flush()
+		if err != nil {
+			return err
+		}
+		time.Sleep(followPoll)
+		if news, err = s.newLogs(); err != nil {
+			return err
+		}
+	}
 }

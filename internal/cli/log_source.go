@@ -24,6 +24,9 @@ type logSource struct {
 	// dir is the workspace's log directory, and known lists every log in it. Both are empty with --file.
 	dir   string
 	known []logdir.Log
+
+	seen   map[string]bool // the paths that are not new
+	listed time.Time       // the directory's modification time, set once a listing is known to be later than that
 }
 
 // workspaceLogs lists the logs of this workspace, which may have none.
@@ -52,7 +55,7 @@ func findLogs(file, run string, since time.Time, follow bool) (s logSource, err 
 	} else if len(logs) == 0 && (!follow || run != "") {
 		return s, fmt.Errorf("no run has been logged in %s; for a run with --log, use --file", p.Root)
 	}
-	s.dir, s.known = p.LogDir(), logs
+	s.dir, s.known, s.seen = p.LogDir(), logs, map[string]bool{}
 	if run != "" {
 		ids := make([]string, len(logs))
 		for i, log := range logs {
@@ -63,6 +66,7 @@ func findLogs(file, run string, since time.Time, follow bool) (s logSource, err 
 		}
 	}
 	for i, log := range logs {
+		s.seen[log.Path] = true
 		var chosen bool
 		switch {
 		case run != "":
@@ -78,6 +82,26 @@ func findLogs(file, run string, since time.Time, follow bool) (s logSource, err 
 		}
 	}
 	return s, nil
+}
+
+// newLogs returns the logs that have appeared in the directory since the last call. It finds none with
+// --file or --run.
+func (s *logSource) newLogs() (news []logdir.Log, err error) {
+	if s.dir == "" || s.run != "" {
+		return nil, nil
+	}
+	if info, err := os.Stat(s.dir); err == nil && info.ModTime().Equal(s.listed) {
+		return nil, nil
+	} else if err == nil && time.Since(info.ModTime()) > clockSlack {
+		s.listed = info.ModTime()
+	}
+	logs, err := logdir.List(s.dir)
+	for _, log := range logs {
+		if !s.seen[log.Path] {
+			s.seen[log.Path], news = true, append(news, log)
+		}
+	}
+	return news, err
 }
 
 func findRunInFile(path, prefix string) (string, error) {

@@ -1,20 +1,23 @@
 package cli
 
 import (
+	"cmp"
+	"context"
 	"errors"
 	"fmt"
+	"os"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
+	"github.com/postern/postern/internal/credential/capture"
 	"github.com/postern/postern/internal/credential/oauth"
 	"github.com/postern/postern/internal/network/dial"
 	"github.com/postern/postern/internal/secret"
 	"github.com/postern/postern/internal/secret/shareddb"
 	"github.com/postern/postern/internal/serve"
-	"github.com/postern/postern/internal/session"
 	"github.com/postern/postern/internal/util/textfile"
 	"github.com/postern/postern/internal/workspace/project"
 	"github.com/postern/postern/policy"
@@ -27,7 +30,7 @@ type loginFlags struct {
 
 func loginCommand() *cobra.Command {
 	var flags loginFlags
-	cmd := accountCommand(func(cmd *cobra.Command, a *account) error { return a.login(cmd, flags) })
+	cmd := accountCommand(func(a *account, cmd *cobra.Command) error { return a.login(cmd, flags) })
 	cmd.Use = "login [flags] NAME"
 	cmd.Short = "Log in to a service, so that the sandbox can use the account"
 	cmd.Long = `Get a token for the credential NAME, and keep it in the secret store.
@@ -47,7 +50,7 @@ postern run never looks there: for it, log in with --local.`
 }
 
 func logoutCommand() *cobra.Command {
-	cmd := accountCommand(func(cmd *cobra.Command, a *account) error { return a.logout(cmd) })
+	cmd := accountCommand((*account).logout)
 	cmd.Use = "logout [flags] NAME"
 	cmd.Short = "Log out of a service, and delete its tokens or cookies"
 	cmd.Long = `Revoke the tokens of the credential NAME at its server, and forget them.
@@ -66,7 +69,7 @@ type account struct {
 	db         *shareddb.DB // nil for the secret store
 }
 
-func accountCommand(act func(*cobra.Command, *account) error) *cobra.Command {
+func accountCommand(act func(*account, *cobra.Command) error) *cobra.Command {
 	var flags project.Flags
 	var trust, local bool
 	cmd := &cobra.Command{
@@ -86,7 +89,7 @@ func accountCommand(act func(*cobra.Command, *account) error) *cobra.Command {
 				defer a.db.Close()
 				fmt.Fprintln(cmd.OutOrStdout(), "using the gateway's database; for the tokens of postern run, add --local")
 			}
-			return act(cmd, a)
+			return act(a, cmd)
 		},
 	}
 	cmd.Flags().StringVar(&flags.Policy, "policy", "", policyFlagHelp)
@@ -106,14 +109,7 @@ func findAccount(name string, flags project.Flags, trust bool) (a *account, err 
 	if a.policy, err = a.project.Load(flags); err != nil {
 		return nil, err
 	}
-	if a.writable, err = a.project.Writable(a.policy); err != nil {
-		return nil, err
-	}
-	exposed := func(doc policy.Document) bool { return a.project.Exposed(doc, a.writable) }
-	if err := a.project.CheckTrust(a.policy, flags, exposed, trust); err != nil {
-		return nil, err
-	}
-	if err := session.CheckSources(a.project, a.policy); err != nil {
+	if a.writable, err = checkTrustAndSources(a.project, a.policy, flags, trust); err != nil {
 		return nil, err
 	}
 	var names []string
@@ -205,7 +201,7 @@ func (a *account) logout(cmd *cobra.Command) error {
 		return a.forgetCookies(out)
 	}
 	if a.credential.Capture != nil {
-		if err := forgetCaptured(a.project, a.policy, a.credential); err != nil {
+		if err := a.forgetCaptured(); err != nil {
 			return err
 		}
 		fmt.Fprintf(out, "this workspace has no log-in for %s now\n", id)
@@ -229,4 +225,39 @@ func (a *account) logout(cmd *cobra.Command) error {
 		return fmt.Errorf("forgot the tokens of %s, but could not revoke them: %w\n  %s", id, logout.NotRevoked, advice)
 	}
 	return nil
+}
+
+// refreshWait is longer than a refresh in a running sandbox can hold the log-in's lock.
+const refreshWait = 2 * time.Minute
+
+// forgetCaptured revokes and removes the log-ins that were made inside this workspace. It removes them even if revoking
+// fails, because the user wants the sandbox to lose access.
+func (a *account) forgetCaptured() error {
+	c := a.credential
+	entry, err := capture.Open(os.Environ(), a.project.Root, c.Capture.TokenURL)
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), refreshWait)
+	defer cancel()
+	unlock, err := entry.Lock(ctx)
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	record, unrevoked := entry.Read()
+	if unrevoked == nil && c.Capture.RevokeURL != "" {
+		client := dial.OwnClient(a.policy, os.Environ())
+		for _, l := range record.Logins {
+			if l.Audience == c.Capture.Audience {
+				unrevoked = cmp.Or(unrevoked, l.Revoke(ctx, client, c.Capture.RevokeURL))
+			} else {
+				unrevoked = cmp.Or(unrevoked, fmt.Errorf("one was made for other hosts, %s", l.Audience))
+			}
+		}
+	}
+	if err := entry.Delete(); err != nil || unrevoked == nil {
+		return err
+	}
+	return fmt.Errorf("the log-in is forgotten, but not revoked: %w\n  end it in your account's settings", unrevoked)
 }

@@ -1,11 +1,13 @@
 package cli
 
 import (
+	"bufio"
 	"errors"
 	"fmt"
 	"io"
 	"os"
 	"runtime"
+	"strings"
 	"time"
 	"unicode/utf8"
 
@@ -13,6 +15,17 @@ import (
 
 	"github.com/postern/postern/internal/util/platform"
 )
+
+// stdinIsTerminal reports whether the user can be asked a question.
+func stdinIsTerminal() bool { return term.IsTerminal(int(os.Stdin.Fd())) }
+
+// confirm asks a yes-or-no question on standard input. Anything but yes means no.
+func confirm(w io.Writer, question string) bool {
+	fmt.Fprintf(w, "%s [y/N] ", question)
+	answer, _ := bufio.NewReader(os.Stdin).ReadString('\n')
+	answer = strings.ToLower(strings.TrimSpace(answer))
+	return answer == "y" || answer == "yes"
+}
 
 // pasteGap is how long input must pause after a line end for that to end the secret. A pasted key has several lines
 // with no pause.

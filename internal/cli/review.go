@@ -11,12 +11,11 @@ import (
 	"strings"
 	"time"
 
-	"github.com/postern/postern/internal/session"
-
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
 	"github.com/postern/postern/internal/run"
+	"github.com/postern/postern/internal/session"
 	"github.com/postern/postern/internal/workspace/changeset"
 	"github.com/postern/postern/internal/workspace/commits"
 	"github.com/postern/postern/internal/workspace/diff"

@@ -26,11 +26,7 @@ Appended to a policy with >>, the draft holds only what that policy lacks. Anywh
 else it is a whole policy, and has nothing of the postern.hcl that it may replace.`,
 		Example: "  postern run --mode monitor -- npm install\n  postern suggest >> postern.hcl\n  postern trust",
 		Args:    takes(0, 0),
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			p, err := project.Find()
-			if err != nil {
-				return err
-			}
+		RunE: withProject(func(cmd *cobra.Command, p *project.Project, _ []string) error {
 			output, size := outputFile(cmd.OutOrStdout())
 			if output == p.Policy() && size == 0 && p.Trust.Has(project.TrustKey(output)) {
 				fmt.Fprintf(cmd.ErrOrStderr(), "postern: warning: %s is empty, and the draft has none of the deny rules, credentials or hidden files "+
@@ -47,7 +43,7 @@ else it is a whole policy, and has nothing of the postern.hcl that it may replac
 			if err != nil {
 				return err
 			}
-			runs, err := past.read(cmd, lastRun, drafter.Add)
+			runs, err := past.read(cmd, drafter.Add)
 			if err != nil {
 				return err
 			}
@@ -60,7 +56,7 @@ else it is a whole policy, and has nothing of the postern.hcl that it may replac
 			}
 			_, err = io.WriteString(cmd.OutOrStdout(), draft.Text)
 			return err
-		},
+		}),
 	}
 	past.addFlags(cmd)
 	return cmd

@@ -18,18 +18,11 @@ import (
 // pastRuns holds the flags with which suggest and check --replay select logged traffic.
 type pastRuns struct {
 	fileFlag         string // the name of the flag for file
+	allByDefault     bool   // with no flag, every run is read, and not only the last
 	file, run, since string
 }
 
 func (o *pastRuns) chosen() bool { return o.file+o.run+o.since != "" }
-
-// A reach says which of the workspace's runs are read if no flag selects any.
-type reach int
-
-const (
-	lastRun reach = iota
-	everyRun
-)
 
 func (o *pastRuns) addFlags(cmd *cobra.Command) {
 	cmd.Flags().StringVar(&o.file, o.fileFlag, "", "read the log in `FILE`, and not this workspace's")
@@ -52,7 +45,7 @@ func (r runsRead) String() string {
 }
 
 // read calls each for every attempt in the selected runs.
-func (o *pastRuns) read(cmd *cobra.Command, byDefault reach, each func(*summary.Attempt)) (runs runsRead, err error) {
+func (o *pastRuns) read(cmd *cobra.Command, each func(*summary.Attempt)) (runs runsRead, err error) {
 	if err := notEmpty(cmd, o.fileFlag, "run", "since"); err != nil {
 		return runs, usageError(cmd, err)
 	}
@@ -65,7 +58,7 @@ func (o *pastRuns) read(cmd *cobra.Command, byDefault reach, each func(*summary.
 	source, err := findLogs(o.file, o.run, since, false)
 	if err != nil {
 		return runs, err
-	} else if byDefault == everyRun && !o.chosen() {
+	} else if o.allByDefault && !o.chosen() {
 		source.logs = source.known
 	}
 	traffic := &trafficView{joiner: summary.Joiner{Each: each}}

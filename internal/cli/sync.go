@@ -9,13 +9,13 @@ import (
 	"strings"
 	"sync"
 	"syscall"
-
-	"github.com/postern/postern/internal/session"
+	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/postern/postern/internal/network/dial"
 	"github.com/postern/postern/internal/rules/subscribe"
+	"github.com/postern/postern/internal/session"
 	"github.com/postern/postern/internal/workspace/project"
 	"github.com/postern/postern/policy"
 )
@@ -87,7 +87,7 @@ func syncBundles(cmd *cobra.Command, p *project.Project, ifDue bool) error {
 func bundleClient(p *project.Project, pol *policy.Policy) (*http.Client, error) {
 	writable, err := p.Writable(pol)
 	if source := pol.Upstream().Password; err == nil && p.HasHadSandbox() && (source.File != "" || source.Command != nil) {
-		err = session.CheckSources(p, pol)
+		_, err = session.CheckSources(p, pol, writable)
 	}
 	return dial.OwnClient(pol, p.SafeEnvironment(writable)), err
 }
@@ -113,8 +113,12 @@ func syncBundle(cmd *cobra.Command, p *project.Project, subscribers *policy.Poli
 	}
 	r := synced{line: fmt.Sprintf("%s: serial %d %s (expires %s)\n", slot.Name, now.Serial, state, now.Expiry())}
 	if slot.Bundle = now.ForPolicy(); slot.Warning() != "" {
-		warning, _, _ := strings.Cut(slot.Warning(), ";")
-		r.warnings = append(r.warnings, warning+"; ask its signer for a newer one")
+		// That warning's advice is to run this command, so it is not shown here.
+		effect := ": its grants have lapsed, and its restrictions stay"
+		if end := slot.Lapses(); time.Now().Before(end) {
+			effect = ", and its grants will lapse at " + end.UTC().Format(time.RFC3339)
+		}
+		r.warnings = append(r.warnings, fmt.Sprintf("bundle %q expired at %s%s; ask its signer for a newer one", slot.Name, now.Expiry(), effect))
 	}
 	if err := slot.Share(); err != nil {
 		r.warnings = append(r.warnings, fmt.Sprintf("the machine's other users must fetch bundle %q themselves: %v", slot.Name, err))

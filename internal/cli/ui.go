@@ -30,11 +30,7 @@ func uiCommand() *cobra.Command {
 The first line printed is its link, which works once. At a terminal, Enter prints another.`,
 		Args:    takes(0, 0),
 		PreRunE: outsideOnly,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			p, err := project.Find()
-			if err != nil {
-				return err
-			}
+		RunE: withProject(func(cmd *cobra.Command, p *project.Project, _ []string) error {
 			ctx, stop := signal.NotifyContext(cmd.Context(), syscall.SIGINT, syscall.SIGTERM)
 			defer stop()
 			server, err := ui.Listen(p, port, file)
@@ -53,7 +49,7 @@ The first line printed is its link, which works once. At a terminal, Enter print
 				go onEnter(func() { fmt.Fprintln(cmd.OutOrStdout(), server.NewLink()) })
 			}
 			return server.Serve(ctx)
-		},
+		}),
 	}
 	cmd.Flags().BoolVar(&noOpen, "no-open", false, "only print the page's link")
 	cmd.Flags().Uint16Var(&port, "port", 0, "listen on port `N` of 127.0.0.1, and not on any free one")

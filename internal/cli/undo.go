@@ -30,13 +30,9 @@ refs/before-undo. No file in the work tree changes.
 At a terminal, you are shown the plan and asked to confirm it. Elsewhere, give --yes.`,
 		Args:    takes(0, 0),
 		PreRunE: outsideOnly,
-		RunE: func(cmd *cobra.Command, _ []string) error {
+		RunE: withProject(func(cmd *cobra.Command, p *project.Project, _ []string) error {
 			if err := notEmpty(cmd, "run"); err != nil {
 				return usageError(cmd, err)
-			}
-			p, err := project.Find()
-			if err != nil {
-				return err
 			}
 			plan, err := run.Snapshots(p).Plan(cmd.Context(), runID)
 			if errors.Is(err, snapshot.ErrNoSnapshot) {
@@ -46,7 +42,7 @@ At a terminal, you are shown the plan and asked to confirm it. Elsewhere, give -
 			}
 			defer plan.Close()
 			return undo(cmd.OutOrStdout(), p, plan, yes)
-		},
+		}),
 	}
 	cmd.Flags().StringVar(&runID, "run", "", "restore the state from before the run with this `ID`")
 	cmd.Flags().BoolVarP(&yes, "yes", "y", false, "don't ask for confirmation")

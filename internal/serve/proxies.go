@@ -28,7 +28,7 @@ func (s *server) openProxies() (closeAll func(), err error) {
 		return s.openGateway()
 	}
 	s.proxy, _, err = s.newProxy("", proxy.Config{Policy: s.Current, Record: s.Record, Broker: s.Broker}, sandboxapi.Handler{
-		Why: s.Why, Request: s.Questions.Request, Attach: &sandboxapi.Attaching{},
+		Why: s.Why, Request: s.Questions.Request, Attach: &sandboxapi.AttachServer{},
 		Judge: func(call hook.Call) (sandboxapi.Ruling, error) {
 			call.Read, call.Write = nil, nil // These are the client's files, which the policy knows nothing of.
 			return s.Judge(toolgate.Gate{}, call)
@@ -74,24 +74,20 @@ func (s *server) newProxy(client string, c proxy.Config, api sandboxapi.Handler)
 	if c.Broker == nil {
 		c.Broker = s.NewBroker(client, c.Policy(), c.Record)
 	}
-	c.Authority, c.Reserved, c.API = s.keys.inspection, s.ownPorts(), api
+	own := tcpAddresses(s.listeners.TLS, s.listeners.Health, s.listeners.DNSStreams)
+	c.Reserved = func(port uint16) bool {
+		return slices.ContainsFunc(own, func(at netip.AddrPort) bool { return at.Port() == port })
+	}
+	c.Authority, c.API = s.keys.inspection, api
 	p, names, err := s.NewProxy(client, c)
 	api.Attach.Policy, api.Attach.Resolve = c.Policy, names.Answer
-	api.Attach.Kit = func(pol *policy.Policy) sandboxapi.Kit { return s.clientSettings(pol, c.Broker) }
+	api.Attach.Setup = func(pol *policy.Policy) sandboxapi.Setup { return s.clientSettings(pol, c.Broker) }
 	return p, c.Broker, err
 }
 
-// ownPorts returns a function that reports whether the server listens on a TCP port.
-func (s *server) ownPorts() func(uint16) bool {
-	own := tcpAddresses(s.listeners.TLS, s.listeners.Health, s.listeners.DNSStreams)
-	return func(port uint16) bool {
-		return slices.ContainsFunc(own, func(at netip.AddrPort) bool { return at.Port() == port })
-	}
-}
-
 // clientSettings returns what postern attach needs for the client with this policy and broker.
-func (s *server) clientSettings(p *policy.Policy, b *broker.Broker) sandboxapi.Kit {
-	k := sandboxapi.Kit{
+func (s *server) clientSettings(p *policy.Policy, b *broker.Broker) sandboxapi.Setup {
+	k := sandboxapi.Setup{
 		Run:          s.ID,
 		Roots:        string(ca.PEM(s.keys.inspection.Leaf.Raw)) + s.Initial.Upstream().Roots,
 		Set:          p.Settings().Environment.Set,

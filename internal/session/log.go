@@ -12,7 +12,6 @@ import (
 	"github.com/postern/postern/internal/logs/export"
 	"github.com/postern/postern/internal/logs/logdir"
 	"github.com/postern/postern/internal/logs/throttle"
-	"github.com/postern/postern/internal/workspace/project"
 	"github.com/postern/postern/policy"
 )
 
@@ -123,19 +122,6 @@ func (s *Session) Warnings() (lines []string) {
 		lines = append(lines, fmt.Sprintf("monitor mode (%s): what no rule matches is logged, and goes out", at))
 	}
 	return lines
-}
-
-// Exporters returns an exporter for each of the policy's export blocks, in order. It is
-// for use outside a session, and refuses a token source that a sandbox could change.
-func Exporters(p *project.Project, pol *policy.Policy, warn func(string)) (all []*export.Exporter, err error) {
-	places, err := projectPlaces(p, pol)
-	if err != nil {
-		return nil, err
-	}
-	for _, block := range pol.Settings().Exports {
-		all = append(all, export.New(block, p.StateDir, places, warn))
-	}
-	return all, nil
 }
 
 // startExport has the policy's exporters follow the log, which must have its first record.

@@ -37,14 +37,13 @@ func (s *Session) tuneGC(ctx context.Context) {
 	if os.Getenv("GOGC") != "" {
 		return
 	}
-	tick := time.NewTicker(gcPeriod)
-	defer tick.Stop()
+	tick := time.Tick(gcPeriod)
 	untrimmed, wasBusy := int64(eventsPerTrim), false // Start-up leaves enough garbage for a trim.
 	for {
 		select {
 		case <-ctx.Done():
 			return
-		case <-tick.C:
+		case <-tick:
 		}
 		events, requests := s.events.Swap(0), s.requests.Swap(0)
 		if busy := requests >= busyRequests; busy != wasBusy {

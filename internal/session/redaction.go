@@ -44,8 +44,7 @@ func (s *Session) readPolicySecrets() policySecrets {
 			incomplete = true
 			continue
 		}
-		reader := &secret.Source{SecretSource: use.Source, Places: s.Places, Text: true}
-		if value, err := reader.Get(context.Background()); err == nil {
+		if value, err := s.Places.Source(&use.Source, true).Get(context.Background()); err == nil {
 			pairs = append(pairs, scrub.Pair{Secret: value.Reveal(), Placeholder: redact.Mark})
 		} else if !quick {
 			incomplete = true
@@ -147,7 +146,7 @@ func (s *Session) readExpandable(source *policy.SecretSource, isText bool) strin
 	if source == nil || source.Env == "" && source.File == "" {
 		return ""
 	}
-	value, err := (&secret.Source{SecretSource: *source, Places: s.Places, Text: isText}).Get(context.Background())
+	value, err := s.Places.Source(source, isText).Get(context.Background())
 	if err != nil {
 		return ""
 	}

@@ -141,7 +141,7 @@ func (s *Session) CheckTrust(exposed func(policy.Document) bool) (err error) {
 	if err := s.Project.CheckTrust(s.Initial, s.Flags, exposed, s.Trust); err != nil {
 		return err
 	}
-	s.Places, err = secretPlaces(s.Project, s.Initial, s.Writable)
+	s.Places, err = CheckSources(s.Project, s.Initial, s.Writable)
 	s.Places.Logger = s.Logger.Named("secret")
 	return err
 }

@@ -42,13 +42,6 @@ func isMasked(pol *policy.Policy, source policy.SecretSource) bool {
 	})
 }
 
-// CheckSources returns an error if one of the policy's secret sources depends on a file
-// that a sandbox could change. It is for use outside a session.
-func CheckSources(p *project.Project, pol *policy.Policy) error {
-	_, err := projectPlaces(p, pol)
-	return err
-}
-
 // CheckClient checks the secret sources of a gateway's client, which a reload may have added.
 func (s *Session) CheckClient(c *policy.Client) error {
 	for _, doc := range c.Policy.Documents() {
@@ -61,16 +54,9 @@ func (s *Session) CheckClient(c *policy.Client) error {
 	return checkUses(c.Policy, append(project.CredentialUses(c.Policy.Credentials()), project.IssuerUses(c)...), s.Writable, s.Places.Environ)
 }
 
-func projectPlaces(p *project.Project, pol *policy.Policy) (secret.Places, error) {
-	writable, err := p.Writable(pol)
-	if err != nil {
-		return secret.Places{}, err
-	}
-	return secretPlaces(p, pol, writable)
-}
-
-// secretPlaces checks the policy's secret sources, and returns the environment and HTTP client to read them with.
-func secretPlaces(p *project.Project, pol *policy.Policy, writable []string) (secret.Places, error) {
+// CheckSources returns an error if one of the policy's secret sources depends on a file that a sandbox
+// could change. Otherwise it returns the environment and HTTP client to read them with.
+func CheckSources(p *project.Project, pol *policy.Policy, writable []string) (secret.Places, error) {
 	if u := pol.Upstream(); u.Password.VaultPath != "" || u.Key.VaultPath != "" {
 		return secret.Places{}, fmt.Errorf("%s: the proxy's password can't come from vault(), since the way to Vault may lead through the proxy; use store()",
 			u.Blocks[len(u.Blocks)-1])

@@ -4,9 +4,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/postern/postern/audit"
@@ -15,37 +13,15 @@ import (
 	"github.com/postern/postern/policy"
 )
 
-const maxOffers = 64
+// offerLife is how long the user has to accept an offer.
+const offerLife = 24 * time.Hour
 
 // An offer is a rule that the page has shown to the user. The page sends back only its ID, so exactly the
 // rule that was shown gets added, whatever has been logged since.
 type offer struct {
-	id    string
 	rule  draft.Rule
 	label string
 	block audit.Event // the refusal that the rule would allow
-}
-
-type offers struct {
-	mu   sync.Mutex
-	open []offer
-}
-
-func (o *offers) put(shown offer) string {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	shown.id = rand.Text()
-	o.open = append(o.open[max(0, len(o.open)+1-maxOffers):], shown)
-	return shown.id
-}
-
-func (o *offers) get(id string) (offer, bool) {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	if i := slices.IndexFunc(o.open, func(open offer) bool { return open.id == id }); i >= 0 {
-		return o.open[i], true
-	}
-	return offer{}, false
 }
 
 type offerRequest struct {
@@ -70,7 +46,7 @@ func (s *Server) offer(q offerRequest) (offerView, error) {
 	if !found {
 		return offerView{}, errors.New("newer blocks have taken this one's place")
 	}
-	now := s.policies.fresh().reloadedAt(log.Summary(0).Reloaded)
+	now := s.policies.get(0).reloadedAt(log.Summary(0).Reloaded)
 	if remedy, note := remedyFor(&g, now); remedy == allowedNow {
 		return offerView{}, errors.New("it is allowed already, " + note)
 	} else if remedy != allowable {
@@ -89,8 +65,10 @@ func (s *Server) offer(q offerRequest) (offerView, error) {
 		return offerView{}, err
 	}
 	label := s.project.FreeLabel(s.project.OwnPolicy(), rule)
+	id := rand.Text()
+	s.offers.Put(id, offer{rule: rule, label: label, block: g.Event}, offerLife)
 	return offerView{
-		ID: text(s.offers.put(offer{rule: rule, label: label, block: g.Event})), Rule: lines(strings.TrimSpace(rule.Block(label))),
+		ID: text(id), Rule: lines(strings.TrimSpace(rule.Block(label))),
 		File:     text(s.project.Show(s.project.OwnPolicy())),
 		Warnings: each(alone.Check().Warnings, func(p policy.Problem) text { return text(p.Message) }),
 	}, nil
@@ -104,20 +82,20 @@ type allowView struct {
 }
 
 func (s *Server) allow(q allowRequest) (allowView, error) {
-	shown, ok := s.offers.get(q.Offer)
+	shown, ok := s.offers.Get(q.Offer)
 	rule := shown.rule
 	if !ok || !rule.Expires.IsZero() && rule.Expires.Before(time.Now()) || s.project.FreeLabel(s.project.OwnPolicy(), rule) != shown.label {
 		return allowView{}, errors.New("this rule is out of date; close this and press Allow again")
 	}
 	// AddRule would remove a rule that postern deny has added since the offer, and the page never showed
 	// that.
-	if d, ok := decide(s.policies.fresh().policy, &shown.block); ok && d.Verdict == policy.Deny && d.Reason == policy.ByRule {
+	if d, ok := decide(s.policies.get(0).policy, &shown.block); ok && d.Verdict == policy.Deny && d.Reason == policy.ByRule {
 		return allowView{}, fmt.Errorf("nothing was added, as %s at %s now forbids it", d.Rule.ID(), d.Rule.Position())
 	}
 	if err := s.project.AddRule(s.project.OwnPolicy(), rule); err != nil {
 		return allowView{}, err
 	}
-	s.policies.forget()
+	s.policies.get(0) // so that the next overview has the new rule
 	v := allowView{Problems: []lines{}}
 	for _, reload := range s.control.Reload(s.project.Root) {
 		if reload.Done {

@@ -14,7 +14,7 @@ import (
 // including a server that a sandbox exposes.
 const keyHeader = "Postern-Key"
 
-// A authenticator exchanges the link's one-time token for a key, and passes only requests with a valid key to the API.
+// An authenticator exchanges the link's one-time token for a key, and passes only requests with a valid key to the API.
 type authenticator struct {
 	port     uint16
 	document document
@@ -25,44 +25,44 @@ type authenticator struct {
 	keys  []string
 }
 
-func (g *authenticator) newToken() string {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	g.token = rand.Text()
-	return g.token
+func (a *authenticator) newToken() string {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.token = rand.Text()
+	return a.token
 }
 
 func same(secret, given string) bool {
 	return secret != "" && subtle.ConstantTimeCompare([]byte(secret), []byte(given)) == 1
 }
 
-// exchange exchanges the token for a new key. It returns "" if the token is wrong or already used.
-func (g *authenticator) exchange(token string) string {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	if !same(g.token, token) {
+// exchange trades the token for a new key. It returns "" if the token is wrong or already used.
+func (a *authenticator) exchange(token string) string {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if !same(a.token, token) {
 		return ""
 	}
 	key := rand.Text()
-	g.token, g.keys = "", append(g.keys, key)
+	a.token, a.keys = "", append(a.keys, key)
 	return key
 }
 
-func (g *authenticator) knows(key string) bool {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	return slices.ContainsFunc(g.keys, func(known string) bool { return same(known, key) })
+func (a *authenticator) knows(key string) bool {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return slices.ContainsFunc(a.keys, func(known string) bool { return same(known, key) })
 }
 
 // isOwnHost checks the Host header, which defeats DNS rebinding.
-func (g *authenticator) isOwnHost(host string) bool {
-	name, hasPort := strings.CutSuffix(host, fmt.Sprintf(":%d", g.port))
-	return (hasPort || g.port == 80) && (name == "127.0.0.1" || name == "localhost")
+func (a *authenticator) isOwnHost(host string) bool {
+	name, hasPort := strings.CutSuffix(host, fmt.Sprintf(":%d", a.port))
+	return (hasPort || a.port == 80) && (name == "127.0.0.1" || name == "localhost")
 }
 
-func (g *authenticator) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+func (a *authenticator) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	h := w.Header()
-	h.Set("Content-Security-Policy", g.document.policy)
+	h.Set("Content-Security-Policy", a.document.policy)
 	h.Set("Cache-Control", "no-store")
 	h.Set("Referrer-Policy", "no-referrer")
 	h.Set("X-Content-Type-Options", "nosniff")
@@ -71,30 +71,30 @@ func (g *authenticator) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	h.Set("Cross-Origin-Resource-Policy", "same-origin")
 
 	switch origin := r.Header.Get("Origin"); {
-	case !g.isOwnHost(r.Host):
+	case !a.isOwnHost(r.Host):
 		http.Error(w, "this page answers only as 127.0.0.1 or localhost", http.StatusForbidden)
 	case origin != "" && origin != "http://"+r.Host:
 		http.Error(w, "this page takes no requests from other pages", http.StatusForbidden)
 	case r.Method == http.MethodGet && r.URL.Path == "/":
-		g.serveDocument(w, r)
-	case !g.knows(r.Header.Get(keyHeader)):
+		a.serveDocument(w, r)
+	case !a.knows(r.Header.Get(keyHeader)):
 		http.Error(w, "open the link that postern ui prints", http.StatusUnauthorized)
 	default:
-		g.api.ServeHTTP(w, r)
+		a.api.ServeHTTP(w, r)
 	}
 }
 
 // serveDocument sends the HTML document, which holds no data. Without a valid token the status is 401, but the
 // document is the same: a reloaded tab still has its key, and any other tab is told how to get one.
-func (g *authenticator) serveDocument(w http.ResponseWriter, r *http.Request) {
+func (a *authenticator) serveDocument(w http.ResponseWriter, r *http.Request) {
 	key := ""
 	// A prefetch must not use up the token on a page that nobody sees.
 	if !strings.Contains(r.Header.Get("Sec-Purpose"), "prefetch") {
-		key = g.exchange(r.URL.Query().Get("token"))
+		key = a.exchange(r.URL.Query().Get("token"))
 	}
 	w.Header().Set("Content-Type", "text/html; charset=utf-8")
 	if key == "" {
 		w.WriteHeader(http.StatusUnauthorized)
 	}
-	fmt.Fprint(w, g.document.with(key))
+	fmt.Fprint(w, a.document.with(key))
 }

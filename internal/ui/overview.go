@@ -1,9 +1,17 @@
 package ui
 
 import (
+	"fmt"
+	"slices"
 	"time"
 
+	"github.com/postern/postern/audit"
+	"github.com/postern/postern/internal/explain"
+	"github.com/postern/postern/internal/explain/draft"
+	"github.com/postern/postern/internal/format/origin"
 	"github.com/postern/postern/internal/logs/summary"
+	"github.com/postern/postern/internal/logs/view"
+	"github.com/postern/postern/policy"
 )
 
 const shownGroups = 100
@@ -45,7 +53,7 @@ func (s *Server) overview(q runRequest) (overviewView, error) {
 		return overviewView{}, err
 	}
 	sum := log.Summary(shownGroups)
-	now := s.policies.current().reloadedAt(sum.Reloaded)
+	now := s.policies.get(policyAge).reloadedAt(sum.Reloaded)
 	return overviewView{
 		Events: sum.Events, Damaged: sum.Damaged, Progress: sum.Progress,
 		Mode: text(sum.Mode), Started: sum.Started, Last: sum.Last, Exit: sum.Exit,
@@ -55,4 +63,111 @@ func (s *Server) overview(q runRequest) (overviewView, error) {
 			return credentialView{text(c.Name), c.Uses, c.Failures, c.Tokens, c.TooBroad, texts(c.Hosts), c.Last}
 		}),
 	}, sum.Err
+}
+
+// reloadLag is how long after a change a run may still refuse by the old policy.
+const reloadLag = 2 * time.Second
+
+// A remedy says what the user can do about a group of refusals.
+type remedy string
+
+const (
+	allowable  remedy = "allowable" // a new allow rule would let it through
+	allowedNow remedy = "mended"    // the policy has since been changed to allow it
+	manual     remedy = "manual"    // it needs some other change, or can't be allowed
+)
+
+type blockView struct {
+	ID        int       `json:"id"`
+	Monitored bool      `json:"monitored"`
+	Subject   text      `json:"subject"`
+	Why       text      `json:"why"`
+	Count     int       `json:"count"`
+	Last      time.Time `json:"last"`
+	Programs  []text    `json:"programs"`
+	Remedy    remedy    `json:"remedy"`
+	Note      text      `json:"note"` // the rule that now allows it, or the change that would
+}
+
+func viewBlock(g *summary.Group, now filePolicy) blockView {
+	remedy, note := remedyFor(g, now)
+	return blockView{
+		ID: g.ID, Monitored: g.Event.Decision == audit.Monitor, Subject: text(subjectOf(*g)), Why: text(explain.Why(&g.Event)),
+		Count: g.Count, Last: g.Last, Programs: texts(g.Programs), Remedy: remedy, Note: text(note),
+	}
+}
+
+// subjectOf leaves out the method and path if the rule that the page offers would not have them.
+func subjectOf(g summary.Group) string {
+	if e := &g.Event; e.Kind == audit.HTTP && !e.Inspect {
+		e.Method, e.Path, e.WebSocket = "", "", false
+	}
+	return view.Destination(&g)
+}
+
+func remedyFor(g *summary.Group, now filePolicy) (remedy, string) {
+	e := g.Event
+	switch {
+	case explain.IsReverse(&e), explain.IsAction(&e), explain.NeedsForwarding(&e), e.Client != "", e.Kind == audit.SSH,
+		!isUpToRules(&e), e.Reason == audit.ByRule && explain.Answered(&e):
+		return manual, explain.Fix(&e)
+	}
+	// Consult the policy files only if they changed after the refusal. The run may have used others, through
+	// --policy.
+	if d, ok := decide(now.policy, &e); ok && now.changed.After(g.Last.Add(-reloadLag)) {
+		// The credential may come from a preset that only --use named, so also check whether the rule itself
+		// names it.
+		keyed := e.Widens == "" || slices.ContainsFunc(d.Grants, func(r *policy.Rule) bool { return r.Widens(e.Widens) }) ||
+			slices.ContainsFunc(d.Credentials, func(c *policy.Credential) bool { return c.Name == e.Widens })
+		if d.Verdict != policy.Allow || d.Reason != policy.ByRule || origin.Ask.Is(d.Rule.ID()) {
+			e = explain.Decided(e, d)
+		} else if keyed {
+			return allowedNow, citation(d.Rule)
+		}
+	}
+	switch _, sayable := draft.For(&g.Event); {
+	case origin.Ask.Is(e.Rule):
+		return manual, fmt.Sprintf("%s at %s has it asked about; approve it when it is tried again", e.Rule, e.Source)
+	case e.Reason == audit.ByRule, e.Reason == audit.PlainHTTP, !isUpToRules(&e):
+		return manual, explain.Fix(&e)
+	case draft.NeedsCredentialEdit(&g.Event):
+		return manual, explain.Fix(&g.Event)
+	case !sayable:
+		return manual, "no rule can name just this; if it is wanted, write one in a policy file"
+	}
+	return allowable, ""
+}
+
+// isUpToRules reports whether the event's outcome depends on the rules alone, so that deciding it
+// again shows what a changed policy would do.
+func isUpToRules(e *audit.Event) bool {
+	return explain.LacksRule(e) || e.Reason == audit.ByRule || e.Reason == audit.PlainHTTP
+}
+
+func citation(r *policy.Rule) string {
+	if !r.Expires().IsZero() {
+		return fmt.Sprintf("by %s, until %s", r.ID(), r.Expires().Local().Format("Jan 2 15:04"))
+	}
+	return "by " + r.ID()
+}
+
+// decide returns the decision that pol would make for a logged event.
+func decide(pol *policy.Policy, e *audit.Event) (policy.Decision, bool) {
+	host, err := policy.ParseHost(e.Host)
+	target := policy.Target{Host: host, Port: e.Port}
+	switch {
+	case err != nil:
+		return policy.Decision{}, false
+	case e.Kind == audit.DNS:
+		return pol.DecideName(host), true
+	case e.Kind == audit.HTTP:
+		tls := e.Port != 80 && e.Reason != audit.PlainHTTP
+		content, _ := policy.DescribeContent(e.Refs, e.Operations)
+		q := policy.Request{Target: target, TLS: tls, Method: e.Method, Overrides: e.Overrides, Path: e.Path, WebSocket: e.WebSocket, Content: content}
+		if e.Widens != "" {
+			q.Placeholders = []string{e.Widens}
+		}
+		return pol.DecideRequest(q), true
+	}
+	return pol.DecideConnection(target), true
 }

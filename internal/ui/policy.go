@@ -38,28 +38,22 @@ type policies struct {
 	loaded time.Time
 }
 
-func (ps *policies) current() filePolicy {
+// get returns the policy, and reads the files again unless it did so within maxAge.
+func (ps *policies) get(maxAge time.Duration) filePolicy {
 	ps.mu.Lock()
 	defer ps.mu.Unlock()
-	if time.Since(ps.loaded) > policyAge {
+	if time.Since(ps.loaded) >= maxAge {
 		ps.last, ps.loaded = readFiles(ps.project), time.Now()
 	}
 	return ps.last
 }
 
-func (ps *policies) fresh() filePolicy {
-	ps.forget()
-	return ps.current()
-}
-
-func (ps *policies) forget() {
-	ps.mu.Lock()
-	defer ps.mu.Unlock()
-	ps.loaded = time.Time{}
-}
-
 func readFiles(p *project.Project) (f filePolicy) {
-	if f.policy, f.problem = loadTrusted(p); f.problem != nil {
+	if f.policy, f.problem = p.Load(project.Flags{}); f.problem == nil {
+		// An untrusted file may have been written by a sandbox, and must not be shown as the policy.
+		f.problem = p.WouldStop(f.policy, project.Flags{})
+	}
+	if f.problem != nil {
 		f.policy = loadUsers(p)
 	}
 	for _, doc := range f.policy.Documents() {
@@ -70,15 +64,6 @@ func readFiles(p *project.Project) (f filePolicy) {
 		}
 	}
 	return f
-}
-
-// loadTrusted fails for an untrusted file, so that a file written by a sandbox is not shown as the policy.
-func loadTrusted(p *project.Project) (*policy.Policy, error) {
-	pol, err := p.Load(project.Flags{})
-	if err != nil {
-		return nil, err
-	}
-	return pol, p.WouldStop(pol, project.Flags{})
 }
 
 func loadUsers(p *project.Project) *policy.Policy {
@@ -119,7 +104,7 @@ func (s *Server) policy(q runRequest) (policyView, error) {
 			return policyView{Live: true, Entries: each(entries, viewEntry)}, nil
 		}
 	}
-	now := s.policies.current()
+	now := s.policies.get(policyAge)
 	v := policyView{Entries: each(describe.Of(now.policy, s.project.Show), viewEntry)}
 	if now.problem != nil {
 		v.Problem = lines(now.problem.Error())

@@ -31,17 +31,12 @@ type rowView struct {
 	Program text      `json:"program"`
 }
 
-func topic(name string) (index.Topic, bool) {
+func (s *Server) timeline(q timelineRequest) (timelineView, error) {
 	t, ok := map[string]index.Topic{
 		"": 0, "allowed": index.Allowed, "blocked": index.Blocked, "monitored": index.Monitored,
 		"approvals": index.Approvals, "credentials": index.Credentials, "failures": index.Failures, "runs": index.Runs,
 		"network": index.Network, "programs": index.Programs, "files": index.Files,
-	}[name]
-	return t, ok
-}
-
-func (s *Server) timeline(q timelineRequest) (timelineView, error) {
-	t, ok := topic(q.Topic)
+	}[q.Topic]
 	if !ok {
 		return timelineView{}, fmt.Errorf("there is no topic %.32q", q.Topic)
 	}

@@ -15,6 +15,7 @@ import (
 
 	"github.com/postern/postern/internal/session/control"
 	"github.com/postern/postern/internal/util/peer"
+	"github.com/postern/postern/internal/util/ttlmap"
 	"github.com/postern/postern/internal/workspace/project"
 )
 
@@ -29,7 +30,7 @@ type Server struct {
 	auth     *authenticator
 	logs     *logs
 	policies *policies
-	offers   offers
+	offers   ttlmap.Map[string, offer] // by ID
 }
 
 // Listen listens on a loopback port, or on any free one if port is 0, and makes that port unreachable from

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 
+	ll "github.com/landlock-lsm/go-landlock/landlock/syscall"
+
 	"github.com/postern/postern/sandbox"
 )
 
@@ -17,7 +19,7 @@ func Examine(stateDir string) Report {
 	r.Postures = Postures{Full: full.err == nil, Landlock: runVersion(sandbox.NewLandlock, f.Program, sandbox.Layout{}).err == nil}
 
 	// A sandbox stops at its first failure. These three depend on no other step, so they are also tried alone.
-	_, noLandlock := landlockABI()
+	_, noLandlock := ll.LandlockGetABIVersion()
 	noNamespace := tryNamespaces()
 	noSeccomp, noListener := trySeccomp()
 	inSandbox := func(s sandbox.Step) error {

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"syscall"
 
+	"github.com/postern/postern/internal/explain"
 	"github.com/postern/postern/sandbox"
 )
 
@@ -97,7 +98,7 @@ func appArmorRemedy(f Facts) Remedy {
 	)
 	load := func(program string) string {
 		file := "/etc/apparmor.d/" + ProfileName(program)
-		return fmt.Sprintf("%s doctor --apparmor | sudo tee %s >/dev/null && sudo apparmor_parser -r %[2]s", quote(program), file)
+		return fmt.Sprintf("%s doctor --apparmor | sudo tee %s >/dev/null && sudo apparmor_parser -r %[2]s", explain.ShellQuote(program), file)
 	}
 	switch {
 	case f.Program == "" || f.Container != "":
@@ -105,7 +106,7 @@ func appArmorRemedy(f Facts) Remedy {
 	case f.Program == place && f.Replaceable:
 		return Remedy{cause + ", and others than root can replace this one", "install postern's .deb, and use /usr/bin/postern"}
 	case f.Replaceable || checkAttachable(f.Program) != nil:
-		return Remedy{cause + ", which belongs on a copy that only root can replace", fmt.Sprintf("sudo install %s %s && %s", quote(f.Program), place, load(place))}
+		return Remedy{cause + ", which belongs on a copy that only root can replace", fmt.Sprintf("sudo install %s %s && %s", explain.ShellQuote(f.Program), place, load(place))}
 	}
 	return Remedy{cause, load(f.Program)}
 }
@@ -230,12 +231,4 @@ func olderThan(release string, major, minor int) bool {
 	var has [2]int
 	n, _ := fmt.Sscanf(release, "%d.%d", &has[0], &has[1])
 	return n == 2 && slices.Compare(has[:], []int{major, minor}) < 0
-}
-
-// quote quotes a path for a shell, if it needs that.
-func quote(path string) string {
-	if !strings.ContainsFunc(path, func(r rune) bool { return !isPlain(r) }) {
-		return path
-	}
-	return "'" + strings.ReplaceAll(path, "'", `'\''`) + "'"
 }

@@ -12,6 +12,7 @@ import (
 	"syscall"
 	"unsafe"
 
+	ll "github.com/landlock-lsm/go-landlock/landlock/syscall"
 	"golang.org/x/sys/unix"
 
 	"github.com/postern/postern/internal/run/cgroup"
@@ -147,19 +148,11 @@ func tryCgroup() error {
 // Gather reads this machine's facts.
 func Gather() Facts {
 	f := readFacts(os.DirFS("/"), os.Getenv)
-	abi, err := landlockABI()
-	f.LandlockABI, f.LandlockOff = abi, errors.Is(err, unix.EOPNOTSUPP)
+	abi, err := ll.LandlockGetABIVersion()
+	f.LandlockABI, f.LandlockOff = max(abi, 0), errors.Is(err, unix.EOPNOTSUPP)
 	f.Program, _ = os.Executable()
 	f.Replaceable = replaceable(f.Program)
 	return f
-}
-
-func landlockABI() (int, error) {
-	abi, _, errno := unix.Syscall(unix.SYS_LANDLOCK_CREATE_RULESET, 0, 0, unix.LANDLOCK_CREATE_RULESET_VERSION)
-	if errno != 0 {
-		return 0, errno
-	}
-	return int(abi), nil
 }
 
 // replaceable reports whether anybody but root may write to a path or a directory above it.

@@ -8,18 +8,18 @@ package attach
 import (
 	"context"
 	"fmt"
+	"maps"
 	"net"
 	"os"
 	"os/signal"
+	"slices"
 	"sync"
 	"syscall"
 
 	"github.com/postern/postern/internal/network/netconn"
+	"github.com/postern/postern/internal/session"
 	"github.com/postern/postern/internal/session/sandboxapi"
 )
-
-// Failed is the exit status when attach itself fails.
-const Failed = 125
 
 // Options are attach's flags.
 type Options struct {
@@ -48,32 +48,33 @@ func Run(o Options, args []string) (int, error) {
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 	filter, err := newUserFilter(o.Users)
 	if err != nil {
-		return Failed, err
+		return session.Failed, err
 	}
 	setup, tag, err := o.Server.firstSetup()
 	if err != nil {
-		return Failed, err
+		return session.Failed, err
 	}
 	// From here on there is something to clean up, so signals are caught and kept for the command.
 	signals := catchSignals()
 	a := &attachment{Options: o, relays: relays{server: o.Server, filter: filter}, ports: netconn.Ports[localPort]{}}
+	a.relays.closing, a.relays.stop = context.WithCancel(context.Background())
 	if a.files, err = newFiles(); err != nil {
-		return Failed, err
+		return session.Failed, err
 	}
 	defer a.files.remove()
 	restore, err := a.setUpNetwork(setup)
 	if err != nil {
-		return Failed, err
+		return session.Failed, err
 	}
 	defer restore()
 	defer a.relays.close()
 	// The fixed ports come first, so that the kernel can't pick one of them as a free port.
 	a.updatePorts(setup)
 	if err := a.listenForProxyClients(); err != nil {
-		return Failed, err
+		return session.Failed, err
 	}
 	if err := a.writeFiles(setup); err != nil {
-		return Failed, err
+		return session.Failed, err
 	}
 
 	ctx, stop := context.WithCancel(context.Background())
@@ -106,12 +107,14 @@ func (a *attachment) listenForProxyClients() error {
 }
 
 // writeFiles writes the CA bundle, the credentials' placeholder files and the --env-file.
-func (a *attachment) writeFiles(setup sandboxapi.Kit) error {
+func (a *attachment) writeFiles(setup sandboxapi.Setup) error {
 	if err := a.files.trust(setup.Roots); err != nil {
 		return fmt.Errorf("can't write the CA bundle: %w", err)
 	}
-	for _, err := range a.files.place(setup.Files) {
-		warn("%v", err)
+	for _, name := range slices.Sorted(maps.Keys(setup.Files)) {
+		if err := a.files.link(name, setup.Files[name]); err != nil {
+			warn("~/%s has no placeholder: %v", name, err)
+		}
 	}
 	if a.EnvFile == "" {
 		return nil

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"net"
 	"net/netip"
 	"os"
@@ -25,10 +24,10 @@ const lockName = "@postern-attach"
 // catchAll captures every connection and DNS query in a namespace that has only a loopback.
 // It changes no file: every address becomes local, so attach answers for whichever server resolv.conf names.
 func (a *attachment) catchAll(fakeRange netip.Prefix) (undo func(), err error) {
-	var held []io.Closer
+	var undos []func() error
 	release := func() {
-		for _, c := range slices.Backward(held) {
-			c.Close()
+		for _, undo := range slices.Backward(undos) {
+			_ = undo()
 		}
 	}
 	defer func() {
@@ -42,7 +41,7 @@ func (a *attachment) catchAll(fakeRange netip.Prefix) (undo func(), err error) {
 	} else if err != nil {
 		return nil, err
 	}
-	held = append(held, lock)
+	undos = append(undos, lock.Close)
 	if err := netns.RaiseLoopback(); errors.Is(err, unix.EPERM) {
 		return nil, errors.New("they take CAP_NET_ADMIN (for Docker, root and --cap-add NET_ADMIN)")
 	} else if err != nil {
@@ -53,15 +52,15 @@ func (a *attachment) catchAll(fakeRange netip.Prefix) (undo func(), err error) {
 	if err != nil {
 		return nil, err
 	}
-	held = append(held, packets)
+	undos = append(undos, packets.Close)
 	streams, err := net.Listen("tcp4", ":53")
 	if err != nil {
 		return nil, err
 	}
-	held = append(held, streams)
+	undos = append(undos, streams.Close)
 
 	netns.Restore() // in case an earlier attach was killed
-	held = append(held, closer(netns.Restore))
+	undos = append(undos, func() error { netns.Restore(); return nil })
 	ipv6, err := netns.Up()
 	if err != nil {
 		return nil, fmt.Errorf("can't %w", err)
@@ -75,20 +74,13 @@ func (a *attachment) catchAll(fakeRange netip.Prefix) (undo func(), err error) {
 	go func() { _ = names.servePackets(packets) }()
 	a.relays.serve(streams, names.serveStream)
 	if packets, err := listenDNS6(); err == nil {
-		held = append(held, packets)
+		undos = append(undos, packets.Close)
 		go func() { _ = names.servePackets(packets) }()
 	}
 	for _, l := range caught {
 		a.relays.serve(l, func(client stream) { a.relayCaught(client, names) })
 	}
 	return release, nil
-}
-
-type closer func()
-
-func (c closer) Close() error {
-	c()
-	return nil
 }
 
 // divert returns the listeners that now get every connection.

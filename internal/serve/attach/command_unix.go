@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/postern/postern/internal/session"
 	"github.com/postern/postern/internal/util/execvp"
 )
 
@@ -37,8 +38,8 @@ func runCommand(args, env []string, signals <-chan os.Signal) (int, error) {
 	defer runtime.UnlockOSThread()
 	attr := &syscall.ProcAttr{Env: env, Files: []uintptr{0, 1, 2}, Sys: tiedToParent()}
 	// A container's first process has no shell above it, so it can hand the terminal to the command for good.
-	session, _ := unix.Getsid(0)
-	attr.Sys.Foreground = os.Getpid() == 1 && session == 1 && isForeground(0)
+	sid, _ := unix.Getsid(0)
+	attr.Sys.Foreground = os.Getpid() == 1 && sid == 1 && isForeground(0)
 	pid, status, err := execvp.Start(args, attr)
 	if err != nil {
 		return status, err
@@ -51,7 +52,7 @@ func runCommand(args, env []string, signals <-chan os.Signal) (int, error) {
 		switch ended, err := syscall.Wait4(-1, &ws, syscall.WUNTRACED, nil); {
 		case errors.Is(err, unix.EINTR):
 		case err != nil:
-			return Failed, fmt.Errorf("can't wait for the command: %w", err)
+			return session.Failed, fmt.Errorf("can't wait for the command: %w", err)
 		case ended != pid:
 		case ws.Exited():
 			return ws.ExitStatus(), nil

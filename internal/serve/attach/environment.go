@@ -16,7 +16,7 @@ import (
 const pathSeparator = string(os.PathListSeparator)
 
 // variables returns the variables that attach sets, except PATH and PYTHONPATH. Later ones override earlier ones.
-func (a *attachment) variables(setup sandboxapi.Kit) clientenv.Variables {
+func (a *attachment) variables(setup sandboxapi.Setup) clientenv.Variables {
 	env := clientenv.Variables{"POSTERN_SOCKET": a.socket, "POSTERN_RUN": setup.Run}
 	env.UseDoor(a.proxy.String())
 	env.Trust(a.files.path(clientenv.Bundle))
@@ -27,7 +27,7 @@ func (a *attachment) variables(setup sandboxapi.Kit) clientenv.Variables {
 
 // environment returns the command's whole environment. Unlike run, attach keeps the inherited
 // variables, since whoever started the container meant them for it.
-func (a *attachment) environment(setup sandboxapi.Kit) clientenv.Variables {
+func (a *attachment) environment(setup sandboxapi.Setup) clientenv.Variables {
 	env := clientenv.Variables{}
 	for _, entry := range os.Environ() {
 		name, value, _ := strings.Cut(entry, "=")
@@ -45,7 +45,7 @@ func (a *attachment) environment(setup sandboxapi.Kit) clientenv.Variables {
 }
 
 // script makes the same changes to the environment of a POSIX shell.
-func (a *attachment) script(setup sandboxapi.Kit) []byte {
+func (a *attachment) script(setup sandboxapi.Setup) []byte {
 	quote := func(text string) string { return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'" }
 	text := fmt.Appendf([]byte(scriptMark), "unset ALL_PROXY all_proxy\nexport PYTHONPATH=%s\"${PYTHONPATH:+:$PYTHONPATH}\"\n", quote(a.files.path(clientenv.PythonDir)))
 	env := a.variables(setup)

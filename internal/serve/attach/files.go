@@ -5,9 +5,7 @@ import (
 	"encoding/pem"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
-	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -15,6 +13,7 @@ import (
 
 	"github.com/postern/postern/internal/session/clientenv"
 	"github.com/postern/postern/internal/util/atomicfile"
+	"github.com/postern/postern/internal/util/textfile"
 )
 
 const (
@@ -28,13 +27,11 @@ const (
 // files tracks what attach writes: a temporary directory, symbolic links to it from the home
 // directory, and the --env-file. It never changes the system's or the user's own files.
 type files struct {
-	dir    string
-	roots  []byte            // the root certificates that the container already trusts
-	links  map[string]string // for each link, the target that another attach had given it, or ""
-	script struct {
-		path string
-		text []byte
-	}
+	dir     string
+	roots   []byte            // the root certificates that the container already trusts
+	links   map[string]string // for each link, the target that another attach had given it, or ""
+	envFile string
+	script  []byte // what was written to envFile
 }
 
 func newFiles() (*files, error) {
@@ -90,17 +87,7 @@ func (f *files) trust(roots string) error {
 	return atomicfile.Write(f.path(clientenv.Bundle), slices.Concat(f.roots, []byte(roots)), 0o644)
 }
 
-// place puts the credentials' placeholder files in the home directory, and returns an error for each that it can't.
-func (f *files) place(texts map[string]string) (problems []error) {
-	for _, name := range slices.Sorted(maps.Keys(texts)) {
-		if err := f.link(name, texts[name]); err != nil {
-			problems = append(problems, fmt.Errorf("~/%s has no placeholder: %w", name, err))
-		}
-	}
-	return problems
-}
-
-// link writes the file in attach's directory and puts a symbolic link in the home directory.
+// link writes a placeholder file in attach's directory and puts a symbolic link in the home directory.
 // A later attach can tell such a link from a file of the user's.
 func (f *files) link(name, text string) error {
 	home, err := os.UserHomeDir()
@@ -130,21 +117,12 @@ func (f *files) link(name, text string) error {
 
 // export writes the --env-file, unless a file that attach did not write is there.
 func (f *files) export(path string, text []byte) error {
-	if info, err := os.Lstat(path); err == nil && (!info.Mode().IsRegular() || info.Size() > 0 && !beginsWith(path, scriptMark)) {
+	old, _ := textfile.Read(path, maxSetupSize)
+	if info, err := os.Lstat(path); err == nil && (!info.Mode().IsRegular() || info.Size() > 0 && !bytes.HasPrefix(old, []byte(scriptMark))) {
 		return fmt.Errorf("%s exists, and attach did not write it; name another file", path)
 	}
-	f.script.path, f.script.text = path, text
+	f.envFile, f.script = path, text
 	return atomicfile.Write(path, text, 0o644)
-}
-
-func beginsWith(path, mark string) bool {
-	file, err := os.Open(path)
-	if err != nil {
-		return false
-	}
-	defer file.Close()
-	start, _ := io.ReadAll(io.LimitReader(file, int64(len(mark))))
-	return string(start) == mark
 }
 
 // remove deletes what attach wrote, unless something else has replaced it since.
@@ -156,8 +134,8 @@ func (f *files) remove() {
 			}
 		}
 	}
-	if text, err := os.ReadFile(f.script.path); err == nil && bytes.Equal(text, f.script.text) {
-		os.Remove(f.script.path)
+	if text, err := os.ReadFile(f.envFile); err == nil && bytes.Equal(text, f.script) {
+		os.Remove(f.envFile)
 	}
 	os.RemoveAll(f.dir)
 }

@@ -32,7 +32,7 @@ func networkDevices(devices []net.Interface) (names []string) {
 }
 
 // setUpNetwork sets up DNS and the catch-all if it can, and otherwise tells the user why not.
-func (a *attachment) setUpNetwork(setup sandboxapi.Kit) (restore func(), err error) {
+func (a *attachment) setUpNetwork(setup sandboxapi.Setup) (restore func(), err error) {
 	for _, path := range engineSockets {
 		if info, err := os.Stat(path); err == nil && info.Mode().Type() == fs.ModeSocket {
 			warn("warning: %s is here, and whoever can open it can start a container with a network", path)
@@ -74,7 +74,7 @@ type localPort struct {
 }
 
 // updatePorts opens and closes local ports to match the gateway's settings.
-func (a *attachment) updatePorts(setup sandboxapi.Kit) {
+func (a *attachment) updatePorts(setup sandboxapi.Setup) {
 	var wanted []localPort
 	for _, port := range slices.Sorted(maps.Keys(setup.Ports)) {
 		if port != dnsPort {

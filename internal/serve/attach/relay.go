@@ -2,6 +2,7 @@ package attach
 
 import (
 	"bufio"
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -10,7 +11,6 @@ import (
 	"os"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/postern/postern/internal/network/clientconn"
@@ -30,25 +30,23 @@ const (
 type relays struct {
 	server  Server
 	filter  *userFilter
-	closing atomic.Bool
+	closing context.Context // ends when close is called
+	stop    context.CancelFunc
 	work    sync.WaitGroup
-	open    sync.Map // the set of listeners
 }
-
-type deadliner interface{ SetDeadline(time.Time) error }
 
 // serve hands each connection to handle, until l or the relays are closed.
 func (r *relays) serve(l net.Listener, handle func(client stream)) {
-	timed, _ := l.(deadliner)
-	r.open.Store(timed, nil)
+	timed, _ := l.(interface{ SetDeadline(time.Time) error })
+	endSoon := func() { _ = timed.SetDeadline(time.Now().Add(drainTimeout)) }
 	r.work.Go(func() {
-		defer r.open.Delete(timed)
 		defer l.Close()
+		defer context.AfterFunc(r.closing, endSoon)()
 		for {
 			// A client may have connected, written and exited just before the end, so empty the accept queue first.
-			last := r.closing.Load()
+			last := r.closing.Err() != nil
 			if last {
-				_ = timed.SetDeadline(time.Now().Add(drainTimeout))
+				endSoon()
 			}
 			conn, err := netconn.Accept(l, nil)
 			switch client, ok := conn.(stream); {
@@ -70,12 +68,7 @@ func (r *relays) serve(l net.Listener, handle func(client stream)) {
 
 // close stops listening, and gives the connections that are open a moment to end.
 func (r *relays) close() {
-	r.closing.Store(true)
-	for l := range r.open.Range {
-		if l, ok := l.(deadliner); ok {
-			_ = l.SetDeadline(time.Now().Add(drainTimeout))
-		}
-	}
+	r.stop()
 	done := make(chan struct{})
 	go func() {
 		r.work.Wait()

@@ -116,15 +116,15 @@ func (s Server) ask(r *http.Request, maxSize int64) (body []byte, tag string, er
 	case http.StatusServiceUnavailable:
 		return nil, "", unreachableError{s, errors.New("it is stopping")}
 	case http.StatusNotFound:
-		return nil, "", fmt.Errorf("what listens at %s does not know %s; it must be a postern serve of this release or a later one", s, sandboxapi.KitPath)
+		return nil, "", fmt.Errorf("what listens at %s does not know %s; it must be a postern serve of this release or a later one", s, sandboxapi.SetupPath)
 	}
 	line, _, _ := strings.Cut(strings.TrimPrefix(string(body), "postern: "), "\n")
 	return nil, "", fmt.Errorf("%s answered %d: %.300s", s, resp.StatusCode, line)
 }
 
 // setup fetches the server's settings for this client. It blocks while their ETag equals known.
-func (s Server) setup(ctx context.Context, known string) (setup sandboxapi.Kit, tag string, err error) {
-	r, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+clientconn.APIHost+sandboxapi.KitPath, nil)
+func (s Server) setup(ctx context.Context, known string) (setup sandboxapi.Setup, tag string, err error) {
+	r, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+clientconn.APIHost+sandboxapi.SetupPath, nil)
 	if err != nil {
 		return setup, "", err
 	}
@@ -140,7 +140,7 @@ func (s Server) setup(ctx context.Context, known string) (setup sandboxapi.Kit, 
 }
 
 // firstSetup fetches the settings with a timeout, and adds advice if the server can't be reached.
-func (s Server) firstSetup() (sandboxapi.Kit, string, error) {
+func (s Server) firstSetup() (sandboxapi.Setup, string, error) {
 	ctx, cancel := context.WithTimeout(context.Background(), answerTimeout)
 	defer cancel()
 	setup, tag, err := s.setup(ctx, "")

@@ -10,8 +10,10 @@ import (
 	"slices"
 	"strings"
 	"time"
+	"unicode"
 
 	"github.com/postern/postern/internal/session/sandboxapi"
+	"github.com/postern/postern/internal/util/syntax"
 	"github.com/postern/postern/policy"
 )
 
@@ -24,7 +26,7 @@ const (
 
 // parseSetup decodes the server's settings for this client. It refuses any name that would be
 // unsafe in a path, a shell script or an HTTP request.
-func parseSetup(body []byte) (setup sandboxapi.Kit, err error) {
+func parseSetup(body []byte) (setup sandboxapi.Setup, err error) {
 	if err := json.Unmarshal(body, &setup); err != nil {
 		return setup, err
 	}
@@ -52,12 +54,11 @@ func parseSetup(body []byte) (setup sandboxapi.Kit, err error) {
 }
 
 func isVariable(name string) bool {
-	const digits, others = "0123456789", "_ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz"
-	return name != "" && strings.Contains(others, name[:1]) && strings.Trim(name, digits+others) == ""
+	return name != "" && syntax.Alphanumeric(name, "_") && !unicode.IsDigit(rune(name[0]))
 }
 
 // follow long-polls the server, and updates the files and ports after each of its reloads and restarts.
-func (a *attachment) follow(ctx context.Context, setup sandboxapi.Kit, tag string) {
+func (a *attachment) follow(ctx context.Context, setup sandboxapi.Setup, tag string) {
 	first, down := setup, false
 	for pause := time.Duration(0); ; {
 		select {
@@ -96,7 +97,7 @@ func (a *attachment) follow(ctx context.Context, setup sandboxapi.Kit, tag strin
 }
 
 // staleParts lists the values that have changed, and that running programs have no way to pick up.
-func staleParts(before, now sandboxapi.Kit) (parts []string) {
+func staleParts(before, now sandboxapi.Setup) (parts []string) {
 	if before.Roots != now.Roots {
 		parts = append(parts, "the CA")
 	}

@@ -38,16 +38,14 @@ func newPendingConns(most, oneIn int, grace time.Duration) *pendingConns {
 // acquire waits for a free slot. If evict is called, the caller must soon call release.
 func (p *pendingConns) acquire(from net.Addr, evict func()) (release func()) {
 	for acquired := false; !acquired; {
-		var retry <-chan time.Time
+		retry := p.grace // another listener may take the last slot
 		if len(p.slots) == cap(p.slots) {
-			retry = time.After(p.makeRoom())
-		} else {
-			retry = time.After(p.grace) // another listener may take the last slot
+			retry = p.makeRoom()
 		}
 		select {
 		case p.slots <- struct{}{}:
 			acquired = true
-		case <-retry:
+		case <-time.After(retry):
 		}
 	}
 	source, s := sourceOf(from), &slot{time.Now(), evict}

@@ -108,8 +108,7 @@ func (e authError) Error() string { return e.public }
 // certificate and token together must match exactly one client.
 func (r *registry) identify(ctx context.Context, p proof) (id identity, err error) {
 	id.proof, id.by = p, r
-	var matching []string
-	var shown []string
+	var matching, shown []string
 	if p.uid != nil {
 		shown = append(shown, fmt.Sprintf("the uid %d", *p.uid))
 		for _, c := range r.clients {

@@ -48,7 +48,7 @@ func (g *Gateway) newTenant(c *policy.Client) (t *tenant, err error) {
 	}
 	config := proxy.Config{Policy: func() *policy.Policy { return t.client.Load().Policy }, Record: record}
 	api := sandboxapi.Handler{
-		Why: t.blocks.WriteWhy, Attach: &sandboxapi.Attaching{Closing: g.retiring.Done()},
+		Why: t.blocks.WriteWhy, Attach: &sandboxapi.AttachServer{Closing: g.retiring.Done()},
 		Request: func(context.Context, []string, string) error {
 			return errors.New("a gateway takes no requests for access; ask whoever runs it")
 		},

@@ -97,9 +97,7 @@ func (t *Token) IsFor(audience string) bool {
 
 // Fits reports whether the token has the issuer, audience, subject and other claims that want requires.
 func (t *Token) Fits(want policy.ClientToken) bool {
-	subject := t.Subject()
-	if t.Issuer() != want.Issuer || !t.IsFor(want.Audience) ||
-		!want.AllowsSubject(subject) {
+	if t.Issuer() != want.Issuer || !t.IsFor(want.Audience) || !want.AllowsSubject(t.Subject()) {
 		return false
 	}
 	for name, pattern := range want.Claims {

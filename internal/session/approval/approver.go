@@ -74,7 +74,7 @@ func runCommand(ctx context.Context, a policy.Approver, env []string, q Question
 	}
 	cmd := exec.CommandContext(ctx, program, a.Command[1:]...)
 	cmd.Env = append(slices.Clone(env), "POSTERN_QUESTION_ID="+q.ID, "POSTERN_QUESTION="+q.Summary())
-	out := &firstBytes{room: maxReply}
+	out := new(firstBytes)
 	cmd.Dir, cmd.Stdin, cmd.Stdout, cmd.WaitDelay = a.Dir, bytes.NewReader(input), out, time.Second
 	// The command gets no terminal, because the sandbox could type an answer there. It is killed when the
 	// question or postern ends.
@@ -85,13 +85,11 @@ func runCommand(ctx context.Context, a policy.Approver, env []string, q Question
 	return out.kept, nil
 }
 
-type firstBytes struct {
-	kept []byte
-	room int
-}
+// firstBytes keeps the first maxReply bytes that are written to it, and discards the rest.
+type firstBytes struct{ kept []byte }
 
 func (f *firstBytes) Write(p []byte) (int, error) {
-	f.kept = append(f.kept, p[:min(len(p), f.room-len(f.kept))]...)
+	f.kept = append(f.kept, p[:min(len(p), maxReply-len(f.kept))]...)
 	return len(p), nil
 }
 
@@ -102,7 +100,7 @@ func callWebhook(ctx context.Context, a policy.Approver, places secret.Places, b
 	}
 	r.Header.Set("Content-Type", "application/json")
 	if a.Token != nil {
-		token, err := (&secret.Source{SecretSource: *a.Token, Places: places}).Get(ctx)
+		token, err := places.Source(a.Token, false).Get(ctx)
 		if err != nil {
 			return nil, fmt.Errorf("it has no token: %w", err)
 		}

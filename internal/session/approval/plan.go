@@ -35,7 +35,7 @@ func (q *Queue) Request(ctx context.Context, hosts []string, purpose string) err
 		}
 		p.Purpose = purpose
 		p.key = fmt.Sprintf("%q %q", p.Hosts, p.Purpose)
-		p.stands = func() bool {
+		p.stillNeeded = func() bool {
 			now, _ := q.plan(hosts)
 			return now != nil
 		}

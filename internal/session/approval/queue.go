@@ -44,9 +44,9 @@ type Queue struct {
 // A pending question is shared by all identical requests.
 type pending struct {
 	Question
-	key    string
-	grant  *draft.Rule
-	stands func() bool // stillNeeded reports whether the current policy still requires the question.
+	key         string
+	grant       *draft.Rule
+	stillNeeded func() bool // stillNeeded reports whether the current policy still requires the question.
 
 	ended   <-chan struct{}
 	release func()
@@ -87,7 +87,7 @@ func (q *Queue) Ask(ctx context.Context, e audit.Event, decide func() policy.Dec
 		p.grant = &r
 	}
 	p.key = fmt.Sprintf("%q %q %d %q %q %q %q %q %q %t", e.Client, e.Host, e.Port, e.Method, e.Path, e.Credential, asks, e.Refs, e.Operations, e.WebSocket)
-	p.stands = func() bool { return decide().Verdict == policy.Ask }
+	p.stillNeeded = func() bool { return decide().Verdict == policy.Ask }
 	return q.wait(ctx, p, e)
 }
 
@@ -127,7 +127,7 @@ func (q *Queue) join(p *pending, e audit.Event) (*pending, audit.Event) {
 	switch {
 	case q.closed:
 		return nil, outcome{audit.Deny, audit.Unanswered, "the run ended before the answer"}.of(e)
-	case !p.stands():
+	case !p.stillNeeded():
 		return nil, e
 	case waiting >= maxWaiting || i < 0 && open >= maxQuestions:
 		return nil, outcome{audit.Deny, audit.QueueFull, "it needs approval, and too many are waiting for that"}.of(e)
@@ -215,7 +215,7 @@ func (q *Queue) Review() {
 
 func (q *Queue) review() {
 	for _, p := range slices.Clone(q.open) {
-		if !p.stands() {
+		if !p.stillNeeded() {
 			q.drop(p, outcome{decision: audit.Ask})
 		}
 	}

@@ -69,7 +69,7 @@ func (d Dir) Runs() []Status {
 	return runs
 }
 
-// statuses returns the active runs, and separately those that did not answer.
+// survey returns the active runs, and separately those that did not answer.
 func (d Dir) survey() (runs []Status, silent []Reload) {
 	entries, _ := os.ReadDir(string(d))
 	runs, silent = make([]Status, len(entries)), make([]Reload, len(entries))
@@ -88,10 +88,10 @@ func (d Dir) survey() (runs []Status, silent []Reload) {
 	return slices.DeleteFunc(runs, func(s Status) bool { return s.Run == "" }), slices.DeleteFunc(silent, func(r Reload) bool { return r.Run == "" })
 }
 
-// Questions returns the questions of all runs, the oldest first.
-func (d Dir) Questions() []approval.Question {
+// Questions returns the questions of some runs, the oldest first.
+func Questions(runs []Status) []approval.Question {
 	var all []approval.Question
-	for _, run := range d.Runs() {
+	for _, run := range runs {
 		all = append(all, run.Questions...)
 	}
 	slices.SortStableFunc(all, func(a, b approval.Question) int { return a.Time.Compare(b.Time) })
@@ -101,7 +101,7 @@ func (d Dir) Questions() []approval.Question {
 // Answer answers a question, and returns it and the answer with its scope filled in.
 // via says how the user gave it, as in "cli".
 func (d Dir) Answer(id string, a approval.Answer, via string) (approval.Question, approval.Answer, error) {
-	all := d.Questions()
+	all := Questions(d.Runs())
 	i := slices.IndexFunc(all, func(q approval.Question) bool { return q.ID == id })
 	if i < 0 {
 		return approval.Question{}, a, fmt.Errorf("no question %.32q is waiting; it may have been answered, or have timed out", id)

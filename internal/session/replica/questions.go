@@ -44,7 +44,7 @@ type reply struct {
 	Error  string          `json:"error,omitempty"`
 }
 
-func post[T any](db *shareddb.DB, life time.Duration, kind shareddb.Kind, name string, value T) error {
+func post(db *shareddb.DB, life time.Duration, kind shareddb.Kind, name string, value any) error {
 	data, err := json.Marshal(value)
 	if err != nil {
 		return err

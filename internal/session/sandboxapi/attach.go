@@ -16,20 +16,20 @@ import (
 // are only ever added to a version.
 const (
 	// SetupPath answers a GET with a Setup. With If-None-Match, it waits until the Setup's ETag changes.
-	KitPath = "/attach/v1"
+	SetupPath = "/attach/v1"
 	// DNSPath answers a POST of one DNS message with another.
-	DNSPath = KitPath + "/dns"
+	DNSPath = SetupPath + "/dns"
 )
 
 const (
 	// MaxDNSMessage is the most that DNS can frame.
 	MaxDNSMessage = 65535
 	// pollInterval is how often the policy is checked for a client that waits for a new Setup.
-	kitCheck = 200 * time.Millisecond
+	pollInterval = 200 * time.Millisecond
 )
 
 // A Setup is what an attached client needs in order to use the proxy. Nothing in it is secret.
-type Kit struct {
+type Setup struct {
 	Run string `json:"run"`
 	// Roots holds, as PEM, the CA for inspected hosts and the policy's ca_files.
 	Roots string `json:"roots"`
@@ -40,35 +40,35 @@ type Kit struct {
 	Files map[string]string `json:"files,omitempty"`
 	// Ports maps each loopback port to the HOST:PORT that it leads to.
 	Ports map[uint16]string `json:"ports,omitempty"`
-	// FakeIPs is the range of the addresses that DNS answers give.
+	// FakeRange is the range of the addresses that DNS answers give.
 	FakeRange netip.Prefix `json:"stand_ins"`
 }
 
 // An AttachServer serves the routes of postern attach for one client.
-type Attaching struct {
+type AttachServer struct {
 	Policy func() *policy.Policy
-	Kit    func(*policy.Policy) Kit
+	Setup  func(*policy.Policy) Setup
 	// Resolve decides on a DNS question, logs it, and returns the reply.
 	Resolve func(query []byte) ([]byte, error)
 	// Closing, if not nil, ends the waits for a new Setup when it is closed.
 	Closing <-chan struct{}
 }
 
-func (a *Attaching) serve(w http.ResponseWriter, r *http.Request) {
+func (a *AttachServer) serve(w http.ResponseWriter, r *http.Request) {
 	switch {
 	case a == nil:
 		http.Error(w, "this is the socket of a run, whose command has all that attach would give it", http.StatusConflict)
-	case r.URL.Path == KitPath:
-		a.serveKit(w, r)
+	case r.URL.Path == SetupPath:
+		a.serveSetup(w, r)
 	default:
 		a.serveDNS(w, r)
 	}
 }
 
-func (a *Attaching) serveKit(w http.ResponseWriter, r *http.Request) {
+func (a *AttachServer) serveSetup(w http.ResponseWriter, r *http.Request) {
 	for {
 		pol := a.Policy()
-		body, err := json.Marshal(a.Kit(pol))
+		body, err := json.Marshal(a.Setup(pol))
 		if err != nil {
 			http.Error(w, err.Error(), http.StatusInternalServerError)
 			return
@@ -86,12 +86,10 @@ func (a *Attaching) serveKit(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
-func (a *Attaching) awaitChange(r *http.Request, from *policy.Policy) bool {
-	tick := time.NewTicker(kitCheck)
-	defer tick.Stop()
+func (a *AttachServer) awaitChange(r *http.Request, from *policy.Policy) bool {
 	for a.Policy() == from {
 		select {
-		case <-tick.C:
+		case <-time.After(pollInterval):
 		case <-r.Context().Done():
 			return false
 		case <-a.Closing:
@@ -101,7 +99,7 @@ func (a *Attaching) awaitChange(r *http.Request, from *policy.Policy) bool {
 	return true
 }
 
-func (a *Attaching) serveDNS(w http.ResponseWriter, r *http.Request) {
+func (a *AttachServer) serveDNS(w http.ResponseWriter, r *http.Request) {
 	_ = http.NewResponseController(w).SetReadDeadline(time.Now().Add(readTimeout))
 	message, err := io.ReadAll(http.MaxBytesReader(w, r.Body, maxBody))
 	if err == nil {

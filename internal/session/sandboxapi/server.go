@@ -22,14 +22,14 @@ type plan struct {
 	Reason string   `json:"reason"`
 }
 
-// A HookResult is the decision on an agent's tool call.
+// A Ruling is the decision on an agent's tool call.
 type Ruling struct {
 	hook.Answer
 	// Loaded is true if the policy file that the call names is one of the run's.
 	Loaded bool `json:"loaded,omitempty"`
 }
 
-// A Server serves the API for one run or one gateway client.
+// A Handler serves the API for one run or one gateway client.
 type Handler struct {
 	Why func(io.Writer)
 	// Request returns nil once the hosts are allowed.
@@ -43,7 +43,7 @@ type Handler struct {
 	// sandbox.
 	Uncover func(dir string) error
 	// Attach is nil in postern run.
-	Attach *Attaching
+	Attach *AttachServer
 }
 
 func (h Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
@@ -73,7 +73,7 @@ func (h Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		servePath(w, r, h.Remove)
 	case "POST /uncover":
 		servePath(w, r, h.Uncover)
-	case "GET " + KitPath, "POST " + DNSPath:
+	case "GET " + SetupPath, "POST " + DNSPath:
 		h.Attach.serve(w, r)
 	default:
 		http.Error(w, "there is GET /why, POST /request and POST /hook; a sandbox can ask, and can't answer", http.StatusNotFound)

@@ -24,7 +24,7 @@ const (
 var judging, reading sync.Mutex
 
 func (h Handler) serveCall(w http.ResponseWriter, r *http.Request) {
-	ruling, status, err := h.rule(w, r)
+	ruling, status, err := h.decide(w, r)
 	if err != nil {
 		http.Error(w, err.Error(), status)
 		return
@@ -34,7 +34,7 @@ func (h Handler) serveCall(w http.ResponseWriter, r *http.Request) {
 
 // decide reads and decides a tool call. It writes no response, so that a client that doesn't read can't hold
 // a lock.
-func (h Handler) rule(w http.ResponseWriter, r *http.Request) (Ruling, int, error) {
+func (h Handler) decide(w http.ResponseWriter, r *http.Request) (Ruling, int, error) {
 	body, err := io.ReadAll(io.LimitReader(r.Body, maxBody))
 	if err == nil && len(body) == maxBody {
 		reading.Lock()
