@@ -158,12 +158,20 @@ func (gs *Groups) begin() *group {
 	return gs.all[n]
 }
 
+// dropHalf keeps the groups of the latest events, and fills half of the table with the most frequent others.
+// It leaves the recent ones last, so that in a flood of new names the next sort finds the table in order.
 func (gs *Groups) dropHalf() {
-	recent := gs.clock - gs.Max/8
-	slices.SortFunc(gs.all, func(a, b *group) int {
-		return cmp.Or(max(b.seen, recent)-max(a.seen, recent), byCount(a, b))
-	})
-	gs.all = gs.all[:gs.Max/2]
+	var recent []*group
+	older := gs.all[:0]
+	for _, g := range gs.all {
+		if gs.clock-g.seen < gs.Max/8 {
+			recent = append(recent, g)
+		} else {
+			older = append(older, g)
+		}
+	}
+	slices.SortFunc(older, byCount)
+	gs.all = slices.Insert(older, gs.Max/2-len(recent), recent...)[:gs.Max/2]
 	clear(gs.byKey)
 	for _, g := range gs.all {
 		gs.index(g)

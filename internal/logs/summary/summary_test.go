@@ -62,6 +62,22 @@ func TestAFloodOfNamesHidesNoFrequentBlock(t *testing.T) {
 	}
 }
 
+func TestAFloodOfNamesLeavesTheTableInOrder(t *testing.T) {
+	const size = 80
+	gs := Groups{Max: size}
+	for i := range 3*size + 1 {
+		gs.add(new(refusal(audit.Connect, fmt.Sprint("n", i, ".test"), 443)))
+	}
+	if !slices.IsSortedFunc(gs.all, byCount) {
+		t.Error("the table is out of order, so each drop needs a full sort")
+	}
+	for id := gs.clock - size/8 + 1; id <= gs.clock; id++ {
+		if _, ok := gs.Find(id); !ok {
+			t.Errorf("the recent group %d was dropped", id)
+		}
+	}
+}
+
 func TestAGroupKeepsLittleOfALongEvent(t *testing.T) {
 	long := strings.Repeat("x", 1<<16)
 	var s sample
