@@ -9,7 +9,7 @@ import (
 )
 
 const (
-	// budgetSize bounds the total size of the bodies that one Budget buffers.
+	// budgetSize bounds the total size of the bodies that one Room buffers.
 	budgetSize = 32 << 20
 	// piece is the unit in which a body is buffered.
 	piece = 4 << 10
@@ -17,7 +17,7 @@ const (
 
 var errOverBudget = errors.New("too many bodies are being checked at once; try again")
 
-// A Budget bounds the memory of all the bodies that are buffered at once. The zero Budget is ready to use.
+// A Room is a memory budget for all the bodies that are buffered at once. The zero Room is ready to use.
 type Room struct {
 	used    atomic.Int64
 	parsing sync.Mutex

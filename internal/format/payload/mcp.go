@@ -23,7 +23,7 @@ const (
 
 const maxMCP = 4 << 20
 
-// IsHousekeeping reports whether an MCP operation only keeps a session going, lists what the server offers,
+// IsUpkeep reports whether an MCP operation only keeps a session going, lists what the server offers,
 // or follows up an earlier call.
 func (o Operation) IsUpkeep() bool {
 	switch o.Kind {

@@ -18,7 +18,7 @@ import (
 )
 
 const (
-	// minBits keeps a placeholder from turning up by source.
+	// minBits keeps a placeholder from turning up by chance.
 	minBits   = 64
 	maxLength = 4096
 	// safe characters need no escape in a URL, in JSON or in a shell.

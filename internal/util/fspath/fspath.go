@@ -98,7 +98,7 @@ func Resolve(path string) (Route, error) {
 	return route, nil
 }
 
-// Redirectable reports whether someone who can write within dirs could make the path lead elsewhere, by
+// Steered reports whether someone who can write within dirs could make the path lead elsewhere, by
 // changing a link or a directory on the way.
 func (r Route) Steered(dirs ...string) bool {
 	return slices.ContainsFunc(r.Links, func(l Link) bool { return WithinAny(l.Path, dirs) }) ||

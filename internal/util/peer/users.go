@@ -16,7 +16,7 @@ const Everyone = "all"
 // ErrClosed says that the client has closed its socket, and so the kernel no longer knows whose it was.
 var ErrClosed = errors.New("the client closed its socket before its user could be told")
 
-// An OtherUserError is returned for a connection from a user who is not allowed.
+// A StrangerError is returned for a connection from a user who is not allowed.
 type StrangerError struct{ UID uint32 }
 
 func (e StrangerError) Error() string { return fmt.Sprintf("it comes from another user, %d", e.UID) }

@@ -60,7 +60,7 @@ func untrustedAccess(path string, rights windows.ACCESS_MASK, trusted func(*wind
 	return owner, "", nil
 }
 
-// NonAdminAccess returns the name of path's owner and of one account that can change it. Each is "" if only
+// OtherWriters returns the name of path's owner and of one account that can change it. Each is "" if only
 // administrators qualify. The right to add files to a directory, which everyone has on ProgramData, does not
 // count.
 func OtherWriters(path string) (owner, writer string, err error) {
