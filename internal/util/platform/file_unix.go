@@ -65,3 +65,39 @@ func ListenUnix(path string, mode fs.FileMode) (net.Listener, error) {
 	defer syscall.Umask(syscall.Umask(int(0o777 &^ mode)))
 	return net.Listen("unix", path)
 }
+
+// Lock waits for an exclusive advisory lock on the file. Closing f releases it.
+func Lock(f *os.File) error { return flock(f, syscall.LOCK_EX) }
+
+// TryLock is Lock, but returns ErrLocked instead of waiting.
+func TryLock(f *os.File) error { return flock(f, syscall.LOCK_EX|syscall.LOCK_NB) }
+
+// IsLocked reports whether another process holds the lock, and is true if it can't tell. It takes a shared
+// lock, so close f soon.
+func IsLocked(f *os.File) bool { return flock(f, syscall.LOCK_SH|syscall.LOCK_NB) != nil }
+
+// Unlock ends the lock, even if a child that is being started shares the file.
+func Unlock(f *os.File) { _ = flock(f, syscall.LOCK_UN) }
+
+func flock(f *os.File, how int) error {
+	for {
+		switch err := syscall.Flock(int(f.Fd()), how); {
+		case errors.Is(err, syscall.EWOULDBLOCK):
+			return ErrLocked
+		case !errors.Is(err, syscall.EINTR):
+			return err
+		}
+	}
+}
+
+// StampOf returns the Stamp of a file, following links. A missing file has the zero Stamp.
+func StampOf(path string) (Stamp, error) { return stamp(path, unix.Stat) }
+
+// StampOfLink is StampOf without following a final link.
+func StampOfLink(path string) (Stamp, error) { return stamp(path, unix.Lstat) }
+
+func stamp(path string, stat func(string, *unix.Stat_t) error) (Stamp, error) {
+	var s unix.Stat_t
+	err := stat(path, &s)
+	return Stamp{s.Ino, s.Size, s.Mtim.Nano(), s.Ctim.Nano()}, err
+}

@@ -4,9 +4,11 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"math"
 	"net"
 	"os"
 	"path/filepath"
+	"strings"
 	"time"
 	"unsafe"
 
@@ -197,4 +199,82 @@ func ListenUnix(path string, mode fs.FileMode) (net.Listener, error) {
 		return nil, err
 	}
 	return l, nil
+}
+
+// PathOf returns the path of an open file, or "".
+func PathOf(f *os.File) string {
+	buf := make([]uint16, windows.MAX_LONG_PATH)
+	if _, err := windows.GetFinalPathNameByHandle(windows.Handle(f.Fd()), &buf[0], uint32(len(buf)), 0); err != nil {
+		return ""
+	}
+	path := windows.UTF16ToString(buf)
+	if share, ok := strings.CutPrefix(path, `\\?\UNC\`); ok {
+		return `\\` + share
+	}
+	return strings.TrimPrefix(path, `\\?\`)
+}
+
+// Lock waits for an exclusive advisory lock on the file. Closing f releases it.
+func Lock(f *os.File) error { return lock(f, windows.LOCKFILE_EXCLUSIVE_LOCK) }
+
+// TryLock is Lock, but returns ErrLocked instead of waiting.
+func TryLock(f *os.File) error {
+	return lock(f, windows.LOCKFILE_EXCLUSIVE_LOCK|windows.LOCKFILE_FAIL_IMMEDIATELY)
+}
+
+// IsLocked reports whether another process holds the lock, and is true if it can't tell. It takes a shared
+// lock, so close f soon.
+func IsLocked(f *os.File) bool { return lock(f, windows.LOCKFILE_FAIL_IMMEDIATELY) != nil }
+
+// Unlock ends the lock.
+func Unlock(f *os.File) { _ = windows.UnlockFileEx(windows.Handle(f.Fd()), 0, 1, 0, lockedByte()) }
+
+// lockedByte lies far beyond any file's end, since nobody else can read a byte that is locked.
+func lockedByte() *windows.Overlapped { return &windows.Overlapped{OffsetHigh: math.MaxInt32} }
+
+func lock(f *os.File, flags uint32) error {
+	err := windows.LockFileEx(windows.Handle(f.Fd()), flags, 0, 1, 0, lockedByte())
+	if errors.Is(err, windows.ERROR_LOCK_VIOLATION) {
+		return ErrLocked
+	}
+	return err
+}
+
+// StampOf returns the Stamp of a file, following links. A missing file has the zero Stamp.
+func StampOf(path string) (Stamp, error) { return stamp(path, 0) }
+
+// StampOfLink is StampOf without following a final link.
+func StampOfLink(path string) (Stamp, error) { return stamp(path, NoFollow) }
+
+// basicInfo is FILE_BASIC_INFO.
+type basicInfo struct {
+	created, accessed, written, changed int64
+	_                                   [2]uint32
+}
+
+func stamp(path string, flags uint32) (Stamp, error) {
+	name, err := windows.UTF16PtrFromString(path)
+	if err != nil {
+		return Stamp{}, err
+	}
+	h, err := windows.CreateFile(name, windows.FILE_READ_ATTRIBUTES, shareAll, nil, windows.OPEN_EXISTING, flags|windows.FILE_FLAG_BACKUP_SEMANTICS, 0)
+	if err != nil {
+		return Stamp{}, err
+	}
+	defer windows.CloseHandle(h)
+	var file windows.ByHandleFileInformation
+	if err := windows.GetFileInformationByHandle(h, &file); err != nil {
+		return Stamp{}, err
+	}
+	var times basicInfo
+	if err := windows.GetFileInformationByHandleEx(h, windows.FileBasicInfo, (*byte)(unsafe.Pointer(&times)), uint32(unsafe.Sizeof(times))); err != nil {
+		return Stamp{}, err
+	}
+	changed := max(times.changed, times.written) // FAT keeps no time of change
+	return Stamp{
+		Inode:    uint64(file.FileIndexHigh)<<32 | uint64(file.FileIndexLow),
+		Size:     int64(file.FileSizeHigh)<<32 | int64(file.FileSizeLow),
+		Modified: file.LastWriteTime.Nanoseconds(),
+		Changed:  (&windows.Filetime{LowDateTime: uint32(changed), HighDateTime: uint32(changed >> 32)}).Nanoseconds(),
+	}, nil
 }

@@ -2,6 +2,8 @@ package fspath
 
 import (
 	"errors"
+	"io/fs"
+	"os"
 
 	"golang.org/x/sys/unix"
 )
@@ -18,3 +20,15 @@ func OpenBelow(dir int, path string, flags int) (int, error) {
 func IsGone(err error) bool {
 	return errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ENOTDIR) || errors.Is(err, unix.ELOOP) || errors.Is(err, unix.ENAMETOOLONG)
 }
+
+func openNoLinks(path string) (*os.File, error) {
+	fd, err := unix.Openat2(unix.AT_FDCWD, path, &unix.OpenHow{
+		Flags: unix.O_RDONLY | unix.O_NONBLOCK | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_SYMLINKS,
+	})
+	if err != nil {
+		return nil, err
+	}
+	return os.NewFile(uintptr(fd), path), nil
+}
+
+func spelled(path string, _ fs.FileInfo) string { return path }

@@ -3,12 +3,16 @@
 package fspath
 
 import (
+	"errors"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 )
+
+// openNoLinks always fails here. Only the sandbox needs it, and that needs Linux.
+func openNoLinks(string) (*os.File, error) { return nil, errors.ErrUnsupported }
 
 // spelled returns path with its last name as the directory lists it. These systems also find a file under
 // another case, Unicode form or short name, which no pattern would match.

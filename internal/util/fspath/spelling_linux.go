@@ -1,5 +1,0 @@
-package fspath
-
-import "io/fs"
-
-func spelled(path string, _ fs.FileInfo) string { return path }
