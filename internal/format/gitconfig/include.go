@@ -118,15 +118,5 @@ func match(pattern, name string) bool {
 // Literal returns a git pattern that matches path. A pattern can't contain a line end, so "?" takes the place
 // of one.
 func Literal(path string) string {
-	var pattern []byte
-	for _, c := range []byte(path) {
-		switch c {
-		case '*', '?', '[', '\\', ' ':
-			pattern = append(pattern, '\\')
-		case '\n', '\r':
-			c = '?'
-		}
-		pattern = append(pattern, c)
-	}
-	return string(pattern)
+	return strings.NewReplacer("*", `\*`, "?", `\?`, "[", `\[`, `\`, `\\`, " ", `\ `, "\n", "?", "\r", "?").Replace(path)
 }

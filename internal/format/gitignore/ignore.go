@@ -32,7 +32,7 @@ func Find(lines []string, dir, home string, granted []string) []string {
 	var found []string
 	bases, byBase := parseAll(lines, dir, home, granted)
 	for _, base := range bases {
-		w := walker{base: base, patterns: byBase[base]}
+		w := walker{Matcher: Matcher{byBase[base]}, base: base}
 		w.walk("")
 		found = append(found, w.found...)
 	}
@@ -60,22 +60,17 @@ func parseAll(lines []string, dir, home string, granted []string) (bases []strin
 }
 
 // A Matcher tests paths below one directory, whether or not they exist.
-type Matcher struct{ w walker }
+type Matcher struct{ patterns []pattern }
 
 // NewMatcher returns a Matcher for the patterns that apply below dir, and ignores the others.
 func NewMatcher(lines []string, dir, home string) Matcher {
-	var m Matcher
-	for _, line := range lines {
-		if base, p := parse(line, dir, home); base == dir {
-			m.w.patterns = append(m.w.patterns, p)
-		}
-	}
-	return m
+	_, byBase := parseAll(lines, dir, home, nil)
+	return Matcher{byBase[dir]}
 }
 
 // Matches reports whether a pattern matches rel, or a directory that it is in.
 func (m Matcher) Matches(rel string, isDir bool) bool {
-	return rel != "." && m.w.patterns != nil && (m.w.matches(rel, isDir) || m.Matches(path.Dir(rel), true))
+	return rel != "." && m.patterns != nil && (m.matchesItself(rel, isDir) || m.Matches(path.Dir(rel), true))
 }
 
 func parse(line, base, home string) (string, pattern) {
@@ -99,9 +94,9 @@ func parse(line, base, home string) (string, pattern) {
 }
 
 type walker struct {
-	base     string
-	patterns []pattern
-	found    []string
+	Matcher
+	base  string
+	found []string
 }
 
 func (w *walker) walk(rel string) {
@@ -119,7 +114,7 @@ func (w *walker) walk(rel string) {
 			info, err := os.Stat(filepath.Join(w.base, child))
 			isDir = err == nil && info.IsDir()
 		}
-		if w.matches(child, isDir) {
+		if w.matchesItself(child, isDir) {
 			w.found = append(w.found, filepath.Join(w.base, child))
 		} else if isDir && w.leadsInto(child, !isLink) {
 			w.walk(child)
@@ -158,9 +153,9 @@ func (w *walker) list(dir, rel string) ([]fs.DirEntry, error) {
 	return entries, nil
 }
 
-// matches lets the last pattern that applies decide.
-func (w *walker) matches(rel string, isDir bool) bool {
-	for _, p := range slices.Backward(w.patterns) {
+// matchesItself ignores the directories above rel. The last pattern that applies decides.
+func (m Matcher) matchesItself(rel string, isDir bool) bool {
+	for _, p := range slices.Backward(m.patterns) {
 		glob, name := p.glob, rel
 		if len(p.segments) == 2 && p.segments[0] == "**" {
 			glob, name = p.segments[1], path.Base(rel)
@@ -210,7 +205,7 @@ func Names(lines []string, dir, home string, granted []string, path string, isDi
 		if base == "/" {
 			base = filepath.VolumeName(path) + string(filepath.Separator)
 		}
-		if rel, err := filepath.Rel(base, path); err == nil && fspath.Within(path, base) && (Matcher{walker{patterns: patterns}}).Matches(filepath.ToSlash(rel), isDir) {
+		if rel, err := filepath.Rel(base, path); err == nil && fspath.Within(path, base) && (Matcher{patterns}).Matches(filepath.ToSlash(rel), isDir) {
 			return true
 		}
 	}

@@ -11,6 +11,7 @@ import (
 	"encoding/base64"
 	"errors"
 	"fmt"
+	"path"
 	"slices"
 	"strings"
 
@@ -119,25 +120,12 @@ func (e Entry) names(h Host) bool {
 	return found
 }
 
-// match matches a pattern with the wildcards * and ?. Brackets are literal.
-func match(pattern, text string) bool {
-	star, resume := -1, 0
-	p := 0
-	for t := 0; t < len(text); {
-		switch {
-		case p < len(pattern) && pattern[p] == '*':
-			p++
-			star, resume = p, t
-		case p < len(pattern) && (pattern[p] == '?' || pattern[p] == text[t]):
-			p, t = p+1, t+1
-		case star < 0:
-			return false
-		default:
-			resume++
-			p, t = star, resume
-		}
-	}
-	return strings.Trim(pattern[p:], "*") == ""
+var escapeClasses = strings.NewReplacer(`\`, `\\`, "[", `\[`)
+
+// match matches a host, which has no slash, against a pattern with the wildcards * and ?. Brackets are literal.
+func match(pattern, host string) bool {
+	ok, _ := path.Match(escapeClasses.Replace(pattern), host)
+	return ok
 }
 
 // For returns the entries that apply to h, each naming h alone. As in ssh, a host

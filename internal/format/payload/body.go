@@ -2,8 +2,8 @@ package payload
 
 import (
 	"errors"
-	"fmt"
 	"io"
+	"net/http"
 	"sync"
 	"sync/atomic"
 )
@@ -85,7 +85,9 @@ func (b *Body) Close() error { return b.source.Close() }
 
 // fromStart returns a reader of the body from its start, which buffers what it reads and fails after limit
 // bytes.
-func (b *Body) fromStart(limit int) io.Reader { return &bounded{&peeker{body: b}, limit, limit} }
+func (b *Body) fromStart(limit int64) io.Reader {
+	return http.MaxBytesReader(nil, io.NopCloser(&peeker{body: b}), limit)
+}
 
 // A peeker reads a Body without consuming it.
 type peeker struct {
@@ -112,27 +114,4 @@ func (l *peeker) Read(p []byte) (int, error) {
 	n := copy(p, b.pieces[i][at:])
 	l.offset += n
 	return n, nil
-}
-
-// tooLong is the error for a body over this many bytes.
-type tooLong int
-
-func (limit tooLong) Error() string {
-	return fmt.Sprintf("what must be read of it is over %d MiB", limit>>20)
-}
-
-// bounded is io.LimitedReader, but with an error in place of an early end.
-type bounded struct {
-	io.Reader
-	left, limit int
-}
-
-func (b *bounded) Read(p []byte) (int, error) {
-	n, err := b.Reader.Read(p[:min(len(p), b.left+1)])
-	if n > b.left {
-		b.left = -1
-		return 0, tooLong(b.limit)
-	}
-	b.left -= n
-	return n, err
 }

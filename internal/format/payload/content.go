@@ -165,7 +165,7 @@ func Described(refs, operations []string) (*Content, error) {
 			return nil, err
 		}
 	}
-	return (*Content)(nil).with(r), nil
+	return &Content{[]*Reading{r}}, nil
 }
 
 func describedOperation(text string) (Protocol, Operation) {

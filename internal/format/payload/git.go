@@ -87,7 +87,7 @@ func (q Request) readGit(r *Reading) error {
 		return errors.New("it is not a request of git's")
 	}
 	if strings.Contains(e.path, "lfs/") {
-		r.refuser = lfsRefuser{}
+		r.refuser = refuseLFS
 	}
 	switch {
 	case e.path == "info/refs" && q.Query == "service=git-upload-pack":

@@ -29,7 +29,7 @@ const (
 var errPersisted = errors.New("it has no query, or may name a stored one; send the query's text, with only variables and operationName")
 
 func (q Request) readGraphQL(r *Reading) error {
-	r.refuser = graphQLRefuser{}
+	r.refuser = refuseGraphQL
 	parameters, err := url.ParseQuery(q.Query)
 	if err != nil {
 		return errors.New("its URL's parameters can be read in several ways")

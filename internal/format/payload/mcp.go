@@ -67,7 +67,7 @@ func (q Request) readMCP(r *Reading) error {
 		})
 		return err
 	})
-	r.refuser = v
+	r.refuser = v.refuse
 	return err
 }
 

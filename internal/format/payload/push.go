@@ -57,7 +57,7 @@ func (q Request) readPush(r *Reading) error {
 	}
 	offered := strings.Fields(p.capabilities)
 	if slices.Contains(offered, "report-status") || slices.Contains(offered, "report-status-v2") {
-		r.refuser = pushRefuser{r.Refs, slices.Contains(offered, "side-band-64k")}
+		r.refuser = pushRefuser{r.Refs, slices.Contains(offered, "side-band-64k")}.refuse
 	}
 	// If a server saw this capability where we don't, it would find a pack instead of options, and fail.
 	if slices.Contains(offered, "push-options") {

@@ -25,9 +25,7 @@ type Refusal struct {
 }
 
 // A refuser formats a refusal for one protocol. why is a short reason, and text is the full message.
-type refuser interface {
-	refuse(why, text string) Refusal
-}
+type refuser func(why, text string) Refusal
 
 // Refuse returns a refusal in the request's own protocol, or false if there is none and plain text must do.
 func (c *Content) Refuse(why, text string) (Refusal, bool) {
@@ -37,7 +35,7 @@ func (c *Content) Refuse(why, text string) (Refusal, bool) {
 	if len(all) == 0 || all[i].refuser == nil {
 		return Refusal{}, false
 	}
-	return all[i].refuser.refuse(why, strings.TrimSpace(text)), true
+	return all[i].refuser(why, strings.TrimSpace(text)), true
 }
 
 type problem struct {
@@ -50,13 +48,9 @@ func inJSON[T any](mediaType string, value T) Refusal {
 	return Refusal{Status: http.StatusForbidden, Type: mediaType, Body: append(body, '\n')}
 }
 
-type lfsRefuser struct{}
+func refuseLFS(_, text string) Refusal { return inJSON(lfsType, problem{Message: text}) }
 
-func (lfsRefuser) refuse(_, text string) Refusal { return inJSON(lfsType, problem{Message: text}) }
-
-type graphQLRefuser struct{}
-
-func (graphQLRefuser) refuse(_, text string) Refusal {
+func refuseGraphQL(_, text string) Refusal {
 	return inJSON("application/json", map[string][]problem{"errors": {{Message: text}}})
 }
 

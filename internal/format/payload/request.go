@@ -96,7 +96,7 @@ func (q Request) mediaType() string {
 var errNoBody = errors.New("it has no body")
 
 // decoded undoes the body's Content-Encoding.
-func (q Request) decoded(raw io.Reader, limit int) (io.Reader, error) {
+func (q Request) decoded(raw io.Reader, limit int64) (io.Reader, error) {
 	switch strings.ToLower(strings.Join(q.Header["Content-Encoding"], ",")) {
 	case "", "identity":
 		return raw, nil
@@ -105,13 +105,13 @@ func (q Request) decoded(raw io.Reader, limit int) (io.Reader, error) {
 		if err != nil {
 			return nil, unreadable(err)
 		}
-		return &bounded{inflated, limit, limit}, nil
+		return http.MaxBytesReader(nil, inflated, limit), nil
 	}
 	return nil, errors.New("its Content-Encoding is not gzip")
 }
 
 // whole calls parse with the whole decoded body. parse must not keep the slice.
-func (q Request) whole(limit int, parse func([]byte) error) error {
+func (q Request) whole(limit int64, parse func([]byte) error) error {
 	if q.Body == nil {
 		return errNoBody
 	}
@@ -134,7 +134,9 @@ func (q Request) whole(limit int, parse func([]byte) error) error {
 
 // unreadable turns a read error into a message that quotes nothing from the request.
 func unreadable(err error) error {
-	if _, ok := errors.AsType[tooLong](err); ok || errors.Is(err, errOverBudget) {
+	if tooLong, ok := errors.AsType[*http.MaxBytesError](err); ok {
+		return fmt.Errorf("what must be read of it is over %d MiB", tooLong.Limit>>20)
+	} else if errors.Is(err, errOverBudget) {
 		return err
 	}
 	return errors.New("its body is cut off or damaged, or came too slowly")

@@ -74,9 +74,7 @@ func parseField(field string) (part func(source io.Reader) string, bits float64,
 			return h[:8] + "-" + h[8:12] + "-4" + h[12:15] + "-a" + h[15:18] + "-" + h[18:]
 		}, 120, nil
 	case "jwt":
-		return func(source io.Reader) string {
-			return jwt(source, []byte(`{"alg":"HS256","typ":"JWT"}`), []byte(`{"sub":"postern","exp":4102444800}`))
-		}, 250, nil
+		return jwt, 250, nil
 	}
 	name, count, _ := strings.Cut(field, ":")
 	n, err := strconv.Atoi(count)
@@ -109,10 +107,11 @@ func (s Shape) from(source io.Reader) string {
 	return b.String()
 }
 
-// jwt returns a token with the header and claims, and a signature that is only random.
-func jwt(source io.Reader, header, claims []byte) string {
+// jwt returns a token with fixed claims, and a signature that is only random.
+func jwt(source io.Reader) string {
+	const header, claims = `{"alg":"HS256","typ":"JWT"}`, `{"sub":"postern","exp":4102444800}`
 	encode := base64.RawURLEncoding.EncodeToString
-	return encode(header) + "." + encode(claims) + "." + random(source, alnum, 42) + "A"
+	return encode([]byte(header)) + "." + encode([]byte(claims)) + "." + random(source, alnum, 42) + "A"
 }
 
 func random(source io.Reader, alphabet string, n int) string {
