@@ -62,15 +62,20 @@ func (p Places) Source(s *policy.SecretSource, text bool) *Source {
 	return &Source{SecretSource: *s, Places: p, Text: text}
 }
 
-// ClientTrusting returns a copy of p.Client that trusts only roots. p.Client must come from dial.OwnClient.
-func (p Places) ClientTrusting(roots *x509.CertPool) (*http.Client, error) {
+// Transport returns the transport of p.Client, which must come from dial.OwnClient.
+func (p Places) Transport() (*http.Transport, error) {
 	own, ok := p.Client.Transport.(interface {
 		Transport() (*http.Transport, error)
 	})
 	if !ok {
-		return nil, errors.New("other roots can't be applied to this client")
+		return nil, errors.New("this client's dialer and roots can't be reused")
 	}
-	shared, err := own.Transport()
+	return own.Transport()
+}
+
+// ClientTrusting returns a copy of p.Client that trusts only roots.
+func (p Places) ClientTrusting(roots *x509.CertPool) (*http.Client, error) {
+	shared, err := p.Transport()
 	if err != nil {
 		return nil, err
 	}

@@ -228,7 +228,7 @@ func (p Places) openVault() (*vault, error) {
 		return nil, errors.New("there is no token for Vault; " + vaultLoginAdvice)
 	}
 	v.tokenPlace = cmp.Or(source.Env, "~/.vault-token")
-	if v.token, err = (&Source{SecretSource: source, Places: p}).fetch(); err != nil {
+	if v.token, err = p.Source(&source, false).fetch(); err != nil {
 		return nil, fmt.Errorf("%w; %s", err, vaultLoginAdvice)
 	}
 	v.client, err = p.vaultClient()

@@ -6,6 +6,7 @@
 package export
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
@@ -50,17 +51,13 @@ type Exporter struct {
 func New(e policy.Export, stateDir string, places secret.Places, warn func(string)) *Exporter {
 	// The queue is named after the block and not its URL, so that unsent events follow a collector that
 	// moves.
-	place := e.At.Path
-	if place == "" {
-		place = e.At.File
-	}
-	sum := sha256.Sum256([]byte(place + "\x00" + e.Name))
+	sum := sha256.Sum256([]byte(cmp.Or(e.At.Path, e.At.File) + "\x00" + e.Name))
 	x := &Exporter{name: e.Name, dir: filepath.Join(stateDir, "export", fmt.Sprintf("%x", sum[:12])), batch: maxBatch}
 	x.warn = func(message string) { warn(fmt.Sprintf("export %q: %s", e.Name, message)) }
 	if e.OTLP != "" {
-		x.send = newOTLP(e, places, x.warn).send
+		x.send = (&otlp{Export: e, client: places.Client, token: places.Source(e.Token, false), warn: x.warn}).send
 	} else {
-		x.send = syslog{e.Syslog, places.Client}.send
+		x.send = syslog{e.Syslog, places}.send
 	}
 	return x
 }

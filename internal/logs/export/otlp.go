@@ -68,14 +68,6 @@ type otlp struct {
 	notBefore time.Time
 }
 
-func newOTLP(e policy.Export, places secret.Places, warn func(string)) *otlp {
-	o := &otlp{Export: e, client: places.Client, warn: warn}
-	if e.Token != nil {
-		o.token = &secret.Source{SecretSource: *e.Token, Places: places}
-	}
-	return o
-}
-
 func (a *attributes) add(key string, v value) {
 	if v != (value{}) {
 		*a = append(*a, attribute{key, v})

@@ -4,16 +4,15 @@ import (
 	"cmp"
 	"context"
 	"crypto/tls"
-	"errors"
 	"fmt"
 	"io"
 	"net"
-	"net/http"
 	"os"
 	"strings"
 	"time"
 
 	"github.com/postern/postern/audit"
+	"github.com/postern/postern/internal/secret"
 )
 
 const (
@@ -25,7 +24,7 @@ const (
 
 type syslog struct {
 	url    string
-	client *http.Client // supplies the dialer and the trusted CAs
+	places secret.Places // supplies the dialer and the trusted CAs
 }
 
 func priority(e *audit.Record) int {
@@ -69,13 +68,7 @@ func (s syslog) send(ctx context.Context, records []audit.Record) error {
 }
 
 func (s syslog) dial(ctx context.Context, address string, secure bool) (net.Conn, error) {
-	own, ok := s.client.Transport.(interface {
-		Transport() (*http.Transport, error)
-	})
-	if !ok {
-		return nil, errors.New("there is no way out")
-	}
-	transport, err := own.Transport()
+	transport, err := s.places.Transport()
 	if err != nil {
 		return nil, err
 	}

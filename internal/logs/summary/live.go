@@ -1,6 +1,7 @@
 package summary
 
 import (
+	"cmp"
 	"fmt"
 	"io"
 	"slices"
@@ -76,10 +77,7 @@ func (l *Live) WriteWhy(w io.Writer) {
 		return e.Blocked() || e.Kind == audit.Result
 	})
 	l.mu.Unlock()
-	if text == "" {
-		text = "nothing was blocked\n"
-	}
-	fmt.Fprint(w, text)
+	fmt.Fprint(w, cmp.Or(text, "nothing was blocked\n"))
 }
 
 // WriteSummary writes the messages for the end of a run, if there is anything to say.

@@ -13,6 +13,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/jackc/pgx/v5/pgconn"
@@ -34,25 +35,26 @@ const (
 // A DB is a connection pool for the shared database. It is safe for concurrent use. It connects on first use, and again
 // after a failure.
 type DB struct {
-	url   *secret.Source
-	key   key
-	slots chan struct{} // one for each connection in use
+	url       *secret.Source
+	key       key
+	slots     chan struct{} // one for each connection in use
+	locksHeld atomic.Int32
 
-	mu       sync.Mutex
-	idle     []*pgconn.PgConn
-	failure  error // of the latest statement
-	failedAt time.Time
-	probing  bool // a statement is testing whether the database is back
-	locks    lockState
+	mu        sync.Mutex
+	idle      []*pgconn.PgConn
+	failure   error // of the latest statement
+	failedAt  time.Time
+	probing   bool                // a statement is testing whether the database is back
+	sightings map[string]sighting // by the name of the lock
 }
 
 // Open reads the key and the URL. It does not connect yet.
 func Open(ctx context.Context, d policy.Database, places secret.Places) (*DB, error) {
-	text, err := (&secret.Source{SecretSource: d.Key, Places: places}).Get(ctx)
+	text, err := places.Source(&d.Key, false).Get(ctx)
 	if err != nil {
 		return nil, fmt.Errorf("%s: the database has no key: %w", d.At, err)
 	}
-	db := &DB{url: &secret.Source{SecretSource: d.URL, Places: places}, slots: make(chan struct{}, maxConnections)}
+	db := &DB{url: places.Source(&d.URL, false), slots: make(chan struct{}, maxConnections), sightings: map[string]sighting{}}
 	if db.key, err = newKey(text); err != nil {
 		return nil, fmt.Errorf("%s: %w", d.At, err)
 	}
@@ -72,7 +74,7 @@ func (db *DB) Failure() error {
 // Close closes the connections. It first waits a while for locks to be released, because their holder may have the only
 // copy of a refresh token.
 func (db *DB) Close() {
-	for deadline := time.Now().Add(takeover); db.holdsLocks() && time.Now().Before(deadline); {
+	for deadline := time.Now().Add(takeover); db.locksHeld.Load() > 0 && time.Now().Before(deadline); {
 		time.Sleep(lockPoll)
 	}
 	db.closeIdle()

@@ -33,12 +33,7 @@ type Lock struct {
 	once   sync.Once
 }
 
-// A lockState counts the locks that a DB holds, and remembers those that it waits for. The DB's mutex guards it.
-type lockState struct {
-	held int
-	seen map[string]sighting
-}
-
+// A sighting is what a waiter has seen of a lock that someone else holds.
 type sighting struct {
 	state       string // the holder and its beat
 	first, last time.Time
@@ -55,7 +50,7 @@ func (db *DB) Lock(ctx context.Context, kind Kind, name string) (*Lock, error) {
 			return nil, err
 		}
 		if taken.CommandTag.RowsAffected() == 1 {
-			db.countLocks(1)
+			db.locksHeld.Add(1)
 			go l.keepAlive()
 			return l, nil
 		}
@@ -79,15 +74,12 @@ func (db *DB) watch(row []byte) (stale string, err error) {
 	}
 	db.mu.Lock()
 	defer db.mu.Unlock()
-	if db.locks.seen == nil {
-		db.locks.seen = map[string]sighting{}
-	}
-	s, state, now := db.locks.seen[string(row)], string(found.Rows[0][0]), time.Now()
+	s, state, now := db.sightings[string(row)], string(found.Rows[0][0]), time.Now()
 	if s.state != state || now.Sub(s.last) > maxBlind || db.failedAt.After(s.first) {
 		s = sighting{state: state, first: now}
 	}
 	s.last = now
-	if db.locks.seen[string(row)] = s; now.Sub(s.first) < takeover {
+	if db.sightings[string(row)] = s; now.Sub(s.first) < takeover {
 		return "", nil
 	}
 	return state, nil
@@ -135,18 +127,6 @@ func (l *Lock) Unlock() {
 	l.once.Do(func() {
 		close(l.stop)
 		_, _ = l.db.query(`DELETE FROM postern_locks WHERE name = $1 AND holder = $2`, l.row(), l.holder)
-		l.db.countLocks(-1)
+		l.db.locksHeld.Add(-1)
 	})
-}
-
-func (db *DB) countLocks(change int) {
-	db.mu.Lock()
-	defer db.mu.Unlock()
-	db.locks.held += change
-}
-
-func (db *DB) holdsLocks() bool {
-	db.mu.Lock()
-	defer db.mu.Unlock()
-	return db.locks.held > 0
 }

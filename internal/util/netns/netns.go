@@ -100,10 +100,6 @@ const (
 // net.Listen it never uses Multipath TCP, which tproxy can't deliver to.
 func Listen(mode Mode, at netip.AddrPort) (Socket, error) {
 	family, sa := sockaddr(at)
-	level, option := unix.SOL_IP, unix.IP_TRANSPARENT
-	if family == unix.AF_INET6 {
-		level, option = unix.SOL_IPV6, unix.IPV6_TRANSPARENT
-	}
 	typ := unix.SOCK_STREAM
 	if mode == UDP {
 		typ = unix.SOCK_DGRAM
@@ -112,16 +108,17 @@ func Listen(mode Mode, at netip.AddrPort) (Socket, error) {
 	if err != nil {
 		return Socket{}, fmt.Errorf("listen on %s: %w", at, err)
 	}
-	if mode == transparent {
-		err = unix.SetsockoptInt(fd, level, option, 1)
-	}
-	if mode == UDP {
-		// A reply must come from the address that was asked.
-		err = unix.SetsockoptInt(fd, unix.SOL_IP, unix.IP_PKTINFO, 1)
-	}
-	if mode == TCP {
+	switch {
+	case mode == TCP:
 		// The connections of an earlier listener must not keep its port.
 		err = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_REUSEADDR, 1)
+	case mode == UDP:
+		// A reply must come from the address that was asked.
+		err = unix.SetsockoptInt(fd, unix.SOL_IP, unix.IP_PKTINFO, 1)
+	case family == unix.AF_INET6:
+		err = unix.SetsockoptInt(fd, unix.SOL_IPV6, unix.IPV6_TRANSPARENT, 1)
+	default:
+		err = unix.SetsockoptInt(fd, unix.SOL_IP, unix.IP_TRANSPARENT, 1)
 	}
 	if at.Addr() == netip.IPv6Unspecified() {
 		err = errors.Join(err, unix.SetsockoptInt(fd, unix.SOL_IPV6, unix.IPV6_V6ONLY, 1))
