@@ -11,7 +11,9 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"os"
 	"path/filepath"
+	"strings"
 	"time"
 
 	"github.com/postern/postern/audit"
@@ -116,17 +118,30 @@ func (x *Exporter) follow(ctx context.Context, own *entry, ended <-chan struct{}
 
 // Drain sends what ended runs left unsent, oldest first, and returns the number of events sent.
 func (x *Exporter) Drain(ctx context.Context) (sent int, err error) {
-	for e, err := range abandoned(x.dir) {
-		if err != nil {
-			x.warn(err.Error())
-			continue
-		}
-		n, err := x.finish(ctx, e)
-		if sent += n; err != nil {
-			return sent, err
+	files, _ := os.ReadDir(x.dir)
+	for _, file := range files {
+		if name, ok := strings.CutSuffix(file.Name(), positionSuffix); ok {
+			n, err := x.drainOne(ctx, name)
+			if sent += n; err != nil {
+				return sent, err
+			}
 		}
 	}
 	return sent, nil
+}
+
+// drainOne sends the rest of one queued log, unless another process holds its entry.
+func (x *Exporter) drainOne(ctx context.Context, name string) (int, error) {
+	e := &entry{stem: filepath.Join(x.dir, name)}
+	defer e.close()
+	taken, err := e.take()
+	if err != nil {
+		x.warn(err.Error())
+	}
+	if !taken {
+		return 0, nil
+	}
+	return x.finish(ctx, e)
 }
 
 // finish sends the rest of a log that nobody writes any more, and takes it off the queue.

@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
-	"iter"
 	"math"
 	"os"
 	"path/filepath"
@@ -87,25 +86,7 @@ func lastLineStart(f *os.File) (int64, error) {
 	return start + int64(bytes.LastIndexByte(bytes.TrimSuffix(tail, []byte("\n")), '\n')+1), err
 }
 
-// abandoned yields the entries that no process holds, the oldest first, and closes each afterwards.
-func abandoned(dir string) iter.Seq2[*entry, error] {
-	return func(yield func(*entry, error) bool) {
-		files, _ := os.ReadDir(dir)
-		for _, file := range files {
-			name, ok := strings.CutSuffix(file.Name(), positionSuffix)
-			if !ok {
-				continue
-			}
-			e := &entry{stem: filepath.Join(dir, name)}
-			taken, err := e.take()
-			more := !taken && err == nil || yield(e, err)
-			if e.close(); !more {
-				return
-			}
-		}
-	}
-}
-
+// take locks and opens the entry. It reports false if another process holds it, or it can't be sent.
 func (e *entry) take() (taken bool, err error) {
 	path := e.stem + positionSuffix
 	if e.file, err = platform.OpenFile(path, os.O_RDWR, 0); errors.Is(err, fs.ErrNotExist) {
