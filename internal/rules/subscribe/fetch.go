@@ -14,9 +14,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/postern/postern/internal/util/atomicfile"
-
 	"github.com/postern/postern/internal/format/bundle"
+	"github.com/postern/postern/internal/util/atomicfile"
 	"github.com/postern/postern/internal/util/textfile"
 )
 
