@@ -45,6 +45,7 @@ func Written(pol *policy.Policy, show func(path string) string) []Entry {
 
 type listing struct {
 	pol      *policy.Policy
+	settings policy.Settings
 	show     func(string) string
 	sources  sources
 	defaults bool
@@ -52,11 +53,12 @@ type listing struct {
 }
 
 func list(pol *policy.Policy, show func(string) string, defaults bool) []Entry {
-	l := &listing{pol: pol, show: show, sources: locate(pol), defaults: defaults}
+	settings := pol.Settings()
+	l := &listing{pol: pol, settings: settings, show: show, sources: locate(pol, settings), defaults: defaults}
 	mode, at := pol.Mode()
 	l.addSetting("mode", string(mode), at)
 	l.bundles()
-	for _, name := range pol.Settings().Presets {
+	for _, name := range settings.Presets {
 		l.add("use", "", name, l.sources.ofPreset(name))
 	}
 	l.rules()
@@ -69,7 +71,7 @@ func list(pol *policy.Policy, show func(string) string, defaults bool) []Entry {
 	l.upstream()
 	l.approver()
 	l.audit()
-	if db := pol.Settings().Database; db != nil {
+	if db := settings.Database; db != nil {
 		l.add("database", "", withoutArguments("shares tokens and approvals through "+db.URL.String()+", encrypted with "+db.Key.String(), db.URL, db.Key), db.At)
 	}
 	return l.entries
@@ -132,20 +134,23 @@ func (l *listing) describe(r *policy.Rule) string {
 // limit lists the admin's limit blocks and what they overrule. Call it after the rules and before the
 // settings.
 func (l *listing) limit() {
-	if l.pol.Settings().Limits != nil {
+	if l.settings.Limits != nil {
 		l.forgetOverruled()
 	}
-	for _, b := range l.pol.Settings().Limits {
+	for _, b := range l.settings.Limits {
 		l.add("limit", "", "limit: "+b.Summary, b.Position)
 	}
 	for _, c := range l.pol.Capped() {
 		i := slices.IndexFunc(l.entries, func(e Entry) bool {
 			return c.Rule != nil && e.Layer == c.Position.Layer && e.Kind+"."+e.Name == textfile.Printable(c.Rule.ID())
 		})
-		if i < 0 {
+		switch {
+		case i < 0:
 			l.add("limit", "", c.Message, c.Position)
-		} else {
-			l.entries[i].Text += mark(c)
+		case c.Whole:
+			l.entries[i].Text += " (inactive: over the admin's limit)"
+		default:
+			l.entries[i].Text += " (partly inactive: over the admin's limit)"
 		}
 	}
 }
@@ -159,25 +164,18 @@ func (l *listing) forgetOverruled() {
 			switch {
 			case it.at.Layer == policy.Admin:
 				return false
-			case key == "upstream.ca_files" && slices.ContainsFunc(l.pol.Settings().Limits, func(b policy.Limit) bool { return b.NoUserRules }):
+			case key == "upstream.ca_files" && slices.ContainsFunc(l.settings.Limits, func(b policy.Limit) bool { return b.NoUserRules }):
 				return true
 			case strings.HasPrefix(key, "upstream."):
 				return !slices.ContainsFunc(blocks, func(at policy.Position) bool { return at.Layer == it.at.Layer })
 			case key == "environment.set":
 				return slices.ContainsFunc(items, func(first item) bool { return first.at.Layer == policy.Admin && first.text == it.text })
 			case key == "filesystem.home":
-				return l.pol.Settings().Filesystem.EphemeralHome && it.text != "ephemeral"
+				return l.settings.Filesystem.EphemeralHome && it.text != "ephemeral"
 			}
 			return false
 		})
 	}
 	l.sources["audit.record"] = slices.Concat(l.sources["audit.record"], l.sources["limit.record"])
 	l.sources["filesystem.hide"] = slices.Concat(l.sources["limit.hide"], l.sources["filesystem.hide"])
-}
-
-func mark(c policy.Cap) string {
-	if c.Whole {
-		return " (inactive: over the admin's limit)"
-	}
-	return " (partly inactive: over the admin's limit)"
 }

@@ -19,6 +19,8 @@ environment {
 }
 approver { url = "https://chat.example.com/hooks/hunter2" }
 resources { memory = "2GiB" }
+filesystem { workspace = "read" }
+filesystem { workspace = "write" }
 `}})
 	if err != nil {
 		t.Fatal(err)
@@ -29,6 +31,7 @@ resources { memory = "2GiB" }
 	}
 	want := []string{
 		"policy.hcl:2 allow.docs: docs.example.com",
+		"policy.hcl:8 makes the workspace read-only",
 		"policy.hcl:4 sets API_TOKEN=…",
 		`policy.hcl:4 sets COLOR="blue"`,
 		"policy.hcl:7 limits memory to 2GiB",

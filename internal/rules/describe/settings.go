@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"github.com/postern/postern/internal/util/syntax"
-
 	"github.com/postern/postern/policy"
 )
 
@@ -29,7 +28,7 @@ func (l *listing) addList(block, key, what string, values []string, show func(st
 func asIs(s string) string { return s }
 
 func (l *listing) filesystem() {
-	fs := l.pol.Settings().Filesystem
+	fs := l.settings.Filesystem
 	if fs.ReadOnly {
 		at := lastWith(l.sources["filesystem.workspace"], "read", verbatim)
 		l.add("filesystem", "", "makes the workspace read-only", at)
@@ -41,9 +40,6 @@ func (l *listing) filesystem() {
 	l.addList("filesystem", "reveal", "lets the sandbox read, though they may hold secrets", slices.Concat(fs.Reveal...), asIs)
 	l.addList("filesystem", "protect", "protects", slices.Concat(fs.Protect...), asIs)
 	l.addList("filesystem", "unprotect", "lets the sandbox change, though the host may run them", slices.Concat(fs.Unprotect...), asIs)
-	if fs.ReadOnly {
-		l.addSetting("filesystem", "can't write to the workspace", l.sources.last("filesystem.workspace"))
-	}
 	home := "keeps the private home from run to run"
 	if fs.EphemeralHome {
 		home = "starts each run with an empty home"
@@ -52,7 +48,7 @@ func (l *listing) filesystem() {
 }
 
 func (l *listing) environment() {
-	env := l.pol.Settings().Environment
+	env := l.settings.Environment
 	l.addList("environment", "pass", "passes in the variables", env.Pass, asIs)
 	for _, name := range slices.Sorted(maps.Keys(env.Set)) {
 		l.add("environment", "", "sets "+name+"="+variable(name, env.Set[name]), l.sources.ofVariable(name))
@@ -102,7 +98,7 @@ func (l *listing) upstream() {
 }
 
 func (l *listing) approver() {
-	a := l.pol.Settings().Approver
+	a := l.settings.Approver
 	switch {
 	case len(a.Command) > 0:
 		l.add("approver", "", "puts questions to the program "+program(l.show(a.Command[0]), a.Command[1:]), a.At)
@@ -120,7 +116,7 @@ func (l *listing) approver() {
 }
 
 func (l *listing) audit() {
-	r := l.pol.Settings().Retention
+	r := l.settings.Retention
 	age, size := "keeps logs of any age", "keeps logs of any size"
 	if r.MaxAge != math.MaxInt64 {
 		age = "deletes logs after " + Duration(r.MaxAge)
@@ -164,7 +160,7 @@ func Bytes(n int64) string {
 // commands adds one entry for the patterns of a list that share a line.
 func (l *listing) commands() {
 	verbs := map[policy.Verdict]string{policy.Allow: "allows", policy.Ask: "asks about", policy.Deny: "denies"}
-	rules := l.pol.Settings().Commands
+	rules := slices.Clone(l.settings.Commands)
 	for len(rules) > 0 {
 		first := rules[0]
 		var patterns []string
@@ -181,7 +177,7 @@ func (l *listing) commands() {
 
 // resources lists the resource limits. The strictest layer wins, so that one is cited instead of the last.
 func (l *listing) resources() {
-	r := l.pol.Settings().Resources
+	r := l.settings.Resources
 	if r.Memory > 0 {
 		l.add("resources", "", "limits memory to "+Bytes(r.Memory), lastWith(l.sources["resources.memory"], r.Memory, syntax.ParseSize))
 	}
@@ -223,7 +219,7 @@ func (l *listing) recording() {
 }
 
 func (l *listing) exports() {
-	for _, e := range l.pol.Settings().Exports {
+	for _, e := range l.settings.Exports {
 		text := "sends every event to " + e.Syslog
 		if e.OTLP != "" {
 			text = "sends every event to " + schemeAndHost(strings.TrimSuffix(e.OTLP, "/v1/logs"))

@@ -7,13 +7,12 @@ import (
 	"strings"
 	"time"
 
-	"github.com/postern/postern/internal/format/bundle"
-
 	"github.com/hashicorp/hcl/v2"
 	"github.com/hashicorp/hcl/v2/hclsyntax"
 	"github.com/zclconf/go-cty/cty"
 	"github.com/zclconf/go-cty/cty/convert"
 
+	"github.com/postern/postern/internal/format/bundle"
 	"github.com/postern/postern/internal/format/origin"
 	"github.com/postern/postern/internal/util/textfile"
 	"github.com/postern/postern/policy"
@@ -29,15 +28,15 @@ type item struct {
 // read them. A Policy keeps only merged settings, so their positions are found by parsing its files again.
 type sources map[string][]item
 
-func locate(pol *policy.Policy) sources {
+func locate(pol *policy.Policy, settings policy.Settings) sources {
 	s := sources{}
 	for _, doc := range pol.Documents() {
-		s.readBundles(pol, doc)
+		s.readBundles(settings.Subscriptions, doc)
 		text, _ := textfile.Decode([]byte(doc.Contents[doc.Path]))
 		s.read(text, policy.Position{Layer: doc.Layer, Path: doc.Path, File: doc.Path})
 	}
-	for _, name := range pol.Settings().Presets {
-		s.read(pol.Settings().PresetTexts[name], policy.Position{Layer: s.ofPreset(name).Layer, File: presetFile(name)})
+	for _, name := range settings.Presets {
+		s.read(settings.PresetTexts[name], policy.Position{Layer: s.ofPreset(name).Layer, File: presetFile(name)})
 	}
 	return s
 }
@@ -156,15 +155,17 @@ func couldYield(written, value string) bool {
 
 // Where returns the position at which each of the values of a list, such as "filesystem.hide", is written.
 func Where(pol *policy.Policy, key string, values []string) []policy.Position {
-	return locate(pol).ofEach(key, values)
+	return locate(pol, pol.Settings()).ofEach(key, values)
 }
 
 // WhereLast returns the position that decides a single value, such as "resources.processes".
-func WhereLast(pol *policy.Policy, key string) policy.Position { return locate(pol).last(key) }
+func WhereLast(pol *policy.Policy, key string) policy.Position {
+	return locate(pol, pol.Settings()).last(key)
+}
 
 // readBundles adds the bundles that a document subscribes to, which the policy reads before it.
-func (s sources) readBundles(pol *policy.Policy, doc policy.Document) {
-	for _, sub := range pol.Settings().Subscriptions {
+func (s sources) readBundles(subscriptions []policy.Subscription, doc policy.Document) {
+	for _, sub := range subscriptions {
 		if sub.At.Path == doc.Path && sub.Bundle != nil {
 			raw, _ := sub.Bundle.Read(bundle.PolicyFile)
 			text, _ := textfile.Decode(raw)
@@ -182,7 +183,7 @@ func presetFile(name string) string {
 
 // bundles lists the subscriptions without their URLs, whose queries may hold a key.
 func (l *listing) bundles() {
-	for _, sub := range l.pol.Settings().Subscriptions {
+	for _, sub := range l.settings.Subscriptions {
 		if sub.Bundle == nil {
 			continue
 		}
