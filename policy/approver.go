@@ -43,9 +43,7 @@ func (f *fileLoader) readApprover(b *hclfile.Block) {
 		call := hclfile.Call{Args: texts(command.RawList())}
 		a.Command, a.Dir = f.commandLine(call, command.Line, f.dir()), f.dir()
 	case hook.Present():
-		if a.URL = readWebhook(hook); token.Present() {
-			a.Token = new(f.readSecret(token))
-		}
+		a.URL, a.Token = readWebhook(hook), f.readOptionalSecret(token)
 	}
 	if v := b.Get("timeout"); v.Present() {
 		d, ok := syntax.ParseDuration(v.Text())

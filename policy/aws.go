@@ -33,31 +33,26 @@ type AWSRole struct {
 }
 
 func (f *fileLoader) readAWS(c *Credential, b *hclfile.Block) {
-	var from []string
-	source := func(key string) *SecretSource {
-		v := b.Get(key)
-		if !v.Present() {
-			return nil
-		}
-		s := f.readSource(c, v)
-		from = append(from, s.String())
-		return &s
+	source := func(key string) *SecretSource { return f.readOptionalSource(c, b.Get(key)) }
+	names := func(key, example string) []string {
+		return b.Get(key).Texts(func(name string) bool { return syntax.Alphanumeric(name, "-_.") },
+			fmt.Sprintf("write one name in each entry, such as %q, with no pattern", example))
 	}
 	a := &AWS{
 		AccessKeyID: source("access_key_id"), SecretAccessKey: source("secret_access_key"),
 		SessionToken: source("session_token"), Process: source("credential_process"),
-		Services: f.readScopeNames(b.Get("services"), "s3"), Regions: f.readScopeNames(b.Get("regions"), "eu-west-1"),
+		Services: names("services", "s3"), Regions: names("regions", "eu-west-1"),
+	}
+	var from []string
+	for _, s := range present(a.AccessKeyID, a.SecretAccessKey, a.SessionToken, a.Process) {
+		from = append(from, s.String())
 	}
 	c.AWS, c.Env, c.Shape = a, cmp.Or(c.Env, "AWS_ACCESS_KEY_ID"), cmp.Or(c.Shape, "AKIA{upper:16}")
 	c.sends = fmt.Sprintf("requests signed for %s in %s with the keys %s",
 		strings.Join(a.Services, ", "), strings.Join(a.Regions, ", "), strings.Join(from, ", "))
 
-	for _, item := range b.Get("credential_calls").List() {
-		if !syntax.Alphanumeric(item.Text, "") {
-			f.Fail(item.Line, `credential_calls takes the bare names of actions, such as "AssumeRole"`)
-		}
-		a.CredentialCalls = append(a.CredentialCalls, item.Text)
-	}
+	a.CredentialCalls = b.Get("credential_calls").Texts(func(action string) bool { return syntax.Alphanumeric(action, "") },
+		`credential_calls takes the bare names of actions, such as "AssumeRole"`)
 	owner := b.Get("bucket_owner")
 	if a.BucketOwner = owner.Text(); a.BucketOwner != "" && (len(a.BucketOwner) != 12 || strings.Trim(a.BucketOwner, "0123456789") != "") {
 		owner.Fail("bucket_owner is the 12 digits of an account")
@@ -92,23 +87,9 @@ func (f *fileLoader) readAWS(c *Credential, b *hclfile.Block) {
 	refusePlace(c, b)
 }
 
-func (f *fileLoader) readScopeNames(v hclfile.Value, example string) []string {
-	var names []string
-	for _, item := range v.List() {
-		if !syntax.Alphanumeric(item.Text, "-_.") {
-			f.Fail(item.Line, fmt.Sprintf("write one name in each entry, such as %q, with no pattern", example))
-		}
-		names = append(names, item.Text)
-	}
-	return names
-}
-
 // suggestRegion sets the AWS region variables in the sandbox, unless an environment block sets them.
 func (f *fileLoader) suggestRegion(region string) {
 	env := &f.policy.environment
-	if env.Set == nil {
-		env.Set = map[string]string{}
-	}
 	// Some SDKs read only one of the two variables.
 	region = cmp.Or(env.Set["AWS_REGION"], env.Set["AWS_DEFAULT_REGION"], region)
 	for _, name := range []string{"AWS_REGION", "AWS_DEFAULT_REGION"} {

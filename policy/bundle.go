@@ -28,7 +28,7 @@ type Subscription struct {
 	PublicKeys []string // These are minisign public keys.
 	MinSerial  uint64
 	Refresh    time.Duration // Refresh is how often the bundle is fetched.
-	Grace      time.Duration // Grace is how long the bundle's grants stay in force after it expires.
+	grace      time.Duration // grace is how long the bundle's grants stay in force after it expires.
 
 	// Bundle is the copy in use. It is nil if Config.Bundle returned nil.
 	Bundle *Bundle
@@ -54,7 +54,7 @@ func (s Subscription) Lapses() time.Time {
 	if s.Bundle == nil || s.Bundle.Expires.IsZero() {
 		return time.Time{}
 	}
-	return s.Bundle.Expires.Add(s.Grace)
+	return s.Bundle.Expires.Add(s.grace)
 }
 
 // Warning returns a message for the user if the bundle has expired or is no longer accepted, and otherwise
@@ -98,7 +98,7 @@ func (f *fileLoader) readBundles(top *hclfile.Block) {
 }
 
 func (f *fileLoader) readSubscription(b *hclfile.Block) Subscription {
-	s := Subscription{Name: b.Label, At: f.at(b.Line), Refresh: defaultRefresh, Grace: defaultGrace}
+	s := Subscription{Name: b.Label, At: f.at(b.Line), Refresh: defaultRefresh, grace: defaultGrace}
 	if err := bundle.CheckName(s.Name); err != nil {
 		b.Fail(err.Error())
 	}
@@ -129,7 +129,7 @@ func (f *fileLoader) readSubscription(b *hclfile.Block) Subscription {
 		}
 	}
 	if text := grace.Text(); text != "" {
-		if s.Grace, ok = syntax.ParseDuration(text); !ok && !slices.Contains([]string{"0", "0s", "0m", "0h", "0d"}, text) {
+		if s.grace, ok = syntax.ParseDuration(text); !ok && !slices.Contains([]string{"0", "0s", "0m", "0h", "0d"}, text) {
 			grace.Fail(`grace is a length of time, as in "3d", or "0s" for none`)
 		}
 	}

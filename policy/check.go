@@ -63,17 +63,11 @@ func (p *Policy) Check() Report {
 		if verdict == t.expect {
 			continue
 		}
-		report.Failures = append(report.Failures, Problem{
-			Position: t.position,
-			Message:  fmt.Sprintf("test %q: %s gets %s, not %s (%s)", t.name, t.text, verdict, t.expect, why),
-		})
+		report.Failures = append(report.Failures, problemAt(t.position, "test %q: %s gets %s, not %s (%s)", t.name, t.text, verdict, t.expect, why))
 	}
 	for _, r := range p.grants {
 		if t, ok := p.inspectedDespite(r); ok {
-			report.Warnings = append(report.Warnings, Problem{
-				Position: r.position,
-				Message:  fmt.Sprintf(`%s says protocol = "tcp", but another rule has %s inspected, so it carries only HTTP`, r.id, t),
-			})
+			report.Warnings = append(report.Warnings, problemAt(r.position, `%s says protocol = "tcp", but another rule has %s inspected, so it carries only HTTP`, r.id, t))
 		}
 	}
 	rules := p.Rules()
@@ -81,10 +75,7 @@ func (p *Policy) Check() Report {
 		for j, other := range rules {
 			// Of two equal rules, only the second is pointless.
 			if i != j && !r.position.inPreset() && other.supersedes(r) && (j < i || !r.supersedes(other)) {
-				report.Warnings = append(report.Warnings, Problem{
-					Position: r.position,
-					Message:  fmt.Sprintf("%s has no effect: %s at %s covers all of it", r.id, other.id, other.position),
-				})
+				report.Warnings = append(report.Warnings, problemAt(r.position, "%s has no effect: %s at %s covers all of it", r.id, other.id, other.position))
 				break
 			}
 		}
@@ -128,13 +119,10 @@ func (p *Policy) inspectedDespite(r *Rule) (Target, bool) {
 func (r *Rule) mayOverlap(x entry) bool {
 	theirs := hostSet{broad: true}
 	theirs.add(x)
-	matches := func(s *hostSet, e entry) bool {
-		return slices.ContainsFunc(e.samples(), func(h Host) bool { return s.any(h, func(*entry) bool { return true }) })
-	}
-	return len(r.hosts.entries) == 0 || strings.Contains(x.name, "*") || matches(&r.hosts, x) ||
+	return len(r.hosts.entries) == 0 || strings.Contains(x.name, "*") || slices.ContainsFunc(x.samples(), r.hosts.hasHost) ||
 		slices.ContainsFunc(r.hosts.entries, func(e entry) bool {
 			// A deny also applies to what names resolve to.
-			return matches(&theirs, e) || r.kind == kindDeny && e.form == formAddress && x.form != formAddress
+			return slices.ContainsFunc(e.samples(), theirs.hasHost) || r.kind == kindDeny && e.form == formAddress && x.form != formAddress
 		})
 }
 

@@ -1,7 +1,6 @@
 package policy
 
 import (
-	"fmt"
 	"slices"
 
 	"golang.org/x/net/publicsuffix"
@@ -32,9 +31,9 @@ func (p *Policy) gitBypasses() (warnings []Problem) {
 			case !other.allows() && first(p.grants, func(g *Rule) bool { return g.allows() && writesNearby(g) }) == nil:
 				continue
 			}
-			warnings = append(warnings, Problem{Position: r.position, Message: fmt.Sprintf(
+			warnings = append(warnings, problemAt(r.position,
 				`%s narrows pushes, but %s at %s lets %s reach the host's API, which could move a branch anyway; keep that rule to methods = ["GET", "HEAD"], or protect the branches at the host`,
-				r.id, other.id, other.position, token)})
+				r.id, other.id, other.position, token))
 		}
 	}
 	return warnings

@@ -2,7 +2,6 @@ package policy
 
 import (
 	_ "embed"
-	"fmt"
 	"net/netip"
 	"slices"
 	"strings"
@@ -53,7 +52,7 @@ func (r *Rule) sharedDomain(e entry, domains []string) string {
 		port = uint16(e.ports)
 	}
 	for _, domain := range domains {
-		if h := (Host{name: label + "." + domain}); alone.any(h, func(*entry) bool { return true }) && r.names(Target{h, port}) {
+		if h := (Host{name: label + "." + domain}); alone.hasHost(h) && r.names(Target{h, port}) {
 			return domain
 		}
 	}
@@ -90,10 +89,7 @@ func (p *Policy) sharedHosts() (warnings []Problem) {
 				}
 			}
 			if covered != "" {
-				warnings = append(warnings, Problem{
-					Position: r.position,
-					Message:  fmt.Sprintf("%s matches hosts that anyone can own, such as those %s, so data can be sent to anyone", r.id, covered),
-				})
+				warnings = append(warnings, problemAt(r.position, "%s matches hosts that anyone can own, such as those %s, so data can be sent to anyone", r.id, covered))
 			}
 		}
 	}

@@ -10,41 +10,24 @@ import (
 
 // otherProtocol names the protocol, other than HTTP, that a port is known for, or is empty.
 func otherProtocol(port uint16) string {
-	switch port {
-	case 22:
-		return "SSH"
-	case 25, 465, 587:
-		return "SMTP"
-	case 143, 993:
-		return "IMAP"
-	case 389, 636:
-		return "LDAP"
-	case 1433:
-		return "SQL Server"
-	case 1521:
-		return "Oracle"
-	case 1883, 8883:
-		return "MQTT"
-	case 3306:
-		return "MySQL"
-	case 4222:
-		return "NATS"
-	case 5432, 6432:
-		return "PostgreSQL"
-	case 5671, 5672:
-		return "AMQP"
-	case 6379, 6380:
-		return "Redis"
-	case 9042:
-		return "Cassandra"
-	case 9092:
-		return "Kafka"
-	case 11211:
-		return "memcached"
-	case 27017:
-		return "MongoDB"
-	}
-	return ""
+	return map[uint16]string{
+		22: "SSH",
+		25: "SMTP", 465: "SMTP", 587: "SMTP",
+		143: "IMAP", 993: "IMAP",
+		389: "LDAP", 636: "LDAP",
+		1433: "SQL Server",
+		1521: "Oracle",
+		1883: "MQTT", 8883: "MQTT",
+		3306: "MySQL",
+		4222: "NATS",
+		5432: "PostgreSQL", 6432: "PostgreSQL",
+		5671: "AMQP", 5672: "AMQP",
+		6379: "Redis", 6380: "Redis",
+		9042:  "Cassandra",
+		9092:  "Kafka",
+		11211: "memcached",
+		27017: "MongoDB",
+	}[port]
 }
 
 // needsHTTP reports whether the rule causes connections to be inspected, so that they can carry only HTTP.
@@ -135,7 +118,7 @@ func (p *Policy) unusableGrants() (warnings []Problem) {
 			}
 			t := Target{e.samples()[0], uint16(e.ports)}
 			if d := p.Foresee(Request{Target: t}); d.Reason == WrongProtocol {
-				warnings = append(warnings, Problem{Position: r.position, Message: fmt.Sprintf("%s allows %s, but %s; give that rule a port", r.id, t, d.Message)})
+				warnings = append(warnings, problemAt(r.position, "%s allows %s, but %s; give that rule a port", r.id, t, d.Message))
 			}
 		}
 	}

@@ -195,18 +195,12 @@ func (rules commandRules) warnings() []Problem {
 			stricter = slices.Concat(rules.deny, rules.ask)
 		}
 		if other, _ := matching(stricter, []shell.Command{r.pattern.Example()}, shell.Pattern.Restricts); other != nil {
-			problems = append(problems, Problem{
-				Position: r.Position,
-				Message:  fmt.Sprintf("%s has no effect: %s at %s covers all of it", r.id(), other.id(), other.Position),
-			})
+			problems = append(problems, problemAt(r.Position, "%s has no effect: %s at %s covers all of it", r.id(), other.id(), other.Position))
 		}
 	}
 	for _, r := range slices.Concat(rules.allow, rules.ask, rules.deny) {
 		if start, ok := strings.CutSuffix(r.Pattern, ":*"); ok && strings.Count(start, " ") < 2 {
-			problems = append(problems, Problem{
-				Position: r.Position,
-				Message:  fmt.Sprintf("%s matches only a word with a colon; for any arguments write %q", r.id(), start+" *"),
-			})
+			problems = append(problems, problemAt(r.Position, "%s matches only a word with a colon; for any arguments write %q", r.id(), start+" *"))
 		}
 	}
 	return problems

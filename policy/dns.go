@@ -78,7 +78,7 @@ func (l *loader) checkRange() {
 			continue // A user's range must not block the admin's new file either.
 		}
 		if l.policy.dns.Range.IsValid() && slices.ContainsFunc(r.hosts.entries, func(e entry) bool { return e.prefix().Bits() > 0 && e.prefix().Overlaps(l.policy.dns.Range) }) {
-			l.problems = append(l.problems, Problem{Position: l.rangeAt, Message: fmt.Sprintf("range overlaps the addresses in %s; choose another", r.id)})
+			l.problems = append(l.problems, problemAt(l.rangeAt, "range overlaps the addresses in %s; choose another", r.id))
 		}
 	}
 }

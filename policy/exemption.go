@@ -11,24 +11,23 @@ import (
 
 // readExemptions reads unprotect or reveal, whose patterns exempt files in the workspace from a built-in
 // safeguard.
-func (f *fileLoader) readExemptions(key string, v hclfile.Value) []string {
+func (f *fileLoader) readExemptions(v hclfile.Value) []string {
 	for _, item := range v.RawList() {
 		if path := strings.TrimLeft(item.Text, "!/"); strings.HasPrefix(path, "~/") || strings.HasPrefix(path, "../") {
-			f.Fail(item.Line, key+" applies only within the workspace; write the path from there, or use read or write for a path outside it")
+			f.Fail(item.Line, v.Key+" applies only within the workspace; write the path from there, or use read or write for a path outside it")
 		}
 	}
 	return f.readPatterns(v)
 }
 
-// readExemptionLimit reads unprotect or reveal in a limit block. It never returns nil, because an empty list
-// allows nothing.
-func (f *fileLoader) readExemptionLimit(key string, v hclfile.Value) []string {
+// readExemptionLimit reads unprotect or reveal in a limit block.
+func (f *fileLoader) readExemptionLimit(v hclfile.Value) []string {
 	for _, item := range v.RawList() {
 		if isException(item.Text) {
-			f.Fail(item.Line, "a limit's "+key+" takes no exceptions; list less, or add the exception to hide or protect in a filesystem block")
+			f.Fail(item.Line, "a limit's "+v.Key+" takes no exceptions; list less, or add the exception to hide or protect in a filesystem block")
 		}
 	}
-	return append([]string{}, f.readExemptions(key, v)...)
+	return f.readExemptions(v)
 }
 
 // capExemptions returns lists without the non-admin patterns that could match more than the limit allows.

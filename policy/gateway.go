@@ -176,7 +176,7 @@ func (l *loader) assignClientRules() {
 	for _, c := range p.gateway.clients {
 		for _, r := range c.own {
 			if twin := first(p.grants, func(g *Rule) bool { return r.credential != nil && g.id == r.id && !theirs[g] }); twin != nil {
-				l.problems = append(l.problems, Problem{Position: r.position, Message: fmt.Sprintf("%s is also the name of the credential at %s; give one of them another label", r.id, twin.position)})
+				l.problems = append(l.problems, problemAt(r.position, "%s is also the name of the credential at %s; give one of them another label", r.id, twin.position))
 			}
 		}
 	}

@@ -17,16 +17,15 @@ import (
 // have one of the names or URIs, and none that is excluded. In each pattern, * matches
 // any text, and a leading ! excludes.
 type ClientCertificate struct {
-	Names []string // Names match the common name or a DNS name.
-	URIs  []string
+	names identityPatterns // names match the common name or a DNS name.
+	uris  identityPatterns
 	// Roots holds the accepted issuers as PEM. If it is empty, the gateway's own CA is the issuer.
 	Roots string
 }
 
 // Fits reports whether a certificate with these names and URIs identifies the client.
 func (c ClientCertificate) Fits(names, uris []string) bool {
-	byName, byURI := identityPatterns(c.Names), identityPatterns(c.URIs)
-	return (byName.includes(names) || byURI.includes(uris)) && !byName.excludes(names) && !byURI.excludes(uris)
+	return (c.names.includes(names) || c.uris.includes(uris)) && !c.names.excludes(names) && !c.uris.excludes(uris)
 }
 
 func (c ClientCertificate) describe() string {
@@ -34,14 +33,14 @@ func (c ClientCertificate) describe() string {
 	if c.Roots != "" {
 		issuer = "the CA in its ca_file"
 	}
-	return fmt.Sprintf("a certificate from %s for %s", issuer, strings.Join(slices.Concat(c.Names, c.URIs), ", "))
+	return fmt.Sprintf("a certificate from %s for %s", issuer, strings.Join(slices.Concat(c.names, c.uris), ", "))
 }
 
 // A ClientToken says which OpenID Connect tokens identify a client. In
-// Subjects and the values of Claims, * stands for any text.
+// its subjects and the values of Claims, * stands for any text.
 type ClientToken struct {
 	Issuer, Audience string
-	Subjects         []string          // If there are Subjects, one must match.
+	subjects         identityPatterns  // If there are subjects, one must match.
 	Claims           map[string]string // All Claims must match. A / in a name selects a field of an object.
 
 	// Keys holds the issuer's keys as a JWK set. Otherwise they are fetched from KeysURL, or else found by
@@ -55,8 +54,8 @@ type ClientToken struct {
 
 func (t ClientToken) describe() string {
 	parts := []string{fmt.Sprintf("a token from %s for %s", t.Issuer, t.Audience)}
-	if t.Subjects != nil {
-		parts = append(parts, "with the subject "+strings.Join(t.Subjects, ", "))
+	if t.subjects != nil {
+		parts = append(parts, "with the subject "+strings.Join(t.subjects, ", "))
 	}
 	for _, name := range slices.Sorted(maps.Keys(t.Claims)) {
 		parts = append(parts, fmt.Sprintf("with %s = %s", name, t.Claims[name]))
@@ -102,8 +101,8 @@ func (f *fileLoader) readCAFile(v hclfile.Value) string {
 }
 
 func (f *fileLoader) readClientCertificate(b *hclfile.Block) ClientCertificate {
-	c := ClientCertificate{Names: f.readIdentityPatterns(b.Get("names")), URIs: f.readIdentityPatterns(b.Get("uris")), Roots: f.readCAFile(b.Get("ca_file"))}
-	if b.Finish() && c.Names == nil && c.URIs == nil {
+	c := ClientCertificate{names: f.readIdentityPatterns(b.Get("names")), uris: f.readIdentityPatterns(b.Get("uris")), Roots: f.readCAFile(b.Get("ca_file"))}
+	if b.Finish() && c.names == nil && c.uris == nil {
 		b.Fail(`certificate needs names = ["laptop-*"] or uris = ["spiffe://…"]`)
 	}
 	return c
@@ -112,7 +111,7 @@ func (f *fileLoader) readClientCertificate(b *hclfile.Block) ClientCertificate {
 func (f *fileLoader) readClientToken(b *hclfile.Block) ClientToken {
 	issuer, audience, file, address, bearer := b.Get("issuer"), b.Get("audience"), b.Get("jwks_file"), b.Get("jwks_url"), b.Get("token")
 	t := ClientToken{
-		Issuer: issuer.Text(), Audience: audience.Text(), Subjects: f.readIdentityPatterns(b.Get("subjects")), Claims: map[string]string{},
+		Issuer: issuer.Text(), Audience: audience.Text(), subjects: f.readIdentityPatterns(b.Get("subjects")), Claims: map[string]string{},
 		Keys: f.readKeySet(file), KeysURL: address.Text(), Roots: f.readCAFile(b.Get("ca_file")),
 	}
 	for _, pair := range b.Get("claims").Pairs() {
@@ -122,11 +121,9 @@ func (f *fileLoader) readClientToken(b *hclfile.Block) ClientToken {
 			f.Fail(pair.Line, `claims takes no exceptions with "!"; give the value that is wanted, or exclude by subjects`)
 		}
 	}
-	if bearer.Present() {
-		t.Bearer = new(f.readSecret(bearer))
-	}
+	t.Bearer = f.readOptionalSecret(bearer)
 	isAny := func(pattern string) bool { return strings.Trim(pattern, "*") == "" }
-	narrowed := t.Subjects != nil && !slices.ContainsFunc(t.Subjects, isAny) ||
+	narrowed := t.subjects != nil && !slices.ContainsFunc(t.subjects, isAny) ||
 		slices.ContainsFunc(slices.Collect(maps.Values(t.Claims)), func(pattern string) bool { return !isAny(pattern) })
 	switch {
 	case !b.Finish():

@@ -13,10 +13,10 @@ import (
 // any text. A pattern that begins with ! excludes, wherever it is in the list.
 type identityPatterns []string
 
-// AllowsSubject reports whether a token's subject satisfies t.Subjects.
+// AllowsSubject reports whether a token's subject is among the block's subjects, or the block lists none.
 func (t ClientToken) AllowsSubject(subject string) bool {
-	p, identities := identityPatterns(t.Subjects), []string{subject}
-	return p == nil || subject != "" && p.includes(identities) && !p.excludes(identities)
+	identities := []string{subject}
+	return t.subjects == nil || subject != "" && t.subjects.includes(identities) && !t.subjects.excludes(identities)
 }
 
 func (p identityPatterns) includes(identities []string) bool {

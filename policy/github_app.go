@@ -34,8 +34,8 @@ func (f *fileLoader) readGitHubApp(c *Credential, b *hclfile.Block) {
 	if strings.Trim(app.InstallationID, "0123456789") != "" {
 		installation.Fail("installation_id is a number; without it, the installation is found from the repositories")
 	}
-	if key.Present() {
-		app.PrivateKey = f.readSource(c, key)
+	if source := f.readOptionalSource(c, key); source != nil {
+		app.PrivateKey = *source
 	}
 	app.APIURL = cmp.Or(readServiceURL(b.Get("api_url"), "https://github.corp.example/api/v3"), "https://api.github.com")
 	app.Repositories = f.readRepositories(b.Get("repositories"))

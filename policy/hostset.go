@@ -76,6 +76,9 @@ func (s *hostSet) any(h Host, test func(*entry) bool) bool {
 	return false
 }
 
+// hasHost reports whether some entry matches h, on whichever port.
+func (s *hostSet) hasHost(h Host) bool { return s.any(h, func(*entry) bool { return true }) }
+
 func (s *hostSet) has(t Target) bool {
 	return s.any(t.Host, func(e *entry) bool { return e.ports.has(t.Port) })
 }

@@ -19,7 +19,7 @@ import (
 type limitSet struct {
 	blocks []*limitBlock // Something is allowed only if every block allows it.
 	// admin holds the settings as they were before any layer but the admin's was read.
-	admin *snapshot
+	admin *Policy
 	// sealed is true once another layer has been read. After that, admin does not change.
 	sealed bool
 	// credentials holds every credential rule that was read, including those in client blocks.

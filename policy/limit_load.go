@@ -41,53 +41,33 @@ func (f *fileLoader) readLimitBlock(b *hclfile.Block) *limitBlock {
 		except.Fail(`except narrows hosts; add hosts = ["*"], or write a deny rule`)
 	}
 	addresses := b.Get("addresses")
-	l.scope.addresses = f.readPrefixes(addresses.List())
+	ranges := addresses.List()
+	l.scope.addresses = f.readPrefixes(ranges)
 	if l.capsAddress = l.capsHosts || addresses.Present(); addresses.Present() {
-		l.addSummary("addresses", texts(addresses.List()))
+		l.addSummary("addresses", texts(ranges))
 	}
-	for _, list := range []struct {
-		key     string
-		into    *[]string
-		choices []string
-	}{
-		{"modes", &l.modes, modes},
-		{"postures", &l.postures, []string{"full", "landlock", "serve"}},
-		{"secrets", &l.stores, append(slices.Clone(secretFunctions), agentSource)},
-		{"credentials", &l.kinds, credentialKinds},
-		{"record", &l.record, []string{"exec", "file", "arguments"}},
-	} {
-		if v := b.Get(list.key); v.Present() {
-			*list.into = f.readChoices(list.key, v, list.choices)
-			l.addSummary(list.key, *list.into)
-		}
+	choices := func(key string, choices ...string) []string {
+		return l.readList(b.Get(key), func(v hclfile.Value) []string { return f.readChoices(v, choices) })
 	}
-	if v := b.Get("vault"); v.Present() {
-		l.vault = f.readVaultLimit(v)
-		l.addSummary("vault", l.vault)
-	}
-	f.readSandboxLimit(l, b)
+	l.modes = choices("modes", modes...)
+	l.postures = choices("postures", "full", "landlock", "serve")
+	l.stores = choices("secrets", append(slices.Clone(secretFunctions), agentSource)...)
+	l.kinds = choices("credentials", credentialKinds...)
+	l.record = choices("record", "exec", "file", "arguments")
+	l.vault = l.readList(b.Get("vault"), f.readVaultLimit)
+	l.read = f.readLimitPaths(l, b.Get("read"))
+	l.write = f.readLimitPaths(l, b.Get("write"))
+	l.logs = f.readLimitPaths(l, b.Get("logs"))
+	l.pass = l.readList(b.Get("pass"), readPass)
+	l.expose = l.readList(b.Get("expose"), f.readExposeLimit)
+	l.exposeTo = l.readList(b.Get("expose_to"), func(v hclfile.Value) []string { return texts(v.List()) })
 	// The lowest resource limit of any layer wins, so these need no cap later.
 	if f.readResources(b); b.Blocks("resources") != nil {
 		l.summary = append(l.summary, "resources")
 	}
-	if v := b.Get("sockets"); v.Present() {
-		l.sockets = []string{}
-		for _, item := range v.List() {
-			// The socket need not exist on every machine.
-			item.Text = strings.TrimPrefix(item.Text, "unix://")
-			path, _ := f.resolve(item, "/")
-			l.sockets = append(l.sockets, path)
-		}
-		l.addSummary("sockets", l.sockets)
-	}
-	if v := b.Get("unprotect"); v.Present() {
-		l.unprotect = f.readExemptionLimit("unprotect", v)
-		l.addSummary("unprotect", l.unprotect)
-	}
-	if v := b.Get("reveal"); v.Present() {
-		l.reveal = f.readExemptionLimit("reveal", v)
-		l.addSummary("reveal", l.reveal)
-	}
+	l.sockets = l.readList(b.Get("sockets"), f.readSocketLimit)
+	l.unprotect = l.readList(b.Get("unprotect"), f.readExemptionLimit)
+	l.reveal = l.readList(b.Get("reveal"), f.readExemptionLimit)
 	if patterns := f.readPatterns(b.Get("hide")); len(patterns) > 0 {
 		f.policy.filesystem.Hide = append(f.policy.filesystem.Hide, patterns)
 		if outside := f.absolutePatterns(patterns); outside != nil {
@@ -105,6 +85,17 @@ func (f *fileLoader) readLimitBlock(b *hclfile.Block) *limitBlock {
 		l.summary = []string{"the admin's settings are final"}
 	}
 	return l
+}
+
+// readList reads one of the block's lists, and adds it to the summary. It returns nil only if the key is
+// absent, because an empty list allows nothing.
+func (b *limitBlock) readList(v hclfile.Value, read func(hclfile.Value) []string) []string {
+	if !v.Present() {
+		return nil
+	}
+	list := append([]string{}, read(v)...)
+	b.addSummary(v.Key, list)
+	return list
 }
 
 // absolutePatterns rewrites patterns such as /srv/keys/*.pem as relative to the workspace. As written, they
@@ -127,13 +118,11 @@ func (f *fileLoader) absolutePatterns(patterns []string) []string {
 	return all
 }
 
-// readChoices reads a list whose entries must be among choices. It never returns nil, because an empty list
-// allows nothing.
-func (f *fileLoader) readChoices(key string, v hclfile.Value, choices []string) []string {
-	chosen := []string{}
+// readChoices reads a list whose entries must be among choices.
+func (f *fileLoader) readChoices(v hclfile.Value, choices []string) (chosen []string) {
 	for _, item := range v.List() {
 		if !slices.Contains(choices, item.Text) {
-			f.Fail(item.Line, fmt.Sprintf("%s can't have %.100q; %s", key, item.Text, hclfile.Suggest(item.Text, choices)))
+			f.Fail(item.Line, fmt.Sprintf("%s can't have %.100q; %s", v.Key, item.Text, hclfile.Suggest(item.Text, choices)))
 		}
 		chosen = append(chosen, item.Text)
 	}

@@ -116,7 +116,7 @@ func overlap(s *hostSet, e entry) bool {
 	var mine hostSet
 	mine.add(wide)
 	return slices.ContainsFunc(s.entries, func(x entry) bool {
-		return sharesPort(&x) && mine.any(x.samples()[0], func(*entry) bool { return true })
+		return sharesPort(&x) && mine.hasHost(x.samples()[0])
 	})
 }
 

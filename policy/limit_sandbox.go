@@ -13,55 +13,47 @@ import (
 // A grant is one entry of a read, write or pass list.
 type grant struct{ key, value string }
 
-// noteGrants records where entries are written, since the policy merges them into one list. The first
+// noteGrants reads a list and records where its entries are written, since the policy merges them. The first
 // position is kept, unless a later one is the admin's.
-func (f *fileLoader) noteGrants(key string, line int, values []string) []string {
-	c := &f.policy.limits
+func (f *fileLoader) noteGrants(v hclfile.Value, read func(hclfile.Value) []string) []string {
+	c, values := &f.policy.limits, read(v)
 	for _, value := range values {
-		_, known := c.origins[grant{key, value}]
+		_, known := c.origins[grant{v.Key, value}]
 		if lapsed := f.expiresWith != nil && f.expiresWith.Lapsed; !lapsed && (!known || f.doc.Layer == Admin) {
-			c.origins[grant{key, value}] = f.at(line)
+			c.origins[grant{v.Key, value}] = f.at(v.Line)
 		}
 	}
 	return values
 }
 
-// readSandboxLimit reads the keys that cap what a sandbox gets of the host. A
-// list that is present is never nil, because an empty list allows nothing.
-func (f *fileLoader) readSandboxLimit(l *limitBlock, b *hclfile.Block) {
-	for _, list := range []struct {
-		key  string
-		into *[]string
-	}{{"read", &l.read}, {"write", &l.write}, {"logs", &l.logs}} {
-		if v := b.Get(list.key); v.Present() {
-			items := v.List()
-			*list.into = f.readLimitPaths(items)
-			l.addSummary(list.key, texts(items))
+func (f *fileLoader) readExposeLimit(v hclfile.Value) []string {
+	items := v.Scalars()
+	for _, item := range items {
+		if parsePortRange(item.Text).low == 0 {
+			f.Fail(item.Line, `expose takes ports of the host and ranges of them, as in [3000, "8000-8999"]`)
 		}
 	}
-	if v := b.Get("pass"); v.Present() {
-		l.pass = append([]string{}, f.readPass(v)...)
-		l.addSummary("pass", l.pass)
-	}
-	if v := b.Get("expose"); v.Present() {
-		l.expose = []string{}
-		for _, item := range v.Scalars() {
-			if parsePortRange(item.Text).low == 0 {
-				f.Fail(item.Line, `expose takes ports of the host and ranges of them, as in [3000, "8000-8999"]`)
-			}
-			l.expose = append(l.expose, item.Text)
-		}
-		l.addSummary("expose", l.expose)
-	}
-	if v := b.Get("expose_to"); v.Present() {
-		l.exposeTo = append([]string{}, texts(v.List())...)
-		l.addSummary("expose_to", l.exposeTo)
-	}
+	return texts(items)
 }
 
-// readLimitPaths returns real paths, which need not exist on this machine.
-func (f *fileLoader) readLimitPaths(items []hclfile.Item) []string {
-	paths := []string{}
+// readSocketLimit returns the paths of sockets, which need not exist on this machine.
+func (f *fileLoader) readSocketLimit(v hclfile.Value) (paths []string) {
+	for _, item := range v.List() {
+		item.Text = strings.TrimPrefix(item.Text, "unix://")
+		path, _ := f.resolve(item, "/")
+		paths = append(paths, path)
+	}
+	return paths
+}
+
+// readLimitPaths is like readList, but returns real paths, which need not exist on this machine. The summary
+// has them as they are written.
+func (f *fileLoader) readLimitPaths(l *limitBlock, v hclfile.Value) []string {
+	if !v.Present() {
+		return nil
+	}
+	items, paths := v.List(), []string{}
+	l.addSummary(v.Key, texts(items))
 	for _, item := range items {
 		if strings.Contains(item.Text, "*") {
 			f.Fail(item.Line, "this list takes plain paths; a directory includes all that is in it, and hide makes exceptions")

@@ -37,8 +37,7 @@ func serverOf(text string) string {
 	return u.Scheme + "://" + t.String()
 }
 
-func (f *fileLoader) readVaultLimit(v hclfile.Value) []string {
-	servers := []string{}
+func (f *fileLoader) readVaultLimit(v hclfile.Value) (servers []string) {
 	for _, item := range v.List() {
 		if server := serverOf(item.Text); server != "" {
 			servers = append(servers, server)

@@ -4,36 +4,10 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
-	"net/netip"
 	"net/url"
 	"slices"
 	"strings"
 )
-
-// A snapshot holds the admin's values of the settings that a later layer could replace or bypass.
-type snapshot struct {
-	mode      Mode
-	modeAt    Position
-	upstream  Upstream
-	approver  Approver
-	retention Retention
-	recording Recording
-	forward   []string
-	servers   []netip.AddrPort
-	sockets   []string
-	unprotect [][]string
-	reveal    [][]string
-	set       map[string]string
-	ephemeral bool
-}
-
-func (p *Policy) snapshot() *snapshot {
-	return &snapshot{
-		mode: cmp.Or(p.mode, EnforceMode), modeAt: p.modeAt, upstream: p.upstream, approver: p.approver, retention: p.retention,
-		servers: p.dns.Servers, sockets: p.filesystem.Sockets, set: maps.Clone(p.environment.Set), ephemeral: p.filesystem.EphemeralHome,
-		unprotect: p.filesystem.Unprotect, reveal: p.filesystem.Reveal, recording: p.recording, forward: p.dns.Forward,
-	}
-}
 
 // applyLimit removes the settings and credentials that exceed the limit. It does not report them as errors,
 // because a user's file could then block the reload of a tighter limit.
@@ -43,7 +17,7 @@ func (l *loader) applyLimit() {
 		return
 	}
 	if p.limits.admin == nil {
-		p.limits.admin = new(Policy).snapshot()
+		p.limits.admin = new(Policy)
 	}
 	l.capMode()
 	p.capCredentials()
@@ -56,8 +30,8 @@ func (l *loader) applyLimit() {
 	p.capCommands()
 	p.capRecording()
 	c, fs := &p.limits, &p.filesystem
-	fs.Unprotect = c.capExemptions("unprotect", fs.Unprotect, c.admin.unprotect, func(b *limitBlock) []string { return b.unprotect })
-	fs.Reveal = c.capExemptions("reveal", fs.Reveal, c.admin.reveal, func(b *limitBlock) []string { return b.reveal })
+	fs.Unprotect = c.capExemptions("unprotect", fs.Unprotect, c.admin.filesystem.Unprotect, func(b *limitBlock) []string { return b.unprotect })
+	fs.Reveal = c.capExemptions("reveal", fs.Reveal, c.admin.filesystem.Reveal, func(b *limitBlock) []string { return b.reveal })
 	p.capSingleValues()
 }
 
@@ -71,8 +45,9 @@ const keepsAdmins = "keeps the admin's"
 func (l *loader) capMode() {
 	p, c := l.policy, &l.policy.limits
 	mode, at := p.Mode()
+	adminMode, adminAt := c.admin.Mode()
 	b := c.deniesMode(mode)
-	if b == nil && mode.looserThan(c.admin.mode) {
+	if b == nil && mode.looserThan(adminMode) {
 		b = c.deniesUserRules()
 	}
 	if b == nil {
@@ -83,8 +58,8 @@ func (l *loader) capMode() {
 	}
 	c.ignore(at, fmt.Sprintf("the mode %q", mode), b, "does not allow it")
 	p.mode, p.modeAt = EnforceMode, b.at
-	if mode.looserThan(c.admin.mode) && c.deniesMode(c.admin.mode) == nil {
-		p.mode, p.modeAt = c.admin.mode, c.admin.modeAt
+	if mode.looserThan(adminMode) && c.deniesMode(adminMode) == nil {
+		p.mode, p.modeAt = adminMode, adminAt
 	}
 }
 
@@ -168,7 +143,7 @@ func (p *Policy) capCredentials() {
 		if b == nil {
 			b, why = c.deniesKind(r.credential.kind)
 		}
-		if _, set := c.admin.set[r.credential.Env]; set && b == nil && r.position.Layer != Admin {
+		if _, set := c.admin.environment.Set[r.credential.Env]; set && b == nil && r.position.Layer != Admin {
 			b, why = c.blocks[0], keepsAdmins+" value of "+r.credential.Env
 		}
 		if b == nil {
@@ -271,7 +246,7 @@ func (p *Policy) capSockets() {
 	c := &p.limits
 	p.filesystem.Sockets = slices.DeleteFunc(slices.Clone(p.filesystem.Sockets), func(path string) bool {
 		b := c.deniesSocket(path)
-		if b == nil || slices.Contains(c.admin.sockets, path) {
+		if b == nil || slices.Contains(c.admin.filesystem.Sockets, path) {
 			return false
 		}
 		c.ignore(Position{}, "the socket "+path, b, leavesItOut)
@@ -321,29 +296,29 @@ func (p *Policy) capSingleValues() {
 	c, admin := &p.limits, p.limits.admin
 	keep := func(at Position, what string) { c.ignore(at, "another layer's "+what, c.blocks[0], keepsAdmins) }
 	// A DNS server learns the names that are looked up, and decides where they lead.
-	if len(p.dns.Servers) > len(admin.servers) && (admin.servers != nil || c.first((*limitBlock).restrictsHosts) != nil) {
+	if len(p.dns.Servers) > len(admin.dns.Servers) && (admin.dns.Servers != nil || c.first((*limitBlock).restrictsHosts) != nil) {
 		keep(Position{}, "choice of dns servers")
-		p.dns.Servers = admin.servers
+		p.dns.Servers = admin.dns.Servers
 	}
 	least := admin.retention
 	if c.deniesUserRules() != nil {
 		least.MaxAge, least.MaxSize = cmp.Or(least.MaxAge, defaultMaxAge), cmp.Or(least.MaxSize, defaultMaxSize)
-		if len(p.dns.Forward) > len(admin.forward) {
+		if len(p.dns.Forward) > len(admin.dns.Forward) {
 			keep(Position{}, "dns forward")
-			p.dns.Forward = admin.forward
+			p.dns.Forward = admin.dns.Forward
 		}
 	}
 	if r := p.retention.withDefaults(); r.MaxAge < least.MaxAge || r.MaxSize < least.MaxSize {
-		keep(r.At, "shorter keeping of logs")
+		keep(r.at, "shorter keeping of logs")
 		p.retention.MaxAge, p.retention.MaxSize = max(r.MaxAge, least.MaxAge), max(r.MaxSize, least.MaxSize)
 	}
-	for _, name := range slices.Sorted(maps.Keys(admin.set)) {
-		if p.environment.Set[name] != admin.set[name] {
+	for _, name := range slices.Sorted(maps.Keys(admin.environment.Set)) {
+		if p.environment.Set[name] != admin.environment.Set[name] {
 			keep(Position{}, "value of "+name)
-			p.environment.Set[name] = admin.set[name]
+			p.environment.Set[name] = admin.environment.Set[name]
 		}
 	}
-	if admin.ephemeral && !p.filesystem.EphemeralHome {
+	if admin.filesystem.EphemeralHome && !p.filesystem.EphemeralHome {
 		keep(Position{}, "choice of home")
 		p.filesystem.EphemeralHome = true
 	}

@@ -238,3 +238,10 @@ func BenchmarkLimit(b *testing.B) {
 		})
 	}
 }
+
+func TestABadAddressInALimitIsReportedOnce(t *testing.T) {
+	_, err := policy.Load(layered(`limit { addresses = ["!10.0.0.0/8"] }`, ""))
+	if err == nil || strings.Count(err.Error(), "takes no exceptions") != 1 {
+		t.Errorf("got %v", err)
+	}
+}

@@ -72,7 +72,8 @@ type Config struct {
 // Load reads the layers and merges them. If a file has mistakes, the error is of type Problems.
 func Load(c Config) (*Policy, error) {
 	p, err := loadLayers(c, c.Running != nil && c.Running.withoutPersonal)
-	if err == nil && p.mustDropPersonal(c) {
+	if err == nil && c.Serving && c.Running == nil && len(p.gateway.clients) > 0 {
+		// The policy has turned out to have clients, so it must not have the operator's own grants.
 		return loadLayers(c, true)
 	}
 	return p, err
@@ -86,6 +87,7 @@ func loadLayers(c Config, withoutPersonal bool) (*Policy, error) {
 	l := &loader{workspace: workspace, home: c.Home, copies: c.Copies, contents: c.Contents, running: c.Running, labels: map[label]Position{}}
 	// Round(0) selects the wall clock, which keeps running while a laptop sleeps.
 	l.policy = &Policy{started: time.Now().Round(0), presetTexts: map[string]string{}, withoutPersonal: withoutPersonal}
+	l.policy.environment.Set = map[string]string{}
 	l.policy.limits = limitSet{origins: map[grant]Position{}, vaultAddress: VaultAddress(c.Environ)}
 	if c.Running != nil {
 		l.policy.started = c.Running.started
@@ -255,7 +257,7 @@ func (f *fileLoader) readTop(top *hclfile.Block) {
 		v.Fail(fmt.Sprintf("this postern reads only version = %d; a later version needs a newer postern", formatVersion))
 		return
 	}
-	before, dropGrants := *f.policy, f.dropGrantsLater()
+	before := f.policy.snapshot()
 	// Bundles are read first, so that the file's own settings override theirs.
 	f.readBundles(top)
 	f.readMode(top.Get("mode"))
@@ -292,9 +294,11 @@ func (f *fileLoader) readTop(top *hclfile.Block) {
 	f.readCommands(top)
 	f.readResources(top)
 	if f.expiresWith != nil {
-		f.endGrants(&before)
+		f.endGrants(before)
 	}
-	dropGrants()
+	if f.isPersonal(f.doc.Layer) {
+		f.policy.dropGrantsSince(before)
+	}
 	f.readLimit(top)
 	if f.bundle == nil {
 		f.readGateway(top)
@@ -341,6 +345,13 @@ func (p *Policy) add(r *Rule) {
 	case kindAllow, kindCredential:
 		p.grants = append(p.grants, r)
 	}
+}
+
+// snapshot returns the policy as it is now. Loading only appends to its lists, so those can be shared.
+func (p *Policy) snapshot() *Policy {
+	s := *p
+	s.environment.Set = maps.Clone(p.environment.Set)
+	return &s
 }
 
 func (l *loader) warn(at Position, message string) {

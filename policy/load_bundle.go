@@ -95,7 +95,7 @@ func (l *loader) loadBundled(s *Subscription, path, prefix string, u use) error 
 func (f *fileLoader) approveOwn(grants []*Rule) {
 	for _, r := range grants {
 		for i, id := range r.approves {
-			name, _ := cutKind(id, kindAsk)
+			name, _ := origin.Ask.Label(id)
 			name = f.preset + "/" + name
 			if _, own := f.labels[label{f.doc.Layer, string(kindAsk), name}]; own {
 				r.approves[i] = string(kindAsk) + "." + name

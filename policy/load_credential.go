@@ -22,8 +22,8 @@ func (f *fileLoader) readCredential(r *Rule, b *hclfile.Block) (finish func()) {
 	f.readPlaceholder(c, b)
 
 	var origins []string
-	if secret := b.Get("secret"); secret.Present() {
-		c.Secret = f.readSource(c, secret)
+	if secret := f.readOptionalSource(c, b.Get("secret")); secret != nil {
+		c.Secret = *secret
 		c.sends, origins = "the secret "+c.Secret.String(), []string{"secret"}
 	}
 	for _, kind := range []struct {
@@ -79,10 +79,11 @@ func (f *fileLoader) readCredential(r *Rule, b *hclfile.Block) (finish func()) {
 	}
 }
 
-// readSource reads a secret source and adds it to c.Sources, which keeps it out of the sandbox.
-func (f *fileLoader) readSource(c *Credential, v hclfile.Value) SecretSource {
-	source := f.readSecret(v)
-	c.Sources = append(c.Sources, source)
+// readOptionalSource is readOptionalSecret for a credential. It adds the source to c.Sources, which keeps it
+// out of the sandbox.
+func (f *fileLoader) readOptionalSource(c *Credential, v hclfile.Value) *SecretSource {
+	source := f.readOptionalSecret(v)
+	c.Sources = append(c.Sources, present(source)...)
 	return source
 }
 

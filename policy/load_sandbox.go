@@ -18,9 +18,8 @@ import (
 
 func (f *fileLoader) readFilesystem(b *hclfile.Block) {
 	fs := &f.policy.filesystem
-	read, write := b.Get("read"), b.Get("write")
-	fs.Read = append(fs.Read, f.noteGrants("read", read.Line, f.readGrants(read))...)
-	fs.Write = append(fs.Write, f.noteGrants("write", write.Line, f.readGrants(write))...)
+	fs.Read = append(fs.Read, f.noteGrants(b.Get("read"), f.readGrants)...)
+	fs.Write = append(fs.Write, f.noteGrants(b.Get("write"), f.readGrants)...)
 	add := func(lists *[][]string, patterns []string) {
 		if len(patterns) > 0 {
 			*lists = append(*lists, patterns)
@@ -28,8 +27,8 @@ func (f *fileLoader) readFilesystem(b *hclfile.Block) {
 	}
 	add(&fs.Hide, f.readPatterns(b.Get("hide")))
 	add(&fs.Protect, f.readPatterns(b.Get("protect")))
-	add(&fs.Unprotect, f.readExemptions("unprotect", b.Get("unprotect")))
-	add(&fs.Reveal, f.readExemptions("reveal", b.Get("reveal")))
+	add(&fs.Unprotect, f.readExemptions(b.Get("unprotect")))
+	add(&fs.Reveal, f.readExemptions(b.Get("reveal")))
 	if home := b.Get("home").Choice("private", "ephemeral"); home != "" {
 		fs.EphemeralHome = home == "ephemeral"
 	}
@@ -119,26 +118,18 @@ func (f *fileLoader) readPatterns(v hclfile.Value) []string {
 	return patterns
 }
 
-func (f *fileLoader) readPass(v hclfile.Value) (names []string) {
-	for _, item := range v.List() {
-		if !isVariableName(strings.ReplaceAll(item.Text, "*", "X")) {
-			f.Fail(item.Line, "pass takes names of variables, one in each entry; * stands for any text")
-		}
-		names = append(names, item.Text)
-	}
-	return names
+func readPass(v hclfile.Value) []string {
+	return v.Texts(func(name string) bool { return isVariableName(strings.ReplaceAll(name, "*", "X")) },
+		"pass takes names of variables, one in each entry; * stands for any text")
 }
 
 func (f *fileLoader) readEnvironment(b *hclfile.Block) {
-	env, pass := &f.policy.environment, b.Get("pass")
-	env.Pass = append(env.Pass, f.noteGrants("pass", pass.Line, f.readPass(pass))...)
+	env := &f.policy.environment
+	env.Pass = append(env.Pass, f.noteGrants(b.Get("pass"), readPass)...)
 	for _, pair := range b.Get("set").Pairs() {
 		f.checkSettable(hclfile.Item{Text: pair.Key, Line: pair.Line})
 		if strings.Contains(pair.Text, "\x00") {
 			f.Fail(pair.Line, "a variable can't hold a NUL character")
-		}
-		if env.Set == nil {
-			env.Set = map[string]string{}
 		}
 		// Presets are read last, and must not override the files.
 		if _, taken := env.Set[pair.Key]; !taken || f.preset == "" {

@@ -110,18 +110,10 @@ func (f *fileLoader) addSSHHost(c *SSH, item hclfile.Item) {
 
 func (f *fileLoader) readSSH(c *SSH, b *hclfile.Block) {
 	users := b.Get("users")
-	for _, item := range users.List() {
-		if strings.ContainsAny(item.Text, "*?,") || strings.ContainsFunc(item.Text, textfile.IsBlank) {
-			f.Fail(item.Line, "a user is one name, with no pattern, comma or space; list the users one by one")
-		}
-		c.Users = append(c.Users, item.Text)
-	}
-	source := func(key string) *SecretSource {
-		if v := b.Get(key); v.Present() {
-			return new(f.readSecret(v))
-		}
-		return nil
-	}
+	c.Users = users.Texts(func(name string) bool {
+		return !strings.ContainsAny(name, "*?,") && !strings.ContainsFunc(name, textfile.IsBlank)
+	}, "a user is one name, with no pattern, comma or space; list the users one by one")
+	source := func(key string) *SecretSource { return f.readOptionalSecret(b.Get(key)) }
 	c.Key, c.Passphrase, c.Certificate = source("key"), source("passphrase"), source("certificate")
 	c.Agent = b.Get("agent").Bool()
 	narrow := b.Get("agent_keys")

@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
@@ -27,12 +28,7 @@ func (m Mode) looserThan(other Mode) bool {
 }
 
 // Mode returns the mode and where it is set, which is the zero Position for the default.
-func (p *Policy) Mode() (Mode, Position) {
-	if p.mode == "" {
-		return EnforceMode, Position{}
-	}
-	return p.mode, p.modeAt
-}
+func (p *Policy) Mode() (Mode, Position) { return cmp.Or(p.mode, EnforceMode), p.modeAt }
 
 func (f *fileLoader) readMode(v hclfile.Value) {
 	if m := v.Choice(modes...); m != "" {
@@ -43,7 +39,7 @@ func (f *fileLoader) readMode(v hclfile.Value) {
 func (l *loader) loadModeFlag(m Mode) {
 	at := Position{Layer: Flags, File: "--mode"}
 	if !slices.Contains(modes, string(m)) {
-		l.problems = append(l.problems, Problem{Position: at, Message: fmt.Sprintf("%.100q is not a mode; %s", m, hclfile.Suggest(string(m), modes))})
+		l.problems = append(l.problems, problemAt(at, "%.100q is not a mode; %s", m, hclfile.Suggest(string(m), modes)))
 	}
 	l.policy.mode, l.policy.modeAt = m, at
 }
@@ -67,7 +63,7 @@ func (f *fileLoader) readApproves(r *Rule, v hclfile.Value) {
 		v.Fail("an approval is one person's answer, so approves belongs in your own policy and not the project's")
 	}
 	for _, item := range items {
-		if label, ok := cutKind(item.Text, kindAsk); !ok || label == "" {
+		if label, ok := origin.Ask.Label(item.Text); !ok || label == "" {
 			f.Fail(item.Line, fmt.Sprintf(`%.100q: approves takes ask rules, as in ["ask.deploys"]`, item.Text))
 		}
 		r.approves = append(r.approves, item.Text)

@@ -82,7 +82,7 @@ func (p *Policy) withNeeds(q *Request, d Decision, covering []*Credential) Decis
 }
 
 // CanAllow reports whether an allow rule with exactly these methods and this path would load and match them.
-func Spellable(methods []string, path string) bool {
+func CanAllow(methods []string, path string) bool {
 	p, err := urlpath.Compile(path, urlpath.Options{})
 	return err == nil && p.Match(urlpath.Read(path)) &&
 		!slices.ContainsFunc(methods, func(m string) bool { return m != strings.ToUpper(m) || m == "CONNECT" || misspeltMethod(m) != "" })

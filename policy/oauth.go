@@ -92,12 +92,6 @@ func (f *fileLoader) readOAuth(c *Credential, b *hclfile.Block) {
 		}
 		return v
 	}
-	source := func(v hclfile.Value) *SecretSource {
-		if !v.Present() {
-			return nil
-		}
-		return new(f.readSource(c, v))
-	}
 
 	issuer := b.Get("issuer")
 	if o.Issuer = readOAuthURL(issuer); strings.Contains(o.Issuer, "?") || strings.Contains(o.Issuer, "/.well-known/") {
@@ -108,7 +102,7 @@ func (f *fileLoader) readOAuth(c *Credential, b *hclfile.Block) {
 	o.DeviceURL = readOAuthURL(only("device_url", DeviceCode))
 	o.RevocationURL = readOAuthURL(b.Get("revocation_url"))
 	o.RedirectURL = readRedirectURL(only("redirect_url", AuthorizationCode))
-	o.ClientID, o.ClientSecret = b.Get("client_id").Text(), source(b.Get("client_secret"))
+	o.ClientID, o.ClientSecret = b.Get("client_id").Text(), f.readOptionalSource(c, b.Get("client_secret"))
 	o.ClientAuth = b.Get("client_auth").Choice("basic", "post")
 	o.Scopes = f.readOAuthScopes(b.Get("scopes"))
 	if resource := b.Get("resource"); o.Issuer == "" && o.TokenURL == "" {
@@ -119,9 +113,9 @@ func (f *fileLoader) readOAuth(c *Credential, b *hclfile.Block) {
 		}
 	}
 	o.Audience, o.Params = b.Get("audience").Text(), f.readOAuthParams(b.Get("params"))
-	o.PrivateKey = source(only("private_key", JWTBearer))
+	o.PrivateKey = f.readOptionalSource(c, only("private_key", JWTBearer))
 	o.KeyID, o.Subject = only("key_id", JWTBearer).Text(), only("subject", JWTBearer).Text()
-	o.SubjectToken = source(only("subject_token", TokenExchange))
+	o.SubjectToken = f.readOptionalSource(c, only("subject_token", TokenExchange))
 	tokenType := only("subject_token_type", TokenExchange)
 	if o.SubjectTokenType = tokenType.Text(); strings.HasSuffix(o.SubjectTokenType, "refresh_token") {
 		tokenType.Fail(foreignRefreshToken)

@@ -69,7 +69,7 @@ func (l *loader) loadPresets(find func(string, []string) (string, error), digest
 			lapsedGrants[u.name] = slices.Clone(l.policy.grants[grants:])
 		}
 		if err != nil {
-			l.problems = append(l.problems, Problem{Position: u.at, Message: fmt.Sprintf("preset %.100q: %v", u.name, err)})
+			l.problems = append(l.problems, problemAt(u.at, "preset %.100q: %v", u.name, err))
 		}
 	}
 }

@@ -19,6 +19,10 @@ type Problem struct {
 	Source   string // Source is the offending line. It is empty if the line may hold a secret.
 }
 
+func problemAt(at Position, format string, args ...any) Problem {
+	return Problem{Position: at, Message: fmt.Sprintf(format, args...)}
+}
+
 // String returns the position and the message, and under them the source line.
 func (p Problem) String() string {
 	s := textfile.Printable(p.Position.String() + ": " + p.Message)

@@ -29,7 +29,7 @@ func (r *Rule) Expires() time.Time { return r.expires }
 func (r *Rule) expired() bool { return !r.expires.IsZero() && !time.Now().Before(r.expires) }
 
 func (r *Rule) expiry() string {
-	return fmt.Sprintf("%s expired at %s", r.id, r.expires.UTC().Format(time.RFC3339))
+	return fmt.Sprintf("%s expired at %s", r.id, inUTC(r.expires))
 }
 
 func readRate(r *Rule, v hclfile.Value) {

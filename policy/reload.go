@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"cmp"
 	"fmt"
 	"reflect"
 	"slices"
@@ -66,12 +67,7 @@ func (p *Policy) reloadCredentials(running *Policy) {
 // Is reports whether c and other are the same credential, even if a reload lies between them.
 func (c *Credential) Is(other *Credential) bool { return c.original() == other.original() }
 
-func (c *Credential) original() *Credential {
-	if c.first != nil {
-		return c.first
-	}
-	return c
-}
+func (c *Credential) original() *Credential { return cmp.Or(c.first, c) }
 
 func (c *Credential) sameButForScope(other *Credential) bool {
 	settings := func(c Credential) Credential {

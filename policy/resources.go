@@ -27,7 +27,11 @@ func (f *fileLoader) readResources(top *hclfile.Block) {
 	r := &f.policy.resources
 	for _, b := range top.Blocks("resources") {
 		if v := b.Get("memory"); v.Present() {
-			tighten(&r.Memory, readMemory(v))
+			size := readAmount(v, syntax.ParseSize, `memory is a whole number and a unit, as in "512MB" or "4GiB"`)
+			if size > 0 && size < minMemory {
+				v.Fail("memory must be at least 4MiB, or nothing could start")
+			}
+			tighten(&r.Memory, size)
 		}
 		if v := b.Get("processes"); v.Present() {
 			n, ok := v.Whole()
@@ -37,40 +41,22 @@ func (f *fileLoader) readResources(top *hclfile.Block) {
 			tighten(&r.Processes, int(n))
 		}
 		if v := b.Get("time"); v.Present() {
-			tighten(&r.Time, readTime(v))
+			tighten(&r.Time, readAmount(v, syntax.ParseDuration, `time is a number and a unit, as in "90s", "30m", "2h" or "1d"`))
 		}
 		b.Finish()
 	}
 }
 
-func readMemory(v hclfile.Value) int64 {
-	const form = `memory is a whole number and a unit, as in "512MB" or "4GiB"`
-	if _, isNumber := v.Whole(); isNumber {
-		v.Fail(form)
-		return 0
+// readAmount reads a number with a unit. It records complaint for anything else, and then returns 0.
+func readAmount[T ~int64](v hclfile.Value, parse func(string) (T, bool), complaint string) T {
+	if _, lacksUnit := v.Whole(); !lacksUnit {
+		text := v.Text() // This reports a value that is not text.
+		if amount, ok := parse(text); ok || text == "" {
+			return amount
+		}
 	}
-	text := v.Text()
-	size, ok := syntax.ParseSize(text)
-	if !ok && text != "" {
-		v.Fail(form)
-	} else if ok && size < minMemory {
-		v.Fail("memory must be at least 4MiB, or nothing could start")
-	}
-	return size
-}
-
-func readTime(v hclfile.Value) time.Duration {
-	const form = `time is a number and a unit, as in "90s", "30m", "2h" or "1d"`
-	if _, isNumber := v.Whole(); isNumber {
-		v.Fail(form)
-		return 0
-	}
-	text := v.Text()
-	d, ok := syntax.ParseDuration(text)
-	if !ok && text != "" {
-		v.Fail(form)
-	}
-	return d
+	v.Fail(complaint)
+	return 0
 }
 
 func tighten[T ~int | ~int64](limit *T, to T) { *limit = min(cmp.Or(*limit, to), to) }

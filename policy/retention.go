@@ -20,17 +20,17 @@ const (
 type Retention struct {
 	MaxAge  time.Duration
 	MaxSize int64    // MaxSize is the total size of the logs, in bytes.
-	At      Position // At is the last audit block, or zero if there is none.
+	at      Position // at is the last audit block, or zero if there is none.
 }
 
 func (r Retention) withDefaults() Retention {
-	return Retention{cmp.Or(r.MaxAge, defaultMaxAge), cmp.Or(r.MaxSize, defaultMaxSize), r.At}
+	return Retention{cmp.Or(r.MaxAge, defaultMaxAge), cmp.Or(r.MaxSize, defaultMaxSize), r.at}
 }
 
 func (f *fileLoader) readRetention(b *hclfile.Block) {
 	var ok bool
 	r := &f.policy.retention
-	r.At = f.at(b.Line)
+	r.at = f.at(b.Line)
 	switch v := b.Get("max_age"); v.Text() {
 	case "":
 	case unlimited:

@@ -50,10 +50,6 @@ const (
 
 func (k ruleKind) restricts() bool { return k == kindDeny || k == kindAsk }
 
-func cutKind(id string, k ruleKind) (label string, ok bool) {
-	return strings.CutPrefix(id, string(k)+".")
-}
-
 // A Rule is an allow, ask, deny or credential block.
 type Rule struct {
 	kind          ruleKind
@@ -157,7 +153,7 @@ func (r *Rule) namesSomePort(h Host) bool {
 // matchesEveryPort reports whether the rule applies to h whatever the port.
 func (r *Rule) matchesEveryPort(h Host) bool {
 	return r.hosts.any(h, func(e *entry) bool { return e.ports == allPorts }) &&
-		!r.except.any(h, func(*entry) bool { return true }) && r.inForce()
+		!r.except.hasHost(h) && r.inForce()
 }
 
 func (r *Rule) matchesMethod(method string) bool {

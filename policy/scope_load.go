@@ -118,7 +118,7 @@ func aboutRefPattern(text string) string {
 func (f *fileLoader) readGraphQLScope(r *Rule, b *hclfile.Block) {
 	r.scope = &scope{protocol: payload.GraphQL}
 	operations := b.Get("operations")
-	kinds := f.readChoices("operations", operations, []string{payload.Query, payload.Mutation, payload.Subscription})
+	kinds := f.readChoices(operations, []string{payload.Query, payload.Mutation, payload.Subscription})
 	for _, kind := range kinds {
 		r.scope.kinds = append(r.scope.kinds, glob.New(kind))
 	}

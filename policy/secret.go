@@ -78,6 +78,14 @@ func present(sources ...*SecretSource) (all []SecretSource) {
 	return all
 }
 
+// readOptionalSecret returns nil if the key is absent.
+func (f *fileLoader) readOptionalSecret(v hclfile.Value) *SecretSource {
+	if !v.Present() {
+		return nil
+	}
+	return new(f.readSecret(v))
+}
+
 func (f *fileLoader) readSecret(v hclfile.Value) SecretSource {
 	call, ok := v.Call()
 	if !ok {

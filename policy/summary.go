@@ -7,17 +7,15 @@ import (
 
 // Grants summarizes the policy for the log: the rules and settings that let traffic out, and what a
 // sandbox gets of the host. It holds no secret, secret source or value of a variable.
-func (p *Policy) Grants() (network, sandbox []string) { return p.networkGrants(), p.sandboxGrants() }
-
-func (p *Policy) networkGrants() []string {
-	all := p.describeGrants("", p.grants)
+func (p *Policy) Grants() (network, sandbox []string) {
+	network = p.describeGrants("", p.grants)
 	for _, c := range p.Clients() {
-		all = append(all, c.Policy.describeGrants("client."+c.Name+" ", c.Rules())...)
+		network = append(network, c.Policy.describeGrants("client."+c.Name+" ", c.Rules())...)
 	}
 	for _, prefix := range p.upstream.addresses {
-		all = append(all, "addresses "+prefix.String())
+		network = append(network, "addresses "+prefix.String())
 	}
-	return append(all, prefixed("forward ", p.dns.Forward)...)
+	return append(network, prefixed("forward ", p.dns.Forward)...), p.sandboxGrants()
 }
 
 func (p *Policy) describeGrants(owner string, rules []*Rule) (all []string) {

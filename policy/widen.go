@@ -1,7 +1,6 @@
 package policy
 
 import (
-	"fmt"
 	"slices"
 	"strings"
 
@@ -73,7 +72,7 @@ func (p *Policy) IdleWidenings() (warnings []Problem) {
 	for _, r := range p.grants {
 		for _, name := range r.widens {
 			if why := p.whyIdle(r, name); why != "" && r.position.Layer != Flags {
-				warnings = append(warnings, Problem{Position: r.position, Message: fmt.Sprintf("%s does not add the credential %q: %s", r.id, name, why)})
+				warnings = append(warnings, problemAt(r.position, "%s does not add the credential %q: %s", r.id, name, why))
 			}
 		}
 	}

@@ -12,6 +12,7 @@ import (
 	"github.com/postern/postern/audit"
 	"github.com/postern/postern/internal/format/origin"
 	"github.com/postern/postern/internal/format/redact"
+	"github.com/postern/postern/internal/util/syntax"
 	"github.com/postern/postern/internal/util/textfile"
 	"github.com/postern/postern/policy"
 )
@@ -36,9 +37,7 @@ type Rule struct {
 func For(e *audit.Event) (Rule, bool) {
 	host, err := policy.ParseHost(e.Host)
 	// A rule for the path would allow every ref or operation there.
-	if err != nil || strings.HasPrefix(e.Host, "-") || len(e.Operations) > 0 || e.WebSocket && e.Method != http.MethodGet {
-		return Rule{}, false
-	} else if NeedsCredentialEdit(e) {
+	if err != nil || strings.HasPrefix(e.Host, "-") || len(e.Operations) > 0 || e.WebSocket && e.Method != http.MethodGet || NeedsCredentialEdit(e) {
 		return Rule{}, false
 	}
 	r := Rule{Hosts: []string{host.String()}}
@@ -55,7 +54,7 @@ func For(e *audit.Event) (Rule, bool) {
 	if e.Inspect && e.Method != "" {
 		r.Methods, r.Paths = append([]string{e.Method}, e.Overrides...), []string{redact.PathPattern(e.Path)}
 		if slices.ContainsFunc(r.Methods, func(m string) bool { return !IsPlain(m, "") }) ||
-			!IsPlain(strings.ReplaceAll(e.Path, redact.Mark, ""), "%~@=,+") || len(e.Path) > maxPath || !policy.Spellable(r.Methods, e.Path) {
+			!IsPlain(strings.ReplaceAll(e.Path, redact.Mark, ""), "%~@=,+") || len(e.Path) > maxPath || !policy.CanAllow(r.Methods, e.Path) {
 			return Rule{}, false
 		}
 		r.WebSocket = e.WebSocket
@@ -70,11 +69,7 @@ func NeedsCredentialEdit(e *audit.Event) bool {
 }
 
 // IsPlain reports whether s is made of letters, digits, "-_./:" and extra.
-func IsPlain(s, extra string) bool {
-	return s != "" && !strings.ContainsFunc(s, func(r rune) bool {
-		return (r < 'a' || r > 'z') && (r < 'A' || r > 'Z') && (r < '0' || r > '9') && !strings.ContainsRune("-_./:"+extra, r)
-	})
-}
+func IsPlain(s, extra string) bool { return s != "" && syntax.Alphanumeric(s, "-_./:"+extra) }
 
 // Kind returns the block's type, "allow" or "deny".
 func (r Rule) Kind() string {

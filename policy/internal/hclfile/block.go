@@ -29,7 +29,7 @@ func (b *Block) Fail(message string) { b.file.Fail(b.Line, message) }
 // Get returns the value of a key, which may be absent.
 func (b *Block) Get(key string) Value {
 	b.keys = withName(b.keys, key)
-	v := Value{file: b.file, key: key, Line: b.Line}
+	v := Value{file: b.file, Key: key, Line: b.Line}
 	if a, ok := b.body.Attributes[key]; ok {
 		v.expr, v.Line = a.Expr, a.NameRange.Start.Line
 	}

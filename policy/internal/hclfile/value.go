@@ -16,10 +16,10 @@ import (
 // A Value is the right-hand side of a key, or one item of a list. If it is absent or has the wrong type, its
 // methods return the zero value.
 type Value struct {
+	Key  string
 	Line int
 
 	file *File
-	key  string
 	expr hclsyntax.Expression
 }
 
@@ -36,7 +36,7 @@ func (v Value) Present() bool { return v.expr != nil }
 func (v Value) Fail(message string) { v.file.Fail(v.Line, message) }
 
 func (v Value) part(e hclsyntax.Expression) Value {
-	return Value{Line: e.Range().Start.Line, file: v.file, key: v.key, expr: e}
+	return Value{Line: e.Range().Start.Line, file: v.file, Key: v.Key, expr: e}
 }
 
 func (v Value) literal() (cty.Value, bool) {
@@ -52,7 +52,7 @@ func (v Value) verbatim() (string, bool) {
 	t, ok := v.expr.(*hclsyntax.TemplateExpr)
 	if !ok {
 		if v.Present() {
-			v.Fail(v.key + ` takes text in double quotes (")`)
+			v.Fail(v.Key + ` takes text in double quotes (")`)
 		}
 		return "", false
 	}
@@ -69,7 +69,7 @@ func (v Value) verbatim() (string, bool) {
 func (v Value) Text() string {
 	s, ok := v.verbatim()
 	if s = textfile.Trim(s); ok && s == "" {
-		v.Fail(v.key + " has an empty value")
+		v.Fail(v.Key + " has an empty value")
 	}
 	return s
 }
@@ -78,7 +78,7 @@ func (v Value) Text() string {
 func (v Value) Choice(choices ...string) string {
 	s := v.Text()
 	if s != "" && !slices.Contains(choices, s) {
-		v.Fail(fmt.Sprintf("%s can't be %q; %s", v.key, s, Suggest(s, choices)))
+		v.Fail(fmt.Sprintf("%s can't be %q; %s", v.Key, s, Suggest(s, choices)))
 		return ""
 	}
 	return s
@@ -90,7 +90,7 @@ func (v Value) Bool() bool {
 		return l.True()
 	}
 	if v.Present() {
-		v.Fail(v.key + " takes true or false, without quotes")
+		v.Fail(v.Key + " takes true or false, without quotes")
 	}
 	return false
 }
@@ -119,28 +119,34 @@ func (v Value) List() []Item {
 	return slices.DeleteFunc(v.RawList(), func(item Item) bool {
 		negated := strings.HasPrefix(item.Text, "!")
 		if negated {
-			v.file.Fail(item.Line, v.key+` takes no exceptions with "!"; list only what is meant, or use a rule's except or a deny`)
+			v.file.Fail(item.Line, v.Key+` takes no exceptions with "!"; list only what is meant, or use a rule's except or a deny`)
 		}
 		return negated
 	})
 }
 
-// RawList is List for a caller that gives a leading "!" its own meaning.
-func (v Value) RawList() []Item {
-	var items []Item
-	for _, e := range v.elements() {
-		if s := e.Text(); s != "" {
-			items = append(items, Item{s, e.Line})
+// Texts is List without the lines. It records complaint for each entry that is not valid.
+func (v Value) Texts(valid func(string) bool, complaint string) []string {
+	var texts []string
+	for _, item := range v.List() {
+		if !valid(item.Text) {
+			v.file.Fail(item.Line, complaint)
 		}
+		texts = append(texts, item.Text)
 	}
-	return items
+	return texts
 }
 
+// RawList is List for a caller that gives a leading "!" its own meaning.
+func (v Value) RawList() []Item { return v.items(Value.Text) }
+
 // Scalars is List for texts and numbers, each spelled as text.
-func (v Value) Scalars() []Item {
+func (v Value) Scalars() []Item { return v.items(Value.scalar) }
+
+func (v Value) items(text func(Value) string) []Item {
 	var items []Item
 	for _, e := range v.elements() {
-		if s := e.scalar(); s != "" {
+		if s := text(e); s != "" {
 			items = append(items, Item{s, e.Line})
 		}
 	}
@@ -159,7 +165,7 @@ func (v Value) Pairs() []Pair {
 	object, ok := v.expr.(*hclsyntax.ObjectConsExpr)
 	if !ok {
 		if v.Present() {
-			v.Fail(v.key + ` takes an object: { NAME = "value" }`)
+			v.Fail(v.Key + ` takes an object: { NAME = "value" }`)
 		}
 		return nil
 	}
@@ -171,7 +177,7 @@ func (v Value) Pairs() []Pair {
 			key = v.part(wrapper.Wrapped).Text()
 		}
 		if slices.ContainsFunc(pairs, func(p Pair) bool { return p.Key == key }) {
-			name.Fail(fmt.Sprintf("%s gives %q twice; keep one", v.key, key))
+			name.Fail(fmt.Sprintf("%s gives %q twice; keep one", v.Key, key))
 		}
 		pairs = append(pairs, Pair{key, Item{v.part(item.ValueExpr).scalar(), name.Line}})
 	}

@@ -63,7 +63,7 @@ func inspector(program string) func(*reader, []Word, scope) bool {
 	case "printf", "test", "[", "wait":
 		return (*reader).nameOption
 	}
-	if _, ok := wrapperNamed(program); ok {
+	if wrapperNamed(program) != nil {
 		return (*reader).wrapper
 	}
 	return nil

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"runtime"
+	"slices"
 	"strings"
 
 	"mvdan.cc/sh/v3/syntax"
@@ -36,10 +37,8 @@ type Command struct {
 // String returns the command for a message.
 func (c Command) String() string {
 	var texts []string
-	for _, words := range [][]Word{c.settings, c.Words} {
-		for _, w := range words {
-			texts = append(texts, w.Text)
-		}
+	for _, w := range slices.Concat(c.settings, c.Words) {
+		texts = append(texts, w.Text)
 	}
 	return strings.Join(texts, " ")
 }

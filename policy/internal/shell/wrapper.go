@@ -10,6 +10,7 @@ import (
 
 // A wrapper is a program that runs the command in its arguments.
 type wrapper struct {
+	names string // names lists the programs that work this way, separated by spaces.
 	// These list its options without and with a value, separated by spaces. Any other option makes the line
 	// unknown.
 	flags, valued string
@@ -23,60 +24,48 @@ type wrapper struct {
 	shell    bool // shell is true if it starts a shell when given no command.
 }
 
-func wrapperNamed(name string) (wrapper, bool) {
-	switch name {
-	case "env":
-		return wrapper{
-			flags: "- -i -0 -v --ignore-environment --null --debug", valued: "-u -C --unset --chdir",
-			sensitive: "- -i --ignore-environment -u --unset -C --chdir", free: true, settings: true,
-		}, true
-	case "command":
-		return wrapper{flags: "-p", idle: "-v -V", free: true}, true
-	case "exec":
-		return wrapper{flags: "-c -l", valued: "-a", sensitive: "-a -c -l", free: true}, true
-	case "builtin", "nohup":
-		return wrapper{free: true}, true
-	case "busybox", "toybox", "noglob", "nocorrect", "chronic", "unbuffer", "fakeroot":
-		return wrapper{}, true
-	case "nice":
-		return wrapper{flags: "-0 -1 -2 -3 -4 -5 -6 -7 -8 -9", valued: "-n --adjustment", free: true}, true
-	case "time":
-		return wrapper{flags: "-p -v -a -q --portability --verbose --append --quiet", valued: "-f -o --format --output", sensitive: "-o --output", free: true}, true
-	case "timeout":
-		return wrapper{flags: "-v --verbose --foreground --preserve-status", valued: "-k -s --kill-after --signal", operands: 1, free: true}, true
-	case "stdbuf":
-		return wrapper{valued: "-i -o -e --input --output --error", free: true}, true
-	case "setsid":
-		return wrapper{flags: "-c -f -w --ctty --fork --wait", free: true}, true
-	case "xargs":
-		return wrapper{
-			flags:     "-0 -r -t -x -p -o --null --no-run-if-empty --verbose --exit",
-			valued:    "-I -n -L -P -s -d -E -a --max-args --max-procs --max-chars --delimiter --arg-file",
-			sensitive: "-a --arg-file", free: true,
-		}, true
-	case "sudo", "doas":
-		return wrapper{
-			flags:  "-A -b -E -H -k -n -P -S --preserve-env --set-home --non-interactive --stdin --background",
-			valued: "-u -g -p -C -D -T --user --group --prompt --chdir", idle: "-l -v -K -V --list --validate", settings: true,
-		}, true
-	case "ionice":
-		return wrapper{flags: "-t --ignore", valued: "-c -n --class --classdata", idle: "-p -P -u"}, true
-	case "taskset":
-		return wrapper{flags: "-a -c --cpu-list", idle: "-p --pid", operands: 1}, true
-	case "chrt":
-		return wrapper{flags: "-b -f -i -o -r -R -v", idle: "-p -m --pid", operands: 1}, true
-	case "flock":
-		return wrapper{flags: "-s -x -e -n -o -u -F --shared --exclusive --nonblock --close", valued: "-w -E --timeout --wait", operands: 1}, true
-	case "watch":
-		return wrapper{flags: "-b -c -d -e -g -p -t -w", valued: "-n --interval"}, true
-	case "strace", "ltrace":
-		return wrapper{flags: "-c -f -q -r -t -T -v -x -y", valued: "-e -o -p -s -P"}, true
-	case "chroot":
-		return wrapper{valued: "--userspec --groups", operands: 1, shell: true}, true
-	case "unshare", "nsenter":
-		return wrapper{flags: "-a -c -C -f -i -m -n -p -r -u -U --fork --user --map-root-user --net --mount --pid", valued: "-t --target", shell: true}, true
+var wrappers = []wrapper{
+	{
+		names: "env",
+		flags: "- -i -0 -v --ignore-environment --null --debug", valued: "-u -C --unset --chdir",
+		sensitive: "- -i --ignore-environment -u --unset -C --chdir", free: true, settings: true,
+	},
+	{names: "command", flags: "-p", idle: "-v -V", free: true},
+	{names: "exec", flags: "-c -l", valued: "-a", sensitive: "-a -c -l", free: true},
+	{names: "builtin nohup", free: true},
+	{names: "busybox toybox noglob nocorrect chronic unbuffer fakeroot"},
+	{names: "nice", flags: "-0 -1 -2 -3 -4 -5 -6 -7 -8 -9", valued: "-n --adjustment", free: true},
+	{names: "time", flags: "-p -v -a -q --portability --verbose --append --quiet", valued: "-f -o --format --output", sensitive: "-o --output", free: true},
+	{names: "timeout", flags: "-v --verbose --foreground --preserve-status", valued: "-k -s --kill-after --signal", operands: 1, free: true},
+	{names: "stdbuf", valued: "-i -o -e --input --output --error", free: true},
+	{names: "setsid", flags: "-c -f -w --ctty --fork --wait", free: true},
+	{
+		names:     "xargs",
+		flags:     "-0 -r -t -x -p -o --null --no-run-if-empty --verbose --exit",
+		valued:    "-I -n -L -P -s -d -E -a --max-args --max-procs --max-chars --delimiter --arg-file",
+		sensitive: "-a --arg-file", free: true,
+	},
+	{
+		names:  "sudo doas",
+		flags:  "-A -b -E -H -k -n -P -S --preserve-env --set-home --non-interactive --stdin --background",
+		valued: "-u -g -p -C -D -T --user --group --prompt --chdir", idle: "-l -v -K -V --list --validate", settings: true,
+	},
+	{names: "ionice", flags: "-t --ignore", valued: "-c -n --class --classdata", idle: "-p -P -u"},
+	{names: "taskset", flags: "-a -c --cpu-list", idle: "-p --pid", operands: 1},
+	{names: "chrt", flags: "-b -f -i -o -r -R -v", idle: "-p -m --pid", operands: 1},
+	{names: "flock", flags: "-s -x -e -n -o -u -F --shared --exclusive --nonblock --close", valued: "-w -E --timeout --wait", operands: 1},
+	{names: "watch", flags: "-b -c -d -e -g -p -t -w", valued: "-n --interval"},
+	{names: "strace ltrace", flags: "-c -f -q -r -t -T -v -x -y", valued: "-e -o -p -s -P"},
+	{names: "chroot", valued: "--userspec --groups", operands: 1, shell: true},
+	{names: "unshare nsenter", flags: "-a -c -C -f -i -m -n -p -r -u -U --fork --user --map-root-user --net --mount --pid", valued: "-t --target", shell: true},
+}
+
+// wrapperNamed returns nil if program is not a wrapper.
+func wrapperNamed(program string) *wrapper {
+	if i := slices.IndexFunc(wrappers, func(w wrapper) bool { return listed(w.names, program) }); i >= 0 {
+		return &wrappers[i]
 	}
-	return wrapper{}, false
+	return nil
 }
 
 func listed(list, option string) bool { return slices.Contains(strings.Fields(list), option) }
@@ -123,7 +112,7 @@ func (w wrapper) options(args []Word) (found []option, rest []Word, fault *Word)
 
 func (r *reader) wrapper(words []Word, in scope) bool {
 	name := path.Base(words[0].Text)
-	w, _ := wrapperNamed(name)
+	w := wrapperNamed(name)
 	options, args, fault := w.options(words[1:])
 	if fault != nil {
 		r.unknown("postern can't tell what %s runs after %.100s", name, fault.Text)
