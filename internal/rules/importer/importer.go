@@ -9,7 +9,6 @@ import (
 	"strings"
 
 	"github.com/postern/postern/internal/explain/draft"
-
 	"github.com/postern/postern/internal/format/redact"
 	"github.com/postern/postern/internal/util/fspath"
 	"github.com/postern/postern/policy"

@@ -37,7 +37,7 @@ Debug::NoLocking "true";
 // dpkgStatus lists what is installed, so that only what is missing is downloaded.
 const dpkgStatus = "/var/lib/dpkg/status"
 
-func writeApt(m *machine, d *presetText) error {
+func writeApt(m *machine) error {
 	places, err := askApt(m)
 	if err != nil {
 		return err
@@ -55,8 +55,8 @@ func writeApt(m *machine, d *presetText) error {
 			return err
 		}
 		if text != withoutLogins(text) {
-			d.note(loginNote, m.show(path))
-			d.hide = append(d.hide, path)
+			m.note(loginNote, m.show(path))
+			m.preset.hide = append(m.preset.hide, path)
 		}
 		// Comments go too: an old line may keep a password.
 		text = withoutLogins(withoutComments(text))
@@ -65,7 +65,7 @@ func writeApt(m *machine, d *presetText) error {
 			uris, extension = deb822URIs(text), ".sources"
 		}
 		for _, uri := range uris {
-			if err := allowAptSource(m, d, path, uri); err != nil {
+			if err := allowAptSource(m, path, uri); err != nil {
 				return err
 			}
 		}
@@ -76,9 +76,9 @@ func writeApt(m *machine, d *presetText) error {
 	if len(files) == 1 {
 		return fmt.Errorf("apt has no sources in %s or %s", m.show(places["list"]), m.show(places["parts"]))
 	}
-	dir, err := m.share(d, "apt", files)
-	d.read = append(d.read, dpkgStatus)
-	d.set("APT_CONFIG", filepath.Join(dir, "apt.conf"))
+	dir, err := m.share("apt", files)
+	m.preset.read = append(m.preset.read, dpkgStatus)
+	m.preset.env["APT_CONFIG"] = filepath.Join(dir, "apt.conf")
 	return err
 }
 
@@ -109,7 +109,7 @@ func askApt(m *machine) (toolSettings, error) {
 	})
 }
 
-func allowAptSource(m *machine, d *presetText, file, uri string) error {
+func allowAptSource(m *machine, file, uri string) error {
 	uris := []string{uri}
 	if path, ok := strings.CutPrefix(uri, "mirror+file:"); ok {
 		text, err := m.read(filepath.Clean(path))
@@ -120,7 +120,7 @@ func allowAptSource(m *machine, d *presetText, file, uri string) error {
 	}
 	for _, uri := range uris {
 		if !isWeb(uri) {
-			d.note("%s has a source that is not http or https, for which nothing is allowed.", m.show(file))
+			m.note("%s has a source that is not http or https, for which nothing is allowed.", m.show(file))
 			continue
 		}
 		if before, _, varies := strings.Cut(uri, "$(ARCH)"); varies {
@@ -130,7 +130,7 @@ func allowAptSource(m *machine, d *presetText, file, uri string) error {
 		if err != nil {
 			return fmt.Errorf("%s: a source %w", m.show(file), err)
 		}
-		d.allow(l)
+		m.preset.allow(l)
 	}
 	return nil
 }

@@ -15,9 +15,8 @@ import (
 	"time"
 
 	"github.com/postern/postern/internal/util/atomicfile"
-	"github.com/postern/postern/internal/util/textfile"
-
 	"github.com/postern/postern/internal/util/platform"
+	"github.com/postern/postern/internal/util/textfile"
 )
 
 // askTimeout leaves room for conda on a cold disk.

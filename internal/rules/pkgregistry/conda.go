@@ -15,23 +15,23 @@ var condaKeys = []string{"channels", "channel_alias", "default_channels", "custo
 // condaPlaces name the files and directories where conda and mamba look for settings.
 var condaPlaces = []string{"CONDARC", "MAMBARC", "CONDA_ROOT", "CONDA_PREFIX", "MAMBA_ROOT_PREFIX", "XDG_CONFIG_HOME"}
 
-func writeConda(m *machine, d *presetText) error {
+func writeConda(m *machine) error {
 	a, err := askConda(m)
 	if err != nil {
 		return err
 	}
 	if a["login"] != "" {
-		d.note(loginNote, "A channel")
+		m.note(loginNote, "A channel")
 	}
 	for address := range strings.FieldsSeq(a["urls"]) {
 		l, _, err := parseLocation(address)
 		if err != nil {
 			return fmt.Errorf("a channel %w", err)
 		}
-		d.allow(l)
+		m.preset.allow(l)
 	}
-	dir, err := m.share(d, "conda", map[string]string{"condarc": a["condarc"]})
-	d.set("CONDARC", filepath.Join(dir, "condarc"))
+	dir, err := m.share("conda", map[string]string{"condarc": a["condarc"]})
+	m.preset.env["CONDARC"] = filepath.Join(dir, "condarc")
 	return err
 }
 

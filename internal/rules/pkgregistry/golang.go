@@ -11,27 +11,27 @@ import (
 // goSettings say where modules come from, and which of them are private.
 var goSettings = []string{"GOPROXY", "GOSUMDB", "GOPRIVATE", "GONOPROXY", "GONOSUMDB", "GOINSECURE"}
 
-func writeGo(m *machine, d *presetText) error {
+func writeGo(m *machine) error {
 	settings, err := askGo(m)
 	if err != nil {
 		return err
 	}
 	for _, name := range goSettings {
 		if settings[name+" login"] != "" {
-			d.note(loginNote, name)
+			m.note(loginNote, name)
 		}
 		if settings[name] != "" {
-			d.set(name, settings[name])
+			m.preset.env[name] = settings[name]
 		}
 	}
 	// The settings are clean by now, so a URL in them parses.
 	for _, entry := range strings.FieldsFunc(settings["GOPROXY"], func(r rune) bool { return r == ',' || r == '|' }) {
 		if l, _, err := parseLocation(entry); err == nil {
-			d.allow(l)
+			m.preset.allow(l)
 		} else if entry == "direct" {
-			d.note("GOPROXY's \"direct\" reaches only hosts that other rules allow, such as those of the github preset.")
+			m.note("GOPROXY's \"direct\" reaches only hosts that other rules allow, such as those of the github preset.")
 		} else if entry != "off" {
-			d.note("GOPROXY names a directory, which is visible inside only if the policy's read has it.")
+			m.note("GOPROXY names a directory, which is visible inside only if the policy's read has it.")
 		}
 	}
 	// go asks a proxy for the checksum database first, and then the database itself.
@@ -42,7 +42,7 @@ func writeGo(m *machine, d *presetText) error {
 			address = fields[1]
 		}
 		if l, _, err := parseLocation(address); err == nil {
-			d.add(l, scope{}, "/latest", "/lookup/**", "/tile/**")
+			m.preset.add(l, scope{}, "/latest", "/lookup/**", "/tile/**")
 		} else if isWeb(address) {
 			return fmt.Errorf("GOSUMDB %w", err)
 		}

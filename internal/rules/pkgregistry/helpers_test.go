@@ -18,6 +18,7 @@ const password = "hunter2-made-up"
 type home struct {
 	*testing.T
 	User
+	writable []string
 }
 
 // Each script notes its run in ~/runs, and answers as the real tool would.
@@ -31,7 +32,7 @@ var tools = map[string]string{
 
 func newHome(t *testing.T) *home {
 	dir := t.TempDir()
-	h := &home{t, User{Home: dir, StateDir: dir + "/state/postern", Environ: []string{"PATH=" + dir + "/bin"}, Writable: []string{dir + "/app"}}}
+	h := &home{t, User{Home: dir, StateDir: dir + "/state/postern", Environ: []string{"PATH=" + dir + "/bin"}}, []string{dir + "/app"}}
 	for name, script := range tools {
 		h.tool("bin/"+name, script)
 	}
@@ -72,7 +73,7 @@ func (h *home) setenv(entries ...string) {
 func (h *home) load(name string) (text string, pol *policy.Policy, err error) {
 	h.Helper()
 	tool := Tools[slices.IndexFunc(Tools, func(t Tool) bool { return t.Name == name })]
-	if text, err = tool.Preset(h.User); err == nil {
+	if text, err = tool.Preset(h.User, h.writable); err == nil {
 		var mistake error
 		pol, mistake = policy.Load(policy.Config{Use: []string{name}, Home: h.Home, Preset: func(string, []string) (string, error) { return text, nil }})
 		h.must(mistake)

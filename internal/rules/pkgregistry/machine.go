@@ -28,16 +28,16 @@ const maxSettingsSize = 1 << 20
 // A machine gives access to the user's files, variables and programs, except those that a sandbox can change.
 type machine struct {
 	User
-	writable []string // free of links
-	env      []string // Environ, less what the workspace put there
-	path     []string // may still hold directories that a sandbox can write to; see program and run
-	note     func(format string, args ...any)
+	writable []string   // free of links
+	env      []string   // Environ, less what the workspace put there
+	path     []string   // may still hold directories that a sandbox can write to; see program and run
+	preset   presetText // what has been found so far
 }
 
-func newMachine(u User, d *presetText) (*machine, error) {
-	m := &machine{User: u, path: environ.Path(u.Environ), note: d.note}
+func newMachine(u User, writable []string) (*machine, error) {
+	m := &machine{User: u, path: environ.Path(u.Environ), preset: presetText{env: map[string]string{}}}
 	// Every workspace's private home is below the second.
-	for _, path := range slices.Concat(u.Writable, []string{filepath.Join(u.StateDir, "workspaces")}) {
+	for _, path := range slices.Concat(writable, []string{filepath.Join(u.StateDir, "workspaces")}) {
 		route, err := fspath.Resolve(path)
 		if err != nil {
 			return nil, err
@@ -169,8 +169,7 @@ func executable(path string) (string, bool) {
 		found, err := exec.LookPath(path)
 		return found, err == nil
 	}
-	info, err := os.Stat(path)
-	return path, err == nil && info.Mode().IsRegular() && info.Mode()&0o111 != 0
+	return path, fspath.IsProgram(path)
 }
 
 // prefixOf returns the directory above a program's own, with links followed.

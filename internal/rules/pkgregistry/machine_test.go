@@ -44,7 +44,7 @@ func TestNoProgramComesFromTheWorkspace(t *testing.T) {
 	for _, writable := range []bool{true, false} {
 		h := newHome(t)
 		if !writable {
-			h.Writable = nil
+			h.writable = nil
 		}
 		h.tool("app/bin/npm", tools["npm"])
 		h.tool("app/bin/helper", "")
@@ -82,7 +82,7 @@ func TestSettingsThatLeadIntoTheWorkspaceAreRefused(t *testing.T) {
 		h.write("app/settings", "")
 		h.must(os.Symlink(h.Home+"/app/settings", filepath.Join(h.Home, file)))
 		h.expect(tool, "error the sandbox can change ~/"+file)
-		h.Writable = nil
+		h.writable = nil
 		h.expect(tool, "allow https://default.test/a")
 	}
 }

@@ -19,14 +19,13 @@ var npmAuditPaths = []string{"/-/npm/v1/security/advisories/bulk", "/-/npm/v1/se
 // An npmReader turns a user's npm settings into rules, and into the .npmrc for inside.
 type npmReader struct {
 	*machine
-	presetText *presetText
-	settings   npmSettings
-	tokens     map[string]token // by the setting's key
-	npmrc      []string
+	settings npmSettings
+	tokens   map[string]token // by the setting's key
+	npmrc    []string
 }
 
-func writeNpm(m *machine, d *presetText) error {
-	n := &npmReader{machine: m, presetText: d, settings: npmSettings{}, tokens: map[string]token{}}
+func writeNpm(m *machine) error {
+	n := &npmReader{machine: m, settings: npmSettings{}, tokens: map[string]token{}}
 	if err := n.load(); err != nil {
 		return err
 	}
@@ -50,18 +49,18 @@ func writeNpm(m *machine, d *presetText) error {
 		if err != nil {
 			return err
 		}
-		d.add(l, scope{token: t}, "/**")
+		m.preset.add(l, scope{token: t}, "/**")
 		if l == main {
-			d.add(l, scope{token: t, post: true}, npmAuditPaths...)
+			m.preset.add(l, scope{token: t, post: true}, npmAuditPaths...)
 		}
 	}
 	if err := n.addTarballTokens(registries); err != nil {
 		return err
 	}
 	// As npm's global file, the copy is overridden by the project's .npmrc, and npm config set still works.
-	dir, err := m.share(d, "npm", map[string]string{"npmrc": strings.Join(n.npmrc, "\n") + "\n"})
-	d.set("NPM_CONFIG_GLOBALCONFIG", filepath.Join(dir, "npmrc"))
-	d.set("COREPACK_NPM_REGISTRY", main.String()) // it reads no .npmrc
+	dir, err := m.share("npm", map[string]string{"npmrc": strings.Join(n.npmrc, "\n") + "\n"})
+	m.preset.env["NPM_CONFIG_GLOBALCONFIG"] = filepath.Join(dir, "npmrc")
+	m.preset.env["COREPACK_NPM_REGISTRY"] = main.String() // it reads no .npmrc
 	return err
 }
 
@@ -103,7 +102,7 @@ func (n *npmReader) addFile(path string) error {
 	hasSecret, err := n.settings.addFile(n.machine, path)
 	if hasSecret {
 		// The global file lies among the system's, which are visible.
-		n.presetText.hide = append(n.presetText.hide, path)
+		n.preset.hide = append(n.preset.hide, path)
 	}
 	return err
 }

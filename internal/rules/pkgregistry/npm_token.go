@@ -10,6 +10,7 @@ import (
 	"github.com/postern/postern/internal/explain/draft"
 	"github.com/postern/postern/internal/secret"
 	"github.com/postern/postern/internal/util/environ"
+	"github.com/postern/postern/internal/util/syntax"
 	"github.com/postern/postern/policy"
 )
 
@@ -70,7 +71,7 @@ func (n *npmReader) tokenOf(key string) (token, error) {
 	case variable == "":
 		t.source = fmt.Sprintf("file(%s, %s)", draft.Quote(s.file), draft.Quote(s.key))
 		return t, checkReadsAlike(s)
-	case !isPlainName(variable):
+	case variable[0] >= '0' && variable[0] <= '9', !syntax.Alphanumeric(variable, "_"):
 		n.note("%s is not used: its variable needs a name of letters, digits and _.", s.at)
 	case strings.TrimSpace(value) == "":
 		n.note("%s is not used: %s is not set.", s.at, variable)
@@ -91,12 +92,6 @@ func checkReadsAlike(s npmSetting) error {
 		return fmt.Errorf("%s: postern can't tell where this token ends; give it once, with no comment or backslash on its line", s.at)
 	}
 	return nil
-}
-
-func isPlainName(name string) bool {
-	return name != "" && (name[0] < '0' || name[0] > '9') && !strings.ContainsFunc(name, func(r rune) bool {
-		return (r < 'a' || r > 'z') && (r < 'A' || r > 'Z') && (r < '0' || r > '9') && r != '_'
-	})
 }
 
 // addTarballTokens adds credentials for the other paths on a registry's host that have a token, such as where
@@ -121,7 +116,7 @@ func (n *npmReader) addTarballTokens(registries []location) error {
 		if err != nil {
 			return err
 		}
-		n.presetText.add(l, scope{token: t}, "/**")
+		n.preset.add(l, scope{token: t}, "/**")
 	}
 	return nil
 }

@@ -9,7 +9,7 @@ package pkgregistry
 // A Tool is a package manager.
 type Tool struct {
 	Name, Summary string
-	write         func(*machine, *presetText) error
+	write         func(*machine) error
 }
 
 // Tools are the package managers that have a preset.
@@ -24,21 +24,19 @@ var Tools = []Tool{
 type User struct {
 	Home, StateDir string
 	Environ        []string
-	Writable       []string // the paths that a sandbox can write to
 	// InAnyWorkspace reports whether an earlier sandbox could write to a path. No program is run from there.
-	// If it is nil, only Writable counts.
+	// If it is nil, only the paths that this sandbox can write to count.
 	InAnyWorkspace func(path string) bool
 }
 
-// Preset returns the tool's preset for a user, as HCL.
-func (t Tool) Preset(u User) (string, error) {
-	d := &presetText{}
-	m, err := newMachine(u, d)
+// Preset returns the tool's preset for a user, as HCL. writable lists the paths that the sandbox can write to.
+func (t Tool) Preset(u User, writable []string) (string, error) {
+	m, err := newMachine(u, writable)
 	if err != nil {
 		return "", err
 	}
-	if err := t.write(m, d); err != nil {
+	if err := t.write(m); err != nil {
 		return "", err
 	}
-	return d.render(t.Summary), nil
+	return m.preset.render(t.Summary), nil
 }

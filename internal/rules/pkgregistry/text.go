@@ -8,9 +8,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/postern/postern/internal/util/atomicfile"
-
 	"github.com/postern/postern/internal/explain/draft"
+	"github.com/postern/postern/internal/util/atomicfile"
 	"github.com/postern/postern/internal/util/textfile"
 )
 
@@ -45,45 +44,39 @@ type token struct {
 	basic       bool
 }
 
-func (d *presetText) note(format string, args ...any) {
-	if text := fmt.Sprintf(format, args...); !slices.Contains(d.notes, text) {
-		d.notes = append(d.notes, text)
+// note adds a comment for the user to the preset, once.
+func (m *machine) note(format string, args ...any) {
+	if text := fmt.Sprintf(format, args...); !slices.Contains(m.preset.notes, text) {
+		m.preset.notes = append(m.preset.notes, text)
 	}
-}
-
-func (d *presetText) set(name, value string) {
-	if d.env == nil {
-		d.env = map[string]string{}
-	}
-	d.env[name] = value
 }
 
 // allow lets everything below l be downloaded.
-func (d *presetText) allow(l location) { d.add(l, scope{}, "/**") }
+func (p *presetText) allow(l location) { p.add(l, scope{}, "/**") }
 
 // add allows paths below l. Rules of one scope are merged: two credentials
 // with one placeholder would be ambiguous where they overlap.
-func (d *presetText) add(l location, s scope, paths ...string) {
+func (p *presetText) add(l location, s scope, paths ...string) {
 	s.origin = location{tls: l.tls, host: l.host}
-	i := slices.IndexFunc(d.rules, func(r *rule) bool { return r.scope == s })
+	i := slices.IndexFunc(p.rules, func(r *rule) bool { return r.scope == s })
 	if i < 0 {
-		i, d.rules = len(d.rules), append(d.rules, &rule{scope: s})
+		i, p.rules = len(p.rules), append(p.rules, &rule{scope: s})
 	}
 	for _, path := range paths {
-		if r := d.rules[i]; !slices.Contains(r.paths, l.path+path) {
+		if r := p.rules[i]; !slices.Contains(r.paths, l.path+path) {
 			r.paths = append(r.paths, l.path+path)
 		}
 	}
 }
 
-func (d *presetText) render(summary string) string {
+func (p *presetText) render(summary string) string {
 	var b strings.Builder
 	fmt.Fprintf(&b, "# %s\n", summary)
-	for _, note := range d.notes {
+	for _, note := range p.notes {
 		fmt.Fprintf(&b, "# Note: %s\n", textfile.Printable(note))
 	}
 	taken := map[string]int{}
-	for _, r := range d.rules {
+	for _, r := range p.rules {
 		label := r.origin.host
 		if r.post {
 			label += "-post"
@@ -93,20 +86,20 @@ func (d *presetText) render(summary string) string {
 		}
 		r.render(&b, label)
 	}
-	if len(d.read)+len(d.hide) > 0 {
+	if len(p.read)+len(p.hide) > 0 {
 		b.WriteString("\nfilesystem {\n")
-		if len(d.read) > 0 {
-			fmt.Fprintf(&b, "  read = %s\n", draft.QuoteList(d.read))
+		if len(p.read) > 0 {
+			fmt.Fprintf(&b, "  read = %s\n", draft.QuoteList(p.read))
 		}
-		if len(d.hide) > 0 {
-			fmt.Fprintf(&b, "  hide = %s\n", draft.QuoteList(d.hide))
+		if len(p.hide) > 0 {
+			fmt.Fprintf(&b, "  hide = %s\n", draft.QuoteList(p.hide))
 		}
 		b.WriteString("}\n")
 	}
-	if len(d.env) > 0 {
+	if len(p.env) > 0 {
 		b.WriteString("\nenvironment {\n  set = {\n")
-		for _, name := range slices.Sorted(maps.Keys(d.env)) {
-			fmt.Fprintf(&b, "    %s = %s\n", name, draft.Quote(d.env[name]))
+		for _, name := range slices.Sorted(maps.Keys(p.env)) {
+			fmt.Fprintf(&b, "    %s = %s\n", name, draft.Quote(p.env[name]))
 		}
 		b.WriteString("  }\n}\n")
 	}
@@ -154,7 +147,7 @@ func CopiesDir(stateDir string) string { return stateDir + "-shared" }
 // share writes settings files for the sandbox to read, where variables can't carry the settings, and returns
 // their directory. That is beside the state directory, which is hidden from the sandbox. It is named by a
 // hash of its content, so that a change does not affect running sandboxes.
-func (m *machine) share(d *presetText, tool string, files map[string]string) (string, error) {
+func (m *machine) share(tool string, files map[string]string) (string, error) {
 	sum := sha256.Sum256(fmt.Appendf(nil, "%q", files))
 	dir := filepath.Join(CopiesDir(m.StateDir), fmt.Sprintf("%s-%x", tool, sum[:8]))
 	if m.sandboxControls(dir) {
@@ -169,6 +162,6 @@ func (m *machine) share(d *presetText, tool string, files map[string]string) (st
 			return "", fmt.Errorf("can't write the settings that %s gets inside: %w", tool, err)
 		}
 	}
-	d.read = append(d.read, dir)
+	m.preset.read = append(m.preset.read, dir)
 	return dir, nil
 }

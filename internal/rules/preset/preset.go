@@ -52,11 +52,7 @@ func List() []Entry {
 }
 
 // A Finder finds presets for one user.
-type Finder struct {
-	Home, StateDir string
-	Environ        []string
-	InAnyWorkspace func(path string) bool // as in pkgregistry.User
-}
+type Finder pkgregistry.User
 
 // Find returns a preset's HCL. writable lists every place that a sandbox can write to, including the
 // workspace. No setting or program is taken from there.
@@ -68,9 +64,7 @@ func (f Finder) Find(name string, writable []string) (string, error) {
 	}
 	for _, tool := range pkgregistry.Tools {
 		if tool.Name == name {
-			return tool.Preset(pkgregistry.User{
-				Home: f.Home, StateDir: f.StateDir, Environ: f.Environ, Writable: writable, InAnyWorkspace: f.InAnyWorkspace,
-			})
+			return tool.Preset(pkgregistry.User(f), writable)
 		}
 	}
 	return "", fmt.Errorf("there is none by that name; %s", suggest(name))

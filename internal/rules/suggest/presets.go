@@ -46,8 +46,6 @@ func newPresets(load func(string) (*policy.Policy, error), usable bool) presets 
 	return p
 }
 
-func (p presets) all() []*candidate { return slices.Clone(p.list) }
-
 func (c *candidate) allows(a *summary.Attempt) bool {
 	return c.pol() != nil && decide(c.pol(), a).Verdict == policy.Allow
 }

@@ -204,7 +204,7 @@ func (d *Drafter) addNeed(a *summary.Attempt) bool {
 		return false
 	}
 	if n == nil {
-		n = &need{target: a.Target, routes: map[string]*route{}, fits: d.presets.all()}
+		n = &need{target: a.Target, routes: map[string]*route{}, fits: slices.Clone(d.presets.list)}
 		d.needs[a.Target] = n
 	}
 	if isNewRoute {
