@@ -235,3 +235,22 @@ func (e entry) spansOwners() bool {
 		return e.form == formAll
 	}
 }
+
+// A portRange includes both of its ends. The zero portRange is empty.
+type portRange struct{ low, high uint16 }
+
+func (r portRange) has(port uint16) bool { return r.low != 0 && r.low <= port && port <= r.high }
+
+// parsePortRange reads PORT or LOW-HIGH. It returns the empty range for anything else.
+func parsePortRange(text string) portRange {
+	first, last, isRange := strings.Cut(text, "-")
+	if !isRange {
+		last = first
+	}
+	low, _ := parsePort(strings.TrimSpace(first))
+	high, _ := parsePort(strings.TrimSpace(last))
+	if low == 0 || high < low {
+		return portRange{}
+	}
+	return portRange{low, high}
+}

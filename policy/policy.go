@@ -136,3 +136,28 @@ func (p *Policy) LocalTargets() []Target {
 	}
 	return targets
 }
+
+// Ports returns the sorted ports that allow, credential and ask rules name. It includes 80 and 443 if a rule
+// covers every port, or if the mode is not EnforceMode.
+func (p *Policy) Ports() []uint16 {
+	named := map[ports]bool{}
+	if mode, _ := p.Mode(); mode != EnforceMode {
+		named[webPorts] = true
+	}
+	for _, r := range slices.Concat(p.grants, p.asks) {
+		if r.allows() || r.kind == kindAsk {
+			for _, e := range r.hosts.entries {
+				named[e.ports] = true
+			}
+		}
+	}
+	var all []uint16
+	for set := range named {
+		if set == allPorts {
+			set = webPorts
+		}
+		all = append(all, set.list()...)
+	}
+	slices.Sort(all)
+	return slices.Compact(all)
+}

@@ -7,7 +7,6 @@ import (
 	"strings"
 
 	"github.com/postern/postern/audit"
-	"github.com/postern/postern/internal/format/origin"
 	"github.com/postern/postern/internal/util/textfile"
 )
 
@@ -55,18 +54,6 @@ func actionSubject(e *audit.Event) string {
 		s = CommandLine(append([]string{e.Path}, e.Args[1:]...))
 	}
 	return textfile.Printable(cmp.Or(Shorten(s, maxSubject), map[audit.Kind]string{audit.Exec: "a command", audit.File: "a file"}[e.Kind]))
-}
-
-// actionFix is Fix for programs and files. It never suggests postern allow, which is only for hosts.
-func actionFix(e *audit.Event) string {
-	switch {
-	case !e.Blocked():
-	case IsSetAside(e):
-		return "to see it, outside the sandbox: postern diff"
-	case e.Reason == audit.ByRule && e.Source != "" && !origin.Preset.Is(e.Source):
-		return textfile.Printable(fmt.Sprintf("to allow it, change %s at %s", cmp.Or(e.Rule, "the rule"), e.Source))
-	}
-	return ""
 }
 
 // ActionKey returns a string that is equal for two refused programs, files or SSH logins if one change would

@@ -7,14 +7,12 @@ import (
 	"cmp"
 	"fmt"
 	"net"
-	"net/netip"
 	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/postern/postern/audit"
 	"github.com/postern/postern/internal/explain/draft"
-	"github.com/postern/postern/internal/format/addrclass"
 	"github.com/postern/postern/internal/format/origin"
 	"github.com/postern/postern/internal/util/textfile"
 	"github.com/postern/postern/policy"
@@ -36,6 +34,16 @@ func Redirected(r *policy.Rule) policy.Decision {
 		Verdict: policy.Allow, Reason: policy.Reason(audit.Redirect), Message: "a redirect leads here",
 		Rule: r, Grants: []*policy.Rule{r}, Inspect: true,
 	}
+}
+
+// UpstreamProxy gives d a reason of its own if no rule matches host and host is one
+// of the corporate proxies that postern goes through. The usual remedy, an allow
+// rule, would let a client tunnel through that proxy and bypass every other rule.
+func UpstreamProxy(proxies []string, host policy.Host, d policy.Decision) policy.Decision {
+	if d.Reason == policy.NoRule && !d.Capped && slices.Contains(proxies, host.String()) {
+		d.Reason, d.Message = policy.Reason(audit.Upstream), "it is the proxy that postern itself goes through; remove the client's own proxy setting"
+	}
+	return d
 }
 
 // Citing returns e with its rule set to r, which may be nil.
@@ -65,6 +73,18 @@ func Subject(e *audit.Event) string {
 		s += " (WebSocket)"
 	}
 	return textfile.Printable(cmp.Or(s, "a request"))
+}
+
+// sshSubject names an SSH login. The agent knows a server only by its host key, so the event has a host only
+// if a credential names that server.
+func sshSubject(e *audit.Event) string {
+	switch {
+	case e.Host != "":
+		return textfile.Printable(fmt.Sprintf("ssh %s@%s", e.User, net.JoinHostPort(e.Host, strconv.Itoa(int(e.Port)))))
+	case e.User != "":
+		return textfile.Printable("an SSH login as " + e.User)
+	}
+	return "a request to the SSH agent"
 }
 
 // maxContents is how many characters of a request's refs and operations a Subject shows.
@@ -100,79 +120,6 @@ func Line(e *audit.Event) string {
 	return fmt.Sprintf("%s %s: %s", verb, Subject(e), Why(e))
 }
 
-// Fix tells the user how to allow what an event refused. It returns "" if there is no such advice.
-func Fix(e *audit.Event) string {
-	switch {
-	case IsReverse(e):
-		return ""
-	case IsAction(e):
-		return actionFix(e)
-	case e.Kind == audit.SSH:
-		if fix, own := sshFix(e); own {
-			return fix
-		}
-	}
-	rule := textfile.Printable(fmt.Sprintf("%s at %s", e.Rule, e.Source))
-	if e.Layer == string(policy.Flags) || e.Rule == "" || origin.Preset.Is(e.Source) {
-		rule = "an allow rule for it in a policy file"
-	}
-	if e.Reason == audit.ByRule && e.Decision == audit.Monitor {
-		return "" // the rule only monitors, so nothing was refused
-	} else if e.Reason == audit.ByRule && Answered(e) {
-		return "it was rejected for the rest of this run, which no rule undoes"
-	}
-	if name, ok := origin.Bundle.Name(e.Source); ok {
-		switch name, _, _ = strings.Cut(name, "/"); e.Reason {
-		case audit.Expired:
-			return fmt.Sprintf("it comes from the bundle %q; to fetch a newer one, outside the sandbox: postern sync", name)
-		case audit.ByRule:
-			return fmt.Sprintf("to allow it, ask whoever signs the bundle %q", name)
-		default:
-		}
-	}
-	if e.Reason == audit.NoRule && e.Client != "" {
-		return fmt.Sprintf("to allow it, add a rule for it to client %q in the gateway's policy", e.Client)
-	} else if fix := credentialFix(e); fix != "" {
-		return fix
-	}
-	switch e.Reason {
-	case audit.NoRule:
-		if line := allowLine(e); line != "" && NeedsForwarding(e) {
-			return fmt.Sprintf(`to allow it, put dns { forward = ["%s"] } in a policy, and outside the sandbox: %s`, e.Type, line)
-		} else if line != "" {
-			return "to allow it, outside the sandbox: " + line
-		}
-	case audit.ByRule, audit.Expired, audit.Rate:
-		if e.Layer == string(policy.Admin) && e.Reason == audit.ByRule {
-			return "to allow it, an admin must change " + rule
-		}
-		return "to allow it, change " + rule
-	case audit.SpecialAddress:
-		if addr, err := netip.ParseAddr(e.Address); err == nil && addrclass.IsFake(addr) && e.Host != e.Address {
-			return fmt.Sprintf(`if you use such a VPN, put upstream { addresses = ["%s"] } in ~/.config/postern/policy.hcl`, addrclass.FakeRange())
-		}
-		return "if that is right, name the address in the addresses of " + rule
-	case audit.PlainHTTP:
-		return "use https, or set insecure = true in " + rule
-	case audit.ServerName, audit.HostHeader, audit.Protocol:
-		if !e.Inspect {
-			return `to carry anything there unchecked, set protocol = "tcp" in ` + rule
-		}
-	case audit.ForeignKey:
-		return `send the placeholder or no key, or set foreign = "replace" or "pass" in ` + rule
-	case audit.Leak:
-		return "if the key is meant for this host too, add the host to " + rule
-	case audit.Unanswered, audit.QueueFull:
-		return "try again, and meanwhile answer outside the sandbox: postern approvals"
-	case audit.Limit:
-		return "only an admin can change that"
-	case audit.Ambiguous:
-		return "send the placeholder of the one that is meant; if they share one or have none, give each an env of its own"
-	default:
-	}
-	return ""
-}
-
 // Answered reports whether the event's rule was added for this run by the answer to a request for approval.
 func Answered(e *audit.Event) bool { return origin.Approvals.Is(e.Source) }
 
@@ -188,28 +135,6 @@ func NeedsForwarding(e *audit.Event) bool { return e.Type == "SRV" || e.Type == 
 // an answer.
 func IsReverse(e *audit.Event) bool {
 	return strings.HasSuffix(e.Host, ".in-addr.arpa") || strings.HasSuffix(e.Host, ".ip6.arpa")
-}
-
-// allowLine returns the narrowest postern allow command for a refusal.
-func allowLine(e *audit.Event) string {
-	r, ok := draft.For(e)
-	if !ok {
-		return ""
-	}
-	line := "postern allow " + ShellQuote(r.Hosts[0])
-	if r.Methods != nil {
-		line += " --method " + strings.Join(r.Methods, ",") + " --path " + ShellQuote(r.Paths[0])
-	}
-	if r.Addresses != nil {
-		line += " --address " + ShellQuote(strings.Join(r.Addresses, ","))
-	}
-	if r.Credentials != nil {
-		line += " --credential " + ShellQuote(textfile.Printable(r.Credentials[0]))
-	}
-	if r.WebSocket {
-		line += " --websocket"
-	}
-	return line
 }
 
 // ShellQuote returns s as one word for a POSIX shell.

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"time"
+	"unicode"
 
 	"github.com/postern/postern/audit"
 	"github.com/postern/postern/internal/format/origin"
@@ -144,4 +145,34 @@ func (r Rule) BlockFor(client, label string) string {
 		text.WriteString("  " + line)
 	}
 	return text.String() + "}\n"
+}
+
+// Quote returns s as an HCL string literal. It escapes template sequences, and characters that a terminal
+// would act on.
+func Quote(s string) string {
+	var b strings.Builder
+	b.WriteByte('"')
+	for i, r := range s {
+		switch {
+		case r == '"' || r == '\\':
+			b.WriteByte('\\')
+			b.WriteRune(r)
+		// HCL's own escape, $${ or %%{, is misread after another $ or %, so escape the brace instead.
+		case !unicode.IsGraphic(r), r == '{' && i > 0 && (s[i-1] == '$' || s[i-1] == '%'):
+			fmt.Fprintf(&b, `\U%08x`, r)
+		default:
+			b.WriteRune(r)
+		}
+	}
+	b.WriteByte('"')
+	return b.String()
+}
+
+// QuoteList returns an HCL list of strings, on one line.
+func QuoteList(items []string) string {
+	quoted := make([]string, len(items))
+	for i, item := range items {
+		quoted[i] = Quote(item)
+	}
+	return "[" + strings.Join(quoted, ", ") + "]"
 }

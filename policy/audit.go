@@ -2,13 +2,96 @@ package policy
 
 import (
 	"cmp"
+	"fmt"
+	"math"
 	"net/url"
 	"strings"
+	"time"
 
 	"golang.org/x/net/http/httpguts"
 
+	"github.com/postern/postern/internal/util/syntax"
 	"github.com/postern/postern/policy/internal/hclfile"
 )
+
+const (
+	defaultMaxAge  = 90 * 24 * time.Hour
+	defaultMaxSize = 1 << 30
+	unlimited      = "unlimited"
+)
+
+// Retention says how long a workspace's logs are kept. An unlimited value is math.MaxInt64.
+type Retention struct {
+	MaxAge  time.Duration
+	MaxSize int64    // MaxSize is the total size of the logs, in bytes.
+	at      Position // at is the last audit block, or zero if there is none.
+}
+
+func (r Retention) withDefaults() Retention {
+	return Retention{cmp.Or(r.MaxAge, defaultMaxAge), cmp.Or(r.MaxSize, defaultMaxSize), r.at}
+}
+
+func (f *fileLoader) readRetention(b *hclfile.Block) {
+	var ok bool
+	r := &f.policy.retention
+	r.at = f.at(b.Line)
+	switch v := b.Get("max_age"); v.Text() {
+	case "":
+	case unlimited:
+		r.MaxAge = math.MaxInt64
+	default:
+		// Refuse minutes, because whoever writes "6m" means months.
+		if r.MaxAge, ok = syntax.ParseDuration(v.Text()); !ok || r.MaxAge < time.Hour || strings.Contains(v.Text(), "m") {
+			v.Fail(`max_age is a number of hours or days, as in "12h" or "30d", or "unlimited"`)
+		}
+	}
+	switch v := b.Get("max_size"); v.Text() {
+	case "":
+	case unlimited:
+		r.MaxSize = math.MaxInt64
+	default:
+		if r.MaxSize, ok = syntax.ParseSize(v.Text()); !ok {
+			v.Fail(`max_size is a whole number and a unit, as in "500MB" or "2GiB", or "unlimited"`)
+		}
+	}
+}
+
+// Recording says which events besides traffic are logged, as the audit blocks set it.
+type Recording struct {
+	Exec, File bool
+	// ExecRequired is true if the admin's limit forbids a run whose programs can't be recorded.
+	ExecRequired bool
+	// Arguments puts programs' arguments in exec events.
+	Arguments bool
+	// NoArguments leaves arguments out of every event, including the run's own command. If the policy has no
+	// arguments key, both fields are false.
+	NoArguments bool
+
+	setByAdmin bool // setByAdmin stops later layers from changing the two fields above.
+}
+
+// Recording returns what is logged besides traffic.
+func (p *Policy) Recording() Recording { return p.recording }
+
+func (f *fileLoader) readRecording(b *hclfile.Block) {
+	r := &f.policy.recording
+	if v := b.Get("arguments"); v.Present() {
+		admin := f.at(v.Line).Layer == Admin
+		if wanted := v.Bool(); admin || !r.setByAdmin {
+			r.Arguments, r.NoArguments, r.setByAdmin = wanted, !wanted, admin
+		}
+	}
+	for _, item := range b.Get("record").List() {
+		switch item.Text {
+		case "exec":
+			r.Exec = true
+		case "file":
+			r.File = true
+		default:
+			f.Fail(item.Line, fmt.Sprintf("%.100q can't be recorded; %s", item.Text, hclfile.Suggest(item.Text, []string{"exec", "file"})))
+		}
+	}
+}
 
 // An Export is an extra destination for every log event. Exactly one of OTLP and Syslog is set.
 type Export struct {
