@@ -10,7 +10,6 @@ import (
 	"time"
 	"unsafe"
 
-	"golang.org/x/net/bpf"
 	"golang.org/x/sys/unix"
 )
 
@@ -21,12 +20,11 @@ import (
 // While the listener is open, the kernel refuses those processes a listener of their own.
 // Once it is closed, their execs fail.
 func InterceptExecs() (listener int, err error) {
-	p := append([]bpf.Instruction{load(offsetNumber)}, anyOf(bpf.JumpEqual, []uint32{unix.SYS_EXECVE, unix.SYS_EXECVEAT}, 1)...)
-	return Intercept(append(p, bpf.RetConstant{Val: unix.SECCOMP_RET_USER_NOTIF}, allow))
+	return Intercept(append(Call(unix.SYS_EXECVE, unix.SYS_EXECVEAT)(Notify()), Allow()...))
 }
 
 // Intercept is like InterceptExecs, for the system calls that the filter p selects.
-func Intercept(p []bpf.Instruction) (listener int, err error) {
+func Intercept(p Code) (listener int, err error) {
 	// WAIT_KILLABLE_RECV (Linux 5.19) lets only a fatal signal interrupt a call that has been received.
 	listener, err = install(p, unix.SECCOMP_FILTER_FLAG_NEW_LISTENER|unix.SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV)
 	if errors.Is(err, unix.EINVAL) {

@@ -9,7 +9,6 @@ import (
 	"testing"
 	"time"
 
-	"golang.org/x/net/bpf"
 	"golang.org/x/sys/unix"
 )
 
@@ -21,12 +20,7 @@ func TestCallsPastTheLimitWaitInTheKernel(t *testing.T) {
 		runtime.LockOSThread() // the filter ends with the thread
 		err := unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
 		if err == nil {
-			listener, err = Intercept([]bpf.Instruction{
-				load(offsetNumber),
-				bpf.JumpIf{Cond: bpf.JumpEqual, Val: unix.SYS_UMASK, SkipFalse: 1},
-				bpf.RetConstant{Val: unix.SECCOMP_RET_USER_NOTIF},
-				allow,
-			})
+			listener, err = Intercept(append(Call(unix.SYS_UMASK)(Notify()), Allow()...))
 		}
 		if err == nil {
 			err = callers.Start()

@@ -9,42 +9,21 @@
 package seccomp
 
 import (
+	"errors"
 	"runtime"
+	"slices"
 	"unsafe"
 
 	"golang.org/x/net/bpf"
 	"golang.org/x/sys/unix"
 )
 
-// Offsets in struct seccomp_data. An argument's offset is that of its low half
-// on a little-endian machine: the kernel reads each one tested here as 32 bits.
-const (
-	offsetNumber = 0
-	offsetArch   = 4
-	offsetArgs   = 16
-)
-
 // x32Calls is where the call numbers of x86-64's x32 ABI begin. arm64 has no call so high.
 const x32Calls = 0x40000000
 
-// A test looks at one argument of a call.
-type test uint8
-
-const (
-	always test = iota
-	isOneOf
-	isNoneOf
-	hasBit
-)
-
-// A rule fails some calls with an error.
-type rule struct {
-	calls  []call
-	errno  unix.Errno
-	test   test
-	arg    uint32
-	values []uint32
-}
+// architectures has the kernel's number for each architecture that has a filter. Both are
+// little-endian, and take clone's flags first.
+var architectures = map[string]uint32{"amd64": unix.AUDIT_ARCH_X86_64, "arm64": unix.AUDIT_ARCH_AARCH64}
 
 // Options adapt the filter to the other layers.
 type Options struct {
@@ -53,119 +32,63 @@ type Options struct {
 	RefuseGroupKill bool
 }
 
-func rules(o Options) []rule {
+func rules(o Options) Code {
 	const initPID = 1
-	list := []rule{
+	refuse := Fail(unix.EPERM)
+	p := slices.Concat(
+		FailFrom(x32Calls),
 		// ENOSYS makes language runtimes fall back to older calls. io_uring would bypass the
 		// filter, and clone3 passes its flags in memory, where a filter can't see them.
-		{errno: unix.ENOSYS, calls: []call{
-			sysIOUringSetup, sysIOUringEnter, sysIOUringRegister, sysClone3,
-		}},
-		{errno: unix.EPERM, calls: []call{
-			sysBPF, sysPerfEventOpen, sysUserfaultfd, sysFanotifyInit,
-			sysKeyctl, sysAddKey, sysRequestKey,
-			sysMount, sysUmount2, sysPivotRoot, sysOpenTree, sysOpenTreeAttr,
-			sysMoveMount, sysMountSetattr, sysFsopen, sysFsconfig, sysFsmount,
-			sysFspick, sysSetns, sysOpenByHandleAt,
-			sysInitModule, sysFinitModule, sysDeleteModule, sysKexecLoad,
-			sysKexecFileLoad, sysSyslog, sysQuotactl, sysQuotactlFD,
-		}},
+		Call(unix.SYS_IO_URING_SETUP, unix.SYS_IO_URING_ENTER, unix.SYS_IO_URING_REGISTER, unix.SYS_CLONE3)(Fail(unix.ENOSYS)),
+		Call(
+			unix.SYS_BPF, unix.SYS_PERF_EVENT_OPEN, unix.SYS_USERFAULTFD, unix.SYS_FANOTIFY_INIT,
+			unix.SYS_KEYCTL, unix.SYS_ADD_KEY, unix.SYS_REQUEST_KEY,
+			unix.SYS_MOUNT, unix.SYS_UMOUNT2, unix.SYS_PIVOT_ROOT, unix.SYS_OPEN_TREE, unix.SYS_OPEN_TREE_ATTR,
+			unix.SYS_MOVE_MOUNT, unix.SYS_MOUNT_SETATTR, unix.SYS_FSOPEN, unix.SYS_FSCONFIG, unix.SYS_FSMOUNT,
+			unix.SYS_FSPICK, unix.SYS_SETNS, unix.SYS_OPEN_BY_HANDLE_AT,
+			unix.SYS_INIT_MODULE, unix.SYS_FINIT_MODULE, unix.SYS_DELETE_MODULE, unix.SYS_KEXEC_LOAD,
+			unix.SYS_KEXEC_FILE_LOAD, unix.SYS_SYSLOG, unix.SYS_QUOTACTL, unix.SYS_QUOTACTL_FD,
+		)(refuse),
 		// A new user namespace would bring every capability back.
-		{errno: unix.EPERM, calls: []call{sysClone, sysUnshare}, test: hasBit, values: []uint32{unix.CLONE_NEWUSER}},
+		Call(unix.SYS_CLONE, unix.SYS_UNSHARE)(Arg(0).Has(unix.CLONE_NEWUSER)(refuse)),
 		// Other families, vsock above all, need not respect the network namespace.
-		{
-			errno: unix.EAFNOSUPPORT, calls: []call{sysSocket, sysSocketpair}, test: isNoneOf,
-			values: []uint32{unix.AF_UNIX, unix.AF_INET, unix.AF_INET6, unix.AF_NETLINK},
-		},
+		Call(unix.SYS_SOCKET, unix.SYS_SOCKETPAIR)(
+			Arg(0).Is(unix.AF_UNIX, unix.AF_INET, unix.AF_INET6, unix.AF_NETLINK)(Allow()),
+			Fail(unix.EAFNOSUPPORT)),
 		// These type into the user's terminal, or take it over.
-		{
-			errno: unix.EPERM, calls: []call{sysIoctl}, test: isOneOf, arg: 1,
-			values: []uint32{unix.TIOCSTI, unix.TIOCLINUX, unix.TIOCSETD},
-		},
+		Call(unix.SYS_IOCTL)(Arg(1).Is(unix.TIOCSTI, unix.TIOCLINUX, unix.TIOCSETD)(refuse)),
 		// These would let the command debug init or change its resource limits.
-		{errno: unix.EPERM, calls: []call{sysPtrace}, test: isOneOf, arg: 1, values: []uint32{initPID}},
-		{errno: unix.EPERM, test: isOneOf, values: []uint32{initPID}, calls: []call{
-			sysProcessVMReadv, sysProcessVMWritev, sysPidfdOpen, sysPrlimit64,
-		}},
-	}
+		Call(unix.SYS_PTRACE)(Arg(1).Is(initPID)(refuse)),
+		Call(unix.SYS_PROCESS_VM_READV, unix.SYS_PROCESS_VM_WRITEV, unix.SYS_PIDFD_OPEN, unix.SYS_PRLIMIT64)(Arg(0).Is(initPID)(refuse)),
+	)
 	if o.RefuseGroupKill {
-		list = append(list, rule{errno: unix.EPERM, calls: []call{sysKill}, test: isOneOf, values: []uint32{0}})
-	}
-	return list
-}
-
-var allow = bpf.RetConstant{Val: unix.SECCOMP_RET_ALLOW}
-
-func fail(errno unix.Errno) bpf.Instruction {
-	return bpf.RetConstant{Val: unix.SECCOMP_RET_ERRNO | uint32(errno)}
-}
-
-func load(offset uint32) bpf.Instruction { return bpf.LoadAbsolute{Off: offset, Size: 4} }
-
-// program assembles the rules into BPF. No system call is in two rules, so each rule's
-// body can end in a verdict. A call from another architecture kills the process,
-// because its number would mean something else.
-func program(a arch, list []rule) []bpf.Instruction {
-	p := []bpf.Instruction{
-		load(offsetArch),
-		bpf.JumpIf{Cond: bpf.JumpEqual, Val: architectures[a].audit, SkipTrue: 1},
-		bpf.RetConstant{Val: unix.SECCOMP_RET_KILL_PROCESS},
-		load(offsetNumber),
-		bpf.JumpIf{Cond: bpf.JumpGreaterOrEqual, Val: x32Calls, SkipFalse: 1},
-		fail(unix.ENOSYS),
-	}
-	for _, r := range list {
-		calls, body := make([]uint32, len(r.calls)), r.body()
-		for i, c := range r.calls {
-			calls[i] = c.on[a]
-		}
-		p = append(p, anyOf(bpf.JumpEqual, calls, len(body))...)
-		p = append(p, body...)
-	}
-	return append(p, allow)
-}
-
-// anyOf falls through if the condition holds for one of values, and otherwise
-// skips the given number of instructions.
-func anyOf(cond bpf.JumpTest, values []uint32, skip int) []bpf.Instruction {
-	var p []bpf.Instruction
-	for i, v := range values {
-		jump := bpf.JumpIf{Cond: cond, Val: v, SkipTrue: uint8(len(values) - 1 - i)}
-		if i == len(values)-1 {
-			jump.SkipFalse = uint8(skip)
-		}
-		p = append(p, jump)
+		p = append(p, Call(unix.SYS_KILL)(Arg(0).Is(0)(refuse))...)
 	}
 	return p
 }
 
-func (r rule) body() []bpf.Instruction {
-	cond, hit, miss := bpf.JumpEqual, fail(r.errno), bpf.Instruction(allow)
-	switch r.test {
-	case always:
-		return []bpf.Instruction{hit}
-	case isNoneOf:
-		hit, miss = miss, hit
-	case hasBit:
-		cond = bpf.JumpBitsSet
-	case isOneOf:
+// Filter returns the program that Restrict installs. A call from another architecture kills
+// the process, because its number would mean something else.
+func Filter(o Options) (Code, error) {
+	arch, ok := architectures[runtime.GOARCH]
+	if !ok {
+		return nil, errors.New("there is no filter for " + runtime.GOARCH)
 	}
-	p := append([]bpf.Instruction{load(offsetArgs + 8*r.arg)}, anyOf(cond, r.values, 1)...)
-	return append(p, hit, miss)
+	return append(word(offsetArch).Is(arch)(rules(o), Allow()), ret(unix.SECCOMP_RET_KILL_PROCESS)...), nil
 }
 
 // Restrict permanently filters the calling thread and its descendants. The thread must
 // be locked to its goroutine and have no_new_privs set.
 func Restrict(o Options) error {
-	a, err := archOf(runtime.GOARCH)
+	p, err := Filter(o)
 	if err != nil {
 		return err
 	}
-	_, err = install(program(a, rules(o)), 0)
+	_, err = install(p, 0)
 	return err
 }
 
-func install(p []bpf.Instruction, flags uintptr) (int, error) {
+func install(p Code, flags uintptr) (int, error) {
 	raw, err := bpf.Assemble(p)
 	if err != nil {
 		return 0, err

@@ -6,7 +6,6 @@ import (
 	"encoding/binary"
 	"errors"
 	"runtime"
-	"slices"
 	"strings"
 	"testing"
 
@@ -60,12 +59,17 @@ func TestProgram(t *testing.T) {
 		"ptrace of init":  {"ptrace", []uint64{unix.PTRACE_ATTACH, high | 1}, unix.EPERM},
 		"ptrace of child": {"ptrace", []uint64{unix.PTRACE_ATTACH, 20}, 0},
 		"memory of init":  {"process_vm_writev", []uint64{1}, unix.EPERM},
+		"reading init":    {"process_vm_readv", []uint64{1}, unix.EPERM},
+		"pidfd of init":   {"pidfd_open", []uint64{1}, unix.EPERM},
+		"limits of init":  {"prlimit64", []uint64{1}, unix.EPERM},
+		"unshare":         {"unshare", []uint64{unix.CLONE_NEWUSER}, unix.EPERM},
+		"TIOCSETD":        {"ioctl", []uint64{0, unix.TIOCSETD}, unix.EPERM},
 		"thread":          {"clone", []uint64{unix.CLONE_VM | unix.CLONE_THREAD}, 0},
 		"user namespace":  {"clone", []uint64{unix.CLONE_NEWUSER | unix.CLONE_NEWNS}, unix.EPERM},
 		"kill of group":   {"kill", []uint64{0}, 0},
 	}
-	forEachArch(t, func(t *testing.T, a arch, k kernel) {
-		p := program(a, rules(Options{}))
+	forEachArch(t, func(t *testing.T, k kernel) {
+		p := k.filter
 		for name, c := range cases {
 			if got := verdict(t, p, k.abi, k.number(t, c.call), c.args...); got != returned(c.errno) {
 				t.Errorf("%s: got %#x, want %#x", name, got, returned(c.errno))
@@ -74,7 +78,7 @@ func TestProgram(t *testing.T) {
 		if got := verdict(t, p, k.abi, x32Calls); got != returned(unix.ENOSYS) {
 			t.Errorf("x32's read: got %#x", got)
 		}
-		strict, kill := program(a, rules(Options{RefuseGroupKill: true})), k.number(t, "kill")
+		strict, kill := k.strictFilter, k.number(t, "kill")
 		if verdict(t, strict, k.abi, kill, 0) == returned(0) || verdict(t, strict, k.abi, kill, 7) != returned(0) {
 			t.Error("RefuseGroupKill must refuse kill(0) and no other kill")
 		}
@@ -94,8 +98,8 @@ func TestEveryCallGetsItsVerdict(t *testing.T) {
 			refused[name] = errno
 		}
 	}
-	forEachArch(t, func(t *testing.T, a arch, k kernel) {
-		p := program(a, rules(Options{}))
+	forEachArch(t, func(t *testing.T, k kernel) {
+		p := k.filter
 		for name := range refused {
 			k.number(t, name)
 		}
@@ -108,26 +112,14 @@ func TestEveryCallGetsItsVerdict(t *testing.T) {
 }
 
 func TestForeignABIsAreKilled(t *testing.T) {
-	forEachArch(t, func(t *testing.T, a arch, k kernel) {
+	forEachArch(t, func(t *testing.T, k kernel) {
 		for _, abi := range []uint32{unix.AUDIT_ARCH_X86_64, unix.AUDIT_ARCH_I386, unix.AUDIT_ARCH_AARCH64, unix.AUDIT_ARCH_ARM, 0} {
-			got := verdict(t, program(a, rules(Options{})), abi, k.number(t, "read"))
+			got := verdict(t, k.filter, abi, k.number(t, "read"))
 			if killed := got == unix.SECCOMP_RET_KILL_PROCESS; killed == (abi == k.abi) {
 				t.Errorf("ABI %#x: got %#x", abi, got)
 			}
 		}
 	})
-}
-
-func TestNoCallIsInTwoRules(t *testing.T) {
-	var calls []string
-	for _, r := range rules(Options{RefuseGroupKill: true}) {
-		for _, c := range r.calls {
-			calls = append(calls, c.name)
-		}
-	}
-	if n := len(calls); len(slices.Compact(slices.Sorted(slices.Values(calls)))) != n {
-		t.Error("the second rule for a call would never be reached")
-	}
 }
 
 // Each call has arguments that make it harmless, and that the kernel itself
