@@ -24,6 +24,8 @@ const HeartbeatInterval = 200 * time.Millisecond
 type StartError struct {
 	Status  int // as a shell would give: 127 if it was not found, otherwise 126
 	Message string
+	// NotFound says that the sandbox has no such program. It is false if only the program's interpreter is missing.
+	NotFound bool
 }
 
 func (e *StartError) Error() string { return e.Message }

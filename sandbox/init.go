@@ -65,7 +65,7 @@ func (p *initProcess) runCommand(confined confinedThread, c *commandSpec) (repor
 	}
 	pid, err := p.spawn(confined, c)
 	if e, ok := errors.AsType[*StartError](err); ok {
-		return report{Kind: notStarted, Status: e.Status, Failure: encodeError(e)}, nil
+		return report{Kind: notStarted, Start: *e}, nil
 	} else if err != nil {
 		return report{}, err
 	}

@@ -89,6 +89,9 @@ func listenerError(err error) wireError {
 	return w
 }
 
+// notFoundStatus is a shell's exit status for a missing command.
+const notFoundStatus = 127
+
 // execute finds and starts the command as a shell would.
 func execute(c *commandSpec) (int, error) {
 	if err := unix.Chdir(c.Dir); err != nil && c.Dir != "" {
@@ -100,9 +103,9 @@ func execute(c *commandSpec) (int, error) {
 	attr.Sys = &syscall.SysProcAttr{Foreground: isInteractiveShell(c.Args, 0, 1, 2), Ptrace: c.needsPtrace()}
 	pid, status, err := execvp.Start(c.Args, attr)
 	if errors.Is(err, execvp.ErrNoInterpreter) {
-		return 0, &StartError{status, err.Error() + " inside the sandbox"}
+		return 0, &StartError{Status: status, Message: err.Error() + " inside the sandbox"}
 	} else if err != nil {
-		return 0, &StartError{status, err.Error()}
+		return 0, &StartError{Status: status, Message: err.Error(), NotFound: status == notFoundStatus}
 	}
 	return pid, nil
 }

@@ -45,6 +45,7 @@ type commandSpec struct {
 type report struct {
 	Kind    reportKind
 	Failure wireError
+	Start   StartError
 	Status  int
 	PID     int    // init's PID on the host; only the Landlock back end sets it
 	Sockets []role // one descriptor for each follows the report
@@ -56,7 +57,7 @@ type reportKind uint8
 const (
 	failed      reportKind = iota // init is exiting because of Failure
 	built                         // the sandbox is ready for the command
-	notStarted                    // the command could not be executed
+	notStarted                    // the command could not be executed, as Start explains
 	stopped                       // the command was suspended, as by Ctrl-Z
 	exited                        // the command ended with Status, and all its descendants are gone
 	watching                      // the descriptor of a seccomp listener follows

@@ -63,7 +63,7 @@ func (s *Sandbox) Run(c Command) (int, error) {
 		case err != nil:
 			return 0, err
 		case r.Kind == notStarted:
-			return 0, &StartError{r.Status, r.Failure.Message}
+			return 0, &r.Start
 		case r.Kind == exited:
 			return r.Status, nil
 		case r.Kind == timeUp && c.Limits.TimeUp != nil:

@@ -73,3 +73,21 @@ for path in sys.argv[1:]: print(socket.socket(socket.AF_UNIX).connect_ex(path) =
 		}
 	}
 }
+
+func TestOnlyAMissingProgramIsNotFound(t *testing.T) {
+	testnet.Require(t)
+	dir := t.TempDir()
+	check(t, os.WriteFile(dir+"/script", []byte("#!/missing\n"), 0o700))
+	check(t, os.WriteFile(dir+"/text", nil, 0o600))
+	for name, want := range map[string]StartError{"missing": {Status: 127, NotFound: true}, "script": {Status: 127}, "text": {Status: 126}} {
+		box, err := New(os.Stdin, os.Stdout, os.Stderr)
+		check(t, err)
+		defer box.Close()
+		_, err = box.Build(Layout{Read: []string{dir}})
+		check(t, err)
+		_, err = box.Run(Command{Args: []string{name}, Env: []string{"PATH=" + dir}})
+		if e, ok := errors.AsType[*StartError](err); !ok || e.Status != want.Status || e.NotFound != want.NotFound {
+			t.Errorf("%s: got %#v", name, err)
+		}
+	}
+}

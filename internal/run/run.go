@@ -14,7 +14,6 @@ import (
 	"os/exec"
 	"os/signal"
 	"slices"
-	"strings"
 	"sync/atomic"
 	"syscall"
 	"time"
@@ -206,7 +205,7 @@ func (r *runner) warnings(inside *sandbox.Inside) []string {
 // explainStartError adds a remedy if the command exists on the host but not in the sandbox.
 func explainStartError(e *sandbox.StartError, name string) error {
 	path, err := exec.LookPath(name)
-	if err != nil || !strings.HasSuffix(e.Message, "not found") {
+	if err != nil || !e.NotFound {
 		return e
 	}
 	if target, err := fspath.Real(path); err == nil {
