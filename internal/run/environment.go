@@ -28,7 +28,7 @@ func passes(patterns []string, name string) bool {
 
 // environment returns the command's whole environment. Each step overrides those before.
 func (r *runner) environment(proxyAddr net.Addr, planned map[string]string) []string {
-	wanted := r.Initial.Settings().Environment
+	wanted := r.settings.Environment
 	env := clientenv.Variables{}
 	for _, entry := range os.Environ() {
 		name, value, _ := strings.Cut(entry, "=")

@@ -68,7 +68,7 @@ func (r *runner) connectGuard() (err error) {
 			hasPushed.Store(true)
 		}
 	})
-	readOnly := r.Initial.Settings().Filesystem.ReadOnly
+	readOnly := r.settings.Filesystem.ReadOnly
 	host := &r.guardHost
 	*host = r.GuardHost()
 	host.Tell, host.HasPushed, host.Masked = r.Tell, hasPushed.Load, r.tellGitOfMasks
@@ -96,7 +96,7 @@ func (r *runner) connectGuard() (err error) {
 
 // guardScope says what the guard must watch, and adds its private copies to the layout.
 func (r *runner) guardScope() (protect.Scope, error) {
-	files := r.Initial.Settings().Filesystem
+	files := r.settings.Filesystem
 	scope := protect.Scope{
 		Run: r.ID, Roots: r.workspaceRoots(), Home: r.Project.Home, Patterns: files.Protect, Unprotect: files.Unprotect,
 		Secrets:     protect.Secrets{Reveal: files.Reveal, Hide: files.Hide, Placeholders: r.workspacePlaceholders()},
@@ -147,7 +147,7 @@ func (r *runner) askGuard(method func(*protect.Guard, string) error) func(path s
 }
 
 func (r *runner) isUnprotected(path string, isDir bool) bool {
-	return slices.ContainsFunc(r.Initial.Settings().Filesystem.Unprotect, func(lines []string) bool {
+	return slices.ContainsFunc(r.settings.Filesystem.Unprotect, func(lines []string) bool {
 		return gitignore.Names(lines, r.Project.Root, r.Project.Home, nil, path, isDir)
 	})
 }

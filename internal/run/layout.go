@@ -18,7 +18,7 @@ func (r *runner) workspaceRoots() []string {
 
 // policyLayout turns the policy into the sandbox's view of the machine.
 func (r *runner) policyLayout() error {
-	fs, l := r.Initial.Settings().Filesystem, &r.layout
+	fs, l := r.settings.Filesystem, &r.layout
 	*l = sandbox.Layout{
 		Read:    fs.Read,
 		Write:   slices.Concat(fs.Write, r.workspaceRoots()),

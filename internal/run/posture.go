@@ -73,7 +73,7 @@ func (r *runner) checkPosture() error {
 		return landlockError(policy.Position{}, fmt.Sprintf("hide the secret in word %d of the command", i+1),
 			"postern's own command line can be read inside", "have a shell inside expand the variable, as in sh -c '... $NAME'")
 	}
-	fs := r.Initial.Settings().Filesystem
+	fs := r.settings.Filesystem
 	if err := cmp.Or(r.checkPatterns(*l, "hide", fs.Hide), r.checkPatterns(*l, "protect", fs.Protect)); err != nil {
 		return err
 	}
@@ -176,7 +176,7 @@ func (r *runner) adaptToLandlock(plan *provision.Plan) error {
 	if slices.ContainsFunc(l.SlowFiles, func(file sandbox.SlowFile) bool { return slices.Contains(file.Paths, truststore.JavaStorePath) }) {
 		plan.Env["JAVA_TOOL_OPTIONS"] = "-Djava.io.tmpdir=" + temp + " -Duser.home=" + sandbox.OwnDir + "/home -Djavax.net.ssl.trustStore=" + truststore.JavaStorePath
 	}
-	settings.SetTempDir(plan.Env, r.Initial.Settings().Presets, temp)
+	settings.SetTempDir(plan.Env, r.settings.Presets, temp)
 	if !r.Quiet {
 		plan.Notes = append(plan.Notes, landlockNote)
 	}

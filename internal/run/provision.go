@@ -28,21 +28,21 @@ const readingTime = 3 * time.Second
 // provision adds to the layout what the user's tools need inside, and sets r.plan.
 func (r *runner) provision() (err error) {
 	l, plan, env := &r.layout, &r.plan, os.Environ()
-	r.home = &settings.Home{Dir: l.Home, Store: l.HomeStore, Granted: slices.Concat(r.Initial.Settings().Filesystem.Read, r.Writable), Initial: map[string][]byte{}}
+	r.home = &settings.Home{Dir: l.Home, Store: l.HomeStore, Granted: slices.Concat(r.settings.Filesystem.Read, r.Writable), Initial: map[string][]byte{}}
 	if *plan, err = toolchain.Find(toolchain.Config{Project: r.Project, Writable: r.Writable, Environ: env, Mask: r.Mask}); err != nil {
 		return err
 	}
 	r.git = gitenv.Config{
 		Project: r.Project, Writable: r.Writable, Environ: env, Mask: r.Mask, Read: l.Read, Hide: l.Hide, Protect: l.Protect,
-		Mounted: r.privateCopies(), HTTPSRemotes: r.Initial.Settings().HTTPSRemotes, MaskedDir: filepath.Join(shimDir, r.maskedGitDir()),
+		Mounted: r.privateCopies(), HTTPSRemotes: r.settings.HTTPSRemotes, MaskedDir: filepath.Join(shimDir, r.maskedGitDir()),
 	}
 	r.gitPlan = gitenv.Plan(r.git)
 	plan.Add(r.gitPlan)
 	trust := truststore.Config{
-		CA: append(r.proxy.CA(), r.Initial.Upstream().Roots...), Project: r.Project, Filesystem: r.Initial.Settings().Filesystem,
+		CA: append(r.proxy.CA(), r.Initial.Upstream().Roots...), Project: r.Project, Filesystem: r.settings.Filesystem,
 		Writable: r.Writable, Environ: env, Logger: r.Logger,
 	}
-	if passes(r.Initial.Settings().Environment.Pass, "PYTHONPATH") {
+	if passes(r.settings.Environment.Pass, "PYTHONPATH") {
 		trust.PythonPath = r.Mask(os.Getenv("PYTHONPATH"))
 	}
 	plan.Add(truststore.Plan(trust))
@@ -67,7 +67,7 @@ func (r *runner) provision() (err error) {
 
 func (r *runner) addAgentSettings(plan *provision.Plan) error {
 	c := settings.Config{
-		Home: r.home, HomeInside: r.home.Dir, Dir: r.Project.Dir, Args: r.args, Presets: r.Initial.Settings().Presets,
+		Home: r.home, HomeInside: r.home.Dir, Dir: r.Project.Dir, Args: r.args, Presets: r.settings.Presets,
 		Placeholders: r.Broker.Placeholders(), Writable: r.Writable, Environ: os.Environ(), HookProgram: programInside, Mask: r.Mask,
 	}
 	if r.opts.Posture == Landlock {
@@ -125,7 +125,7 @@ func (r *runner) addBrowser() *signin.Browser {
 	r.Defer("sign-in pipe", browser.Close)
 	plan.Env["PATH"] = cmp.Or(plan.Env["PATH"], r.Mask(os.Getenv("PATH")))
 	browser.SetVariables(plan.Env)
-	settings.EnableBrowser(plan.Env, r.Initial.Settings().Presets)
+	settings.EnableBrowser(plan.Env, r.settings.Presets)
 	return browser
 }
 

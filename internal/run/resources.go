@@ -22,10 +22,10 @@ type limiter struct {
 }
 
 func (r *runner) limitResources() error {
-	if r.Initial.Settings().Resources == (policy.Resources{}) {
+	if r.settings.Resources == (policy.Resources{}) {
 		return nil
 	}
-	l := &limiter{Resources: r.Initial.Settings().Resources, run: r}
+	l := &limiter{Resources: r.settings.Resources, run: r}
 	if l.Memory > 0 || l.Processes > 0 {
 		var tree *cgroup.Tree
 		if tree, l.noGroup = cgroup.Own(); l.noGroup == nil {

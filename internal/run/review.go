@@ -97,7 +97,7 @@ func (r *runner) earlierWork() []string {
 // directWrites warns of the writable paths outside the workspace, which are not under review.
 func (r *runner) directWrites() []string {
 	var direct []string
-	for _, path := range r.Initial.Settings().Filesystem.Write {
+	for _, path := range r.settings.Filesystem.Write {
 		if target, _ := fspath.Real(path); !fspath.WithinAny(target, r.workspaceRoots()) {
 			direct = append(direct, r.Project.Show(path))
 		}

@@ -51,12 +51,13 @@ type Options struct {
 // A runner is a session with a sandbox and a command.
 type runner struct {
 	*session.Session
-	opts   Options
-	args   []string
-	box    *sandbox.Sandbox
-	layout sandbox.Layout // what the sandbox sees of the host
-	plan   provision.Plan // what the user's tools need in it
-	home   *settings.Home
+	opts     Options
+	settings policy.Settings // those of the initial policy; nothing may change them
+	args     []string
+	box      *sandbox.Sandbox
+	layout   sandbox.Layout // what the sandbox sees of the host
+	plan     provision.Plan // what the user's tools need in it
+	home     *settings.Home
 	// onStart are called in order just before the command starts, with the log open.
 	// A step that one of them defers runs once the sandbox is empty, and can still log.
 	onStart []func(*sandbox.Command) error
@@ -86,7 +87,7 @@ func (r *runner) run() (status int, err error) {
 	}
 	r.Defer("sandbox", func() { r.box.Close() })
 	for _, step := range []func() error{
-		r.Load, r.checkOwnFiles, r.trustPolicy, r.newNetwork, r.policyLayout, r.checkPosture,
+		r.load, r.checkOwnFiles, r.trustPolicy, r.newNetwork, r.policyLayout, r.checkPosture,
 		r.snapshotHistory, r.holdChanges, r.connectGuard, r.provision,
 		r.guardWorkspace, r.watchPrograms, r.limitResources, r.reportStrays,
 	} {
@@ -112,6 +113,14 @@ func (r *runner) run() (status int, err error) {
 		r.explainUngrantedPath()
 	}
 	return status, nil
+}
+
+// load reads the policy, and keeps its settings because each call of Settings copies them.
+func (r *runner) load() (err error) {
+	if err = r.Load(); err == nil {
+		r.settings = r.Initial.Settings()
+	}
+	return err
 }
 
 // trustPolicy refuses a policy that a sandbox could have changed, and prepares the session with any other.
@@ -185,7 +194,7 @@ func (r *runner) firstEvent(args []string, inside *sandbox.Inside) audit.Event {
 
 // warnings returns what would otherwise puzzle or endanger the user.
 func (r *runner) warnings(inside *sandbox.Inside) []string {
-	lines := slices.Concat(explain.Caps(r.Initial.Settings().Dropped), explain.SocketWarnings(r.Initial), r.Warnings())
+	lines := slices.Concat(explain.Caps(r.settings.Dropped), explain.SocketWarnings(r.Initial), r.Warnings())
 	if unused := r.Project.UnusedPolicy(); unused != "" && r.Policy == "" {
 		lines = append(lines, fmt.Sprintf("%s is not used: the workspace is %s", r.Project.Show(unused), r.Project.Root))
 	}

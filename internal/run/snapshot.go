@@ -32,7 +32,7 @@ func snapshotStore(p *project.Project, writable []string) snapshot.Store {
 // snapshotHistory records the repository for postern undo, and says at the end if the run has lost some of it.
 // A snapshot that fails does not stop the run, or one sandbox could keep all later ones from starting.
 func (r *runner) snapshotHistory() error {
-	if hasRepository := r.Project.GitProblem == nil; !hasRepository || r.opts.Review.On || r.Initial.Settings().Filesystem.ReadOnly {
+	if hasRepository := r.Project.GitProblem == nil; !hasRepository || r.opts.Review.On || r.settings.Filesystem.ReadOnly {
 		return nil
 	}
 	// The snapshot is taken while the sandbox is built.

@@ -123,7 +123,7 @@ func (r *runner) checkSSHReach(c *policy.SSH, agent *sshagent.Agent) error {
 		return fmt.Errorf("depends on your SSH agent's socket, %s, which the sandbox could change; keep it outside the workspace", agent.HostAgent)
 	}
 	socket, _ := fspath.Real(agent.HostAgent)
-	for _, granted := range r.Initial.Settings().Filesystem.Sockets {
+	for _, granted := range r.settings.Filesystem.Sockets {
 		if path, _ := fspath.Real(granted); fspath.Within(socket, path) {
 			return fmt.Errorf("would limit nothing, as the sandbox is given your SSH agent itself; take %s out of sockets", granted)
 		}
