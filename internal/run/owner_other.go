@@ -1,5 +1,0 @@
-//go:build !linux
-
-package run
-
-func foreignOwner(string) uint32 { return 0 }
