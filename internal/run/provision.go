@@ -27,21 +27,19 @@ const readingTime = 3 * time.Second
 
 // provision adds to the layout what the user's tools need inside, and sets r.plan.
 func (r *runner) provision() (err error) {
-	l, plan, env := &r.layout, &r.plan, os.Environ()
+	l, plan := &r.layout, &r.plan
+	host := provision.Host{Project: r.Project, Writable: r.Writable, Environ: os.Environ(), Mask: r.Mask}
 	r.home = &settings.Home{Dir: l.Home, Store: l.HomeStore, Granted: slices.Concat(r.settings.Filesystem.Read, r.Writable), Initial: map[string][]byte{}}
-	if *plan, err = toolchain.Find(toolchain.Config{Project: r.Project, Writable: r.Writable, Environ: env, Mask: r.Mask}); err != nil {
+	if *plan, err = toolchain.Find(host); err != nil {
 		return err
 	}
 	r.git = gitenv.Config{
-		Project: r.Project, Writable: r.Writable, Environ: env, Mask: r.Mask, Read: l.Read, Hide: l.Hide, Protect: l.Protect,
+		Host: host, Read: l.Read, Hide: l.Hide, Protect: l.Protect,
 		Mounted: r.privateCopies(), HTTPSRemotes: r.settings.HTTPSRemotes, MaskedDir: filepath.Join(shimDir, r.maskedGitDir()),
 	}
 	r.gitPlan = gitenv.Plan(r.git)
 	plan.Add(r.gitPlan)
-	trust := truststore.Config{
-		CA: append(r.proxy.CA(), r.Initial.Upstream().Roots...), Project: r.Project, Filesystem: r.settings.Filesystem,
-		Writable: r.Writable, Environ: env, Logger: r.Logger,
-	}
+	trust := truststore.Config{Host: host, CA: append(r.proxy.CA(), r.Initial.Upstream().Roots...), Filesystem: r.settings.Filesystem, Logger: r.Logger}
 	if passes(r.settings.Environment.Pass, "PYTHONPATH") {
 		trust.PythonPath = r.Mask(os.Getenv("PYTHONPATH"))
 	}

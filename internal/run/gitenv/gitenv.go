@@ -15,7 +15,6 @@ import (
 	"github.com/postern/postern/internal/format/gitconfig"
 	"github.com/postern/postern/internal/format/gitdir"
 	"github.com/postern/postern/internal/run/provision"
-	"github.com/postern/postern/internal/util/environ"
 	"github.com/postern/postern/internal/util/fspath"
 	"github.com/postern/postern/internal/util/textfile"
 	"github.com/postern/postern/internal/workspace/project"
@@ -31,10 +30,7 @@ var identityVariables = []string{"GIT_AUTHOR_NAME", "GIT_AUTHOR_EMAIL", "GIT_COM
 
 // Config describes the host and the sandbox.
 type Config struct {
-	Project  *project.Project
-	Writable []string            // Writable are the host's paths that the sandbox can change.
-	Environ  []string            // Environ is the user's environment.
-	Mask     func(string) string // Mask removes secrets from text that is copied in.
+	provision.Host
 	// Read, Hide and Protect are the paths that the policy shows, hides and makes read-only.
 	Read, Hide, Protect []string
 	// Mounted are the other files in the workspace that will be mount points.
@@ -58,11 +54,7 @@ type builder struct {
 func Plan(c Config) provision.Plan {
 	b := &builder{Config: c, plan: provision.New(), local: localSettings(c.Project)}
 	b.plan.Env["GIT_CONFIG_SYSTEM"] = filesDir + "/config"
-	for _, name := range identityVariables {
-		if value, ok := environ.Lookup(c.Environ, name); ok {
-			b.plan.Env[name] = c.Mask(value)
-		}
-	}
+	c.Pass(b.plan, identityVariables...)
 	b.copySettings()
 	b.rewriteRemotes()
 	b.restrictRepository()

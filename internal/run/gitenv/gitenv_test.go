@@ -13,6 +13,7 @@ import (
 	"testing"
 
 	"github.com/postern/postern/internal/format/gitdir"
+	"github.com/postern/postern/internal/run/provision"
 	"github.com/postern/postern/internal/workspace/project"
 )
 
@@ -25,11 +26,11 @@ func newConfig(t *testing.T, global, settings string) Config {
 	if err != nil {
 		t.Fatal(err)
 	}
-	return Config{
+	return Config{MaskedDir: "/masked", Host: provision.Host{
 		Project:  &project.Project{Home: home, ConfigDir: home + "/.config/postern", StateDir: home + "/state", Dir: root, Root: root, Git: gitdir.Own(root)},
 		Writable: []string{root}, Environ: []string{"GIT_CONFIG_NOSYSTEM=1", "GIT_CONFIG_GLOBAL=" + filepath.Join(home, global)},
-		Mask: strings.NewReplacer("made-up-key", "placeholder").Replace, MaskedDir: "/masked",
-	}
+		Mask: strings.NewReplacer("made-up-key", "placeholder").Replace,
+	}}
 }
 
 func TestPlan(t *testing.T) {

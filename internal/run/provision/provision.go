@@ -1,13 +1,38 @@
-// Package provision has the type in which a run's helpers describe what one kind of
-// program needs inside the sandbox, so that it works there with no settings. Packages
-// toolchain, gitenv and truststore each return a Plan, and package run applies their sum.
+// Package provision has the types with which a run's helpers describe what one kind of program
+// needs inside the sandbox, so that it works there with no settings. Packages toolchain, gitenv
+// and truststore each look at a Host and return a Plan, and package run applies their sum.
 package provision
 
 import (
 	"maps"
 
+	"github.com/postern/postern/internal/util/environ"
+	"github.com/postern/postern/internal/workspace/project"
 	"github.com/postern/postern/sandbox"
 )
+
+// A Host is the user's side of a run.
+type Host struct {
+	Project  *project.Project
+	Writable []string            // Writable are the paths that the sandbox can change. No link there is trusted.
+	Environ  []string            // Environ is the user's environment.
+	Mask     func(string) string // Mask removes secrets from text that is copied in.
+}
+
+// Getenv returns one of the user's variables, or "" if it is not set.
+func (h Host) Getenv(name string) string {
+	value, _ := environ.Lookup(h.Environ, name)
+	return value
+}
+
+// Pass copies some of the user's variables to a plan.
+func (h Host) Pass(to Plan, names ...string) {
+	for _, name := range names {
+		if value, ok := environ.Lookup(h.Environ, name); ok {
+			to.Env[name] = h.Mask(value)
+		}
+	}
+}
 
 // A Plan lists additions to a sandbox.
 type Plan struct {

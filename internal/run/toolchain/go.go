@@ -21,10 +21,10 @@ func addDownloadedGo(f *finder) {
 	if !ok {
 		return
 	}
-	f.pass("GOTOOLCHAIN")
+	f.Pass(f.plan, "GOTOOLCHAIN")
 	program, _ = fspath.Real(program)
 	settings := readText(filepath.Join(filepath.Dir(f.Project.ConfigDir), "go", "env")) + "\n" + readText(filepath.Join(program, "../../go.env"))
-	setting := func(name string) string { return cmp.Or(f.getenv(name), valueIn(settings, name+"=")) }
+	setting := func(name string) string { return cmp.Or(f.Getenv(name), valueIn(settings, name+"=")) }
 
 	local, _, _ := strings.Cut(readText(filepath.Join(program, "../../VERSION")), "\n")
 	wanted, mode, _ := strings.Cut(cmp.Or(setting("GOTOOLCHAIN"), "auto"), "+")
@@ -46,7 +46,7 @@ func addDownloadedGo(f *finder) {
 		return
 	}
 	if _, ok := f.show(root); ok {
-		f.plan.Env["PATH"], f.plan.Env["GOROOT"] = root+"/bin:"+f.getenv("PATH"), root
+		f.plan.Env["PATH"], f.plan.Env["GOROOT"] = root+"/bin:"+f.Getenv("PATH"), root
 	}
 }
 

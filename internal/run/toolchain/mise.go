@@ -19,8 +19,8 @@ func addMise(f *finder) {
 	addToolVersions(f)
 	// mise asks for trust because a project's file runs code. Inside, the sandbox confines that code.
 	f.plan.Env["MISE_TRUSTED_CONFIG_PATHS"] = f.Project.Root
-	dir := cmp.Or(f.getenv("MISE_CONFIG_DIR"), filepath.Join(filepath.Dir(f.Project.ConfigDir), "mise"))
-	path := f.Project.Abs(cmp.Or(f.getenv("MISE_GLOBAL_CONFIG_FILE"), filepath.Join(dir, "config.toml")))
+	dir := cmp.Or(f.Getenv("MISE_CONFIG_DIR"), filepath.Join(filepath.Dir(f.Project.ConfigDir), "mise"))
+	path := f.Project.Abs(cmp.Or(f.Getenv("MISE_GLOBAL_CONFIG_FILE"), filepath.Join(dir, "config.toml")))
 	if fspath.InReach(path, f.Writable) {
 		return
 	}

@@ -19,17 +19,8 @@ import (
 	"github.com/postern/postern/internal/util/fspath"
 	"github.com/postern/postern/internal/util/glob"
 	"github.com/postern/postern/internal/util/textfile"
-	"github.com/postern/postern/internal/workspace/project"
 	"github.com/postern/postern/sandbox"
 )
-
-// Config describes the host.
-type Config struct {
-	Project  *project.Project
-	Writable []string            // Writable are the paths that the sandbox can change. No link there is trusted.
-	Environ  []string            // Environ is the user's environment.
-	Mask     func(string) string // Mask removes secrets from a variable that is passed in.
-}
 
 // layouts name the entries that are shown beside a directory of programs, if the marker
 // is there too. This is an allowlist, so ~/.cargo/credentials.toml never comes along.
@@ -63,7 +54,7 @@ var (
 
 // A finder collects the result of Find.
 type finder struct {
-	Config
+	provision.Host
 	plan      provision.Plan
 	home      string   // with links resolved
 	broadDirs []string // directories that hold much besides programs, and so are never shown whole
@@ -71,44 +62,30 @@ type finder struct {
 }
 
 // Find returns what to show, hide and set for the user's toolchains.
-func Find(c Config) (provision.Plan, error) {
-	home, err := fspath.Real(c.Project.Home)
+func Find(h provision.Host) (provision.Plan, error) {
+	home, err := fspath.Real(h.Project.Home)
 	if err != nil {
 		return provision.Plan{}, err
 	}
-	f := &finder{Config: c, plan: provision.New(), home: home, broadDirs: []string{"/tmp", "/run", "/var", "/opt"}}
+	f := &finder{Host: h, plan: provision.New(), home: home, broadDirs: []string{"/tmp", "/run", "/var", "/opt"}}
 	for _, name := range []string{".local", ".local/share", ".config"} {
 		if dir, err := fspath.Real(filepath.Join(home, name)); err == nil {
 			f.broadDirs = append(f.broadDirs, dir)
 		}
 	}
-	for _, dir := range environ.Path(c.Environ) {
+	for _, dir := range environ.Path(h.Environ) {
 		f.addPrograms(dir)
 	}
 	for _, name := range homeVariables {
-		if dir := c.getenv(name); filepath.IsAbs(dir) {
+		if dir := h.Getenv(name); filepath.IsAbs(dir) {
 			f.addPrograms(filepath.Join(dir, "bin"))
-			f.pass(name)
+			f.Pass(f.plan, name)
 		}
 	}
 	for _, t := range tools {
 		f.addTool(t)
 	}
 	return f.plan, nil
-}
-
-func (c Config) getenv(name string) string {
-	value, _ := environ.Lookup(c.Environ, name)
-	return value
-}
-
-// pass copies variables into the sandbox.
-func (f *finder) pass(names ...string) {
-	for _, name := range names {
-		if value, ok := environ.Lookup(f.Environ, name); ok {
-			f.plan.Env[name] = f.Mask(value)
-		}
-	}
 }
 
 func (f *finder) isTooBroad(dir string) bool {

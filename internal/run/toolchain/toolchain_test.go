@@ -10,6 +10,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/postern/postern/internal/run/provision"
 	"github.com/postern/postern/internal/workspace/project"
 )
 
@@ -56,7 +57,7 @@ func TestFind(t *testing.T) {
 				}
 			}
 			p := &project.Project{Home: home, Root: home + "/work", StateDir: home + "/state"}
-			plan, err := Find(Config{Project: p, Writable: []string{p.Root}, Environ: []string{"PATH=" + in(c.path)[0]}, Mask: strings.Clone})
+			plan, err := Find(provision.Host{Project: p, Writable: []string{p.Root}, Environ: []string{"PATH=" + in(c.path)[0]}, Mask: strings.Clone})
 			if err != nil || !slices.Equal(plan.Read, in(c.read...)) || !slices.Equal(plan.Hide, in(c.hide...)) {
 				t.Errorf("shown %q and hidden %q (%v); want %q and %q", plan.Read, plan.Hide, err, c.read, c.hide)
 			}

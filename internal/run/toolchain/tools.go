@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/postern/postern/internal/run/provision"
 	"github.com/postern/postern/internal/util/fspath"
 )
 
@@ -43,34 +44,34 @@ var tools = []tool{
 }
 
 // InstallDirs returns the directories in which asdf, mise and their like keep the versions of a language, such as "java".
-func InstallDirs(c Config, language string) (dirs []string) {
+func InstallDirs(h provision.Host, language string) (dirs []string) {
 	for _, t := range tools {
 		if slices.Contains(strings.Fields(t.show), "installs") {
-			dirs = append(dirs, filepath.Join(t.store(c), "installs", language))
+			dirs = append(dirs, filepath.Join(t.store(h), "installs", language))
 		}
 	}
 	return dirs
 }
 
 // store returns the path of the tool's store on the host.
-func (t tool) store(c Config) string {
-	if dir := c.getenv(t.variable); filepath.IsAbs(dir) {
+func (t tool) store(h provision.Host) string {
+	if dir := h.Getenv(t.variable); filepath.IsAbs(dir) {
 		return filepath.Clean(dir)
 	}
-	if rest, ok := strings.CutPrefix(t.dir, dataDir); ok && filepath.IsAbs(c.getenv("XDG_DATA_HOME")) {
-		return filepath.Join(c.getenv("XDG_DATA_HOME"), rest)
+	if rest, ok := strings.CutPrefix(t.dir, dataDir); ok && filepath.IsAbs(h.Getenv("XDG_DATA_HOME")) {
+		return filepath.Join(h.Getenv("XDG_DATA_HOME"), rest)
 	}
-	return filepath.Join(c.Project.Home, t.dir)
+	return filepath.Join(h.Project.Home, t.dir)
 }
 
 func (f *finder) addTool(t tool) {
 	if t.dir != "" {
-		store := t.store(f.Config)
+		store := t.store(f.Host)
 		if _, err := os.Stat(store); err != nil {
 			return
 		}
 		f.plan.Env[t.variable] = store
-		f.pass(strings.Fields(t.pass)...)
+		f.Pass(f.plan, strings.Fields(t.pass)...)
 		if fspath.InReach(store, f.Writable) {
 			return
 		}

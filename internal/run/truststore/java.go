@@ -74,7 +74,7 @@ func (c Config) javaStores(roots func() [][]byte) (files []sandbox.SlowFile) {
 
 // hostJDKs returns the visible directories that may be JDKs, with the user's choice first.
 func (c Config) hostJDKs() (jdks []string) {
-	if home, _ := environ.Lookup(c.Environ, "JAVA_HOME"); filepath.IsAbs(home) {
+	if home := c.Getenv("JAVA_HOME"); filepath.IsAbs(home) {
 		jdks = append(jdks, home)
 	}
 	for _, dir := range environ.Path(c.Environ) {
@@ -87,7 +87,7 @@ func (c Config) hostJDKs() (jdks []string) {
 			jdks = append(jdks, childrenOf(filepath.Dir(dir), "versions")...)
 		}
 	}
-	managed := toolchain.InstallDirs(toolchain.Config{Project: c.Project, Environ: c.Environ}, "java")
+	managed := toolchain.InstallDirs(c.Host, "java")
 	granted := slices.Clip(c.Filesystem.Read)
 	// The sandbox shows /opt under the same condition.
 	if os.Geteuid() != 0 && !slices.ContainsFunc(c.Writable, func(dir string) bool { return fspath.Within(dir, "/opt") }) {

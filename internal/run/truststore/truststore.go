@@ -16,9 +16,7 @@ import (
 	"github.com/postern/postern/internal/format/keystore"
 	"github.com/postern/postern/internal/run/provision"
 	"github.com/postern/postern/internal/session/clientenv"
-	"github.com/postern/postern/internal/util/environ"
 	"github.com/postern/postern/internal/util/fspath"
-	"github.com/postern/postern/internal/workspace/project"
 	"github.com/postern/postern/policy"
 	"github.com/postern/postern/sandbox"
 )
@@ -28,12 +26,10 @@ const bundlePath = sandbox.OwnDir + "/" + clientenv.Bundle
 
 // Config describes the certificates to trust, and the host.
 type Config struct {
+	provision.Host
 	CA         []byte // CA is PEM: the run's certificate, and then the policy's ca_files.
-	Project    *project.Project
 	Filesystem policy.Filesystem
-	Writable   []string // Writable are the host's paths that the sandbox can change.
-	Environ    []string // Environ is the user's environment.
-	PythonPath string   // PythonPath is the user's PYTHONPATH, if the policy passes it in.
+	PythonPath string // PythonPath is the user's PYTHONPATH, if the policy passes it in.
 	Logger     hclog.Logger
 }
 
@@ -68,7 +64,7 @@ func Plan(c Config) provision.Plan {
 // own, so it also returns, as DER, only c.CA and what the user's SSL_CERT_FILE adds.
 func (c Config) readRoots(system string) (roots caBundle, added [][]byte) {
 	roots, _ = readBundle(system) // A host with no roots has none inside either.
-	if name, _ := environ.Lookup(c.Environ, "SSL_CERT_FILE"); name != "" {
+	if name := c.Getenv("SSL_CERT_FILE"); name != "" {
 		if path, _ := fspath.Real(c.Project.Abs(name)); path != system {
 			if own, err := readBundle(path); err == nil {
 				return own, decodePEM(slices.Concat(c.CA, own.without(roots)))

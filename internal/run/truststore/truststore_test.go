@@ -6,6 +6,7 @@ import (
 	"os"
 	"testing"
 
+	"github.com/postern/postern/internal/run/provision"
 	"github.com/postern/postern/internal/workspace/project"
 )
 
@@ -26,7 +27,7 @@ func TestPlanAddsTheCAToTheUsersRoots(t *testing.T) {
 		if err := os.WriteFile(home+"/roots.pem", []byte(c.roots), 0o600); err != nil {
 			t.Fatal(err)
 		}
-		config := Config{CA: []byte(runCA), Project: &project.Project{Home: home, StateDir: home + "/state"}, Environ: []string{"SSL_CERT_FILE=" + home + "/roots.pem"}}
+		config := Config{CA: []byte(runCA), Host: provision.Host{Project: &project.Project{Home: home, StateDir: home + "/state"}, Environ: []string{"SSL_CERT_FILE=" + home + "/roots.pem"}}}
 		if c.grantsNSS {
 			config.Filesystem.Read = []string{home + "/.pki"}
 		}
