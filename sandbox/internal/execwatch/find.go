@@ -217,7 +217,12 @@ func (t *thread) descriptor(fd int) (int, error) {
 		return own, nil
 	}
 	// The fd directory of a process that is not dumpable belongs to root, so copy the descriptor instead.
-	process, err := unix.PidfdOpen(t.ids().outside, 0)
+	return CopyFD(t.ids().outside, fd)
+}
+
+// CopyFD returns a copy of another process's descriptor.
+func CopyFD(pid, fd int) (int, error) {
+	process, err := unix.PidfdOpen(pid, 0)
 	if err != nil {
 		return -1, err
 	}

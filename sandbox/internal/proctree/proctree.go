@@ -88,12 +88,12 @@ func (r Root) Threads() (dirs []string) {
 	children := childLists()
 	for queue := children(int(r)); len(queue) > 0; queue = queue[1:] {
 		tasks := "/proc/" + strconv.Itoa(queue[0]) + "/task/"
-		threads := names(tasks)
+		threads := List(tasks, 0)
 		if queue = append(queue, children(queue[0])...); threads == nil {
 			return nil // it has just ended, and may have left a child that is not listed
 		}
 		for _, thread := range threads {
-			dirs = append(dirs, tasks+thread)
+			dirs = append(dirs, tasks+strconv.Itoa(thread))
 		}
 	}
 	return dirs
@@ -117,7 +117,7 @@ func KillAll() {
 func childLists() func(pid int) []int {
 	if unix.Access("/proc/thread-self/children", unix.R_OK) != nil {
 		byParent := map[int][]int{}
-		for _, pid := range numbers(names("/proc")) {
+		for _, pid := range List("/proc", 0) {
 			p := parent(pid)
 			byParent[p] = append(byParent[p], pid)
 		}
@@ -125,22 +125,24 @@ func childLists() func(pid int) []int {
 	}
 	return func(pid int) (children []int) {
 		tasks := "/proc/" + strconv.Itoa(pid) + "/task/"
-		for _, thread := range names(tasks) {
-			list, _ := os.ReadFile(tasks + thread + "/children")
+		for _, thread := range List(tasks, 0) {
+			list, _ := os.ReadFile(tasks + strconv.Itoa(thread) + "/children")
 			children = append(children, numbers(strings.Fields(string(list)))...)
 		}
 		return children
 	}
 }
 
-func names(dir string) []string {
+// List returns the entries of a directory in /proc that are numbers. It reads at most limit
+// entries, or all of them if limit is 0.
+func List(dir string, limit int) []int {
 	f, err := os.Open(dir)
 	if err != nil {
 		return nil
 	}
 	defer f.Close()
-	all, _ := f.Readdirnames(0)
-	return all
+	names, _ := f.Readdirnames(limit)
+	return numbers(names)
 }
 
 func numbers(words []string) (list []int) {

@@ -19,6 +19,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/postern/postern/internal/util/peer"
+	"github.com/postern/postern/sandbox/internal/proctree"
 )
 
 const (
@@ -144,17 +145,12 @@ func (d descriptor) name(proc string) string {
 // findDescriptor searches for the socket with this inode. It tries the newest process and
 // its highest descriptor first, since those are the most likely.
 func findDescriptor(proc, inode string) descriptor {
-	var pids []int
-	for _, name := range names(proc) {
-		if pid, err := strconv.Atoi(name); err == nil && pid > 1 {
-			pids = append(pids, pid)
-		}
-	}
+	pids := slices.DeleteFunc(proctree.List(proc, maxRows), func(pid int) bool { return pid <= 1 })
 	slices.Sort(pids)
 	left := maxDescriptors
 	for _, pid := range slices.Backward(pids) {
-		for _, name := range slices.Backward(names(proc + "/" + strconv.Itoa(pid) + "/fd")) {
-			if fd, _ := strconv.Atoi(name); (descriptor{pid, fd}).has(proc, inode) {
+		for _, fd := range slices.Backward(proctree.List(proc+"/"+strconv.Itoa(pid)+"/fd", maxRows)) {
+			if (descriptor{pid, fd}).has(proc, inode) {
 				return descriptor{pid, fd}
 			} else if left--; left == 0 {
 				return descriptor{}
@@ -162,14 +158,4 @@ func findDescriptor(proc, inode string) descriptor {
 		}
 	}
 	return descriptor{}
-}
-
-func names(dir string) []string {
-	f, err := os.Open(dir)
-	if err != nil {
-		return nil
-	}
-	defer f.Close()
-	all, _ := f.Readdirnames(maxRows)
-	return all
 }

@@ -16,6 +16,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/postern/postern/sandbox/internal/execwatch"
 )
 
 const (
@@ -124,7 +126,7 @@ func (c caller) socket(family int) (s socket, err error) {
 	if s.process, err = c.process(); err != nil {
 		return s, err
 	}
-	if s.fd, err = copyFD(s.process, c.int(0)); err == nil {
+	if s.fd, err = execwatch.CopyFD(s.process, c.int(0)); err == nil {
 		if err = checkUnconnected(s.fd, family); err != nil {
 			unix.Close(s.fd)
 		}
@@ -142,15 +144,6 @@ func (c caller) socket(family int) (s socket, err error) {
 		_ = unix.SetsockoptInt(s.fd, unix.SOL_TCP, unix.TCP_NODELAY, 1) // most clients will have asked for it
 	}
 	return s, err
-}
-
-func copyFD(process, fd int) (int, error) {
-	handle, err := unix.PidfdOpen(process, 0)
-	if err != nil {
-		return -1, err
-	}
-	defer unix.Close(handle)
-	return unix.PidfdGetfd(handle, fd, 0)
 }
 
 func checkUnconnected(fd, family int) error {
