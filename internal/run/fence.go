@@ -34,14 +34,14 @@ func (r *runner) fence() sandbox.Fence {
 
 // explainUngrantedPath is called when the command fails. If its arguments name a path beside the workspace, it says how to grant that.
 func (r *runner) explainUngrantedPath() {
-	if path := r.ungrantedArgument(r.layout); path != "" && !r.Quiet {
+	if path := r.ungrantedArgument(); path != "" && !r.Quiet {
 		r.Tell(textfile.Printable(fmt.Sprintf("the command names %s, which is outside the workspace and not granted", fspath.Abbreviate(path, r.Project.Home))) +
 			"\n  to read it, add it to read; to write to it, " + howToGrant)
 	}
 }
 
 // ungrantedArgument returns the first ungranted path beside the workspace that the command's arguments name.
-func (r *runner) ungrantedArgument(l sandbox.Layout) string {
+func (r *runner) ungrantedArgument() string {
 	home, _ := fspath.Real(r.Project.Home)
 	words := strings.FieldsFunc(r.Mask(strings.Join(r.args[1:], " ")), func(c rune) bool {
 		return unicode.IsSpace(c) || strings.ContainsRune(`"'=;&|<>()`, c)
@@ -53,10 +53,10 @@ func (r *runner) ungrantedArgument(l sandbox.Layout) string {
 		}
 		if strings.HasPrefix(word, "../") {
 			path = filepath.Join(r.Project.Dir, word)
-		} else if l.Fence.Dir == "" || !fspath.Within(path, l.Fence.Dir) {
+		} else if fence := r.layout.Fence.Dir; fence == "" || !fspath.Within(path, fence) {
 			continue
 		}
-		if !fspath.Within(r.Project.Root, path) && !r.Project.IsSandboxOwn(path) && !isGranted(l, path) {
+		if !fspath.Within(r.Project.Root, path) && !r.Project.IsSandboxOwn(path) && !isGranted(r.layout, path) {
 			return path
 		}
 	}

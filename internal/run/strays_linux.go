@@ -12,12 +12,10 @@ import (
 	"github.com/postern/postern/internal/run/stray"
 	"github.com/postern/postern/internal/util/fspath"
 	"github.com/postern/postern/internal/util/textfile"
+	"github.com/postern/postern/internal/workspace/changeset"
 	"github.com/postern/postern/internal/workspace/project"
 	"github.com/postern/postern/sandbox"
 )
-
-// maxStrays is how many names one message lists.
-const maxStrays = 5
 
 // reportStrays lists, at exit, the files that the command seemed to write to the host but
 // that landed in the private home or the sandbox's /tmp.
@@ -98,11 +96,8 @@ func (r *runner) tellOfLeftovers(l sandbox.Layout, home *os.File, homeDir string
 
 func listStrays(dir string, names []string) string {
 	var shown []string
-	for _, name := range names[:min(len(names), maxStrays)] {
+	for _, name := range names {
 		shown = append(shown, fmt.Sprintf("%s/%.200s", dir, name))
 	}
-	if more := len(names) - len(shown); more > 0 {
-		return fmt.Sprintf("%s and %d more", strings.Join(shown, ", "), more)
-	}
-	return strings.Join(shown, ", ")
+	return changeset.Summarize(shown)
 }

@@ -158,20 +158,21 @@ type group struct {
 }
 
 func (a Agent) entry(e event, command string) (hujson.Value, error) {
+	timeout := a.traits().timeout
+	if a == Cursor {
+		return hujson.Parse(marshal(handler{Command: command, Matcher: e.matcher, Timeout: timeout, FailClosed: true}))
+	}
+	return hujson.Parse(marshal(group{e.matcher, []handler{{Type: "command", Command: command, Timeout: timeout}}}))
+}
+
+// marshal returns JSON that is indented for an event's list, and has no escapes for HTML.
+func marshal[T string | handler | group](v T) []byte {
 	var text bytes.Buffer
 	out := json.NewEncoder(&text)
 	out.SetEscapeHTML(false)
 	out.SetIndent(strings.Repeat(indent, 3), indent)
-	var err error
-	if timeout := a.traits().timeout; a == Cursor {
-		err = out.Encode(handler{Command: command, Matcher: e.matcher, Timeout: timeout, FailClosed: true})
-	} else {
-		err = out.Encode(group{e.matcher, []handler{{Type: "command", Command: command, Timeout: timeout}}})
-	}
-	if err != nil {
-		return hujson.Value{}, err
-	}
-	return hujson.Parse(bytes.TrimSpace(text.Bytes()))
+	_ = out.Encode(v) // It can't fail for these types.
+	return bytes.TrimSpace(text.Bytes())
 }
 
 // handlers returns the hooks in one entry of an event's list. Cursor has no groups.
@@ -219,25 +220,19 @@ func hasUnquoted(line, characters string) bool {
 
 // TrustInCodex returns a config.toml that marks postern's hook, in the file at path, as reviewed. Codex skips
 // a hook until it is.
-func TrustInCodex(config, path string, s Setting) (string, error) {
-	var command bytes.Buffer
-	out := json.NewEncoder(&command)
-	out.SetEscapeHTML(false)
-	if err := out.Encode(s.Command); err != nil {
-		return "", err
-	}
+func TrustInCodex(config, path string, s Setting) string {
 	// Codex hashes the hook as JSON with sorted keys.
 	identity := fmt.Appendf(nil, `{"event_name":"pre_tool_use","hooks":[{"async":false,"command":%s,"timeout":%d,"type":"command"}],"matcher":%q}`,
-		bytes.TrimSpace(command.Bytes()), Codex.traits().timeout, Codex.traits().events[0].matcher)
+		marshal(s.Command), Codex.traits().timeout, Codex.traits().events[0].matcher)
 	header := fmt.Sprintf("[hooks.state.%q]\n", fmt.Sprintf("%s:pre_tool_use:%d:%d", path, s.Group, s.Index))
 	table := fmt.Sprintf("%strusted_hash = \"sha256:%x\"\n", header, sha256.Sum256(identity))
 
 	before, rest, found := strings.Cut(config, header)
 	if !found {
-		return config + "\n" + table, nil
+		return config + "\n" + table
 	}
 	if i := strings.Index("\n"+rest, "\n["); i >= 0 {
-		return before + table + "\n" + rest[i:], nil
+		return before + table + "\n" + rest[i:]
 	}
-	return before + table, nil
+	return before + table
 }

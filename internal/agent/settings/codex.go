@@ -101,9 +101,9 @@ func trustCodexHook(c Config, setting hook.Setting) error {
 	if err != nil {
 		return err
 	}
-	after, err := hook.TrustInCodex(string(before), filepath.Join(c.HomeInside, hook.Codex.Settings()), setting)
-	if err != nil || after == string(before) {
-		return err
+	after := hook.TrustInCodex(string(before), filepath.Join(c.HomeInside, hook.Codex.Settings()), setting)
+	if after == string(before) {
+		return nil
 	}
 	return c.Home.Write(codexConfig, []byte(after))
 }

@@ -13,6 +13,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/postern/postern/audit"
@@ -80,7 +81,7 @@ func (r *Relay) Close() { r.ports.Close() }
 func (r *Relay) Serve(ctx context.Context, dial func(port uint16) (net.Conn, error), record func(audit.Event) (uint64, error)) {
 	ctx, done := context.WithCancel(ctx)
 	defer done()
-	first := make(chan struct{}, 1)
+	var answered atomic.Bool
 	server := &http.Server{ReadHeaderTimeout: time.Minute, ErrorLog: log.New(io.Discard, "", 0)}
 	server.SetKeepAlivesEnabled(false)
 	server.Handler = http.HandlerFunc(func(w http.ResponseWriter, in *http.Request) {
@@ -88,9 +89,7 @@ func (r *Relay) Serve(ctx context.Context, dial func(port uint16) (net.Conn, err
 			http.Error(w, "postern: this is not the sign-in that is waiting", http.StatusNotFound)
 			return
 		}
-		select {
-		case first <- struct{}{}:
-		default:
+		if answered.Swap(true) {
 			http.Error(w, "postern: this sign-in has been answered", http.StatusGone)
 			return
 		}
