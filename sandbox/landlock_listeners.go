@@ -3,6 +3,7 @@
 package sandbox
 
 import (
+	"context"
 	"errors"
 	"net"
 	"net/netip"
@@ -78,7 +79,7 @@ func (v *virtualPorts) route(to netip.AddrPort, program string) func(*net.TCPCon
 		}
 		select {
 		case l.conns <- conn:
-		case <-l.closed:
+		case <-l.open.Done():
 			conn.Close()
 		}
 	}
@@ -101,12 +102,13 @@ type virtualListener struct {
 	port        uint16
 	transparent bool // it returns transparentConns
 	conns       chan net.Conn
-	closing     sync.Once
-	closed      chan struct{}
+	open        context.Context // ends when the listener is closed
+	markClosed  context.CancelFunc
 }
 
 func newVirtualListener(port uint16, transparent bool) *virtualListener {
-	return &virtualListener{port: port, transparent: transparent, conns: make(chan net.Conn), closed: make(chan struct{})}
+	open, markClosed := context.WithCancel(context.Background())
+	return &virtualListener{port: port, transparent: transparent, conns: make(chan net.Conn), open: open, markClosed: markClosed}
 }
 
 func (l *virtualListener) Addr() net.Addr {
@@ -117,17 +119,17 @@ func (l *virtualListener) Accept() (net.Conn, error) {
 	select {
 	case conn := <-l.conns:
 		return conn, nil
-	case <-l.closed:
+	case <-l.open.Done():
 		return nil, net.ErrClosed
 	}
 }
 
 func (l *virtualListener) Close() error {
-	l.closing.Do(func() { close(l.closed) })
+	l.markClosed()
 	return nil
 }
 
-func (l *virtualListener) isOpen() bool { return l != nil && !isClosed(l.closed) }
+func (l *virtualListener) isOpen() bool { return l != nil && l.open.Err() == nil }
 
 // A transparentConn reports the address that the client asked for as its local address,
 // as a connection from Inside.CatchAll must.

@@ -3,6 +3,7 @@
 package sandbox
 
 import (
+	"context"
 	"fmt"
 	"io/fs"
 	"maps"
@@ -160,7 +161,7 @@ func terminalDevice(streams [3]*os.File) string {
 // adopt takes ownership of a socket that init has sent, and stores it according to its role.
 func (b *namespacesBackend) adopt(in *Inside, r role, f *os.File) (err error) {
 	if r == portControl || r == shadowControl {
-		go func() { <-b.init.closed; f.Close() }()
+		context.AfterFunc(b.init.open, func() { f.Close() })
 	} else {
 		defer f.Close() // package net makes its own copy
 	}

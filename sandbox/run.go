@@ -53,7 +53,7 @@ func (s *Sandbox) Run(c Command) (int, error) {
 					tty.handBack()
 				}
 				s.init.send(request{Signal: number})
-			case <-s.init.closed:
+			case <-s.init.open.Done():
 				return
 			}
 		}

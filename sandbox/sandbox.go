@@ -3,6 +3,7 @@
 package sandbox
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"net"
@@ -74,19 +75,10 @@ func (s *Sandbox) OpenDir(path string) (*os.File, error) { return s.backend.open
 // client. A process chooses its own name, so use it only for display. The result is empty
 // if the process can't be found, or if look-ups have recently used too much CPU time.
 func (s *Sandbox) Program(client net.Addr) string {
-	if isClosed(s.init.closed) {
+	if s.init.open.Err() != nil {
 		return "" // init's PID may belong to another process by now
 	}
 	return s.backend.program(client)
-}
-
-func isClosed(c <-chan struct{}) bool {
-	select {
-	case <-c:
-		return true
-	default:
-		return false
-	}
 }
 
 // Close kills every process that is still running inside.
@@ -94,7 +86,7 @@ func (s *Sandbox) Close() (err error) {
 	s.closing.Do(func() {
 		<-s.init.Started
 		err = errors.Join(s.backend.stop(), s.init.conn.Close())
-		close(s.init.closed)
+		s.init.markClosed()
 		go signal.Stop(s.init.signals) // Stop waits for the runtime, and Close need not
 		s.init.Release()
 	})
@@ -109,7 +101,9 @@ type initClient struct {
 	abi     int                 // the version of Landlock
 	survey  chan *rootfs.Survey // yields nil unless the user is root
 	signals chan os.Signal      // to be forwarded to the command
-	closed  chan struct{}
+
+	open       context.Context // ends when the sandbox is closed
+	markClosed context.CancelFunc
 }
 
 // newInitClient checks what both back ends need. It starts no process.
@@ -125,9 +119,10 @@ func newInitClient(streams ...*os.File) (*initClient, error) {
 	if err != nil {
 		return nil, &StepError{StepLandlock, err}
 	}
+	open, markClosed := context.WithCancel(context.Background())
 	return &initClient{
-		streams: [3]*os.File(streams), abi: abi,
-		survey: make(chan *rootfs.Survey, 1), signals: make(chan os.Signal, signalQueue), closed: make(chan struct{}),
+		streams: [3]*os.File(streams), abi: abi, open: open, markClosed: markClosed,
+		survey: make(chan *rootfs.Survey, 1), signals: make(chan os.Signal, signalQueue),
 	}, nil
 }
 

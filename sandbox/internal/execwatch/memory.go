@@ -90,18 +90,13 @@ func (m *memory) text(addr uint64, limit int, tooLong unix.Errno) (string, error
 	}
 }
 
-// pointer reads a pointer, which need not be aligned.
-func (m *memory) pointer(addr uint64) (uint64, error) {
-	var word [pointerSize]byte
-	err := m.fill(word[:], addr)
-	return binary.NativeEndian.Uint64(word[:]), err
-}
-
 // list reads an argv.
 func (m *memory) list(addr uint64) (args []string, err error) {
 	pointers, maxArg := memory{thread: m.thread}, 32*os.Getpagesize()
 	for room := maxArgs; addr != 0; addr += pointerSize {
-		at, err := pointers.pointer(addr)
+		var pointer [pointerSize]byte // it need not be aligned
+		err := pointers.fill(pointer[:], addr)
+		at := binary.NativeEndian.Uint64(pointer[:])
 		if err != nil || at == 0 {
 			return args, err
 		}

@@ -288,9 +288,8 @@ func (p *planner) emit() error {
 	p.add(fixtures(p.Terminal, p.Superuser != nil)...)
 	for _, link := range p.links {
 		outer, _ := p.innermost(link.Path)
-		step := Step{Kind: symlink, Path: link.Path, Source: link.Target}
 		if !outer.showsHost() && !slices.ContainsFunc(p.plan.Steps, func(s Step) bool { return s.Path == link.Path }) {
-			p.add(step)
+			p.add(Step{Kind: symlink, Path: link.Path, Source: link.Target})
 		}
 	}
 	return nil

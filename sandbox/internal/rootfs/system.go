@@ -99,7 +99,7 @@ func sortByMode(parent int, name, path string) (public, private []string) {
 		return nil, []string{path}
 	}
 	defer unix.Close(fd)
-	names, err := namesBesideLinks(fd)
+	names, err := listWithoutLinks(fd)
 	if err != nil {
 		return nil, []string{path}
 	}
@@ -125,9 +125,9 @@ func sortByMode(parent int, name, path string) (public, private []string) {
 	return public, private
 }
 
-// namesBesideLinks lists a directory without its symbolic links, which make up most of /etc.
+// listWithoutLinks lists a directory without its symbolic links, which make up most of /etc.
 // It runs at every start as root, and os.ReadDir would allocate for each entry.
-func namesBesideLinks(fd int) ([]string, error) {
+func listWithoutLinks(fd int) ([]string, error) {
 	const lengthAt, typeAt, nameAt = 16, 18, 19 // in struct linux_dirent64
 	var names []string
 	var buf [8 << 10]byte
