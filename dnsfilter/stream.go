@@ -14,7 +14,7 @@ import (
 
 const (
 	maxStreams = 256
-	// writeTimeout is how long a client may release its answers unread.
+	// writeTimeout is how long a client may leave its answers unread.
 	writeTimeout = 10 * time.Second
 )
 

@@ -57,7 +57,7 @@ func (r *request) forward(entry logEntry) {
 		Rewrite: f.rewrite, Transport: &f.transport, ModifyResponse: f.handleReply, ErrorHandler: f.handleError,
 		BufferPool: smallBuffers{}, FlushInterval: headerPause, ErrorLog: discardLog,
 	}
-	f.reply.begin(r, &f.upload)
+	f.reply.begin(r)
 	f.upload.begin(r)
 	defer f.upload.release()
 	defer r.conn.within.closeSpare() // unused, if the request went over a pooled connection
@@ -188,7 +188,11 @@ func (f *forwarder) handleError(_ http.ResponseWriter, _ *http.Request, err erro
 
 // finish logs the result, unless handleError has.
 func (f *forwarder) finish(complete bool) {
-	result := audit.Event{Address: f.dialled, Status: f.status, Sent: f.upload.count.Load(), Received: f.reply.count.Load()}
+	result := audit.Event{Address: f.dialled, Status: f.status, Sent: f.upload.count.Load(), Received: f.reply.count}
+	if ws := f.reply.webSocket; ws != nil {
+		result.Sent += ws.Received.Load()
+		result.Received += ws.Sent.Load()
+	}
 	if !complete {
 		result.Reason, result.Message = audit.Broken, "the answer was cut off"
 		if f.in.ProtoMajor == 1 {

@@ -67,6 +67,11 @@ func newServer(t testing.TB) *server {
 			fmt.Fprint(w, key)
 		case "/v1/redirect":
 			http.Redirect(w, r, r.URL.Query().Get("to"), http.StatusFound)
+		case "/v1/socket":
+			conn, _, _ := http.NewResponseController(w).Hijack()
+			defer conn.Close()
+			fmt.Fprint(conn, "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\r\nhello")
+			_, _ = io.CopyN(io.Discard, conn, 2)
 		case "/v1/stream":
 			_ = http.NewResponseController(w).Flush()
 			<-r.Context().Done()
@@ -198,6 +203,24 @@ func TestAnAllowedConnectionIsTunnelled(t *testing.T) {
 	f.want(f.get(f.origin.URL, ""), http.StatusOK, "hello")
 	events := f.wantLog("connect allow rule", "result")
 	if result := events[1]; result.Of != events[0].Seq || result.Sent == 0 || result.Received == 0 {
+		t.Errorf("the result is %+v", result)
+	}
+}
+
+func TestAWebSocketsBytesAreCounted(t *testing.T) {
+	f := newFixture(t, `allow "origin" {
+		hosts = ["ORIGIN"]
+		paths = ["/v1/**"]
+	}`, nil)
+	r := must(http.NewRequest(http.MethodGet, f.origin.URL+"/v1/socket", nil))
+	r.Header = http.Header{"Connection": {"Upgrade"}, "Upgrade": {"websocket"}}
+	resp, err := f.client.Do(r)
+	must(0, err)
+	must(io.WriteString(resp.Body.(io.Writer), "hi"))
+	must(io.ReadAll(resp.Body))
+	resp.Body.Close()
+	events := f.wantLog("connect allow rule", "http allow rule", "result")
+	if result := events[2]; result.Sent != 2 || result.Received != 5 {
 		t.Errorf("the result is %+v", result)
 	}
 }

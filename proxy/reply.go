@@ -4,7 +4,6 @@ import (
 	"bufio"
 	"net"
 	"net/http"
-	"sync/atomic"
 
 	"github.com/postern/postern/proxy/internal/sniff"
 )
@@ -17,12 +16,12 @@ type replyWriter struct {
 	http.ResponseWriter
 	hideInterim bool        // 1xx replies are not scrubbed, so a credential's host must not send any to the client
 	cork        *corkedConn // nil unless the client speaks HTTP/1 over TLS
-	upload      *upload
-	count       atomic.Int64
+	count       int64
+	webSocket   *sniff.Conn // the client's connection after an upgrade, which counts its own bytes
 }
 
-func (w *replyWriter) begin(r *request, u *upload) {
-	w.ResponseWriter, w.hideInterim, w.upload = r.w, r.use.Scrubs(), u
+func (w *replyWriter) begin(r *request) {
+	w.ResponseWriter, w.hideInterim = r.w, r.use.Scrubs()
 	if r.conn.within != nil && r.in.ProtoMajor == 1 {
 		w.cork = r.conn.within.underTLS
 	}
@@ -49,7 +48,7 @@ func (w *replyWriter) Write(b []byte) (n int, err error) {
 	} else {
 		err = write()
 	}
-	w.count.Add(int64(n))
+	w.count += int64(n)
 	return n, err
 }
 
@@ -59,25 +58,8 @@ func (w *replyWriter) Hijack() (net.Conn, *bufio.ReadWriter, error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	return countingConn{&sniff.Conn{Conn: conn, Pending: buffered(rw.Reader)}, &w.upload.count, &w.count}, rw, nil
+	w.webSocket = &sniff.Conn{Conn: conn, Pending: buffered(rw.Reader)}
+	return w.webSocket, rw, nil
 }
 
 func (w *replyWriter) Unwrap() http.ResponseWriter { return w.ResponseWriter }
-
-// A countingConn counts a WebSocket's bytes for the result in the log.
-type countingConn struct {
-	*sniff.Conn
-	read, written *atomic.Int64
-}
-
-func (c countingConn) Read(p []byte) (int, error) {
-	n, err := c.Conn.Read(p)
-	c.read.Add(int64(n))
-	return n, err
-}
-
-func (c countingConn) Write(p []byte) (int, error) {
-	n, err := c.Conn.Write(p)
-	c.written.Add(int64(n))
-	return n, err
-}

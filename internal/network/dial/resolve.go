@@ -43,24 +43,8 @@ func askInTurn(ctx context.Context, h policy.Host, servers []netip.AddrPort, sta
 		// The final dot keeps a search domain from turning this into a name that nobody allowed.
 		name += "."
 	}
-	// With no server given, the resolver's own choice is dialled.
-	resolverAt := func(server netip.AddrPort) *net.Resolver {
-		return &net.Resolver{PreferGo: true, Dial: func(ctx context.Context, network, address string) (net.Conn, error) {
-			if server.IsValid() {
-				address = server.String()
-			}
-			conn, err := connlimit.Dialer().DialContext(ctx, network, address)
-			if err != nil {
-				if connlimit.Lacking(err) {
-					stats.starved.Store(true)
-				}
-				return nil, err
-			}
-			return stats.observe(conn), nil
-		}}
-	}
 	if len(servers) == 0 {
-		return lookUp(ctx, resolverAt(netip.AddrPort{}), name)
+		return lookUp(ctx, name, netip.AddrPort{}, stats)
 	}
 	var failure error
 	for i, server := range servers {
@@ -69,7 +53,7 @@ func askInTurn(ctx context.Context, h policy.Host, servers []netip.AddrPort, sta
 			wait = timeout
 		}
 		ctx, cancel := context.WithTimeout(ctx, wait)
-		addrs, err := lookUp(ctx, resolverAt(server), name)
+		addrs, err := lookUp(ctx, name, server, stats)
 		cancel()
 		if e, _ := errors.AsType[*net.DNSError](err); err == nil || e != nil && e.IsNotFound {
 			return addrs, err
@@ -79,7 +63,21 @@ func askInTurn(ctx context.Context, h policy.Host, servers []netip.AddrPort, sta
 	return nil, failure
 }
 
-func lookUp(ctx context.Context, r *net.Resolver, name string) ([]netip.Addr, error) {
+// lookUp asks one name server, or the resolver's own choice if server is the zero value.
+func lookUp(ctx context.Context, name string, server netip.AddrPort, stats *lookupStats) ([]netip.Addr, error) {
+	r := &net.Resolver{PreferGo: true, Dial: func(ctx context.Context, network, address string) (net.Conn, error) {
+		if server.IsValid() {
+			address = server.String()
+		}
+		conn, err := connlimit.Dialer().DialContext(ctx, network, address)
+		if err != nil {
+			if connlimit.Lacking(err) {
+				stats.starved.Store(true)
+			}
+			return nil, err
+		}
+		return stats.observe(conn), nil
+	}}
 	addrs, err := r.LookupNetIP(ctx, "ip", name)
 	if err == nil && len(addrs) == 0 {
 		err = &net.DNSError{Err: "no address", Name: name, IsNotFound: true}

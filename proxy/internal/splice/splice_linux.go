@@ -3,7 +3,6 @@ package splice
 import (
 	"cmp"
 	"errors"
-	"io"
 	"net"
 	"os"
 	"syscall"
@@ -11,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/postern/postern/internal/network/connlimit"
+	"github.com/postern/postern/internal/network/netconn"
 )
 
 const (
@@ -94,7 +94,7 @@ func (m *Copier) Copy() (int64, error) {
 		m.pipe.giveBack()
 	}
 	if errors.Is(m.err, errNoSplice) {
-		n, err := io.Copy(struct{ io.Writer }{m.dst}, struct{ io.Reader }{m.src})
+		n, err := netconn.Copy(m.dst, m.src)
 		return m.moved + n, err
 	}
 	return m.moved, m.err

@@ -43,7 +43,6 @@ type conn struct {
 	limit io.LimitedReader
 	in    *bufio.Reader
 	out   *bufio.Writer
-	swept bool
 }
 
 // A gate lies under TLS. While it is shut, reading returns only what TLS has already buffered.
@@ -63,11 +62,6 @@ func newConn(g *gate, plain net.Conn) *conn {
 	c := &conn{raw: g.Conn, gate: g, limit: io.LimitedReader{R: plain}, out: bufio.NewWriter(plain)}
 	c.in = bufio.NewReader(&c.limit)
 	return c
-}
-
-func hostOf(address string) string {
-	host, _, _ := net.SplitHostPort(address)
-	return host
 }
 
 // quiet reports whether c can be reused: the server has neither closed it nor sent anything unasked.

@@ -10,6 +10,7 @@ import (
 	"context"
 	"crypto/tls"
 	"errors"
+	"net"
 	"net/http"
 	"slices"
 	"sync"
@@ -40,6 +41,7 @@ type server struct {
 	keeper   keeper
 	parallel bool
 	idle     []*conn // the most recently used is last
+	stale    int     // how many of the first have been idle since the previous sweep
 }
 
 // A keeper says which of the two keeps the connections to a server.
@@ -99,7 +101,8 @@ func (p *Pool) dial(ctx context.Context, o origin) (*conn, error) {
 		return newConn(g, g), nil
 	}
 	config := p.Transport.TLSClientConfig.Clone()
-	config.ServerName, config.NextProtos = hostOf(o.address), []string{"http/1.1"}
+	config.ServerName, _, _ = net.SplitHostPort(o.address)
+	config.NextProtos = []string{"http/1.1"}
 	secure := tls.Client(g, config)
 	ctx, cancel := context.WithTimeout(ctx, p.Transport.TLSHandshakeTimeout)
 	defer cancel()
@@ -137,7 +140,7 @@ func (p *Pool) yieldToTransport(o origin) {
 	defer p.mu.Unlock()
 	if s := p.servers[o]; s != nil && s.keeper == thePool && !s.parallel {
 		s.keeper = theTransport
-		p.closeAt(s, func(*conn) bool { return true })
+		p.closeOldest(s, len(s.idle))
 	}
 }
 
@@ -154,6 +157,7 @@ func (p *Pool) take(o origin) (c *conn, by keeper) {
 	if last := len(s.idle) - 1; last >= 0 {
 		c = s.idle[last]
 		s.idle = slices.Delete(s.idle, last, last+1)
+		s.stale = min(s.stale, last)
 		p.count--
 	}
 	return c, by
@@ -168,7 +172,7 @@ func (p *Pool) keep(o origin, c *conn) {
 		return
 	}
 	s.parallel = s.parallel || len(s.idle) > 0
-	c.swept, s.idle = false, append(s.idle, c)
+	s.idle = append(s.idle, c)
 	if p.count++; p.sweeper == nil {
 		p.sweeper = time.AfterFunc(p.Transport.IdleConnTimeout/2, p.sweep)
 	}
@@ -178,31 +182,22 @@ func (p *Pool) keep(o origin, c *conn) {
 func (p *Pool) sweep() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.closeWhere(func(c *conn) bool {
-		old := c.swept
-		c.swept = true
-		return old
-	})
+	for _, s := range p.servers {
+		p.closeOldest(s, s.stale)
+		s.stale = len(s.idle)
+	}
 	if p.sweeper = nil; p.count > 0 {
 		p.sweeper = time.AfterFunc(p.Transport.IdleConnTimeout/2, p.sweep)
 	}
 }
 
-func (p *Pool) closeWhere(test func(*conn) bool) {
-	for _, s := range p.servers {
-		p.closeAt(s, test)
-	}
-}
-
-func (p *Pool) closeAt(s *server, test func(*conn) bool) {
-	s.idle = slices.DeleteFunc(s.idle, func(c *conn) bool {
-		if !test(c) {
-			return false
-		}
+// closeOldest closes the n connections to s that have been idle for longest.
+func (p *Pool) closeOldest(s *server, n int) {
+	for _, c := range s.idle[:n] {
 		c.raw.Close()
-		p.count--
-		return true
-	})
+	}
+	s.idle, s.stale = slices.Delete(s.idle, 0, n), max(0, s.stale-n)
+	p.count -= n
 }
 
 // CloseIdleConnections closes the idle connections, and stops the Pool from keeping any more.
@@ -211,5 +206,7 @@ func (p *Pool) CloseIdleConnections() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.closed = true
-	p.closeWhere(func(*conn) bool { return true })
+	for _, s := range p.servers {
+		p.closeOldest(s, len(s.idle))
+	}
 }

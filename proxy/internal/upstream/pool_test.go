@@ -158,3 +158,16 @@ func TestAServerOfOneConnectionAtATimeIsNotKeptWaiting(t *testing.T) {
 		t.Errorf("it took %d connections", got)
 	}
 }
+
+func TestASweepClosesOnlyWhatWasIdleSinceThePreviousOne(t *testing.T) {
+	f := newFixture(t)
+	f.warm()
+	f.pool.sweep()
+	f.ask(http.MethodGet, "/")
+	if f.pool.sweep(); f.pool.count != 1 {
+		t.Errorf("%d connections are left, want the one that was used between the sweeps", f.pool.count)
+	}
+	if f.pool.sweep(); f.pool.count != 0 {
+		t.Errorf("%d connections are left, want none", f.pool.count)
+	}
+}
