@@ -57,7 +57,7 @@ type Report struct {
 // Check runs the policy's test blocks, and looks for rules that are valid but
 // probably not meant.
 func (p *Policy) Check() Report {
-	report := Report{Tests: len(p.tests), Faults: p.faultyGrants(), Warnings: slices.Concat(p.warnings, p.commands.warnings(), p.gitBypasses(), p.unusableGrants(), p.sharedHosts(), p.IdleWidenings())}
+	report := Report{Tests: len(p.tests), Faults: p.faultyGrants(), Warnings: slices.Concat(p.warnings, p.commands.warnings(), p.gitBypasses(), p.unusableGrants(), p.sharedHosts(), p.CredentialWarnings())}
 	for _, t := range p.tests {
 		verdict, why := p.runTest(t)
 		if verdict == t.expect {

@@ -89,7 +89,7 @@ func (r *Rule) saysHTTPAt(port uint16) bool {
 
 // Diagnose is Explain for advice to the user. It also refuses a connection that would be inspected at a port
 // whose clients don't speak HTTP, such as a database's.
-func (p *Policy) Foresee(q Request) Decision {
+func (p *Policy) Diagnose(q Request) Decision {
 	t, d := q.Target, p.Explain(q)
 	protocol := otherProtocol(t.Port)
 	if q.Method != "" || protocol == "" || !d.Inspect || d.Verdict != Allow {
@@ -117,7 +117,7 @@ func (p *Policy) unusableGrants() (warnings []Problem) {
 				continue
 			}
 			t := Target{e.samples()[0], uint16(e.ports)}
-			if d := p.Foresee(Request{Target: t}); d.Reason == WrongProtocol {
+			if d := p.Diagnose(Request{Target: t}); d.Reason == WrongProtocol {
 				warnings = append(warnings, problemAt(r.position, "%s allows %s, but %s; give that rule a port", r.id, t, d.Message))
 			}
 		}

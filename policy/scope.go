@@ -106,7 +106,7 @@ func (r *Rule) scopeRefusal(q *Request) Decision {
 	if r.scope.protocol == payload.Git {
 		what = leftOutOfGit(r.scope.gitFor(q), reading)
 	} else if i := slices.IndexFunc(reading.Operations, func(o payload.Operation) bool {
-		return !r.scope.lists(o) && (r.scope.protocol != payload.MCP || !o.IsUpkeep())
+		return !r.scope.lists(o) && (r.scope.protocol != payload.MCP || !o.IsHousekeeping())
 	}); i >= 0 {
 		what = reading.Operations[i].String()
 	}

@@ -70,7 +70,7 @@ func (p *Policy) widen(q *Request, grants []*Rule, credentials []*Credential) ([
 }
 
 // CredentialWarnings returns a warning for each name in an allow rule's credentials that has no effect.
-func (p *Policy) IdleWidenings() (warnings []Problem) {
+func (p *Policy) CredentialWarnings() (warnings []Problem) {
 	for _, r := range p.grants {
 		for _, name := range r.widens {
 			if why := p.whyIdle(r, name); why != "" && r.position.Layer != Flags {

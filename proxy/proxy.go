@@ -94,7 +94,7 @@ type Proxy struct {
 	pools        pools
 	redirects    redirects
 	rates        rateLimits
-	bodies       payload.Room // memory for the bodies that rules look into
+	bodies       payload.Budget // memory for the bodies that rules look into
 	watched      watchlist
 	expiry       expiryClock
 	quotas       quotas

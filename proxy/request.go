@@ -124,7 +124,7 @@ func (r *request) checkProtocol(e audit.Event) audit.Event {
 	switch upgrade := upgradeOf(r.in); {
 	case r.conn.within != nil && !hostHeaderFits(r.in.Host, r.subject.Target):
 		return denied(e, audit.HostHeader, fmt.Sprintf("its Host header names another server, %.100q", r.in.Host))
-	case r.content().Crowded():
+	case r.content().OverBudget():
 		return denied(e, audit.TooMany, "too many bodies are being checked at once; try again")
 	case e.Blocked():
 	case e.Decision == audit.Ask && r.content().Abridged():

@@ -64,7 +64,7 @@ func (d runDir) remove() error {
 func (d runDir) populate(l Layout, userHome string) (home string, err error) {
 	files := map[string][]byte{}
 	maps.Copy(files, l.Files)
-	for _, f := range l.SlowFiles {
+	for _, f := range l.LazyFiles {
 		if i := slices.IndexFunc(f.Paths, func(path string) bool { return fspath.Within(path, OwnDir) }); i >= 0 {
 			if content := f.Content(); len(content) > 0 {
 				files[f.Paths[i]] = content

@@ -100,7 +100,7 @@ func portOf(addr net.Addr) uint16 {
 // A virtualListener is a net.Listener with no socket. It gets its connections from route.
 type virtualListener struct {
 	port        uint16
-	transparent bool // it returns transparentConns
+	transparent bool // its connections give the address that the client dialled
 	conns       chan net.Conn
 	open        context.Context // ends when the listener is closed
 	markClosed  context.CancelFunc

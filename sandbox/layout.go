@@ -48,8 +48,8 @@ type Layout struct {
 	// system file, or be in OwnDir or the private home. A path that ends in a slash is a
 	// writable directory in memory.
 	Files map[string][]byte
-	// SlowFiles are like Files, but their contents are computed while the root is being built.
-	SlowFiles []SlowFile
+	// LazyFiles are like Files, but their contents are computed while the root is being built.
+	LazyFiles []LazyFile
 	// LocalPorts are ports of the sandbox's loopback that get a listener in Inside.Local.
 	LocalPorts []uint16
 	// SSHAgent asks Build to open Inside.SSHAgent.
@@ -89,8 +89,8 @@ type Shadow struct {
 	IsMask bool
 }
 
-// A SlowFile is a file whose content takes time to compute. It appears at each of Paths.
-type SlowFile struct {
+// A LazyFile is a file whose content takes time to compute. It appears at each of Paths.
+type LazyFile struct {
 	Paths []string
 	// Content is called at most once, during Build. If it returns nothing, no file
 	// is created or replaced.

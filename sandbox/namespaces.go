@@ -65,7 +65,7 @@ func (b *namespacesBackend) build(l Layout) (*Inside, error) {
 	notifyForwarded(b.init.signals)
 	// Init builds the root while these contents are computed.
 	var contents []func() []byte
-	for _, f := range l.SlowFiles {
+	for _, f := range l.LazyFiles {
 		contents = append(contents, sync.OnceValue(f.Content))
 	}
 	for _, f := range plan.Late {
@@ -103,7 +103,7 @@ func (b *namespacesBackend) plan(l Layout) (rootfs.Plan, error) {
 		}
 		spec.Hide = slices.Concat(sockets, l.Hide)
 	}
-	for _, f := range l.SlowFiles {
+	for _, f := range l.LazyFiles {
 		spec.Late = append(spec.Late, f.Paths)
 	}
 	for _, o := range l.Overlays {

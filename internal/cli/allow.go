@@ -112,7 +112,7 @@ func warnAboutRule(w io.Writer, p *project.Project, r draft.Rule) {
 			return
 		}
 	}
-	for _, warning := range pol.IdleWidenings() {
+	for _, warning := range pol.CredentialWarnings() {
 		if slices.ContainsFunc(pol.Rules(), func(rule *policy.Rule) bool { return isAdded(rule) && rule.Position() == warning.Position }) {
 			fmt.Fprintf(w, "postern: warning: %s\n", textfile.Printable(warning.Message))
 		}

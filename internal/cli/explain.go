@@ -102,7 +102,7 @@ The exit status is 0 for allow or monitor, 1 for deny or ask, and 2 for an error
 }
 
 func explainTarget(pol *policy.Policy, q policy.Request) (audit.Event, explanation) {
-	d := pol.Foresee(q)
+	d := pol.Diagnose(q)
 	e := explain.Decided(audit.Event{Host: q.Target.Host.String(), Port: q.Target.Port, Method: q.Method, Path: q.Path, WebSocket: q.WebSocket}, d)
 	x := explanation{
 		Decision: e.Decision, Host: e.Host, Port: e.Port, Method: e.Method, Path: e.Path, WebSocket: e.WebSocket, Reason: e.Reason,

@@ -136,19 +136,19 @@ func runSocket() (sandboxapi.Socket, bool) {
 // policy file that the run did not load can only restrict commands further.
 func askRun(socket sandboxapi.Socket, call hook.Call, file string) (hook.Answer, error) {
 	call.Policy = file
-	ruling, err := socket.Judge(call)
-	if err != nil || file == "" || call.Command == "" || ruling.Loaded {
-		return ruling.Answer, err
+	result, err := socket.Judge(call)
+	if err != nil || file == "" || call.Command == "" || result.Loaded {
+		return result.Answer, err
 	}
 	p, pol, err := loadPolicy(file)
 	if err != nil {
 		return hook.Answer{}, err
 	}
 	other, _ := toolgate.Gate{Policy: pol, Project: p}.Judge(hook.Call{Command: call.Command, CanAsk: call.CanAsk})
-	if hook.Stricter(other.Decision, ruling.Decision) {
+	if hook.Stricter(other.Decision, result.Decision) {
 		return other, nil
 	}
-	return ruling.Answer, nil
+	return result.Answer, nil
 }
 
 const maxAgentSettings = 16 << 20

@@ -40,7 +40,7 @@ func (r *runner) environment(proxyAddr net.Addr, planned map[string]string) []st
 		delete(env, name)
 	}
 
-	env.UseDoor(proxyAddr.String())
+	env.UseProxy(proxyAddr.String())
 	maps.Copy(env, planned)
 	env["HOME"], env["PWD"] = r.Project.Home, r.Project.Dir
 	env["POSTERN_SOCKET"], env["POSTERN_RUN"] = sandbox.SocketPath, r.ID

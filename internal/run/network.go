@@ -38,7 +38,7 @@ func (r *runner) newNetwork() error {
 		Policy: r.Current, Record: r.Record, Broker: r.Broker, Program: r.box.Program,
 		API: sandboxapi.Handler{
 			Why: r.Why, Request: r.Questions.Request,
-			Judge:  func(call hook.Call) (sandboxapi.Ruling, error) { return r.Judge(gate, call) },
+			Judge:  func(call hook.Call) (sandboxapi.HookResult, error) { return r.Judge(gate, call) },
 			Remove: r.askGuard((*protect.Guard).Remove), Uncover: r.askGuard((*protect.Guard).Uncover),
 		},
 	})

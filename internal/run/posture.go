@@ -173,7 +173,7 @@ func (r *runner) adaptToLandlock(plan *provision.Plan) error {
 	}
 	// These programs ignore HOME or TMPDIR.
 	const temp = sandbox.OwnDir + "/tmp"
-	if slices.ContainsFunc(l.SlowFiles, func(file sandbox.SlowFile) bool { return slices.Contains(file.Paths, truststore.JavaStorePath) }) {
+	if slices.ContainsFunc(l.LazyFiles, func(file sandbox.LazyFile) bool { return slices.Contains(file.Paths, truststore.JavaStorePath) }) {
 		plan.Env["JAVA_TOOL_OPTIONS"] = "-Djava.io.tmpdir=" + temp + " -Duser.home=" + sandbox.OwnDir + "/home -Djavax.net.ssl.trustStore=" + truststore.JavaStorePath
 	}
 	settings.SetTempDir(plan.Env, r.settings.Presets, temp)

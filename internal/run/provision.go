@@ -55,7 +55,7 @@ func (r *runner) provision() (err error) {
 	}
 	// Concat copies, because r.git keeps the lists as they were.
 	l.Read, l.Hide, l.Protect = slices.Concat(l.Read, plan.Read), slices.Concat(l.Hide, plan.Hide), slices.Concat(l.Protect, plan.Protect)
-	l.Files, l.SlowFiles = plan.Files, plan.SlowFiles
+	l.Files, l.LazyFiles = plan.Files, plan.LazyFiles
 	unlockHome(*l)
 	if r.opts.Posture == Landlock {
 		err = r.adaptToLandlock(plan)

@@ -29,7 +29,7 @@ func (s *server) openProxies() (closeAll func(), err error) {
 	}
 	s.proxy, _, err = s.newProxy("", proxy.Config{Policy: s.Current, Record: s.Record, Broker: s.Broker}, sandboxapi.Handler{
 		Why: s.Why, Request: s.Questions.Request, Attach: &sandboxapi.AttachServer{},
-		Judge: func(call hook.Call) (sandboxapi.Ruling, error) {
+		Judge: func(call hook.Call) (sandboxapi.HookResult, error) {
 			call.Read, call.Write = nil, nil // These are the client's files, which the policy knows nothing of.
 			return s.Judge(toolgate.Gate{}, call)
 		},

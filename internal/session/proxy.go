@@ -57,17 +57,17 @@ func (s *Session) Why(w io.Writer) {
 
 // Judge decides on a tool call from an agent's hook, by the policy in force. It fills in
 // gate's policy and project, and logs every decision except a plain allow.
-func (s *Session) Judge(gate toolgate.Gate, call hook.Call) (sandboxapi.Ruling, error) {
+func (s *Session) Judge(gate toolgate.Gate, call hook.Call) (sandboxapi.HookResult, error) {
 	gate.Policy, gate.Project, gate.Sandboxed = s.Current(), s.Project, true
 	answer, e := gate.Judge(call)
-	ruling := sandboxapi.Ruling{Answer: answer}
-	ruling.Loaded = slices.ContainsFunc(gate.Policy.Documents(), func(doc policy.Document) bool { return doc.Path == call.Policy })
+	result := sandboxapi.HookResult{Answer: answer}
+	result.Loaded = slices.ContainsFunc(gate.Policy.Documents(), func(doc policy.Document) bool { return doc.Path == call.Policy })
 	// The proxy logs a fetch that goes ahead.
 	if e.Decision == audit.Allow || e.Kind == audit.HTTP && !e.Blocked() {
-		return ruling, nil
+		return result, nil
 	}
 	if err := s.Require(e); err != nil {
-		return sandboxapi.Ruling{}, err
+		return sandboxapi.HookResult{}, err
 	}
-	return ruling, nil
+	return result, nil
 }

@@ -77,7 +77,7 @@ func (r Repository) Verify(checkout string) error {
 		return errors.New("that is not where the worktree is registered")
 	}
 	// A link or ".." within the checkout could redirect a pointer that was meant for another checkout.
-	if back, err := r.checkout(); err != nil || back.Real != checkout || back.Steered(checkout) {
+	if back, err := r.checkout(); err != nil || back.Real != checkout || back.Redirectable(checkout) {
 		return errors.New("that does not point back (after a move: git worktree repair)")
 	}
 	return nil

@@ -9,7 +9,7 @@ import (
 )
 
 const (
-	// budgetSize bounds the total size of the bodies that one Room buffers.
+	// budgetSize bounds the total size of the bodies that one Budget buffers.
 	budgetSize = 32 << 20
 	// piece is the unit in which a body is buffered.
 	piece = 4 << 10
@@ -17,15 +17,15 @@ const (
 
 var errOverBudget = errors.New("too many bodies are being checked at once; try again")
 
-// A Room is a memory budget for all the bodies that are buffered at once. The zero Room is ready to use.
-type Room struct {
+// A Budget limits the memory of all the bodies that are buffered at once. The zero Budget is ready to use.
+type Budget struct {
 	used    atomic.Int64
 	parsing sync.Mutex
 }
 
 // A Body is a request body that can be parsed first, and then read again from its start.
 type Body struct {
-	budget *Room
+	budget *Budget
 	source io.ReadCloser
 
 	mu     sync.Mutex
@@ -35,7 +35,7 @@ type Body struct {
 }
 
 // Hold wraps source in a Body. The caller must call Release on it.
-func (r *Room) Hold(source io.ReadCloser) *Body { return &Body{budget: r, source: source} }
+func (b *Budget) Hold(source io.ReadCloser) *Body { return &Body{budget: b, source: source} }
 
 // take reserves n bytes of the budget. It fails instead of waiting, because bodies that all wait for more
 // would deadlock.

@@ -107,8 +107,8 @@ func (c *Content) with(r *Reading) *Content {
 	return &Content{append(slices.Clip(c.all()), r)}
 }
 
-// Crowded reports whether a reading failed only because the Room's budget was used up.
-func (c *Content) Crowded() bool {
+// OverBudget reports whether a reading failed only because the Budget was used up.
+func (c *Content) OverBudget() bool {
 	return slices.ContainsFunc(c.all(), func(r *Reading) bool { return errors.Is(r.Fault, errOverBudget) })
 }
 

@@ -23,9 +23,9 @@ const (
 
 const maxMCP = 4 << 20
 
-// IsUpkeep reports whether an MCP operation only keeps a session going, lists what the server offers,
+// IsHousekeeping reports whether an MCP operation only keeps a session going, lists what the server offers,
 // or follows up an earlier call.
-func (o Operation) IsUpkeep() bool {
+func (o Operation) IsHousekeeping() bool {
 	switch o.Kind {
 	case stream, closing, response, "initialize", "server/discover", "ping", "logging/setLevel", "subscriptions/listen",
 		"tools/list", "prompts/list", "resources/list", "resources/templates/list",

@@ -154,11 +154,11 @@ func FuzzMessages(f *testing.F) {
 }
 
 func TestRoomBoundsWhatIsHeld(t *testing.T) {
-	var room Room
+	var budget Budget
 	text := `{"method":"ping"}` + strings.Repeat(" ", maxMCP-piece)
 	hold := func() (*Body, bool) {
-		q := Request{Method: http.MethodPost, Header: http.Header{"Content-Type": {"application/json"}}, Body: room.Hold(io.NopCloser(strings.NewReader(text)))}
-		return q.Body, q.Read(nil, MCP).Crowded()
+		q := Request{Method: http.MethodPost, Header: http.Header{"Content-Type": {"application/json"}}, Body: budget.Hold(io.NopCloser(strings.NewReader(text)))}
+		return q.Body, q.Read(nil, MCP).OverBudget()
 	}
 	var held *Body
 	for i := range budgetSize/maxMCP + 1 {
@@ -169,9 +169,9 @@ func TestRoomBoundsWhatIsHeld(t *testing.T) {
 			held = body
 		}
 	}
-	// One that has been sent takes no room while its answer lasts.
+	// One that has been sent takes no budget while its answer lasts.
 	_, _ = io.Copy(io.Discard, held)
 	if _, crowded := hold(); crowded {
-		t.Error("there is still no room")
+		t.Error("there is still no budget")
 	}
 }

@@ -45,7 +45,7 @@ func gzipped(text string) string {
 	return b.String()
 }
 
-// read also checks that the body goes on as it came, and that the room is given back.
+// read also checks that the body goes on as it came, and that the budget is given back.
 func read(t *testing.T, p Protocol, line, body string, headers ...string) *Content {
 	t.Helper()
 	q := Request{Header: http.Header{}}
@@ -55,17 +55,17 @@ func read(t *testing.T, p Protocol, line, body string, headers ...string) *Conte
 		name, value, _ := strings.Cut(h, ": ")
 		q.Header.Add(name, value)
 	}
-	var room Room
+	var budget Budget
 	if body == "" {
 		return q.Read(nil, p)
 	}
-	q.Body = room.Hold(io.NopCloser(iotest.HalfReader(strings.NewReader(body))))
+	q.Body = budget.Hold(io.NopCloser(iotest.HalfReader(strings.NewReader(body))))
 	c := q.Read(nil, p)
 	if sent, err := io.ReadAll(q.Body); err != nil || string(sent) != body {
 		t.Errorf("%d bytes of %d go on: %v", len(sent), len(body), err)
 	}
-	if q.Body.Release(); room.used.Load() != 0 {
-		t.Errorf("%d bytes of the room are still taken", room.used.Load())
+	if q.Body.Release(); budget.used.Load() != 0 {
+		t.Errorf("%d bytes of the budget are still taken", budget.used.Load())
 	}
 	return c
 }

@@ -104,8 +104,8 @@ func (s *Server) relay(client net.Conn, port uint16, dial func(uint16) (net.Conn
 		e.Decision, e.Reason, e.Message = audit.Deny, audit.TooMany, connlimit.Advice
 	case err != nil:
 		e.Decision, e.Reason, e.Message = audit.Deny, audit.WrongUser, err.Error()
-		if stranger, ok := errors.AsType[peer.StrangerError](err); ok {
-			e.Message += fmt.Sprintf("; to serve that user, run with --expose-to %d", stranger.UID)
+		if other, ok := errors.AsType[peer.OtherUserError](err); ok {
+			e.Message += fmt.Sprintf("; to serve that user, run with --expose-to %d", other.UID)
 		}
 	case !s.open.Take(maxConnections):
 		e.Decision, e.Reason = audit.Deny, audit.TooMany

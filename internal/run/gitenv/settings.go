@@ -85,7 +85,7 @@ func (b *builder) copyFile(f fileSetting, path string, pathIsTrusted bool) {
 		return
 	}
 	visible := fspath.WithinAny(route.Real, b.Writable)
-	if !visible && (!pathIsTrusted || route.Steered(b.Writable...)) {
+	if !visible && (!pathIsTrusted || route.Redirectable(b.Writable...)) {
 		b.note("git's %s does not apply inside, since the sandbox can change which file that is", f.key())
 		return
 	}

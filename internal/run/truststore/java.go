@@ -32,12 +32,12 @@ var (
 
 // javaStores returns a replacement for each JDK's key store, with roots added. A variable
 // would be simpler, but Java announces its variables on stderr at every start.
-func (c Config) javaStores(roots func() [][]byte) (files []sandbox.SlowFile) {
+func (c Config) javaStores(roots func() [][]byte) (files []sandbox.LazyFile) {
 	add := func(inside, store string) {
-		if slices.ContainsFunc(files, func(f sandbox.SlowFile) bool { return f.Paths[0] == inside }) {
+		if slices.ContainsFunc(files, func(f sandbox.LazyFile) bool { return f.Paths[0] == inside }) {
 			return
 		}
-		files = append(files, sandbox.SlowFile{Paths: []string{inside}, Content: func() []byte {
+		files = append(files, sandbox.LazyFile{Paths: []string{inside}, Content: func() []byte {
 			data, err := fspath.ReadNoLinks(store, maxJavaStoreSize)
 			if err == nil {
 				data, err = keystore.ExtendJava(data, roots())

@@ -2,7 +2,7 @@
 // can inspect their HTTPS. It covers the system's CA bundle, the usual variables, Python's
 // certifi, Java's key stores and Chromium's database. No file on the host is changed.
 //
-// The slow parts are returned as sandbox.SlowFile values, which are computed while the sandbox is built.
+// The slow parts are returned as sandbox.LazyFile values, which are computed while the sandbox is built.
 package truststore
 
 import (
@@ -50,7 +50,7 @@ func Plan(c Config) provision.Plan {
 		return added
 	}
 	plan := provision.New()
-	plan.SlowFiles = append([]sandbox.SlowFile{{Paths: paths, Content: func() []byte {
+	plan.LazyFiles = append([]sandbox.LazyFile{{Paths: paths, Content: func() []byte {
 		roots, _ := read()
 		return append(roots.text, c.CA...)
 	}}}, c.javaStores(added)...)
@@ -101,5 +101,5 @@ func (c Config) addChromium(plan *provision.Plan, roots func() [][]byte) {
 		return
 	}
 	plan.Files[dir+"/"] = nil // Each run gets its own directory, because it has its own CA.
-	plan.SlowFiles = append(plan.SlowFiles, sandbox.SlowFile{Paths: []string{dir + "/cert9.db"}, Content: func() []byte { return keystore.NSS(roots()) }})
+	plan.LazyFiles = append(plan.LazyFiles, sandbox.LazyFile{Paths: []string{dir + "/cert9.db"}, Content: func() []byte { return keystore.NSS(roots()) }})
 }

@@ -32,8 +32,8 @@ func TestPlanAddsTheCAToTheUsersRoots(t *testing.T) {
 			config.Filesystem.Read = []string{home + "/.pki"}
 		}
 		plan := Plan(config)
-		if got := string(plan.SlowFiles[0].Content()); got != root+runCA || plan.SlowFiles[0].Paths[0] != plan.Env["SSL_CERT_FILE"] {
-			t.Errorf("%s: %q has %q", c.name, plan.SlowFiles[0].Paths, got)
+		if got := string(plan.LazyFiles[0].Content()); got != root+runCA || plan.LazyFiles[0].Paths[0] != plan.Env["SSL_CERT_FILE"] {
+			t.Errorf("%s: %q has %q", c.name, plan.LazyFiles[0].Paths, got)
 		}
 		if _, replaced := plan.Files[home+"/.pki/nssdb/"]; replaced == c.grantsNSS {
 			t.Errorf("%s: the NSS database is replaced: %t", c.name, replaced)

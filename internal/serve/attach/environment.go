@@ -18,7 +18,7 @@ const pathSeparator = string(os.PathListSeparator)
 // variables returns the variables that attach sets, except PATH and PYTHONPATH. Later ones override earlier ones.
 func (a *attachment) variables(setup sandboxapi.Setup) clientenv.Variables {
 	env := clientenv.Variables{"POSTERN_SOCKET": a.socket, "POSTERN_RUN": setup.Run}
-	env.UseDoor(a.proxy.String())
+	env.UseProxy(a.proxy.String())
 	env.Trust(a.files.path(clientenv.Bundle))
 	maps.Copy(env, setup.Set)
 	maps.Copy(env, setup.Placeholders)

@@ -54,7 +54,7 @@ func (f *userFilter) allows(c net.Conn) bool {
 		return true
 	}
 	if _, warned := f.warned.LoadOrStore(err.Error(), nil); !warned {
-		if other, ok := errors.AsType[peer.StrangerError](err); ok {
+		if other, ok := errors.AsType[peer.OtherUserError](err); ok {
 			err = fmt.Errorf("%w\n  to serve that user, give attach --allow-user %d", err, other.UID)
 		}
 		warn("refused a connection: %v", err)

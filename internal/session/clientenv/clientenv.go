@@ -44,8 +44,8 @@ const DefaultPath = "/usr/local/bin:/usr/bin:/bin"
 // Variables are an environment, by name.
 type Variables map[string]string
 
-// UseDoor sets the variables that send clients to the proxy at address.
-func (v Variables) UseDoor(address string) {
+// UseProxy sets the variables that send clients to the proxy at address.
+func (v Variables) UseProxy(address string) {
 	for name, value := range map[string]string{
 		"HTTP_PROXY":  "http://" + address,
 		"HTTPS_PROXY": "http://" + address,

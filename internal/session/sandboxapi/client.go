@@ -31,17 +31,17 @@ func (s Socket) Request(hosts []string, reason string) error {
 }
 
 // Judge asks the run's policy for a decision on a tool call.
-func (s Socket) Judge(call hook.Call) (Ruling, error) {
-	var ruling Ruling
+func (s Socket) Judge(call hook.Call) (HookResult, error) {
+	var result HookResult
 	body, err := json.Marshal(call)
 	if err != nil {
-		return ruling, err
+		return result, err
 	}
 	text, err := s.call(http.MethodPost, "/hook", body)
 	if err == nil {
-		err = json.Unmarshal([]byte(text), &ruling)
+		err = json.Unmarshal([]byte(text), &result)
 	}
-	return ruling, err
+	return result, err
 }
 
 // Remove asks for the removal of the file at an absolute path.

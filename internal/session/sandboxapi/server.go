@@ -22,8 +22,8 @@ type plan struct {
 	Reason string   `json:"reason"`
 }
 
-// A Ruling is the decision on an agent's tool call.
-type Ruling struct {
+// A HookResult is the decision on an agent's tool call.
+type HookResult struct {
 	hook.Answer
 	// Loaded is true if the policy file that the call names is one of the run's.
 	Loaded bool `json:"loaded,omitempty"`
@@ -35,7 +35,7 @@ type Handler struct {
 	// Request returns nil once the hosts are allowed.
 	Request func(ctx context.Context, hosts []string, reason string) error
 	// Judge decides a tool call. It is nil on a gateway, which has no workspace.
-	Judge func(hook.Call) (Ruling, error)
+	Judge func(hook.Call) (HookResult, error)
 	// Remove deletes a file that git could not delete in the sandbox because it is a mount point there. The
 	// path is absolute and clean, but comes from the sandbox. Remove is nil if there are no such files.
 	Remove func(path string) error

@@ -24,17 +24,17 @@ const (
 var judging, reading sync.Mutex
 
 func (h Handler) serveCall(w http.ResponseWriter, r *http.Request) {
-	ruling, status, err := h.decide(w, r)
+	result, status, err := h.decide(w, r)
 	if err != nil {
 		http.Error(w, err.Error(), status)
 		return
 	}
-	_ = json.NewEncoder(w).Encode(ruling) // A hook that gets no result refuses the tool call.
+	_ = json.NewEncoder(w).Encode(result) // A hook that gets no result refuses the tool call.
 }
 
 // decide reads and decides a tool call. It writes no response, so that a client that doesn't read can't hold
 // a lock.
-func (h Handler) decide(w http.ResponseWriter, r *http.Request) (Ruling, int, error) {
+func (h Handler) decide(w http.ResponseWriter, r *http.Request) (HookResult, int, error) {
 	body, err := io.ReadAll(io.LimitReader(r.Body, maxBody))
 	if err == nil && len(body) == maxBody {
 		reading.Lock()
@@ -48,16 +48,16 @@ func (h Handler) decide(w http.ResponseWriter, r *http.Request) (Ruling, int, er
 		}
 	}
 	if err != nil {
-		return Ruling{}, http.StatusBadRequest, fmt.Errorf("can't read the tool call: %w", err)
+		return HookResult{}, http.StatusBadRequest, fmt.Errorf("can't read the tool call: %w", err)
 	}
 	judging.Lock()
 	defer judging.Unlock()
 	call, err := decodeCall(body)
 	if err != nil {
-		return Ruling{}, http.StatusBadRequest, err
+		return HookResult{}, http.StatusBadRequest, err
 	}
-	ruling, err := h.Judge(call)
-	return ruling, http.StatusInternalServerError, err
+	result, err := h.Judge(call)
+	return result, http.StatusInternalServerError, err
 }
 
 func decodeCall(body []byte) (hook.Call, error) {

@@ -19,7 +19,7 @@ func post(d Handler, body string) int {
 }
 
 func TestOversizedCallsAreNotJudged(t *testing.T) {
-	d := Handler{Judge: func(hook.Call) (Ruling, error) { return Ruling{}, nil }}
+	d := Handler{Judge: func(hook.Call) (HookResult, error) { return HookResult{}, nil }}
 	for _, c := range []struct {
 		start, item, end string
 		limit            int
@@ -40,13 +40,13 @@ func TestOversizedCallsAreNotJudged(t *testing.T) {
 
 func TestCallsAreJudgedOneAtATime(t *testing.T) {
 	var busy atomic.Int32
-	d := Handler{Judge: func(hook.Call) (Ruling, error) {
+	d := Handler{Judge: func(hook.Call) (HookResult, error) {
 		defer busy.Add(-1)
 		if busy.Add(1) > 1 {
 			t.Error("two calls are judged at once")
 		}
 		runtime.Gosched()
-		return Ruling{}, nil
+		return HookResult{}, nil
 	}}
 	var all sync.WaitGroup
 	for range 50 {

@@ -99,9 +99,9 @@ func Resolve(path string) (Route, error) {
 	return route, nil
 }
 
-// Steered reports whether someone who can write within dirs could make the path lead elsewhere, by
+// Redirectable reports whether someone who can write within dirs could make the path lead elsewhere, by
 // changing a link or a directory on the way.
-func (r Route) Steered(dirs ...string) bool {
+func (r Route) Redirectable(dirs ...string) bool {
 	return slices.ContainsFunc(r.Links, func(l Link) bool { return WithinAny(l.Path, dirs) }) ||
 		slices.ContainsFunc(r.left, func(dir string) bool { return WithinAny(filepath.Dir(dir), dirs) })
 }
@@ -109,7 +109,7 @@ func (r Route) Steered(dirs ...string) bool {
 // Touches reports whether someone who can write within dirs can change the file at the path, or redirect the
 // path.
 func (r Route) Touches(dirs ...string) bool {
-	return WithinAny(r.Real, dirs) || r.Steered(dirs...)
+	return WithinAny(r.Real, dirs) || r.Redirectable(dirs...)
 }
 
 // Left returns the directories that the route enters and then leaves by "..".

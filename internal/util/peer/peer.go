@@ -33,10 +33,10 @@ const Everyone = "all"
 // ErrClosed says that the client has closed its socket, and so the kernel no longer knows whose it was.
 var ErrClosed = errors.New("the client closed its socket before its user could be told")
 
-// A StrangerError is returned for a connection from a user who is not allowed.
-type StrangerError struct{ UID uint32 }
+// An OtherUserError is returned for a connection from a user who is not allowed.
+type OtherUserError struct{ UID uint32 }
 
-func (e StrangerError) Error() string { return fmt.Sprintf("it comes from another user, %d", e.UID) }
+func (e OtherUserError) Error() string { return fmt.Sprintf("it comes from another user, %d", e.UID) }
 
 // Users is the set of users who may connect to a loopback port. It always includes root and this process's
 // own user.
@@ -83,7 +83,7 @@ func (u Users) Check(c net.Conn) error {
 	}
 	uid, err := ownerOf(c)
 	if err == nil && !u.Has(uid) {
-		return StrangerError{uid}
+		return OtherUserError{uid}
 	}
 	return err
 }

@@ -60,10 +60,10 @@ func untrustedAccess(path string, rights windows.ACCESS_MASK, trusted func(*wind
 	return owner, "", nil
 }
 
-// OtherWriters returns the name of path's owner and of one account that can change it. Each is "" if only
+// NonAdminAccess returns the name of path's owner and of one account that can change it. Each is "" if only
 // administrators qualify. The right to add files to a directory, which everyone has on ProgramData, does not
 // count.
-func OtherWriters(path string) (owner, writer string, err error) {
+func NonAdminAccess(path string) (owner, writer string, err error) {
 	info, err := os.Lstat(path)
 	if err != nil {
 		return "", "", err

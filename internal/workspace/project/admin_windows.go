@@ -17,7 +17,7 @@ var adminPolicy = func() string {
 }()
 
 func checkStep(path string) error {
-	owner, writer, err := platform.OtherWriters(path)
+	owner, writer, err := platform.NonAdminAccess(path)
 	switch {
 	case err != nil:
 		return err

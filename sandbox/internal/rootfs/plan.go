@@ -211,7 +211,7 @@ func (p *planner) addGrants() error {
 	}
 	for i, route := range routes {
 		for _, dir := range routes[:len(p.Write)] {
-			if route.Steered(dir.Real) && !fspath.Within(route.Real, dir.Real) {
+			if route.Redirectable(dir.Real) && !fspath.Within(route.Real, dir.Real) {
 				return fmt.Errorf("%s can't be granted: it leads to %s through a link that the sandbox can change; name that path itself", paths[i], route.Real)
 			}
 		}
