@@ -68,7 +68,10 @@ func New(t testing.TB) *Net {
 // cached.
 func NewForBenchmark(t testing.TB) *Net {
 	t.Helper()
-	return newNet(t, 60)
+	n := newNet(t, 60)
+	// A benchmark opens enough connections in a minute to leave every local port in TIME_WAIT.
+	n.must(n.near.do(func() error { return os.WriteFile("/proc/sys/net/ipv4/tcp_max_tw_buckets", []byte("0"), 0) }))
+	return n
 }
 
 func newNet(t testing.TB, ttl uint32) *Net {

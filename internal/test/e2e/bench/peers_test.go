@@ -153,7 +153,9 @@ func BenchmarkIdleTunnels(b *testing.B) {
 			}
 			compare(b, contenders, func(c contender) map[string]float64 {
 				a := newArena(b)
-				c = peers[c.name](a)
+				if start, ok := peers[c.name]; ok { // The base build comes with its command.
+					c = start(a)
+				}
 				l := a.load(c, "small", "-work", "idle", "-host", openHost, "-clients", "8", "-idle", strconv.Itoa(tunnels))
 				time.Sleep(3 * time.Second)
 				held := mebibytes(a.World, a.processesOf(c, l.Cmd.Process.Pid), "Pss")
