@@ -66,8 +66,15 @@ func (c *loginCapture) intercepts(r *http.Request) bool {
 // does not look.
 func (c *loginCapture) check(_ Use, r *http.Request) *Refusal {
 	url, exact := c.endpoint(r, r.Host)
-	if url != "" && (!exact || r.Method != http.MethodPost || r.URL.RawQuery != "" || r.Header["Upgrade"] != nil) {
-		return &Refusal{audit.InvalidInput, fmt.Sprintf("%s takes only a POST to exactly %s, with no query", c.Rule.ID(), url), c.Rule}
+	if url == "" {
+		return nil
+	}
+	fits, form := r.Method == http.MethodPost && r.URL.RawQuery == "", "a POST to exactly %s, with no query"
+	if url == c.Capture.PollURL {
+		fits, form = r.Method == http.MethodGet && r.ContentLength == 0, "a GET of exactly %s, with no body"
+	}
+	if !fits || !exact || r.Header["Upgrade"] != nil {
+		return &Refusal{audit.InvalidInput, c.Rule.ID() + " takes only " + fmt.Sprintf(form, url), c.Rule}
 	}
 	return nil
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/postern/postern/audit"
 	"github.com/postern/postern/internal/credential/capture"
 	"github.com/postern/postern/internal/explain"
+	"github.com/postern/postern/internal/format/origin"
 	"github.com/postern/postern/policy"
 )
 
@@ -28,13 +29,14 @@ const (
 // tokenFields are the fields of a request that can hold a token.
 var tokenFields = []string{capture.RefreshToken, "subject_token", "actor_token", "token"}
 
-// A tokenRequest is one request to an endpoint in a capture block: the token URL, the revoke URL or a key URL.
+// A tokenRequest is one request to an endpoint in a capture block: the token URL, the revoke URL, the poll URL
+// or a key URL.
 type tokenRequest struct {
 	*loginCapture
 	url     string
 	request *http.Request
 	arrived time.Time
-	message capture.Message // the parsed body; empty at a key URL
+	message capture.Message // the parsed body; empty at a key URL and the poll URL
 	logins  *capture.Logins
 	used    []*capture.Login // those whose tokens are in the request
 	byUser  bool             // the request redeems a code from the user's own browser, and does nothing else
@@ -90,7 +92,11 @@ func (c *loginCapture) sendToEndpoint(url string, u Use, r *http.Request, next h
 	// From here on the reply must be stored, even if the client does not wait for it.
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(r.Context()), endpointTimeout)
 	defer cancel()
-	resp, err := next.RoundTrip(q.outbound(ctx, body))
+	send := next.RoundTrip
+	if u.traded != nil {
+		send = func(r *http.Request) (*http.Response, error) { return u.traded.injector.send(u, r, next) }
+	}
+	resp, err := send(q.outbound(ctx, body))
 	if err != nil {
 		return nil, err
 	}
@@ -102,7 +108,7 @@ func (c *loginCapture) sendToEndpoint(url string, u Use, r *http.Request, next h
 func (q *tokenRequest) readRequest(body []byte) (reason audit.Reason, why string) {
 	if len(body) > maxLoginMessage {
 		return audit.InvalidInput, "its body is too long for a log-in"
-	} else if slices.Contains(q.Capture.KeyURLs, q.url) {
+	} else if slices.Contains(q.Capture.KeyURLs, q.url) || q.url == q.Capture.PollURL {
 		return "", ""
 	}
 	var ok bool
@@ -115,7 +121,8 @@ func (q *tokenRequest) readRequest(body []byte) (reason audit.Reason, why string
 	if why := q.misplaced(); why != "" {
 		return audit.InvalidInput, why
 	}
-	if q.Foreign == policy.PassForeign {
+	// A preset passes keys only for the sake of other programs that use its hosts.
+	if q.Foreign == policy.PassForeign && !origin.Preset.Is(q.Rule.Position().File) {
 		return "", ""
 	}
 	// The other grants log in without a person, using a key that the client got elsewhere.

@@ -24,6 +24,7 @@ type selection struct {
 	Use
 	request *http.Request
 	inScope []*credential
+	keyless []*credential // those at the host that have no secret, and only a say about foreign keys
 	named   []*credential // the credentials whose placeholders the request contains
 	ownKey  bool          // the request keeps a key of the client's own
 }
@@ -35,6 +36,11 @@ func (b *Broker) Select(r *http.Request, inScope, atHost []*policy.Credential) (
 	s := selection{Use: Use{atHost: b.lookUp(atHost)}, request: r, inScope: b.lookUp(inScope)}
 	if len(s.inScope) < len(inScope) {
 		return Use{}, &Refusal{audit.NoSecret, "the broker was not given this credential", inScope[0].Rule}
+	}
+	for _, c := range atHost {
+		if c.Keyless {
+			s.keyless = append(s.keyless, &credential{Credential: c})
+		}
 	}
 	if refused := cmp.Or(s.readPlaceholders(b.all()), s.clearHeaders(), s.clearURL()); refused != nil {
 		return Use{}, refused
@@ -82,6 +88,11 @@ func (s *selection) candidates() ([]*credential, *Refusal) {
 		intercepting = append(intercepting, c)
 	}
 	if intercepting != nil {
+		for _, c := range s.inScope {
+			if _, isKey := c.injector.(*tokenInjector); isKey && slices.Contains(s.named, c) {
+				s.traded = c
+			}
+		}
 		return intercepting, nil
 	}
 	return slices.DeleteFunc(s.inScope, func(c *credential) bool {
@@ -157,15 +168,31 @@ func (s *selection) readPlaceholders(all []*credential) *Refusal {
 // decideForeignKey decides whether a key that is not postern's is forwarded, dropped or refused. where names the header
 // or parameter for the message, and cares reports whether a credential takes keys in that place.
 func (s *selection) decideForeignKey(where string, cares func(*credential) bool) (passes bool, refused *Refusal) {
-	switch c := cmp.Or(strictest(s.inScope, cares), strictest(s.atHost, cares)); c.Foreign {
-	case policy.ReplaceForeign:
-		return false, nil
-	case policy.PassForeign:
-		return true, nil
-	default:
-		return false, &Refusal{audit.ForeignKey, fmt.Sprintf("its %s holds a key that is not postern's", where), c.Rule}
+	c := cmp.Or(strictest(s.covering(), cares), strictest(s.atHost, cares), strictest(s.keyless, cares))
+	if c.Foreign != policy.RefuseForeign {
+		return c.Foreign == policy.PassForeign, nil
 	}
+	message := fmt.Sprintf("its %s holds a key that is not postern's", where)
+	if c.Keyless {
+		message += ", which has none in " + c.Secret.Env
+	}
+	return false, &Refusal{audit.ForeignKey, message, c.Rule}
 }
+
+// covering returns the credentials that are in scope, or would be if they had their keys.
+func (s *selection) covering() []*credential {
+	all := slices.Clip(s.inScope)
+	for _, c := range s.keyless {
+		yields := slices.ContainsFunc(s.inScope, func(other *credential) bool { return c.YieldsTo(other.Credential) })
+		if !yields && c.Covers(s.request.Method, cmp.Or(s.request.URL.RawPath, writtenPath(s.request))) {
+			all = append(all, c)
+		}
+	}
+	return all
+}
+
+// guards returns the credentials that say where the host takes keys.
+func (s *selection) guards() []*credential { return append(slices.Clip(s.atHost), s.keyless...) }
 
 // strictest returns the credential with the strictest foreign setting among those that care, or nil.
 func strictest(credentials []*credential, cares func(*credential) bool) *credential {
@@ -184,7 +211,7 @@ func strictest(credentials []*credential, cares func(*credential) bool) *credent
 // clearHeaders removes the key headers that have a placeholder, and applies the foreign setting to the others.
 func (s *selection) clearHeaders() *Refusal {
 	header := s.request.Header
-	for _, c := range s.atHost {
+	for _, c := range s.guards() {
 		for _, name := range c.KeyHeaders {
 			for _, value := range header[name] {
 				switch ours := recognised(value, s.named); {
@@ -244,7 +271,7 @@ func (s *selection) clearURL() (refused *Refusal) {
 		}
 		return passes
 	}
-	for _, c := range s.atHost {
+	for _, c := range s.guards() {
 		for _, param := range c.KeyParams {
 			cares := func(other *credential) bool { return slices.Contains(other.KeyParams, param) }
 			s.request.URL.RawQuery = without(s.request.URL.RawQuery, "&", func(pair string) (drop bool) {

@@ -16,6 +16,7 @@ type Use struct {
 	Withheld *policy.Credential
 
 	chosen *credential   // the broker's state for Credential
+	traded *credential   // an API key that the request trades for the tokens that chosen captures
 	atHost []*credential // all the credentials for the request's target
 	taken  http.Header   // the key headers that Select removed because they had a placeholder
 }

@@ -14,6 +14,7 @@ import (
 type Capture struct {
 	TokenURL  string
 	RevokeURL string   // RevokeURL may be empty.
+	PollURL   string   // PollURL answers a GET with the tokens once the user has logged in. It may be empty.
 	KeyURLs   []string // KeyURLs are endpoints that exchange a token for an API key.
 	Fields    []string // Fields name the fields of a reply that hold a key, besides OAuth's three tokens.
 	Claims    []string // Claims name the extra JWT claims that a placeholder keeps.
@@ -36,7 +37,7 @@ type endpoint struct {
 	spellings []urlpath.Pattern
 }
 
-// Endpoint returns the token, revocation or key URL to which a server might route a request for path at t, or
+// Endpoint returns the URL of the block to which a server might route a request for path at t, or
 // "". exact is true if the path is spelled exactly as in the policy.
 func (c *Capture) Endpoint(t Target, path string) (url string, exact bool) {
 	for _, e := range c.endpoints {
@@ -67,14 +68,17 @@ func (c *Capture) AllowsCallback(page Request, port uint16) bool {
 
 func (f *fileLoader) readCapture(c *Credential, b *hclfile.Block) {
 	k := new(Capture)
-	if f.bundle == nil && !f.ownLogins && !f.isWidenedByProject(c) {
+	// A preset says shared = false if postern can't write its agent's log-in file in another workspace.
+	shared := b.Get("shared")
+	if (shared.Bool() || !shared.Present()) && f.bundle == nil && !f.ownLogins && !f.isWidenedByProject(c) {
 		k.Preset = f.preset
 	}
 	token := b.Get("token_url")
-	k.TokenURL = f.readCaptured(c.Rule, k, token.Item())
-	k.RevokeURL = f.readCaptured(c.Rule, k, b.Get("revoke_url").Item())
+	k.TokenURL = f.readCaptured(c.Rule, k, "POST", token.Item())
+	k.RevokeURL = f.readCaptured(c.Rule, k, "POST", b.Get("revoke_url").Item())
+	k.PollURL = f.readCaptured(c.Rule, k, "GET", b.Get("poll_url").Item())
 	for _, item := range b.Get("key_urls").List() {
-		k.KeyURLs = append(k.KeyURLs, f.readCaptured(c.Rule, k, item))
+		k.KeyURLs = append(k.KeyURLs, f.readCaptured(c.Rule, k, "POST", item))
 	}
 	k.Fields, k.Claims = texts(b.Get("fields").List()), texts(b.Get("claims").List())
 	c.sends = "the tokens of a log-in made inside at " + k.TokenURL
@@ -137,7 +141,7 @@ func (f *fileLoader) readLoginURL(item hclfile.Item) (Request, bool) {
 
 // readCaptured adds an endpoint, which the credential's own rule must cover:
 // only then is its host inspected, and every request there shown to the broker.
-func (f *fileLoader) readCaptured(r *Rule, k *Capture, item hclfile.Item) string {
+func (f *fileLoader) readCaptured(r *Rule, k *Capture, method string, item hclfile.Item) string {
 	if item.Text == "" {
 		return ""
 	}
@@ -165,8 +169,8 @@ func (f *fileLoader) readCaptured(r *Rule, k *Capture, item hclfile.Item) string
 	case !r.names(q.Target) || q.Target.Port == 443 && !r.names(Target{q.Target.Host, 80}):
 		host := strings.TrimSuffix(q.Target.String(), ":443")
 		f.Fail(item.Line, fmt.Sprintf("%s must see every request to this host; add %q to its hosts", r.id, host))
-	case !r.matchesMethod(q.Method) || !r.matchesPath(func() urlpath.Path { return urlpath.Read(q.Path) }):
-		f.Fail(item.Line, fmt.Sprintf("%s does not cover POST %s; add that to its methods and paths", r.id, q.Path))
+	case !r.matchesMethod(method) || !r.matchesPath(func() urlpath.Path { return urlpath.Read(q.Path) }):
+		f.Fail(item.Line, fmt.Sprintf("%s does not cover %s %s; add that to its methods and paths", r.id, method, q.Path))
 	case has(k):
 		f.Fail(item.Line, "this URL is in the block twice; keep one")
 	case rival != nil:

@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"github.com/postern/postern/internal/util/environ"
+	"github.com/postern/postern/policy/internal/urlpath"
 )
 
 // These markers stand for the secret and for its placeholder in a Credential's templates.
@@ -47,6 +48,9 @@ type Credential struct {
 	// KeyParams lists the query parameters in which the service accepts a key, including Query.
 	KeyParams []string
 	Foreign   Foreign
+	// Keyless is true for what is left of an optional credential that has no secret. It allows nothing and adds
+	// nothing, but its Foreign still holds. Only CredentialsAt returns it.
+	Keyless bool
 
 	first                          *Credential // After a reload, first is the same credential in the first policy that had it.
 	insecure, optional, injectOnly bool
@@ -93,23 +97,41 @@ func withoutFallbacks(credentials []*Credential) []*Credential {
 	return slices.DeleteFunc(slices.Clone(credentials), func(c *Credential) bool { return slices.ContainsFunc(credentials, c.YieldsTo) })
 }
 
-// dropOptional removes each optional credential whose variable is unset, or that another credential replaces
-// for every request.
+// dropOptional removes each optional credential that another replaces for every request, and makes those
+// keyless whose variable is unset.
 func (p *Policy) dropOptional(env []string) {
 	kept := p.credentials(func(r *Rule) bool { return !r.credential.optional })
+	var keyless []*Rule
 	p.grants = slices.DeleteFunc(p.grants, func(r *Rule) bool {
 		c := r.credential
 		if c == nil || !c.optional {
 			return false
 		}
-		value, _ := environ.Lookup(env, c.Secret.Env)
-		if strings.TrimSpace(value) == "" || slices.ContainsFunc(kept, c.replacedBy) {
-			p.withheld = append(p.withheld, c.Secret.Env)
-			return true
+		switch value, _ := environ.Lookup(env, c.Secret.Env); {
+		case slices.ContainsFunc(kept, c.replacedBy):
+		case strings.TrimSpace(value) == "":
+			keyless = append(keyless, c.keyless())
+		default:
+			kept = append(kept, c)
+			return false
 		}
-		kept = append(kept, c)
-		return false
+		p.withheld = append(p.withheld, c.Secret.Env)
+		return true
 	})
+	p.grants = append(p.grants, keyless...)
+}
+
+// keyless returns a rule that only keeps foreign keys from c's hosts. Without it, an agent could use someone else's
+// account at a vendor for which the user has no key.
+func (c *Credential) keyless() *Rule {
+	r := c.retired()
+	r.credential.Keyless, r.credential.first = true, nil
+	return r
+}
+
+// Covers reports whether the credential's methods and paths include a request's. The path is still escaped.
+func (c *Credential) Covers(method, path string) bool {
+	return c.Rule.matchesMethod(method) && c.Rule.matchesPath(func() urlpath.Path { return urlpath.Read(path) })
 }
 
 func (c *Credential) replacedBy(other *Credential) bool {

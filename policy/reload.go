@@ -48,7 +48,7 @@ func (p *Policy) reload(running *Policy, admit func(*Policy, *Credential) error)
 // reloadCredentials lets a credential's hosts, methods and paths change. Any other change makes it a new
 // credential, which is off unless admit accepts it, because the sandbox may be able to read its source.
 func (p *Policy) reloadCredentials(running *Policy, admit func(*Policy, *Credential) error) {
-	earlier, off := running.credentials(func(*Rule) bool { return true }), map[*Rule]bool{}
+	earlier, off := running.credentials(func(r *Rule) bool { return !r.credential.Keyless }), map[*Rule]bool{}
 	for _, c := range p.Credentials() {
 		what := c.Rule.id + ", which is off until then"
 		if i := slices.IndexFunc(earlier, c.sameButForScope); i >= 0 {
@@ -57,6 +57,9 @@ func (p *Policy) reloadCredentials(running *Policy, admit func(*Policy, *Credent
 			p.postponed, off[c.Rule] = append(p.postponed, what), true
 		} else if err := admit(p, c); err != nil {
 			p.postponed, off[c.Rule] = append(p.postponed, fmt.Sprintf("%s: %v", what, err)), true
+		}
+		if off[c.Rule] && c.optional {
+			p.grants = append(p.grants, c.keyless())
 		}
 	}
 	p.grants = slices.DeleteFunc(p.grants, func(r *Rule) bool { return off[r] })

@@ -157,6 +157,9 @@ func warnAboutRule(w io.Writer, p *project.Project, r draft.Rule) {
 		fmt.Fprintf(w, "postern: warning: it is still asked about: %s (%s)\n", textfile.Printable(d.Message), d.Rule.Position())
 	case q.Method != "" && d.Credentials == nil && r.Credentials == nil:
 		for _, c := range pol.CredentialsAt(q.Target) {
+			if c.Keyless {
+				continue
+			}
 			fmt.Fprintf(w, "postern: note: it goes without the secret of %s; to add that, repeat this with --credential %s\n",
 				textfile.Printable(c.Rule.ID()), explain.ShellQuote(textfile.Printable(c.Name)))
 		}

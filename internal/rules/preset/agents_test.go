@@ -199,10 +199,10 @@ func TestAgentsCanShareAPolicy(t *testing.T) {
 	}
 }
 
-// Cursor trades its key for a token that is not captured. Copilot's log-in shares its hosts with git and gh.
-func TestOnlyCursorAndCopilotPassAnotherAccountsKey(t *testing.T) {
+// Copilot's log-in shares its hosts with git and gh.
+func TestOnlyCopilotsLogInPassesAnotherAccountsKey(t *testing.T) {
 	for _, c := range loadAgents(t, agentKeys, slices.Collect(maps.Keys(agentCases))...).Credentials() {
-		if passes := c.Foreign == policy.PassForeign; passes != (c.Name == "cursor/key" || c.Name == "copilot/login") {
+		if passes := c.Foreign == policy.PassForeign; passes != (c.Name == "copilot/login") {
 			t.Errorf("%s has foreign = %q", c.Name, c.Foreign)
 		}
 	}

@@ -72,7 +72,9 @@ func (q *Queue) plan(hosts []string) (*pending, error) {
 			p.grant.Approves = append(p.grant.Approves, r.ID())
 		}
 		for _, c := range pol.CredentialsAt(t) {
-			p.Credentials = append(p.Credentials, c.Name)
+			if !c.Keyless {
+				p.Credentials = append(p.Credentials, c.Name)
+			}
 		}
 	}
 	if p.Hosts == nil {

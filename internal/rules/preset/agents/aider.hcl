@@ -3,12 +3,28 @@
 
 use = ["anthropic-api", "gemini-api", "openai-api", "openrouter-api"]
 
-# An OpenRouter log-in ends by trading its code for a key. That key lives in the
-# private home, where the agent can read it. No credential is added here.
+# An OpenRouter log-in ends by trading its code for a key.
 allow "login" {
   hosts   = ["openrouter.ai:443"]
   methods = ["POST"]
   paths   = ["/api/v1/auth/keys"]
+}
+
+credential "login" {
+  hosts   = ["openrouter.ai"]
+  methods = ["GET", "POST"]
+  paths = [
+    "/api/v1/auth/keys", "/api/v1/chat/completions", "/api/v1/responses", "/api/v1/messages", "/api/v1/embeddings",
+    "/api/v1/embeddings/models", "/api/v1/models/**", "/api/v1/generation", "/api/v1/key", "/api/v1/auth/key",
+  ]
+  inject_only = true
+  foreign     = "replace" # as for the key
+
+  capture {
+    token_url = "https://openrouter.ai/api/v1/auth/keys"
+    fields    = ["key"]
+    shared    = false
+  }
 }
 
 allow "model-prices" {
