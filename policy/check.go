@@ -34,6 +34,13 @@ func (f *fileLoader) readTest(b *hclfile.Block) {
 	} else if content != nil {
 		t.request.Content = content
 	}
+	for _, header := range b.Get("headers").Pairs() {
+		if t.request.Header == nil {
+			b.Fail(`headers belong to a request; add request = "GET https://…"`)
+			break
+		}
+		t.request.Header.Add(header.Key, header.Text)
+	}
 	if command.Present() {
 		t.text, t.command = command.Text(), true
 	}
@@ -132,7 +139,7 @@ func (r *Rule) supersedes(other *Rule) bool {
 	switch {
 	case r.monitored, other.position.Layer == Admin && r.position.Layer != Admin:
 		return false
-	case !r.expires.IsZero() || len(r.paths) > 0 || r.scope != nil || len(r.except.entries) > 0 || len(other.hosts.entries) == 0:
+	case !r.expires.IsZero() || len(r.paths) > 0 || r.matchers != nil || r.scope != nil || len(r.except.entries) > 0 || len(other.hosts.entries) == 0:
 		return false
 	case len(r.methods) > 0 && (len(other.methods) == 0 || !containsAll(r.methods, other.methods)):
 		return false

@@ -65,6 +65,8 @@ type Decision struct {
 	// Unread is not zero if a git, graphql or mcp block needs to see more of the request than Request.Content
 	// has. The decision then assumes the worst about the body.
 	Unread Protocols
+	// ReadsFields is true if a rule that could apply to the request has match_query or match_headers.
+	ReadsFields bool
 }
 
 func byRule(r *Rule) Decision {
@@ -226,7 +228,7 @@ func (p *Policy) decideRequest(q Request) Decision {
 	path := sync.OnceValue(func() urlpath.Path { return urlpath.Read(written) })
 	methods := append([]string{q.Method}, q.Overrides...)
 	restricts := func(r *Rule) bool {
-		return r.matches(q.Target) && r.restrictsMethod(&q) && r.matchesPath(path) && r.scopeMatches(&q)
+		return r.matches(q.Target) && r.restrictsMethod(&q) && r.matchesPath(path) && r.mayMatchFields(&q) && r.scopeMatches(&q)
 	}
 	if r := first(p.denies, restricts); r != nil {
 		return r.restriction(&q)
@@ -277,7 +279,7 @@ func (p *Policy) decideRequest(q Request) Decision {
 func (p *Policy) grantRequest(q Request, methods []string, path func() urlpath.Path) (grants []*Rule, credentials []*Credential, d Decision) {
 	var needsTLS *Rule
 	var refused, withheld Decision // These are the refusals by the git, graphql or mcp block of an allow rule and of a credential.
-	miss, otherRepository, upgrade := "", "", ""
+	miss, otherRepository, upgrade, field := "", "", "", ""
 	objects := func(r *Rule) bool {
 		d := r.scopeRefusal(&q)
 		// The refusal of a block that could read the request is the more useful one.
@@ -295,7 +297,7 @@ func (p *Policy) grantRequest(q Request, methods []string, path func() urlpath.P
 		}
 		switch i := slices.IndexFunc(methods, func(m string) bool { return !r.matchesMethod(m) }); {
 		case !r.allows():
-			if i < 0 && r.reaches(&q, path) && (q.TLS || r.credential.insecure) && !objects(r) {
+			if i < 0 && r.reaches(&q, path) && r.unmatchedField(&q) == "" && (q.TLS || r.credential.insecure) && !objects(r) {
 				if q.WebSocket && r.noWebSocket {
 					withheld = r.withoutWebSocket()
 					continue
@@ -309,6 +311,8 @@ func (p *Policy) grantRequest(q Request, methods []string, path func() urlpath.P
 		case !r.reaches(&q, path):
 			miss = "no rule allows this path"
 			otherRepository = cmp.Or(otherRepository, r.lacksRepository(&q))
+		case r.unmatchedField(&q) != "":
+			field = cmp.Or(field, "no rule allows it: "+r.unmatchedField(&q))
 		case q.WebSocket && r.noWebSocket:
 			if upgrade = "no rule allows a WebSocket here"; r.credential != nil {
 				withheld = r.withoutWebSocket()
@@ -337,8 +341,8 @@ func (p *Policy) grantRequest(q Request, methods []string, path func() urlpath.P
 		d = refused
 	case needsTLS != nil:
 		d = plainHTTP(needsTLS)
-	case miss != "" || upgrade != "":
-		d = refuse(NoRule, cmp.Or(upgrade, otherRepository, miss))
+	case miss != "" || upgrade != "" || field != "":
+		d = refuse(NoRule, cmp.Or(upgrade, field, otherRepository, miss))
 	default:
 		d = p.noRule(q.Target)
 	}

@@ -175,7 +175,7 @@ func (f *fileLoader) headerName(item hclfile.Item) string {
 	if name != "" && !httpguts.ValidHeaderFieldName(name) {
 		f.Fail(item.Line, "give only the header's name; its value goes in format")
 	} else if slices.Contains(framing, name) {
-		f.Fail(item.Line, name+" belongs to HTTP itself and can't carry a key")
+		f.Fail(item.Line, name+" belongs to HTTP itself, and not to the request; name another header")
 	}
 	return name
 }

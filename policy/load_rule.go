@@ -32,6 +32,7 @@ func (f *fileLoader) readRule(kind ruleKind, b *hclfile.Block) *Rule {
 	f.readMethods(r, b.Get("methods"))
 	f.readPaths(r, b)
 	f.readScope(r, b)
+	f.readMatchers(r, b)
 	f.readExpiry(r, b.Get("expires"))
 	f.readRuleMode(r, b.Get("mode"))
 	r.reason = r.restrictionMessage(b.Get("reason").Text())
@@ -294,7 +295,7 @@ func readTransport(r *Rule, b *hclfile.Block) {
 	}
 	r.summary += "; any protocol"
 	if r.inspect || r.widens != nil || r.redirects || r.rate.Requests > 0 || r.conditional() {
-		protocol.Fail(`protocol = "tcp" is not inspected, so it can't go with methods, paths, credentials, inspect, rate or follow_redirects, nor with a git, graphql or mcp block`)
+		protocol.Fail(`protocol = "tcp" is not inspected, so it can't go with methods, paths, match_query, match_headers, credentials, inspect, rate or follow_redirects, nor with a git, graphql or mcp block`)
 	}
 }
 

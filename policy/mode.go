@@ -141,7 +141,7 @@ func (p *Policy) monitorRequest(q Request, d Decision) Decision {
 		return d
 	}
 	return d.monitoredBy(p.monitoredRule(q.Target, func(r *Rule) bool {
-		return r.restrictsMethod(&q) &&
+		return r.restrictsMethod(&q) && r.mayMatchFields(&q) &&
 			r.matchesPath(func() urlpath.Path { return urlpath.Read(q.Path) }) && r.scopeMatches(&q) && !r.approvedBy(d.Grants)
 	}))
 }

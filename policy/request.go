@@ -3,6 +3,7 @@ package policy
 import (
 	"errors"
 	"fmt"
+	"net/http"
 	"slices"
 	"strings"
 
@@ -17,6 +18,11 @@ type Request struct {
 	TLS    bool
 	Method string
 	Path   string // Path is as the client sent it, still escaped, and without the query.
+	// Query is as the client sent it. If Header is nil, both are unknown: then a grant with match_query or
+	// match_headers does not apply, and such a restriction does.
+	Query   string
+	Header  http.Header
+	HasBody bool
 	// Overrides are the methods named in headers such as
 	// X-HTTP-Method-Override, which a server may obey in place of Method.
 	Overrides []string
@@ -79,7 +85,7 @@ func ParseRequest(text string) (Request, error) {
 	rest, _, _ = strings.Cut(rest, "#")
 	rest, query, _ := strings.Cut(rest, "?")
 	authority, path, _ := strings.Cut(rest, "/")
-	q.TLS, q.Path = port == 443, "/"+path
+	q.TLS, q.Path, q.Query, q.Header = port == 443, "/"+path, query, http.Header{}
 	q.WebSocket = strings.HasPrefix(strings.ToLower(scheme), "ws")
 	if q.Method == "" {
 		q.Method = "GET"

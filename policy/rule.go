@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/net/publicsuffix"
 
+	"github.com/postern/postern/policy/internal/fields"
 	"github.com/postern/postern/policy/internal/urlpath"
 )
 
@@ -66,6 +67,7 @@ type Rule struct {
 	methods       []string
 	noWebSocket   bool // noWebSocket is true for a grant that refuses upgrades.
 	paths         []urlpath.Pattern
+	matchers      []fields.Matcher
 	scope         *scope // scope is nil unless the rule has a git, graphql or mcp block.
 	addresses     []netip.Prefix
 	inspect       bool
@@ -112,7 +114,7 @@ func (r *Rule) HasGitBlock() bool { return r.scope != nil && len(r.scope.git) > 
 
 // conditional reports whether the rule depends on more than the target.
 func (r *Rule) conditional() bool {
-	return len(r.methods) > 0 || len(r.paths) > 0 || r.scope != nil || r.noWebSocket
+	return len(r.methods) > 0 || len(r.paths) > 0 || r.matchers != nil || r.scope != nil || r.noWebSocket
 }
 
 // allows reports whether the rule is a grant that lets anything out by itself.

@@ -76,7 +76,7 @@ func (p *Policy) refuseDoomedPush(q *Request, d Decision) Decision {
 		return d
 	}
 	path := strings.TrimSuffix(q.Path, "info/refs") + "git-receive-pack"
-	push := p.DecideRequest(Request{Target: q.Target, TLS: q.TLS, Method: http.MethodPost, Path: path})
+	push := p.DecideRequest(Request{Target: q.Target, TLS: q.TLS, Method: http.MethodPost, Path: path, Header: q.Header})
 	if push.Verdict != Deny || push.Reason != NoRule {
 		return d
 	}
@@ -167,7 +167,9 @@ func (r *Rule) restriction(q *Request) Decision {
 			return d
 		}
 	}
-	return byRule(r)
+	d := byRule(r)
+	d.Message += r.fieldDoubt(q)
+	return d
 }
 
 // foldName folds case by way of upper case, so that ſ and ı match as they do on case-insensitive servers.

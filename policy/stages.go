@@ -40,5 +40,6 @@ func (p *Policy) DecideRequest(q Request) Decision {
 	if d.Verdict != Deny || d.Reason != ByRule && d.Reason != OverLimit || d.Rule != nil && d.Rule.scope != nil && !d.Capped {
 		d.Unread = p.unread(&q)
 	}
+	d.ReadsFields = p.readsFields(&q)
 	return p.monitorRequest(q, p.quietenRequest(q, d))
 }

@@ -142,9 +142,9 @@ func (p *Policy) intendedCredential(q *Request, covering []*Credential) *Credent
 }
 
 // widensByPath reports whether the user can safely add c to q with an allow rule for its method and path.
-// That is unsafe if it would bypass c's git, graphql or mcp block.
+// That is unsafe if it would bypass c's matchers, or its git, graphql or mcp block.
 func (c *Credential) widensByPath(q *Request) bool {
-	return c.mayCarry(q) && !c.Rule.position.byAdmin() && c.Rule.scope == nil && !q.echoes()
+	return c.mayCarry(q) && !c.Rule.position.byAdmin() && c.Rule.scope == nil && c.Rule.matchers == nil && !q.echoes()
 }
 
 // withNeeds fills in d.Needs for a request that no grant allows. For Ask it also adds the intended

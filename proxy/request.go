@@ -72,6 +72,7 @@ func (p *Proxy) serveRequest(w http.ResponseWriter, in *http.Request, h *httpCon
 // parseRequest returns what the policy needs to know of a request, apart from its body.
 func parseRequest(r *http.Request, h *httpConn) (policy.Request, error) {
 	q := policy.Request{Method: r.Method, Path: rawPath(r), WebSocket: upgradeOf(r) == "websocket"}
+	q.Query, q.Header, q.HasBody = r.URL.RawQuery, r.Header, r.ContentLength != 0
 	for _, name := range []string{"X-Http-Method-Override", "X-Http-Method", "X-Method-Override"} {
 		for _, value := range r.Header[name] {
 			q.Overrides = append(q.Overrides, strings.Split(strings.ReplaceAll(value, " ", ""), ",")...)
@@ -162,6 +163,9 @@ func (r *request) selectCredential(e audit.Event, d policy.Decision, atHost []*p
 	if r.use, refused = r.proxy.config.Broker.Select(view, d.Credentials, atHost); refused != nil {
 		return denied(explain.Citing(e, refused.Rule), refused.Reason, refused.Message)
 	}
+	if d.ReadsFields && r.cleaningChanges(d) {
+		return denied(e, audit.InvalidInput, "a parameter or header that a rule checks holds a placeholder or a key, and would be removed")
+	}
 	r.metered = meteredRules(d, r.use.Credential)
 	if c := r.use.Credential; c != nil {
 		if e.Credential = c.Name; d.Verdict == policy.Allow {
@@ -174,6 +178,14 @@ func (r *request) selectCredential(e audit.Event, d policy.Decision, atHost []*p
 		e.Widens = "" // a lasting answer must not widen a credential that the question did not show
 	}
 	return e
+}
+
+// cleaningChanges reports whether d no longer holds for what the broker has left of the request's fields.
+func (r *request) cleaningChanges(d policy.Decision) bool {
+	q := r.subject
+	q.Query, q.Header = r.url.RawQuery, r.header
+	now := r.proxy.redirects.decideRequest(r, r.policy.Explain(q))
+	return now.Verdict != d.Verdict || !slices.Equal(now.Credentials, d.Credentials) || !slices.Equal(now.Asks, d.Asks)
 }
 
 // upgradeOf returns the protocols that a request offers to switch to, in lower case.

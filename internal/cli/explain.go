@@ -38,7 +38,7 @@ type explanation struct {
 
 func explainCommand() *cobra.Command {
 	var file, line, path string
-	var refs, operations []string
+	var refs, operations, headers []string
 	var asJSON bool
 	cmd := &cobra.Command{
 		Use:   "explain [flags] [METHOD] URL|HOST:PORT | --command LINE | --path PATH",
@@ -72,6 +72,13 @@ The exit status is 0 for allow or monitor, 1 for deny or ask, and 2 for an error
 			} else if content != nil {
 				q.Content = content
 			}
+			for _, header := range headers {
+				name, value, ok := strings.Cut(header, ":")
+				if !ok || q.Header == nil {
+					return usageError(cmd, errors.New("--header takes 'NAME: VALUE', and goes with a URL"))
+				}
+				q.Header.Add(strings.TrimSpace(name), strings.TrimSpace(value))
+			}
 			p, pol, err := loadPolicy(file)
 			if err != nil {
 				return err
@@ -97,6 +104,7 @@ The exit status is 0 for allow or monitor, 1 for deny or ask, and 2 for an error
 	cmd.Flags().StringVar(&path, "path", "", "say whether `PATH` may be read and changed")
 	cmd.Flags().StringArrayVar(&refs, "ref", nil, "treat the request as a git push to `REF`; :REF is a push that deletes it")
 	cmd.Flags().StringArrayVar(&operations, "operation", nil, "treat the request's body as holding `OPERATION`: query, mutation or 'tools/call NAME'")
+	cmd.Flags().StringArrayVarP(&headers, "header", "H", nil, "give the request a header, as in `'NAME: VALUE'`")
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print one JSON object")
 	return cmd
 }

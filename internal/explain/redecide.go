@@ -21,7 +21,8 @@ func Redecide(pol *policy.Policy, e *audit.Event) (policy.Decision, bool) {
 		if e.Widens != "" {
 			q.Placeholders = []string{e.Widens}
 		}
-		return pol.DecideRequest(q), true
+		d := pol.DecideRequest(q)
+		return d, !d.ReadsFields || d.Verdict == policy.Allow // The log has no parameters or headers.
 	}
 	return pol.DecideConnection(target), true
 }

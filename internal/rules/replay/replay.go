@@ -139,6 +139,9 @@ func (r *Replay) compare(a *summary.Attempt, d policy.Decision) (change, string)
 	case d.Unread != 0 && a.Kind == audit.HTTP:
 		r.blind = true
 		return unknown, "a git, graphql or mcp block would look into it, and the log does not say what it asked for"
+	case d.ReadsFields && d.Verdict != policy.Allow:
+		r.blind = true
+		return unknown, "a rule would look at its parameters or headers, which the log does not have"
 	case string(d.Verdict) == string(a.Decision):
 		return same, ""
 	}

@@ -52,7 +52,7 @@ func (r reason) heading() string {
 		keyed:      "Not granted, as it went with a credential that the policy no longer has. Put that block back:",
 		redirected: "Not granted, as only a redirect led there:",
 		forwarded:  "Not granted: questions that need forward in a dns block:",
-		lookedInto: "Not granted, as a rule for its path would allow more than a git, graphql or mcp block. Put it in one:",
+		lookedInto: "Not granted, as a rule for its path would allow more than a matcher, or a git, graphql or mcp block. Put it in one:",
 		unwritable: "Not granted, as no rule can spell its method or path without a wildcard:",
 		overflow:   "Not granted, as there was too much to list:",
 		idle:       "Not granted, as it was connected to and sent no request:",

@@ -183,7 +183,7 @@ func (d *Drafter) addPassed(a *summary.Attempt) {
 		}
 	case a.Credential != "":
 		d.omitted.add(keyed, a, "credential."+a.Credential)
-	case a.Content != nil || decide(d.base, a).Unread != 0:
+	case a.Content != nil || decide(d.base, a).Unread != 0 || decide(d.base, a).ReadsFields:
 		d.omitted.add(lookedInto, a, "")
 	case a.Kind == audit.HTTP && (!isMethod(a.Method) || !isLiteral(a.Path)):
 		d.omitted.add(unwritable, a, "")

@@ -101,6 +101,12 @@ func (v Value) IsEmptyList() bool {
 	return ok && len(list.Exprs) == 0
 }
 
+// IsEmptyObject reports whether the value is {}.
+func (v Value) IsEmptyObject() bool {
+	object, ok := v.expr.(*hclsyntax.ObjectConsExpr)
+	return ok && len(object.Items) == 0
+}
+
 func (v Value) elements() []Value {
 	list, ok := v.expr.(*hclsyntax.TupleConsExpr)
 	if !ok {
@@ -162,6 +168,21 @@ type Pair struct {
 // Pairs returns the entries of an object whose values are texts, numbers or
 // booleans, each spelled as text.
 func (v Value) Pairs() []Pair {
+	var pairs []Pair
+	for _, m := range v.Members() {
+		pairs = append(pairs, Pair{m.Name, Item{m.scalar(), m.Line}})
+	}
+	return pairs
+}
+
+// A Member is one entry of an object, with a value of any type.
+type Member struct {
+	Name string
+	Value
+}
+
+// Members returns the entries of an object.
+func (v Value) Members() []Member {
 	object, ok := v.expr.(*hclsyntax.ObjectConsExpr)
 	if !ok {
 		if v.Present() {
@@ -169,19 +190,19 @@ func (v Value) Pairs() []Pair {
 		}
 		return nil
 	}
-	var pairs []Pair
+	var members []Member
 	for _, item := range object.Items {
 		name := v.part(item.KeyExpr)
 		key := hcl.ExprAsKeyword(item.KeyExpr)
 		if wrapper, ok := item.KeyExpr.(*hclsyntax.ObjectConsKeyExpr); ok && key == "" {
 			key = v.part(wrapper.Wrapped).Text()
 		}
-		if slices.ContainsFunc(pairs, func(p Pair) bool { return p.Key == key }) {
+		if slices.ContainsFunc(members, func(m Member) bool { return m.Name == key }) {
 			name.Fail(fmt.Sprintf("%s gives %q twice; keep one", v.Key, key))
 		}
-		pairs = append(pairs, Pair{key, Item{v.part(item.ValueExpr).scalar(), name.Line}})
+		members = append(members, Member{key, v.part(item.ValueExpr)})
 	}
-	return pairs
+	return members
 }
 
 func (v Value) scalar() string {

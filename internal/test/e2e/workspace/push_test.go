@@ -260,7 +260,7 @@ func TestPushGetsNoTokenFromAnotherRuleOrAMode(t *testing.T) {
 	w.WantLogged(audit.Event{Kind: audit.Result, Status: http.StatusUnauthorized})
 	f.wantRef("app.git refs/heads/main first")
 	w.Policy("")
-	w.Postern("suggest").Succeeds().Says("would allow more than a git, graphql or mcp block").Omits(`allow "forge.test`)
+	w.Postern("suggest").Succeeds().Says("would allow more than a matcher, or a git, graphql or mcp block").Omits(`allow "forge.test`)
 }
 
 func TestPushAndFetchWithLFS(t *testing.T) {
