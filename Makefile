@@ -73,7 +73,7 @@ soak: bin/race/postern
 
 # It needs .ci/install and .ci/peers, an idle machine, and 4 GB of temporary space.
 bench: $(BINARY)
-	go test ./policy -run '^$$' -bench Decision
+	go test ./policy -run '^$$' -bench 'Decision|Check'
 	$(BENCH) Startup -benchtime 100x
 	$(BENCH) 'WorkspaceSize|Hook' -benchtime 50x
 	$(BENCH) 'Recorded(Execs|Connections)|Gateway|ReplicaRequests' -benchtime 5x

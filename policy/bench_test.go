@@ -39,6 +39,42 @@ func TestADecisionOnAConnectionAllocatesNothing(t *testing.T) {
 	}
 }
 
+// manyRules returns a policy with n rules of every kind, and a test for each tenth.
+func manyRules(n int) string {
+	rules := []string{
+		`allow "r#" { hosts = ["@", ".cdn.@"] }`,
+		`allow "r#" {|hosts = ["shared.example.com"]|methods = ["GET"]|paths = ["/p#/**"]|}`,
+		`deny "r#" { hosts = ["*.@"] }`,
+		`ask "r#" {|hosts = ["@"]|methods = ["POST"]|}`,
+		`credential "c#" {|hosts = ["@"]|env = "K#"|secret = env("K")|}`,
+		`allow "r#" { hosts = ["[2001:db8::#]:5432"] }`,
+		`allow "r#" {|hosts = ["@:22"]|protocol = "tcp"|}`,
+		`allow "r#" {|hosts = ["git.example.net"]|git { repositories = ["o/r#"] }|}`,
+		`allow "r#" {|hosts = ["api-*.@"]|credentials = ["c#"]|}`,
+		`allow "r#" { hosts = ["@"] }|test "t#" {|request = "GET https://@/"|expect = "allow"|}`,
+	}
+	var text strings.Builder
+	for i := range n {
+		host := fmt.Sprintf("h%d.site%d.example", i, i/7)
+		text.WriteString(strings.NewReplacer("#", fmt.Sprint(i), "@", host, "|", "\n").Replace(rules[i%len(rules)]) + "\n")
+	}
+	return text.String()
+}
+
+func BenchmarkCheck(b *testing.B) {
+	for _, n := range []int{400, 4000} {
+		b.Run(fmt.Sprint(n), func(b *testing.B) {
+			text := manyRules(n)
+			b.ReportAllocs()
+			for b.Loop() {
+				if report := mustLoad(b, text).Check(); report.Tests != n/10 || report.Failures != nil {
+					b.Fatal(report)
+				}
+			}
+		})
+	}
+}
+
 func BenchmarkDecision(b *testing.B) {
 	p, targets := manyHosts(b)
 	b.ReportAllocs()

@@ -64,30 +64,41 @@ type Report struct {
 // Check runs the policy's test blocks, and looks for rules that are valid but
 // probably not meant.
 func (p *Policy) Check() Report {
-	report := Report{Tests: len(p.tests), Faults: p.faultyGrants(), Warnings: slices.Concat(p.warnings, p.commands.warnings(), p.gitBypasses(), p.unusableGrants(), p.sharedHosts(), p.CredentialWarnings())}
+	at := p.byHost()
+	report := Report{Tests: len(p.tests), Faults: p.faultyGrants(), Warnings: slices.Concat(p.warnings, p.commands.warnings(), p.gitBypasses(), p.unusableGrants(at), p.sharedHosts(), p.CredentialWarnings())}
 	for _, t := range p.tests {
-		verdict, why := p.runTest(t)
+		verdict, why := at(t.request.Target.Host).runTest(t)
 		if verdict == t.expect {
 			continue
 		}
 		report.Failures = append(report.Failures, problemAt(t.position, "test %q: %s gets %s, not %s (%s)", t.name, t.text, verdict, t.expect, why))
 	}
 	for _, r := range p.grants {
-		if t, ok := p.inspectedDespite(r); ok {
+		if t, ok := r.inspectedDespite(at); ok {
 			report.Warnings = append(report.Warnings, problemAt(r.position, `%s says protocol = "tcp", but another rule has %s inspected, so it carries only HTTP`, r.id, t))
 		}
 	}
-	rules := p.Rules()
-	for i, r := range rules {
-		for j, other := range rules {
+	report.Warnings = append(report.Warnings, p.pointlessRules()...)
+	return report
+}
+
+// pointlessRules warns of each rule that another one covers.
+func (p *Policy) pointlessRules() (warnings []Problem) {
+	rules, passed := p.Rules(), map[*Rule]bool{}
+	wide := indexRules(slices.DeleteFunc(slices.Clone(rules), func(r *Rule) bool { return !r.maySupersede() }))
+	for _, r := range rules {
+		if !r.position.inPreset() && len(r.hosts.entries) > 0 {
 			// Of two equal rules, only the second is pointless.
-			if i != j && !r.position.inPreset() && other.supersedes(r) && (j < i || !r.supersedes(other)) {
-				report.Warnings = append(report.Warnings, problemAt(r.position, "%s has no effect: %s at %s covers all of it", r.id, other.id, other.position))
-				break
+			covers := func(other *Rule) bool {
+				return other != r && other.supersedes(r) && (passed[other] || !r.supersedes(other))
+			}
+			if other := first(wide.near(r.hosts.entries[0].samples()[0]), covers); other != nil {
+				warnings = append(warnings, problemAt(r.position, "%s has no effect: %s at %s covers all of it", r.id, other.id, other.position))
 			}
 		}
+		passed[r] = true
 	}
-	return report
+	return warnings
 }
 
 func (p *Policy) runTest(t testCase) (verdict Verdict, why string) {
@@ -110,11 +121,11 @@ func (p *Policy) runTest(t testCase) (verdict Verdict, why string) {
 }
 
 // inspectedDespite returns a target for which r asks for raw TCP while another rule needs inspection.
-func (p *Policy) inspectedDespite(r *Rule) (Target, bool) {
+func (r *Rule) inspectedDespite(at func(Host) *Policy) (Target, bool) {
 	for i := 0; r.rawTCP && i < len(r.hosts.entries); i++ {
 		e := r.hosts.entries[i]
 		for _, port := range e.ports.list() {
-			if t := (Target{e.samples()[0], port}); p.DecideConnection(t).Inspect {
+			if t := (Target{e.samples()[0], port}); at(t.Host).DecideConnection(t).Inspect {
 				return t, true
 			}
 		}
@@ -137,21 +148,24 @@ func (r *Rule) mayOverlap(x entry) bool {
 // never wrongly true.
 func (r *Rule) supersedes(other *Rule) bool {
 	switch {
-	case r.monitored, other.position.Layer == Admin && r.position.Layer != Admin:
-		return false
-	case !r.expires.IsZero() || len(r.paths) > 0 || r.matchers != nil || r.scope != nil || len(r.except.entries) > 0 || len(other.hosts.entries) == 0:
+	case !r.maySupersede(), len(other.hosts.entries) == 0, other.position.Layer == Admin && r.position.Layer != Admin:
 		return false
 	case len(r.methods) > 0 && (len(other.methods) == 0 || !containsAll(r.methods, other.methods)):
 		return false
 	case r.noWebSocket && !other.noWebSocket:
 		return false
 	case r.kind == kindDeny:
-	case r.kind != other.kind || r.kind == kindCredential:
+	case r.kind != other.kind:
 		return false
 	case other.inspect || other.redirects || other.rate.Requests > 0 || other.rawTCP && !r.rawTCP || len(other.addresses) > 0 || other.approves != nil || other.widens != nil:
 		return false
 	}
 	return !slices.ContainsFunc(other.hosts.entries, func(e entry) bool { return !r.covers(e) })
+}
+
+// maySupersede reports whether the rule is simple enough to be compared with others.
+func (r *Rule) maySupersede() bool {
+	return r.kind != kindCredential && !r.monitored && r.expires.IsZero() && len(r.paths) == 0 && r.matchers == nil && r.scope == nil && len(r.except.entries) == 0
 }
 
 func containsAll(set, members []string) bool {

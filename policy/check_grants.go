@@ -108,12 +108,14 @@ func (p *Policy) sharedHosts() (warnings []Problem) {
 // gitBypasses warns of rules that let a git block's token reach the host's other APIs, where a branch can be
 // moved without a push.
 func (p *Policy) gitBypasses() (warnings []Problem) {
+	writers := sync.OnceValue(p.indexWriters)
 	for _, r := range p.grants {
 		if r.retired || r.scope == nil || r.scope.protocol != payload.Git {
 			continue
 		}
-		writesNearby := func(other *Rule) bool { return !other.retired && other.mayWrite() && other.sharesSite(r) }
-		for _, other := range p.grants {
+		nearby := writers().near(r)
+		writesNearby := func(other *Rule) bool { return other.sharesSite(r) }
+		for _, other := range nearby {
 			token := "the same token"
 			switch {
 			case !writesNearby(other):
@@ -125,15 +127,49 @@ func (p *Policy) gitBypasses() (warnings []Problem) {
 				}
 			case other.credential == nil || !other.credential.sharesSecret(r.credential):
 				continue
-			case !other.allows() && first(p.grants, func(g *Rule) bool { return g.allows() && writesNearby(g) }) == nil:
+			case !other.allows() && first(nearby, func(g *Rule) bool { return g.allows() && writesNearby(g) }) == nil:
 				continue
 			}
 			warnings = append(warnings, problemAt(r.position,
 				`%s narrows pushes, but %s at %s lets %s reach the host's API, which could move a branch anyway; keep that rule to methods = ["GET", "HEAD"], or protect the branches at the host`,
 				r.id, other.id, other.position, token))
+			break
 		}
 	}
 	return warnings
+}
+
+// writers are the grants that may write, indexed by where.
+type writers struct {
+	hosts *ruleIndex
+	sites map[string][]*Rule
+}
+
+func (p *Policy) indexWriters() writers {
+	rules := slices.DeleteFunc(slices.Clone(p.grants), func(r *Rule) bool { return r.retired || !r.mayWrite() })
+	w := writers{indexRules(rules), map[string][]*Rule{}}
+	for _, r := range rules {
+		for _, e := range r.hosts.entries {
+			if site := e.site(); site != "" {
+				w.sites[site] = append(w.sites[site], r)
+			}
+		}
+	}
+	return w
+}
+
+// near returns the writers that may have one of r's hosts or sites.
+func (w writers) near(r *Rule) (found []*Rule) {
+	for _, e := range r.hosts.entries {
+		found = append(append(found, w.sites[e.site()]...), w.hosts.near(e.samples()[0])...)
+	}
+	return found
+}
+
+// site returns the registrable domain of e's hosts, or "" if they have none or several.
+func (e entry) site() string {
+	name, _ := publicsuffix.EffectiveTLDPlusOne(literalTail(e.name))
+	return name
 }
 
 // reflessMutations are those of GitHub's mutations that are known to move no ref.
@@ -160,13 +196,9 @@ func (r *Rule) mayWrite() bool {
 
 // sharesSite reports whether r has one of other's hosts, or one of the same owner, as api.github.com is to github.com.
 func (r *Rule) sharesSite(other *Rule) bool {
-	site := func(e entry) string {
-		name, _ := publicsuffix.EffectiveTLDPlusOne(literalTail(e.name))
-		return name
-	}
 	return slices.ContainsFunc(other.hosts.entries, func(theirs entry) bool {
-		want := site(theirs)
-		return overlap(&r.hosts, theirs) || want != "" && slices.ContainsFunc(r.hosts.entries, func(mine entry) bool { return site(mine) == want })
+		want := theirs.site()
+		return overlap(&r.hosts, theirs) || want != "" && slices.ContainsFunc(r.hosts.entries, func(mine entry) bool { return mine.site() == want })
 	})
 }
 

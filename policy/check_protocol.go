@@ -107,7 +107,7 @@ func (p *Policy) Diagnose(q Request) Decision {
 
 // unusableGrants warns of allow rules for a protocol other than HTTP whose connections another rule causes to
 // be inspected.
-func (p *Policy) unusableGrants() (warnings []Problem) {
+func (p *Policy) unusableGrants(at func(Host) *Policy) (warnings []Problem) {
 	for _, r := range p.grants {
 		if r.rawTCP || r.needsHTTP() {
 			continue // inspectedDespite and faultyGrants cover these.
@@ -117,7 +117,7 @@ func (p *Policy) unusableGrants() (warnings []Problem) {
 				continue
 			}
 			t := Target{e.samples()[0], uint16(e.ports)}
-			if d := p.Diagnose(Request{Target: t}); d.Reason == WrongProtocol {
+			if d := at(t.Host).Diagnose(Request{Target: t}); d.Reason == WrongProtocol {
 				warnings = append(warnings, problemAt(r.position, "%s allows %s, but %s; give that rule a port", r.id, t, d.Message))
 			}
 		}

@@ -71,8 +71,8 @@ func (p *Policy) capOf(r *Rule) (Cap, bool) {
 			return partly(r, b.sentence("leaves out the addresses "+prefix.String())), true
 		}
 	}
-	for _, ask := range p.asks {
-		if slices.Contains(r.approves, ask.id) && !r.approvesAsk(ask) {
+	for i := 0; r.approves != nil && i < len(p.asks); i++ {
+		if ask := p.asks[i]; slices.Contains(r.approves, ask.id) && !r.approvesAsk(ask) {
 			return partly(r, fmt.Sprintf("%s at %s is the admin's, and can be approved only once or for a run", ask.id, ask.position)), true
 		}
 	}

@@ -89,3 +89,23 @@ func TestOptionalCredentials(t *testing.T) {
 		}
 	}
 }
+
+func TestAKeylessCredentialGuardsItsHostsUntilItsRuleGoes(t *testing.T) {
+	const optional = "credential \"k\" {\nhosts = [\"api.test\"]\nsecret = env(\"KEY\")\noptional = true\n}"
+	var running *policy.Policy
+	for i, step := range []struct {
+		text, env string
+		keyless   int
+	}{{optional, "", 1}, {optional, "", 1}, {"", "", 0}, {optional, "KEY=v", 1}} {
+		p, err := policy.Load(policy.Config{Answers: step.text, Environ: []string{step.env}, Running: running})
+		if err != nil {
+			t.Fatal(err)
+		}
+		q := request(t, "https://api.test/")
+		at := p.CredentialsAt(q.Target)
+		if len(at) != step.keyless || at != nil && !at[0].Keyless || p.Credentials() != nil || p.Explain(q).Verdict != policy.Deny {
+			t.Errorf("step %d has %v at the host, and gives %+v", i, at, p.Explain(q))
+		}
+		running = p
+	}
+}

@@ -85,9 +85,13 @@ func (p *Policy) unwidened(q *Request, grants []*Rule, covering []*Credential) *
 
 // CredentialWarnings returns a warning for each name in an allow rule's credentials that has no effect.
 func (p *Policy) CredentialWarnings() (warnings []Problem) {
+	named := map[string][]*Rule{}
+	for _, r := range p.limits.credentials {
+		named[r.credential.Name] = append(named[r.credential.Name], r)
+	}
 	for _, r := range p.grants {
 		for _, name := range r.widens {
-			if why := p.whyIdle(r, name); why != "" && r.position.Layer != Flags {
+			if why := r.whyIdle(named[name]); why != "" && r.position.Layer != Flags {
 				warnings = append(warnings, problemAt(r.position, "%s does not add the credential %q: %s", r.id, name, why))
 			}
 		}
@@ -95,11 +99,11 @@ func (p *Policy) CredentialWarnings() (warnings []Problem) {
 	return warnings
 }
 
-func (p *Policy) whyIdle(r *Rule, name string) string {
+// whyIdle says why the rule adds none of the credentials, which have one name, or returns "".
+func (r *Rule) whyIdle(credentials []*Rule) string {
 	why := "there is none by that name, unless a run adds it with --use"
-	for _, other := range p.limits.credentials {
+	for _, other := range credentials {
 		switch c := other.credential; {
-		case c.Name != name:
 		case !r.mayWiden(c) && other.position.byAdmin():
 			why = "only an admin can widen it"
 		case !r.mayWiden(c):
