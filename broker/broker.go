@@ -108,7 +108,7 @@ func New(config Config) *Broker {
 	if config.Logger == nil {
 		config.Logger = hclog.NewNullLogger()
 	}
-	b := &Broker{config: config, scrubList: scrubList{recent: map[*credential][]scrub.Pair{}, pinned: map[string]string{}}}
+	b := &Broker{config: config, scrubList: scrubList{recent: map[*credential][]scrub.Pair{}, pinned: map[string]string{}, held: map[string]int{}}}
 	b.credentials.Store(new([]*credential))
 	b.Extend(config.Policy, config.Environ)
 	b.SetPolicy(config.Policy)

@@ -91,9 +91,8 @@ func (g *registry) send(_ Use, r *http.Request, next http.RoundTripper) (*http.R
 		})
 	}
 	return g.token(scopeOf(r)).retrier.send(r, func(r *http.Request, token secret.Value) (*http.Response, error) {
-		g.broker.scrubList.add(g.credential, token, g.placeholder)
-		// While this waits, requests for other repositories may push the token off the list.
-		defer g.broker.scrubList.add(g.credential, token, g.placeholder)
+		// Before the reply ends, requests for other repositories could push the token off the list.
+		context.AfterFunc(r.Context(), g.broker.scrubList.hold(g.credential, token, g.placeholder))
 		r.Header.Set("Authorization", "Bearer "+token.Reveal())
 		return next.RoundTrip(r)
 	})

@@ -16,7 +16,8 @@ type scrubList struct {
 	mu     sync.RWMutex
 	recent map[*credential][]scrub.Pair // the latest is last
 	pinned map[string]string            // placeholders by secret; these are never forgotten
-	set    *scrub.Set                   // compiled from the two maps; nil after a change
+	held   map[string]int               // by secret, the requests under way that it was sent with
+	set    *scrub.Set                   // compiled from recent and pinned; nil after a change
 }
 
 // add lists a secret of c, and forgets c's oldest if there are too many.
@@ -32,8 +33,24 @@ func (l *scrubList) add(c *credential, value secret.Value, placeholder string) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	pairs := append(slices.DeleteFunc(l.recent[c], same), pair)
-	l.recent[c], l.set = pairs[max(0, len(pairs)-maxRecent):], nil
+	old := max(0, len(pairs)-maxRecent)
+	held := slices.DeleteFunc(pairs[:old], func(p scrub.Pair) bool { return l.held[p.Secret] == 0 })
+	l.recent[c], l.set = append(held, pairs[old:]...), nil
 	go l.current() // compiles the set while the request is on its way
+}
+
+// hold is add for a secret that must stay listed until release is called, however many others follow it.
+func (l *scrubList) hold(c *credential, value secret.Value, placeholder string) (release func()) {
+	count := func(n int) {
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		if l.held[value.Reveal()] += n; l.held[value.Reveal()] == 0 {
+			delete(l.held, value.Reveal())
+		}
+	}
+	count(1)
+	l.add(c, value, placeholder)
+	return func() { count(-1) }
 }
 
 // pin lists a secret for the rest of the broker's life.
