@@ -42,7 +42,7 @@ var sharedBelow = sync.OnceValue(func() map[string][]string {
 // sharedDomain returns the first of domains under which r's entry e matches a name that anyone can get, or
 // "".
 func (r *Rule) sharedDomain(e entry, domains []string) string {
-	if e.form == formExact && !strings.Contains(e.name, "*") {
+	if domains == nil || e.form == formExact && !strings.Contains(e.name, "*") {
 		return ""
 	}
 	// The star serves as a label that no literal entry can have.
