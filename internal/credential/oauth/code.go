@@ -42,8 +42,9 @@ func (c *Client) codeFlow(ctx context.Context, p *provider, clientSecret string,
 	}
 
 	options := []oauth2.AuthCodeOption{oauth2.S256ChallengeOption(verifier)}
-	if slices.Contains(p.scopes, "offline_access") {
-		// OpenID Connect ignores offline_access without this. The policy's params are added later, and override it.
+	if slices.Contains(p.scopes, "offline_access") && !isEntra(p.Authorization) {
+		// OpenID Connect ignores offline_access without this. Entra doesn't, and would demand an admin in a tenant
+		// that forbids user consent. The policy's params are added later, and override it.
 		options = append(options, oauth2.SetAuthURLParam("prompt", "consent"))
 	}
 	for key, values := range c.firstForm(p) {
@@ -60,7 +61,7 @@ func (c *Client) codeFlow(ctx context.Context, p *provider, clientSecret string,
 		return nil, ctx.Err()
 	}
 	switch {
-	case p.Issuer != "" && (p.SendsIssuer || answer.Has("iss")) && answer.Get("iss") != p.Issuer:
+	case p.Issuer != "" && (p.SendsIssuer || answer.Has("iss")) && answer.Get("iss") != p.Issuer && !isEntraTenantOf(answer.Get("iss"), p.Issuer):
 		// RFC 9207: another server's code must not go to this one's token endpoint.
 		return nil, fmt.Errorf("the browser's answer does not name %s as its issuer", hostOf(p.Issuer))
 	case answer.Has("error"):

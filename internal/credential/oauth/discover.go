@@ -82,7 +82,7 @@ func (c *Client) discoverIssuer(ctx context.Context, issuer string, m *metadata)
 	if err != nil {
 		return err
 	}
-	if *m = *found; !sameIdentifier(m.Issuer, issuer) {
+	if *m = *found; !sameIdentifier(m.Issuer, issuer) && !isEntraTenantOf(m.Issuer, c.Issuer) {
 		return fmt.Errorf("the metadata at %s is that of another issuer; check issuer, or give token_url in its place", hostOf(issuer))
 	}
 	return checkNamed(issuer, m.Authorization, m.Token, m.Device, m.Revocation, m.Registration)

@@ -34,6 +34,7 @@ type bench struct {
 	mux       *http.ServeMux
 	url, home string
 	env       []string
+	transport http.RoundTripper // if it is set, it replaces the network
 
 	mu     sync.Mutex
 	forms  []url.Values
@@ -105,7 +106,11 @@ func (b *bench) client(block string) *Client {
 	b.must(os.WriteFile(path, []byte("credential \"crm\" {\nhosts = [\"api.example.com\"]\noauth {\n"+block+"\n}\n}\n"), 0o600))
 	p, err := policy.Load(policy.Config{Files: []policy.File{{Layer: policy.User, Path: path}}, Home: b.home, Workspace: b.home + "/work"})
 	b.must(err)
-	return NewClient(p.Credentials()[0], secret.Places{Environ: b.env, Client: dial.OwnClient(p, b.env)}, nil)
+	client := dial.OwnClient(p, b.env)
+	if b.transport != nil {
+		client.Transport = b.transport
+	}
+	return NewClient(p.Credentials()[0], secret.Places{Environ: b.env, Client: client}, nil)
 }
 
 // keeper is as good as another process: it shares only the store.
