@@ -33,6 +33,9 @@ func (c *Client) issue(ctx context.Context, rec *record, s secrets) error {
 		form.Set("subject_token", s.subjectToken)
 		form.Set("subject_token_type", tokenType)
 		form.Set("requested_token_type", cmp.Or(form.Get("requested_token_type"), tokenTypePrefix+"access_token"))
+	case RefreshGrant:
+		form.Set("grant_type", "refresh_token")
+		form.Set("refresh_token", s.refreshToken)
 	default:
 		form.Set("grant_type", "client_credentials")
 	}

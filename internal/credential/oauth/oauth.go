@@ -46,7 +46,10 @@ func NewClient(credential *policy.Credential, places secret.Places, shared token
 }
 
 // secrets are the values of the secret sources in the oauth block. Each is empty if the block has none.
-type secrets struct{ client, privateKey, subjectToken string }
+type secrets struct {
+	client, privateKey, subjectToken string
+	refreshToken                     string // only Issue has one
+}
 
 func (c *Client) readSecrets(ctx context.Context) (secrets, error) {
 	var s secrets
