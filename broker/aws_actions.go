@@ -11,8 +11,6 @@ import (
 
 	"github.com/postern/postern/audit"
 	"github.com/postern/postern/broker/internal/sigv4"
-	"github.com/postern/postern/internal/explain"
-	"github.com/postern/postern/policy"
 )
 
 // maxForm is the size of the largest body that is searched for an action.
@@ -65,10 +63,14 @@ func containsAction(names []string, action string) bool {
 func (s *awsSigner) refuseIssuing(actions []string, issues func(string) bool) *Refusal {
 	for _, action := range actions {
 		if issues(action) && !containsAction(s.AWS.CredentialCalls, action) {
-			return &Refusal{audit.ByRule, fmt.Sprintf("%s could hand over real credentials, and is not in the credential_calls of %s", loggable(action), s.Rule.ID()), s.Rule}
+			return s.issuingRefusal(action)
 		}
 	}
 	return nil
+}
+
+func (c *credential) issuingRefusal(action string) *Refusal {
+	return &Refusal{audit.ByRule, fmt.Sprintf("%s could hand over real credentials, and is not in the credential_calls of %s", loggable(action), c.Rule.ID()), c.Rule}
 }
 
 // checkAction refuses a call that would give the client real credentials. The action may be named in the body, which
@@ -119,22 +121,9 @@ func loggable(action string) string {
 	return action
 }
 
-// refuse logs a refusal that only the body could show, after the proxy has logged the request as allowed. It answers in
-// AWS's error format, so that SDKs show the message.
+// refuse answers in AWS's error format, so that SDKs show the message.
 func (s *awsSigner) refuse(r *http.Request, refused *Refusal) (*http.Response, error) {
-	e := explain.Citing(audit.Event{
-		Kind: audit.HTTP, Decision: audit.Deny, Method: r.Method, Path: writtenPath(r),
-		Reason: refused.Reason, Message: refused.Message, Credential: s.Name,
-	}, refused.Rule)
-	if target, err := policy.ParseTarget(r.URL.Host, 0); err == nil {
-		e.Host, e.Port = target.Host.String(), target.Port
-	}
-	if _, err := s.broker.config.Record(e); err != nil {
-		return nil, err
-	}
-	body := "<ErrorResponse><Error><Code>AccessDenied</Code><Message>" + html.EscapeString("postern: "+explain.Line(&e)) + "</Message></Error></ErrorResponse>\n"
-	return &http.Response{
-		StatusCode: http.StatusForbidden, Request: r, ContentLength: int64(len(body)), Body: io.NopCloser(strings.NewReader(body)),
-		Header: http.Header{"Content-Type": {"text/xml"}, "Proxy-Status": {"postern; error=http_request_denied"}},
-	}, nil
+	return s.refuseLate(r, refused, "text/xml", func(message string) []byte {
+		return []byte("<ErrorResponse><Error><Code>AccessDenied</Code><Message>" + html.EscapeString(message) + "</Message></Error></ErrorResponse>\n")
+	})
 }
