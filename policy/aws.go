@@ -89,12 +89,11 @@ func (f *fileLoader) readAWS(c *Credential, b *hclfile.Block) {
 
 // suggestRegion sets the AWS region variables in the sandbox, unless an environment block sets them.
 func (f *fileLoader) suggestRegion(region string) {
-	env := &f.policy.environment
+	set := f.policy.environment.Set
 	// Some SDKs read only one of the two variables.
-	region = cmp.Or(env.Set["AWS_REGION"], env.Set["AWS_DEFAULT_REGION"], region)
-	for _, name := range []string{"AWS_REGION", "AWS_DEFAULT_REGION"} {
-		env.Set[name] = cmp.Or(env.Set[name], region)
-	}
+	region = cmp.Or(set["AWS_REGION"], set["AWS_DEFAULT_REGION"], region)
+	f.suggestVariable("AWS_REGION", region)
+	f.suggestVariable("AWS_DEFAULT_REGION", region)
 }
 
 func readRole(b *hclfile.Block, region string) *AWSRole {
