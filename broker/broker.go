@@ -184,13 +184,15 @@ func (b *Broker) PlaceholderFor(source policy.SecretSource) string {
 }
 
 // Files returns the files with placeholders to give the client, by path. If several credentials name one file, their
-// texts are joined.
+// texts are joined, unless they are the same.
 func (b *Broker) Files() map[string][]byte {
 	files := map[string][]byte{}
 	for _, c := range b.all() {
 		for path, template := range c.Files {
 			text := strings.ReplaceAll(template, policy.PlaceholderMark, c.placeholder)
-			if earlier := files[path]; len(earlier) > 0 && earlier[len(earlier)-1] != '\n' {
+			if earlier := files[path]; string(earlier) == text {
+				continue
+			} else if len(earlier) > 0 && earlier[len(earlier)-1] != '\n' {
 				text = "\n" + text
 			}
 			files[path] = append(files[path], text...)

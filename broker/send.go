@@ -30,6 +30,9 @@ func (u Use) Send(r *http.Request, next http.RoundTripper) (resp *http.Response,
 	if !u.Scrubs() {
 		return next.RoundTrip(r)
 	}
+	if resp, err := u.answerSignIn(r); resp != nil || err != nil {
+		return resp, err
+	}
 	scrub.RestrictEncodings(r.Header)
 	for _, c := range u.atHost {
 		c.injector.filterRequest(u, r)

@@ -25,6 +25,8 @@ type Credential struct {
 	OAuth     *OAuth
 	GitHubApp *GitHubApp
 	AWS       *AWS
+	Google    *Google
+	Azure     *Azure
 	Capture   *Capture
 	Cookies   *Cookies
 	Registry  *Registry

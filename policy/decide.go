@@ -294,6 +294,10 @@ func (p *Policy) grantRequest(q Request, methods []string, path func() urlpath.P
 			continue
 		}
 		switch i := slices.IndexFunc(methods, func(m string) bool { return !r.matchesMethod(m) }); {
+		case r.credential.Cloud().signsInAt(q.Target):
+			if miss = cmp.Or(miss, "no rule allows this path"); r.allows() && r.credential.Cloud().Answers(q.Target, q.Method, q.Path) {
+				grants = append(grants, r)
+			}
 		case !r.allows():
 			if i < 0 && r.reaches(&q, path) && (q.TLS || r.credential.insecure) && !objects(r) {
 				if q.WebSocket && r.noWebSocket {

@@ -129,6 +129,8 @@ func (c *Credential) tokenURLs() []string {
 		return []string{c.Registry.TokenURL}
 	case c.AWS != nil && c.AWS.Role != nil:
 		return []string{c.AWS.Role.STSURL}
+	case c.Cloud() != nil:
+		return []string{c.Cloud().TokenURL}
 	case c.Capture != nil:
 		return []string{c.Capture.RevokeURL}
 	}

@@ -33,6 +33,8 @@ func (f *fileLoader) readCredential(r *Rule, b *hclfile.Block) (finish func()) {
 		{"oauth", f.readOAuth},
 		{"github_app", f.readGitHubApp},
 		{"aws", f.readAWS},
+		{"google", f.readGoogle},
+		{"azure", f.readAzure},
 		{"capture", f.readCapture},
 		{"cookies", f.readCookies},
 		{"registry", f.readRegistry},
@@ -46,7 +48,7 @@ func (f *fileLoader) readCredential(r *Rule, b *hclfile.Block) (finish func()) {
 	if c.injectOnly = b.Get("inject_only").Bool(); c.injectOnly {
 		r.summary += "; only where another rule allows"
 	}
-	c.KeyHeaders = []string{c.Header, "Authorization"}
+	c.KeyHeaders = append(c.KeyHeaders, c.Header, "Authorization")
 	for _, item := range b.Get("foreign_headers").List() {
 		c.KeyHeaders = append(c.KeyHeaders, f.headerName(item))
 	}

@@ -34,7 +34,7 @@ func (r *Rule) mayWiden(c *Credential) bool {
 
 // mayCarry reports whether c's hosts, expiry and need for TLS allow it on q. Widening changes none of these.
 func (c *Credential) mayCarry(q *Request) bool {
-	return c.Rule.matches(q.Target) && (q.TLS || c.insecure)
+	return c.Rule.matches(q.Target) && (q.TLS || c.insecure) && !c.Cloud().signsInAt(q.Target)
 }
 
 // echoes reports whether the server is asked to send the request back, headers and all.
@@ -126,7 +126,7 @@ type Needs struct {
 func (p *Policy) intendedCredential(q *Request, covering []*Credential) *Credential {
 	candidates := withoutFallbacks(p.credentials(func(r *Rule) bool {
 		if q.Placeholders != nil {
-			return r.matches(q.Target) && slices.Contains(q.Placeholders, r.credential.Name)
+			return r.matches(q.Target) && slices.Contains(q.Placeholders, r.credential.Name) && !r.credential.Cloud().signsInAt(q.Target)
 		}
 		return r.credential.Capture == nil && r.credential.mayCarry(q)
 	}))
