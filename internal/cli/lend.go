@@ -35,6 +35,7 @@ policy for this workspace. The token or key stays outside. At a terminal, you ar
 	cmd.PersistentFlags().Bool("print", false, "print the rules, and change nothing")
 	cmd.PersistentFlags().Bool("remove", false, "take back what was lent")
 	cmd.MarkFlagsMutuallyExclusive("print", "remove")
+	cmd.AddCommand(lendAWSCommand(), lendGoogleCommand(), lendAzureCommand())
 	cmd.AddCommand(lendGitHubCommand(), lendGitLabCommand(), lendRegistryCommand(), lendSigningCommand(), lendMCPCommand(), lendSettingsCommand())
 	return cmd
 }
