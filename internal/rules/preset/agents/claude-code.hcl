@@ -131,8 +131,13 @@ filesystem {
 }
 
 environment {
-  # This one also turns off /usage, /fast and other commands, so it is left to the user.
-  pass = ["CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC"]
+  pass = [
+    # This one also turns off /usage, /fast and other commands, so it is left to the user.
+    "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC",
+    # These choose Bedrock or Vertex AI, which postern lend aws and postern lend google give access to.
+    "CLAUDE_CODE_USE_BEDROCK", "CLAUDE_CODE_USE_VERTEX", "ANTHROPIC_VERTEX_PROJECT_ID", "CLOUD_ML_REGION", "VERTEX_REGION_*",
+    "ANTHROPIC_MODEL", "ANTHROPIC_DEFAULT_*_MODEL", "ANTHROPIC_SMALL_FAST_MODEL",
+  ]
 
   set = {
     DISABLE_AUTOUPDATER     = "1"
