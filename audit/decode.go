@@ -114,6 +114,8 @@ func (s *scanner) field(name string, e *Event) {
 		e.User = s.text()
 	case "object":
 		e.Object = s.text()
+	case "database":
+		e.Database = s.text()
 	case "count":
 		e.Count = int(s.number(31))
 	case "widens":

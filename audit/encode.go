@@ -56,6 +56,7 @@ func (c *encoder) encode(e *Event, now time.Time) []byte {
 	c.list("operations", e.Operations)
 	c.text("user", e.User)
 	c.text("object", e.Object)
+	c.text("database", e.Database)
 	c.number("count", int64(e.Count))
 	c.text("widens", e.Widens)
 	c.list("overrides", e.Overrides)

@@ -25,6 +25,7 @@ const (
 	DNS      Kind = "dns"      // a DNS query
 	Connect  Kind = "connect"  // a connection
 	HTTP     Kind = "http"     // a request
+	Login    Kind = "login"    // a log-in to a database
 	Token    Kind = "token"    // a credential's token was issued, refreshed or captured
 	Result   Kind = "result"   // how the connection or request in Of ended
 	Approval Kind = "approval" // the answer to a request for approval
@@ -98,6 +99,10 @@ const (
 	WrongUser Reason = "user"
 	Unbound   Reason = "unbound"
 )
+
+// WrongDatabase is the reason for refusing a database that a credential does not list. A log-in as another user gets
+// WrongUser, and one without the placeholder gets ForeignKey.
+const WrongDatabase Reason = "database"
 
 // The reasons in a Result whose connection or request failed.
 const (
@@ -198,6 +203,7 @@ type Event struct {
 	Operations []string `json:"operations,omitempty"` // the git, GraphQL or MCP operations in the request
 	User       string   `json:"user,omitempty"`       // the account that an SSH signature logs in to, or the committer or tagger
 	Object     string   `json:"object,omitempty"`     // the ID of the signed commit or tag, or of the public key that was fetched
+	Database   string   `json:"database,omitempty"`   // the database that a log-in asks for, as User
 	Count      int      `json:"count,omitempty"`      // how many refusals the event stands for, if not one
 
 	// When no rule allows a request, these say what a new rule needs besides its host, method and path.

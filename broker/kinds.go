@@ -21,6 +21,7 @@ type kind struct {
 
 // kinds has a row for each kind of credential. The first row that matches is used.
 var kinds = []kind{
+	{func(c *policy.Credential) bool { return c.Database != nil }, newDatabaseLogin},
 	{func(c *policy.Credential) bool { return c.OAuth != nil }, newOAuth},
 	{func(c *policy.Credential) bool { return c.GitHubApp != nil }, newGitHubApp},
 	{func(c *policy.Credential) bool { return c.AWS != nil }, newAWS},

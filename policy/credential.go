@@ -28,6 +28,8 @@ type Credential struct {
 	Capture   *Capture
 	Cookies   *Cookies
 	Registry  *Registry
+	// Database is set, beside Secret, for a log-in to a database.
+	Database *DatabaseLogin
 	// Sources lists every secret that the credential reads, including those in its block.
 	Sources []SecretSource
 

@@ -58,6 +58,9 @@ type Decision struct {
 	Grants []*Rule
 	// Credentials are the credentials that apply to an allowed request.
 	Credentials []*Credential
+	// Logins are the credentials of the database that an allowed connection leads to. If there are any, the
+	// connection must carry only a log-in with one of them.
+	Logins []*Credential
 	// Asks are all the ask rules that need an approval.
 	Asks []*Rule
 	// Needs is set for a request that no rule allows, and helps to write one that does.

@@ -64,6 +64,7 @@ func (f *fileLoader) readCredential(r *Rule, b *hclfile.Block) (finish func()) {
 	if c.insecure = b.Get("insecure").Bool(); c.insecure {
 		r.summary += "; also over plain HTTP"
 	}
+	f.readDatabaseLogin(c, b)
 	optional := b.Get("optional")
 	if c.optional = optional.Bool(); c.optional && c.Secret.Env == "" && origins != nil {
 		optional.Fail("only a credential with an env() secret can be optional")

@@ -130,7 +130,7 @@ func (p *Policy) monitorConnection(t Target, d Decision) Decision {
 		return d
 	}
 	// Inspection breaks other protocols, so inspect only a web port or a port that the rule names.
-	d.Inspect = d.Inspect || !d.RawTCP && p.monitoredRule(t, func(r *Rule) bool {
+	d.Inspect = d.Inspect || !d.RawTCP && d.Logins == nil && p.monitoredRule(t, func(r *Rule) bool {
 		return r.conditional() && (webPorts.has(t.Port) || r.hosts.any(t.Host, func(e *entry) bool { return e.ports == ports(t.Port) }))
 	}) != nil
 	return d.monitoredBy(p.monitoredRule(t, func(r *Rule) bool { return !r.conditional() && !p.approvedAt(r, t) }))

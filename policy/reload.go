@@ -45,7 +45,7 @@ func (p *Policy) reload(running *Policy, admit func(*Policy, *Credential) error)
 	p.reloadCredentials(running, admit)
 }
 
-// reloadCredentials lets a credential's hosts, methods and paths change. Any other change makes it a new
+// reloadCredentials lets a credential's hosts, methods, paths, user and databases change. Any other change makes it a new
 // credential, which is off unless admit accepts it, because the sandbox may be able to read its source.
 func (p *Policy) reloadCredentials(running *Policy, admit func(*Policy, *Credential) error) {
 	earlier, off := running.credentials(func(*Rule) bool { return true }), map[*Rule]bool{}
@@ -76,6 +76,9 @@ func (c *Credential) original() *Credential { return cmp.Or(c.first, c) }
 func (c *Credential) sameButForScope(other *Credential) bool {
 	settings := func(c Credential) Credential {
 		c.Rule, c.first, c.injectOnly, c.insecure, c.optional = nil, nil, false, false, false
+		if c.Database != nil {
+			c.Database = &DatabaseLogin{Protocol: c.Database.Protocol, URLEnv: c.Database.URLEnv}
+		}
 		return c
 	}
 	return c.Rule.position.Path == other.Rule.position.Path && reflect.DeepEqual(settings(*c), settings(*other))

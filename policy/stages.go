@@ -16,11 +16,11 @@ func (p *Policy) DecideName(h Host) Decision {
 func (p *Policy) DecideConnection(t Target) Decision {
 	var d Decision
 	if p.limits.blocks == nil {
-		d = p.decideConnection(t)
+		d = p.requireLogin(t, p.decideConnection(t))
 	} else {
 		d = p.decideUnderLimit(p.limits.deniesTarget(t),
 			func(r *Rule) bool { return r.names(t) },
-			func(p *Policy) Decision { return p.decideConnection(t) })
+			func(p *Policy) Decision { return p.requireLogin(t, p.decideConnection(t)) })
 	}
 	return p.monitorConnection(t, p.quietenConnection(t, d))
 }
@@ -35,7 +35,7 @@ func (p *Policy) DecideRequest(q Request) Decision {
 			func(r *Rule) bool { return r.names(q.Target) },
 			func(p *Policy) Decision { return p.decideRequest(q) })
 	}
-	d = p.refuseDoomedPush(&q, d)
+	d = p.refuseHTTPAtDatabase(q.Target, p.refuseDoomedPush(&q, d))
 	// The body is not worth reading if a deny rule or the limit already refuses the request.
 	if d.Verdict != Deny || d.Reason != ByRule && d.Reason != OverLimit || d.Rule != nil && d.Rule.scope != nil && !d.Capped {
 		d.Unread = p.unread(&q)

@@ -55,6 +55,7 @@ type connection struct {
 	inspected atomic.Bool                    // it carries HTTP, and each request gets a decision
 	address   atomic.Pointer[netip.AddrPort] // what a tunnel has dialled
 
+	login    *login        // nil unless the target is a database that has a credential
 	underTLS *corkedConn   // nil unless the proxy terminates the client's TLS
 	spare    chan net.Conn // holds a tunnel's upstream connection after the client turned out to speak HTTP
 }
@@ -90,9 +91,14 @@ func (c *connection) serve() *tunnel {
 	c.ctx, c.cancel = context.WithCancel(p.alive)
 	c.client.allowed, c.rawTCP = c, d.RawTCP
 	c.inspected.Store(d.Inspect)
+	if d.Logins != nil {
+		c.login = &login{connection: c, protocol: d.Logins[0].Database.Protocol}
+	}
 	c.watch.start(c.revoke)
 
 	switch {
+	case c.login != nil:
+		c.login.serve()
 	case c.mustInspect(d):
 		c.inspect(d.Inspect)
 	case d.RawTCP:

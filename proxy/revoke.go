@@ -44,6 +44,9 @@ func (c *connection) revoke() bool {
 		e, refused = denied(e, audit.Protocol, "the policy now wants to look into it; connect again"), true
 		e.Inspect = true
 	}
+	if why := c.login.outdated(d); !refused && why != "" {
+		e, refused = denied(e, audit.Expired, why), true
+	}
 	if refused {
 		c.entry.overturn(e)
 		c.client.reset()

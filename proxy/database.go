@@ -1,0 +1,267 @@
+package proxy
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"net"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/postern/postern/audit"
+	"github.com/postern/postern/broker"
+	"github.com/postern/postern/internal/credential/database"
+	"github.com/postern/postern/internal/explain"
+	"github.com/postern/postern/internal/network/netconn"
+	"github.com/postern/postern/policy"
+)
+
+// logInFor returns the code for a protocol.
+func logInFor(protocol policy.DatabaseProtocol) database.LogIn {
+	switch protocol {
+	case policy.Postgres:
+	case policy.MySQL:
+	case policy.Redis:
+	}
+	return nil
+}
+
+// A login is a connection to a database, on which postern logs in for the client.
+type login struct {
+	*connection
+	protocol policy.DatabaseProtocol
+	upstream net.Conn // nil until the server has been dialled
+
+	mu         sync.Mutex
+	attempt    database.Attempt
+	credential *policy.Credential // nil until the log-in is allowed
+	databases  []string           // those that the client has been allowed to use
+}
+
+// serve logs in for the client, and then carries its bytes.
+func (l *login) serve() {
+	c := l.connection
+	if !c.confirm() {
+		return
+	}
+	ctx, cancel := context.WithTimeout(c.ctx, greetingTimeout)
+	defer cancel()
+	_ = c.client.SetDeadline(time.Now().Add(greetingTimeout))
+	client, server := logInFor(l.protocol)(ctx, &database.Session{
+		Client:          c.client,
+		ClientTLS:       &tls.Config{SessionTicketsDisabled: true, GetCertificate: l.certificate},
+		Dial:            l.dial,
+		Authorize:       func(a database.Attempt) (*database.Account, error) { return l.authorize(ctx, a) },
+		AuthorizeCancel: l.authorizeCancel,
+		Report:          l.report,
+	})
+	if l.upstream != nil {
+		defer l.upstream.Close()
+	}
+	if client == nil {
+		return
+	}
+	_ = c.client.SetDeadline(time.Time{})
+	_ = l.upstream.SetDeadline(time.Time{})
+	c.client.proxy.sheddable.remove(c.client)
+	l.carry(client, server)
+}
+
+// carry copies both ways until both have ended.
+func (l *login) carry(client, server net.Conn) {
+	var pump netconn.Pump
+	var received int64
+	down := make(chan struct{})
+	go func() {
+		defer close(down)
+		defer l.recoverCopy()
+		var err error
+		received, err = netconn.Copy(client, server)
+		pump.Done(client, server, err)
+	}()
+	sent, err := netconn.Copy(server, client)
+	pump.Done(server, client, err)
+	(&tunnel{connection: l.connection, upstream: l.upstream, downDone: down}).awaitDown()
+	pump.Close(l.upstream, l.client.raw())
+	l.entry.finish(audit.Event{Address: l.upstream.RemoteAddr().String(), Sent: sent, Received: received})
+}
+
+func (l *login) recoverCopy() {
+	if panicked := recover(); panicked != nil {
+		l.client.proxy.logPanic(panicked, audit.Event{Kind: audit.Connect})
+		l.client.reset()
+		l.cancel()
+	}
+}
+
+func (l *login) certificate(*tls.ClientHelloInfo) (*tls.Certificate, error) {
+	if !l.client.admission.mayImpersonate(l.target.Host) {
+		return nil, &database.Refusal{Reason: audit.Control, Message: "it is the gateway's own name, for which no certificate is minted"}
+	}
+	return l.client.proxy.issuer.Certificate(l.target.Host)
+}
+
+func (l *login) dial() (net.Conn, error) {
+	if l.upstream != nil {
+		l.upstream.Close()
+	}
+	conn, err := l.dialTunnel()
+	if err != nil {
+		return nil, err
+	}
+	l.upstream = conn
+	context.AfterFunc(l.ctx, func() { netconn.Reset(conn) })
+	_ = conn.SetDeadline(time.Now().Add(greetingTimeout))
+	return conn, nil
+}
+
+// logins returns the credentials that the current policy has for the connection.
+func (l *login) logins() ([]*policy.Credential, error) {
+	logins := l.decide().Logins
+	if logins == nil || logins[0].Database.Protocol != l.protocol {
+		return nil, &database.Refusal{Reason: audit.Expired, Message: "the policy has changed; connect again"}
+	}
+	return logins, nil
+}
+
+func (l *login) authorize(ctx context.Context, a database.Attempt) (*database.Account, error) {
+	l.mu.Lock()
+	l.attempt = a
+	l.mu.Unlock()
+	logins, err := l.logins()
+	if err != nil {
+		return nil, err
+	}
+	b := l.client.proxy.config.Broker
+	c, refused := b.SelectLogin(a, logins)
+	if refused != nil {
+		return nil, loginRefusal{refused}
+	}
+	l.mu.Lock()
+	l.credential, l.databases = c, []string{a.Database}
+	l.mu.Unlock()
+	if l.watch.recheckIfChanged(); ctx.Err() != nil {
+		return nil, ctx.Err()
+	}
+	if err := l.allow(c, ""); err != nil {
+		return nil, err
+	}
+	account := &database.Account{Server: l.server(c), MayUse: l.mayUse}
+	if err := b.OpenAccount(ctx, c, account); err != nil {
+		return nil, err
+	}
+	return account, nil
+}
+
+func (l *login) authorizeCancel() (*database.Server, error) {
+	logins, err := l.logins()
+	if err != nil {
+		return nil, err
+	}
+	if err := l.allow(logins[0], "a request to cancel a query"); err != nil {
+		return nil, err
+	}
+	return new(l.server(logins[0])), nil
+}
+
+// allow logs that c allows the log-in.
+func (l *login) allow(c *policy.Credential, message string) error {
+	e := explain.Citing(l.event(), c.Rule)
+	e.Decision, e.Reason, e.Message = audit.Allow, audit.ByRule, message
+	if _, failed := l.client.proxy.logDecision(e, l.client); failed != nil {
+		return &database.Failure{Reason: audit.Unrecorded, Message: failed.event.Message}
+	}
+	return nil
+}
+
+// server says how c's connection to the server is protected. Where no TLS is needed, a certificate is not checked
+// either: whoever could forge one could as well offer none.
+func (l *login) server(c *policy.Credential) database.Server {
+	host := l.target.Host
+	s := database.Server{TLS: l.client.proxy.dialer.Upstream.TLS(), MayBePlain: c.Insecure() || host.IsLocalhost() || host.Addr().IsLoopback()}
+	s.TLS.ServerName, s.TLS.InsecureSkipVerify, s.TLS.ClientSessionCache = host.String(), s.MayBePlain, nil
+	return s
+}
+
+// mayUse decides on a change of database by the current policy.
+func (l *login) mayUse(name string) error {
+	logins, err := l.logins()
+	if err != nil {
+		return err
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	i := slices.IndexFunc(logins, l.credential.Is)
+	if i < 0 || !logins[i].Database.Allows(name) {
+		return loginRefusal{broker.RefuseDatabase(l.credential, name)}
+	}
+	// With no list to bound them, the names are not kept. A reload that adds a list then ends the connection.
+	if logins[i].Database.Databases == nil {
+		name = anyDatabase
+	}
+	if !slices.Contains(l.databases, name) {
+		l.databases = append(l.databases, name)
+	}
+	return nil
+}
+
+// anyDatabase is a name that no list of databases has.
+const anyDatabase = "*"
+
+// outdated returns why the connection must end now that the policy's decision on it is d, or "". l is nil for a
+// connection that has no log-in.
+func (l *login) outdated(d policy.Decision) string {
+	switch {
+	case l == nil && d.Logins != nil:
+		return "the policy now has a credential for it; connect again"
+	case l == nil:
+		return ""
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.credential == nil || slices.ContainsFunc(d.Logins, func(c *policy.Credential) bool {
+		return c.Is(l.credential) && c.Database.User == l.attempt.User && (c.Insecure() || !l.credential.Insecure()) &&
+			!slices.ContainsFunc(l.databases, func(name string) bool { return !c.Database.Allows(name) })
+	}) {
+		return ""
+	}
+	return l.credential.Rule.ID() + " is no longer for this log-in"
+}
+
+// event returns an event about the log-in, with no decision yet.
+func (l *login) event() audit.Event {
+	const maxName = 128
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	e := l.newEvent()
+	e.Kind, e.Conn, e.Type = audit.Login, l.entry.event.Seq, string(l.protocol)
+	e.User, e.Database = l.attempt.User[:min(len(l.attempt.User), maxName)], l.attempt.Database[:min(len(l.attempt.Database), maxName)]
+	if l.credential != nil {
+		e.Credential = l.credential.Name
+	}
+	return e
+}
+
+// A loginRefusal is the broker's refusal as a database.Refusal that cites a rule.
+type loginRefusal struct{ *broker.Refusal }
+
+func (r loginRefusal) Error() string { return r.Message }
+func (r loginRefusal) Unwrap() error { return &database.Refusal{Reason: r.Reason, Message: r.Message} }
+
+func (l *login) report(err error) string {
+	var e audit.Event
+	if refused, ok := errors.AsType[*database.Refusal](err); ok {
+		e = l.event()
+		e.Rule, e.Layer, e.Source = l.entry.event.Rule, l.entry.event.Layer, l.entry.event.Source
+		if cited, ok := errors.AsType[loginRefusal](err); ok {
+			e = explain.Citing(e, cited.Rule)
+		}
+		e = l.client.proxy.refuse(denied(e, refused.Reason, refused.Message), l.client).event
+	} else if failed, ok := errors.AsType[*database.Failure](err); ok {
+		e = l.entry.finish(audit.Event{Reason: failed.Reason, Message: failed.Message})
+	} else {
+		e = l.entry.failed(err).event
+	}
+	return "postern: " + explain.Line(&e)
+}
