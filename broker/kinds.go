@@ -27,6 +27,7 @@ var kinds = []kind{
 	{func(c *policy.Credential) bool { return c.Capture != nil }, newCapture},
 	{func(c *policy.Credential) bool { return c.Cookies != nil }, newCookieJar},
 	{func(c *policy.Credential) bool { return c.Registry != nil }, newRegistry},
+	{(*policy.Credential).IsCertificateOnly, newCertificateOnly},
 	{func(*policy.Credential) bool { return true }, newStaticSecret},
 }
 
@@ -81,13 +82,18 @@ type credential struct {
 	places       secret.Places // its Logger names the credential, and is never nil
 	placeholder  string        // the same for credentials that set the same variable
 	injector     injector
+	handshakes   *handshakes
 	localSources []*secret.Source // the env() and file() sources, which are cheap to read
 }
 
 func (b *Broker) newCredential(block *policy.Credential, placeholder string, places secret.Places) *credential {
 	c := &credential{Credential: block, broker: b, placeholder: placeholder, places: places}
 	c.places.Logger = b.config.Logger.With("credential", c.Name)
+	c.handshakes = newHandshakes(c)
 	for _, source := range c.Sources {
+		if c.TLS.Key != nil && source.String() == c.TLS.Certificate.String() {
+			continue // A certificate is public, and a server may send it back.
+		}
 		for _, source := range append(secret.Prerequisites(source, places.Environ), source) {
 			if source.Env != "" || source.File != "" {
 				c.localSources = append(c.localSources, c.places.Source(&source, true))

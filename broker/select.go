@@ -39,6 +39,9 @@ func (b *Broker) Select(r *http.Request, inScope, atHost []*policy.Credential) (
 	if refused := cmp.Or(s.readPlaceholders(b.all()), s.clearHeaders(), s.clearURL()); refused != nil {
 		return Use{}, refused
 	}
+	if i := slices.IndexFunc(atHost, (*policy.Credential).Vouches); i >= 0 {
+		s.voucher = cmp.Or(b.lookUp(atHost[i : i+1])...)
+	}
 	candidates, refused := s.candidates()
 	if refused != nil {
 		return Use{}, refused
@@ -90,7 +93,7 @@ func (s *selection) candidates() ([]*credential, *Refusal) {
 			// is optional.
 			return !slices.ContainsFunc(s.named, func(named *credential) bool { return named == c || named.YieldsTo(c.Credential) })
 		}
-		return s.ownKey || !c.injector.implicit(s.request)
+		return s.ownKey && !c.IsCertificateOnly() || !c.injector.implicit(s.request)
 	}), nil
 }
 

@@ -15,9 +15,10 @@ type Use struct {
 	// Withheld is set if the request had this credential's placeholder, but is out of its scope and gets no secret.
 	Withheld *policy.Credential
 
-	chosen *credential   // the broker's state for Credential
-	atHost []*credential // all the credentials for the request's target
-	taken  http.Header   // the key headers that Select removed because they had a placeholder
+	chosen  *credential   // the broker's state for Credential
+	voucher *credential   // the credential whose CAs are trusted for the target if none is chosen, or nil
+	atHost  []*credential // all the credentials for the request's target
+	taken   http.Header   // the key headers that Select removed because they had a placeholder
 }
 
 // Scrubs reports whether Send searches the reply for secrets, as it does for every reply from a credential's host.
@@ -25,11 +26,17 @@ type Use struct {
 func (u Use) Scrubs() bool { return u.atHost != nil }
 
 // Send adds the secret to r, which it may change, sends r with next, and scrubs the reply. next must send r only to
-// the target that Select was called for. The caller must have removed the hop-by-hop headers.
+// the target that Select was called for. The caller must have removed the hop-by-hop headers. next must set up TLS
+// as HandshakeOf says for the request that it is given.
 func (u Use) Send(r *http.Request, next http.RoundTripper) (resp *http.Response, err error) {
 	if !u.Scrubs() {
 		return next.RoundTrip(r)
 	}
+	handshake, err := u.handshake(r.Context())
+	if err != nil {
+		return nil, err
+	}
+	r = withHandshake(r, handshake)
 	scrub.RestrictEncodings(r.Header)
 	for _, c := range u.atHost {
 		c.injector.filterRequest(u, r)

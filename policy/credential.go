@@ -28,6 +28,8 @@ type Credential struct {
 	Capture   *Capture
 	Cookies   *Cookies
 	Registry  *Registry
+	// TLS may have a client certificate, beside any of the above or in their place.
+	TLS TLS
 	// Sources lists every secret that the credential reads, including those in its block.
 	Sources []SecretSource
 

@@ -147,6 +147,9 @@ func (p *Policy) capCredentials() {
 		if b == nil {
 			b, why = c.deniesKind(r.credential.kind)
 		}
+		if b == nil {
+			b, why = p.deniesTLS(r.credential)
+		}
 		if _, set := c.admin.environment.Set[r.credential.Env]; set && b == nil && r.position.Layer != Admin {
 			b, why = c.blocks[0], keepsAdmins+" value of "+r.credential.Env
 		}

@@ -42,6 +42,9 @@ func (f *fileLoader) readCredential(r *Rule, b *hclfile.Block) (finish func()) {
 			origins = append(origins, kind.block)
 		}
 	}
+	if f.readTLS(c, b); origins == nil && b.Get("certificate").Present() {
+		origins = []string{certificateKind}
+	}
 	c.kind = strings.Join(origins, "") // finish reports a credential with more than one kind.
 	if c.injectOnly = b.Get("inject_only").Bool(); c.injectOnly {
 		r.summary += "; only where another rule allows"

@@ -144,12 +144,17 @@ func (f *fileLoader) readRoots(item hclfile.Item) string {
 		f.Fail(item.Line, fmt.Sprintf("%s: %v", f.show(path), err))
 		return ""
 	}
+	roots := rootsIn(raw)
+	if roots == "" {
+		f.Fail(item.Line, f.show(path)+" holds no certificate, in PEM or DER")
+	}
+	return roots
+}
+
+func rootsIn(raw []byte) string {
 	var roots []byte
 	for _, der := range certificatesIn(raw) {
 		roots = append(roots, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der})...)
-	}
-	if roots == nil {
-		f.Fail(item.Line, f.show(path)+" holds no certificate, in PEM or DER")
 	}
 	return string(roots)
 }
