@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/postern/postern/broker"
 	"github.com/postern/postern/policy"
 	"github.com/postern/postern/proxy/internal/upstream"
 )
@@ -39,17 +40,26 @@ func (p *Proxy) transportFor(r *request) http.RoundTripper {
 	case p.dialer.Relays(r.subject.Target):
 		via = relayed
 	}
-	return p.pools.get(r.policy, r.grants, via, p.newPool)
+	if !r.use.Scrubs() {
+		return p.pools.get(r.policy, r.grants, via, nil, p.newPool)
+	}
+	return roundTripFunc(func(out *http.Request) (*http.Response, error) {
+		return p.pools.get(r.policy, r.grants, via, broker.HandshakeOf(out), p.newPool).RoundTrip(out)
+	})
 }
+
+type roundTripFunc func(*http.Request) (*http.Response, error)
+
+func (f roundTripFunc) RoundTrip(r *http.Request) (*http.Response, error) { return f(r) }
 
 // newPool returns a pool that dials only the addresses that grants admit. It sets no
 // timeout on the wait for a reply, because a model may think for a long time.
-func (p *Proxy) newPool(grants []*policy.Rule, via route) pool {
+func (p *Proxy) newPool(grants []*policy.Rule, via route, handshake *broker.Handshake) pool {
 	t := &http.Transport{
 		DialContext: func(ctx context.Context, _, address string) (net.Conn, error) {
 			return p.dialRequest(ctx, address, grants)
 		},
-		TLSClientConfig:       p.dialer.Upstream.TLS(),
+		TLSClientConfig:       handshake.Config(p.dialer.Upstream.TLS()),
 		HTTP2:                 &http.HTTP2Config{MaxReceiveBufferPerStream: streamWindow},
 		ForceAttemptHTTP2:     true,
 		DisableCompression:    true,

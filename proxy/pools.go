@@ -5,6 +5,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/postern/postern/broker"
 	"github.com/postern/postern/policy"
 )
 
@@ -24,19 +25,21 @@ type poolKey struct {
 	policy *policy.Policy
 	grants string
 	route  route
+	// A connection that has presented a client certificate serves only the requests that get that certificate.
+	handshake *broker.Handshake
 }
 
 // get returns the pool for a set of rules and a route, and calls create if there is none yet.
-func (ps *pools) get(pol *policy.Policy, grants []*policy.Rule, via route, create func([]*policy.Rule, route) pool) pool {
+func (ps *pools) get(pol *policy.Policy, grants []*policy.Rule, via route, handshake *broker.Handshake, create func([]*policy.Rule, route, *broker.Handshake) pool) pool {
 	var names strings.Builder
 	for _, r := range grants {
 		names.WriteString(string(r.Position().Layer) + " " + r.ID() + "\x00")
 	}
-	key := poolKey{pol, names.String(), via}
+	key := poolKey{pol, names.String(), via, handshake}
 	ps.mu.Lock()
 	defer ps.mu.Unlock()
 	if ps.open[key] == nil {
-		ps.open[key] = create(grants, via)
+		ps.open[key] = create(grants, via, handshake)
 	}
 	return ps.open[key]
 }

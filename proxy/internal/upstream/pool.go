@@ -101,7 +101,9 @@ func (p *Pool) dial(ctx context.Context, o origin) (*conn, error) {
 		return newConn(g, g), nil
 	}
 	config := p.Transport.TLSClientConfig.Clone()
-	config.ServerName, _, _ = net.SplitHostPort(o.address)
+	if config.ServerName == "" {
+		config.ServerName, _, _ = net.SplitHostPort(o.address)
+	}
 	config.NextProtos = []string{"http/1.1"}
 	secure := tls.Client(g, config)
 	ctx, cancel := context.WithTimeout(ctx, p.Transport.TLSHandshakeTimeout)
