@@ -7,11 +7,13 @@ import (
 	"net"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/postern/postern/audit"
 	"github.com/postern/postern/broker"
 	"github.com/postern/postern/internal/credential/database"
+	"github.com/postern/postern/internal/credential/database/postgres"
 	"github.com/postern/postern/internal/explain"
 	"github.com/postern/postern/internal/network/netconn"
 	"github.com/postern/postern/policy"
@@ -21,6 +23,7 @@ import (
 func logInFor(protocol policy.DatabaseProtocol) database.LogIn {
 	switch protocol {
 	case policy.Postgres:
+		return postgres.LogIn
 	case policy.MySQL:
 	case policy.Redis:
 	}
@@ -32,6 +35,7 @@ type login struct {
 	*connection
 	protocol policy.DatabaseProtocol
 	upstream net.Conn // nil until the server has been dialled
+	reported atomic.Bool
 
 	mu         sync.Mutex
 	attempt    database.Attempt
@@ -53,13 +57,16 @@ func (l *login) serve() {
 		ClientTLS:       &tls.Config{SessionTicketsDisabled: true, GetCertificate: l.certificate},
 		Dial:            l.dial,
 		Authorize:       func(a database.Attempt) (*database.Account, error) { return l.authorize(ctx, a) },
-		AuthorizeCancel: l.authorizeCancel,
+		AuthorizeCancel: func() (*database.Server, error) { return l.authorizeCancel(ctx) },
 		Report:          l.report,
 	})
 	if l.upstream != nil {
 		defer l.upstream.Close()
 	}
 	if client == nil {
+		if !l.reported.Load() {
+			l.entry.finish(audit.Event{})
+		}
 		return
 	}
 	_ = c.client.SetDeadline(time.Time{})
@@ -71,17 +78,23 @@ func (l *login) serve() {
 // carry copies both ways until both have ended.
 func (l *login) carry(client, server net.Conn) {
 	var pump netconn.Pump
+	// A failure must reach the sockets, whatever the protocol has wrapped them in.
+	copyTo := func(dst, src, dstSocket, srcSocket net.Conn) int64 {
+		n, err := netconn.Copy(dst, src)
+		if err != nil {
+			dst, src = dstSocket, srcSocket
+		}
+		pump.Done(dst, src, err)
+		return n
+	}
 	var received int64
 	down := make(chan struct{})
 	go func() {
 		defer close(down)
 		defer l.recoverCopy()
-		var err error
-		received, err = netconn.Copy(client, server)
-		pump.Done(client, server, err)
+		received = copyTo(client, server, l.client.raw(), l.upstream)
 	}()
-	sent, err := netconn.Copy(server, client)
-	pump.Done(server, client, err)
+	sent := copyTo(server, client, l.upstream, l.client.raw())
 	(&tunnel{connection: l.connection, upstream: l.upstream, downDone: down}).awaitDown()
 	pump.Close(l.upstream, l.client.raw())
 	l.entry.finish(audit.Event{Address: l.upstream.RemoteAddr().String(), Sent: sent, Received: received})
@@ -147,14 +160,18 @@ func (l *login) authorize(ctx context.Context, a database.Attempt) (*database.Ac
 	if err := l.allow(c, ""); err != nil {
 		return nil, err
 	}
-	account := &database.Account{Server: l.server(c), MayUse: l.mayUse}
+	server, err := l.server(ctx, c)
+	if err != nil {
+		return nil, err
+	}
+	account := &database.Account{Server: *server, MayUse: l.mayUse}
 	if err := b.OpenAccount(ctx, c, account); err != nil {
 		return nil, err
 	}
 	return account, nil
 }
 
-func (l *login) authorizeCancel() (*database.Server, error) {
+func (l *login) authorizeCancel(ctx context.Context) (*database.Server, error) {
 	logins, err := l.logins()
 	if err != nil {
 		return nil, err
@@ -162,7 +179,7 @@ func (l *login) authorizeCancel() (*database.Server, error) {
 	if err := l.allow(logins[0], "a request to cancel a query"); err != nil {
 		return nil, err
 	}
-	return new(l.server(logins[0])), nil
+	return l.server(ctx, logins[0])
 }
 
 // allow logs that c allows the log-in.
@@ -176,12 +193,19 @@ func (l *login) allow(c *policy.Credential, message string) error {
 }
 
 // server says how c's connection to the server is protected. Where no TLS is needed, a certificate is not checked
-// either: whoever could forge one could as well offer none.
-func (l *login) server(c *policy.Credential) database.Server {
-	host := l.target.Host
-	s := database.Server{TLS: l.client.proxy.dialer.Upstream.TLS(), MayBePlain: c.Insecure() || host.IsLocalhost() || host.Addr().IsLoopback()}
-	s.TLS.ServerName, s.TLS.InsecureSkipVerify, s.TLS.ClientSessionCache = host.String(), s.MayBePlain, nil
-	return s
+// either, since whoever could forge one could as well offer none. A credential that names a CA always has it checked.
+func (l *login) server(ctx context.Context, c *policy.Credential) (*database.Server, error) {
+	p, host := l.client.proxy, l.target.Host
+	namesServer := c.TLS.Roots != "" || c.TLS.ServerName != ""
+	mayBePlain := c.Insecure() || !namesServer && (host.IsLocalhost() || host.Addr().IsLoopback())
+	base := p.dialer.Upstream.TLS()
+	base.ServerName, base.InsecureSkipVerify = host.String(), mayBePlain && !namesServer
+	config, err := p.config.Broker.TLSConfig(ctx, c, base)
+	if err != nil {
+		return nil, err
+	}
+	config.ClientSessionCache = nil // Databases seldom resume a session, and some fail if asked to.
+	return &database.Server{TLS: config, MayBePlain: mayBePlain}, nil
 }
 
 // mayUse decides on a change of database by the current policy.
@@ -235,7 +259,7 @@ func (l *login) event() audit.Event {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	e := l.newEvent()
-	e.Kind, e.Conn, e.Type = audit.Login, l.entry.event.Seq, string(l.protocol)
+	e.Kind, e.Of, e.Type = audit.Login, l.entry.event.Seq, string(l.protocol)
 	e.User, e.Database = l.attempt.User[:min(len(l.attempt.User), maxName)], l.attempt.Database[:min(len(l.attempt.Database), maxName)]
 	if l.credential != nil {
 		e.Credential = l.credential.Name
@@ -250,6 +274,10 @@ func (r loginRefusal) Error() string { return r.Message }
 func (r loginRefusal) Unwrap() error { return &database.Refusal{Reason: r.Reason, Message: r.Message} }
 
 func (l *login) report(err error) string {
+	l.reported.Store(true)
+	if e, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
+		err = &database.Failure{Reason: audit.Certificate, Message: diagnose(e).event.Message + "; if the database has a CA of its own, name it in the credential's ca_files"}
+	}
 	var e audit.Event
 	if refused, ok := errors.AsType[*database.Refusal](err); ok {
 		e = l.event()

@@ -42,6 +42,8 @@ type Attempt struct {
 	User string
 	// Database is empty if the client names none, which is always allowed.
 	Database string
+	// Forbidden, if set, says why the log-in must be refused whatever the credential allows.
+	Forbidden string
 	// Proves reports whether the client has shown that its password is placeholder.
 	Proves func(placeholder string) bool
 }
@@ -57,7 +59,7 @@ type Server struct {
 // An Account is a credential that a client may use.
 type Account struct {
 	Server
-	// Password is the real one.
+	// Password is the real one. It is empty for a credential that has only a client certificate.
 	Password secret.Value
 	// Rejected tells the broker that the server has refused Password, so that it is fetched again for the next client.
 	Rejected func()
