@@ -4,12 +4,12 @@ import (
 	"context"
 	"fmt"
 	"net/http"
-	"net/url"
 	"slices"
 	"strings"
 
 	"github.com/postern/postern/audit"
 	"github.com/postern/postern/internal/credential/database"
+	"github.com/postern/postern/internal/format/dburl"
 	"github.com/postern/postern/internal/secret"
 	"github.com/postern/postern/policy"
 )
@@ -22,24 +22,6 @@ type databaseLogin struct {
 
 func newDatabaseLogin(c *credential) injector {
 	return &databaseLogin{defaults{c}, c.places.Source(&c.Secret, true)}
-}
-
-func (d *databaseLogin) variables() map[string]string {
-	all := map[string]string{}
-	if d.Env != "" {
-		all[d.Env] = d.placeholder
-	}
-	if target, ok := d.FirstTarget(); ok && d.Database.URLEnv != "" {
-		u := url.URL{Scheme: string(d.Database.Protocol), User: url.UserPassword(d.Database.User, d.placeholder), Host: target.String()}
-		if d.Database.Protocol == policy.Postgres {
-			u.Scheme = "postgresql" // SQLAlchemy knows only this spelling.
-		}
-		if d.Database.Databases != nil {
-			u.Path = "/" + d.Database.Databases[0]
-		}
-		all[d.Database.URLEnv] = u.String()
-	}
-	return all
 }
 
 func (*databaseLogin) implicit(*http.Request) bool { return false }
@@ -59,6 +41,9 @@ func (b *Broker) SelectLogin(a database.Attempt, logins []*policy.Credential) (*
 		return nil, &Refusal{audit.ForeignKey, "its password is not the placeholder of " + r.ID(), r}
 	}
 	c := proved[0]
+	if a.Forbidden != "" {
+		return nil, &Refusal{audit.Protocol, a.Forbidden, c.Rule}
+	}
 	for _, other := range proved {
 		if other.Database.User != a.User {
 			continue
@@ -78,17 +63,23 @@ func RefuseDatabase(c *policy.Credential, name string) *Refusal {
 	return &Refusal{audit.WrongDatabase, fmt.Sprintf("%s is for the database %s, not %.64q", c.Rule.ID(), listed, name), c.Rule}
 }
 
-// OpenAccount puts into a the password of a credential that SelectLogin has returned. Only the proxy can call it,
-// because the type is internal.
+// OpenAccount puts into a the password of a credential that SelectLogin has returned. It is for package proxy alone.
 func (b *Broker) OpenAccount(ctx context.Context, c *policy.Credential, a *database.Account) error {
 	d, ok := b.lookUp([]*policy.Credential{c})[0].injector.(*databaseLogin)
 	if !ok {
 		return &Error{audit.NoSecret, c.Rule.ID() + " is not for a database"}
+	}
+	if len(c.Sources) > 0 && c.Sources[0].String() != c.Secret.String() {
+		a.Password, a.Rejected = secret.NewValue(""), func() {} // It logs in with its certificate alone.
+		return nil
 	}
 	value, err := d.source.Get(ctx)
 	if err != nil {
 		return d.noSecret(ctx, err)
 	}
 	a.Password, a.Rejected = value, func() { d.source.Drop(value) }
+	if u, ok := dburl.Parse(value.Reveal()); ok {
+		a.Password = secret.NewValue(u.Password)
+	}
 	return nil
 }

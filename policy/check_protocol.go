@@ -32,7 +32,7 @@ func otherProtocol(port uint16) string {
 
 // needsHTTP reports whether the rule causes connections to be inspected, so that they can carry only HTTP.
 func (r *Rule) needsHTTP() bool {
-	return r.credential != nil || r.conditional() || r.inspect || r.redirects || r.rate.Requests > 0
+	return r.credential != nil && r.credential.Database == nil || r.conditional() || r.inspect || r.redirects || r.rate.Requests > 0
 }
 
 // faultyGrants finds the grants that no client can use, and the credentials that go to hosts which anyone can
@@ -40,7 +40,7 @@ func (r *Rule) needsHTTP() bool {
 func (p *Policy) faultyGrants() (faults []Problem) {
 	for _, r := range p.grants {
 		// A preset's hosts come from the user's tool settings.
-		if !r.needsHTTP() || origin.Preset.Is(r.position.File) {
+		if !r.needsHTTP() && r.credential == nil || origin.Preset.Is(r.position.File) {
 			continue
 		}
 		for _, text := range r.written {
@@ -60,7 +60,7 @@ func (r *Rule) faultAt(text string) string {
 	if domain := r.sharedDomain(e, tenantDomains); domain != "" && r.credential != nil {
 		return fmt.Sprintf("would send the secret to hosts that anyone can own, below %s; name the service's own hosts", domain)
 	}
-	if e.ports <= 0 {
+	if e.ports <= 0 || !r.needsHTTP() {
 		return ""
 	}
 	protocol := otherProtocol(uint16(e.ports))

@@ -61,7 +61,7 @@ func (f *fileLoader) readDatabaseLogin(c *Credential, outer *hclfile.Block) {
 		for _, b := range outer.Blocks(string(protocol)) {
 			if c.Database != nil {
 				b.Fail(fmt.Sprintf("%s already has a %s block; give each log-in a credential of its own", c.Rule.id, c.Database.Protocol))
-			} else if c.kind != "" && c.kind != "secret" {
+			} else if c.kind != "" && c.kind != "secret" && c.kind != certificateKind {
 				b.Fail(fmt.Sprintf(`%s takes its password from secret, as in secret = store("%s")`, protocol, c.Name))
 			}
 			c.Database, c.kind = f.readDatabaseBlock(c, protocol, b), string(protocol)
@@ -83,6 +83,9 @@ func (f *fileLoader) readDatabaseLogin(c *Credential, outer *hclfile.Block) {
 	}
 	if slices.ContainsFunc(c.Rule.hosts.entries, func(e entry) bool { return e.ports == webPorts || e.ports == allPorts }) {
 		outer.Fail(fmt.Sprintf(`each host of a database needs its port, as in "db.example.com:%d"`, c.Database.Protocol.DefaultPort()))
+	}
+	if c.Database.URLEnv != "" && c.Database.URLEnv == c.Env {
+		c.Env = ""
 	}
 	c.Rule.summary = strings.Replace(c.Rule.summary, "; also over plain HTTP", "; also without verified TLS", 1)
 }
@@ -112,8 +115,6 @@ func (f *fileLoader) readDatabaseBlock(c *Credential, protocol DatabaseProtocol,
 		f.checkSettable(hclfile.Item{Text: l.URLEnv, Line: urlEnv.Line})
 		if _, ok := c.FirstTarget(); !ok {
 			urlEnv.Fail("the URL names the first of hosts, which must be one host and its port")
-		} else if l.URLEnv == c.Env {
-			urlEnv.Fail("env gets the placeholder alone, so it can't be the same variable; remove env")
 		}
 	}
 	if b.Finish() && l.User == "" {
@@ -126,11 +127,26 @@ func (f *fileLoader) readDatabaseBlock(c *Credential, protocol DatabaseProtocol,
 	return l
 }
 
-// databasesAt returns the database credentials for t, even those that are no longer in force. All names for the
-// loopback count as the same, so that none of them leads round a credential.
+// IsDatabaseAt reports whether c is for a database at t. All names for the loopback count as the same, so that none of
+// them leads round a credential.
+func (c *Credential) IsDatabaseAt(t Target) bool {
+	return c.Database != nil && (c.Rule.names(t) || t.Host.IsLocalhost() && c.Rule.namesLocalPort(t.Port))
+}
+
+// databasesAt returns the database credentials for t, even those that are no longer in force.
 func (p *Policy) databasesAt(t Target) []*Credential {
-	return p.credentials(func(r *Rule) bool {
-		return r.credential.Database != nil && (r.names(t) || t.Host.IsLocalhost() && r.namesLocalPort(t.Port))
+	return p.credentials(func(r *Rule) bool { return r.credential.IsDatabaseAt(t) })
+}
+
+// BrokersAllPostgres reports whether the policy has a postgres block, and no other rule for PostgreSQL's usual ports.
+// Then the only certificates that a client of PostgreSQL meets are from postern's CA.
+func (p *Policy) BrokersAllPostgres() bool {
+	brokers := func(r *Rule) bool { return r.credential != nil && r.credential.kind == string(Postgres) }
+	return slices.ContainsFunc(p.grants, brokers) && !slices.ContainsFunc(slices.Concat(p.grants, p.asks), func(r *Rule) bool {
+		return !brokers(r) && slices.ContainsFunc(r.hosts.entries, func(e entry) bool {
+			return (e.ports == 5432 || e.ports == 6432 || e.ports == allPorts && r.allows()) &&
+				(e.ports == allPorts || p.databasesAt(Target{e.samples()[0], uint16(e.ports)}) == nil)
+		})
 	})
 }
 

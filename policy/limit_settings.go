@@ -150,8 +150,10 @@ func (p *Policy) capCredentials() {
 		if b == nil {
 			b, why = p.deniesTLS(r.credential)
 		}
-		if _, set := c.admin.environment.Set[r.credential.Env]; set && b == nil && r.position.Layer != Admin {
-			b, why = c.blocks[0], keepsAdmins+" value of "+r.credential.Env
+		for _, name := range []string{r.credential.Env, cmp.Or(r.credential.Database, new(DatabaseLogin)).URLEnv} {
+			if _, set := c.admin.environment.Set[name]; set && b == nil && r.position.Layer != Admin {
+				b, why = c.blocks[0], keepsAdmins+" value of "+name
+			}
 		}
 		if b == nil {
 			continue

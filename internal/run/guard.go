@@ -100,7 +100,7 @@ func (r *runner) guardScope() (protect.Scope, error) {
 	files := r.settings.Filesystem
 	scope := protect.Scope{
 		Run: r.ID, Roots: r.workspaceRoots(), Home: r.Project.Home, Patterns: files.Protect, Unprotect: files.Unprotect,
-		Secrets:     protect.Secrets{Reveal: files.Reveal, Hide: files.Hide, Placeholders: r.workspacePlaceholders()},
+		Secrets:     protect.Secrets{Reveal: files.Reveal, Hide: files.Hide, Placeholders: r.workspacePlaceholders(), DatabaseURL: r.Broker.MaskDatabaseURL},
 		SecretsOnly: r.opts.Review.On || files.ReadOnly, Nested: r.layout.Nested || r.settings.Containers != nil,
 	}
 	if !r.opts.Posture.hasNamespaces() {

@@ -42,6 +42,7 @@ func (r *runner) provision() (err error) {
 	r.gitPlan = gitenv.Plan(r.git)
 	plan.Add(r.gitPlan)
 	trust := truststore.Config{Host: host, CA: append(r.proxy.CA(), r.Initial.Upstream().Roots...), Filesystem: r.settings.Filesystem, Logger: r.Logger, Nested: l.Nested}
+	trust.Postgres = r.Initial.BrokersAllPostgres()
 	if passes(r.settings.Environment.Pass, "PYTHONPATH") {
 		trust.PythonPath = r.Mask(os.Getenv("PYTHONPATH"))
 	}

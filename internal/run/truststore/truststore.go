@@ -24,6 +24,8 @@ import (
 // bundlePath is where the sandbox finds the host's trusted roots and the run's CA.
 const bundlePath = sandbox.OwnDir + "/" + clientenv.Bundle
 
+const postgresRoots = sandbox.OwnDir + "/postgres-ca.pem"
+
 // Config describes the certificates to trust, and the host.
 type Config struct {
 	provision.Host
@@ -31,6 +33,7 @@ type Config struct {
 	Filesystem policy.Filesystem
 	PythonPath string // PythonPath is the user's PYTHONPATH, if the policy passes it in.
 	Logger     hclog.Logger
+	Postgres   bool // Postgres says that every PostgreSQL server in reach has a certificate from CA.
 	Nested     bool // Nested says that Chromium's own sandbox can start.
 }
 
@@ -56,6 +59,10 @@ func Plan(c Config) provision.Plan {
 		return append(roots.text, c.CA...)
 	}}}, c.javaStores(added)...)
 	clientenv.Variables(plan.Env).Trust(bundlePath)
+	if c.Postgres {
+		// libpq uses no system bundle, and would parse all of this file for each connection.
+		plan.Files[postgresRoots], plan.Env["PGSSLROOTCERT"] = c.CA, postgresRoots
+	}
 	c.addCertifi(&plan)
 	c.addChromium(&plan, added)
 	return plan

@@ -2,6 +2,7 @@ package mask
 
 import (
 	"bytes"
+	"cmp"
 	"strings"
 
 	"github.com/postern/postern/internal/util/textfile"
@@ -25,6 +26,9 @@ const (
 type Masker struct {
 	// Placeholders maps a name to the placeholder that replaces its value, even if that value looks harmless.
 	Placeholders map[string]string
+	// DatabaseURL returns a value with a placeholder as its password, if a credential is for that log-in, and
+	// otherwise "". It may be nil.
+	DatabaseURL func(value string) string
 	// Known is text that the sandbox can read anyway, such as a template. A line that is in it is no secret.
 	Known string
 }
@@ -152,6 +156,9 @@ func (m Masker) maskAssignment(kind Kind, a assignment) assignment {
 	masked := maskValue(kind, a.name, unquoted, quote)
 	if placeholder := m.Placeholders[a.name]; placeholder != "" && !a.isComment() {
 		masked = placeholder
+	}
+	if masked != unquoted && m.DatabaseURL != nil && !a.isComment() {
+		masked = cmp.Or(m.DatabaseURL(unquoted), masked)
 	}
 	if masked == unquoted {
 		a.value = quote + unquoted + quote + maskWords(comment)

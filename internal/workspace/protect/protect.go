@@ -67,6 +67,8 @@ type Secrets struct {
 	// Placeholders maps a file's path and a key in that file to the credential placeholder that replaces its
 	// value.
 	Placeholders map[string]map[string]string
+	// DatabaseURL is as in mask.Masker.
+	DatabaseURL func(value string) string
 }
 
 // A SecretsError reports secrets in the workspace of a sandbox that can't mount masks over them.

@@ -176,7 +176,7 @@ func writeMask(path string, text []byte, isDir bool) error {
 // maskOf returns what the sandbox is to see of a file. One that has a mask keeps it, even if it needs none now.
 func (g *Guard) maskOf(p changeset.Place, kind mask.Kind, isDir, hasMask bool) (text []byte, needed bool) {
 	path := g.abs(p)
-	masker := mask.Masker{Placeholders: g.Secrets.Placeholders[path]}
+	masker := mask.Masker{Placeholders: g.Secrets.Placeholders[path], DatabaseURL: g.Secrets.DatabaseURL}
 	isHidden := g.phase == following && matches(g.hides, p, isDir)
 	if isDir {
 		return nil, isHidden
