@@ -108,7 +108,7 @@ func explainTarget(pol *policy.Policy, q policy.Request) (audit.Event, explanati
 		Decision: e.Decision, Host: e.Host, Port: e.Port, Method: e.Method, Path: e.Path, WebSocket: e.WebSocket, Reason: e.Reason,
 		Message: e.Message, Rule: e.Rule, Layer: e.Layer, Source: e.Source, Inspect: e.Inspect,
 	}
-	for _, c := range d.Credentials {
+	for _, c := range slices.Concat(d.Credentials, d.Logins) {
 		x.Credentials = append(x.Credentials, c.Name)
 	}
 	if len(x.Credentials) == 1 {

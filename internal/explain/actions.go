@@ -60,7 +60,7 @@ func actionSubject(e *audit.Event) string {
 // allow both. It returns "" for other events.
 func ActionKey(e *audit.Event) string {
 	switch {
-	case e.Kind == audit.SSH, e.Kind == audit.Sign:
+	case e.Kind == audit.SSH, e.Kind == audit.Sign, e.Kind == audit.Login:
 		return fmt.Sprintf("%s %.*s %.*s", e.Kind, maxSubject, e.User, maxSubject, e.Message)
 	case !IsAction(e):
 		return ""

@@ -65,6 +65,8 @@ func Subject(e *audit.Event) string {
 		return actionSubject(e)
 	case e.Kind == audit.SSH:
 		return sshSubject(e)
+	case e.Kind == audit.Login:
+		return loginSubject(e)
 	case e.Kind == audit.Sign:
 		return signSubject(e)
 	}

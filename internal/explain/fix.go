@@ -23,6 +23,8 @@ func Fix(e *audit.Event) string {
 		return actionFix(e)
 	case e.Kind == audit.Sign && e.Reason != audit.Expired && e.Reason != audit.Limit:
 		return signFix(e)
+	case e.Kind == audit.Login && e.Reason != audit.ByRule:
+		return loginFix(e)
 	case e.Kind == audit.SSH:
 		if fix, own := sshFix(e); own {
 			return fix

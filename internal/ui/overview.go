@@ -138,7 +138,7 @@ func remedyFor(g *summary.Group, now filePolicy) (remedy, string) {
 	e := g.Event
 	switch {
 	case explain.IsReverse(&e), explain.IsAction(&e), explain.NeedsForwarding(&e), e.Client != "", e.Kind == audit.SSH, e.Kind == audit.Sign,
-		!isUpToRules(&e):
+		e.Kind == audit.Login, !isUpToRules(&e):
 		return manual, explain.Fix(&e)
 	case e.Reason == audit.ByRule && explain.Answered(&e):
 		return manual, "it was rejected for the rest of this run; to take that back, remove the rule under Policy"

@@ -45,7 +45,7 @@ func topicsOf(e *audit.Event) (t Topic) {
 		t = Runs
 	}
 	switch e.Kind {
-	case audit.DNS, audit.Connect, audit.HTTP, audit.Result, audit.SSH:
+	case audit.DNS, audit.Connect, audit.HTTP, audit.Result, audit.SSH, audit.Login:
 		t |= Network
 	case audit.Exec:
 		t |= Programs

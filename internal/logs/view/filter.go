@@ -69,7 +69,7 @@ func ParseDecisions(names []string) ([]audit.Decision, error) {
 // ParseKinds checks the names of kinds.
 func ParseKinds(names []string) ([]audit.Kind, error) {
 	return choose(names, audit.Run, audit.DNS, audit.Connect, audit.HTTP, audit.Result, audit.Token, audit.Approval, audit.Policy,
-		audit.Exec, audit.File, audit.SSH, audit.Sign)
+		audit.Exec, audit.File, audit.SSH, audit.Sign, audit.Login)
 }
 
 func choose[T ~string](names []string, known ...T) ([]T, error) {

@@ -45,7 +45,7 @@ func describe(e *audit.Event) (word, target, detail string) {
 		return describeExec(e)
 	case audit.File:
 		return describeFile(e)
-	case audit.SSH, audit.Sign:
+	case audit.SSH, audit.Sign, audit.Login:
 		if detail = explain.Why(e); !e.Blocked() {
 			detail = join(fmt.Sprintf("%s (%s)", e.Rule, e.Source), detail)
 		}
