@@ -3,6 +3,8 @@
 //	NAME                  the last NAME=value line, as in .env or .npmrc
 //	/install/token        a JSON pointer into a file whose name ends in .json, .toml, .yml or .yaml
 //	https://host/simple   the password in that URL where the text has it, or else that host's in a .netrc
+//	pgpass:HOST:PORT:DB:USER  the password that a .pgpass has for that log-in
+//	pgservice:NAME        the password of that service in a pg_service.conf
 //
 // Any of these, or nothing, may be followed by #password, which takes the second half of USER:PASSWORD, or
 // by #base64, which decodes the value.
@@ -42,6 +44,10 @@ func Find(name, text, key string) string {
 			login, _ = LoginInNetrc(text, key)
 		}
 		return login.Secret()
+	case strings.HasPrefix(key, pgpassPrefix):
+		return inPgpass(text, key[len(pgpassPrefix):])
+	case strings.HasPrefix(key, servicePrefix):
+		return ParseService(text, key[len(servicePrefix):])["password"]
 	case isPointer(key):
 		return atPointer(name, text, key)
 	}
@@ -50,7 +56,8 @@ func Find(name, text, key string) string {
 
 // NamesLine reports whether key is of the first form, with no ending.
 func NamesLine(key string) bool {
-	return !isURL(key) && !isPointer(key) && !strings.HasSuffix(key, Password) && !strings.HasSuffix(key, Base64)
+	return !isURL(key) && !isPointer(key) && !strings.HasSuffix(key, Password) && !strings.HasSuffix(key, Base64) &&
+		!strings.HasPrefix(key, pgpassPrefix) && !strings.HasPrefix(key, servicePrefix)
 }
 
 func isURL(key string) bool {
