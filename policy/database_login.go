@@ -175,7 +175,7 @@ func (p *Policy) requireLogin(t Target, d Decision) Decision {
 	case d.Logins == nil:
 		return lapsed(r)
 	case d.Verdict != Ask:
-		d = byRule(d.Logins[0].Rule)
+		d.Verdict, d.Reason, d.Rule, d.Message = Allow, ByRule, d.Logins[0].Rule, ""
 	}
 	d.Inspect, d.RawTCP = false, false
 	return d
