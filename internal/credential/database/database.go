@@ -65,6 +65,8 @@ type Account struct {
 	Rejected func()
 	// MayUse returns a *Refusal if the credential does not list the database.
 	MayUse func(database string) error
+	// Databases is the credential's list at the time of the log-in. It is nil if any database may be used.
+	Databases []string
 }
 
 // A Refusal says why postern does not let a client do something.
