@@ -13,7 +13,9 @@ import (
 	"github.com/postern/postern/audit"
 	"github.com/postern/postern/broker"
 	"github.com/postern/postern/internal/credential/database"
+	"github.com/postern/postern/internal/credential/database/mysql"
 	"github.com/postern/postern/internal/credential/database/postgres"
+	"github.com/postern/postern/internal/credential/database/redis"
 	"github.com/postern/postern/internal/explain"
 	"github.com/postern/postern/internal/network/netconn"
 	"github.com/postern/postern/policy"
@@ -25,7 +27,9 @@ func logInFor(protocol policy.DatabaseProtocol) database.LogIn {
 	case policy.Postgres:
 		return postgres.LogIn
 	case policy.MySQL:
+		return mysql.LogIn
 	case policy.Redis:
+		return redis.LogIn
 	}
 	return nil
 }
@@ -80,7 +84,7 @@ func (l *login) carry(client, server net.Conn) {
 	var pump netconn.Pump
 	// A failure must reach the sockets, whatever the protocol has wrapped them in.
 	copyTo := func(dst, src, dstSocket, srcSocket net.Conn) int64 {
-		n, err := netconn.Copy(dst, src)
+		n, err := database.Copy(dst, src)
 		if err != nil {
 			dst, src = dstSocket, srcSocket
 		}
@@ -164,7 +168,7 @@ func (l *login) authorize(ctx context.Context, a database.Attempt) (*database.Ac
 	if err != nil {
 		return nil, err
 	}
-	account := &database.Account{Server: *server, MayUse: l.mayUse}
+	account := &database.Account{Server: *server, MayUse: l.mayUse, Databases: c.Database.Databases}
 	if err := b.OpenAccount(ctx, c, account); err != nil {
 		return nil, err
 	}
