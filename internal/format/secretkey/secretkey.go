@@ -5,6 +5,7 @@
 //	https://host/simple   the password in that URL where the text has it, or else that host's in a .netrc
 //	pgpass:HOST:PORT:DB:USER  the password that a .pgpass has for that log-in
 //	pgservice:NAME        the password of that service in a pg_service.conf
+//	mycnf:SUFFIX          the password that a .my.cnf has for clients with that group suffix, which may be empty
 //
 // Any of these, or nothing, may be followed by #password, which takes the second half of USER:PASSWORD, or
 // by #base64, which decodes the value.
@@ -48,6 +49,8 @@ func Find(name, text, key string) string {
 		return inPgpass(text, key[len(pgpassPrefix):])
 	case strings.HasPrefix(key, servicePrefix):
 		return ParseService(text, key[len(servicePrefix):])["password"]
+	case strings.HasPrefix(key, myCnfPrefix):
+		return ParseMyCnf(text, key[len(myCnfPrefix):])["password"]
 	case isPointer(key):
 		return atPointer(name, text, key)
 	}
@@ -57,7 +60,7 @@ func Find(name, text, key string) string {
 // NamesLine reports whether key is of the first form, with no ending.
 func NamesLine(key string) bool {
 	return !isURL(key) && !isPointer(key) && !strings.HasSuffix(key, Password) && !strings.HasSuffix(key, Base64) &&
-		!strings.HasPrefix(key, pgpassPrefix) && !strings.HasPrefix(key, servicePrefix)
+		!strings.HasPrefix(key, pgpassPrefix) && !strings.HasPrefix(key, servicePrefix) && !strings.HasPrefix(key, myCnfPrefix)
 }
 
 func isURL(key string) bool {

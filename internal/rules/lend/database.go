@@ -37,12 +37,14 @@ type DatabaseKind struct {
 	find func(*DatabaseKind, *DatabaseRequest) (*databaseLogin, error)
 	// variables returns those that lead the usual client to the database.
 	variables func(*databaseLogin) map[string]string
+	// notes returns what else the summary must say, given the databases that are lent. It may be nil.
+	notes func(l *databaseLogin, databases []string) []string
 }
 
 // DatabaseKinds returns every kind of database that can be lent.
 func DatabaseKinds() []*DatabaseKind {
 	return []*DatabaseKind{
-		postgres(),
+		postgres(), mysql(), redis(),
 	}
 }
 
@@ -233,6 +235,9 @@ func (k *DatabaseKind) summary(q *DatabaseRequest, l *databaseLogin, target poli
 		fmt.Sprintf("The sandbox can log in to %s at %s as %s, to %s. That comes from %s.", k.Title, target, l.user, which, l.where),
 		fmt.Sprintf("It can do all that %s may, which can include deleting data and changing the password. A read-only user is safer.", l.user),
 		kept + " stays outside.",
+	}
+	if k.notes != nil {
+		lines = append(lines, k.notes(l, databases)...)
 	}
 	if q.Insecure {
 		lines = append(lines, "postern may send the password without TLS, or to a server that it has not verified.")
