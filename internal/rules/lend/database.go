@@ -97,7 +97,7 @@ func (k *DatabaseKind) findURL(q *DatabaseRequest) *databaseLogin {
 			if !ok || u.Protocol != string(k.Protocol) || q.Host != "" && q.Host != u.Host || q.User != "" && q.User != u.User {
 				continue
 			}
-			l := &databaseLogin{host: u.Host, port: u.Port, user: u.User, database: u.Database, where: where, plain: u.Params.Get("sslmode") == "disable"}
+			l := &databaseLogin{host: u.Host, port: u.Port, user: u.User, database: u.Database, where: where, plain: u.TurnsOffTLS()}
 			if u.Password != "" {
 				l.source = &source
 			}
