@@ -186,11 +186,7 @@ func clientError(s *database.Session, err error) sqlError {
 			e = sqlError{code: codeAccessDenied, state: "28000"}
 		}
 	} else if own, ok := errors.AsType[sqlError](err); ok {
-		failure := &database.Failure{Reason: audit.Handshake, Message: own.Error()}
-		if own.code == codeAccessDenied {
-			failure.Reason = audit.NoSecret
-		}
-		e, err = own, failure
+		e, err = own, &database.Failure{Reason: audit.Handshake, Message: own.Error()}
 	} else if bad, ok := errors.AsType[protocolError](err); ok {
 		err = &database.Failure{Reason: audit.Handshake, Message: bad.Error()}
 	}

@@ -60,11 +60,13 @@ func (c *conversation) judge(cmd *command) error {
 	case name == "auth" || name == "hello":
 		return c.logInAgain(cmd)
 	case name == "reset":
-		return refuse(audit.WrongUser, "would change the connection's user; connect again")
+		return refuse(audit.Protocol, "would change the connection's user; connect again")
 	case slices.Contains([]string{"sync", "psync", "replconf", "replicaof", "slaveof", "failover"}, name):
 		return refuse(audit.Protocol, "is for replication, which a credential can't be used for")
+	case name == "config" && cmd.word(1) == "get" && slices.ContainsFunc(cmd.args[2:], matchesPassword):
+		return refuse(audit.Leak, "GET could show a password; name the other settings that you need")
 	case c.showsPasswords(cmd):
-		return refuse(audit.Leak, "could show a password or its hash when it is used like this")
+		return refuse(audit.Leak, "could show a password or its hash")
 	case c.account.Databases != nil && reachesEveryDatabase(cmd):
 		return refuse(audit.WrongDatabase, "can reach any database, and the credential lists some; to allow it, remove databases from the credential")
 	}
@@ -92,11 +94,9 @@ func (c *conversation) logInAgain(cmd *command) error {
 	return nil
 }
 
-// showsPasswords reports whether the reply could hold a password of the server's, or its hash.
+// showsPasswords reports whether the reply to a command other than CONFIG GET could hold a password of the server's, or its hash.
 func (c *conversation) showsPasswords(cmd *command) bool {
 	switch sub := cmd.word(1); cmd.word(0) {
-	case "config":
-		return sub == "get" && slices.ContainsFunc(cmd.args[2:], matchesPassword)
 	case "acl":
 		return sub == "list" || sub == "getuser"
 	case "sentinel":

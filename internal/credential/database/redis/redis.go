@@ -205,7 +205,7 @@ func (c *conversation) authenticate() error {
 		}
 	}
 	c.account.Rejected()
-	return &database.Failure{Reason: audit.NoSecret, Message: "it does not accept the credential's user and password"}
+	return &database.Failure{Reason: audit.Handshake, Message: "it does not accept the credential's user and password"}
 }
 
 // selectFirst leaves database 0, where every connection starts, if the credential does not list it.

@@ -82,7 +82,16 @@ func TestMySQL(t *testing.T) {
 	w.Inside(cipher).Prints("plain@%\nSsl_version")
 }
 
-func TestMariaDB(t *testing.T) { mysqlStories(mysqlWorld(t, "mariadbd")) }
+func TestMariaDB(t *testing.T) {
+	w := mysqlWorld(t, "mariadbd")
+	mysqlStories(w)
+
+	// This is the control for mysqlRefusesOtherLogins: the server does ban a machine for unfinished handshakes.
+	w.Outside(e2e.Python(`
+import socket
+print(any(b"is blocked" in socket.create_connection(("db.test", 3306)).recv(1000) for _ in range(1000)))
+`)).Prints("True")
+}
 
 func mysqlStories(w *e2e.World) {
 	mysqlClientsWork(w)
