@@ -21,7 +21,7 @@ import (
 const csvHeader = "time,run,seq,kind,of,door,decision,host,port,type,method,path,reason,message,rule,layer,source," +
 	"credential,inspect,program,question,hosts,scope,by,address,status,sent,received,ms,phase,command,workspace," +
 	"posture,landlock,policy,mode,exit,client,args,dir,pid,change,refs,operations,user,count,grants,websocket," +
-	"widens,overrides,addresses,conn,object"
+	"widens,overrides,addresses,conn,object,database"
 
 // CSV prints a header and a row for each event.
 type CSV struct {
