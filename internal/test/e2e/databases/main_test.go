@@ -4,9 +4,17 @@
 package databases
 
 import (
+	"os"
+	"path/filepath"
 	"testing"
 
 	"github.com/postern/postern/internal/test/e2e"
 )
 
-func TestMain(m *testing.M) { e2e.Main(m) }
+func TestMain(m *testing.M) {
+	if filepath.Base(os.Args[0]) == "pgx" {
+		pgxMain()
+		return
+	}
+	e2e.Main(m)
+}
