@@ -27,7 +27,7 @@ func ParseMyCnf(text, suffix string) map[string]string {
 			base, ok := strings.CutSuffix(group, strings.ToLower(suffix))
 			ok = ok && slices.Contains(groups, base)
 			isRead, hasSuffix = ok || slices.Contains(groups, group), hasSuffix || ok
-		} else if isRead && line != "" && !strings.Contains("#;!", line[:1]) {
+		} else if isRead && line != "" && !strings.ContainsAny(line[:1], "#;!") {
 			name, value, _ := strings.Cut(withoutComment(line), "=")
 			options[strings.TrimPrefix(strings.ReplaceAll(textfile.Trim(name), "_", "-"), "loose-")] = optionValue(textfile.Trim(value))
 		}

@@ -182,7 +182,8 @@ func clientError(s *database.Session, err error) sqlError {
 		e = sqlError{code: codeNotPermitted, state: "42000"}
 		if refused.Reason == audit.WrongDatabase {
 			e.code = codeDatabaseDenied
-		} else if refused.Reason == audit.WrongUser || refused.Reason == audit.ForeignKey {
+		}
+		if refused.Reason == audit.WrongUser || refused.Reason == audit.ForeignKey {
 			e = sqlError{code: codeAccessDenied, state: "28000"}
 		}
 	} else if own, ok := errors.AsType[sqlError](err); ok {

@@ -267,7 +267,7 @@ func FuzzCommands(f *testing.F) {
 		for rest := server.heard.Bytes(); len(rest) > headerSize; {
 			length, sequence := parseHeader(rest)
 			payload := rest[headerSize:min(len(rest), headerSize+length)]
-			if sequence != 0 || length == 0 || bytes.Contains([]byte{17, 18, 19, 21, 30, 32, 33}, payload[:1]) || payload[0] == 2 && string(payload[1:]) != "shop" {
+			if sequence != 0 || length == 0 || slices.Contains([]byte{17, 18, 19, 21, 30, 32, 33}, payload[0]) || payload[0] == 2 && string(payload[1:]) != "shop" {
 				t.Fatalf("the server heard %q", &server.heard)
 			}
 			rest = rest[headerSize+len(payload):]
@@ -287,7 +287,7 @@ func FuzzReplies(f *testing.F) {
 		var heard bytes.Buffer
 		out := bufio.NewWriter(&heard)
 		err := c.replies(bufio.NewReader(bytes.NewReader(sent)), out)
-		if out.Flush(); !bytes.HasPrefix(sent, heard.Bytes()) || !errors.Is(err, io.EOF) && !errors.Is(err, errOutOfOrder) {
+		if _ = out.Flush(); !bytes.HasPrefix(sent, heard.Bytes()) || !errors.Is(err, io.EOF) && !errors.Is(err, errOutOfOrder) {
 			t.Errorf("the client heard %q, and then %v", &heard, err)
 		}
 	})

@@ -186,7 +186,7 @@ func FuzzReplies(f *testing.F) {
 		var heard strings.Builder
 		out := bufio.NewWriter(&heard)
 		err := new(conversation).replies(bufio.NewReaderSize(iotest.OneByteReader(strings.NewReader(sent)), 32), out)
-		if out.Flush(); heard.String() != sent {
+		if _ = out.Flush(); heard.String() != sent {
 			t.Errorf("the client heard %q, and then %v", heard.String(), err)
 		}
 	})

@@ -48,8 +48,10 @@ func mysqlWorld(t *testing.T, server string) *e2e.World {
 	w.Env = append(w.Env, "DB_PASSWORD="+mysqlPassword)
 	s := w.NewServer("db.test")
 	s.Write("setup.sql", mysqlSetup)
-	args := []string{server, "--no-defaults", "--datadir=" + s.Path("data"), "--socket=" + s.Path("socket"), "--tmpdir=" + s.Path(""),
-		"--innodb-buffer-pool-size=16M", "--innodb-flush-log-at-trx-commit=0", "--innodb-use-native-aio=0", "--performance-schema=0"}
+	args := []string{
+		server, "--no-defaults", "--datadir=" + s.Path("data"), "--socket=" + s.Path("socket"), "--tmpdir=" + s.Path(""),
+		"--innodb-buffer-pool-size=16M", "--innodb-flush-log-at-trx-commit=0", "--innodb-use-native-aio=0", "--performance-schema=0",
+	}
 	if server == "mysqld" {
 		program, err := filepath.EvalSymlinks(filepath.Join(e2e.ToolsDir, "bin", server))
 		w.Must(err)
@@ -130,7 +132,7 @@ def query(sql):
 
 func mysqlCarriesEverything(w *e2e.World) {
 	// The file takes more than 256 packets, so that one is numbered 0 and starts like COM_CHANGE_USER.
-	w.Inside(e2e.Python(mysqlConnect + `
+	w.Inside(e2e.Python(mysqlConnect+`
 open("rows", "wb").write((b"\x11" * 16383 + b"\x11" * 16384 * 99 + b"\n") * 3)
 print(query("SELECT NULL; LOAD DATA LOCAL INFILE 'rows' INTO TABLE items; SELECT COUNT(*) FROM items")[0][0])
 for size in 2**24 - 1 - len("?SELECT ''"), 2**24 - 1 - 4, 17_000_000:
