@@ -31,6 +31,10 @@ type Credential struct {
 	Capture   *Capture
 	Cookies   *Cookies
 	Registry  *Registry
+	// Database is set, beside Secret, for a log-in to a database.
+	Database *DatabaseLogin
+	// TLS may have a client certificate, beside any of the above or in their place.
+	TLS TLS
 	// Sources lists every secret that the credential reads, including those in its block.
 	Sources []SecretSource
 

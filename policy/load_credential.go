@@ -44,6 +44,9 @@ func (f *fileLoader) readCredential(r *Rule, b *hclfile.Block) (finish func()) {
 			origins = append(origins, kind.block)
 		}
 	}
+	if f.readTLS(c, b); origins == nil && b.Get("certificate").Present() {
+		origins = []string{certificateKind}
+	}
 	c.kind = strings.Join(origins, "") // finish reports a credential with more than one kind.
 	if c.injectOnly = b.Get("inject_only").Bool(); c.injectOnly {
 		r.summary += "; only where another rule allows"
@@ -66,6 +69,7 @@ func (f *fileLoader) readCredential(r *Rule, b *hclfile.Block) (finish func()) {
 	if c.insecure = b.Get("insecure").Bool(); c.insecure {
 		r.summary += "; also over plain HTTP"
 	}
+	f.readDatabaseLogin(c, b)
 	optional := b.Get("optional")
 	if c.optional = optional.Bool(); c.optional && c.Secret.Env == "" && origins != nil {
 		optional.Fail("only a credential with an env() secret can be optional")

@@ -37,6 +37,7 @@ policy for this workspace. The token or key stays outside. At a terminal, you ar
 	cmd.MarkFlagsMutuallyExclusive("print", "remove")
 	cmd.AddCommand(lendAWSCommand(), lendGoogleCommand(), lendAzureCommand())
 	cmd.AddCommand(lendGitHubCommand(), lendGitLabCommand(), lendRegistryCommand(), lendSigningCommand(), lendMCPCommand(), lendSettingsCommand())
+	cmd.AddCommand(lendDatabaseCommands()...)
 	return cmd
 }
 
