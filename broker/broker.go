@@ -25,6 +25,7 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -32,6 +33,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/postern/postern/audit"
+	"github.com/postern/postern/internal/format/kubeconfig"
 	"github.com/postern/postern/internal/format/placeholder"
 	"github.com/postern/postern/internal/network/dial"
 	"github.com/postern/postern/internal/secret"
@@ -184,12 +186,18 @@ func (b *Broker) PlaceholderFor(source policy.SecretSource) string {
 }
 
 // Files returns the files with placeholders to give the client, by path. If several credentials name one file, their
-// texts are joined.
+// texts are joined, or for a kubeconfig merged.
 func (b *Broker) Files() map[string][]byte {
 	files := map[string][]byte{}
 	for _, c := range b.all() {
 		for path, template := range c.Files {
 			text := strings.ReplaceAll(template, policy.PlaceholderMark, c.placeholder)
+			if files[path] != nil && filepath.Base(filepath.Dir(path)) == ".kube" {
+				if merged, ok := kubeconfig.Join(files[path], []byte(text)); ok {
+					files[path] = merged
+					continue
+				}
+			}
 			if earlier := files[path]; len(earlier) > 0 && earlier[len(earlier)-1] != '\n' {
 				text = "\n" + text
 			}

@@ -27,6 +27,7 @@ var kinds = []kind{
 	{func(c *policy.Credential) bool { return c.Capture != nil }, newCapture},
 	{func(c *policy.Credential) bool { return c.Cookies != nil }, newCookieJar},
 	{func(c *policy.Credential) bool { return c.Registry != nil }, newRegistry},
+	{func(c *policy.Credential) bool { return c.ExecPlugin != nil }, newExecPlugin},
 	{(*policy.Credential).IsCertificateOnly, newCertificateOnly},
 	{func(*policy.Credential) bool { return true }, newStaticSecret},
 }

@@ -61,7 +61,7 @@ func (f *fileLoader) readTLS(c *Credential, b *hclfile.Block) {
 	}
 	c.Rule.describe("trusting only the CAs in", files)
 	if text := inline.Text(); text != "" {
-		roots := rootsIn([]byte(text))
+		roots := CertificatesIn([]byte(text))
 		if c.TLS.Roots += roots; roots == "" {
 			inline.Fail("ca_pem holds no certificate; write it as PEM between <<-PEM and PEM")
 		}

@@ -92,7 +92,7 @@ func (p *Policy) runTest(t testCase) (verdict Verdict, why string) {
 		return d.Verdict, d.Message
 	}
 	d := p.Explain(t.request)
-	if d.Unread != 0 && t.request.Content == nil {
+	if d.Unread != 0 && t.request.bodyUnknown() {
 		// Otherwise a test that expects a refusal would pass whatever the block says.
 		return "no verdict", `it depends on the body; add refs = ["refs/heads/main"] or operations = ["query"]`
 	}

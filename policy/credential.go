@@ -21,13 +21,14 @@ type Credential struct {
 
 	// Secret is where a static secret is kept. For other kinds of credential, one of the blocks below is set
 	// instead.
-	Secret    SecretSource
-	OAuth     *OAuth
-	GitHubApp *GitHubApp
-	AWS       *AWS
-	Capture   *Capture
-	Cookies   *Cookies
-	Registry  *Registry
+	Secret     SecretSource
+	OAuth      *OAuth
+	GitHubApp  *GitHubApp
+	AWS        *AWS
+	Capture    *Capture
+	Cookies    *Cookies
+	Registry   *Registry
+	ExecPlugin *ExecPlugin
 	// TLS may have a client certificate, beside any of the above or in their place.
 	TLS TLS
 	// Sources lists every secret that the credential reads, including those in its block.

@@ -11,7 +11,7 @@ import (
 )
 
 // credentialKinds names each kind of credential after the key or block that gives its secret.
-var credentialKinds = []string{"secret", "oauth", "github_app", "aws", "capture", "cookies", "registry", certificateKind, "ssh", "sign"}
+var credentialKinds = []string{"secret", "oauth", "github_app", "aws", "capture", "cookies", "registry", certificateKind, "exec_plugin", "ssh", "sign"}
 
 // deniesKind returns the block that forbids a kind of credential, or nil, and the reason.
 func (c *limitSet) deniesKind(kind string) (*limitBlock, string) {

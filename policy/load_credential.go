@@ -36,6 +36,7 @@ func (f *fileLoader) readCredential(r *Rule, b *hclfile.Block) (finish func()) {
 		{"capture", f.readCapture},
 		{"cookies", f.readCookies},
 		{"registry", f.readRegistry},
+		{"exec_plugin", f.readExecPlugin},
 	} {
 		for _, inner := range b.Blocks(kind.block) {
 			kind.read(c, inner)

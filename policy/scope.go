@@ -13,10 +13,11 @@ import (
 	"github.com/postern/postern/policy/internal/urlpath"
 )
 
-// A scope holds a rule's git, graphql, mcp or gitlab blocks, which restrict what a request's body may ask for.
+// A scope holds a rule's git, graphql, mcp, gitlab or kubernetes blocks, which restrict what a request may ask for.
 type scope struct {
-	protocol payload.Protocol
-	git      []gitScope
+	protocol   payload.Protocol
+	git        []gitScope
+	kubernetes []kubernetesScope
 	// kinds matches GraphQL operations or MCP methods, and names matches mutations, tools or quick actions.
 	// In a deny or ask rule, both are case-folded.
 	kinds, names []glob.Glob
@@ -54,6 +55,8 @@ func (r *Rule) reaches(q *Request, path func() urlpath.Path) bool {
 	} else if r.scope != nil && r.scope.protocol == payload.GitLab {
 		project := payload.GitLabProject(q.Method, q.Path)
 		return project != "" && r.scope.hasRepository(project)
+	} else if r.scope != nil && r.scope.protocol == payload.Kubernetes && !r.kind.restricts() && len(r.scope.kubernetesFor(q)) == 0 {
+		return false
 	}
 	return r.matchesPath(path)
 }
@@ -138,6 +141,8 @@ func (r *Rule) scopeRefusal(q *Request) Decision {
 	what := ""
 	if r.scope.protocol == payload.Git {
 		what = leftOutOfGit(r.scope.gitFor(q), reading)
+	} else if r.scope.protocol == payload.Kubernetes {
+		what = leftOutOfKubernetes(r.scope.kubernetesFor(q), q.Path, reading)
 	} else if what = r.scope.leftOut(reading); what == "" && r.scope.repositories != nil {
 		what = unlocatedMutation(reading)
 	}
@@ -155,7 +160,8 @@ func (r *Rule) scopeMatches(q *Request) bool {
 	}
 	reading, _ := r.read(q)
 	return reading == nil || slices.ContainsFunc(reading.Operations, func(o payload.Operation) bool {
-		return r.scope.lists(payload.Operation{Kind: foldName(o.Kind), Name: foldName(o.Name)})
+		return r.scope.lists(payload.Operation{Kind: foldName(o.Kind), Name: foldName(o.Name)}) ||
+			slices.ContainsFunc(r.scope.kubernetes, func(k kubernetesScope) bool { return k.restricts(o, q.Path) })
 	})
 }
 

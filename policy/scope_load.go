@@ -13,15 +13,21 @@ import (
 	"github.com/postern/postern/policy/internal/urlpath"
 )
 
-// readScope reads a rule's git, graphql, mcp or gitlab blocks. Call it after the rule's methods and paths
-// are read.
+// readScope reads a rule's git, graphql, mcp, gitlab or kubernetes blocks. Call it after the rule's methods
+// and paths are read.
 func (f *fileLoader) readScope(r *Rule, b *hclfile.Block) {
 	git, graphQL, mcp, gitLab := b.Blocks("git"), b.Blocks("graphql"), b.Blocks("mcp"), b.Blocks("gitlab")
-	all := slices.Concat(git, graphQL, mcp, gitLab)
+	kubernetes := b.Blocks("kubernetes")
+	all := slices.Concat(git, graphQL, mcp, gitLab, kubernetes)
 	switch {
 	case len(all) == 0:
+	case len(all) == len(kubernetes):
+		r.scope = &scope{protocol: payload.Kubernetes}
+		for _, block := range kubernetes {
+			r.scope.kubernetes = append(r.scope.kubernetes, f.readKubernetesScope(r, block))
+		}
 	case len(all) > 1 && len(all) > len(git):
-		all[len(all)-1].Fail("a rule has git blocks, or one graphql, mcp or gitlab block; give this one a rule of its own")
+		all[len(all)-1].Fail("a rule has git blocks, kubernetes blocks, or one graphql, mcp or gitlab block; give this one a rule of its own")
 	case git != nil && r.kind.restricts():
 		git[0].Fail("a git block says what is allowed, so it belongs in an allow rule or a credential; " +
 			`to restrict every push, use paths = ["/**/git-receive-pack"]`)

@@ -106,7 +106,7 @@ func (f *fileLoader) readSecret(v hclfile.Value) SecretSource {
 	case call.Name == "file":
 		path, _ := f.resolve(hclfile.Item{Text: textfile.Trim(call.Args[0]), Line: v.Line}, dir)
 		key := textfile.Trim(strings.Join(call.Args[1:], ""))
-		if len(call.Args) > 2 || len(call.Args) == 2 && (key == "" || strings.Contains(key, "=")) {
+		if len(call.Args) > 2 || len(call.Args) == 2 && (key == "" || strings.Contains(key, "=") && !strings.HasPrefix(key, "/")) {
 			v.Fail(`file() takes a path, and for a file of KEY=value lines the key: file("PATH", "KEY")`)
 		}
 		inWorkspace := key != "" && f.workspace != "" && fspath.Within(path, f.workspace)

@@ -144,22 +144,23 @@ func (f *fileLoader) readRoots(item hclfile.Item) string {
 		f.Fail(item.Line, fmt.Sprintf("%s: %v", f.show(path), err))
 		return ""
 	}
-	roots := rootsIn(raw)
+	roots := CertificatesIn(raw)
 	if roots == "" {
 		f.Fail(item.Line, f.show(path)+" holds no certificate, in PEM or DER")
 	}
 	return roots
 }
 
-func rootsIn(raw []byte) string {
+// CertificatesIn returns as PEM the certificates in a file of PEM or DER, and nothing else that it holds.
+func CertificatesIn(raw []byte) string {
 	var roots []byte
-	for _, der := range certificatesIn(raw) {
+	for _, der := range derCertificates(raw) {
 		roots = append(roots, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der})...)
 	}
 	return string(roots)
 }
 
-func certificatesIn(raw []byte) [][]byte {
+func derCertificates(raw []byte) [][]byte {
 	if _, err := x509.ParseCertificate(raw); err == nil {
 		return [][]byte{raw}
 	}

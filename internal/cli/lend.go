@@ -36,6 +36,7 @@ policy for this workspace. The token or key stays outside. At a terminal, you ar
 	cmd.PersistentFlags().Bool("remove", false, "take back what was lent")
 	cmd.MarkFlagsMutuallyExclusive("print", "remove")
 	cmd.AddCommand(lendGitHubCommand(), lendGitLabCommand(), lendRegistryCommand(), lendSigningCommand(), lendMCPCommand(), lendSettingsCommand())
+	cmd.AddCommand(lendCertificateCommand(), lendKubernetesCommand())
 	return cmd
 }
 

@@ -20,6 +20,10 @@ import (
 	"github.com/postern/postern/policy"
 )
 
+// maxSettingsSize is the size of the largest file in which a key finds the secret. A kubeconfig with a dozen clusters
+// is larger than MaxSize.
+const maxSettingsSize = 4 << 20
+
 func (s *Source) read() ([]byte, error) {
 	switch {
 	case s.Env != "":
@@ -33,7 +37,11 @@ func (s *Source) read() ([]byte, error) {
 		if route, err := fspath.Resolve(s.File); s.InWorkspace && (err != nil || route.Links != nil) {
 			return nil, fmt.Errorf("%s is reached through a symbolic link in the workspace; name the file itself", s)
 		}
-		raw, err := textfile.Read(s.File, MaxSize)
+		limit := int64(MaxSize)
+		if s.Key != "" {
+			limit = maxSettingsSize
+		}
+		raw, err := textfile.Read(s.File, limit)
 		if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
 			return nil, fmt.Errorf("%s: %w", s, pathErr.Err)
 		}

@@ -1,5 +1,5 @@
-// Package payload parses what a request asks of a git, GraphQL, MCP or GitLab server, so that a policy can
-// decide on it.
+// Package payload parses what a request asks of a git, GraphQL, MCP, GitLab or Kubernetes server, so that a
+// policy can decide on it.
 //
 // The request goes upstream unchanged, so the parse is only useful if the server can't understand the request
 // differently. Anything that servers may disagree about is therefore an error.
@@ -23,6 +23,7 @@ const (
 	GraphQL
 	MCP
 	GitLab
+	Kubernetes
 	// Owners is not parsed. It stands for the answer that Content.WithOwners gets from the server.
 	Owners
 )
@@ -162,9 +163,9 @@ func Described(refs, operations []string) (*Content, error) {
 	for _, text := range operations {
 		p, o := describedOperation(text)
 		if p == 0 {
-			return nil, fmt.Errorf(`%.100q is not an operation; write it as the log does: "query", "mutation", "tools/call NAME" or "lfs upload"`, text)
+			return nil, fmt.Errorf(`%.100q is not an operation; write it as the log does: "query", "mutation", "tools/call NAME", "list pods in NAMESPACE" or "lfs upload"`, text)
 		} else if r.Protocol != 0 && r.Protocol != p {
-			return nil, errors.New("one request is git, GraphQL, MCP or GitLab's API, and these are a mixture")
+			return nil, errors.New("one request is git, GraphQL, MCP, GitLab's API or Kubernetes, and these are a mixture")
 		}
 		r.Protocol = p
 		if err := r.add(o.Kind, o.Name); err != nil {
@@ -191,6 +192,8 @@ func describedOperation(text string) (Protocol, Operation) {
 	switch kind, name, _ := strings.Cut(text, " "); {
 	case kind == Query, kind == Mutation, kind == Subscription:
 		return GraphQL, Operation{kind, name}
+	case describedKubernetes(kind, name):
+		return Kubernetes, Operation{kind, name}
 	case isMethod(kind) && strings.Contains(kind, "/") && (kind == Call) == (name != ""):
 		return MCP, Operation{kind, name}
 	}

@@ -22,7 +22,7 @@ type Request struct {
 
 // Read parses q as each of the protocols, and returns c with those readings added.
 func (q Request) Read(c *Content, protocols Protocol) *Content {
-	for p := Git; p <= GitLab; p <<= 1 {
+	for p := Git; p <= Kubernetes; p <<= 1 {
 		if protocols&p != 0 {
 			r := &Reading{Protocol: p}
 			r.Fault = q.read(r)
@@ -32,21 +32,25 @@ func (q Request) Read(c *Content, protocols Protocol) *Content {
 	return c
 }
 
-// OfURL returns the readings that can be made from the method and URL alone, or nil if the body matters.
+// OfURL returns the readings that can be made from the method and URL alone.
 func OfURL(method, path, query string) *Content {
 	protocols := Git | GraphQL | MCP
 	if method == http.MethodPost {
 		if _, e := splitGitPath(method, path); e == nil || e.read != nil {
-			return nil
+			protocols = 0
 		}
-		protocols = Git
+		protocols &= Git
 	}
-	return Request{Method: method, Path: path, Query: query}.Read(nil, protocols)
+	c := Request{Method: method, Path: path, Query: query}.Read(nil, protocols|Kubernetes)
+	c.In(Kubernetes).refuser = nil // A reload compares the URLs in two policies, and functions are never equal.
+	return c
 }
 
 func (q Request) read(r *Reading) error {
 	connection := q.Header["Connection"]
 	switch {
+	case r.Protocol == Kubernetes:
+		return q.readKubernetes(r) // The body plays no part.
 	case httpguts.HeaderValuesContainsToken(q.Header["Upgrade"], "websocket"):
 		return errors.New("it opens a WebSocket, whose messages postern does not read")
 	case httpguts.HeaderValuesContainsToken(connection, "Content-Type"), httpguts.HeaderValuesContainsToken(connection, "Content-Encoding"):

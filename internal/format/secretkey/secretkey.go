@@ -1,7 +1,8 @@
 // Package secretkey finds a secret among a tool's settings, by the KEY of a file() or env() source.
 //
 //	NAME                  the last NAME=value line, as in .env or .npmrc
-//	/install/token        a JSON pointer into a file whose name ends in .json, .toml, .yml or .yaml
+//	/install/token        a JSON pointer into a file of JSON or YAML, or into one whose name ends in .toml
+//	/users/name=me/token  likewise, where a step into a list picks the first item with that setting
 //	https://host/simple   the password in that URL where the text has it, or else that host's in a .netrc
 //
 // Any of these, or nothing, may be followed by #password, which takes the second half of USER:PASSWORD, or
@@ -11,6 +12,7 @@ package secretkey
 import (
 	"encoding/base64"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -98,12 +100,20 @@ func Pointer(path ...string) (key string) {
 }
 
 func atPointer(name, text, pointer string) string {
-	value, _ := Parse(name, text)
+	value, err := Parse(name, text)
+	if err != nil {
+		value, _ = settingsfile.ParseYAML(text) // A kubeconfig can have any name.
+	}
 	for step := range strings.SplitSeq(pointer[1:], "/") {
-		if i, err := strconv.Atoi(step); err == nil && i >= 0 && i < len(value.Items()) {
+		step = strings.ReplaceAll(strings.ReplaceAll(step, "~1", "/"), "~0", "~")
+		i, err := strconv.Atoi(step)
+		if key, wanted, picks := strings.Cut(step, "="); picks {
+			i, err = slices.IndexFunc(value.Items(), func(item *settingsfile.Value) bool { return item.Get(key).Text() == wanted }), nil
+		}
+		if err == nil && i >= 0 && i < len(value.Items()) {
 			value = value.Items()[i]
 		} else {
-			value = value.Get(strings.ReplaceAll(strings.ReplaceAll(step, "~1", "/"), "~0", "~"))
+			value = value.Get(step)
 		}
 	}
 	return value.Text()

@@ -80,10 +80,7 @@ func Registry(ctx context.Context, q *ForgeRequest, name imageregistry.Name, pus
 	if realm != "" {
 		summary = append(summary, "postern sends the login to "+realm+", as the registry asks.")
 	}
-	for i, line := range summary {
-		summary[i] = textfile.Printable(line)
-	}
-	return Grant{Summary: summary, HCL: rules}, nil
+	return Grant{Summary: printable(summary), HCL: rules}, nil
 }
 
 // checkOverlap refuses a name whose requests would match two credentials.

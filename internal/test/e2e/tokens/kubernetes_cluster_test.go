@@ -21,6 +21,7 @@ import (
 	"sync"
 
 	"github.com/postern/postern/internal/test/e2e"
+	"github.com/postern/postern/internal/test/testca"
 )
 
 const (
@@ -32,6 +33,8 @@ const (
 type cluster struct {
 	w      *e2e.World
 	client *http.Client
+	server e2e.Server // Its directory has the audit log, audit.jsonl.
+	users  testca.CA  // It signs the client certificates that the server accepts.
 }
 
 func newCluster(w *e2e.World) *cluster {
@@ -42,11 +45,15 @@ func newCluster(w *e2e.World) *cluster {
 	w.Must(err)
 	s.Write("accounts.pem", string(pem.EncodeToMemory(&pem.Block{Type: "RSA PRIVATE KEY", Bytes: x509.MarshalPKCS1PrivateKey(key)})))
 	s.Write("admin.csv", clusterAdminID+",admin,1,system:masters\n")
+	users := testca.New()
+	s.Write("users.pem", users.Certificate)
+	s.Write("audit.yaml", "apiVersion: audit.k8s.io/v1\nkind: Policy\nrules:\n- {level: None, users: [system:apiserver]}\n- level: Metadata\n")
 	for _, program := range []struct{ ready, line string }{
 		{"ready to serve client requests", "etcd --data-dir=etcd --listen-client-urls=http://127.0.0.1:2379 " +
 			"--advertise-client-urls=http://127.0.0.1:2379 --listen-peer-urls=http://127.0.0.1:2380"},
 		{"Serving securely", "kube-apiserver --etcd-servers=http://127.0.0.1:2379 --bind-address=127.0.0.1 --secure-port=6443 --advertise-address=192.0.2.1 " +
 			"--tls-cert-file=cert.pem --tls-private-key-file=key.pem --token-auth-file=admin.csv --authorization-mode=RBAC " +
+			"--client-ca-file=users.pem --audit-policy-file=audit.yaml --audit-log-path=audit.jsonl --kubelet-preferred-address-types=InternalIP " +
 			"--service-cluster-ip-range=10.96.0.0/12 --service-account-issuer=https://kubernetes.default.svc.cluster.local " +
 			"--service-account-key-file=accounts.pem --service-account-signing-key-file=accounts.pem --enable-priority-and-fairness=false"},
 	} {
@@ -63,7 +70,7 @@ func newCluster(w *e2e.World) *cluster {
 	c := &cluster{w, &http.Client{Timeout: e2e.Timeout, Transport: &http.Transport{
 		TLSClientConfig: &tls.Config{RootCAs: roots},
 		DialContext:     func(context.Context, string, string) (net.Conn, error) { return w.Net.DialNear("127.0.0.1:6443") },
-	}}}
+	}}, s, users}
 	w.Cleanup(c.client.CloseIdleConnections)
 	w.Eventually("kube-apiserver is ready", func() bool { return c.call(http.MethodGet, "/readyz", "").status == http.StatusOK })
 	w.Eventually("it gives out service addresses", func() bool {

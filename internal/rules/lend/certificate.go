@@ -1,0 +1,125 @@
+package lend
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/postern/postern/internal/explain/draft"
+	"github.com/postern/postern/internal/format/keypair"
+	"github.com/postern/postern/internal/util/fspath"
+	"github.com/postern/postern/internal/util/textfile"
+	"github.com/postern/postern/policy"
+)
+
+// A CertificateRequest is a client certificate that the user asks to lend. Its paths are absolute.
+type CertificateRequest struct {
+	Target           policy.Target
+	Certificate, Key string // Key is empty if Certificate has the key too.
+	CA               string // CA is empty for the usual roots.
+	Methods, Paths   []string
+}
+
+// Certificate lends a client certificate for one host. Of q it uses only what describes the user's machine.
+func Certificate(ctx context.Context, q *ForgeRequest, r CertificateRequest) (Grant, error) {
+	settings := q.serverSettings(ctx, r.Target, "")
+	what := "any request"
+	if r.Methods != nil {
+		settings, what = append(settings, [2]string{"methods", draft.QuoteList(r.Methods)}), strings.Join(r.Methods, ", ")+" requests"
+	}
+	if r.Paths != nil {
+		settings, what = append(settings, [2]string{"paths", draft.QuoteList(r.Paths)}), what+" for "+strings.Join(r.Paths, ", ")
+	}
+	pair, who, err := q.certificateSettings(ctx, policy.SecretSource{File: r.Certificate}, policy.SecretSource{File: cmp.Or(r.Key, r.Certificate)})
+	if err != nil {
+		return Grant{}, err
+	}
+	summary := []string{
+		fmt.Sprintf("The sandbox can send %s to %s, with %s.", what, r.Target, who),
+		fmt.Sprintf("The key is read from %s, and stays outside.", fspath.Abbreviate(cmp.Or(r.Key, r.Certificate), q.Home)),
+	}
+	if settings = append(settings, pair...); r.CA != "" {
+		if err := q.checkNotPlanted(r.CA); err != nil {
+			return Grant{}, err
+		}
+		shown := fspath.Abbreviate(r.CA, q.Home)
+		settings = append(settings, [2]string{"ca_files", draft.QuoteList([]string{shown})})
+		summary = append(summary, fmt.Sprintf("For this host alone, postern trusts only the CAs in %s.", shown))
+	}
+	return Grant{Summary: printable(summary), HCL: alignedBlock("credential "+draft.Quote("certificate "+r.Target.String()), settings, "")}, nil
+}
+
+func printable(lines []string) []string {
+	for i, line := range lines {
+		lines[i] = textfile.Printable(line)
+	}
+	return lines
+}
+
+func urlOf(t policy.Target) string { return "https://" + strings.TrimSuffix(t.String(), ":443") }
+
+// serverSettings returns the keys that let a credential reach an HTTPS server. serverName may be empty.
+func (q *ForgeRequest) serverSettings(ctx context.Context, t policy.Target, serverName string) [][2]string {
+	hosts, name := []string{urlOf(t)}, t.Host.String()
+	// A connection to the host's loopback gets whichever name the first rule for its port has.
+	if other, err := policy.ParseHost(map[string]string{"localhost": "127.0.0.1", "127.0.0.1": "localhost"}[name]); err == nil {
+		hosts, serverName = append(hosts, urlOf(policy.Target{Host: other, Port: t.Port})), cmp.Or(serverName, name)
+	}
+	settings := [][2]string{{"hosts", draft.QuoteList(hosts)}}
+	if !t.Host.Addr().IsValid() && !t.Host.IsLocalhost() {
+		if addresses := q.privateAddresses(ctx, name); addresses != nil {
+			settings = append(settings, [2]string{"addresses", draft.QuoteList(addresses)})
+		}
+	}
+	if serverName != "" {
+		settings = append(settings, [2]string{"tls_server_name", draft.Quote(serverName)})
+	}
+	return settings
+}
+
+func (q *ForgeRequest) checkNotPlanted(path string) error {
+	if q.Planted(path) {
+		return fmt.Errorf("%s can't be used, because a sandbox can write to it; keep it outside every workspace", textfile.Printable(fspath.Abbreviate(path, q.Home)))
+	}
+	return nil
+}
+
+// readSecretFile returns the secret in a file, and the source as HCL.
+func (q *ForgeRequest) readSecretFile(ctx context.Context, s policy.SecretSource) (text, call string, _ error) {
+	if err := q.checkNotPlanted(s.File); err != nil {
+		return "", "", err
+	}
+	value, err := q.Source(&s, true).Get(ctx)
+	if err != nil {
+		return "", "", err
+	}
+	if call = draft.Quote(fspath.Abbreviate(s.File, q.Home)); s.Key != "" {
+		call += ", " + draft.Quote(s.Key)
+	}
+	return value.Reveal(), "file(" + call + ")", nil
+}
+
+// certificateSettings checks a certificate and its key. It returns the keys that present them, and says whose they are.
+func (q *ForgeRequest) certificateSettings(ctx context.Context, certificate, key policy.SecretSource) (settings [][2]string, who string, _ error) {
+	certificatePEM, certificateCall, err := q.readSecretFile(ctx, certificate)
+	if err != nil {
+		return nil, "", err
+	}
+	keyPEM, keyCall, err := q.readSecretFile(ctx, key)
+	if err != nil {
+		return nil, "", err
+	}
+	pair, err := keypair.Parse(certificatePEM, keyPEM)
+	if err == nil {
+		err = keypair.CheckExpiry(pair)
+	}
+	if err != nil {
+		return nil, "", fmt.Errorf("%s: %w", textfile.Printable(fspath.Abbreviate(certificate.File, q.Home)), err)
+	}
+	if settings = [][2]string{{"certificate", certificateCall}}; keyCall != certificateCall {
+		settings = append(settings, [2]string{"key", keyCall})
+	}
+	return settings, fmt.Sprintf("the certificate of %s, which expires on %s", pair.Leaf.Subject, pair.Leaf.NotAfter.Format(time.DateOnly)), nil
+}
