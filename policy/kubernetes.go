@@ -197,7 +197,7 @@ func (k kubernetesScope) restricts(o payload.Operation, path string) bool {
 	r := payload.ParseResource(o.Name)
 	if o.Kind == payload.Impersonate {
 		return slices.Contains(k.verbs, o.Kind)
-	} else if !slices.ContainsFunc(k.verbs, func(listed string) bool { return coversVerb(listed, o.Kind) }) {
+	} else if !slices.ContainsFunc(k.verbs, func(listed string) bool { return coversVerb(listed, o.Kind, r) }) {
 		return false
 	} else if r.Name == "" {
 		return k.restrictsPath(path) || o.Kind != payload.Get && k.namespaces == nil && slices.Contains(k.resources, payload.Resource{Name: "*"})
@@ -220,8 +220,12 @@ func (k kubernetesScope) restrictsPath(path string) bool {
 }
 
 // coversVerb reports whether a restriction of one verb must also stop another. A list or a watch returns whole
-// objects, and a PUT creates some kinds of object if they are missing.
-func coversVerb(listed, verb string) bool {
+// objects, a PUT creates some kinds of object if they are missing, and the server calls a WebSocket a get.
+func coversVerb(listed, verb string, r payload.Resource) bool {
+	if verb == payload.Create && (listed == payload.Delete && r.Subresource == "eviction" ||
+		listed == payload.Get && slices.Contains([]string{"exec", "attach", "portforward", "proxy"}, r.Subresource)) {
+		return true
+	}
 	return listed == "*" || listed == verb || slices.Contains([][2]string{
 		{payload.Get, payload.List}, {payload.Get, payload.Watch}, {payload.List, payload.Watch},
 		{payload.Create, payload.Update}, {payload.Update, payload.Patch}, {payload.Patch, payload.Update},

@@ -52,8 +52,9 @@ func TestKubernetesGrants(t *testing.T) {
 func TestKubernetesRestrictions(t *testing.T) {
 	for _, c := range []struct{ block, matched, passed string }{
 		{`verbs = ["get"]; resources = ["secrets"]`, `SHOP/secrets/a, SHOP/secrets, /api/v1/secrets?watch, /k8s/c-1SHOP/secrets, SHOP/%73ecrets`, `SHOP/pods, POST SHOP/secrets, /api`},
+		{`verbs = ["get"]; resources = ["pods/exec"]`, `SHOP/pods/a/exec, POST SHOP/pods/a/exec`, `SHOP/pods/a`},
 		{`verbs = ["create"]`, `POST SHOP/pods, PUT SHOP/pods/a, SHOP/pods/a/exec, POST /other`, `SHOP/pods, POST /apis/authentication.k8s.io/v1/selfsubjectreviews`},
-		{`verbs = ["delete", "update"]; resources = ["pods"]`, `DELETE SHOP/pods, PATCH SHOP/pods/a/status`, `DELETE SHOP/services/a`},
+		{`verbs = ["delete", "update"]; resources = ["pods"]`, `DELETE SHOP/pods, PATCH SHOP/pods/a/status, POST SHOP/pods/a/eviction`, `DELETE SHOP/services/a`},
 		{`namespaces = ["shop"]`, `SHOP, DELETE SHOP, SHOP/pods, /api/v1/pods, /apis/longhorn.io/v1/nodes`, `/api/v1/namespaces/other/pods, /api/v1/nodes, /apis`},
 		{`resources = ["*/proxy", "/debug/*"]`, `/api/v1/nodes/a/proxy, /api/v1/proxy/nodes/a, /k8s/c-1/%64ebug/pprof, /debug`, `/api/v1/nodes/a, /version`},
 	} {
