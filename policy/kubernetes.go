@@ -195,11 +195,12 @@ func isSelfReview(verb string, r payload.Resource) bool {
 // effect.
 func (k kubernetesScope) restricts(o payload.Operation, path string) bool {
 	r := payload.ParseResource(o.Name)
-	if o.Kind == payload.Impersonate {
+	switch {
+	case o.Kind == payload.Impersonate:
 		return slices.Contains(k.verbs, o.Kind)
-	} else if !slices.ContainsFunc(k.verbs, func(listed string) bool { return coversVerb(listed, o.Kind, r) }) {
+	case !slices.ContainsFunc(k.verbs, func(listed string) bool { return coversVerb(listed, o.Kind, r) }):
 		return false
-	} else if r.Name == "" {
+	case r.Name == "":
 		return k.restrictsPath(path) || o.Kind != payload.Get && k.namespaces == nil && slices.Contains(k.resources, payload.Resource{Name: "*"})
 	}
 	spansNamespaces := r.Namespace == "" && slices.Contains([]string{payload.List, payload.Watch, payload.DeleteCollection}, o.Kind) && !isClusterScoped(r)
@@ -226,11 +227,14 @@ func coversVerb(listed, verb string, r payload.Resource) bool {
 		listed == payload.Get && slices.Contains([]string{"exec", "attach", "portforward", "proxy"}, r.Subresource)) {
 		return true
 	}
-	return listed == "*" || listed == verb || slices.Contains([][2]string{
-		{payload.Get, payload.List}, {payload.Get, payload.Watch}, {payload.List, payload.Watch},
-		{payload.Create, payload.Update}, {payload.Update, payload.Patch}, {payload.Patch, payload.Update},
-		{payload.Delete, payload.DeleteCollection},
-	}, [2]string{listed, verb})
+	return listed == "*" || listed == verb || slices.Contains(map[string][]string{
+		payload.Get:    {payload.List, payload.Watch},
+		payload.List:   {payload.Watch},
+		payload.Create: {payload.Update},
+		payload.Update: {payload.Patch},
+		payload.Patch:  {payload.Update},
+		payload.Delete: {payload.DeleteCollection},
+	}[listed], verb)
 }
 
 // isClusterScoped knows the common built-in resources that are in no namespace. Any other may be in one.

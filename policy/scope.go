@@ -55,7 +55,8 @@ func (r *Rule) reaches(q *Request, path func() urlpath.Path) bool {
 	} else if r.scope != nil && r.scope.protocol == payload.GitLab {
 		project := payload.GitLabProject(q.Method, q.Path)
 		return project != "" && r.scope.hasRepository(project)
-	} else if r.scope != nil && r.scope.protocol == payload.Kubernetes && !r.kind.restricts() && len(r.scope.kubernetesFor(q)) == 0 {
+	}
+	if r.scope != nil && r.scope.protocol == payload.Kubernetes && !r.kind.restricts() && len(r.scope.kubernetesFor(q)) == 0 {
 		return false
 	}
 	return r.matchesPath(path)

@@ -40,13 +40,13 @@ type Resource struct {
 
 // String spells the resource as in "deployments.apps/scale in shop".
 func (r Resource) String() string {
-	text := r.Name
-	for _, part := range [][2]string{{".", r.Group}, {"/", r.Subresource}, {" in ", r.Namespace}} {
-		if part[1] != "" {
-			text += part[0] + part[1]
+	after := func(mark, part string) string {
+		if part == "" {
+			return ""
 		}
+		return mark + part
 	}
-	return text
+	return r.Name + after(".", r.Group) + after("/", r.Subresource) + after(" in ", r.Namespace)
 }
 
 // ParseResource undoes Resource.String. It reads the Name of an Operation in the protocol Kubernetes.
