@@ -22,15 +22,16 @@ type Credential struct {
 
 	// Secret is where a static secret is kept. For other kinds of credential, one of the blocks below is set
 	// instead.
-	Secret    SecretSource
-	OAuth     *OAuth
-	GitHubApp *GitHubApp
-	AWS       *AWS
-	Google    *Google
-	Azure     *Azure
-	Capture   *Capture
-	Cookies   *Cookies
-	Registry  *Registry
+	Secret     SecretSource
+	OAuth      *OAuth
+	GitHubApp  *GitHubApp
+	AWS        *AWS
+	Google     *Google
+	Azure      *Azure
+	Capture    *Capture
+	Cookies    *Cookies
+	Registry   *Registry
+	ExecPlugin *ExecPlugin
 	// Database is set, beside Secret, for a log-in to a database.
 	Database *DatabaseLogin
 	// TLS may have a client certificate, beside any of the above or in their place.

@@ -13,7 +13,7 @@ import (
 // credentialKinds names each kind of credential after the key or block that gives its secret.
 var credentialKinds = []string{
 	"secret", "postgres", "mysql", "redis", "oauth", "github_app", "aws", "google", "azure", "capture", "cookies", "registry",
-	certificateKind, "ssh", "sign",
+	certificateKind, "exec_plugin", "ssh", "sign",
 }
 
 // deniesKind returns the block that forbids a kind of credential, or nil, and the reason.

@@ -38,6 +38,7 @@ policy for this workspace. The token or key stays outside. At a terminal, you ar
 	cmd.AddCommand(lendAWSCommand(), lendGoogleCommand(), lendAzureCommand())
 	cmd.AddCommand(lendGitHubCommand(), lendGitLabCommand(), lendRegistryCommand(), lendSigningCommand(), lendMCPCommand(), lendSettingsCommand())
 	cmd.AddCommand(lendDatabaseCommands()...)
+	cmd.AddCommand(lendCertificateCommand(), lendKubernetesCommand())
 	return cmd
 }
 
