@@ -189,6 +189,7 @@ func verifyCommand(o *logFlags) *cobra.Command {
 
 func exportCommand() *cobra.Command {
 	var file string
+	var refused bool
 	cmd := &cobra.Command{
 		Use:   "export [flags]",
 		Short: "Send the events that ended runs could not export",
@@ -220,7 +221,11 @@ The exit status is 1 if events still wait.`,
 			}
 			warn := func(line string) { fmt.Fprintf(cmd.ErrOrStderr(), "postern: %s\n", line) }
 			for _, block := range pol.Settings().Exports {
-				sent, failure := export.New(block, p.StateDir, places, warn).Drain(cmd.Context())
+				exporter := export.New(block, p.StateDir, places, warn)
+				if refused {
+					err = errors.Join(err, exporter.Requeue())
+				}
+				sent, failure := exporter.Drain(cmd.Context())
 				if fmt.Fprintf(cmd.OutOrStdout(), "%s: sent %d\n", block.Name, sent); failure != nil {
 					err = errors.Join(err, fmt.Errorf("export %q: %w; events still wait", block.Name, failure))
 				}
@@ -229,5 +234,6 @@ The exit status is 1 if events still wait.`,
 		},
 	}
 	cmd.Flags().StringVar(&file, "policy", "", policyFlagHelp)
+	cmd.Flags().BoolVar(&refused, "refused", false, "also send the events that a collector has refused as invalid")
 	return cmd
 }

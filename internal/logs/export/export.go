@@ -2,7 +2,7 @@
 //
 // Events are read back from the log files. Each destination has a queue, which is a directory with a saved
 // position for every log that is not fully sent. Nothing waits in memory, so an outage delays no request, and
-// a later run sends what an earlier one could not. Each event is delivered at least once.
+// a later run sends what an earlier one could not. Each event is delivered at least once, or set aside.
 package export
 
 import (
@@ -47,6 +47,8 @@ type Exporter struct {
 	send  sender
 	warn  func(string)
 	batch int
+
+	lastRefused string // the run whose events were last set aside
 }
 
 // New returns an Exporter for an export block, without any I/O. It reports problems through warn.
@@ -177,10 +179,14 @@ func (x *Exporter) catchUp(ctx context.Context, e *entry) (sent int, err error) 
 			x.warn(fmt.Sprintf("event %d of run %s is too large for it, and is cut", records[0].Seq, e.Run))
 			err = x.attempt(ctx, records)
 		}
+		if errors.Is(err, errRefused) {
+			err = x.setAside(e.Run, records)
+		} else if err == nil {
+			sent += len(records)
+		}
 		if err != nil {
 			return sent, err
 		}
-		sent += len(records)
 		// If the position can't be saved, these events are merely sent twice.
 		_ = e.advance(end)
 		if e.caughtUp {

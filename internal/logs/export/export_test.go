@@ -2,6 +2,7 @@ package export
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -25,6 +26,7 @@ type collector struct {
 	mu      sync.Mutex
 	down    bool
 	maxBody int
+	invalid string // a batch with this text gets a 400
 	lines   []string
 }
 
@@ -37,7 +39,7 @@ func (c *collector) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		w.WriteHeader(http.StatusBadGateway)
 	case len(body) > c.maxBody:
 		w.WriteHeader(http.StatusRequestEntityTooLarge)
-	case json.Unmarshal(body, &request) != nil:
+	case json.Unmarshal(body, &request) != nil, c.invalid != "" && strings.Contains(string(body), c.invalid):
 		w.WriteHeader(http.StatusBadRequest)
 	default:
 		for _, record := range request.ResourceLogs[0].ScopeLogs[0].LogRecords {
@@ -91,6 +93,48 @@ func TestALaterRunSendsWhatAnOutageLeft(t *testing.T) {
 	}
 	if want := strings.Split(strings.TrimSpace(string(stored)), "\n"); !slices.Equal(c.lines, want) {
 		t.Errorf("the collector has %d lines, which differ from the log's %d", len(c.lines), len(want))
+	}
+}
+
+func TestARefusedBatchIsSetAsideAndHoldsNothingUp(t *testing.T) {
+	c := &collector{maxBody: 1 << 20, invalid: "odd.test"}
+	server := httptest.NewServer(c)
+	defer server.Close()
+	dir := t.TempDir()
+	var warnings []string
+	x := New(policy.Export{Name: "siem", OTLP: server.URL}, dir, secret.Places{Client: server.Client()}, func(w string) { warnings = append(warnings, w) })
+	for run, host := range []string{"odd.test", "usual.test"} {
+		path := filepath.Join(dir, host)
+		log, err := audit.Open(path, fmt.Sprint(run))
+		if err != nil {
+			t.Fatal(err)
+		}
+		_, _ = log.Write(audit.Event{Kind: audit.DNS, Host: host})
+		e, err := enqueue(x.dir, path, fmt.Sprint(run))
+		_, _ = log.Write(audit.Event{Kind: audit.DNS, Host: host})
+		if err := errors.Join(err, log.Close()); err != nil {
+			t.Fatal(err)
+		}
+		e.close()
+	}
+	drain := func(want int) {
+		t.Helper()
+		if sent, err := x.Drain(t.Context()); sent != want || err != nil {
+			t.Fatalf("sent %d events, want %d: %v", sent, want, err)
+		}
+	}
+	if drain(2); len(warnings) != 1 || !strings.Contains(warnings[0], "set aside") {
+		t.Errorf("the warnings are %q", warnings)
+	}
+	c.mu.Lock()
+	c.invalid = ""
+	c.mu.Unlock()
+	drain(0)
+	for _, want := range []int{2, 0} {
+		if err := x.Requeue(); err != nil {
+			t.Fatal(err)
+		}
+		drain(want)
 	}
 }
 

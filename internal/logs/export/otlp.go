@@ -103,8 +103,8 @@ func encodeOTLP(records []audit.Record) ([]byte, error) {
 	return json.Marshal(request)
 }
 
-// send keeps the events after a 4xx reply, although OTLP says to drop them, because the user can correct a
-// wrong token or URL.
+// send keeps the events after a 4xx reply other than 400, although OTLP says to drop them, because the user can
+// correct a wrong token or URL.
 func (o *otlp) send(ctx context.Context, records []audit.Record) error {
 	if time.Now().Before(o.notBefore) {
 		return errors.New("the collector has asked for a pause")
@@ -135,6 +135,8 @@ func (o *otlp) send(ctx context.Context, records []audit.Record) error {
 	}
 	defer resp.Body.Close()
 	switch resp.StatusCode {
+	case http.StatusBadRequest:
+		return errRefused
 	case http.StatusRequestEntityTooLarge:
 		return errTooLarge
 	case http.StatusUnauthorized, http.StatusForbidden:
