@@ -202,7 +202,7 @@ func (b *Broker) Files() map[string][]byte {
 // Mask replaces each env() and file() secret in text with its placeholder. It is for arguments and variables that the
 // user passes to the client, in which a shell may have expanded $TOKEN. It runs no command and contacts no server.
 func (b *Broker) Mask(text string) string {
-	text = b.maskDatabaseURLs(text)
+	text = b.maskLogins(text)
 	for _, c := range b.all() {
 		for _, source := range c.localSources {
 			if s, err := source.Get(context.Background()); err == nil && len(s.Reveal()) >= scrub.MinLength {

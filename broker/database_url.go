@@ -2,6 +2,7 @@ package broker
 
 import (
 	"cmp"
+	"context"
 	"net/url"
 	"strconv"
 	"strings"
@@ -63,21 +64,27 @@ func (b *Broker) MaskDatabaseURL(text string) string {
 	return ""
 }
 
-// maskDatabaseURLs applies MaskDatabaseURL to each URL within text.
-func (b *Broker) maskDatabaseURLs(text string) string {
-	const ends = " \t\r\n\x00\"'`"
-	var out strings.Builder
-	for {
-		mark := strings.Index(text, "://")
-		if mark < 0 {
-			return out.String() + text
-		}
-		start := len(strings.TrimRightFunc(text[:mark], func(r rune) bool { return r == '+' || r >= '0' && r <= '9' || r >= 'a' && r <= 'z' }))
-		end := len(text)
-		if n := strings.IndexAny(text[mark:], ends); n >= 0 {
-			end = mark + n
-		}
-		out.WriteString(text[:start] + cmp.Or(b.MaskDatabaseURL(text[start:end]), text[start:end]))
-		text = text[end:]
+// maskLogins is the part of Mask that is for databases, whose passwords are often inside URLs.
+func (b *Broker) maskLogins(text string) string {
+	if u, ok := dburl.Parse(text); ok && u.Password != "" && !strings.ContainsAny(text, " \n\x00") {
+		text = cmp.Or(b.MaskDatabaseURL(text), text)
 	}
+	for _, c := range b.all() {
+		if c.Database == nil || c.Secret.Env == "" && c.Secret.File == "" || !strings.Contains(text, "://") {
+			continue
+		}
+		value, err := c.localSources[0].Get(context.Background())
+		if err != nil {
+			continue
+		}
+		// This also finds a password that is escaped, or is too short to be looked for by itself.
+		password := value.Reveal()
+		if u, ok := dburl.Parse(password); ok {
+			text, password = strings.ReplaceAll(text, password, u.With(c.placeholder)), u.Password
+		}
+		for _, login := range []string{c.Database.User + ":" + password, url.UserPassword(c.Database.User, password).String(), c.Database.User + ":" + url.QueryEscape(password)} {
+			text = strings.ReplaceAll(text, "://"+login+"@", "://"+url.UserPassword(c.Database.User, c.placeholder).String()+"@")
+		}
+	}
+	return text
 }
