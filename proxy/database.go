@@ -59,6 +59,7 @@ func (l *login) serve() {
 	client, server := logInFor(l.protocol)(ctx, &database.Session{
 		Client:          c.client,
 		ClientTLS:       &tls.Config{SessionTicketsDisabled: true, GetCertificate: l.certificate},
+		Keys:            &c.client.proxy.loginKeys,
 		Dial:            l.dial,
 		Authorize:       func(a database.Attempt) (*database.Account, error) { return l.authorize(ctx, a) },
 		AuthorizeCancel: func() (*database.Server, error) { return l.authorizeCancel(ctx) },

@@ -35,6 +35,7 @@ import (
 	"github.com/postern/postern/audit"
 	"github.com/postern/postern/broker"
 	"github.com/postern/postern/dnsfilter"
+	"github.com/postern/postern/internal/credential/database"
 	"github.com/postern/postern/internal/format/payload"
 	"github.com/postern/postern/internal/network/ca"
 	"github.com/postern/postern/internal/network/connlimit"
@@ -97,6 +98,7 @@ type Proxy struct {
 	redirects    redirects
 	rates        rateLimits
 	bodies       payload.Budget // memory for the bodies that rules look into
+	loginKeys    database.KeyCache
 	watched      watchlist
 	expiry       expiryClock
 	quotas       quotas

@@ -4,11 +4,13 @@ package database
 
 import (
 	"context"
+	"crypto/sha256"
 	"crypto/tls"
 	"net"
 
 	"github.com/postern/postern/audit"
 	"github.com/postern/postern/internal/secret"
+	"github.com/postern/postern/internal/util/ttlmap"
 )
 
 // A LogIn takes a client's log-in with a placeholder, and logs in to the server with the real password. It returns
@@ -25,6 +27,8 @@ type Session struct {
 	Client net.Conn
 	// ClientTLS is for a client that asks for TLS. It has the host's certificate, from postern's CA.
 	ClientTLS *tls.Config
+	// Keys outlives the session.
+	Keys *KeyCache
 	// Dial connects to the server through the address guard, with no TLS. It may be called before Authorize, for a
 	// server that speaks first. A second call closes the first connection.
 	Dial func() (net.Conn, error)
@@ -36,6 +40,9 @@ type Session struct {
 	// if it is a *Refusal or a *Failure. A wrapper may call Report after the log-in, from any goroutine.
 	Report func(error) string
 }
+
+// A KeyCache keeps the keys that are slow to derive from a password, by a hash of all that went into each.
+type KeyCache = ttlmap.Map[[sha256.Size]byte, []byte]
 
 // An Attempt is what a client asks to log in as.
 type Attempt struct {

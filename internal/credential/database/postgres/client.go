@@ -93,7 +93,7 @@ func (c *client) startTLS(conn net.Conn, config *tls.Config) error {
 
 // A clientProof is the last message of a client's SCRAM exchange.
 type clientProof struct {
-	salt       []byte
+	keys       *database.KeyCache
 	transcript string
 	proof      []byte
 	signature  string // signature is the server's last message, once check has succeeded.
@@ -101,7 +101,7 @@ type clientProof struct {
 
 // check reports whether the client made the proof with password.
 func (p *clientProof) check(password string) bool {
-	proof, signature := scramProofs(password, p.salt, clientIterations, p.transcript)
+	proof, signature := scramProofs(saltedPassword(p.keys, password, []byte(clientSalt), clientIterations), p.transcript)
 	if !hmac.Equal(proof, p.proof) {
 		return false
 	}
@@ -111,7 +111,7 @@ func (p *clientProof) check(password string) bool {
 
 // challenge has the client prove its password. That is SCRAM although a placeholder is no secret, because a client may
 // insist on it, and on channel binding.
-func (c *client) challenge(start *startup) (*clientProof, error) {
+func (c *client) challenge(start *startup, keys *database.KeyCache) (*clientProof, error) {
 	offer, binding := terminated(scram, ""), channelBinding(c.certificate)
 	if binding != "" {
 		offer = terminated(scramPlus) + offer
@@ -129,8 +129,8 @@ func (c *client) challenge(start *startup) (*clientProof, error) {
 	if header != bindingHeader {
 		binding = ""
 	}
-	p, nonce := &clientProof{salt: []byte(rand.Text()[:16])}, attribute(first, "r")+rand.Text()
-	reply := fmt.Sprintf("r=%s,s=%s,i=%d", nonce, encode(p.salt), clientIterations)
+	p, nonce := &clientProof{keys: keys}, attribute(first, "r")+rand.Text()
+	reply := fmt.Sprintf("r=%s,s=%s,i=%d", nonce, encode([]byte(clientSalt)), clientIterations)
 	if body, err = c.exchange(authentication(authSASLContinue, reply)); err != nil {
 		return nil, err
 	}

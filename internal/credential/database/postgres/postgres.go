@@ -40,7 +40,7 @@ func logIn(s *database.Session, c *client) (net.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	proof, err := c.challenge(start)
+	proof, err := c.challenge(start, s.Keys)
 	if err != nil {
 		return nil, err
 	}
@@ -52,7 +52,7 @@ func logIn(s *database.Session, c *client) (net.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := authenticate(server, start, account); err != nil {
+	if err := authenticate(server, start, account, s.Keys); err != nil {
 		return nil, err
 	}
 	// If the client has gone, the copy finds that out.

@@ -48,7 +48,12 @@ func startupBody(pairs ...string) []byte { return []byte(terminated(append(pairs
 
 func TestSCRAMGivesTheFiguresOfRFC7677(t *testing.T) {
 	const nonce = "r=rOprNGfwEbeRWgbNEkqO%hvYDpWUa2RaTCAfuxFIlj)hNlF$k0"
-	proof, signature := scramProofs("pencil", decode("W22ZaJ0SNY7soEsUEjb6gQ=="), 4096,
+	keys, salt := new(database.KeyCache), decode("W22ZaJ0SNY7soEsUEjb6gQ==")
+	// None of these may be mistaken for the key that is wanted.
+	saltedPassword(keys, "pen", salt, 4096)
+	saltedPassword(keys, "pencil", salt[1:], 4096)
+	saltedPassword(keys, "pencil", salt, 1)
+	proof, signature := scramProofs(saltedPassword(keys, "pencil", salt, 4096),
 		"n=user,r=rOprNGfwEbeRWgbNEkqO,"+nonce+",s=W22ZaJ0SNY7soEsUEjb6gQ==,i=4096,c=biws,"+nonce)
 	if encode(proof) != "dHzbZapWIk4jUhN+Ute9ytag9zjfMHgsqmmiz7AndVQ=" || encode(signature) != "6rriTRBi23WpRR/wtup+mMhUZUn/dB5nLTJRsjl95G4=" {
 		t.Errorf("got %s and %s", encode(proof), encode(signature))
@@ -101,7 +106,7 @@ func TestAnOversizedMessageIsRefusedUnread(t *testing.T) {
 		t.Errorf("from a client: %v, with %d bytes left", err, peer.says.Len())
 	}
 	peer = scripted([]byte("R"+number(maxMessage+1)), filler)
-	if err := authenticate(peer, &startup{}, account()); !errors.Is(err, errBadServer) || peer.says.Len() != len(filler) {
+	if err := authenticate(peer, &startup{}, account(), new(database.KeyCache)); !errors.Is(err, errBadServer) || peer.says.Len() != len(filler) {
 		t.Errorf("from a server: %v, with %d bytes left", err, peer.says.Len())
 	}
 }
@@ -109,11 +114,11 @@ func TestAnOversizedMessageIsRefusedUnread(t *testing.T) {
 func TestAServerThatHasThePasswordIsNotQuoted(t *testing.T) {
 	echo := errorResponse("XX000", "you said "+password)
 	// The control: before the password is sent, the server's words are passed on.
-	if err := authenticate(scripted(echo), &startup{}, account()); err == nil || !strings.Contains(err.Error(), "you said") {
+	if err := authenticate(scripted(echo), &startup{}, account(), new(database.KeyCache)); err == nil || !strings.Contains(err.Error(), "you said") {
 		t.Errorf("got %v", err)
 	}
 	peer := scripted(authentication(authCleartext, ""), message(typeNotice, "M"+password), echo)
-	err := authenticate(peer, &startup{}, account())
+	err := authenticate(peer, &startup{}, account(), new(database.KeyCache))
 	if !strings.Contains(peer.heard.String(), password) || err == nil || strings.Contains(err.Error(), "you said") || sqlState(err) != "XX000" {
 		t.Errorf("got %v", err)
 	}
@@ -136,7 +141,7 @@ func TestAServerMustFinishSCRAM(t *testing.T) {
 			_, nonce, _ := strings.Cut(heard, "n=,r=")
 			return append(authentication(authSASLContinue, "r="+nonce+"x,s=c2FsdA==,i="+c.iterations), c.last...)
 		}
-		if err := authenticate(peer, &startup{}, account()); err == nil || !strings.Contains(err.Error(), c.want) || strings.Contains(peer.heard.String(), password) {
+		if err := authenticate(peer, &startup{}, account(), new(database.KeyCache)); err == nil || !strings.Contains(err.Error(), c.want) || strings.Contains(peer.heard.String(), password) {
 			t.Errorf("%+v: got %v", c, err)
 		}
 	}
@@ -148,7 +153,7 @@ func TestTheLogInIsBoundToTheServersCertificate(t *testing.T) {
 	near, far := net.Pipe()
 	defer near.Close()
 	go func() {
-		_ = authenticate(tls.Client(near, &tls.Config{RootCAs: ca.Pool(), ServerName: "db.test"}), &startup{user: "me"}, account())
+		_ = authenticate(tls.Client(near, &tls.Config{RootCAs: ca.Pool(), ServerName: "db.test"}), &startup{user: "me"}, account(), new(database.KeyCache))
 	}()
 	defer far.Close()
 	secure := tls.Server(far, &tls.Config{Certificates: []tls.Certificate{pair}, SessionTicketsDisabled: true})
@@ -156,7 +161,7 @@ func TestTheLogInIsBoundToTheServersCertificate(t *testing.T) {
 		t.Fatal(err)
 	}
 	// The half that faces clients stands in for the server, and believes that it showed another certificate.
-	_, err := (&client{secure, ca.Server("db.test").TLS().Leaf}).challenge(&startup{})
+	_, err := (&client{secure, ca.Server("db.test").TLS().Leaf}).challenge(&startup{}, nil)
 	if err == nil || !strings.Contains(err.Error(), "another TLS connection") {
 		t.Errorf("got %v", err)
 	}
@@ -218,7 +223,7 @@ func FuzzServer(f *testing.F) {
 	f.Add(append(authentication(authSASL, terminated(scram, "")), authentication(authSASLContinue, "r=a,s=YQ==,i=1")...))
 	f.Fuzz(func(t *testing.T, says []byte) {
 		peer := scripted(says)
-		err := authenticate(peer, &startup{user: "me"}, account())
+		err := authenticate(peer, &startup{user: "me"}, account(), new(database.KeyCache))
 		if err != nil && strings.Contains(peer.heard.String(), password) && strings.Contains(err.Error(), password) {
 			t.Errorf("the password came back in %q", err)
 		}

@@ -8,11 +8,15 @@ import (
 	"crypto/subtle"
 	"crypto/x509"
 	"encoding/base64"
+	"fmt"
 	"strings"
+	"time"
 	"unicode"
 	"unicode/utf8"
 
 	"golang.org/x/text/unicode/norm"
+
+	"github.com/postern/postern/internal/credential/database"
 )
 
 const (
@@ -20,22 +24,34 @@ const (
 	scramPlus     = "SCRAM-SHA-256-PLUS"
 	bindingHeader = "p=tls-server-end-point,,"
 
+	// clientSalt can be fixed, because no key that it salts is stored or secret.
+	clientSalt = "postern-scram-01"
 	// clientIterations is the least that every client accepts.
 	clientIterations = 4096
 	// maxIterations keeps a server from using up postern's time.
 	maxIterations = 1_000_000
 )
 
-// scramProofs returns the ClientProof and the ServerSignature of RFC 5802.
-func scramProofs(password string, salt []byte, iterations int, transcript string) (proof, signature []byte) {
-	mac := func(key []byte, text string) []byte {
-		h := hmac.New(sha256.New, key)
-		h.Write([]byte(text))
-		return h.Sum(nil)
+// saltedPassword returns the SaltedPassword of RFC 5802. Deriving it would be most of postern's work for a log-in.
+func saltedPassword(keys *database.KeyCache, password string, salt []byte, iterations int) []byte {
+	id := sha256.Sum256(fmt.Appendf(nil, "%s %d %x %s", scram, iterations, salt, password))
+	if salted, ok := keys.Get(id); ok {
+		return salted
 	}
 	salted, err := pbkdf2.Key(sha256.New, saslPrep(password), salt, iterations, sha256.Size)
 	if err != nil {
 		panic(err) // Only Go's mode for FIPS 140 alone refuses a salt, and then no log-in must succeed.
+	}
+	keys.Put(id, salted, time.Hour)
+	return salted
+}
+
+// scramProofs returns the ClientProof and the ServerSignature.
+func scramProofs(salted []byte, transcript string) (proof, signature []byte) {
+	mac := func(key []byte, text string) []byte {
+		h := hmac.New(sha256.New, key)
+		h.Write([]byte(text))
+		return h.Sum(nil)
 	}
 	clientKey := mac(salted, "Client Key")
 	stored := sha256.Sum256(clientKey)

@@ -49,12 +49,13 @@ func connect(s *database.Session, protection *database.Server) (net.Conn, error)
 type server struct {
 	net.Conn
 	account *database.Account
+	keys    *database.KeyCache
 	told    bool // told is true once the server has had the password, or something made from it.
 }
 
 // authenticate logs in, up to and including the server's AuthenticationOk.
-func authenticate(conn net.Conn, start *startup, account *database.Account) error {
-	s, password := &server{Conn: conn, account: account}, account.Password.Reveal()
+func authenticate(conn net.Conn, start *startup, account *database.Account, keys *database.KeyCache) error {
+	s, password := &server{Conn: conn, account: account, keys: keys}, account.Password.Reveal()
 	code, data, err := s.exchange(start.encode())
 	switch {
 	case err != nil, code == authOK:
@@ -107,7 +108,7 @@ func (s *server) scram(offered []string, password string) (uint32, error) {
 		return 0, &database.Failure{Reason: audit.Handshake, Message: fmt.Sprintf("it asks for more than %d iterations of SCRAM", maxIterations)}
 	}
 	final := "c=" + encode([]byte(header+binding)) + ",r=" + attribute(reply, "r")
-	proof, signature := scramProofs(password, salt, iterations, first+","+reply+","+final)
+	proof, signature := scramProofs(saltedPassword(s.keys, password, salt, iterations), first+","+reply+","+final)
 	if code, reply, err = s.tell(final + ",p=" + encode(proof)); err != nil {
 		return 0, err
 	} else if code != authSASLFinal || !hmac.Equal(decode(attribute(reply, "v")), signature) {
