@@ -69,7 +69,9 @@ func (r *Rule) faultAt(text string) string {
 	} else if isURL {
 		protocol = scheme
 	}
-	switch {
+	switch block := map[string]DatabaseProtocol{"PostgreSQL": Postgres, "MySQL": MySQL, "Redis": Redis}[protocol]; {
+	case block != "" && r.credential != nil:
+		return fmt.Sprintf(`works only for HTTP, and %.100q is for %s; add a %s block, or if it does serve HTTP, begin it with "https://"`, text, protocol, block)
 	case protocol != "":
 		return fmt.Sprintf(`works only for HTTP, and %.100q is for %.32s; allow it in a rule with only hosts, or if it does serve HTTP, begin it with "https://"`, text, protocol)
 	case e.ports == 80 && r.credential != nil && !r.credential.insecure && len(r.written) == 1:
