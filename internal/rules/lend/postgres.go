@@ -117,11 +117,11 @@ func (q *DatabaseRequest) findInPgpass(l *databaseLogin) error {
 	}
 	shown := fspath.Abbreviate(path, q.Home)
 	if len(found) > 1 {
-		choices := shown + " has several log-ins; choose one:"
+		choices := []string{shown + " has several log-ins; choose one:"}
 		for _, e := range found[:min(len(found), 20)] {
-			choices += fmt.Sprintf("\n  postern lend postgres --host %q --port %q --user %q --database %q", e.Host, e.Port, e.User, e.Database)
+			choices = append(choices, Grant{Name: []string{"postgres", "--host", e.Host, "--port", e.Port, "--user", e.User, "--database", e.Database}}.Command())
 		}
-		return errors.New(choices)
+		return errors.New(strings.Join(choices, "\n  "))
 	} else if len(found) == 1 {
 		e := found[0]
 		l.host, l.port, l.user, l.database, l.where = e.Host, e.Port, e.User, e.Database, cmp.Or(l.where, shown)

@@ -16,7 +16,7 @@ func TestWhichPostgresLogInIsLent(t *testing.T) {
 		request             DatabaseRequest
 		want                string
 	}{
-		"several lines":                  {pgpass: two, want: `--host "b.test" --port "5432" --user "you"`},
+		"several lines":                  {pgpass: two, want: "postern lend postgres --host b.test --port 5432 --user you"},
 		"a flag chooses":                 {pgpass: two, request: DatabaseRequest{Host: "b.test", Databases: []string{"x"}}, want: `"pgpass:b.test:5432:x:you"`},
 		"a URL without a password":       {env: "DATABASE_URL=postgres://me@a.test/shop", pgpass: two, want: `"pgpass:a.test:5432:shop:me"`},
 		"a URL before a lone password":   {env: "PGPASSWORD=pw DATABASE_URL=postgres://me:pw@a.test/shop", want: `env("DATABASE_URL")`},
