@@ -5,6 +5,7 @@ package databases
 import (
 	"net/url"
 	"os"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -126,7 +127,7 @@ func TestPostgresClients(t *testing.T) {
 
 	pgStory(t, s, "lend finds the log-in wherever it is", func(w *e2e.World) {
 		w.Policy("")
-		base := w.Env[:len(w.Env):len(w.Env)]
+		base := w.Env
 		w.Postern("lend", "postgres").Fails().Says("found no log-in to PostgreSQL")
 		own := "postgresql://" + url.UserPassword("reader", pgPassword).String() + "@db.test/shop"
 		for _, c := range []struct{ from, env, file, text string }{
@@ -136,7 +137,7 @@ func TestPostgresClients(t *testing.T) {
 			{"the service shop", "PGSERVICE=shop", "~/.pg_service.conf", "[other]\npassword=no\n[shop]\nhost=db.test\nuser=reader\ndbname=shop\npassword=" + pgPassword},
 			{"the workspace's .env", "", ".env", "DATABASE_URL=" + own + "\n"},
 		} {
-			w.Env = append(base, strings.Fields(c.env)...) //nolint:gocritic // base has no room, so it is copied.
+			w.Env = slices.Concat(base, strings.Fields(c.env))
 			w.Write(c.file, c.text)
 			w.Postern("lend", "postgres").Succeeds().Says("at db.test:5432 as reader, to the database shop", c.from).Omits("5f2a9c71e3")
 			w.SearchInside("5f2a9c71e3", pgWho+`; [ ! -e .env ] || . ./.env; PGPASSWORD= psql -XAtw "$DATABASE_URL" -c 'select 1'`).Prints("reader\n1\nsearched everywhere")
@@ -198,6 +199,13 @@ func TestPostgresRefusals(t *testing.T) {
 		w.Write("~/ca.pem", string(w.Net.CA()))
 		w.Env = append(w.Env, "SSL_CERT_FILE=")
 		w.Inside(pgWho).Prints("reader")
+	})
+
+	pgStory(t, s, "a role that may only read can't write, but can change its password", func(w *e2e.World) {
+		s.sql(`\connect shop`, "create table orders as select 7 as id", "grant select on all tables in schema public to reader", "alter role reader noreplication")
+		defer s.sql("alter role reader password '" + pgPassword + "'")
+		w.Inside(`psql -XAtw -c 'select id from orders' -c 'delete from orders' -c 'set session authorization postgres' -c "alter role reader password 'x'"`).
+			Prints("7\nALTER ROLE").Says("permission denied for table orders", "permission denied to set session authorization")
 	})
 
 	pgStory(t, s, "a wrong secret is reported", func(w *e2e.World) {
