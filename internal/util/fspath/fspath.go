@@ -61,8 +61,16 @@ type Route struct {
 	left   []string // directories entered and then left by ".."
 }
 
-// Resolve follows an absolute path one name at a time. A missing file is no error.
+// Resolve follows an absolute path. A missing file is no error.
 func Resolve(path string) (Route, error) {
+	if route, ok := resolveDirect(path); ok {
+		return route, nil
+	}
+	return resolveByName(path)
+}
+
+// resolveByName follows a path one name at a time.
+func resolveByName(path string) (Route, error) {
 	root, todo := split(path)
 	route := Route{Real: cmp.Or(root, string(filepath.Separator)), Exists: true, IsDir: true}
 	for len(todo) > 0 {

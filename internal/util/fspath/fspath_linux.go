@@ -4,6 +4,7 @@ import (
 	"errors"
 	"io/fs"
 	"os"
+	"path/filepath"
 
 	"golang.org/x/sys/unix"
 )
@@ -29,6 +30,22 @@ func openNoLinks(path string) (*os.File, error) {
 		return nil, err
 	}
 	return os.NewFile(uintptr(fd), path), nil
+}
+
+// resolveDirect resolves a clean path that has no symbolic link, as most paths are, in a single look-up.
+// The kernel stops at the first link or missing name, so a missing name has no link before it.
+func resolveDirect(path string) (route Route, ok bool) {
+	if !filepath.IsAbs(path) || filepath.Clean(path) != path {
+		return Route{}, false
+	}
+	fd, err := unix.Openat2(unix.AT_FDCWD, path, &unix.OpenHow{Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_SYMLINKS})
+	if err != nil {
+		return Route{Real: path}, errors.Is(err, unix.ENOENT)
+	}
+	defer unix.Close(fd)
+	var stat unix.Stat_t
+	err = unix.Fstat(fd, &stat)
+	return Route{Real: path, Exists: true, IsDir: stat.Mode&unix.S_IFMT == unix.S_IFDIR}, err == nil
 }
 
 func spelled(path string, _ fs.FileInfo) string { return path }

@@ -14,6 +14,9 @@ import (
 // openNoLinks always fails here. Only the sandbox needs it, and that needs Linux.
 func openNoLinks(string) (*os.File, error) { return nil, errors.ErrUnsupported }
 
+// resolveDirect resolves nothing here, because each name's spelling must be looked up.
+func resolveDirect(string) (route Route, ok bool) { return Route{}, false }
+
 // spelled returns path with its last name as the directory lists it. These systems also find a file under
 // another case, Unicode form or short name, which no pattern would match.
 func spelled(path string, info fs.FileInfo) string {
