@@ -43,8 +43,8 @@ To begin, in your project's directory:
   postern log --blocked       see what was blocked, and why
   postern allow example.com   allow a host, even while the agent runs`
 
-// Root returns the tree of commands.
-func Root() *cobra.Command {
+// bareRoot returns the root of the tree, with no commands.
+func bareRoot() *cobra.Command {
 	root := &cobra.Command{
 		Use:           "postern",
 		Short:         "Run an agent with no network and no secrets, and one filtered way out",
@@ -55,7 +55,22 @@ func Root() *cobra.Command {
 	}
 	root.SetVersionTemplate("{{.Version}}\n")
 	root.SetFlagErrorFunc(usageError)
+	return root
+}
 
+// rootFor returns as much of the tree as args need. Making every command would delay the start of a run.
+func rootFor(args []string) *cobra.Command {
+	if len(args) == 0 || args[0] != "run" {
+		return Root()
+	}
+	root := bareRoot()
+	root.AddCommand(runCommand())
+	return root
+}
+
+// Root returns the tree of commands.
+func Root() *cobra.Command {
+	root := bareRoot()
 	cobra.EnableCommandSorting = false // within a group, the most used command comes first
 	group := func(id, title string, commands ...*cobra.Command) {
 		root.AddGroup(&cobra.Group{ID: id, Title: title})
@@ -84,7 +99,7 @@ func Root() *cobra.Command {
 func Main(args []string) int {
 	// net/http writes to the standard logger and quotes what servers send, which may echo a secret.
 	log.SetOutput(io.Discard)
-	root := Root()
+	root := rootFor(args)
 	root.SetArgs(args)
 	cmd, err := root.ExecuteC()
 	if err == nil {
