@@ -26,8 +26,12 @@ func readBundle(path string) (caBundle, error) {
 	var b caBundle
 	size := 0
 	for part := range bytes.SplitAfterSeq(text, []byte(end)) {
-		if i := bytes.LastIndex(part, []byte(begin)); i >= 0 && bytes.HasSuffix(part, []byte(end)) {
-			b.blocks, size = append(b.blocks, part[i:]), size+len(part[i:])+1
+		var block []byte // bytes.LastIndex would take many times as long.
+		for rest := part; bytes.Contains(rest, []byte(begin)); rest = block[len(begin):] {
+			block = rest[bytes.Index(rest, []byte(begin)):]
+		}
+		if bytes.HasSuffix(block, []byte(end)) {
+			b.blocks, size = append(b.blocks, block), size+len(block)+1
 		}
 	}
 	// A system's file usually has nothing to drop, and is then used without a copy.
