@@ -39,6 +39,7 @@ func namespacesInit(p *initProcess) (report, error) {
 	// The network is set up while the owner is still making the plan.
 	n, localPorts, networkReady := new(network), make(chan []uint16, 1), make(chan error, 1)
 	go func() { networkReady <- n.setUp(localPorts) }()
+	notifyForwarded(p.signals)
 	first, err := p.receiveFirst()
 	if err != nil {
 		return report{}, err
@@ -73,12 +74,15 @@ func namespacesInit(p *initProcess) (report, error) {
 	}
 
 	close(rootReady)
-	notifyForwarded(p.signals)
 	next, err := p.conn.Receive()
 	for err == nil && next.Watch {
 		if err = interceptExecs(p, confined); err == nil {
 			next, err = p.conn.Receive()
 		}
+	}
+	// The signals so far have reached no command, so they must not pass for echoes of those that the owner forwards.
+	for len(p.signals) > 0 {
+		<-p.signals
 	}
 	if err != nil {
 		return report{}, err
