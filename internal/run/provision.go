@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"golang.org/x/term"
@@ -29,24 +30,29 @@ func (r *runner) provision() (err error) {
 	l, plan := &r.layout, &r.plan
 	host := provision.Host{Project: r.Project, Writable: r.Writable, Environ: os.Environ(), Mask: r.Mask}
 	r.home = &settings.Home{Dir: l.Home, Store: l.HomeStore, Granted: slices.Concat(r.settings.Filesystem.Read, r.Writable), Initial: map[string][]byte{}}
-	if *plan, err = toolchain.Find(host); err != nil {
-		return err
-	}
-	if err := r.settleToolchains(host); err != nil {
-		return err
-	}
 	r.git = gitenv.Config{
 		Host: host, Policy: r.Initial, Read: l.Read, Hide: l.Hide, Protect: l.Protect,
 		Mounted: r.privateCopies(), HTTPSRemotes: r.settings.HTTPSRemotes, MaskedDir: filepath.Join(shimDir, r.maskedGitDir()),
 	}
-	r.gitPlan = gitenv.Plan(r.git)
-	plan.Add(r.gitPlan)
 	trust := truststore.Config{Host: host, CA: append(r.proxy.CA(), r.Initial.Upstream().Roots...), Filesystem: r.settings.Filesystem, Logger: r.Logger, Nested: l.Nested}
 	if passes(r.settings.Environment.Pass, "PYTHONPATH") {
 		trust.PythonPath = r.Mask(os.Getenv("PYTHONPATH"))
 	}
-	plan.Add(truststore.Plan(trust))
-	plan.Add(system.Plan(host, r.opts.Posture.hasNamespaces()))
+	// These three only read the host's files, so they can go on beside the search for toolchains.
+	var trustPlan, systemPlan provision.Plan
+	var planning sync.WaitGroup
+	planning.Go(func() {
+		r.gitPlan, trustPlan, systemPlan = gitenv.Plan(r.git), truststore.Plan(trust), system.Plan(host, r.opts.Posture.hasNamespaces())
+	})
+	if *plan, err = toolchain.Find(host); err == nil {
+		err = r.settleToolchains(host)
+	}
+	if planning.Wait(); err != nil {
+		return err
+	}
+	plan.Add(r.gitPlan)
+	plan.Add(trustPlan)
+	plan.Add(systemPlan)
 	if r.HasUpstreamProxy() {
 		hideUpstreamProxy(plan.Files, r.MaskPasswords)
 	}
