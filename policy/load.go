@@ -61,7 +61,8 @@ type Config struct {
 	Serving bool
 
 	// Preset returns the HCL of a preset. writable lists the paths outside the workspace that the sandbox may
-	// write to. If Preset is nil, a use key is an error.
+	// write to. If Preset is nil, a use key is an error. The text counts as the program's own, so its depth of
+	// nesting is not checked.
 	Preset func(name string, writable []string) (string, error)
 	// Bundle returns a verified copy of a subscribed bundle, or nil to load without it. If Bundle is nil, a
 	// bundle block is an error.
@@ -200,8 +201,11 @@ func (l *loader) loadFile(file File) Document {
 	return f.doc
 }
 
-func (f *fileLoader) readText(text string) {
-	if top := f.Parse(text); top != nil {
+func (f *fileLoader) readText(text string) { f.readParsed(f.Parse(text), text) }
+
+// readParsed adds the top level of text to the policy. top is nil after a syntax error.
+func (f *fileLoader) readParsed(top *hclfile.Block, text string) {
+	if top != nil {
 		f.readTop(top)
 	}
 	slices.SortStableFunc(f.Mistakes, func(a, b hclfile.Mistake) int { return a.Line - b.Line })

@@ -96,7 +96,7 @@ func (l *loader) loadPreset(find func(string, []string) (string, error), u use, 
 	}
 	fmt.Fprintf(digest, "%s %q\n", u.name, text)
 	f := &fileLoader{loader: l, doc: Document{File: File{Layer: u.at.Layer}}, digest: sha256.New(), preset: u.name, expiresWith: u.expiresWith}
-	f.readText(text)
+	f.readParsed(f.ParseOwn(text), text)
 	return nil
 }
 

@@ -45,12 +45,24 @@ func (f *File) Fail(line int, message string) {
 
 // Parse returns the top level of a file, or nil after a syntax error.
 func (f *File) Parse(text string) *Block {
-	src := []byte(text + "\n")
-	f.src = src
-	if !f.screen(src) {
+	if f.src = []byte(text + "\n"); !f.screen(f.src) {
 		return nil
 	}
-	parsed, diags := hclsyntax.ParseConfig(src, "", hcl.InitialPos)
+	return f.parse()
+}
+
+// ParseOwn is Parse for text that the program has written itself. It takes half as long, because it does not
+// look for the characters and the nesting that only a person or an attacker would write.
+func (f *File) ParseOwn(text string) *Block {
+	if strings.Contains(text, "${") || strings.Contains(text, "%{") {
+		return f.Parse(text) // Values rely on there being no template.
+	}
+	f.src = []byte(text + "\n")
+	return f.parse()
+}
+
+func (f *File) parse() *Block {
+	parsed, diags := hclsyntax.ParseConfig(f.src, "", hcl.InitialPos)
 	if len(diags) > 0 {
 		d, line := diags[0], 1
 		if d.Subject != nil {
