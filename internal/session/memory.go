@@ -17,6 +17,8 @@ const (
 	// small that the collector would otherwise run hundreds of times a second.
 	busyRequests  = 250
 	busyGCPercent = 400
+	// startGCPercent lets a usual start-up finish with no collection.
+	startGCPercent = 200
 	// eventsPerTrim is how many events leave enough garbage to be worth returning to the system.
 	eventsPerTrim = 200
 )
@@ -31,6 +33,13 @@ func (s *Session) guardMemory(ctx context.Context) {
 	}
 }
 
+// postponeGC raises GOGC for the start-up, unless the user has set it. tuneGC lowers it again.
+func postponeGC() {
+	if os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(startGCPercent)
+	}
+}
+
 // tuneGC trades memory for speed while there are many requests, and returns the memory
 // when they stop. It does nothing if the user has set GOGC.
 func (s *Session) tuneGC(ctx context.Context) {
@@ -38,7 +47,7 @@ func (s *Session) tuneGC(ctx context.Context) {
 		return
 	}
 	tick := time.Tick(gcPeriod)
-	untrimmed, wasBusy := int64(eventsPerTrim), false // Start-up leaves enough garbage for a trim.
+	untrimmed, percent := int64(eventsPerTrim), startGCPercent // Start-up leaves enough garbage for a trim.
 	for {
 		select {
 		case <-ctx.Done():
@@ -46,9 +55,9 @@ func (s *Session) tuneGC(ctx context.Context) {
 		case <-tick:
 		}
 		events, requests := s.events.Swap(0), s.requests.Swap(0)
-		if busy := requests >= busyRequests; busy != wasBusy {
-			debug.SetGCPercent(map[bool]int{false: 100, true: busyGCPercent}[busy])
-			wasBusy = busy
+		if wanted := map[bool]int{false: 100, true: busyGCPercent}[requests >= busyRequests]; wanted != percent {
+			debug.SetGCPercent(wanted)
+			percent = wanted
 		}
 		if untrimmed += events; events == 0 && untrimmed >= eventsPerTrim {
 			debug.FreeOSMemory()

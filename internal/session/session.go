@@ -109,6 +109,7 @@ type cleanup struct {
 
 // New returns a session that has read nothing yet.
 func New(o Options) *Session {
+	postponeGC()
 	return &Session{Options: o, ID: audit.NewRunID(), MemoryLimit: defaultMemoryLimit}
 }
 
