@@ -43,6 +43,7 @@ func (r *runner) provision() (err error) {
 	var planning sync.WaitGroup
 	planning.Go(func() {
 		r.gitPlan, trustPlan, systemPlan = gitenv.Plan(r.git), truststore.Plan(trust), system.Plan(host, r.opts.Posture.hasNamespaces())
+		computeAhead(trustPlan.LazyFiles)
 	})
 	if *plan, err = toolchain.Find(host); err == nil {
 		err = r.settleToolchains(host)
@@ -69,6 +70,18 @@ func (r *runner) provision() (err error) {
 		err = r.adaptToLandlock(plan)
 	}
 	return err
+}
+
+// computeAhead starts to compute the files' contents in the background, so that the sandbox need not wait for them.
+func computeAhead(files []sandbox.LazyFile) {
+	for i := range files {
+		files[i].Content = sync.OnceValue(files[i].Content)
+	}
+	go func() {
+		for _, f := range files {
+			f.Content()
+		}
+	}()
 }
 
 func (r *runner) addAgentSettings(plan *provision.Plan) error {
