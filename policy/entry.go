@@ -161,7 +161,7 @@ func parsePrefix(text string) (netip.Prefix, error) {
 	if addr, ok := parseAddr(text); ok {
 		return netip.PrefixFrom(addr, addr.BitLen()), nil
 	}
-	p, err := netip.ParsePrefix(strings.NewReplacer("[", "", "]", "").Replace(text))
+	p, err := netip.ParsePrefix(strings.ReplaceAll(strings.ReplaceAll(text, "[", ""), "]", ""))
 	if err != nil {
 		return netip.Prefix{}, errors.New("it is not an address or a range such as 10.20.0.0/16")
 	}

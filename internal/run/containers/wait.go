@@ -11,14 +11,19 @@ import (
 	"net/http"
 	"net/url"
 	"regexp"
+	"sync"
 	"time"
 )
 
 // awaitsRemoval matches the request from which docker run --rm and Compose take their exit status.
-var awaitsRemoval = regexp.MustCompile(`^POST (?:/v[0-9.]+)?/containers/([\w.-]+)/wait\?condition=removed HTTP/1\.1\r\n`)
+var awaitsRemoval = sync.OnceValue(func() *regexp.Regexp {
+	return regexp.MustCompile(`^POST (?:/v[0-9.]+)?/containers/([\w.-]+)/wait\?condition=removed HTTP/1\.1\r\n`)
+})
 
 // awaitsEnd matches the requests of docker wait and podman run, which a stopped container answers at once.
-var awaitsEnd = regexp.MustCompile(`^POST (?:/v[\w.-]+)?(?:/libpod)?/containers/([\w.-]+)/wait\??(?:condition=(?:not-running|stopped|exited)?&?|interval=\w*&?)* HTTP/1\.1\r\n`)
+var awaitsEnd = sync.OnceValue(func() *regexp.Regexp {
+	return regexp.MustCompile(`^POST (?:/v[\w.-]+)?(?:/libpod)?/containers/([\w.-]+)/wait\??(?:condition=(?:not-running|stopped|exited)?&?|interval=\w*&?)* HTTP/1\.1\r\n`)
+})
 
 // unknownStatus is docker's own exit status when the engine fails.
 const unknownStatus = 125
@@ -34,10 +39,10 @@ type requestReader struct {
 func (r requestReader) Read(p []byte) (int, error) {
 	// A client writes a request's header in one piece, once it has had the last reply.
 	n, err := r.client.Read(p)
-	if match := awaitsRemoval.FindSubmatch(p[:n]); match != nil && r.answerWait(string(match[1])) {
+	if match := awaitsRemoval().FindSubmatch(p[:n]); match != nil && r.answerWait(string(match[1])) {
 		return 0, io.EOF
 	}
-	if match := awaitsEnd.FindSubmatch(p[:n]); match != nil && r.wasCutShort(string(match[1])) {
+	if match := awaitsEnd().FindSubmatch(p[:n]); match != nil && r.wasCutShort(string(match[1])) {
 		writeError(r.client, "postern: the container was killed along with its engine, and has no exit status")
 		return 0, io.EOF
 	}

@@ -40,7 +40,7 @@ func isIn(list, word string) bool {
 }
 
 func lastWord(name string) string {
-	words := append([]string{""}, patterns().nameWord.FindAllString(name, -1)...)
+	words := append([]string{""}, nameWord().FindAllString(name, -1)...)
 	return strings.ToLower(words[len(words)-1])
 }
 

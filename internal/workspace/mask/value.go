@@ -9,7 +9,10 @@ import (
 	"github.com/postern/postern/internal/format/redact"
 )
 
-type expressions struct{ assignment, nameWord, reference, plain, url, password, login, word *regexp.Regexp }
+type expressions struct{ assignment, reference, plain, url, password, login, word *regexp.Regexp }
+
+// nameWord is compiled apart from the others, which most runs never need.
+var nameWord = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`[A-Z]?[a-z]+|[A-Z]+\d?`) })
 
 var patterns = sync.OnceValue(func() expressions {
 	// An ordinary word is in one case or in camel case, perhaps with a few digits, as in "Redis6", "MyApp" or
@@ -18,7 +21,6 @@ var patterns = sync.OnceValue(func() expressions {
 	const gap = `[-_ ./\\:,@*$~\[\]{}()"'=;?&]`
 	return expressions{
 		assignment: regexp.MustCompile(`^(\s*(?:[#;]+\s*)?(?:export\s+)?)("?[\w./:@%~-]*?[\w-]"?)(\s*=\s*|:\s+)(.*)$`),
-		nameWord:   regexp.MustCompile(`[A-Z]?[a-z]+|[A-Z]+\d?`),
 		reference:  regexp.MustCompile(`^\$(?:[A-Z]+|[A-Z0-9]*_[A-Z0-9_]*|\{\w+(?::?-)?\}|\([a-z][^()\n]*\))$`),
 		plain:      regexp.MustCompile(`^` + gap + `*(?:` + word + `(?:` + gap + `+` + word + `)*` + gap + `*)?$`),
 		url:        regexp.MustCompile(`(?i)\b([a-z][a-z0-9+.-]*://)([^\s"'/]*@|[^\s"'/:]*:[^\s"']*@)?([^\s"'@,]*)`),
@@ -42,7 +44,7 @@ func isSecretName(name string) bool {
 	if strings.HasPrefix(name, "BUNDLE_") && strings.Contains(name, "__") {
 		return true // Bundler names a log-in by its host
 	}
-	words := patterns().nameWord.FindAllString(name[strings.LastIndexByte(name, ':')+1:], -1)
+	words := nameWord().FindAllString(name[strings.LastIndexByte(name, ':')+1:], -1)
 	for i, word := range words {
 		words[i] = strings.ToLower(word)
 	}
