@@ -26,12 +26,12 @@ func readBundle(path string) (caBundle, error) {
 	var b caBundle
 	size := 0
 	for part := range bytes.SplitAfterSeq(text, []byte(end)) {
-		var block []byte // bytes.LastIndex would take many times as long.
-		for rest := part; bytes.Contains(rest, []byte(begin)); rest = block[len(begin):] {
-			block = rest[bytes.Index(rest, []byte(begin)):]
+		i := bytes.Index(part, []byte(begin))
+		if bytes.Count(part, []byte(begin)) > 1 {
+			i = bytes.LastIndex(part, []byte(begin)) // This is too slow to use for every certificate.
 		}
-		if bytes.HasSuffix(block, []byte(end)) {
-			b.blocks, size = append(b.blocks, block), size+len(block)+1
+		if i >= 0 && bytes.HasSuffix(part, []byte(end)) {
+			b.blocks, size = append(b.blocks, part[i:]), size+len(part[i:])+1
 		}
 	}
 	// A system's file usually has nothing to drop, and is then used without a copy.
