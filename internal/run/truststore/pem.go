@@ -26,7 +26,11 @@ func readBundle(path string) (caBundle, error) {
 	var b caBundle
 	size := 0
 	for part := range bytes.SplitAfterSeq(text, []byte(end)) {
-		if i := bytes.LastIndex(part, []byte(begin)); i >= 0 && bytes.HasSuffix(part, []byte(end)) {
+		i := bytes.Index(part, []byte(begin))
+		if bytes.Count(part, []byte(begin)) > 1 {
+			i = bytes.LastIndex(part, []byte(begin)) // This is too slow to use for every certificate.
+		}
+		if i >= 0 && bytes.HasSuffix(part, []byte(end)) {
 			b.blocks, size = append(b.blocks, part[i:]), size+len(part[i:])+1
 		}
 	}
