@@ -19,6 +19,7 @@ const (
 	// peersDir is where .ci/peers puts the programs that postern is measured against.
 	peersDir = e2e.ToolsDir + "/peers"
 	nginx    = peersDir + "/usr/sbin/nginx"
+	haproxy  = peersDir + "/usr/sbin/haproxy"
 
 	// The origin wants the real key at keyedHost.
 	keyedHost, openHost = "api.test", "docs.test"
@@ -27,9 +28,17 @@ const (
 // An arena is an unprivileged user's world, with nginx as its origin.
 type arena struct{ *e2e.World }
 
-func newArena(b *testing.B) arena {
+// A version is a version of HTTP.
+type version string
+
+const http1, http2 version = "h1", "h2"
+
+func newArena(b *testing.B) arena { return newArenaOf(b, http1) }
+
+// newArenaOf returns an arena whose origin offers HTTP up to the given version.
+func newArenaOf(b *testing.B, origin version) arena {
 	a := arena{e2e.WorldOn(testnet.NewForBenchmark(b), b, false)}
-	if _, err := os.Stat(nginx); err != nil {
+	if _, err := os.Stat(haproxy); err != nil {
 		b.Skip("the peers are not installed; run .ci/peers")
 	}
 	loadgen, err := os.ReadFile("/proc/self/exe")
@@ -48,15 +57,20 @@ func newArena(b *testing.B) arena {
 	_, _ = rand.NewChaCha8([32]byte{}).Read(large)
 	a.Write("~/peers/www/large", string(large))
 	a.Write("~/peers/www/small", fmt.Sprintf(`{"id": 1, "text": %1000q}`, "a reply of about a kilobyte"))
+	// The mirror makes nginx read the whole of a POST before it answers, as an API does. The answer is that to a GET.
 	a.startNginx("origin", a.Net.StartFar, fmt.Sprintf(`
 		root %[1]s/www; default_type application/json; open_file_cache max=4096;
-		server { listen 443 ssl backlog=4096; server_name %[2]s; ssl_certificate %[2]s.pem; ssl_certificate_key %[2]s.pem; }
+		server { listen 443 ssl %[5]s backlog=4096; server_name %[2]s; ssl_certificate %[2]s.pem; ssl_certificate_key %[2]s.pem; }
 		server { listen 443 ssl; server_name %[3]s; ssl_certificate %[3]s.pem; ssl_certificate_key %[3]s.pem;
-			if ($http_authorization != "Bearer %[4]s") { return 401; } }`, a.Path("~/peers"), openHost, keyedHost, e2e.Key))
+			if ($http_authorization != "Bearer %[4]s") { return 401; }
+			location /posted/ { alias %[1]s/www/; mirror /nothing; error_page 405 =200 /small; }
+			location = /nothing { return 204; } }`, a.Path("~/peers"), openHost, keyedHost, e2e.Key, origin.nginxOption()))
 	a.awaitListener(testnet.OriginAddr.String() + ":443")
 	a.Outside("curl -sS https://" + keyedHost + "/small").Says("401")
 	return a
 }
+
+func (v version) nginxOption() string { return map[version]string{http2: "http2"}[v] }
 
 func (a arena) ca() string { return a.Dir + "/testnet-ca.pem" }
 
@@ -76,7 +90,7 @@ func (a arena) unhurried(args ...string) *exec.Cmd {
 // startServer returns the server's process id.
 func (a arena) startServer(start func(*exec.Cmd) error, args ...string) int {
 	cmd := a.unhurried(args...)
-	cmd.Stderr = os.Stderr
+	cmd.Stderr, cmd.SysProcAttr.Pdeathsig = os.Stderr, syscall.SIGKILL
 	a.Must(start(cmd))
 	return cmd.Process.Pid
 }
@@ -92,7 +106,7 @@ func (a arena) startNginx(name string, start func(*exec.Cmd) error, servers stri
 	a.Write("~/peers/"+name+".conf", fmt.Sprintf(`daemon off; master_process off; pid %s.pid; error_log stderr crit;
 		events { worker_connections 19000; }
 		http { access_log off; keepalive_requests 1000000000; keepalive_timeout 1h; ssl_protocols TLSv1.3; ssl_conf_command Ciphersuites TLS_AES_128_GCM_SHA256;
-			client_body_temp_path .; proxy_temp_path .; fastcgi_temp_path .; uwsgi_temp_path .; scgi_temp_path .;
+			client_body_buffer_size 256k; client_body_temp_path .; proxy_temp_path .; fastcgi_temp_path .; uwsgi_temp_path .; scgi_temp_path .;
 			%s }`, name, servers))
 	return a.startServer(start, nginx, "-e", "stderr", "-p", a.Path("~/peers"), "-c", name+".conf")
 }
@@ -123,13 +137,35 @@ func (a arena) reverseProxy() contender {
 	const address = "127.0.0.1:8443"
 	server := a.startNginx("proxy", a.Net.Start, fmt.Sprintf(`
 		upstream origin { server %[1]s:443; keepalive 512; keepalive_requests 1000000000; }
-		server { listen %[2]s ssl backlog=4096; ssl_certificate %[3]s.pem; ssl_certificate_key %[3]s.pem;
+		server { listen %[2]s ssl http2 backlog=4096; ssl_certificate %[3]s.pem; ssl_certificate_key %[3]s.pem;
 			location / { proxy_pass https://origin; proxy_http_version 1.1; proxy_buffering off; proxy_buffer_size 64k; proxy_buffers 4 64k;
 				proxy_ssl_protocols TLSv1.3; proxy_ssl_server_name on; proxy_ssl_name %[3]s;
 				proxy_set_header Connection ""; proxy_set_header Host %[3]s; proxy_set_header Authorization "Bearer %[4]s"; } }`,
 		testnet.OriginAddr, address, keyedHost, e2e.Key))
 	a.awaitListener(address)
 	return contender{name: "nginx", prefix: []string{"env", "API_KEY=none"}, flags: []string{"-dial", address}, server: server}
+}
+
+// http2ReverseProxy stands in for nginx, which can't speak HTTP/2 to an origin.
+func (a arena) http2ReverseProxy() contender {
+	const address = "127.0.0.1:8444"
+	a.Write("~/peers/haproxy.conf", fmt.Sprintf(`global
+	nbthread 1
+	maxconn 2000
+	ssl-default-bind-ciphersuites TLS_AES_128_GCM_SHA256
+listen proxy
+	mode http
+	timeout connect 1m
+	timeout client 1h
+	timeout server 1h
+	bind %[1]s ssl crt %[2]s alpn h2,http/1.1
+	http-reuse always
+	http-request set-header Authorization "Bearer %[3]s"
+	server origin %[4]s:443 ssl verify none sni str(%[5]s) alpn h2
+`, address, a.Path("~/peers/"+keyedHost+".pem"), e2e.Key, testnet.OriginAddr, keyedHost))
+	server := a.startServer(a.Net.Start, haproxy, "-db", "-q", "-f", a.Path("~/peers/haproxy.conf"))
+	a.awaitListener(address)
+	return contender{name: "haproxy", prefix: []string{"env", "API_KEY=none"}, flags: []string{"-dial", address}, server: server}
 }
 
 // squid tunnels, but for the keyed host, where it ends TLS and adds the key.
@@ -143,6 +179,7 @@ tls_outgoing_options cafile=%[4]s
 request_header_access Authorization deny keyed
 request_header_add Authorization "Bearer %[5]s" keyed
 http_access allow all
+server_pconn_for_nonretriable allow all
 visible_hostname squid.test
 cache deny all
 cache_mem 0

@@ -13,12 +13,16 @@ import (
 	"io"
 	"log"
 	"net"
+	"net/textproto"
 	"net/url"
 	"os"
+	"slices"
 	"strconv"
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"golang.org/x/net/http2/hpack"
 )
 
 // readAhead saves the system call that crypto/tls would make for each 16 KiB.
@@ -32,12 +36,14 @@ type buffered struct {
 func (b buffered) Read(p []byte) (int, error) { return b.in.Read(p) }
 
 type loadClient struct {
-	address       string
-	connect, get  []byte
-	size          int
-	config        *tls.Config
-	held          sync.Map // the idle connections
-	count, opened atomic.Int64
+	address          string
+	host, path       string
+	upload           []byte // the body of a POST, or empty for a GET
+	connect, request []byte
+	size, streams    int
+	config           *tls.Config
+	held             sync.Map // the idle connections
+	count, opened    atomic.Int64
 }
 
 // loadgen is the benchmarks' HTTPS client. A copy of this test binary runs it when the copy is named loadgen.
@@ -53,15 +59,19 @@ func loadgen() {
 	size := flag.Int("size", 0, "the length of its body")
 	dial := flag.String("dial", "", "connect here in place of the origin")
 	clients := flag.Int("clients", 1, "how many work at once")
+	streams := flag.Int("streams", 0, "speak HTTP/2, with this many requests at once for each client")
+	post := flag.Int("post", 0, "send a POST with this many bytes")
 	idle := flag.Int64("idle", 0, "how many connections to leave open")
 	duration := flag.Duration("for", 2*time.Second, "how long to work")
 	flag.Parse()
 
-	c, err := newLoadClient(*host, *path, *dial)
+	c, err := newLoadClient(*host, *path, *dial, *post)
 	if err != nil {
 		log.Fatal(err)
 	}
-	c.size = *size
+	if c.size, c.streams = *size, *streams; c.streams > 0 {
+		c.config.NextProtos = []string{"h2"}
+	}
 	fmt.Println("ready")
 	stdin := bufio.NewReader(os.Stdin)
 	_, _ = stdin.ReadString('\n')
@@ -89,15 +99,19 @@ func loadgen() {
 	}
 }
 
-func newLoadClient(host, path, dial string) (*loadClient, error) {
+func newLoadClient(host, path, dial string, post int) (*loadClient, error) {
 	roots, err := x509.SystemCertPool()
 	if err != nil {
 		return nil, err
 	}
 	// Every server gets the same curve, so that none is measured with a slower one.
 	c := &loadClient{address: dial, config: &tls.Config{ServerName: host, RootCAs: roots, CurvePreferences: []tls.CurveID{tls.X25519}}}
-	c.get = fmt.Appendf(nil, "GET %s HTTP/1.1\r\nHost: %s\r\nUser-Agent: loadgen\r\nAccept: */*\r\nAuthorization: Bearer %s\r\n\r\n",
-		path, host, os.Getenv("API_KEY"))
+	c.host, c.path, c.upload = host, path, bytes.Repeat([]byte("x"), post)
+	c.request = fmt.Appendf(nil, "%s %s HTTP/1.1\r\nHost: %s\r\n", c.method(), path, host)
+	for _, field := range c.header() {
+		c.request = fmt.Appendf(c.request, "%s: %s\r\n", textproto.CanonicalMIMEHeaderKey(field.Name), field.Value)
+	}
+	c.request = slices.Concat(c.request, []byte("\r\n"), c.upload)
 	via, err := url.Parse(os.Getenv("HTTPS_PROXY"))
 	switch {
 	case err != nil:
@@ -118,6 +132,24 @@ func newLoadClient(host, path, dial string) (*loadClient, error) {
 	return c, err
 }
 
+func (c *loadClient) method() string {
+	if len(c.upload) > 0 {
+		return "POST"
+	}
+	return "GET"
+}
+
+func (c *loadClient) header() []hpack.HeaderField {
+	fields := []hpack.HeaderField{
+		{Name: "user-agent", Value: "loadgen"}, {Name: "accept", Value: "*/*"}, {Name: "authorization", Value: "Bearer " + os.Getenv("API_KEY")},
+	}
+	if len(c.upload) > 0 {
+		fields = append(fields,
+			hpack.HeaderField{Name: "content-type", Value: "application/json"}, hpack.HeaderField{Name: "content-length", Value: strconv.Itoa(len(c.upload))})
+	}
+	return fields
+}
+
 func (c *loadClient) work(kind string, more func() bool) (err error) {
 	in := bufio.NewReaderSize(nil, 64<<10)
 	for conn := net.Conn(nil); more(); {
@@ -125,6 +157,9 @@ func (c *loadClient) work(kind string, more func() bool) (err error) {
 			if conn, err = c.open(in); err != nil {
 				return err
 			}
+		}
+		if c.streams > 0 {
+			return c.multiplex(conn, in, more)
 		}
 		if err := c.fetch(conn, in); err != nil {
 			return err
@@ -146,7 +181,7 @@ func (c *loadClient) work(kind string, more func() bool) (err error) {
 }
 
 func (c *loadClient) fetch(conn net.Conn, in *bufio.Reader) error {
-	size, err := roundTrip(conn, in, c.get)
+	size, err := roundTrip(conn, in, c.request)
 	if err == nil && size != c.size {
 		err = fmt.Errorf("the answer has %d bytes, not %d", size, c.size)
 	}

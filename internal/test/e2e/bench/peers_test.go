@@ -27,8 +27,12 @@ type load struct {
 func (a arena) load(c contender, file string, flags ...string) load {
 	info, err := os.Stat(a.Path("~/peers/www/" + file))
 	a.Must(err)
-	flags = append(flags, "-path", "/"+file, "-size", fmt.Sprint(info.Size()))
-	l := load{Process: a.Start(a.unhurried(slices.Concat(c.prefix, []string{a.Path("loadgen")}, c.flags, flags)...))}
+	return a.loadWith(c, slices.Concat([]string{a.Path("loadgen"), "-path", "/" + file, "-size", fmt.Sprint(info.Size())}, c.flags, flags)...)
+}
+
+// loadWith runs a client that talks on its stdin and stdout as loadgen does.
+func (a arena) loadWith(c contender, client ...string) load {
+	l := load{Process: a.Start(a.unhurried(slices.Concat(c.prefix, client)...))}
 	l.Expect("ready")
 	l.proxy = a.processesOf(c, l.Cmd.Process.Pid)
 	before := a.cpuSeconds(l.proxy)
@@ -48,7 +52,7 @@ func (a arena) processesOf(c contender, client int) []string {
 	parents := map[string]string{}
 	paths, _ := filepath.Glob("/proc/[0-9]*/stat")
 	for _, path := range paths {
-		if name, fields := readStat(path); fields != nil && name != "loadgen" && name != "cat" {
+		if name, fields := readStat(path); fields != nil && !slices.Contains([]string{"loadgen", "cat", "dash"}, name) {
 			parents[filepath.Base(filepath.Dir(path))] = fields[1]
 		}
 	}
@@ -89,27 +93,46 @@ func (a arena) cpuSeconds(pids []string) (seconds float64) {
 
 func (a arena) bulk(host string) func(contender) map[string]float64 {
 	return func(c contender) map[string]float64 {
-		l := a.load(c, "large", "-work", "bytes", "-host", host)
-		l.Wait().Succeeds()
-		figures := map[string]float64{"MB/s": l.count / l.seconds / 1e6}
-		if l.proxy != nil {
-			figures["CPU-s/GB"] = l.cpu / l.count * 1e9
-		}
-		return figures
+		return a.load(c, "large", "-work", "bytes", "-host", host).speed()
 	}
 }
 
-func (a arena) rate(work, host string, clients int) func(contender) map[string]float64 {
+func (l load) speed() map[string]float64 {
+	l.Wait().Succeeds()
+	figures := map[string]float64{"MB/s": l.count / l.seconds / 1e6}
+	if l.proxy != nil {
+		figures["CPU-s/GB"] = l.cpu / l.count * 1e9
+	}
+	return figures
+}
+
+func (a arena) rate(work, host string, clients int, flags ...string) func(contender) map[string]float64 {
 	return func(c contender) map[string]float64 {
-		l := a.load(c, "small", "-work", work, "-host", host, "-clients", strconv.Itoa(clients), "-for", "2s")
+		l := a.load(c, "small", append([]string{"-work", work, "-host", host, "-clients", strconv.Itoa(clients)}, flags...)...)
 		l.Wait().Succeeds()
-		return map[string]float64{work + "/s": l.count / l.seconds}
+		figures := map[string]float64{work + "/s": l.count / l.seconds}
+		if l.proxy != nil {
+			figures["CPU-µs"] = l.cpu / l.count * 1e6
+		}
+		return figures
 	}
 }
 
 func BenchmarkTunnelBulk(b *testing.B) {
 	a := newArena(b)
 	compare(b, []contender{a.direct(), a.sandbox(), a.squid(), a.tinyproxy(), a.sandboxRuntime()}, a.bulk(openHost))
+}
+
+// BenchmarkTunnelCurl has curl download a gigabyte. Unlike loadgen, curl reads one TLS record at a time.
+func BenchmarkTunnelCurl(b *testing.B) {
+	const script = `echo ready; read _; curl -fsS -o /dev/null -w '%{size_download} %{time_total}\n' https://` + openHost + `/gigabyte && cat`
+	a := newArena(b)
+	a.Write("~/peers/www/gigabyte", "")
+	a.Must(os.Truncate(a.Path("~/peers/www/gigabyte"), 1e9))
+	a.Outside("cat ~/peers/www/gigabyte >/dev/null").Succeeds() // This fills the page cache, which would slow the first contender.
+	compare(b, []contender{a.direct(), a.sandbox(), a.squid()}, func(c contender) map[string]float64 {
+		return a.loadWith(c, "dash", "-c", script).speed()
+	})
 }
 
 func BenchmarkNewConnections(b *testing.B) {
@@ -121,17 +144,50 @@ func BenchmarkNewConnections(b *testing.B) {
 	}
 }
 
+// BenchmarkInjectedRequests has 32 requests under way. Its cases are named like h2-to-h1/POST, for the versions
+// of HTTP that the client and the origin speak.
 func BenchmarkInjectedRequests(b *testing.B) {
-	for _, clients := range []int{32, 320} {
-		b.Run(strconv.Itoa(clients), func(b *testing.B) {
-			a := newArena(b)
-			contenders := []contender{a.reverseProxy(), a.sandbox(), a.bumpingSquid()}
-			if clients == 32 {
-				contenders = append(contenders, a.sandboxRuntime()) // with more, it resets connections
-			}
-			compare(b, contenders, a.rate("requests", keyedHost, clients))
-		})
+	for _, origin := range []version{http1, http2} {
+		for _, client := range []version{http1, http2} {
+			b.Run(string(client+"-to-"+origin), func(b *testing.B) {
+				b.Run("GET", traffic{client, origin, 32, 0}.bench)
+				b.Run("POST", traffic{client, origin, 32, 16e3}.bench)
+			})
+		}
 	}
+}
+
+// BenchmarkInjectedRequestsTenfold has ten times as many requests under way, or ten times as much in each.
+func BenchmarkInjectedRequestsTenfold(b *testing.B) {
+	b.Run("h1-to-h1/GET/clients", traffic{http1, http1, 320, 0}.bench)
+	b.Run("h2-to-h2/POST/clients", traffic{http2, http2, 320, 16e3}.bench)
+	b.Run("h2-to-h2/POST/size", traffic{http2, http2, 32, 160e3}.bench)
+}
+
+// traffic describes requests that get a key.
+type traffic struct {
+	client, origin version
+	atOnce         int
+	upload         int // the size of a POST, or 0 for a GET
+}
+
+func (t traffic) bench(b *testing.B) {
+	const streams = 8 // on each HTTP/2 connection
+	a := newArenaOf(b, t.origin)
+	contenders := []contender{map[version]func() contender{http1: a.reverseProxy, http2: a.http2ReverseProxy}[t.origin](), a.sandbox()}
+	connections, flags := t.atOnce, []string(nil)
+	if t.client == http2 {
+		connections, flags = t.atOnce/streams, []string{"-streams", strconv.Itoa(streams)}
+	} else {
+		contenders = append(contenders, a.bumpingSquid()) // It speaks only HTTP/1.1, to either origin.
+	}
+	if t.upload > 0 {
+		flags = append(flags, "-post", strconv.Itoa(t.upload), "-path", "/posted/small")
+	}
+	if t == (traffic{http1, http1, 32, 0}) {
+		contenders = append(contenders, a.sandboxRuntime()) // With more clients, it resets connections.
+	}
+	compare(b, contenders, a.rate("requests", keyedHost, connections, flags...))
 }
 
 func BenchmarkInjectedBulk(b *testing.B) {
