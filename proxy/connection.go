@@ -20,6 +20,7 @@ import (
 	"github.com/postern/postern/audit"
 	"github.com/postern/postern/internal/explain"
 	"github.com/postern/postern/policy"
+	"github.com/postern/postern/proxy/internal/cork"
 	"github.com/postern/postern/proxy/internal/sniff"
 	"github.com/postern/postern/proxy/internal/socks"
 )
@@ -55,7 +56,7 @@ type connection struct {
 	inspected atomic.Bool                    // it carries HTTP, and each request gets a decision
 	address   atomic.Pointer[netip.AddrPort] // what a tunnel has dialled
 
-	underTLS *corkedConn   // nil unless the proxy terminates the client's TLS
+	underTLS *cork.Conn    // nil unless the proxy terminates the client's TLS
 	spare    chan net.Conn // holds a tunnel's upstream connection after the client turned out to speak HTTP
 }
 
@@ -219,7 +220,7 @@ func (c *connection) terminateTLS() *tls.Conn {
 		return nil
 	}
 	p := c.client.proxy
-	c.underTLS = &corkedConn{Conn: c.client}
+	c.underTLS = &cork.Conn{Conn: c.client}
 	conn := tls.Server(c.underTLS, &tls.Config{
 		NextProtos:             []string{"h2", "http/1.1"},
 		SessionTicketsDisabled: true,
@@ -227,6 +228,9 @@ func (c *connection) terminateTLS() *tls.Conn {
 	})
 	switch err := conn.Handshake(); {
 	case err == nil:
+		if conn.ConnectionState().NegotiatedProtocol == "h2" {
+			c.underTLS.Coalesce()
+		}
 		return conn
 	case errors.Is(err, io.EOF):
 		c.entry.finish(abandoned)

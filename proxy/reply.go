@@ -5,6 +5,7 @@ import (
 	"net"
 	"net/http"
 
+	"github.com/postern/postern/proxy/internal/cork"
 	"github.com/postern/postern/proxy/internal/sniff"
 )
 
@@ -14,8 +15,8 @@ const smallWrite = 2 << 10
 // A replyWriter passes a server's reply to the client as it arrives, and counts its bytes.
 type replyWriter struct {
 	http.ResponseWriter
-	hideInterim bool        // 1xx replies are not scrubbed, so a credential's host must not send any to the client
-	cork        *corkedConn // nil unless the client speaks HTTP/1 over TLS
+	hideInterim bool       // 1xx replies are not scrubbed, so a credential's host must not send any to the client
+	cork        *cork.Conn // nil unless the client speaks HTTP/1 over TLS
 	count       int64
 	webSocket   *sniff.Conn // the client's connection after an upgrade, which counts its own bytes
 }
@@ -44,7 +45,7 @@ func (w *replyWriter) Write(b []byte) (n int, err error) {
 		return err
 	}
 	if w.cork != nil && len(b) > smallWrite {
-		err = w.cork.gather(write)
+		err = w.cork.Gather(write)
 	} else {
 		err = write()
 	}
