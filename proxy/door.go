@@ -58,6 +58,9 @@ func (p *Proxy) accept(l net.Listener, door audit.Door, findTarget func(*client)
 	// A client may have connected, written and exited just before Close. So Close at
 	// first only interrupts Accept, and the connections in the queue are still served.
 	queue, hasQueue := l.(socketListener)
+	if address, ok := l.Addr().(*net.TCPAddr); ok && hasQueue && address.IP.IsLoopback() {
+		avoidPacing(queue)
+	}
 	defer context.AfterFunc(p.alive, func() { l.Close() })()
 	defer context.AfterFunc(p.draining, func() {
 		if !hasQueue || queue.SetDeadline(longAgo) != nil {

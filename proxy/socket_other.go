@@ -4,6 +4,7 @@ package proxy
 
 import (
 	"net"
+	"syscall"
 
 	"github.com/postern/postern/internal/util/platform"
 )
@@ -14,3 +15,6 @@ func hungUp(net.Conn) bool { return false }
 
 // doneSending reports whether the peer has closed its sending side.
 func doneSending(c net.Conn) bool { return pollConn(c, platform.Broken) }
+
+// avoidPacing does nothing, as only Linux paces packets on the loopback.
+func avoidPacing(syscall.Conn) {}

@@ -67,6 +67,7 @@ type Copier struct {
 	pipe        pipe
 	held, moved int64
 	err         error
+	mark        lowWater
 }
 
 // New returns a Copier from src to dst. It allocates all that Copy needs, so that Copy can wait on a
@@ -120,7 +121,9 @@ func (m *Copier) fill(fd uintptr) bool {
 		return true
 	}
 	switch m.pipe.giveBack(); errno {
-	case 0, unix.EAGAIN:
+	case 0:
+	case unix.EAGAIN:
+		m.mark.raise(m.from, fd, m.moved)
 	case unix.EINVAL, unix.ENOSYS:
 		m.err = errNoSplice
 	default:

@@ -82,3 +82,22 @@ func TestAResetAndADeadlineAreErrors(t *testing.T) {
 		t.Errorf("got %v, want a reset", err)
 	}
 }
+
+// The stream stays open, so only the lowering of the mark can deliver its last bytes.
+func TestTheTailOfABulkTransferArrives(t *testing.T) {
+	sender, src := pair(t)
+	dst, receiver := pair(t)
+	copier, done := New(dst, src), make(chan struct{})
+	go func() { _, _ = copier.Copy(); close(done) }()
+	_ = receiver.SetReadDeadline(time.Now().Add(time.Minute))
+	for _, size := range []int{bytesPerWait * savedWaits, 1, 1, 1, 1, 1, 1, pipeSize + 1} {
+		go func() { _, _ = sender.Write(make([]byte, size)) }()
+		if n, err := io.CopyN(io.Discard, receiver, int64(size)); err != nil {
+			t.Fatalf("got %d of %d bytes: %v", n, size, err)
+		}
+	}
+	sender.Close()
+	if <-done; copier.mark.timer == nil {
+		t.Error("the mark was never raised")
+	}
+}
