@@ -98,6 +98,9 @@ func newHTTPServer(alive context.Context, handle func(http.ResponseWriter, *http
 		},
 		ConnState: s.track,
 		Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			if r.ProtoMajor == 2 {
+				growStack(0) // each stream has a goroutine of its own
+			}
 			h := httpConnOf(r.Context())
 			h.unparsed.Store(false)
 			h.used.Store(true)
