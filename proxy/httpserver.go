@@ -7,6 +7,7 @@ import (
 	"log"
 	"net"
 	"net/http"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -14,6 +15,13 @@ import (
 	"github.com/postern/postern/audit"
 	"github.com/postern/postern/internal/network/clientconn"
 	"github.com/postern/postern/proxy/internal/sniff"
+)
+
+const (
+	// maxFrameSize is HTTP/2's default. net/http would accept 1 MiB, and keep a buffer of that size for the connection.
+	maxFrameSize = 16 << 10
+	// goAwayPause is the time that net/http gets to send GOAWAY.
+	goAwayPause = 100 * time.Millisecond
 )
 
 // An httpConn is a client's connection while net/http serves it.
@@ -67,7 +75,11 @@ func (h *httpConn) earlyEvent(r *http.Request) audit.Event {
 
 // An httpServer runs net/http on connections that were accepted elsewhere.
 type httpServer struct {
-	http     *http.Server
+	alive    context.Context
+	handle   func(http.ResponseWriter, *http.Request, *httpConn)
+	errorLog *log.Logger
+
+	http     *http.Server // for HTTP/1
 	start    sync.Once
 	listener *clientconn.Listener
 
@@ -76,19 +88,24 @@ type httpServer struct {
 }
 
 func newHTTPServer(alive context.Context, handle func(http.ResponseWriter, *http.Request, *httpConn), errorLog *log.Logger) *httpServer {
-	s := &httpServer{listener: clientconn.NewListener(alive), conns: map[net.Conn]*httpConn{}}
+	s := &httpServer{alive: alive, handle: handle, errorLog: errorLog, listener: clientconn.NewListener(alive), conns: map[net.Conn]*httpConn{}}
+	s.http = s.newServer()
+	return s
+}
+
+func (s *httpServer) newServer() *http.Server {
 	protocols := new(http.Protocols)
 	protocols.SetHTTP1(true)
 	protocols.SetHTTP2(true)
 	protocols.SetUnencryptedHTTP2(true)
-	s.http = &http.Server{
+	return &http.Server{
 		Protocols:                    protocols,
 		ReadHeaderTimeout:            greetingTimeout,
 		MaxHeaderBytes:               maxHeaderSize,
-		HTTP2:                        &http.HTTP2Config{MaxConcurrentStreams: maxStreams},
+		HTTP2:                        &http.HTTP2Config{MaxConcurrentStreams: maxStreams, MaxReadFrameSize: maxFrameSize},
 		DisableGeneralOptionsHandler: true,
-		ErrorLog:                     errorLog,
-		BaseContext:                  func(net.Listener) context.Context { return alive },
+		ErrorLog:                     s.errorLog,
+		BaseContext:                  func(net.Listener) context.Context { return s.alive },
 		ConnContext: func(ctx context.Context, conn net.Conn) context.Context {
 			s.mu.Lock()
 			defer s.mu.Unlock()
@@ -110,16 +127,35 @@ func newHTTPServer(alive context.Context, handle func(http.ResponseWriter, *http
 					close(h.done)
 				}
 			}()
-			handle(w, r, h)
+			s.handle(w, r, h)
 		}),
 	}
-	return s
+}
+
+// offer hands conn to net/http, and reports false if the proxy has ended.
+func (s *httpServer) offer(conn net.Conn, isHTTP2 bool) bool {
+	if !isHTTP2 {
+		s.start.Do(func() { go func() { _ = s.http.Serve(s.listener) }() })
+		return s.listener.Offer(conn)
+	}
+	// After an error that is fatal to the connection, net/http sends GOAWAY and then leaves the client waiting for a
+	// second. It does not say whose error it was, so each connection has a server of its own.
+	server := s.newServer()
+	server.HTTP2.CountError = func(kind string) {
+		if half, ok := conn.(halfCloser); ok && strings.HasPrefix(kind, "conn_") {
+			time.AfterFunc(goAwayPause, func() { _ = half.CloseWrite() })
+		}
+	}
+	ctx, closeListener := context.WithCancel(s.alive)
+	defer closeListener()
+	listener := clientconn.NewListener(ctx)
+	go func() { _ = server.Serve(listener) }()
+	return listener.Offer(conn)
 }
 
 // serve serves conn, which is h.client or the TLS on top of it. It returns when
 // net/http, or the handler that has hijacked conn, is done with it.
 func (s *httpServer) serve(conn net.Conn, h *httpConn) {
-	s.start.Do(func() { go func() { _ = s.http.Serve(s.listener) }() })
 	// For HTTP/2, net/http's states say nothing about single requests.
 	isHTTP2 := conn == h.client && h.client.ProtocolSoFar() == sniff.HTTP2
 	if secure, ok := conn.(*tls.Conn); ok {
@@ -132,7 +168,7 @@ func (s *httpServer) serve(conn net.Conn, h *httpConn) {
 	s.conns[conn] = h
 	s.mu.Unlock()
 	defer context.AfterFunc(h.client.retiring, h.closeIfIdle)()
-	if !s.listener.Offer(conn) {
+	if !s.offer(conn, isHTTP2) {
 		return
 	}
 	<-h.done
