@@ -64,7 +64,12 @@ func (t *tokenInjector) inject(u Use, r *http.Request, value secret.Value) {
 		}
 		r.URL.RawQuery += pair
 	default:
-		r.Header[t.Header] = []string{fill(value.Reveal())}
+		name := cmp.Or(t.HeaderAsWritten, t.Header)
+		if t.Header == "User-Agent" {
+			name = t.Header // net/http would add its own beside any other spelling
+		}
+		delete(r.Header, t.Header)
+		r.Header[name] = []string{fill(value.Reveal())}
 	}
 }
 

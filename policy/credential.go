@@ -40,8 +40,10 @@ type Credential struct {
 	// The broker replaces SecretMark in Format with the secret, and puts the result at Place.
 	Place  Place
 	Header string // Header is set for InHeader and InBasic.
-	Query  string // Query is set for InQuery.
-	Format string
+	// HeaderAsWritten is Header as the policy spells it, for servers that mind. It is empty if the two are the same.
+	HeaderAsWritten string
+	Query           string // Query is set for InQuery.
+	Format          string
 
 	// KeyHeaders lists the headers in which the service accepts a key, including Header. Foreign says what
 	// happens when the client puts a key of its own there.

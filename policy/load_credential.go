@@ -111,7 +111,9 @@ func (f *fileLoader) readPlace(c *Credential, b *hclfile.Block) {
 		}
 		switch c.Place, chosen = place, true; place {
 		case InHeader:
-			c.Header = f.headerName(v.Item())
+			if c.Header = f.headerName(v.Item()); v.Text() != c.Header {
+				c.HeaderAsWritten = v.Text()
+			}
 		case InBasic:
 			template(v, func(before, after string) bool { return strings.Contains(before+after, ":") },
 				`basic is a user and password with {secret} in it once, as in "me:{secret}" or "{secret}:"`)
