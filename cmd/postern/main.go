@@ -1,3 +1,6 @@
+// Some appliances and databases make certificates with a negative serial number, which OpenSSL accepts.
+//go:debug x509negativeserial=1
+
 // Command postern runs a program in a sandbox whose only way out is a
 // filtering proxy that adds credentials.
 package main
