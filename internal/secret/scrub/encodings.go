@@ -81,7 +81,8 @@ func inflate(r io.Reader) (io.Reader, error) {
 func decodersFor(values []string) ([]decoder, error) {
 	var decoders []decoder
 	for name := range strings.SplitSeq(strings.ToLower(strings.Join(values, ",")), ",") {
-		if name = strings.TrimSpace(name); name == "" || name == "identity" {
+		switch name = strings.TrimSpace(name); name {
+		case "", "identity", "none", "binary", "utf-8": // some servers say the last three of a body that is not encoded
 			continue
 		}
 		if decoders = append(decoders, decoderFor(name)); decoderFor(name) == nil || len(decoders) > 2 {
