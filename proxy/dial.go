@@ -7,16 +7,12 @@ import (
 	"context"
 	"net"
 	"net/http"
-	"time"
+	"sync"
 
 	"github.com/postern/postern/broker"
 	"github.com/postern/postern/policy"
 	"github.com/postern/postern/proxy/internal/upstream"
 )
-
-// streamWindow is how far an HTTP/2 server may get ahead of a slow client. It caps
-// the memory that a reply takes, and also its speed, at this much for each round trip.
-const streamWindow = 2 << 20
 
 // A route is how a request travels upstream.
 type route int
@@ -52,88 +48,65 @@ type roundTripFunc func(*http.Request) (*http.Response, error)
 
 func (f roundTripFunc) RoundTrip(r *http.Request) (*http.Response, error) { return f(r) }
 
-// newPool returns a pool that dials only the addresses that grants admit. It sets no
-// timeout on the wait for a reply, because a model may think for a long time.
+// newPool returns a pool that dials only the addresses that grants admit.
 func (p *Proxy) newPool(grants []*policy.Rule, via route, handshake *broker.Handshake) pool {
-	t := &http.Transport{
-		DialContext: func(ctx context.Context, _, address string) (net.Conn, error) {
-			return p.dialRequest(ctx, address, grants)
-		},
-		TLSClientConfig:       handshake.Config(p.dialer.Upstream.TLS()),
-		HTTP2:                 &http.HTTP2Config{MaxReceiveBufferPerStream: streamWindow},
-		ForceAttemptHTTP2:     true,
-		DisableCompression:    true,
-		MaxIdleConns:          1024,
-		MaxIdleConnsPerHost:   512,
-		IdleConnTimeout:       90 * time.Second,
-		TLSHandshakeTimeout:   30 * time.Second,
-		ExpectContinueTimeout: time.Second,
-	}
-	var made pool = t
+	made := &upstream.Pool{TLS: handshake.Config(p.dialer.Upstream.TLS()), PlainHTTP2: via == plainHTTP2, Budget: &p.replays}
 	switch via {
-	case negotiated:
-		made = &upstream.Pool{Transport: t}
-	case plainHTTP2:
-		t.Protocols = new(http.Protocols)
-		t.Protocols.SetUnencryptedHTTP2(true)
 	case backInside:
-		t.DialContext = p.dialInside
+		made.Dial = withQuota(p.dialInside)
 	case relayed:
-		made = p.dialer.NewRelay(t, grants, newUpstreamConn) // this replaces t.DialContext
+		relay := p.dialer.NewRelay(made, grants)
+		made.Dial = withQuota(relay.Dial)
+		return relay
+	default:
+		made.Dial = withQuota(func(ctx context.Context, address string) (net.Conn, error) {
+			return p.dialRequest(ctx, address, grants)
+		})
 	}
-	t.DialContext = withQuota(t.DialContext)
 	return made
 }
 
-type dialFunc func(ctx context.Context, network, address string) (net.Conn, error)
-
 // withQuota counts each connection from the start of its dial until it is closed.
-// Counting requests is not enough, because a dial goes on after its request is cancelled.
-func withQuota(next dialFunc) dialFunc {
-	return func(ctx context.Context, network, address string) (conn net.Conn, err error) {
+// Counting requests is not enough, because a connection outlasts its request.
+func withQuota(dial func(ctx context.Context, address string) (net.Conn, error)) func(context.Context, string) (upstream.Socket, error) {
+	return func(ctx context.Context, address string) (opened upstream.Socket, err error) {
 		defer recoverDial(&err)
 		release, ok := httpConnOf(ctx).client.admission.reserveUpstream()
 		if !ok {
 			return nil, errUpstreamFull
 		}
 		defer func() {
-			if opened, ok := conn.(*upstreamConn); ok {
-				context.AfterFunc(opened.open, release)
-			} else {
+			if opened == nil {
 				release()
 			}
 		}()
-		return next(ctx, network, address)
+		conn, err := dial(ctx, address)
+		if err != nil {
+			return nil, err
+		}
+		return &upstreamConn{Conn: conn, release: sync.OnceFunc(release)}, nil
 	}
 }
 
 // dialRequest opens a connection for a request that grants allow.
 func (p *Proxy) dialRequest(ctx context.Context, address string, grants []*policy.Rule) (net.Conn, error) {
 	if conn := httpConnOf(ctx).within.takeSpare(); conn != nil {
-		return newUpstreamConn(conn), nil
+		return conn, nil
 	}
 	target, err := policy.ParseTarget(address, 0)
 	if err != nil {
 		return nil, err
 	}
-	conn, err := p.dialer.Dial(ctx, target, grants)
-	if err != nil {
-		return nil, err
-	}
-	return newUpstreamConn(conn), nil
+	return p.dialer.Dial(ctx, target, grants)
 }
 
 // dialInside opens a connection for a request to the client's own loopback.
-func (p *Proxy) dialInside(_ context.Context, _, address string) (net.Conn, error) {
+func (p *Proxy) dialInside(_ context.Context, address string) (net.Conn, error) {
 	target, err := policy.ParseTarget(address, 0)
 	if err != nil {
 		return nil, err
 	}
-	conn, err := p.config.Loopback.dial(target)
-	if err != nil {
-		return nil, err
-	}
-	return newUpstreamConn(conn), nil
+	return p.config.Loopback.dial(target)
 }
 
 // dialTunnel opens a connection for a tunnel.

@@ -2,9 +2,7 @@ package proxy
 
 import (
 	"context"
-	"crypto/tls"
 	"errors"
-	"fmt"
 	"io"
 	"net"
 	"net/http"
@@ -18,8 +16,10 @@ import (
 	"github.com/postern/postern/internal/network/clientconn"
 	"github.com/postern/postern/internal/network/connlimit"
 	"github.com/postern/postern/internal/network/dial"
+	"github.com/postern/postern/internal/secret/scrub"
 	"github.com/postern/postern/internal/util/platform"
 	"github.com/postern/postern/proxy/internal/socks"
+	"github.com/postern/postern/proxy/internal/upstream"
 )
 
 const connectionRefused = "connection_refused"
@@ -89,11 +89,11 @@ func diagnose(err error) *failure {
 		}
 		return upstreamFailure("dns_error", audit.DNSFailure, "looking its name up failed")
 	}
-	if e, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
-		return upstreamFailure("tls_certificate_error", audit.Certificate, fmt.Sprintf("its certificate is not valid: %v", e.Err))
+	if e, ok := errors.AsType[scrub.Unreadable](err); ok {
+		return upstreamFailure("http_response_content_coding", audit.Encoding, e.Error())
 	}
-	if _, ok := errors.AsType[tls.RecordHeaderError](err); ok {
-		return upstreamFailure("tls_protocol_error", audit.Handshake, "it does not speak TLS")
+	if fault, ok := upstream.Explain(err); ok {
+		return upstreamFailure(fault.Code, reasonFor(fault), fault.Cause)
 	}
 	if e, ok := errors.AsType[net.Error](err); ok && e.Timeout() {
 		return upstreamFailure("connection_timeout", audit.Timeout, "connecting to it timed out")
@@ -109,7 +109,38 @@ func diagnose(err error) *failure {
 	case errno != 0:
 		return upstreamFailure("connection_terminated", audit.Broken, errno.Error())
 	}
-	return upstreamFailure("http_protocol_error", audit.Broken, "it broke off, or its answer was not valid")
+	return upstreamFailure(upstream.BadHTTP, audit.Broken, "its answer could not be read")
+}
+
+func reasonFor(fault upstream.Fault) audit.Reason {
+	switch fault.Code {
+	case upstream.BadCertificate:
+		return audit.Certificate
+	case upstream.BadTLS, upstream.Alerted:
+		return audit.Handshake
+	case upstream.TimedOut:
+		return audit.Timeout
+	}
+	return audit.Broken
+}
+
+// A download wraps a reply's body, and remembers why reading it has failed.
+type download struct {
+	io.ReadCloser
+	err error
+}
+
+func (d *download) Read(p []byte) (n int, err error) {
+	n, d.err = d.ReadCloser.Read(p)
+	return n, d.err
+}
+
+// whyCut says why the reply has not reached the client in full.
+func (d *download) whyCut() string {
+	if d.err == nil || errors.Is(d.err, io.EOF) || errors.Is(d.err, context.Canceled) {
+		return "the client left, or the policy ended the request"
+	}
+	return diagnose(d.err).event.Message
 }
 
 // fill sets the reply's headers in h, and returns its body.
@@ -131,10 +162,10 @@ func (f *failure) fill(h http.Header) (body string) {
 // write replies to a request whose upload nothing else is reading.
 func (f *failure) write(w http.ResponseWriter, r *http.Request) {
 	f.answer(w, r)
-	// If the upload were left unread, the stream would be reset, and older versions of curl would drop the
-	// reply.
 	if r.ProtoMajor == 2 {
-		discardBody(w, r, clientconn.Lingering)
+		var rest upload
+		rest.begin(w, r)
+		rest.linger()
 	}
 }
 

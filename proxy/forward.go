@@ -17,7 +17,6 @@ import (
 
 	"github.com/postern/postern/audit"
 	"github.com/postern/postern/broker"
-	"github.com/postern/postern/internal/network/clientconn"
 )
 
 // headerPause is how long a reply's header waits so that it can share a packet with the body.
@@ -33,11 +32,13 @@ type forwarder struct {
 	reverse   httputil.ReverseProxy
 	transport brokerTransport
 	upload    upload
+	download  download
 	reply     replyWriter
 
-	dialled string // upstream's address, for the log
-	status  int
-	failed  bool // no reply came, and handleError has logged why
+	dialled  string // upstream's address, for the log
+	status   int
+	failed   bool // no reply came, and handleError has logged why
+	keptOpen bool // the reply has overtaken an HTTP/1 upload, and has not announced the end of the connection
 
 	// revoke uses these from another goroutine.
 	cancel   context.CancelFunc
@@ -58,8 +59,11 @@ func (r *request) forward(entry logEntry) {
 		BufferPool: smallBuffers{}, FlushInterval: headerPause, ErrorLog: discardLog,
 	}
 	f.reply.begin(r)
-	f.upload.begin(r)
-	defer f.upload.release()
+	if f.upload.begin(r.w, r.in); r.body != nil {
+		f.upload.ReadCloser = r.body
+	} else if f.upload.unasked.Load() {
+		r.header["Expect"] = []string{"100-continue"} // so the client gets the server's own word
+	}
 	defer r.conn.within.closeSpare() // unused, if the request went over a pooled connection
 
 	var ctx context.Context
@@ -75,11 +79,7 @@ func (r *request) forward(entry logEntry) {
 	defer func() { f.finish(complete) }()
 	f.reverse.ServeHTTP(&f.reply, out)
 	complete = true
-	if r.in.ProtoMajor == 2 && f.revoked.Load() != nil {
-		f.upload.discardRest(clientconn.Lingering) // as after any refusal
-	} else {
-		f.upload.discardRest(f.upload.grace)
-	}
+	f.settleUpload()
 }
 
 // rewrite builds the outbound request, with the path exactly as the policy saw it.
@@ -111,6 +111,19 @@ func (f *forwarder) rewrite(pr *httputil.ProxyRequest) {
 	}
 }
 
+// settleUpload deals with what is left of the upload after the reply.
+func (f *forwarder) settleUpload() {
+	switch {
+	case f.failed && f.in.ProtoMajor == 1: // its connection is closed
+	case f.in.ContentLength < 0 && !f.failed && f.status < http.StatusMultipleChoices:
+		// It may be waiting for the reply to end, as in gRPC.
+	default:
+		if f.upload.linger(); f.keptOpen && !f.upload.whole.Load() {
+			f.conn.client.Close()
+		}
+	}
+}
+
 func (r *request) scheme() string {
 	if r.subject.TLS {
 		return "https"
@@ -135,9 +148,6 @@ func (f *forwarder) gotConn(info httptrace.GotConnInfo) {
 	f.address.Store(remoteAddress(info.Conn))
 	f.watch.recheckIfChanged()
 	f.dialled = info.Conn.RemoteAddr().String()
-	if f.in.ContentLength != 0 {
-		f.upload.interruptOnClose(info.Conn)
-	}
 }
 
 // handleReply is called with the scrubbed reply, before its header goes to the client.
@@ -154,9 +164,13 @@ func (f *forwarder) handleReply(resp *http.Response) error {
 	if len(resp.Trailer) > 0 && f.in.ProtoMajor == 1 {
 		delete(resp.Header, "Content-Length") // HTTP/1.1 allows trailers only after a chunked body
 	}
-	if f.in.ProtoMajor == 1 && f.in.ContentLength != 0 && !f.upload.ended.Load() {
-		// The rest of the upload may never be read, so no other request can follow on this connection.
-		f.w.Header().Set("Connection", "close")
+	if f.in.ProtoMajor == 1 && !f.upload.ended.Load() {
+		// The rest of the upload may never be read, and then no other request can follow on this connection. But
+		// curl stops an upload when it is told that, so it is not said if the server may want the rest.
+		f.keptOpen = f.status < http.StatusMultipleChoices && f.in.ContentLength > 0 && resp.Header["Content-Length"] != nil
+		if !f.keptOpen {
+			f.w.Header().Set("Connection", "close")
+		}
 	}
 	if resp.StatusCode == http.StatusSwitchingProtocols {
 		delete(resp.Header, "Alt-Svc") // replyWriter.WriteHeader is not called for this reply
@@ -165,6 +179,7 @@ func (f *forwarder) handleReply(resp *http.Response) error {
 		}
 		return nil
 	}
+	f.download.ReadCloser, resp.Body = resp.Body, &f.download
 	// A nil entry keeps net/http from adding a header that the server did not send.
 	for _, name := range []string{"Content-Type", "Date"} {
 		if resp.Header[name] == nil {
@@ -176,12 +191,13 @@ func (f *forwarder) handleReply(resp *http.Response) error {
 
 // handleError is called when no reply has come. It logs why, and tells the client.
 func (f *forwarder) handleError(_ http.ResponseWriter, _ *http.Request, err error) {
-	if f.failed = true; f.upload.interrupted.Load() {
-		err = io.ErrUnexpectedEOF
-	}
+	f.failed = true
 	reason := f.revoked.Load()
 	if reason == nil {
 		reason = f.entry.failed(err)
+	}
+	if f.in.ProtoMajor == 1 {
+		f.upload.discardRest(0) // answer reads the connection itself
 	}
 	reason.answer(f.w, f.in)
 }
@@ -194,7 +210,7 @@ func (f *forwarder) finish(complete bool) {
 		result.Received += ws.Sent.Load()
 	}
 	if !complete {
-		result.Reason, result.Message = audit.Broken, "the answer was cut off"
+		result.Reason, result.Message = audit.Broken, "the answer was cut off: "+f.download.whyCut()
 		if f.in.ProtoMajor == 1 {
 			// net/http would first wait for the rest of the upload, which may never come.
 			defer f.conn.client.Close()

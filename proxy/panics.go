@@ -49,7 +49,7 @@ type panicError string
 
 func (e panicError) Error() string { return string(e) }
 
-// recoverDial must be deferred. It turns a panic on one of net/http's dialling goroutines into *err.
+// recoverDial must be deferred. It turns a panic during a dial into *err.
 func recoverDial(err *error) {
 	if v := recover(); v != nil {
 		*err = panicError(explain.DescribePanic(v))
@@ -64,15 +64,14 @@ func (l *logEntry) recoverIO(err *error) {
 	}
 }
 
-// A recoveringTransport covers the readers that sign or search an upload, which run on a goroutine of net/http's.
+// A recoveringTransport covers the readers that sign or search an upload, which run on a goroutine of the pool's.
 type recoveringTransport struct {
 	next  http.RoundTripper
 	entry *logEntry
 }
 
 func (t recoveringTransport) RoundTrip(r *http.Request) (*http.Response, error) {
-	// A body in memory is left unwrapped, so that net/http sends it in one packet with the header.
-	if _, inMemory := r.Body.(io.WriterTo); inMemory || r.Body == nil {
+	if r.Body == nil || r.Body == http.NoBody {
 		return t.next.RoundTrip(r)
 	}
 	out := *r

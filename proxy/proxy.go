@@ -40,6 +40,7 @@ import (
 	"github.com/postern/postern/internal/network/connlimit"
 	"github.com/postern/postern/internal/network/dial"
 	"github.com/postern/postern/policy"
+	"github.com/postern/postern/proxy/internal/upstream"
 )
 
 const (
@@ -96,7 +97,8 @@ type Proxy struct {
 	pools        pools
 	redirects    redirects
 	rates        rateLimits
-	bodies       payload.Budget // memory for the bodies that rules look into
+	bodies       payload.Budget  // memory for the bodies that rules look into
+	replays      upstream.Budget // memory for the bodies that may have to be sent again
 	watched      watchlist
 	expiry       expiryClock
 	quotas       quotas

@@ -1,101 +1,105 @@
 package proxy
 
 import (
-	"context"
+	"errors"
 	"io"
-	"net"
 	"net/http"
+	"reflect"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/postern/postern/internal/network/clientconn"
-	"github.com/postern/postern/internal/network/netconn"
 )
 
-// smallUpload is HTTP/2's initial window, so a client sends this much without waiting for the server.
-const smallUpload = 64 << 10
+// maxLingering is how long an upload that keeps coming is discarded after its answer, as in nginx.
+const maxLingering = 30 * time.Second
 
 // An upload wraps a request's body, which the transport reads on a goroutine of its own, even after the reply
 // has ended.
 type upload struct {
 	io.ReadCloser
-	count              atomic.Int64
-	ended, interrupted atomic.Bool
-	grace              time.Duration // how long to wait for the rest of it once the server wants no more
+	client       *http.ResponseController
+	count        atomic.Int64
+	ended, whole atomic.Bool
+	unasked      atomic.Bool // the client is waiting for 100 Continue, which net/http sends at the first Read
 
 	reading   sync.Mutex // only one goroutine at a time may wait on an HTTP/2 body
-	discarded bool
-
-	mu      sync.Mutex
-	client  *http.ResponseController // nil once the handler has returned
-	unwatch func() bool
+	continues *bool      // nil in HTTP/1
+	taken     atomic.Bool
 }
 
-// begin makes u the body of r.
-func (u *upload) begin(r *request) {
-	u.ReadCloser, u.client = r.in.Body, http.NewResponseController(r.w)
-	if r.body != nil {
-		u.ReadCloser = r.body
+// begin makes u the body of r, whose reply goes to w.
+func (u *upload) begin(w http.ResponseWriter, r *http.Request) {
+	u.ReadCloser, u.client = r.Body, http.NewResponseController(w)
+	if r.ContentLength == 0 {
+		u.ended.Store(true)
+		u.whole.Store(true)
+		return
 	}
 	_ = u.client.EnableFullDuplex()
-	// Ending a stream before its upload has arrived resets it, and older versions of curl then drop the
-	// reply. An upload of unknown length gets no grace, because it may be waiting for the reply to end, as in
-	// gRPC.
-	if r.in.ProtoMajor == 2 && r.in.ContentLength > 0 && r.in.ContentLength <= smallUpload {
-		u.grace = clientconn.Lingering
+	if r.ProtoMajor == 1 {
+		u.unasked.Store(r.Header["Expect"] != nil) // net/http has refused any other expectation
+	} else if u.continues = continueFlag(r.Body); u.continues != nil {
+		u.unasked.Store(*u.continues)
 	}
+}
+
+// continueFlag returns the flag that makes an HTTP/2 body send 100 Continue at its first Read, or nil. net/http removes
+// the Expect header from an HTTP/2 request, and this unexported field is all that is left of it.
+func continueFlag(body io.Reader) *bool {
+	if v := reflect.ValueOf(body); v.Kind() == reflect.Pointer && v.Elem().Kind() == reflect.Struct {
+		if field := v.Elem().FieldByName("needsContinue"); field.Kind() == reflect.Bool {
+			return (*bool)(field.Addr().UnsafePointer())
+		}
+	}
+	return nil
 }
 
 func (u *upload) Read(p []byte) (int, error) {
 	u.reading.Lock()
 	defer u.reading.Unlock()
-	if u.discarded {
+	if u.taken.Load() {
 		return 0, http.ErrBodyReadAfterClose
 	}
-	n, err := u.ReadCloser.Read(p)
+	u.unasked.Store(false)
+	n, err := u.read(p)
 	u.count.Add(int64(n))
-	u.ended.Store(err != nil)
 	return n, err
 }
 
-// discardRest takes the upload away from the transport, and reads it until it ends or timeout has passed.
-func (u *upload) discardRest(timeout time.Duration) {
-	if timeout == 0 || u.ended.Load() || u.client.SetReadDeadline(time.Now().Add(timeout)) != nil {
+func (u *upload) read(p []byte) (int, error) {
+	n, err := u.ReadCloser.Read(p)
+	if err != nil {
+		u.whole.Store(errors.Is(err, io.EOF))
+		u.ended.Store(true)
+	}
+	return n, err
+}
+
+// discardRest takes the upload away from the transport, and reads it until it ends or stands still for patience.
+// Ending a request before its upload resets the stream or the connection, and many clients then drop the reply.
+func (u *upload) discardRest(patience time.Duration) {
+	u.taken.Store(true)
+	extend := func() bool { return !u.ended.Load() && u.client.SetReadDeadline(time.Now().Add(patience)) == nil }
+	if u.unasked.Load() && u.continues == nil || !extend() {
 		return
 	}
 	u.reading.Lock()
 	defer u.reading.Unlock()
-	u.discarded = true
-	_, _ = io.Copy(io.Discard, u.ReadCloser)
+	if u.continues != nil {
+		*u.continues = false // some clients send the body without being asked, but none may be asked after the answer
+	}
+	buffer := smallBuffers{}.Get()
+	defer smallBuffers{}.Put(buffer)
+	for end := time.Now().Add(maxLingering); time.Now().Before(end) && patience > 0 && extend(); {
+		_, _ = u.read(buffer)
+	}
 }
 
-// interruptOnClose interrupts the upload when upstream is closed. The transport reports a dead connection
-// only after its Read of the body returns, and the client may have nothing to send.
-func (u *upload) interruptOnClose(upstream net.Conn) {
-	watched, ok := netconn.Socket(upstream).(*upstreamConn)
-	if !ok {
-		return
-	}
-	u.mu.Lock()
-	defer u.mu.Unlock()
-	if u.unwatch != nil {
-		u.unwatch()
-	}
-	u.unwatch = context.AfterFunc(watched.open, func() {
-		u.mu.Lock()
-		defer u.mu.Unlock()
-		if u.client != nil && !u.ended.Load() {
-			u.interrupted.Store(true)
-			_ = u.client.SetReadDeadline(time.Now().Add(u.grace))
-		}
-	})
-}
-
-func (u *upload) release() {
-	u.mu.Lock()
-	defer u.mu.Unlock()
-	if u.client = nil; u.unwatch != nil {
-		u.unwatch()
+// linger sends what there is of the reply, and then discards the rest of the upload.
+func (u *upload) linger() {
+	if !u.ended.Load() && u.client.Flush() == nil {
+		u.discardRest(clientconn.Lingering)
 	}
 }

@@ -1,30 +1,20 @@
 package proxy
 
-import (
-	"context"
-	"net"
-)
+import "net"
 
 // bulkRead is the smallest read that suggests that more data is waiting.
 const bulkRead = 4 << 10
 
-// An upstreamConn is a connection to a server that signals when it is closed. While data arrives fast, it
+// An upstreamConn is a connection to a server. While data arrives fast, it
 // reads a whole batch at a time to save system calls.
 type upstreamConn struct {
 	net.Conn
-	open   context.Context
-	closed context.CancelFunc
+	release func() // gives its place in the quota back
 
 	// Only the goroutine that reads uses these.
 	busy  bool
 	batch *batch // nil unless ahead has bytes
 	ahead []byte
-}
-
-func newUpstreamConn(conn net.Conn) net.Conn {
-	c := &upstreamConn{Conn: conn}
-	c.open, c.closed = context.WithCancel(context.Background())
-	return c
 }
 
 func (c *upstreamConn) Read(p []byte) (int, error) {
@@ -57,7 +47,7 @@ func (c *upstreamConn) Buffered() int { return len(c.ahead) }
 func (c *upstreamConn) Quiet() bool   { return len(c.ahead) == 0 && !readable(c.Conn) }
 
 func (c *upstreamConn) Close() error {
-	c.closed()
+	c.release()
 	return c.Conn.Close()
 }
 

@@ -4,7 +4,6 @@ import (
 	"context"
 	"net"
 	"net/http"
-	"net/url"
 	"strings"
 	"time"
 
@@ -21,33 +20,30 @@ func (d *Dialer) Relays(t policy.Target) bool {
 
 // A Relay is the http.RoundTripper for the targets for which Relays is true.
 type Relay struct {
-	*http.Transport
+	Pool
 	dialer *Dialer
 	grants []*policy.Rule
 }
 
-// NewRelay takes ownership of t and points it at the corporate proxy. grants are as for Dial,
-// and wrap is applied to each new connection.
-func (d *Dialer) NewRelay(t *http.Transport, grants []*policy.Rule, wrap func(net.Conn) net.Conn) *Relay {
-	via := d.Upstream.plain
-	t.Proxy = func(r *http.Request) (*url.URL, error) {
-		login, err := d.Upstream.login(r.Context(), via)
-		return &url.URL{Scheme: "http", Host: via.Host, User: login}, err
+// A Pool sends requests over the connections that it gets from Relay.Dial.
+type Pool interface {
+	http.RoundTripper
+	CloseIdleConnections()
+}
+
+// NewRelay returns a Relay that sends its requests with pool. grants are as for Dial.
+func (d *Dialer) NewRelay(pool Pool, grants []*policy.Rule) *Relay { return &Relay{pool, d, grants} }
+
+// Dial connects to the corporate proxy, whatever the address.
+func (r *Relay) Dial(ctx context.Context, _ string) (net.Conn, error) {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	d, start := r.dialer, time.Now()
+	conn, err := d.Upstream.connect(ctx, d.Upstream.plain)
+	if d.Logger != nil && d.Logger.IsDebug() {
+		logDial(d.Logger.With("target", "any plain HTTP", "proxy", d.Upstream.plain.Host), start, conn, err)
 	}
-	t.DialContext = func(ctx context.Context, _, _ string) (net.Conn, error) {
-		ctx, cancel := context.WithTimeout(ctx, timeout)
-		defer cancel()
-		start := time.Now()
-		conn, err := d.Upstream.connect(ctx, via)
-		if d.Logger != nil && d.Logger.IsDebug() {
-			logDial(d.Logger.With("target", "any plain HTTP", "proxy", via.Host), start, conn, err)
-		}
-		if err != nil {
-			return nil, err
-		}
-		return wrap(conn), nil
-	}
-	return &Relay{t, d, grants}
+	return conn, err
 }
 
 // RoundTrip applies the address guard and sends the request. The proxy's own error pages can
@@ -71,10 +67,16 @@ func (r *Relay) RoundTrip(in *http.Request) (*http.Response, error) {
 	}
 	out, absolute := *in, *in.URL
 	out.URL, absolute.Opaque = &absolute, "//"+strings.TrimSuffix(in.URL.Host, ":80")+strings.TrimPrefix(path, "*")
-	resp, err := r.Transport.RoundTrip(&out)
+	login, err := r.dialer.Upstream.login(in.Context(), via)
+	if err != nil {
+		return nil, err
+	} else if login != nil {
+		out.Header = in.Header.Clone()
+		out.Header.Set("Proxy-Authorization", "Basic "+basicToken(login))
+	}
+	resp, err := r.Pool.RoundTrip(&out)
 	if err == nil && (resp.StatusCode == http.StatusProxyAuthRequired || resp.Header["X-Squid-Error"] != nil || r.dialer.Upstream.gateway.wrote(resp)) {
 		resp.Body.Close()
-		login, _ := r.dialer.Upstream.login(in.Context(), via)
 		return nil, r.dialer.Upstream.failure(via, login, resp)
 	}
 	if err == nil && resp.StatusCode >= http.StatusMultipleChoices {

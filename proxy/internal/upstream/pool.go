@@ -1,214 +1,300 @@
-// Package upstream is a fast path that sends GET and HEAD requests to HTTP/1.1 servers on the caller's own
-// goroutine. http.Transport passes each request through two more goroutines, which takes longer than all of
-// the proxy's checks.
+// Package upstream sends requests to servers, and keeps the connections for reuse.
 //
-// net/http still writes the request and reads the reply. Every other request,
-// and every server that has not yet answered in HTTP/1.1, is left to the Transport.
+// It takes the place of http.Transport, which is made for a program's own requests and not for a proxy's. That
+// one sends some requests again that the server may have processed, drops an answer that overtakes its upload,
+// refuses odd replies that other clients accept, and passes each HTTP/1 request through two more goroutines.
+// net/http still writes every request, parses every reply and speaks HTTP/2.
 package upstream
 
 import (
 	"context"
 	"crypto/tls"
-	"errors"
 	"net"
 	"net/http"
+	"net/http/httptrace"
 	"slices"
 	"sync"
 	"time"
 )
 
-// maxOrigins is the most servers that a Pool remembers.
-const maxOrigins = 256
+const (
+	maxIdle, maxIdlePerServer = 1024, 512 // HTTP/1 connections
+	idleTimeout               = 90 * time.Second
 
-// A Pool is an http.RoundTripper that keeps idle connections. It takes its dialer, TLS settings and maximums
-// from Transport. It is safe for concurrent use.
+	// maxTries is how often a request is offered to a server that does not process it.
+	maxTries = 10
+	// quickTries is how many of those share a connection with other requests, and follow without a pause.
+	quickTries = 3
+	tryPause   = 20 * time.Millisecond
+)
+
+// A Pool is an http.RoundTripper. It sets no timeout on the wait for a reply, because a model may think for a
+// long time. It is safe for concurrent use, and its exported fields must not change.
 type Pool struct {
-	Transport *http.Transport
+	// Dial opens a connection to a host and port. ctx is that of the request that needs it.
+	Dial func(ctx context.Context, address string) (Socket, error)
+	// TLS is for https URLs. Its ServerName may be empty.
+	TLS *tls.Config
+	// PlainHTTP2 says that the servers of http URLs speak HTTP/2.
+	PlainHTTP2 bool
+	// Budget limits the bodies that are kept for another try.
+	Budget *Budget
 
 	mu      sync.Mutex
-	servers map[origin]*server // those that have answered in HTTP/1.1
-	count   int
+	servers map[origin]*server
+	count   int // of idle connections
 	sweeper *time.Timer
 	closed  bool
 }
 
+// A Socket is a connection that can tell, without blocking, whether data has arrived.
+type Socket interface {
+	net.Conn
+	// Quiet reports whether there is nothing to read, not even the end of the stream.
+	Quiet() bool
+	// Buffered returns how many bytes can be read without a system call.
+	Buffered() int
+	CloseWrite() error
+}
+
 type origin struct{ scheme, address string }
 
-// A server is the state of one origin. Some servers handle only one connection at a time, and then an idle
-// connection blocks all others. So the Pool and its Transport don't both keep connections to a server until
-// it has shown that it handles several.
+// A server is what a Pool has and knows of one origin. The Pool's mutex guards it.
 type server struct {
-	keeper   keeper
-	parallel bool
-	idle     []*conn // the most recently used is last
-	stale    int     // how many of the first have been idle since the previous sweep
+	idle    []*http1Conn // the most recently used is last
+	stale   int          // how many of the first have been idle since the previous sweep
+	shared  []*http2Conn
+	dialing chan struct{} // closed when the HTTP/2 connection that requests are waiting for is there
+	used    bool          // since the previous sweep
+
+	speaksHTTP2, needsHTTP1, needsOldTLS bool
 }
 
-// A keeper says which of the two keeps the connections to a server.
-type keeper int
+// An exchange is one request on its way through a Pool.
+type exchange struct {
+	pool    *Pool
+	origin  origin
+	request *http.Request
+	replay  *replay // nil until a body goes over HTTP/2
+	refused int     // how often the server has declined the request
+}
 
-const (
-	theTransport keeper = iota
-	handingOver         // the Transport, until the next request closes its connection
-	thePool
-)
-
-// RoundTrip sends r, whose URL must include a port.
+// RoundTrip sends r, whose URL must include a port. It sends r again if the server says that it has not processed
+// it. Otherwise it repeats only a request that changes nothing, such as a GET, whose reused connection was closed
+// without an answer. Pass its errors to Explain, because their own text can quote the server.
 func (p *Pool) RoundTrip(r *http.Request) (*http.Response, error) {
-	o := origin{r.URL.Scheme, r.URL.Host}
-	if r.Method != http.MethodGet && r.Method != http.MethodHead || r.Body != nil || r.Header["Upgrade"] != nil {
-		p.yieldToTransport(o)
-		return p.Transport.RoundTrip(r)
+	x := exchange{pool: p, origin: origin{r.URL.Scheme, r.URL.Host}, request: r}
+	resp, err := x.run()
+	if x.replay != nil {
+		x.replay.settle()
+	} else if err != nil && r.Body != nil {
+		r.Body.Close()
 	}
-	for {
-		c, by := p.take(o)
-		if by == handingOver {
-			r = r.WithContext(r.Context())
-			r.Close = true
-		}
-		if by != thePool {
-			resp, err := p.Transport.RoundTrip(r)
-			if err == nil && resp.ProtoMajor == 1 && resp.ProtoMinor == 1 {
-				p.learn(o)
+	return resp, err
+}
+
+func (x *exchange) run() (*http.Response, error) {
+	ctx := x.request.Context()
+	for out := x.request; ; {
+		resp, reused, err := x.try(out)
+		switch {
+		case err == nil:
+			return resp, nil
+		case ctx.Err() != nil:
+			return nil, ctx.Err()
+		case wantsHTTP1(err) && !x.pool.PlainHTTP2:
+			x.pool.update(x.origin, func(s *server) { s.needsHTTP1 = true })
+		case isUnprocessed(err):
+			if x.refused++; x.refused == maxTries {
+				return nil, errDeclined
 			}
-			return resp, err
+		case !reused || !is[unansweredError](err) || !isSafe(x.request):
+			return nil, err
 		}
-		reused := c != nil
-		if reused && !c.quiet() {
-			c.raw.Close()
-			continue
-		} else if !reused {
-			var err error
-			if c, err = p.dial(r.Context(), o); err != nil {
-				return nil, err
+		if x.refused > quickTries {
+			select {
+			case <-time.After(time.Duration(x.refused-quickTries) * tryPause):
+			case <-ctx.Done():
 			}
 		}
-		resp, err := c.roundTrip(r, func() { p.keep(o, c) })
-		// The server may have closed an idle connection just as it was taken.
-		if _, unanswered := errors.AsType[unansweredError](err); !unanswered || !reused {
-			return resp, err
+		if x.replay != nil {
+			if out = x.replay.rewind(x.request); out == nil {
+				return nil, errNotKept
+			}
 		}
 	}
 }
 
-func (p *Pool) dial(ctx context.Context, o origin) (*conn, error) {
-	raw, err := p.Transport.DialContext(ctx, "tcp", o.address)
+// try sends r once. reused says whether its connection was opened for an earlier request.
+func (x *exchange) try(r *http.Request) (resp *http.Response, reused bool, err error) {
+	// The server may never get to a request that is always among the last on a connection.
+	alone := x.refused >= quickTries
+	c, reused, err := x.pool.connect(r.Context(), x.origin, r.Header["Upgrade"] != nil, alone)
 	if err != nil {
-		return nil, err
+		return nil, false, err
 	}
-	g := &gate{Conn: raw}
-	if o.scheme != "https" {
-		return newConn(g, g), nil
+	if trace := httptrace.ContextClientTrace(r.Context()); trace != nil && trace.GotConn != nil {
+		trace.GotConn(httptrace.GotConnInfo{Conn: c.socket(), Reused: reused})
 	}
-	config := p.Transport.TLSClientConfig.Clone()
-	if config.ServerName == "" {
-		config.ServerName, _, _ = net.SplitHostPort(o.address)
+	shared, isHTTP2 := c.(*http2Conn)
+	if isHTTP2 && x.replay == nil && hasBody(r) {
+		x.replay = newReplay(r, x.pool.Budget)
+		r = x.replay.rewind(r)
 	}
-	config.NextProtos = []string{"http/1.1"}
-	secure := tls.Client(g, config)
-	ctx, cancel := context.WithTimeout(ctx, p.Transport.TLSHandshakeTimeout)
-	defer cancel()
-	if err := secure.HandshakeContext(ctx); err != nil {
-		raw.Close()
-		p.forget(o) // the server may now speak only HTTP/2
-		return nil, err
+	resp, err = c.roundTrip(r)
+	if isHTTP2 && alone {
+		x.pool.update(x.origin, func(s *server) { s.shared = append(s.shared, shared) })
 	}
-	return newConn(g, secure), nil
+	return resp, reused, err
 }
 
-func (p *Pool) learn(o origin) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if p.servers == nil {
-		p.servers = map[origin]*server{}
-	}
-	if p.servers[o] == nil && len(p.servers) < maxOrigins {
-		p.servers[o] = &server{keeper: handingOver}
+func hasBody(r *http.Request) bool { return r.Body != nil && r.Body != http.NoBody }
+
+// isSafe reports whether it does no harm to send r twice.
+func isSafe(r *http.Request) bool {
+	return !hasBody(r) && (r.Method == http.MethodGet || r.Method == http.MethodHead || r.Method == http.MethodOptions)
+}
+
+// A conn is an *http1Conn or an *http2Conn that has been taken for one request, which roundTrip must then send.
+type conn interface {
+	roundTrip(*http.Request) (*http.Response, error)
+	socket() Socket
+}
+
+// connect returns a connection to o. If alone is set, it is a new one that no other request gets.
+func (p *Pool) connect(ctx context.Context, o origin, onlyHTTP1, alone bool) (c conn, reused bool, err error) {
+	for {
+		p.mu.Lock()
+		s := p.server(o)
+		onlyHTTP1 = onlyHTTP1 || s.needsHTTP1
+		sharing, oldTLS := s.speaksHTTP2 && !onlyHTTP1 && !alone, s.needsOldTLS
+		if sharing {
+			if c := s.takeShared(); c != nil {
+				p.mu.Unlock()
+				return c, true, nil
+			} else if dialing := s.dialing; dialing != nil {
+				p.mu.Unlock()
+				select {
+				case <-dialing:
+					continue
+				case <-ctx.Done():
+					return nil, false, ctx.Err()
+				}
+			}
+			s.dialing = make(chan struct{})
+			defer p.endDialing(s)
+		} else if last := len(s.idle) - 1; last >= 0 && !alone {
+			c := s.idle[last]
+			s.idle, s.stale = slices.Delete(s.idle, last, last+1), min(s.stale, last)
+			p.count--
+			if p.mu.Unlock(); c.reusable() {
+				return c, true, nil
+			}
+			c.close()
+			continue
+		}
+		p.mu.Unlock()
+
+		c, err := p.open(ctx, o, onlyHTTP1, oldTLS)
+		shared, isHTTP2 := c.(*http2Conn)
+		p.update(o, func(s *server) {
+			// After a failure, each waiting request dials by itself, so that they don't all time out in turn.
+			if !onlyHTTP1 && ctx.Err() == nil {
+				s.speaksHTTP2 = isHTTP2
+			}
+			if isHTTP2 && !alone {
+				s.shared = append(s.shared, shared)
+			}
+		})
+		return c, false, err
 	}
 }
 
-func (p *Pool) forget(o origin) {
+func (p *Pool) endDialing(s *server) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if s := p.servers[o]; s != nil && len(s.idle) == 0 {
-		delete(p.servers, o)
-	}
+	close(s.dialing)
+	s.dialing = nil
 }
 
-// yieldToTransport leaves a server to the Transport from now on, unless it handles several connections at
-// once.
-func (p *Pool) yieldToTransport(o origin) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if s := p.servers[o]; s != nil && s.keeper == thePool && !s.parallel {
-		s.keeper = theTransport
-		p.closeOldest(s, len(s.idle))
+// takeShared returns the oldest HTTP/2 connection that has room, so that the others fall idle, or nil.
+func (s *server) takeShared() *http2Conn {
+	s.shared = slices.DeleteFunc(s.shared, (*http2Conn).isClosed)
+	for _, c := range s.shared {
+		if c.take() {
+			return c
+		}
 	}
+	return nil
 }
 
-func (p *Pool) take(o origin) (c *conn, by keeper) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
+// server returns the state of o. The caller must hold the mutex.
+func (p *Pool) server(o origin) *server {
 	s := p.servers[o]
 	if s == nil {
-		return nil, theTransport
+		if s = new(server); p.servers == nil {
+			p.servers = map[origin]*server{}
+		}
+		p.servers[o] = s
 	}
-	if by = s.keeper; by == handingOver {
-		s.keeper = thePool
+	if s.used = true; p.sweeper == nil {
+		p.sweeper = time.AfterFunc(idleTimeout/2, p.sweep)
 	}
-	if last := len(s.idle) - 1; last >= 0 {
-		c = s.idle[last]
-		s.idle = slices.Delete(s.idle, last, last+1)
-		s.stale = min(s.stale, last)
-		p.count--
-	}
-	return c, by
+	return s
 }
 
-func (p *Pool) keep(o origin, c *conn) {
+func (p *Pool) update(o origin, change func(*server)) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	s := p.servers[o]
-	if p.closed || s == nil || s.keeper != thePool || len(s.idle) >= p.Transport.MaxIdleConnsPerHost || p.count >= p.Transport.MaxIdleConns {
-		c.raw.Close()
-		return
-	}
-	s.parallel = s.parallel || len(s.idle) > 0
-	s.idle = append(s.idle, c)
-	if p.count++; p.sweeper == nil {
-		p.sweeper = time.AfterFunc(p.Transport.IdleConnTimeout/2, p.sweep)
-	}
+	change(p.server(o))
 }
 
-// sweep closes the connections that have been idle since the previous sweep.
+// keep takes back a connection that is ready for another request.
+func (p *Pool) keep(o origin, c *http1Conn) {
+	p.update(o, func(s *server) {
+		if p.closed || len(s.idle) >= maxIdlePerServer || p.count >= maxIdle {
+			c.close()
+			return
+		}
+		s.idle = append(s.idle, c)
+		p.count++
+	})
+}
+
+// sweep closes the HTTP/1 connections that have been idle since the previous sweep, and forgets the servers that
+// are no longer in use. net/http closes idle HTTP/2 connections.
 func (p *Pool) sweep() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	for _, s := range p.servers {
+	for o, s := range p.servers {
 		p.closeOldest(s, s.stale)
-		s.stale = len(s.idle)
+		s.shared = slices.DeleteFunc(s.shared, (*http2Conn).isClosed)
+		if !s.used && len(s.idle)+len(s.shared) == 0 && s.dialing == nil {
+			delete(p.servers, o)
+		}
+		s.stale, s.used = len(s.idle), false
 	}
-	if p.sweeper = nil; p.count > 0 {
-		p.sweeper = time.AfterFunc(p.Transport.IdleConnTimeout/2, p.sweep)
+	if p.sweeper = nil; len(p.servers) > 0 {
+		p.sweeper = time.AfterFunc(idleTimeout/2, p.sweep)
 	}
 }
 
 // closeOldest closes the n connections to s that have been idle for longest.
 func (p *Pool) closeOldest(s *server, n int) {
 	for _, c := range s.idle[:n] {
-		c.raw.Close()
+		c.close()
 	}
 	s.idle, s.stale = slices.Delete(s.idle, 0, n), max(0, s.stale-n)
 	p.count -= n
 }
 
-// CloseIdleConnections closes the idle connections, and stops the Pool from keeping any more.
+// CloseIdleConnections closes the idle connections, and stops the Pool from keeping any more HTTP/1 ones.
 func (p *Pool) CloseIdleConnections() {
-	p.Transport.CloseIdleConnections()
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.closed = true
 	for _, s := range p.servers {
 		p.closeOldest(s, len(s.idle))
+		s.shared = slices.DeleteFunc(s.shared, (*http2Conn).closeIfIdle)
 	}
 }

@@ -9,17 +9,17 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptest"
+	"net/http/httptrace"
 	"strings"
 	"sync/atomic"
 	"testing"
-	"time"
 )
 
 const ok = "HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok"
 
 // A calmSocket has nothing in the kernel, and counts what is written to it.
 type calmSocket struct {
-	net.Conn
+	*net.TCPConn
 	written *atomic.Int64
 }
 
@@ -28,7 +28,7 @@ func (calmSocket) Buffered() int { return 0 }
 
 func (s calmSocket) Write(p []byte) (int, error) {
 	s.written.Add(int64(len(p)))
-	return s.Conn.Write(p)
+	return s.TCPConn.Write(p)
 }
 
 // A batchedConn sends what was written in one piece, before it next reads.
@@ -50,124 +50,181 @@ func (c *batchedConn) Read(p []byte) (int, error) {
 
 type fixture struct {
 	*testing.T
-	pool           *Pool
-	url            string
-	dials, written atomic.Int64
+	pool                     *Pool
+	url                      string
+	dials, written, requests atomic.Int64
 }
 
-// newFixture has a TLS server that serves one connection at a time.
-func newFixture(t *testing.T) *fixture {
-	donor := httptest.NewTLSServer(nil)
+// newFixture has a TLS server that answers HTTP/1.1 itself. If serveHTTP2 is not nil, it offers HTTP/2 too.
+func newFixture(t *testing.T, serveHTTP2 func(net.Conn)) *fixture {
+	donor := httptest.NewUnstartedServer(nil)
+	donor.EnableHTTP2 = serveHTTP2 != nil
+	donor.StartTLS()
 	donor.Close()
+	donor.TLS.NextProtos = append(donor.TLS.NextProtos, "http/1.1")
 	l, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
 		t.Fatal(err)
 	}
+	f := &fixture{T: t, url: "https://" + l.Addr().String()}
 	go func() {
 		for conn, err := l.Accept(); err == nil; conn, err = l.Accept() {
-			answer(tls.Server(&batchedConn{Conn: conn}, donor.TLS))
-			conn.Close()
+			go func() {
+				defer conn.Close()
+				if serveHTTP2 == nil {
+					conn = &batchedConn{Conn: conn}
+				}
+				if secure := tls.Server(conn, donor.TLS); secure.Handshake() == nil && secure.ConnectionState().NegotiatedProtocol == "h2" {
+					serveHTTP2(secure)
+				} else {
+					f.answer(secure)
+				}
+			}()
 		}
 	}()
-	f := &fixture{T: t, url: "https://" + l.Addr().String()}
 	transport, _ := donor.Client().Transport.(*http.Transport)
-	f.pool = &Pool{Transport: &http.Transport{
-		DialContext: func(_ context.Context, network, address string) (net.Conn, error) {
-			f.dials.Add(1)
-			conn, err := net.Dial(network, address)
-			return calmSocket{conn, &f.written}, err
-		},
-		TLSClientConfig: transport.TLSClientConfig, TLSHandshakeTimeout: 10 * time.Second,
-		MaxIdleConns: 8, MaxIdleConnsPerHost: 8, IdleConnTimeout: time.Hour,
+	f.pool = &Pool{TLS: transport.TLSClientConfig, Budget: new(Budget), Dial: func(_ context.Context, address string) (Socket, error) {
+		f.dials.Add(1)
+		conn, err := net.Dial("tcp", address)
+		tcp, _ := conn.(*net.TCPConn)
+		return calmSocket{tcp, &f.written}, err
 	}}
 	t.Cleanup(func() { l.Close(); f.pool.CloseIdleConnections() })
 	return f
 }
 
-func answer(conn net.Conn) {
-	for in := bufio.NewReader(conn); ; {
+func (f *fixture) answer(conn net.Conn) {
+	for in, served := bufio.NewReader(conn), 0; ; served++ {
 		r, err := http.ReadRequest(in)
 		if err != nil {
 			return
 		}
-		_, _ = io.WriteString(conn, ok)
-		if r.URL.Path == "/then-junk" {
+		_, _ = io.Copy(io.Discard, r.Body)
+		f.requests.Add(1)
+		switch r.URL.Path {
+		case "/only-first":
+			if served > 0 {
+				return
+			}
+			_, _ = io.WriteString(conn, ok)
+		case "/then-junk":
+			_, _ = io.WriteString(conn, ok)
 			_, _ = io.WriteString(conn, "HTTP/1.1 200 OK\r\nContent-Length: 4\r\n\r\njunk")
+		case "/mended":
+			_, _ = io.WriteString(conn, strings.Replace(ok, ": 2", ": 2, 2", 1))
+		case "/brief":
+			_, _ = io.WriteString(conn, strings.Replace(ok, "OK", "OK\r\nKeep-Alive: timeout=0, max=9", 1))
+		default:
+			_, _ = io.WriteString(conn, ok)
 		}
 	}
 }
 
-func (f *fixture) ask(method string, paths ...string) {
+// send returns the body of the reply.
+func (f *fixture) send(method, path string, body io.Reader) (string, error) {
+	r, _ := http.NewRequestWithContext(f.Context(), method, f.url+path, body)
+	r.Header.Set("Idempotency-Key", "1") // with which http.Transport would repeat a POST
+	resp, err := f.pool.RoundTrip(r)
+	if err != nil {
+		return "", err
+	}
+	defer resp.Body.Close()
+	got, err := io.ReadAll(resp.Body)
+	return string(got), err
+}
+
+func (f *fixture) get(paths ...string) {
 	f.Helper()
 	for _, path := range paths {
-		r, _ := http.NewRequestWithContext(f.Context(), method, f.url+path, nil)
-		resp, err := f.pool.RoundTrip(r)
-		if err != nil {
-			f.Fatalf("%s %s: %v", method, path, err)
-		}
-		got, err := io.ReadAll(resp.Body)
-		if resp.Body.Close(); err != nil || string(got) != "ok" {
-			f.Fatalf("%s %s: got %q, %v", method, path, got, err)
+		if got, err := f.send(http.MethodGet, path, nil); err != nil || got != "ok" {
+			f.Fatalf("%s: got %q, %v", path, got, err)
 		}
 	}
 }
 
-// warm leaves a connection in the pool, and none in its Transport.
-func (f *fixture) warm() {
-	f.ask(http.MethodGet, "/", "/", "/")
-}
-
-func TestWhatTLSHasReadAheadAnswersNoLaterRequest(t *testing.T) {
-	f := newFixture(t)
-	f.warm()
-	before := f.dials.Load()
-	f.ask(http.MethodGet, "/", "/", "/then-junk", "/", "/")
-	if got := f.dials.Load() - before; got != 1 {
-		t.Errorf("it took %d new connections, want 1", got)
+func (f *fixture) wantCause(err error, want string) {
+	f.Helper()
+	if err == nil {
+		f.Fatal("it succeeded")
+	} else if fault, _ := Explain(err); !strings.Contains(fault.Cause, want) {
+		f.Errorf("the cause of %q is %q, want %q", err, fault.Cause, want)
 	}
 }
 
-// An unclosable connection stands for the moment before a cancellation has closed it.
-type unclosable struct{ net.Conn }
+func TestAConnectionInDoubtAnswersNoLaterRequest(t *testing.T) {
+	for path, want := range map[string]int64{"/": 1, "/then-junk": 2, "/mended": 2, "/brief": 2} {
+		f := newFixture(t, nil)
+		if f.get("/", path, "/", "/"); f.dials.Load() != want {
+			t.Errorf("%s: it took %d connections, want %d", path, f.dials.Load(), want)
+		}
+	}
+}
 
-func (unclosable) Close() error { return nil }
+func TestOnlyASafeRequestIsRepeatedAfterAHangUp(t *testing.T) {
+	f := newFixture(t, nil)
+	f.get("/", "/only-first")
+	for _, body := range []io.Reader{nil, strings.NewReader("x")} {
+		f.get("/")
+		before := f.requests.Load()
+		_, err := f.send(http.MethodPost, "/only-first", body)
+		if f.wantCause(err, "without answering"); f.requests.Load() != before+1 {
+			t.Errorf("the POST arrived %d times", f.requests.Load()-before)
+		}
+	}
+}
 
 func TestNoByteOfARequestThatWasTakenBackGoesOut(t *testing.T) {
-	f := newFixture(t)
-	f.warm()
-	c, _ := f.pool.take(origin{"https", strings.TrimPrefix(f.url, "https://")})
-	defer c.raw.Close()
-	c.raw = unclosable{c.raw}
-	ctx, cancel := context.WithCancel(t.Context())
-	cancel()
-	r, _ := http.NewRequestWithContext(ctx, http.MethodGet, f.url, nil)
-	r.Header.Set("Cookie", strings.Repeat("x", 10_000))
-	before := f.written.Load()
-	if _, err := c.roundTrip(r, nil); !errors.Is(err, context.Canceled) || f.written.Load() != before { //nolint:bodyclose // there is none
-		t.Errorf("%d bytes went out, %v", f.written.Load()-before, err)
-	}
-}
-
-func TestAServerOfOneConnectionAtATimeIsNotKeptWaiting(t *testing.T) {
-	f := newFixture(t)
-	for range 5 {
-		f.ask(http.MethodGet, "/", "/", "/", "/")
-		f.ask(http.MethodPost, "/")
-	}
-	if got := f.dials.Load(); got > 4 {
-		t.Errorf("it took %d connections", got)
+	for _, serve := range []func(net.Conn){nil, script(nil)} {
+		f := newFixture(t, serve)
+		ctx, cancel := context.WithCancel(t.Context())
+		ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: func(httptrace.GotConnInfo) { cancel() }})
+		r, _ := http.NewRequestWithContext(ctx, http.MethodGet, f.url, nil)
+		r.Header.Set("Cookie", strings.Repeat("x", 100_000))
+		if _, err := f.pool.RoundTrip(r); !errors.Is(err, context.Canceled) || f.written.Load() > 10_000 { //nolint:bodyclose // there is none
+			t.Errorf("%d bytes went out, %v", f.written.Load(), err)
+		}
 	}
 }
 
 func TestASweepClosesOnlyWhatWasIdleSinceThePreviousOne(t *testing.T) {
-	f := newFixture(t)
-	f.warm()
+	f := newFixture(t, nil)
+	f.get("/")
 	f.pool.sweep()
-	f.ask(http.MethodGet, "/")
+	f.get("/")
 	if f.pool.sweep(); f.pool.count != 1 {
 		t.Errorf("%d connections are left, want the one that was used between the sweeps", f.pool.count)
 	}
-	if f.pool.sweep(); f.pool.count != 0 {
-		t.Errorf("%d connections are left, want none", f.pool.count)
+	if f.pool.sweep(); f.pool.count != 0 || len(f.pool.servers) != 0 {
+		t.Errorf("%d connections and %d servers are left, want none", f.pool.count, len(f.pool.servers))
 	}
+}
+
+func TestAnEndlessHeaderIsRefused(t *testing.T) {
+	for _, start := range []string{"HTTP/1.1 200 OK\r\nA: ", "HTTP/1.1 200OK\r\nA: "} {
+		text := io.MultiReader(strings.NewReader(start), strings.NewReader(strings.Repeat("b", 2*maxHeader)))
+		if _, err := newReplyReader(text).readReply(nil); !errors.Is(err, errLongHeader) { //nolint:bodyclose // there is none
+			t.Errorf("%q: %.100v", start, err)
+		}
+	}
+}
+
+// FuzzReply checks that no reply gets through with a field that could hide its body from the scrubber.
+func FuzzReply(f *testing.F) {
+	f.Add(ok)
+	f.Add("\r\nHTTP/1.0 200OK\r\nContent-Encoding : gzip\r\n a\r\nTransfer-Encoding: chunked, chunked\r\n\r\n0\r\n\r\n")
+	f.Fuzz(func(t *testing.T, text string) {
+		resp, err := newReplyReader(strings.NewReader(text)).readReply(nil)
+		if err != nil {
+			if _, known := Explain(err); !known {
+				t.Errorf("%v has no cause", err)
+			}
+			return
+		}
+		defer resp.Body.Close()
+		for name := range resp.Header {
+			if name == "Transfer-Encoding" || strings.ContainsAny(name, " \t") {
+				t.Errorf("it has the field %q", name)
+			}
+		}
+	})
 }

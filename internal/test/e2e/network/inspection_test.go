@@ -123,7 +123,7 @@ func TestEventsAndCancellation(t *testing.T) {
 func TestContinue(t *testing.T) {
 	e2e.EachUser(t, func(w *e2e.World) {
 		w.Policy(inspectedBoth)
-		w.Net.Mux.HandleFunc("/full", func(rw http.ResponseWriter, _ *http.Request) { rw.WriteHeader(http.StatusRequestEntityTooLarge) })
+		w.Net.Mux.HandleFunc(testnet.Early, func(rw http.ResponseWriter, _ *http.Request) { rw.WriteHeader(http.StatusRequestEntityTooLarge) })
 		// Without an answer to Expect, curl would outwait the test.
 		const put = `head -c 3000000 /dev/zero >/tmp/f; curl -sS --expect100-timeout 999 -H 'Expect: 100-continue' -T /tmp/f -D - -w '%{size_upload}' `
 		for _, v := range httpVersions {
@@ -133,9 +133,10 @@ func TestContinue(t *testing.T) {
 				w.Errorf("%s: the length arrived as %q", v.url, got)
 			}
 		}
-		for _, url := range []string{"--http1.1 https://h1.docs.test", "http://docs.test"} {
-			w.Inside(put + url + "/full").Says(" 413 ").Omits("3000000")
+		for _, v := range httpVersions {
+			w.Inside(put + v.url + testnet.Early).Succeeds().Says(" 413 ").Omits(" 100 ")
 		}
+		w.Inside(put + "--http2 -H 'Host: other.test' https://docs.test").Says(" 403 ").Omits(" 100 ")
 	})
 }
 

@@ -1,0 +1,145 @@
+package upstream
+
+import (
+	"bufio"
+	"errors"
+	"io"
+	"net/http"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/net/http/httpguts"
+)
+
+const (
+	// continueTimeout is how long a body waits for 100 Continue, which old servers never send.
+	continueTimeout = time.Second
+	// stallTimeout is how long an upload may stand still after the server has accepted it and answered in full.
+	stallTimeout = 5 * time.Second
+	// finishTimeout is how long an upload that has gone out may take to say so.
+	finishTimeout = 50 * time.Millisecond
+)
+
+var errNotWanted = errors.New("the server has answered without asking for the body")
+
+// progress tells how far an upload has got.
+type progress struct {
+	sent atomic.Int64
+	done chan struct{}
+}
+
+// await waits for the upload to end, and reports false if it has stood still for timeout.
+func (p *progress) await(timeout time.Duration) bool {
+	select {
+	case <-p.done:
+		return true
+	default:
+	}
+	for {
+		before := p.sent.Load()
+		select {
+		case <-p.done:
+			return true
+		case <-time.After(timeout):
+			if p.sent.Load() == before {
+				return false
+			}
+		}
+	}
+}
+
+// wantsRest reports whether the server may still be reading r's body after the end of its reply. A body of unknown
+// length does not count, because it may be waiting for that end, as in gRPC.
+func wantsRest(r *http.Request, resp *http.Response) bool {
+	return r.ContentLength > 0 && resp.StatusCode < http.StatusMultipleChoices && !resp.Close
+}
+
+// An upload is a body that goes over HTTP/1. It is written on a goroutine of its own, so that the reply can overtake it.
+type upload struct {
+	io.ReadCloser
+	progress
+	conn    *http1Conn
+	proceed chan bool // gets the server's word on Expect: 100-continue; nil if the request has none
+	waited  bool
+	refused atomic.Bool           // the server has answered with a redirect or an error
+	broken  atomic.Pointer[error] // why the body could not be read
+	err     error                 // set before done is closed
+}
+
+func (c *http1Conn) startUpload(r *http.Request) *upload {
+	u := &upload{ReadCloser: r.Body, progress: progress{done: make(chan struct{})}, conn: c}
+	if httpguts.HeaderValuesContainsToken(r.Header["Expect"], "100-continue") {
+		u.proceed = make(chan bool, 1)
+	}
+	out := *r
+	out.Body = u
+	go func() {
+		defer close(u.done)
+		_ = c.wire.setMode(batched)
+		u.err = errors.Join(write(&out, c.out), c.wire.setMode(direct))
+	}()
+	return u
+}
+
+func write(r *http.Request, w *bufio.Writer) error {
+	if err := r.Write(w); err != nil {
+		return err
+	}
+	return w.Flush()
+}
+
+// heard is called with the status of each reply, interim or final.
+func (u *upload) heard(status int) {
+	if u == nil || status != http.StatusContinue && status < http.StatusOK {
+		return
+	}
+	u.refused.Store(status >= http.StatusMultipleChoices)
+	select {
+	case u.proceed <- status < http.StatusMultipleChoices:
+	default:
+	}
+}
+
+func (u *upload) Read(p []byte) (int, error) {
+	if u.proceed != nil && !u.waited {
+		u.waited = true
+		select {
+		case wanted := <-u.proceed:
+			if !wanted {
+				return 0, errNotWanted
+			}
+		case <-time.After(continueTimeout):
+		}
+	}
+	n, err := u.ReadCloser.Read(p)
+	u.sent.Add(int64(n))
+	// A client may give its upload up when it is refused, and must still get the rest of the refusal.
+	if err != nil && !errors.Is(err, io.EOF) && !u.refused.Load() {
+		u.broken.Store(new(error(uploadError{err})))
+		u.conn.close()
+	}
+	return n, err
+}
+
+// A passingWriter lies under a bufio.Writer. Its ReadFrom makes that pass each part of a body on as it arrives.
+type passingWriter struct{ io.Writer }
+
+func (w passingWriter) ReadFrom(r io.Reader) (int64, error) {
+	buffer := pieces.Get().(*piece)
+	defer pieces.Put(buffer)
+	return io.CopyBuffer(struct{ io.Writer }{w.Writer}, r, buffer[:])
+}
+
+// finished reports whether the whole request has gone out.
+func (u *upload) finished() bool {
+	select {
+	case <-u.done:
+	default:
+		select {
+		case <-u.done:
+		case <-time.After(finishTimeout):
+			return false
+		}
+	}
+	return u.err == nil
+}
