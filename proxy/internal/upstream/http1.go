@@ -33,7 +33,7 @@ func newHTTP1Conn(p *Pool, o origin, w *wire, s stream) *http1Conn {
 	return &http1Conn{pool: p, origin: o, wire: w, stream: s, in: newReplyReader(s), out: bufio.NewWriter(passingWriter{s})}
 }
 
-func (c *http1Conn) socket() Socket { return c.wire.Socket }
+func (c *http1Conn) socket() Socket { return c.wire.socket }
 func (c *http1Conn) close()         { c.wire.Close() }
 
 // reusable reports whether the server has not closed c, is not about to, and has sent nothing unasked.
@@ -41,7 +41,7 @@ func (c *http1Conn) reusable() bool {
 	c.wire.shut = true
 	_, err := c.in.Peek(1)
 	c.wire.shut = false
-	return errors.Is(err, os.ErrDeadlineExceeded) && c.wire.Quiet() && (c.expires.IsZero() || time.Now().Before(c.expires))
+	return errors.Is(err, os.ErrDeadlineExceeded) && c.wire.socket.Quiet() && (c.expires.IsZero() || time.Now().Before(c.expires))
 }
 
 // expiry returns when to stop using a connection whose Keep-Alive header is value. A POST that meets the server's
@@ -137,7 +137,7 @@ func (b *body) Read(p []byte) (n int, err error) {
 	if b.err != nil {
 		return 0, b.err
 	}
-	for more := true; more; more = err == nil && n < len(p) && b.conn.wire.Buffered() > 2*maxRecord {
+	for more := true; more; more = err == nil && n < len(p) && b.conn.wire.socket.Buffered() > 2*maxRecord {
 		var got int
 		got, err = b.reader.Read(p[n:])
 		n += got

@@ -23,7 +23,8 @@ type http2Conn struct {
 
 // newHTTP2Conn returns a connection that has been taken for one request.
 func newHTTP2Conn(ctx context.Context, o origin, w *wire, s stream) (conn, error) {
-	_ = w.setMode(unchecked)
+	w.unchecked = true
+	w.Coalesce()
 	t := &http.Transport{
 		DialContext:           func(context.Context, string, string) (net.Conn, error) { return s, nil },
 		Protocols:             new(http.Protocols),
@@ -38,7 +39,7 @@ func newHTTP2Conn(ctx context.Context, o origin, w *wire, s stream) (conn, error
 		w.Close()
 		return nil, err
 	}
-	c := &http2Conn{client: client, raw: w.Socket}
+	c := &http2Conn{client: client, raw: w.socket}
 	c.waiting.Store(1)
 	return c, nil
 }

@@ -75,8 +75,8 @@ func (c *http1Conn) startUpload(r *http.Request) *upload {
 	out.Body = u
 	go func() {
 		defer close(u.done)
-		_ = c.wire.setMode(batched)
-		u.err = errors.Join(write(&out, c.out), c.wire.setMode(direct))
+		c.wire.Coalesce() // so that the header can share a system call with the body
+		u.err = errors.Join(write(&out, c.out), c.wire.Uncoalesce())
 	}()
 	return u
 }
