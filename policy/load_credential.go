@@ -42,6 +42,9 @@ func (f *fileLoader) readCredential(r *Rule, b *hclfile.Block) (finish func()) {
 			origins = append(origins, kind.block)
 		}
 	}
+	if f.readTLS(c, b); origins == nil && b.Get("certificate").Present() {
+		origins = []string{certificateKind}
+	}
 	c.kind = strings.Join(origins, "") // finish reports a credential with more than one kind.
 	if c.injectOnly = b.Get("inject_only").Bool(); c.injectOnly {
 		r.summary += "; only where another rule allows"
@@ -108,7 +111,9 @@ func (f *fileLoader) readPlace(c *Credential, b *hclfile.Block) {
 		}
 		switch c.Place, chosen = place, true; place {
 		case InHeader:
-			c.Header = f.headerName(v.Item())
+			if c.Header = f.headerName(v.Item()); v.Text() != c.Header {
+				c.HeaderAsWritten = v.Text()
+			}
 		case InBasic:
 			template(v, func(before, after string) bool { return strings.Contains(before+after, ":") },
 				`basic is a user and password with {secret} in it once, as in "me:{secret}" or "{secret}:"`)
