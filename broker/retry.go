@@ -100,8 +100,10 @@ func bufferBody(r *http.Request) (replay func(), err error) {
 	case r.ContentLength <= 0 || r.ContentLength > maxReplay || r.Header["Expect"] != nil:
 		return nil, nil
 	}
-	body, err := io.ReadAll(r.Body)
-	replay = func() { r.Body = io.NopCloser(bytes.NewReader(body)) }
+	// The stated length is trusted only so far, because the client may never send that much.
+	body := bytes.NewBuffer(make([]byte, 0, min(r.ContentLength, 64<<10)+bytes.MinRead))
+	_, err = body.ReadFrom(r.Body)
+	replay = func() { r.Body = io.NopCloser(bytes.NewReader(body.Bytes())) }
 	replay()
 	return replay, err
 }

@@ -84,7 +84,7 @@ func withQuota(dial func(ctx context.Context, address string) (net.Conn, error))
 		if err != nil {
 			return nil, err
 		}
-		return &upstreamConn{Conn: conn, release: sync.OnceFunc(release)}, nil
+		return &upstreamConn{Conn: conn, address: remoteAddress(conn), addressText: conn.RemoteAddr().String(), release: sync.OnceFunc(release)}, nil
 	}
 }
 

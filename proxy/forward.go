@@ -35,10 +35,9 @@ type forwarder struct {
 	download  download
 	reply     replyWriter
 
-	dialled  string // upstream's address, for the log
-	status   int
-	failed   bool // no reply came, and handleError has logged why
-	keptOpen bool // the reply has overtaken an HTTP/1 upload, and has not announced the end of the connection
+	dialled string // upstream's address, for the log
+	status  int
+	failed  bool // no reply came, and handleError has logged why
 
 	// revoke uses these from another goroutine.
 	cancel   context.CancelFunc
@@ -118,9 +117,7 @@ func (f *forwarder) settleUpload() {
 	case f.in.ContentLength < 0 && !f.failed && f.status < http.StatusMultipleChoices:
 		// It may be waiting for the reply to end, as in gRPC.
 	default:
-		if f.upload.linger(); f.keptOpen && !f.upload.whole.Load() {
-			f.conn.client.Close()
-		}
+		f.upload.linger()
 	}
 }
 
@@ -145,9 +142,10 @@ func (t *brokerTransport) RoundTrip(r *http.Request) (*http.Response, error) {
 
 // gotConn is called with the upstream connection, new or reused, before the request is written to it.
 func (f *forwarder) gotConn(info httptrace.GotConnInfo) {
-	f.address.Store(remoteAddress(info.Conn))
+	conn := info.Conn.(*upstreamConn)
+	f.address.Store(conn.address)
 	f.watch.recheckIfChanged()
-	f.dialled = info.Conn.RemoteAddr().String()
+	f.dialled = conn.addressText
 }
 
 // handleReply is called with the scrubbed reply, before its header goes to the client.
@@ -165,12 +163,8 @@ func (f *forwarder) handleReply(resp *http.Response) error {
 		delete(resp.Header, "Content-Length") // HTTP/1.1 allows trailers only after a chunked body
 	}
 	if f.in.ProtoMajor == 1 && !f.upload.ended.Load() {
-		// The rest of the upload may never be read, and then no other request can follow on this connection. But
-		// curl stops an upload when it is told that, so it is not said if the server may want the rest.
-		f.keptOpen = f.status < http.StatusMultipleChoices && f.in.ContentLength > 0 && resp.Header["Content-Length"] != nil
-		if !f.keptOpen {
-			f.w.Header().Set("Connection", "close")
-		}
+		// The rest of the upload may never be read, so no other request can follow on this connection.
+		f.w.Header().Set("Connection", "close")
 	}
 	if resp.StatusCode == http.StatusSwitchingProtocols {
 		delete(resp.Header, "Alt-Svc") // replyWriter.WriteHeader is not called for this reply

@@ -1,7 +1,6 @@
 package proxy
 
 import (
-	"errors"
 	"io"
 	"net/http"
 	"reflect"
@@ -19,10 +18,10 @@ const maxLingering = 30 * time.Second
 // has ended.
 type upload struct {
 	io.ReadCloser
-	client       *http.ResponseController
-	count        atomic.Int64
-	ended, whole atomic.Bool
-	unasked      atomic.Bool // the client is waiting for 100 Continue, which net/http sends at the first Read
+	client  *http.ResponseController
+	count   atomic.Int64
+	ended   atomic.Bool
+	unasked atomic.Bool // the client is waiting for 100 Continue, which net/http sends at the first Read
 
 	reading   sync.Mutex // only one goroutine at a time may wait on an HTTP/2 body
 	continues *bool      // nil in HTTP/1
@@ -34,7 +33,6 @@ func (u *upload) begin(w http.ResponseWriter, r *http.Request) {
 	u.ReadCloser, u.client = r.Body, http.NewResponseController(w)
 	if r.ContentLength == 0 {
 		u.ended.Store(true)
-		u.whole.Store(true)
 		return
 	}
 	_ = u.client.EnableFullDuplex()
@@ -59,10 +57,9 @@ func continueFlag(body io.Reader) *bool {
 func (u *upload) Read(p []byte) (int, error) {
 	u.reading.Lock()
 	defer u.reading.Unlock()
-	if u.taken.Load() {
+	if u.unasked.Store(false); u.taken.Load() {
 		return 0, http.ErrBodyReadAfterClose
 	}
-	u.unasked.Store(false)
 	n, err := u.read(p)
 	u.count.Add(int64(n))
 	return n, err
@@ -71,7 +68,6 @@ func (u *upload) Read(p []byte) (int, error) {
 func (u *upload) read(p []byte) (int, error) {
 	n, err := u.ReadCloser.Read(p)
 	if err != nil {
-		u.whole.Store(errors.Is(err, io.EOF))
 		u.ended.Store(true)
 	}
 	return n, err

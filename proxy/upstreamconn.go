@@ -1,6 +1,9 @@
 package proxy
 
-import "net"
+import (
+	"net"
+	"net/netip"
+)
 
 // bulkRead is the smallest read that suggests that more data is waiting.
 const bulkRead = 4 << 10
@@ -9,7 +12,9 @@ const bulkRead = 4 << 10
 // reads a whole batch at a time to save system calls.
 type upstreamConn struct {
 	net.Conn
-	release func() // gives its place in the quota back
+	address     *netip.AddrPort // nil unless it is a TCP connection
+	addressText string
+	release     func() // gives its place in the quota back
 
 	// Only the goroutine that reads uses these.
 	busy  bool

@@ -14,7 +14,7 @@ const (
 )
 
 // open returns a new connection to o. If today's usual handshake fails, it tries one that old servers understand.
-func (p *Pool) open(ctx context.Context, o origin, onlyHTTP1, oldTLS bool) (conn, error) {
+func (p *Pool) open(ctx context.Context, o origin, oldTLS bool) (conn, error) {
 	raw, err := p.Dial(ctx, o.address)
 	if err != nil {
 		return nil, err
@@ -23,13 +23,13 @@ func (p *Pool) open(ctx context.Context, o origin, onlyHTTP1, oldTLS bool) (conn
 	var stream stream = w
 	isHTTP2 := p.PlainHTTP2
 	if o.scheme == "https" {
-		secure, err := p.handshake(ctx, w, o, onlyHTTP1, oldTLS)
+		secure, err := p.handshake(ctx, w, o, oldTLS)
 		if err != nil {
 			w.Close()
 			if is[*tls.CertificateVerificationError](err) || oldTLS || ctx.Err() != nil {
 				return nil, handshakeError{err}
 			}
-			c, again := p.open(ctx, o, onlyHTTP1, true)
+			c, again := p.open(ctx, o, true)
 			if again == nil {
 				p.update(o, func(s *server) { s.needsOldTLS = true })
 			} else if !is[handshakeError](again) {
@@ -45,12 +45,12 @@ func (p *Pool) open(ctx context.Context, o origin, onlyHTTP1, oldTLS bool) (conn
 	return newHTTP1Conn(p, o, w, stream), nil
 }
 
-func (p *Pool) handshake(ctx context.Context, w *wire, o origin, onlyHTTP1, oldTLS bool) (*tls.Conn, error) {
+func (p *Pool) handshake(ctx context.Context, w *wire, o origin, oldTLS bool) (*tls.Conn, error) {
 	config, timeout := p.TLS.Clone(), modernTimeout
 	if config.ServerName == "" {
 		config.ServerName, _, _ = net.SplitHostPort(o.address)
 	}
-	if config.NextProtos = []string{"h2", "http/1.1"}; onlyHTTP1 {
+	if config.NextProtos = []string{"h2", "http/1.1"}; o.onlyHTTP1 {
 		config.NextProtos = config.NextProtos[1:]
 	}
 	// IIS and Apache renegotiate to ask for a client certificate. crypto/tls insists that the server's stays the same.
@@ -65,8 +65,8 @@ func (p *Pool) handshake(ctx context.Context, w *wire, o origin, onlyHTTP1, oldT
 	return secure, secure.HandshakeContext(ctx)
 }
 
-// offerOldTLS makes c offer no less than Go does and no more than OpenSSL 3.0 does by default, except that it leaves out
-// post-quantum keys. They make the ClientHello longer than a packet, which some servers and firewalls can't take.
+// offerOldTLS adds the ciphers that OpenSSL offers by default and Go no longer does. It leaves out post-quantum keys,
+// which make the ClientHello longer than a packet, because some servers and firewalls can't take that.
 // The lowest version is still TLS 1.2, and the certificate is checked as always.
 func offerOldTLS(c *tls.Config) {
 	c.CurvePreferences = []tls.CurveID{tls.X25519, tls.CurveP256, tls.CurveP384, tls.CurveP521}

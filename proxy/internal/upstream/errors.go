@@ -83,7 +83,7 @@ type streamError struct {
 func (streamError) Error() string { return "stream error" }
 
 // These are HTTP/2 error codes, from RFC 9113.
-const refusedStream, http11Required = 0x7, 0xd
+const protocolError, refusedStream, http11Required = 0x1, 0x7, 0xd
 
 func codeName(code uint32) string {
 	names := strings.Fields(`NO_ERROR PROTOCOL_ERROR INTERNAL_ERROR FLOW_CONTROL_ERROR SETTINGS_TIMEOUT STREAM_CLOSED FRAME_SIZE_ERROR
@@ -112,10 +112,18 @@ func wantsHTTP1(err error) bool {
 	return ok && e.Code == http11Required || err.Error() == "http2: Transport received GOAWAY from server ErrCode:HTTP_1_1_REQUIRED"
 }
 
+// breaksHTTP2 reports whether either side has found the other's HTTP/2 not valid.
+func breaksHTTP2(err error) bool {
+	e, ok := errors.AsType[streamError](err)
+	return ok && e.Code == protocolError || strings.HasPrefix(err.Error(), "connection error: ")
+}
+
 // Explain names the cause of an error from a Pool or from the body of its reply. It reports false if it knows none.
 func Explain(err error) (Fault, bool) {
 	if f, ok := errors.AsType[Fault](err); ok {
 		return f, true
+	} else if is[uploadError](err) {
+		return Fault{Terminated, "the client's upload broke off, or was not valid"}, true
 	} else if e, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
 		return Fault{BadCertificate, "its certificate is not valid: " + certificateFlaw(e)}, true
 	} else if e, ok := errors.AsType[*net.OpError](err); ok && e.Op == "remote error" {
@@ -126,8 +134,6 @@ func Explain(err error) (Fault, bool) {
 		return Fault{BadHTTP, "its answer breaks the rules of HTTP/2: " + codeName(e.Code)}, true
 	}
 	switch errno, _ := errors.AsType[syscall.Errno](err); {
-	case is[uploadError](err):
-		return Fault{Terminated, "the client's upload broke off"}, true
 	case is[handshakeError](err):
 		return handshakeFault(err), true
 	case is[unansweredError](err) && errno != 0:

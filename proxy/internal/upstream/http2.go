@@ -2,6 +2,7 @@ package upstream
 
 import (
 	"context"
+	"errors"
 	"io"
 	"net"
 	"net/http"
@@ -70,18 +71,27 @@ func (c *http2Conn) roundTrip(r *http.Request) (*http.Response, error) {
 		return nil, markUnanswered(err)
 	}
 	if body, ok := r.Body.(*replayReader); ok && wantsRest(r, resp) && !body.surelySent() {
-		resp.Body = patientBody{resp.Body, &body.progress}
+		if resp.ContentLength == 0 {
+			body.await(stallTimeout)
+		} else {
+			resp.Body = &patientBody{resp.Body, &body.progress, resp.ContentLength}
+		}
 	}
 	return resp, nil
 }
 
-// A patientBody lets the upload finish before its stream is closed.
+// A patientBody holds the end of a reply back until the upload has finished.
 type patientBody struct {
 	io.ReadCloser
-	upload *progress
+	upload *progress // nil once it has been waited for
+	left   int64     // negative if the length is not known
 }
 
-func (b patientBody) Close() error {
-	b.upload.await(stallTimeout)
-	return b.ReadCloser.Close()
+func (b *patientBody) Read(p []byte) (int, error) {
+	n, err := b.ReadCloser.Read(p)
+	if b.left -= int64(n); b.upload != nil && (b.left == 0 || errors.Is(err, io.EOF)) {
+		b.upload.await(stallTimeout)
+		b.upload = nil
+	}
+	return n, err
 }

@@ -202,3 +202,15 @@ func TestAServerMayAskForHTTP1(t *testing.T) {
 		}
 	}
 }
+
+func TestAClientOfHTTP1DoesNotSufferFromFaultyHTTP2(t *testing.T) {
+	serve, seen := declining(1000, 0, reset(http2.ErrCodeProtocol))
+	f := newFixture(t, serve)
+	f.clientVersion = 1
+	f.get("/", "/")
+	f.clientVersion = 2 // which may need HTTP/2, as gRPC does
+	_, err := f.send(http.MethodGet, "/", nil)
+	if f.wantCause(err, "PROTOCOL_ERROR"); seen.Load() != 2 {
+		t.Errorf("%d requests went over HTTP/2, want the first and the last", seen.Load())
+	}
+}

@@ -57,7 +57,10 @@ type Socket interface {
 	CloseWrite() error
 }
 
-type origin struct{ scheme, address string }
+type origin struct {
+	scheme, address string
+	onlyHTTP1       bool // its TLS does not offer HTTP/2, so its connections are not for requests that may need that
+}
 
 // A server is what a Pool has and knows of one origin. The Pool's mutex guards it.
 type server struct {
@@ -67,7 +70,9 @@ type server struct {
 	dialing chan struct{} // closed when the HTTP/2 connection that requests are waiting for is there
 	used    bool          // since the previous sweep
 
-	speaksHTTP2, needsHTTP1, needsOldTLS bool
+	speaksHTTP2, needsOldTLS bool
+	needsHTTP1               bool // it has said so
+	faultyHTTP2              bool // it has broken the protocol, which a client of HTTP/1 would never have seen
 }
 
 // An exchange is one request on its way through a Pool.
@@ -77,13 +82,14 @@ type exchange struct {
 	request *http.Request
 	replay  *replay // nil until a body goes over HTTP/2
 	refused int     // how often the server has declined the request
+	alone   bool    // it needs a new connection, on which it is the first
 }
 
 // RoundTrip sends r, whose URL must include a port. It sends r again if the server says that it has not processed
-// it. Otherwise it repeats only a request that changes nothing, such as a GET, whose reused connection was closed
-// without an answer. Pass its errors to Explain, because their own text can quote the server.
+// it. Otherwise it repeats only a request that changes nothing, such as a GET, if the connection or HTTP/2 was at
+// fault. Pass its errors to Explain, because their own text can quote the server.
 func (p *Pool) RoundTrip(r *http.Request) (*http.Response, error) {
-	x := exchange{pool: p, origin: origin{r.URL.Scheme, r.URL.Host}, request: r}
+	x := exchange{pool: p, origin: origin{scheme: r.URL.Scheme, address: r.URL.Host}, request: r}
 	resp, err := x.run()
 	if x.replay != nil {
 		x.replay.settle()
@@ -95,20 +101,30 @@ func (p *Pool) RoundTrip(r *http.Request) (*http.Response, error) {
 
 func (x *exchange) run() (*http.Response, error) {
 	ctx := x.request.Context()
-	for out := x.request; ; {
+	for out, tries := x.request, 1; ; tries++ {
 		resp, reused, err := x.try(out)
 		switch {
 		case err == nil:
 			return resp, nil
 		case ctx.Err() != nil:
 			return nil, ctx.Err()
-		case wantsHTTP1(err) && !x.pool.PlainHTTP2:
+		case is[uploadError](err), tries == 2*maxTries:
+			return nil, err
+		case wantsHTTP1(err) && x.origin.scheme == "https":
 			x.pool.update(x.origin, func(s *server) { s.needsHTTP1 = true })
 		case isUnprocessed(err):
 			if x.refused++; x.refused == maxTries {
 				return nil, errDeclined
 			}
-		case !reused || !is[unansweredError](err) || !isSafe(x.request):
+			// The server may never get to a request that is always among the last on a connection.
+			x.alone = x.refused >= quickTries
+		case breaksHTTP2(err) && x.request.ProtoMajor == 1 && x.origin.scheme == "https":
+			if x.pool.update(x.origin, func(s *server) { s.faultyHTTP2 = true }); !isSafe(x.request) {
+				return nil, err
+			}
+		case reused && is[unansweredError](err) && isSafe(x.request):
+			x.alone = true
+		default:
 			return nil, err
 		}
 		if x.refused > quickTries {
@@ -127,9 +143,7 @@ func (x *exchange) run() (*http.Response, error) {
 
 // try sends r once. reused says whether its connection was opened for an earlier request.
 func (x *exchange) try(r *http.Request) (resp *http.Response, reused bool, err error) {
-	// The server may never get to a request that is always among the last on a connection.
-	alone := x.refused >= quickTries
-	c, reused, err := x.pool.connect(r.Context(), x.origin, r.Header["Upgrade"] != nil, alone)
+	c, reused, err := x.pool.connect(r, x.origin, x.alone)
 	if err != nil {
 		return nil, false, err
 	}
@@ -142,7 +156,7 @@ func (x *exchange) try(r *http.Request) (resp *http.Response, reused bool, err e
 		r = x.replay.rewind(r)
 	}
 	resp, err = c.roundTrip(r)
-	if isHTTP2 && alone {
+	if isHTTP2 && x.alone {
 		x.pool.update(x.origin, func(s *server) { s.shared = append(s.shared, shared) })
 	}
 	return resp, reused, err
@@ -161,14 +175,17 @@ type conn interface {
 	socket() Socket
 }
 
-// connect returns a connection to o. If alone is set, it is a new one that no other request gets.
-func (p *Pool) connect(ctx context.Context, o origin, onlyHTTP1, alone bool) (c conn, reused bool, err error) {
-	for {
+// connect returns a connection to o for r. If alone is set, it is a new one that no other request gets.
+func (p *Pool) connect(r *http.Request, o origin, alone bool) (c conn, reused bool, err error) {
+	for ctx := r.Context(); ; {
 		p.mu.Lock()
 		s := p.server(o)
-		onlyHTTP1 = onlyHTTP1 || s.needsHTTP1
-		sharing, oldTLS := s.speaksHTTP2 && !onlyHTTP1 && !alone, s.needsOldTLS
-		if sharing {
+		if o.scheme == "https" && (s.needsHTTP1 || s.faultyHTTP2 && r.ProtoMajor == 1 || r.Header["Upgrade"] != nil) {
+			o.onlyHTTP1 = true
+			s = p.server(o)
+		}
+		oldTLS := s.needsOldTLS
+		if s.speaksHTTP2 && !alone {
 			if c := s.takeShared(); c != nil {
 				p.mu.Unlock()
 				return c, true, nil
@@ -195,17 +212,21 @@ func (p *Pool) connect(ctx context.Context, o origin, onlyHTTP1, alone bool) (c 
 		}
 		p.mu.Unlock()
 
-		c, err := p.open(ctx, o, onlyHTTP1, oldTLS)
+		c, err := p.open(ctx, o, oldTLS)
 		shared, isHTTP2 := c.(*http2Conn)
 		p.update(o, func(s *server) {
 			// After a failure, each waiting request dials by itself, so that they don't all time out in turn.
-			if !onlyHTTP1 && ctx.Err() == nil {
+			if ctx.Err() == nil {
 				s.speaksHTTP2 = isHTTP2
 			}
 			if isHTTP2 && !alone {
 				s.shared = append(s.shared, shared)
 			}
 		})
+		if o.onlyHTTP1 && is[handshakeError](err) {
+			o.onlyHTTP1 = false // it may speak nothing but HTTP/2 after all
+			p.update(o, func(s *server) { s.needsHTTP1, s.faultyHTTP2 = false, false })
+		}
 		return c, false, err
 	}
 }

@@ -51,6 +51,7 @@ func (c *batchedConn) Read(p []byte) (int, error) {
 type fixture struct {
 	*testing.T
 	pool                     *Pool
+	clientVersion            int
 	url                      string
 	dials, written, requests atomic.Int64
 }
@@ -66,7 +67,7 @@ func newFixture(t *testing.T, serveHTTP2 func(net.Conn)) *fixture {
 	if err != nil {
 		t.Fatal(err)
 	}
-	f := &fixture{T: t, url: "https://" + l.Addr().String()}
+	f := &fixture{T: t, clientVersion: 2, url: "https://" + l.Addr().String()}
 	go func() {
 		for conn, err := l.Accept(); err == nil; conn, err = l.Accept() {
 			go func() {
@@ -123,6 +124,7 @@ func (f *fixture) answer(conn net.Conn) {
 // send returns the body of the reply.
 func (f *fixture) send(method, path string, body io.Reader) (string, error) {
 	r, _ := http.NewRequestWithContext(f.Context(), method, f.url+path, body)
+	r.ProtoMajor = f.clientVersion
 	r.Header.Set("Idempotency-Key", "1") // with which http.Transport would repeat a POST
 	resp, err := f.pool.RoundTrip(r)
 	if err != nil {

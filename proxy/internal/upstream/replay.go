@@ -3,6 +3,7 @@ package upstream
 import (
 	"errors"
 	"io"
+	"maps"
 	"net/http"
 	"runtime/debug"
 	"sync"
@@ -54,6 +55,8 @@ func (b *Budget) take(held int64) bool {
 type replay struct {
 	source io.ReadCloser
 	budget *Budget
+	// The source fills in trailer as it ends, which may be during another try. So each try has a copy of announced.
+	trailer, announced http.Header
 
 	mu         sync.Mutex
 	changed    sync.Cond
@@ -69,7 +72,7 @@ type replay struct {
 }
 
 func newReplay(r *http.Request, budget *Budget) *replay {
-	p := &replay{source: r.Body, budget: budget, limit: keptStart}
+	p := &replay{source: r.Body, budget: budget, trailer: r.Trailer, announced: r.Trailer.Clone(), limit: keptStart}
 	if 0 < r.ContentLength && r.ContentLength <= maxKept {
 		p.limit = r.ContentLength
 	}
@@ -87,9 +90,9 @@ func (p *replay) rewind(r *http.Request) *http.Request {
 	if p.reader != nil {
 		p.reader.close()
 	}
-	p.reader = &replayReader{replay: p, progress: progress{done: make(chan struct{})}}
+	p.reader = &replayReader{replay: p, ownTrailer: p.announced.Clone(), progress: progress{done: make(chan struct{})}}
 	out := *r
-	out.Body = p.reader
+	out.Body, out.Trailer = p.reader, p.reader.ownTrailer
 	return &out
 }
 
@@ -156,7 +159,8 @@ func (p *replay) fill() {
 type replayReader struct {
 	*replay
 	progress
-	closed bool
+	ownTrailer http.Header
+	closed     bool
 }
 
 func (r *replayReader) Read(b []byte) (n int, err error) {
@@ -179,10 +183,12 @@ func (r *replayReader) Read(b []byte) (n int, err error) {
 		n, at = n+copied, at+int64(copied)
 	}
 	r.sent.Store(at)
-	if r.trim(); at == r.end {
-		err = r.err
+	if r.trim(); at < r.end {
+		return n, nil
+	} else if r.err != nil && r.ownTrailer != nil {
+		maps.Copy(r.ownTrailer, r.trailer)
 	}
-	return n, err
+	return n, r.err
 }
 
 // surelySent reports whether the whole body has been read, and is too short for flow control to hold any of it back.

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"net/http"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -48,10 +49,13 @@ func (p *progress) await(timeout time.Duration) bool {
 	}
 }
 
-// wantsRest reports whether the server may still be reading r's body after the end of its reply. A body of unknown
-// length does not count, because it may be waiting for that end, as in gRPC.
+// wantsRest reports whether the server may still be reading r's body after the end of its reply. That end is then
+// held back, because a client that has it would leave, and so cut off what the proxy has yet to send. A stream
+// of messages does not count, because it may be waiting for that end.
 func wantsRest(r *http.Request, resp *http.Response) bool {
-	return r.ContentLength > 0 && resp.StatusCode < http.StatusMultipleChoices && !resp.Close
+	kind := r.Header.Get("Content-Type")
+	isStream := r.ContentLength < 0 && (strings.HasPrefix(kind, "application/grpc") || strings.HasPrefix(kind, "application/connect+"))
+	return hasBody(r) && !isStream && resp.StatusCode < http.StatusMultipleChoices && !resp.Close
 }
 
 // An upload is a body that goes over HTTP/1. It is written on a goroutine of its own, so that the reply can overtake it.

@@ -143,10 +143,12 @@ except u.HTTPError as e: print(e.code)`)
 		n, _ := io.Copy(io.Discard, r.Body)
 		got <- n
 	})
-	for _, site := range []string{"--http1.1 https://api.test", "--http2 https://h1.api.test", "http://api.test"} {
-		r.Do("curl -sS -H Expect: -T body " + site + "/accept").Prints("ok")
-		if n := e2e.Receive(w, got); n != 8<<20 {
-			w.Errorf("%s: %d bytes arrived", site, n)
+	for _, site := range []string{"--http1.1 https://api.test", "--http2 https://api.test", "--http2 https://h1.api.test", "http://api.test"} {
+		for _, source := range []string{"body", "-"} {
+			r.Do("curl -sS -H Expect: -T " + source + " " + site + "/accept <body").Prints("ok")
+			if n := e2e.Receive(w, got); n != 8<<20 {
+				w.Errorf("%s from %s: %d bytes arrived", site, source, n)
+			}
 		}
 	}
 	r.Wait()

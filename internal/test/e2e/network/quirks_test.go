@@ -154,7 +154,7 @@ func TestOldTLSServersAreReachedAsTheyAreDirectly(t *testing.T) {
 		cert negative -CA ca.pem -CAkey rsa.key -addext subjectAltName=DNS:api.test -set_serial -5
 		cert common -CA ca.pem -CAkey rsa.key`)
 	w.Write("~/ca.pem", w.Read(s.Path("ca.pem"))+string(w.Net.CA()))
-	w.Policy("allow \"api\" {\nhosts = [\"api.test:*\"]\ninspect = true\n}\nupstream { ca_files = [\"~/ca.pem\"] }")
+	w.Policy("allow \"api\" {\nhosts = [\"api.test:*\", \"*.api.test\"]\ninspect = true\n}\nupstream { ca_files = [\"~/ca.pem\"] }")
 	r, port := w.StartShell(), 7000
 	compare := func(direct bool, says string) {
 		get := fmt.Sprintf("curl -sS https://api.test:%d/", port)
@@ -199,5 +199,10 @@ func TestOldTLSServersAreReachedAsTheyAreDirectly(t *testing.T) {
 		return nil, nil
 	}}, func(string, string) string { return okLine + plainBody })
 	compare(true, "hello")
+
+	// A certificate that is not valid is refused, whatever the offer, and the names in it are not repeated.
+	for host, cause := range map[string]string{"wrong-name": "it is not for wrong-name.api.test", "expired": "it is only for the time", "self-signed": "unknown authority"} {
+		r.Do("curl -sS https://" + host + ".api.test/").Says(cause).Omits("another.test")
+	}
 	r.Wait()
 }
