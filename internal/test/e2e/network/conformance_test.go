@@ -50,12 +50,12 @@ func TestH2spec(t *testing.T) {
 	server.Start(w.Net.StartFar, "OS:", "nginx", "-e", "stderr", "-p", server.Path(""), "-c", "nginx.conf")
 	w.Policy("allow \"docs\" {\nhosts = [\"docs.test:9443\"]\ninspect = true\n}")
 
+	const h2spec = "h2spec --tls --strict -h docs.test -p 9443 "
 	run := func(side func(string) e2e.Result, arguments string) (passed, failed []string) {
-		side("h2spec --tls --strict -h docs.test -p 9443 -j report.xml " + arguments)
+		side(h2spec + "-j report.xml " + arguments)
 		return readH2specReport(w, "report.xml")
 	}
-	inside := func(script string) e2e.Result { return w.Inside(script) }
-	passed, failed := run(inside, "--timeout 3")
+	passed, failed := run(func(script string) e2e.Result { return w.Inside(script) }, "--timeout 3")
 	if t.Logf("%d cases passed, and these did not: %q", len(passed), failed); len(passed) < 130 {
 		t.FailNow()
 	}
@@ -65,13 +65,12 @@ func TestH2spec(t *testing.T) {
 		}
 		// The second try is for a case that only ran out of time.
 		if directly, _ := run(w.Outside, "--timeout 1 "+id); directly != nil {
-			w.Inside("h2spec --tls --strict -h docs.test -p 9443 --timeout 30 " + id).Succeeds()
+			w.Inside(h2spec + "--timeout 30 " + id).Succeeds()
 		}
 	}
-	// By itself, net/http closes the connection just too late for this.
+	// By itself, net/http closes the connection after just this long, and so passes only by luck.
 	w.Eventually("a connection ends soon after a fatal error", func() bool {
-		passed, _ := run(inside, "--timeout 1 http2/5.1/12")
-		return passed != nil
+		return w.Inside("for _ in $(seq 10); do "+h2spec+"--timeout 1 http2/5.1/12 || exit; done").Status == 0
 	})
 	w.WantLogged(audit.Event{Kind: audit.HTTP, Method: "GET", Port: 9443})
 }
