@@ -1,10 +1,13 @@
 package proxy
 
-// growStack enlarges a new goroutine's stack to what a request needs. Go would otherwise double it several times,
-// each time from deep in the calls, where moving it costs the most.
+// growStack enlarges a new goroutine's stack to the 32 KiB that a request needs. Go would otherwise double it several
+// times, each time from deep in the calls, where moving it costs the most. Call it with 0.
 //
 //go:noinline
 func growStack(index int) byte {
-	var frame [14 << 10]byte
-	return frame[index] // the argument keeps the compiler from removing the array
+	if index == 0 {
+		return 0 // the compiler can't know that, so it has reserved the frame
+	}
+	var frame [20 << 10]byte
+	return frame[index]
 }
