@@ -32,10 +32,23 @@ type Writer struct {
 	mu      sync.Mutex
 	file    *os.File
 	size    int64 // the total size of the complete lines in the file
-	seq     uint64
-	prev    string
+	link          // after those lines
 	encoder encoder
-	closed  error // why nothing more can be written
+	batch   *batch // nil unless lines wait to be written
+	lines   []byte // the batch's
+	closed  error  // why nothing more can be written
+}
+
+// A link is a place in the hash chain: the sequence number and the hash of the line before it.
+type link struct {
+	seq  uint64
+	prev string
+}
+
+// A batch is the lines that are written with one system call.
+type batch struct {
+	link       // after its last line; once it is flushed, after the last that reached the file
+	err  error // why the others did not
 }
 
 // NewRunID returns a random ID to pass to Open.
@@ -115,20 +128,53 @@ func (w *Writer) Write(e Event) (uint64, error) {
 	if w.closed != nil {
 		return 0, w.closed
 	}
-	e.V, e.Run, e.Seq, e.Prev = version, w.run, w.seq+1, w.prev
-	line := w.encoder.encode(&e, w.now())
-	if n, err := w.file.Write(line); err != nil {
-		if n > 0 && w.removePartialLine() != nil {
-			w.closed = err
-		}
-		return 0, err
+	b := w.add(&e)
+	if e.Kind == HTTP && !e.Blocked() || e.Kind == Result {
+		// Other requests that are ready to run add their lines meanwhile, and all share one system call.
+		w.mu.Unlock()
+		runtime.Gosched()
+		w.mu.Lock()
 	}
-	w.size += int64(len(line))
-	w.seq, w.prev = e.Seq, hashLine(line[:len(line)-1])
+	if w.batch == b {
+		w.flush()
+	}
+	if e.Seq > b.seq {
+		return 0, b.err
+	}
 	if e.Kind == Run && e.Phase == End {
 		w.closed = errors.New("the run has ended")
 	}
 	return e.Seq, nil
+}
+
+// add numbers e, and puts its line in the batch that is not yet written.
+func (w *Writer) add(e *Event) *batch {
+	if w.batch == nil {
+		w.batch, w.lines = &batch{link: w.link}, w.lines[:0]
+	}
+	e.V, e.Run, e.Seq, e.Prev = version, w.run, w.batch.seq+1, w.batch.prev
+	line := w.encoder.encode(e, w.now())
+	w.lines, w.batch.link = append(w.lines, line...), link{e.Seq, hashLine(line[:len(line)-1])}
+	return w.batch
+}
+
+// flush writes the batch. If that fails part of the way, the whole lines stay, as a reader may have seen them.
+func (w *Writer) flush() {
+	b := w.batch
+	n, err := w.file.Write(w.lines)
+	if err != nil {
+		b.link, b.err = w.link, err
+		for line := range bytes.Lines(w.lines[:n]) {
+			if text, whole := bytes.CutSuffix(line, []byte("\n")); whole {
+				b.link = link{b.seq + 1, hashLine(text)}
+			}
+		}
+	}
+	whole := bytes.LastIndexByte(w.lines[:n], '\n') + 1
+	w.batch, w.link, w.size = nil, b.link, w.size+int64(whole)
+	if whole < n && w.removePartialLine() != nil {
+		w.closed = err
+	}
 }
 
 // removePartialLine removes a line that was only partly written.
@@ -143,6 +189,9 @@ func (w *Writer) removePartialLine() error {
 func (w *Writer) Close() error {
 	w.mu.Lock()
 	defer w.mu.Unlock()
+	if w.batch != nil {
+		w.flush()
+	}
 	w.closed = os.ErrClosed
 	return w.file.Close()
 }
