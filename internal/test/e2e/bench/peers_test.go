@@ -19,6 +19,7 @@ import (
 // A load is a loadgen that has done its work, and still holds its connections.
 type load struct {
 	*e2e.Process
+	name           string // the contender's
 	count, seconds float64
 	cpu            float64 // the proxy's, in seconds
 	proxy          []string
@@ -32,7 +33,7 @@ func (a arena) load(c contender, file string, flags ...string) load {
 
 // loadWith runs a client that talks on its stdin and stdout as loadgen does.
 func (a arena) loadWith(c contender, client ...string) load {
-	l := load{Process: a.Start(a.unhurried(slices.Concat(c.prefix, client)...))}
+	l := load{name: c.name, Process: a.Start(a.unhurried(slices.Concat(c.prefix, client)...))}
 	l.Expect("ready")
 	l.proxy = a.processesOf(c, l.Cmd.Process.Pid)
 	before := a.cpuSeconds(l.proxy)
@@ -91,30 +92,29 @@ func (a arena) cpuSeconds(pids []string) (seconds float64) {
 	return seconds
 }
 
-func (a arena) bulk(host string) func(contender) map[string]float64 {
-	return func(c contender) map[string]float64 {
-		return a.load(c, "large", "-work", "bytes", "-host", host).speed()
-	}
-}
-
-func (l load) speed() map[string]float64 {
-	l.Wait().Succeeds()
-	figures := map[string]float64{"MB/s": l.count / l.seconds / 1e6}
+// finish ends the load and returns its figures. They are divided by perRate and multiplied by perCPU to fit their units.
+func (l load) finish(rateUnit string, perRate float64, cpuUnit string, perCPU float64) map[string]float64 {
+	figures := map[string]float64{rateUnit: l.count / l.seconds / perRate}
 	if l.proxy != nil {
-		figures["CPU-s/GB"] = l.cpu / l.count * 1e9
+		figures[cpuUnit] = l.cpu / l.count * perCPU
 	}
+	if l.name == "postern" {
+		figures["MiB"] = mebibytes(l.World, l.proxy, "Pss")
+	}
+	l.Wait().Succeeds()
 	return figures
 }
 
-func (a arena) rate(work, host string, clients int, flags ...string) func(contender) map[string]float64 {
+func (a arena) bulk(host string) func(contender) map[string]float64 {
 	return func(c contender) map[string]float64 {
-		l := a.load(c, "small", append([]string{"-work", work, "-host", host, "-clients", strconv.Itoa(clients)}, flags...)...)
-		l.Wait().Succeeds()
-		figures := map[string]float64{work + "/s": l.count / l.seconds}
-		if l.proxy != nil {
-			figures["CPU-µs"] = l.cpu / l.count * 1e6
-		}
-		return figures
+		return a.load(c, "large", "-work", "bytes", "-host", host).finish("MB/s", 1e6, "CPU-s/GB", 1e9)
+	}
+}
+
+func (a arena) rate(work, host string, clients int, flags ...string) func(contender) map[string]float64 {
+	flags = append(flags, "-work", work, "-host", host, "-clients", strconv.Itoa(clients))
+	return func(c contender) map[string]float64 {
+		return a.load(c, "small", flags...).finish(work+"/s", 1, "CPU-µs", 1e6)
 	}
 }
 
@@ -124,14 +124,23 @@ func BenchmarkTunnelBulk(b *testing.B) {
 }
 
 // BenchmarkTunnelCurl has curl download a gigabyte. Unlike loadgen, curl reads one TLS record at a time.
-func BenchmarkTunnelCurl(b *testing.B) {
-	const script = `echo ready; read _; curl -fsS -o /dev/null -w '%{size_download} %{time_total}\n' https://` + openHost + `/gigabyte && cat`
+func BenchmarkTunnelCurl(b *testing.B) { benchCurl(b, 1) }
+
+func BenchmarkTenfoldTunnel(b *testing.B) { benchCurl(b, 10) }
+
+func benchCurl(b *testing.B, gigabytes int) {
+	script := fmt.Sprintf(`echo ready; read _; curl -fsS -o /dev/null -w '%%{size_download} %%{time_total}\n' 'https://%s/gigabyte?[1-%d]' |
+		awk '{ bytes += $1; seconds += $2 } END { print bytes, seconds }'; cat`, openHost, gigabytes)
 	a := newArena(b)
 	a.Write("~/peers/www/gigabyte", "")
 	a.Must(os.Truncate(a.Path("~/peers/www/gigabyte"), 1e9))
 	a.Outside("cat ~/peers/www/gigabyte >/dev/null").Succeeds() // This fills the page cache, which would slow the first contender.
 	compare(b, []contender{a.direct(), a.sandbox(), a.squid()}, func(c contender) map[string]float64 {
-		return a.loadWith(c, "dash", "-c", script).speed()
+		l := a.loadWith(c, "dash", "-c", script)
+		if l.count != float64(gigabytes)*1e9 {
+			b.Fatalf("%s: got %v bytes\n%s", c.name, l.count, l.Wait().Stderr)
+		}
+		return l.finish("MB/s", 1e6, "CPU-s/GB", 1e9)
 	})
 }
 
@@ -157,8 +166,8 @@ func BenchmarkInjectedRequests(b *testing.B) {
 	}
 }
 
-// BenchmarkInjectedRequestsTenfold has ten times as many requests under way, or ten times as much in each.
-func BenchmarkInjectedRequestsTenfold(b *testing.B) {
+// BenchmarkTenfoldRequests has ten times as many requests under way, or ten times as much in each.
+func BenchmarkTenfoldRequests(b *testing.B) {
 	b.Run("h1-to-h1/GET/clients", traffic{http1, http1, 320, 0}.bench)
 	b.Run("h2-to-h2/POST/clients", traffic{http2, http2, 320, 16e3}.bench)
 	b.Run("h2-to-h2/POST/size", traffic{http2, http2, 32, 160e3}.bench)
