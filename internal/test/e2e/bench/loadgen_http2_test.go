@@ -126,6 +126,8 @@ func (m *multiplexer) handle(frame h2.Frame) error {
 		}
 		delete(m.open, f.StreamID)
 		m.count.Add(1)
+	case *h2.RSTStreamFrame:
+		return fmt.Errorf("the server reset a stream with %v", f.ErrCode)
 	default:
 		return fmt.Errorf("the server sent %v", frame)
 	}

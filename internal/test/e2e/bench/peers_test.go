@@ -169,7 +169,8 @@ func BenchmarkInjectedRequests(b *testing.B) {
 // BenchmarkTenfoldRequests has ten times as many requests under way, or ten times as much in each.
 func BenchmarkTenfoldRequests(b *testing.B) {
 	b.Run("h1-to-h1/GET/clients", traffic{http1, http1, 320, 0}.bench)
-	b.Run("h2-to-h2/POST/clients", traffic{http2, http2, 320, 16e3}.bench)
+	b.Run("h2-to-h2/GET/clients", traffic{http2, http2, 320, 0}.bench)
+	b.Run("h2-to-h1/POST/clients", traffic{http2, http1, 320, 16e3}.bench) // HAProxy refuses some of so many POSTs.
 	b.Run("h2-to-h2/POST/size", traffic{http2, http2, 32, 160e3}.bench)
 }
 
