@@ -17,7 +17,6 @@ import (
 
 	"github.com/postern/postern/audit"
 	"github.com/postern/postern/broker"
-	"github.com/postern/postern/internal/network/clientconn"
 )
 
 // headerPause is how long a reply's header waits so that it can share a packet with the body.
@@ -33,6 +32,7 @@ type forwarder struct {
 	reverse   httputil.ReverseProxy
 	transport brokerTransport
 	upload    upload
+	download  download
 	reply     replyWriter
 
 	dialled string // upstream's address, for the log
@@ -58,8 +58,11 @@ func (r *request) forward(entry logEntry) {
 		BufferPool: smallBuffers{}, FlushInterval: headerPause, ErrorLog: discardLog,
 	}
 	f.reply.begin(r)
-	f.upload.begin(r)
-	defer f.upload.release()
+	if f.upload.begin(r.w, r.in); r.body != nil {
+		f.upload.ReadCloser = r.body
+	} else if f.upload.unasked.Load() {
+		r.header["Expect"] = []string{"100-continue"} // so the client gets the server's own word
+	}
 	defer r.conn.within.closeSpare() // unused, if the request went over a pooled connection
 
 	var ctx context.Context
@@ -75,11 +78,7 @@ func (r *request) forward(entry logEntry) {
 	defer func() { f.finish(complete) }()
 	f.reverse.ServeHTTP(&f.reply, out)
 	complete = true
-	if r.in.ProtoMajor == 2 && f.revoked.Load() != nil {
-		f.upload.discardRest(clientconn.Lingering) // as after any refusal
-	} else {
-		f.upload.discardRest(f.upload.grace)
-	}
+	f.settleUpload()
 }
 
 // rewrite builds the outbound request, with the path exactly as the policy saw it.
@@ -111,6 +110,17 @@ func (f *forwarder) rewrite(pr *httputil.ProxyRequest) {
 	}
 }
 
+// settleUpload deals with what is left of the upload after the reply.
+func (f *forwarder) settleUpload() {
+	switch {
+	case f.failed && f.in.ProtoMajor == 1: // its connection is closed
+	case f.in.ContentLength < 0 && !f.failed && f.status < http.StatusMultipleChoices:
+		// It may be waiting for the reply to end, as in gRPC.
+	default:
+		f.upload.linger()
+	}
+}
+
 func (r *request) scheme() string {
 	if r.subject.TLS {
 		return "https"
@@ -132,12 +142,10 @@ func (t *brokerTransport) RoundTrip(r *http.Request) (*http.Response, error) {
 
 // gotConn is called with the upstream connection, new or reused, before the request is written to it.
 func (f *forwarder) gotConn(info httptrace.GotConnInfo) {
-	f.address.Store(remoteAddress(info.Conn))
+	conn := info.Conn.(*upstreamConn)
+	f.address.Store(conn.address)
 	f.watch.recheckIfChanged()
-	f.dialled = info.Conn.RemoteAddr().String()
-	if f.in.ContentLength != 0 {
-		f.upload.interruptOnClose(info.Conn)
-	}
+	f.dialled = conn.addressText
 }
 
 // handleReply is called with the scrubbed reply, before its header goes to the client.
@@ -154,7 +162,7 @@ func (f *forwarder) handleReply(resp *http.Response) error {
 	if len(resp.Trailer) > 0 && f.in.ProtoMajor == 1 {
 		delete(resp.Header, "Content-Length") // HTTP/1.1 allows trailers only after a chunked body
 	}
-	if f.in.ProtoMajor == 1 && f.in.ContentLength != 0 && !f.upload.ended.Load() {
+	if f.in.ProtoMajor == 1 && !f.upload.ended.Load() {
 		// The rest of the upload may never be read, so no other request can follow on this connection.
 		f.w.Header().Set("Connection", "close")
 	}
@@ -165,6 +173,7 @@ func (f *forwarder) handleReply(resp *http.Response) error {
 		}
 		return nil
 	}
+	f.download.ReadCloser, resp.Body = resp.Body, &f.download
 	// A nil entry keeps net/http from adding a header that the server did not send.
 	for _, name := range []string{"Content-Type", "Date"} {
 		if resp.Header[name] == nil {
@@ -176,12 +185,13 @@ func (f *forwarder) handleReply(resp *http.Response) error {
 
 // handleError is called when no reply has come. It logs why, and tells the client.
 func (f *forwarder) handleError(_ http.ResponseWriter, _ *http.Request, err error) {
-	if f.failed = true; f.upload.interrupted.Load() {
-		err = io.ErrUnexpectedEOF
-	}
+	f.failed = true
 	reason := f.revoked.Load()
 	if reason == nil {
 		reason = f.entry.failed(err)
+	}
+	if f.in.ProtoMajor == 1 {
+		f.upload.discardRest(0) // answer reads the connection itself
 	}
 	reason.answer(f.w, f.in)
 }
@@ -194,7 +204,7 @@ func (f *forwarder) finish(complete bool) {
 		result.Received += ws.Sent.Load()
 	}
 	if !complete {
-		result.Reason, result.Message = audit.Broken, "the answer was cut off"
+		result.Reason, result.Message = audit.Broken, "the answer was cut off: "+f.download.whyCut()
 		if f.in.ProtoMajor == 1 {
 			// net/http would first wait for the rest of the upload, which may never come.
 			defer f.conn.client.Close()

@@ -19,6 +19,7 @@ import (
 // A load is a loadgen that has done its work, and still holds its connections.
 type load struct {
 	*e2e.Process
+	name           string // the contender's
 	count, seconds float64
 	cpu            float64 // the proxy's, in seconds
 	proxy          []string
@@ -27,8 +28,12 @@ type load struct {
 func (a arena) load(c contender, file string, flags ...string) load {
 	info, err := os.Stat(a.Path("~/peers/www/" + file))
 	a.Must(err)
-	flags = append(flags, "-path", "/"+file, "-size", fmt.Sprint(info.Size()))
-	l := load{Process: a.Start(a.unhurried(slices.Concat(c.prefix, []string{a.Path("loadgen")}, c.flags, flags)...))}
+	return a.loadWith(c, slices.Concat([]string{a.Path("loadgen"), "-path", "/" + file, "-size", fmt.Sprint(info.Size())}, c.flags, flags)...)
+}
+
+// loadWith runs a client that talks on its stdin and stdout as loadgen does.
+func (a arena) loadWith(c contender, client ...string) load {
+	l := load{name: c.name, Process: a.Start(a.unhurried(slices.Concat(c.prefix, client)...))}
 	l.Expect("ready")
 	l.proxy = a.processesOf(c, l.Cmd.Process.Pid)
 	before := a.cpuSeconds(l.proxy)
@@ -48,7 +53,7 @@ func (a arena) processesOf(c contender, client int) []string {
 	parents := map[string]string{}
 	paths, _ := filepath.Glob("/proc/[0-9]*/stat")
 	for _, path := range paths {
-		if name, fields := readStat(path); fields != nil && name != "loadgen" && name != "cat" {
+		if name, fields := readStat(path); fields != nil && !slices.Contains([]string{"loadgen", "cat", "dash"}, name) {
 			parents[filepath.Base(filepath.Dir(path))] = fields[1]
 		}
 	}
@@ -87,29 +92,56 @@ func (a arena) cpuSeconds(pids []string) (seconds float64) {
 	return seconds
 }
 
+// finish ends the load and returns its figures. They are divided by perRate and multiplied by perCPU to fit their units.
+func (l load) finish(rateUnit string, perRate float64, cpuUnit string, perCPU float64) map[string]float64 {
+	figures := map[string]float64{rateUnit: l.count / l.seconds / perRate}
+	if l.proxy != nil {
+		figures[cpuUnit] = l.cpu / l.count * perCPU
+	}
+	if l.name == "postern" {
+		figures["MiB"] = mebibytes(l.World, l.proxy, "Pss")
+	}
+	l.Wait().Succeeds()
+	return figures
+}
+
 func (a arena) bulk(host string) func(contender) map[string]float64 {
 	return func(c contender) map[string]float64 {
-		l := a.load(c, "large", "-work", "bytes", "-host", host)
-		l.Wait().Succeeds()
-		figures := map[string]float64{"MB/s": l.count / l.seconds / 1e6}
-		if l.proxy != nil {
-			figures["CPU-s/GB"] = l.cpu / l.count * 1e9
-		}
-		return figures
+		return a.load(c, "large", "-work", "bytes", "-host", host).finish("MB/s", 1e6, "CPU-s/GB", 1e9)
 	}
 }
 
-func (a arena) rate(work, host string, clients int) func(contender) map[string]float64 {
+func (a arena) rate(work, host string, clients int, flags ...string) func(contender) map[string]float64 {
+	flags = append(flags, "-work", work, "-host", host, "-clients", strconv.Itoa(clients))
 	return func(c contender) map[string]float64 {
-		l := a.load(c, "small", "-work", work, "-host", host, "-clients", strconv.Itoa(clients), "-for", "2s")
-		l.Wait().Succeeds()
-		return map[string]float64{work + "/s": l.count / l.seconds}
+		return a.load(c, "small", flags...).finish(work+"/s", 1, "CPU-µs", 1e6)
 	}
 }
 
 func BenchmarkTunnelBulk(b *testing.B) {
 	a := newArena(b)
 	compare(b, []contender{a.direct(), a.sandbox(), a.squid(), a.tinyproxy(), a.sandboxRuntime()}, a.bulk(openHost))
+}
+
+// BenchmarkTunnelCurl has curl download a gigabyte. Unlike loadgen, curl reads one TLS record at a time.
+func BenchmarkTunnelCurl(b *testing.B) { benchCurl(b, 1) }
+
+func BenchmarkTenfoldTunnel(b *testing.B) { benchCurl(b, 10) }
+
+func benchCurl(b *testing.B, gigabytes int) {
+	script := fmt.Sprintf(`echo ready; read _; curl -fsS -o /dev/null -w '%%{size_download} %%{time_total}\n' 'https://%s/gigabyte?[1-%d]' |
+		awk '{ bytes += $1; seconds += $2 } END { print bytes, seconds }'; cat`, openHost, gigabytes)
+	a := newArena(b)
+	a.Write("~/peers/www/gigabyte", "")
+	a.Must(os.Truncate(a.Path("~/peers/www/gigabyte"), 1e9))
+	a.Outside("cat ~/peers/www/gigabyte >/dev/null").Succeeds() // This fills the page cache, which would slow the first contender.
+	compare(b, []contender{a.direct(), a.sandbox(), a.squid()}, func(c contender) map[string]float64 {
+		l := a.loadWith(c, "dash", "-c", script)
+		if l.count != float64(gigabytes)*1e9 {
+			b.Fatalf("%s: got %v bytes\n%s", c.name, l.count, l.Wait().Stderr)
+		}
+		return l.finish("MB/s", 1e6, "CPU-s/GB", 1e9)
+	})
 }
 
 func BenchmarkNewConnections(b *testing.B) {
@@ -121,17 +153,51 @@ func BenchmarkNewConnections(b *testing.B) {
 	}
 }
 
+// BenchmarkInjectedRequests has 32 requests under way. Its cases are named like h2-to-h1/POST, for the versions
+// of HTTP that the client and the origin speak.
 func BenchmarkInjectedRequests(b *testing.B) {
-	for _, clients := range []int{32, 320} {
-		b.Run(strconv.Itoa(clients), func(b *testing.B) {
-			a := newArena(b)
-			contenders := []contender{a.reverseProxy(), a.sandbox(), a.bumpingSquid()}
-			if clients == 32 {
-				contenders = append(contenders, a.sandboxRuntime()) // with more, it resets connections
-			}
-			compare(b, contenders, a.rate("requests", keyedHost, clients))
-		})
+	for _, origin := range []version{http1, http2} {
+		for _, client := range []version{http1, http2} {
+			b.Run(string(client+"-to-"+origin), func(b *testing.B) {
+				b.Run("GET", traffic{client, origin, 32, 0}.bench)
+				b.Run("POST", traffic{client, origin, 32, 16e3}.bench)
+			})
+		}
 	}
+}
+
+// BenchmarkTenfoldRequests has ten times as many requests under way, or ten times as much in each.
+func BenchmarkTenfoldRequests(b *testing.B) {
+	b.Run("h1-to-h1/GET/clients", traffic{http1, http1, 320, 0}.bench)
+	b.Run("h2-to-h2/GET/clients", traffic{http2, http2, 320, 0}.bench)
+	b.Run("h2-to-h1/POST/clients", traffic{http2, http1, 320, 16e3}.bench) // HAProxy refuses some of so many POSTs.
+	b.Run("h2-to-h2/POST/size", traffic{http2, http2, 32, 160e3}.bench)
+}
+
+// traffic describes requests that get a key.
+type traffic struct {
+	client, origin version
+	atOnce         int
+	upload         int // the size of a POST, or 0 for a GET
+}
+
+func (t traffic) bench(b *testing.B) {
+	const streams = 8 // on each HTTP/2 connection
+	a := newArenaOf(b, t.origin)
+	contenders := []contender{map[version]func() contender{http1: a.reverseProxy, http2: a.http2ReverseProxy}[t.origin](), a.sandbox()}
+	connections, flags := t.atOnce, []string(nil)
+	if t.client == http2 {
+		connections, flags = t.atOnce/streams, []string{"-streams", strconv.Itoa(streams)}
+	} else {
+		contenders = append(contenders, a.bumpingSquid()) // It speaks only HTTP/1.1, to either origin.
+	}
+	if t.upload > 0 {
+		flags = append(flags, "-post", strconv.Itoa(t.upload), "-path", "/posted/small")
+	}
+	if t == (traffic{http1, http1, 32, 0}) {
+		contenders = append(contenders, a.sandboxRuntime()) // With more clients, it resets connections.
+	}
+	compare(b, contenders, a.rate("requests", keyedHost, connections, flags...))
 }
 
 func BenchmarkInjectedBulk(b *testing.B) {
