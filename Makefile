@@ -77,10 +77,10 @@ bench: $(BINARY)
 	$(BENCH) Startup -benchtime 100x
 	$(BENCH) 'WorkspaceSize|Hook' -benchtime 50x
 	$(BENCH) 'Recorded(Execs|Connections)|Gateway|ReplicaRequests' -benchtime 5x
-	$(BENCH) 'TunnelBulk|InjectedBulk|NewConnections|InjectedRequests|NpmInstall|GoBuild' -benchtime 5x
+	$(BENCH) 'TunnelBulk|TunnelCurl|InjectedBulk|NewConnections|InjectedRequests|NpmInstall|GoBuild' -benchtime 5x
 	$(BENCH) 'SandboxRuntimeStarts|Sandboxes|Refusal|EventDelay|Reload|Terminal' -benchtime 5x
 	$(BENCH) DockerRun -benchtime 50x
-	$(BENCH) 'IdleTunnels|LargeReply|LargePush|LogBlocked|Runs|UI' -benchtime 1x
+	$(BENCH) 'Tenfold|IdleTunnels|LargeReply|LargePush|LogBlocked|Runs|UI' -benchtime 1x
 
 lint:
 	go build ./...
