@@ -169,10 +169,11 @@ func (b *body) end(whole bool) {
 	keep := whole && b.keepAlive
 	if u := b.upload; u != nil {
 		u.heard(http.StatusExpectationFailed) // it must not wait for 100 Continue any longer
-		if keep && b.patient {
-			u.await(stallTimeout)
+		if b.patient {
+			keep = keep && u.await(stallTimeout) && u.err == nil
+		} else {
+			keep = keep && u.finished()
 		}
-		keep = keep && u.finished()
 	}
 	if b.unwatch() && keep {
 		b.conn.expires = expiry(b.keepAliveHeader)

@@ -29,22 +29,22 @@ type progress struct {
 	done chan struct{}
 }
 
-// await waits for the upload to end, and reports false if it has stood still for timeout.
+// await waits until the upload has ended, or has stood still for timeout. It reports whether it has ended.
 func (p *progress) await(timeout time.Duration) bool {
-	select {
-	case <-p.done:
-		return true
-	default:
-	}
-	for {
-		before := p.sent.Load()
+	for before := int64(-1); ; {
 		select {
 		case <-p.done:
 			return true
+		default:
+		}
+		sent := p.sent.Load()
+		if sent == before {
+			return false
+		}
+		before = sent
+		select {
+		case <-p.done:
 		case <-time.After(timeout):
-			if p.sent.Load() == before {
-				return false
-			}
 		}
 	}
 }
@@ -138,12 +138,8 @@ func (w passingWriter) ReadFrom(r io.Reader) (int64, error) {
 func (u *upload) finished() bool {
 	select {
 	case <-u.done:
-	default:
-		select {
-		case <-u.done:
-		case <-time.After(finishTimeout):
-			return false
-		}
+		return u.err == nil
+	case <-time.After(finishTimeout):
+		return false
 	}
-	return u.err == nil
 }
