@@ -52,7 +52,7 @@ func (g *googleInjector) check(_ Use, r *http.Request) *Refusal {
 		return &Refusal{audit.InvalidInput, "its query overrides its method or headers", g.Rule}
 	}
 	reads := !slices.ContainsFunc(call.methods, func(m string) bool { return m != http.MethodGet && m != http.MethodHead })
-	return g.checkCall(google.IssuingCall(call.host, call.segments, reads))
+	return g.checkCall(google.IssuingCall(call.host, call.segments, call.query, reads))
 }
 
 func (g *googleInjector) send(u Use, r *http.Request, next http.RoundTripper) (*http.Response, error) {

@@ -2,6 +2,7 @@ package policy
 
 import (
 	"fmt"
+	"net/http"
 	"slices"
 	"strings"
 
@@ -57,6 +58,8 @@ func (q *Request) match(m *fields.Matcher) fields.Outcome {
 	// Some servers take a body with no type for a form.
 	types := strings.ToLower(strings.Join(q.Header["Content-Type"], ","))
 	isForm := types == "" || strings.Contains(types, "x-www-form-urlencoded") || strings.Contains(types, "multipart/")
+	// Others read parameters from JSON, even in a GET, which has no other use for a body.
+	isForm = isForm || q.Method == http.MethodGet || q.Method == http.MethodHead
 	return m.Match(fields.Request{Query: q.Query, Header: q.Header, HasForm: q.HasBody && isForm})
 }
 

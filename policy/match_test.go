@@ -74,6 +74,14 @@ func TestAFormCanHideAParameter(t *testing.T) {
 	}
 }
 
+func TestTheBodyOfAGetCanHideAParameter(t *testing.T) {
+	q := request(t, "GET https://chat.test/?channel=C1")
+	q.HasBody, q.Header["X-Team"], q.Header["Content-Type"] = true, []string{"7"}, []string{"application/json"}
+	if d := mustLoad(t, matchers).Explain(q); d.Verdict != policy.Deny {
+		t.Errorf("it gets %s", d.Verdict)
+	}
+}
+
 func TestMatcherMistakes(t *testing.T) {
 	for keys, want := range map[string]string{
 		`match_query = "a=b"`:                         "takes an object",

@@ -46,14 +46,14 @@ func TestAPushThatCannotBeShownIsNotAskedAbout(t *testing.T) {
 	}
 }
 
-func TestABodyThatWasReadLosesItsTrailer(t *testing.T) {
+func TestARequestLosesItsTrailerIfARuleReadItsBodyOrHeader(t *testing.T) {
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, in *http.Request) {
 		_, _ = io.Copy(w, in.Body)
 		_, _ = io.WriteString(w, in.Trailer.Get("Mcp-Name"))
 	}))
 	t.Cleanup(server.Close)
 	const body = `{"method":"tools/call","params":{"name":"get"}}`
-	for block, want := range map[string]string{`mcp { tools = ["get"] }`: body, "": body + "drop"} {
+	for block, want := range map[string]string{`mcp { tools = ["get"] }`: body, `match_headers = { Mcp-Name = [] }`: body, "": body + "drop"} {
 		r := newMemoryProxy(t, fmt.Sprintf("allow \"a\" {\nhosts = [%q]\n%s\n}", server.Listener.Addr(), block), nil)
 		conn := r.send(fmt.Sprintf("POST %s/mcp HTTP/1.1\r\nHost: x\r\nContent-Type: application/json\r\nTransfer-Encoding: chunked\r\nTrailer: Mcp-Name\r\n\r\n"+
 			"%x\r\n%s\r\n0\r\nMcp-Name: drop\r\n\r\n", server.URL, len(body), body))

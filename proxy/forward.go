@@ -101,7 +101,7 @@ func (f *forwarder) rewrite(pr *httputil.ProxyRequest) {
 		}
 	}
 	pr.Out.Trailer = f.in.Trailer // the map is shared, because its values arrive after the body
-	if f.body != nil {
+	if f.body != nil || f.matched {
 		pr.Out.Trailer = nil // some servers merge trailers into the header, which the rules have already judged
 	}
 	if len(pr.Out.Trailer) > 0 && pr.Out.Body != nil {

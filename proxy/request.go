@@ -34,6 +34,7 @@ type request struct {
 	grants  []*policy.Rule // the rules that allow the request
 	metered []*policy.Rule // the rules whose rate limits it counts against
 	use     broker.Use     // adds the credential, if there is one
+	matched bool           // a rule has judged its parameters or headers
 	header  http.Header    // the client's, without placeholders and whatever else must not go upstream
 	url     url.URL        // likewise
 }
@@ -163,7 +164,7 @@ func (r *request) selectCredential(e audit.Event, d policy.Decision, atHost []*p
 	if r.use, refused = r.proxy.config.Broker.Select(view, d.Credentials, atHost); refused != nil {
 		return denied(explain.Citing(e, refused.Rule), refused.Reason, refused.Message)
 	}
-	if d.ReadsFields && r.cleaningChanges(d) {
+	if r.matched = d.ReadsFields; r.matched && r.cleaningChanges(d) {
 		return denied(e, audit.InvalidInput, "a parameter or header that a rule checks holds a placeholder or a key, and would be removed")
 	}
 	r.metered = meteredRules(d, r.use.Credential)

@@ -35,7 +35,10 @@ func TestCloudGrants(t *testing.T) {
 			CloudRequest{Region: "eu"},
 			`command(["gcloud", "auth", "print-access-token"])`,
 			[]string{"POST https://" + vertex + "acme/locations/global/publishers/google/models/m:generateContent", "POST https://aiplatform.eu.rep.googleapis.com/v1beta1/projects/acme/locations/eu/publishers/a/models/m@1:rawPredict"},
-			[]string{"POST https://" + vertex + "theirs/locations/global/publishers/google/models/m:generateContent", "POST https://" + vertex + "acme/locations/global/customJobs"},
+			[]string{
+				"POST https://" + vertex + "theirs/locations/global/publishers/google/models/m:generateContent", "POST https://" + vertex + "acme/locations/global/customJobs",
+				"POST https://" + vertex + "acme/locations/global/publishers/google/models/m:setPublisherModelConfig",
+			},
 		},
 		"a key with scopes": {
 			Google,

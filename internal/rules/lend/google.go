@@ -107,9 +107,14 @@ func (g *cloudGrant) addVertex(q *ForgeRequest, region, project, inner string, w
 			hosts = append(hosts, host)
 		}
 	}
+	// The other verbs manage a model. setPublisherModelConfig, for one, can copy the whole project's prompts elsewhere.
+	var paths [][]string
+	for _, verb := range []string{"predict", "*Predict", "predictLongRunning", "fetchPredictOperation", "*Content", "*Tokens"} {
+		paths = append(paths, []string{"/v1*/projects/" + project + "/locations/*/publishers/*/models/*:" + verb})
+	}
 	if hosts != nil {
 		g.add("vertex", fmt.Sprintf("The sandbox can call Vertex AI's models in %s, at the cost of the project %s.", strings.Join(regions, ", "), project), hosts,
-			key("methods", `["POST"]`), key("paths", draft.QuoteList([]string{"/v1*/projects/" + project + "/locations/*/publishers/*/models/*"})), inner)
+			key("methods", `["POST"]`), key("paths", longList(paths...)), inner)
 	}
 	return nil
 }

@@ -51,8 +51,8 @@ func New(name string, inHeader bool, values []string) (m Matcher, ok bool) {
 
 // Match compares the request's field with the matcher's values.
 func (m *Matcher) Match(r Request) Outcome {
-	if !m.InHeader && r.HasForm {
-		return Outcome{Possibly: true, Doubt: "its body is a form, which could give it another value"}
+	if doubt := r.queryDoubt(); !m.InHeader && doubt != "" {
+		return Outcome{Possibly: true, Doubt: doubt}
 	}
 	var o Outcome
 	var name, value string
@@ -75,6 +75,22 @@ func (m *Matcher) Match(r Request) Outcome {
 	o.Surely = o.Doubt == "" && m.fits(value)
 	o.Possibly = o.Possibly || o.Surely
 	return o
+}
+
+// maxParameters is how many parameters PHP, Express and Tomcat read. They silently drop the rest.
+const maxParameters = 1000
+
+// queryDoubt says why servers could disagree about every parameter of the request, or returns "".
+func (r Request) queryDoubt() string {
+	switch {
+	case r.HasForm:
+		return "its body could give it another value"
+	case strings.Contains(r.Query, "#"):
+		return "its query has a #, where some servers stop reading"
+	case strings.Count(r.Query, "&") >= maxParameters:
+		return "its query has more parameters than some servers read"
+	}
+	return ""
 }
 
 // spellings yields each field that some server could take for the matcher's, as it was sent.

@@ -38,6 +38,7 @@ func TestParameters(t *testing.T) {
 				"dry_run=yes&%2564ry_run=no", "dry_run=yes&%u0064ry_run=no", "dry_run=yes&x=1;dry_run=no", "x=1;dry_run=yes", "dry_run=yes;x=1",
 				"%64ry_run=yes", "DRY_RUN=yes", "dry_run=%79es", "dry_run=%2579es", "dry_run=YES", "dry_run=ye%C5%BF", "dry_run=+yes", "dry_run=yes%00x",
 				"dry_run=no,yes", "dry_run=me@x/y,other", "dry_run=me@x/%zz", "dry_run=yes#x", "dry_run=a%2Bb",
+				"x=#&dry_run=yes", strings.Repeat("x=1&", maxParameters) + "dry_run=yes",
 			},
 			no: {"", "dry_run", "dry_run=", "dry_run=no", "dry_run=yess", "x=dry_run=yes", "xdry_run=yes", "x=1%26dry_run%3Dyes"},
 		}},
@@ -47,7 +48,7 @@ func TestParameters(t *testing.T) {
 		}},
 		{"force", nil, map[string][]string{
 			surely: {"", "forced=1"},
-			maybe:  {"force", "force=", "Force=1", "force=1&force="},
+			maybe:  {"force", "force=", "Force=1", "force=1&force=", "x=#&force=1", "force#x=1", strings.Repeat("&", maxParameters) + "force=1"},
 			no:     {"force=1"},
 		}},
 	} {
