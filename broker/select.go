@@ -169,6 +169,11 @@ func (s *selection) readPlaceholders(all []*credential) *Refusal {
 // or parameter for the message, and cares reports whether a credential takes keys in that place.
 func (s *selection) decideForeignKey(where string, cares func(*credential) bool) (passes bool, refused *Refusal) {
 	c := cmp.Or(strictest(s.covering(), cares), strictest(s.atHost, cares), strictest(s.keyless, cares))
+	if c.Foreign == policy.ReplaceForeign {
+		if unset := strictest(s.keyless, cares); unset != nil {
+			s.Unset = unset.Credential
+		}
+	}
 	if c.Foreign != policy.RefuseForeign {
 		return c.Foreign == policy.PassForeign, nil
 	}

@@ -14,6 +14,8 @@ type Use struct {
 	Credential *policy.Credential
 	// Withheld is set if the request had this credential's placeholder, but is out of its scope and gets no secret.
 	Withheld *policy.Credential
+	// Unset is a keyless credential for whose sake the client's own key was dropped, or nil.
+	Unset *policy.Credential
 
 	chosen *credential   // the broker's state for Credential
 	traded *credential   // an API key that the request trades for the tokens that chosen captures

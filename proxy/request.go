@@ -174,6 +174,8 @@ func (r *request) selectCredential(e audit.Event, d policy.Decision, atHost []*p
 		}
 	} else if c := r.use.Withheld; c != nil && (d.Verdict == policy.Allow && e.Message == "" || d.Verdict == policy.Ask) {
 		e.Message = strings.TrimPrefix(e.Message+"; it goes without a secret, as "+c.Rule.ID()+" does not cover it", "; ")
+	} else if c := r.use.Unset; c != nil {
+		e.Message = strings.TrimPrefix(e.Message+"; its key is not postern's and is dropped, and postern has none in "+c.Secret.Env, "; ")
 	}
 	if d.Verdict == policy.Ask && e.Widens != e.Credential {
 		e.Widens = "" // a lasting answer must not widen a credential that the question did not show

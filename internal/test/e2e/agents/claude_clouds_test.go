@@ -20,7 +20,7 @@ func TestClaudeOnVertex(t *testing.T) {
 	w := e2e.NewWorld(t, false)
 	w.Need("claude")
 	w.ServeGoogleLogin()
-	w.Env = append(w.Env, "CLAUDE_CODE_USE_VERTEX=1", "CLOUD_ML_REGION=europe-west1", "ANTHROPIC_VERTEX_PROJECT_ID=acme", "GOOGLE_CLOUD_PROJECT=acme")
+	w.Env = append(w.Env, "CLAUDE_CODE_USE_VERTEX=1", "CLOUD_ML_REGION=europe-west1", "ANTHROPIC_VERTEX_PROJECT_ID=acme", "GOOGLE_CLOUD_PROJECT=other")
 	m := &model{command: "env; cat ~/.config/gcloud/*.json"}
 	serveModel(w, "POST europe-west1-aiplatform.googleapis.com/v1/projects/acme/locations/europe-west1/publishers/anthropic/models/",
 		"Authorization", "Bearer "+e2e.GoogleToken, m.messages)

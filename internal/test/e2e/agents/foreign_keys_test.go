@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/postern/postern/audit"
 	"github.com/postern/postern/internal/test/e2e"
 )
 
@@ -45,6 +46,9 @@ func TestAStrangersKeyReachesNoVendorForWhichNoKeyIsSet(t *testing.T) {
 	w.Inside(script.String(), "--use", "aider", "--use", "opencode", "--use", "copilot", "--use", "cursor").Says("which has none in ANTHROPIC_API_KEY")
 	if n := arrived(); n != 0 {
 		t.Fatalf("%d requests arrived with the stranger's key", n)
+	}
+	if e := w.WantLogged(audit.Event{Host: "api.openai.com", Path: "/v1/chat/completions"}); !strings.Contains(e.Message, "none in OPENAI_API_KEY") {
+		t.Errorf("the log does not say why the key was dropped: %q", e.Message)
 	}
 
 	// The control: with no credentials, each of the keys arrives.

@@ -3,10 +3,17 @@
 package credentials
 
 import (
+	"crypto/rand"
+	"crypto/rsa"
+	"crypto/x509"
+	"encoding/json"
+	"encoding/pem"
 	"fmt"
 	"net/http"
 	"strings"
 	"testing"
+
+	"github.com/go-jose/go-jose/v4"
 
 	"github.com/postern/postern/audit"
 	"github.com/postern/postern/internal/test/e2e"
@@ -99,6 +106,36 @@ auth.getProjectId().then(p => auth.request({url: "https://pubsub.googleapis.com/
 	w.Postern("lend", "google", "--remove").Succeeds()
 	w.Policy(`filesystem { read = ["~/.config/gcloud/application_default_credentials.json"] }`)
 	w.SearchInside(secrets, "true").Says("found in")
+}
+
+func TestGoogleServiceAccount(t *testing.T) {
+	t.Parallel()
+	w := e2e.NewWorld(t, false)
+	key, err := rsa.GenerateKey(rand.Reader, 2048)
+	w.Must(err)
+	der, err := x509.MarshalPKCS8PrivateKey(key)
+	w.Must(err)
+	w.Write("~/keys/robot.json", fmt.Sprintf(`{"type": "service_account", "project_id": "acme", "client_email": "robot@acme.test", "private_key": %q}`,
+		pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: der})))
+	w.Env = append(w.Env, "GOOGLE_APPLICATION_CREDENTIALS="+w.Path("~/keys/robot.json"))
+	w.Net.Mux.HandleFunc("POST oauth2.googleapis.com/token", func(rw http.ResponseWriter, r *http.Request) {
+		type claims struct{ Iss, Aud, Scope string }
+		var got claims
+		if signed, err := jose.ParseSignedCompact(r.PostFormValue("assertion"), []jose.SignatureAlgorithm{jose.RS256}); err == nil {
+			payload, _ := signed.Verify(&key.PublicKey)
+			_ = json.Unmarshal(payload, &got)
+		}
+		if got != (claims{"robot@acme.test", "https://oauth2.googleapis.com/token", "https://www.googleapis.com/auth/pubsub"}) {
+			t.Errorf("the assertion has %+v", got)
+		}
+		rw.Header().Set("Content-Type", "application/json")
+		fmt.Fprintf(rw, `{"access_token": %q, "expires_in": 3599}`, e2e.GoogleToken)
+	})
+	serveForToken(w, "pubsub.googleapis.com/v1/projects/acme/topics", e2e.GoogleToken, "the topics")
+	w.Postern("lend", "google", "pubsub", "--scope", "pubsub").Succeeds().Says("robot@acme.test")
+	// The SDKs would fail if the variable named a file that is not there.
+	w.Inside(`test -z "$GOOGLE_APPLICATION_CREDENTIALS" && ! cat ~/keys/robot.json && curl -fsS https://pubsub.googleapis.com/v1/projects/$GOOGLE_CLOUD_PROJECT/topics`).
+		Succeeds().Says("the topics")
 }
 
 func TestGoogleOverGRPC(t *testing.T) {
