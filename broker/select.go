@@ -189,7 +189,9 @@ func (s *selection) covering() []*credential {
 	all := slices.Clip(s.inScope)
 	for _, c := range s.keyless {
 		yields := slices.ContainsFunc(s.inScope, func(other *credential) bool { return c.YieldsTo(other.Credential) })
-		if !yields && c.Covers(s.request.Method, cmp.Or(s.request.URL.RawPath, writtenPath(s.request))) {
+		// The admin's limit does not cap a keyless credential, so it must not pass what a real one would refuse.
+		loosens := c.Foreign == policy.PassForeign && s.atHost != nil
+		if !yields && !loosens && c.Covers(s.request.Method, cmp.Or(s.request.URL.RawPath, writtenPath(s.request))) {
 			all = append(all, c)
 		}
 	}

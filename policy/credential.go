@@ -106,7 +106,7 @@ func (p *Policy) dropOptional(env []string) {
 	var keyless []*Rule
 	p.grants = slices.DeleteFunc(p.grants, func(r *Rule) bool {
 		c := r.credential
-		if c == nil || !c.optional {
+		if c == nil || !c.optional || c.Keyless {
 			return false
 		}
 		switch value, _ := environ.Lookup(env, c.Secret.Env); {

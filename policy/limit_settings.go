@@ -138,7 +138,8 @@ func (c *Credential) tokenURLs() []string {
 }
 
 func (p *Policy) capCredentials() {
-	c := &p.limits
+	c, ofClients := &p.limits, p.gateway.rules()
+	var keyless []*Rule
 	for _, r := range c.credentials {
 		b, why := c.deniesUserRules(), takesNoRule
 		if r.position.byAdmin() {
@@ -157,9 +158,13 @@ func (p *Policy) capCredentials() {
 		}
 		c.dropped = append(c.dropped, inactive(new(*r), b, why))
 		p.withhold(r.credential.Sources)
+		// A preset's allow rule stays, and must not carry a stranger's key in place of the user's.
+		if r.credential.optional && r.credential.Foreign != PassForeign && !ofClients[r] {
+			keyless = append(keyless, r.credential.keyless())
+		}
 		r.retired, r.hosts = true, hostSet{} // Client blocks hold the same pointer.
 	}
-	p.grants = slices.DeleteFunc(p.grants, func(r *Rule) bool { return r.retired })
+	p.grants = append(slices.DeleteFunc(p.grants, func(r *Rule) bool { return r.retired }), keyless...)
 }
 
 // capUpstream keeps or drops whole blocks, so that one layer's password or CA is never used for another

@@ -98,3 +98,34 @@ func TestTheLogInsOfAiderAndCursorStayOutside(t *testing.T) {
 		})
 	}
 }
+
+func TestALimitThatForbidsKeysKeepsOutAStrangers(t *testing.T) {
+	t.Parallel()
+	w := e2e.NewWorld(t, false)
+	w.Env = append(w.Env, "ANTHROPIC_API_KEY="+e2e.Key)
+	w.AdminPolicy(`limit { credentials = ["capture"] }`)
+	w.Inside("curl -sS -d x -H 'X-Api-Key: "+strangersKey+"' https://api.anthropic.com/v1/messages", "--use", "anthropic-api").Says("not postern's")
+	if got := w.Net.Requests(); len(got) != 0 {
+		t.Errorf("the vendor got %+v", got)
+	}
+}
+
+func TestAKeylessCredentialPassesNothingThatARealOneRefuses(t *testing.T) {
+	t.Parallel()
+	w := e2e.NewWorld(t, false)
+	w.Env = append(w.Env, "API_KEY="+e2e.Key)
+	const text = `allow "api" { hosts = ["api.test"] }
+		credential "unset" {
+			hosts    = ["api.test"]
+			env      = "UNSET"
+			secret   = env("UNSET")
+			optional = true
+			foreign  = "pass"
+		}
+		`
+	const call = "curl -sS -H 'Authorization: Bearer " + strangersKey + "' https://api.test/other"
+	w.Policy(text + e2e.Credential("api", "api.test", `paths = ["/v1"]`))
+	w.Inside(call).Says("not postern's")
+	w.Policy(text)
+	w.Inside(call).Says("hello from")
+}
