@@ -71,8 +71,13 @@ func TestHeaders(t *testing.T) {
 	for want, headers := range map[string][]http.Header{
 		surely: {{"X-Tenant": {"acme-1"}}, {"X-Tenant": {"acme-1, acme-2"}, "Connection": {"close"}}},
 		maybe: {
-			{"X-Tenant": {"acme-1", "other"}}, {"X-Tenant": {"other, acme-1"}}, {"X-Tenant": {"acme-1, other"}}, {"X_tenant": {"acme-1"}},
-			{"X-Tenant": {"acme-1"}, "X_tenant": {"other"}}, {"X-Tenant": {"ACME-1"}}, {"X-Tenant": {`"acme-1"`}},
+			{"X-Tenant": {"acme-1", "other"}},
+			{"X-Tenant": {"other, acme-1"}},
+			{"X-Tenant": {"acme-1, other"}},
+			{"X_tenant": {"acme-1"}},
+			{"X-Tenant": {"acme-1"}, "X_tenant": {"other"}},
+			{"X-Tenant": {"ACME-1"}},
+			{"X-Tenant": {`"acme-1"`}},
 			{"X-Tenant": {"acme-1"}, "Connection": {"close, x-tenant"}},
 		},
 		no: {{}, {"X-Tenant": {"other"}}, {"X-Tenants": {"acme-1"}}},
