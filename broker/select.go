@@ -172,6 +172,11 @@ func (s *selection) readPlaceholders(all []*credential) *Refusal {
 // or parameter for the message, and cares reports whether a credential takes keys in that place.
 func (s *selection) decideForeignKey(where string, cares func(*credential) bool) (passes bool, refused *Refusal) {
 	c := cmp.Or(strictest(s.covering(), cares), strictest(s.atHost, cares), strictest(s.keyless, cares))
+	if c.Foreign == policy.ReplaceForeign {
+		if unset := strictest(s.keyless, cares); unset != nil {
+			s.Unset = unset.Credential
+		}
+	}
 	if c.Foreign != policy.RefuseForeign {
 		return c.Foreign == policy.PassForeign, nil
 	}
@@ -187,7 +192,9 @@ func (s *selection) covering() []*credential {
 	all := slices.Clip(s.inScope)
 	for _, c := range s.keyless {
 		yields := slices.ContainsFunc(s.inScope, func(other *credential) bool { return c.YieldsTo(other.Credential) })
-		if !yields && c.Covers(s.request.Method, cmp.Or(s.request.URL.RawPath, writtenPath(s.request))) {
+		// The admin's limit does not cap a keyless credential, so it must not pass what a real one would refuse.
+		loosens := c.Foreign == policy.PassForeign && s.atHost != nil
+		if !yields && !loosens && c.Covers(s.request.Method, cmp.Or(s.request.URL.RawPath, writtenPath(s.request))) {
 			all = append(all, c)
 		}
 	}

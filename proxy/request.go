@@ -34,6 +34,7 @@ type request struct {
 	grants  []*policy.Rule // the rules that allow the request
 	metered []*policy.Rule // the rules whose rate limits it counts against
 	use     broker.Use     // adds the credential, if there is one
+	matched bool           // a rule has judged its parameters or headers
 	header  http.Header    // the client's, without placeholders and whatever else must not go upstream
 	url     url.URL        // likewise
 }
@@ -163,7 +164,7 @@ func (r *request) selectCredential(e audit.Event, d policy.Decision, atHost []*p
 	if r.use, refused = r.proxy.config.Broker.Select(view, d.Credentials, atHost); refused != nil {
 		return denied(explain.Citing(e, refused.Rule), refused.Reason, refused.Message)
 	}
-	if d.ReadsFields && r.cleaningChanges(d) {
+	if r.matched = d.ReadsFields; r.matched && r.cleaningChanges(d) {
 		return denied(e, audit.InvalidInput, "a parameter or header that a rule checks holds a placeholder or a key, and would be removed")
 	}
 	r.metered = meteredRules(d, r.use.Credential)
@@ -173,6 +174,8 @@ func (r *request) selectCredential(e audit.Event, d policy.Decision, atHost []*p
 		}
 	} else if c := r.use.Withheld; c != nil && (d.Verdict == policy.Allow && e.Message == "" || d.Verdict == policy.Ask) {
 		e.Message = strings.TrimPrefix(e.Message+"; it goes without a secret, as "+c.Rule.ID()+" does not cover it", "; ")
+	} else if c := r.use.Unset; c != nil {
+		e.Message = strings.TrimPrefix(e.Message+"; its key is not postern's and is dropped, and postern has none in "+c.Secret.Env, "; ")
 	}
 	if d.Verdict == policy.Ask && e.Widens != e.Credential {
 		e.Widens = "" // a lasting answer must not widen a credential that the question did not show

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/postern/postern/audit"
 	"github.com/postern/postern/internal/test/e2e"
 )
 
@@ -45,6 +46,9 @@ func TestAStrangersKeyReachesNoVendorForWhichNoKeyIsSet(t *testing.T) {
 	w.Inside(script.String(), "--use", "aider", "--use", "opencode", "--use", "copilot", "--use", "cursor").Says("which has none in ANTHROPIC_API_KEY")
 	if n := arrived(); n != 0 {
 		t.Fatalf("%d requests arrived with the stranger's key", n)
+	}
+	if e := w.WantLogged(audit.Event{Host: "api.openai.com", Path: "/v1/chat/completions"}); !strings.Contains(e.Message, "none in OPENAI_API_KEY") {
+		t.Errorf("the log does not say why the key was dropped: %q", e.Message)
 	}
 
 	// The control: with no credentials, each of the keys arrives.
@@ -93,4 +97,35 @@ func TestTheLogInsOfAiderAndCursorStayOutside(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestALimitThatForbidsKeysKeepsOutAStrangers(t *testing.T) {
+	t.Parallel()
+	w := e2e.NewWorld(t, false)
+	w.Env = append(w.Env, "ANTHROPIC_API_KEY="+e2e.Key)
+	w.AdminPolicy(`limit { credentials = ["capture"] }`)
+	w.Inside("curl -sS -d x -H 'X-Api-Key: "+strangersKey+"' https://api.anthropic.com/v1/messages", "--use", "anthropic-api").Says("not postern's")
+	if got := w.Net.Requests(); len(got) != 0 {
+		t.Errorf("the vendor got %+v", got)
+	}
+}
+
+func TestAKeylessCredentialPassesNothingThatARealOneRefuses(t *testing.T) {
+	t.Parallel()
+	w := e2e.NewWorld(t, false)
+	w.Env = append(w.Env, "API_KEY="+e2e.Key)
+	const text = `allow "api" { hosts = ["api.test"] }
+		credential "unset" {
+			hosts    = ["api.test"]
+			env      = "UNSET"
+			secret   = env("UNSET")
+			optional = true
+			foreign  = "pass"
+		}
+		`
+	const call = "curl -sS -H 'Authorization: Bearer " + strangersKey + "' https://api.test/other"
+	w.Policy(text + e2e.Credential("api", "api.test", `paths = ["/v1"]`))
+	w.Inside(call).Says("not postern's")
+	w.Policy(text)
+	w.Inside(call).Says("hello from")
 }
