@@ -15,6 +15,7 @@ import (
 	"testing"
 
 	"github.com/postern/postern/broker"
+	"github.com/postern/postern/internal/test/testca"
 	"github.com/postern/postern/policy"
 )
 
@@ -226,6 +227,21 @@ func TestSelect(t *testing.T) {
 		}
 		if got != c.want || refused == nil && len(c.header) > 0 {
 			t.Errorf("%s: got %s and left %v, want %s", name, got, c.header, c.want)
+		}
+	}
+}
+
+func TestATradedKeyGoesOnlyToAServerThatItsCredentialTrusts(t *testing.T) {
+	const name = "\ntls_server_name = \"inner.test\""
+	ca := "\nca_pem = <<-PEM\n" + testca.New().Certificate + "PEM"
+	for _, c := range []struct{ key, login string }{{"", ""}, {ca + name, ca + name}, {"", ca}, {ca, ""}, {"", name}} {
+		f := newFixture(t, credential("key", `secret = env("K")`+c.key)+
+			"credential \"login\" {\nhosts = [\"api.test\"]\ncapture { token_url = \"https://api.test/token\" }"+c.login+"\n}")
+		r := httptest.NewRequestWithContext(t.Context(), http.MethodPost, "/token", nil)
+		r.Host = "api.test:443"
+		r.Header.Set("Authorization", "Bearer "+f.Placeholders()["KEY"])
+		if use, refused := f.Select(r, f.all, f.all); (refused == nil) != (c.key == c.login) || refused == nil && use.Credential.Name != "login" {
+			t.Errorf("with %q and %q: got %+v and %+v", c.key, c.login, use.Credential, refused)
 		}
 	}
 }

@@ -1,6 +1,7 @@
 package broker
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net/http"
@@ -12,6 +13,7 @@ import (
 	"github.com/postern/postern/internal/secret"
 	"github.com/postern/postern/internal/util/environ"
 	"github.com/postern/postern/internal/util/lease"
+	"github.com/postern/postern/policy"
 )
 
 // maxPluginLife is how long a plugin's answer is kept if it names no end.
@@ -64,8 +66,13 @@ func (p *execPlugin) run() (login pluginLogin, life time.Duration, _ error) {
 	if !found {
 		return login, 0, fmt.Errorf("%s was not found", source)
 	}
-	source.Command = slices.Concat([]string{program}, source.Command[1:])
-	source.Environ = slices.Concat(source.Environ, p.ExecPlugin.Env, []string{request})
+	args, argsErr := p.read(p.ExecPlugin.Args)
+	env, envErr := p.read(p.ExecPlugin.Env)
+	if err := cmp.Or(argsErr, envErr); err != nil {
+		return login, 0, err
+	}
+	source.Command = slices.Concat([]string{program}, source.Command[1:], args)
+	source.Environ = slices.Concat(source.Environ, env, []string{request})
 	printed, err := source.Get(context.Background())
 	if err != nil {
 		return login, 0, err
@@ -84,6 +91,20 @@ func (p *execPlugin) run() (login pluginLogin, life time.Duration, _ error) {
 		life = min(life, time.Until(login.handshake.certificate.Leaf.NotAfter))
 	}
 	return login, life, nil
+}
+
+func (p *execPlugin) read(settings []policy.PluginSetting) (texts []string, _ error) {
+	for _, s := range settings {
+		if s.Source != nil {
+			value, err := p.places.Source(s.Source, true).Get(context.Background())
+			if err != nil {
+				return nil, err
+			}
+			s.Text += value.Reveal()
+		}
+		texts = append(texts, s.Text)
+	}
+	return texts, nil
 }
 
 func (p *execPlugin) send(_ Use, r *http.Request, next http.RoundTripper) (*http.Response, error) {

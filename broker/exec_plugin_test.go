@@ -2,6 +2,8 @@ package broker_test
 
 import (
 	"net/http"
+	"path/filepath"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -36,5 +38,18 @@ func TestAPluginRunsWhenItsTokenIsNoGood(t *testing.T) {
 	}
 	if got := newPluginFixture(t, "broken").sent(); !strings.HasSuffix(got, "the command sh did not print an ExecCredential in JSON") {
 		t.Errorf("a broken plugin gives %q", got)
+	}
+}
+
+func TestAPluginsSettingsCanBeSecrets(t *testing.T) {
+	f := newFixture(t, credential("k", "exec_plugin {\ncommand = command(\"sh\", \"plugin\")\nargs = [file(\"word\"), 2]\nenv = { A = env(\"K\") }\n}"))
+	f.write("plugin", `echo '{"kind": "ExecCredential", "status": {"token": "'$1,$2,$A'"}}'`)
+	if got := f.sent(); !strings.Contains(got, "no such file") {
+		t.Errorf("without its argument: got %q", got)
+	}
+	f = newFixture(t, strings.ReplaceAll(f.text, `"plugin"`, strconv.Quote(filepath.Join(f.dir, "plugin"))))
+	f.write("word", "production-cluster\n")
+	if got, want := f.sent(), "production-cluster,2,"+key; got != want {
+		t.Errorf("sent %q, want %q", got, want)
 	}
 }

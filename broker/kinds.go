@@ -97,6 +97,8 @@ func (b *Broker) newCredential(block *policy.Credential, placeholder string, pla
 	for _, source := range c.Sources {
 		if c.TLS.Key != nil && source.String() == c.TLS.Certificate.String() {
 			continue // A certificate is public, and a server may send it back.
+		} else if c.ExecPlugin.Reads(source) {
+			continue // The hosts never get a plugin's setting, which may be an ordinary word.
 		}
 		for _, source := range append(secret.Prerequisites(source, places.Environ), source) {
 			if source.Env != "" || source.File != "" {

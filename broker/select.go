@@ -96,6 +96,11 @@ func (s *selection) candidates() ([]*credential, *Refusal) {
 				s.traded = c
 			}
 		}
+		// The key would travel on the other credential's connection, to a server that its own CAs might reject.
+		if key, other := s.traded, intercepting[0]; key != nil && (key.TLS.Roots != other.TLS.Roots || key.TLS.ServerName != other.TLS.ServerName) {
+			message := fmt.Sprintf("it needs both %s and %s; give them the same CAs and tls_server_name", key.Rule.ID(), other.Rule.ID())
+			return nil, &Refusal{audit.Ambiguous, message, key.Rule}
+		}
 		return intercepting, nil
 	}
 	return slices.DeleteFunc(s.inScope, func(c *credential) bool {

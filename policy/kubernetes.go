@@ -137,6 +137,9 @@ func leftOutOfKubernetes(blocks []kubernetesScope, path string, reading *payload
 		case r.Name == "":
 			return "this path, which is no resource"
 		case r.Namespace == "" && allowedIn(func(kubernetesScope) bool { return true }):
+			if isClusterScoped(r) {
+				return o.String() + ", which are in no namespace"
+			}
 			return o.String() + " across the cluster, only in its namespaces"
 		default:
 			return o.String()
@@ -164,10 +167,19 @@ func (k kubernetesScope) allows(verb string, r payload.Resource, path string) bo
 	})
 }
 
-// holdsSecrets reports whether a resource must be named to be allowed. OpenShift and Rancher keep tokens in resources
-// of their own.
+// holdsSecrets reports whether a resource must be named to be allowed. Many add-ons keep secrets in resources of their
+// own, and their names usually say so.
 func holdsSecrets(r payload.Resource) bool {
-	return r.Name == "secrets" || r.Subresource == "secrets" || strings.HasSuffix(r.Name, "tokens") || strings.HasSuffix(r.Name, "tokenrequests")
+	switch r.Name + "." + r.Group {
+	case "externalsecrets.external-secrets.io", "sealedsecrets.bitnami.com": // These have only references or ciphertext.
+		return false
+	case "oauthclients.oauth.openshift.io", "machineconfigs.machineconfiguration.openshift.io", "controllerconfigs.machineconfiguration.openshift.io",
+		"collectionresources.clusterpedia.io": // The last returns objects of whichever kind its query names.
+		return true
+	}
+	endsWith := func(ending string) bool { return strings.HasSuffix(r.Name, ending) }
+	return r.Subresource == "secrets" || r.Group == "dex.coreos.com" ||
+		slices.ContainsFunc([]string{"secrets", "tokens", "tokenrequests", "kubeconfigs", "credentials", "passwords", "accesskeys", "apikeys"}, endsWith)
 }
 
 // isHarmlessPart reports whether "*" covers a subresource. An unknown one may be a console or a proxy.

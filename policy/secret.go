@@ -23,6 +23,9 @@ type SecretSource struct {
 	InWorkspace bool
 	Command     []string
 	Dir         string // Dir is where Command runs: the directory of the policy file.
+	// IsPlugin is true if Command only lists a plugin's words, for the checks of what a sandbox could change. Only the
+	// broker knows how to run the plugin.
+	IsPlugin bool
 
 	Store string // Store is a name in postern's own secret store.
 

@@ -30,14 +30,16 @@ type waiter struct {
 
 // ask puts the question e to the user, and returns the decision that follows. The policy
 // may change during the wait, so ask calls decide afterwards, and may return another question.
+// e.Args is shown in the question, and is not logged.
 func (p *Proxy) ask(w waiter, e audit.Event, decide func() audit.Event) audit.Event {
 	if p.config.Ask == nil {
+		e.Args = nil
 		return denied(e, audit.Unanswered, "it needs approval, and there is nobody to ask")
 	}
 	e.Client, e.Program = w.client.name, w.client.findProgram()
 	p.config.Logger.Debug("waiting for approval", "host", e.Host, "port", e.Port, "rule", e.Rule)
 	answer := p.awaitAnswer(w, e)
-	if answer.Blocked() {
+	if answer.Args = nil; answer.Blocked() {
 		return answer
 	}
 	e = decide()

@@ -53,6 +53,9 @@ func (p *Proxy) serveRequest(w http.ResponseWriter, in *http.Request, h *httpCon
 	defer r.releaseBody()
 	e := r.decide()
 	for e.Decision == audit.Ask {
+		if reading := r.content().In(payload.Kubernetes); reading != nil {
+			e.Args = reading.Args
+		}
 		e = p.ask(waiter{ctx: in.Context(), client: h.client, current: r.snapshot()}, e, r.decide)
 	}
 	// Rate limits come last, so that only a request that is really sent counts against them.

@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"errors"
 	"path/filepath"
 	"strings"
 
@@ -15,7 +14,7 @@ import (
 func lendCertificateCommand() *cobra.Command {
 	var r lend.CertificateRequest
 	cmd := &cobra.Command{
-		Use:   "certificate HOST[:PORT] --cert FILE",
+		Use:   "certificate HOST[:PORT]",
 		Short: "Let the sandbox reach a server that wants your client certificate",
 		Long: `Present a client certificate to one HTTPS server for the sandbox.
 
@@ -27,9 +26,6 @@ The key stays outside. Inside, the server seems to need no certificate.`,
 				return err
 			}
 			return lendGrant(cmd, p, []string{"certificate", r.Target.String()}, func() (g lend.Grant, err error) {
-				if r.Certificate == "" {
-					return g, usageError(cmd, errors.New("give the certificate's file with --cert, and if its key is apart, that with --key"))
-				}
 				for _, path := range []*string{&r.Certificate, &r.Key, &r.CA} {
 					if rest, inHome := strings.CutPrefix(*path, "~/"); inHome { // A shell leaves the ~ of --cert=~/FILE.
 						*path = filepath.Join(p.Home, rest)
@@ -45,7 +41,7 @@ The key stays outside. Inside, the server seems to need no certificate.`,
 			})
 		}),
 	}
-	cmd.Flags().StringVar(&r.Certificate, "cert", "", "the certificate and its chain are in `FILE`, as PEM")
+	cmd.Flags().StringVar(&r.Certificate, "cert", "", "the certificate and its chain are in `FILE`, as PEM (default: the one that git, Docker, Podman or curl uses for the host)")
 	cmd.Flags().StringVar(&r.Key, "key", "", "the private key is in `FILE` (default: the certificate's file)")
 	cmd.Flags().StringVar(&r.CA, "cacert", "", "for this host, trust only the CAs in `FILE`")
 	cmd.Flags().StringSliceVar(&r.Methods, "method", nil, "allow only these `METHODS`")

@@ -45,7 +45,7 @@ func (s *Session) ReadSecrets(slow bool) (values []string, incomplete error) {
 	for _, use := range s.SecretUses() {
 		// The approver's command returns answers, and no secret.
 		isApprover := use.Owner == "approver" && use.Source.Command != nil && slices.Equal(use.Source.Command, s.Initial.Settings().Approver.Command)
-		if missing, _ := secret.Missing(use.Source, s.Places.Environ); missing || isApprover {
+		if missing, _ := secret.Missing(use.Source, s.Places.Environ); missing || isApprover || use.Source.IsPlugin {
 			continue
 		}
 		quick := s.isQuickToRead(use.Source)

@@ -68,6 +68,9 @@ type Reading struct {
 	Fault      error
 	Operations []Operation
 	Refs       []Ref
+	// Args is what else a person must see to approve the request, such as the command of an exec. It may hold a
+	// secret, so it is not logged.
+	Args []string
 	// Unlocated says why it is unknown which repositories the mutations change.
 	Unlocated error
 

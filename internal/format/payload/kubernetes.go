@@ -101,6 +101,8 @@ func (q Request) readKubernetes(r *Reading) error {
 	switch {
 	case err != nil:
 		return err
+	case len(q.Query) > maxKubernetesURL:
+		return fmt.Errorf("its query is longer than %d KiB", maxKubernetesURL>>10)
 	case verb == "":
 		return fmt.Errorf("Kubernetes has no verb for %.32s", q.Method) //nolint:staticcheck // It is a name.
 	case q.headerHas("Sec-Websocket-Protocol", "bearer.authorization.k8s.io"):
@@ -111,6 +113,8 @@ func (q Request) readKubernetes(r *Reading) error {
 		// For any other path, kubectl prints a refusal in plain text, but only "unknown" for a Status.
 		r.refuser = refuseKubernetes
 		if verb, resource, err = q.readResource(verb, segments); err != nil {
+			return err
+		} else if r.Args, err = q.kubectlArgs(verb, resource); err != nil {
 			return err
 		}
 	}
@@ -173,17 +177,52 @@ func (q Request) verbOn(r Resource, verb string, isCollection bool) (string, err
 		return DeleteCollection, nil
 	case !isCollection || verb != Get:
 		return verb, nil
-	case len(q.Query) > maxKubernetesURL:
-		return "", fmt.Errorf("its query is longer than %d KiB", maxKubernetesURL>>10)
 	}
 	query, err := url.ParseQuery(q.Query)
 	switch values := query[Watch]; {
 	case err != nil || len(values) > 1:
 		return "", errors.New("servers may disagree about whether its query asks for a watch")
-	case values == nil || values[0] == "0" || strings.EqualFold(values[0], "false"):
+	case !isOn(values):
 		return List, nil
 	}
 	return Watch, nil
+}
+
+// kubectlArgs returns, as kubectl's arguments, what the query says that an exec runs or a deletion selects. The server
+// takes the first of a repeated parameter, apart from command.
+func (q Request) kubectlArgs(verb string, r Resource) (args []string, _ error) {
+	isStream := r.Subresource == "exec" || r.Subresource == "attach"
+	if !isStream && verb != DeleteCollection {
+		return nil, nil
+	}
+	query, err := url.ParseQuery(q.Query)
+	if err != nil {
+		return nil, errors.New("servers may disagree about where the parameters of its query end")
+	}
+	add := func(flag, parameter string) {
+		if value := query.Get(parameter); value != "" {
+			args = append(args, flag+"="+value)
+		}
+	}
+	if !isStream {
+		add("--selector", "labelSelector")
+		if add("--field-selector", "fieldSelector"); args == nil {
+			args = []string{"--all"}
+		}
+		return args, nil
+	}
+	if add("--container", "container"); isOn(query["stdin"]) {
+		args = append(args, "--stdin")
+	}
+	if r.Subresource == "exec" {
+		args = append(append(args, "--"), query["command"]...)
+	}
+	return args, nil
+}
+
+// isOn reads the values of a parameter as the server reads a boolean.
+func isOn(values []string) bool {
+	return values != nil && values[0] != "0" && !strings.EqualFold(values[0], "false")
 }
 
 // describedKubernetes is describedOperation for Kubernetes.

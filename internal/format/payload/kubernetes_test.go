@@ -66,6 +66,24 @@ func TestKubernetesReadings(t *testing.T) {
 	}
 }
 
+func TestKubernetesArguments(t *testing.T) {
+	const pods = "/api/v1/namespaces/shop/pods"
+	for line, want := range map[string]string{
+		"GET " + pods + "/web/exec?command=sh&container=a&%63ommand=-c&command=rm+x&container=b&stdin": "--container=a|--stdin|--|sh|-c|rm x",
+		"POST " + pods + "/web/attach?stdin=false&command=id":                                          "",
+		"DELETE " + pods + "?labelSelector=app%3Dweb&fieldSelector=a%3Db":                              "--selector=app=web|--field-selector=a=b",
+		"DELETE " + pods + "?labelSelector=&labelSelector=app%3Dweb":                                   "--all",
+		"DELETE " + pods + "/web?labelSelector=app%3Dweb":                                              "",
+	} {
+		if r := inKubernetes(line, "").In(payload.Kubernetes); strings.Join(r.Args, "|") != want || r.Fault != nil {
+			t.Errorf("%s: got %q and %v, want %q", line, r.Args, r.Fault, want)
+		}
+	}
+	if inKubernetes("GET "+pods+"/web/exec?command=id&a;command=rm", "").In(payload.Kubernetes).Fault == nil {
+		t.Error("a command that servers may read in two ways is accepted")
+	}
+}
+
 func FuzzKubernetes(f *testing.F) {
 	f.Add("GET /api/v1/namespaces/shop/pods?watch=1", "Impersonate-User: x")
 	f.Add("PATCH /k8s/clusters/c/apis/apps/v1/namespaces/shop/deployments/web/scale", "Content-Type: application/apply-patch+yaml")

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -17,13 +18,22 @@ import (
 // A CertificateRequest is a client certificate that the user asks to lend. Its paths are absolute.
 type CertificateRequest struct {
 	Target           policy.Target
-	Certificate, Key string // Key is empty if Certificate has the key too.
+	Certificate, Key string // Certificate is empty for the one that a client uses, and Key if Certificate has the key too.
 	CA               string // CA is empty for the usual roots.
 	Methods, Paths   []string
 }
 
 // Certificate lends a client certificate for one host. Of q it uses only what describes the user's machine.
 func Certificate(ctx context.Context, q *ForgeRequest, r CertificateRequest) (Grant, error) {
+	var found []string
+	if r.Certificate == "" {
+		saved, client := q.findCertificate(ctx, r.Target)
+		if client == "" {
+			return Grant{}, fmt.Errorf("git, Docker, Podman and curl have no client certificate for %s; give its file with --cert, and if its key is apart, that with --key", r.Target)
+		}
+		r.Certificate, r.Key, r.CA = saved.Certificate, cmp.Or(r.Key, saved.Key), cmp.Or(r.CA, saved.CA)
+		found = []string{fmt.Sprintf("It is the certificate that %s uses for this host, from %s.", client, fspath.Abbreviate(r.Certificate, q.Home))}
+	}
 	settings := q.serverSettings(ctx, r.Target, "")
 	what := "any request"
 	if r.Methods != nil {
@@ -40,6 +50,7 @@ func Certificate(ctx context.Context, q *ForgeRequest, r CertificateRequest) (Gr
 		fmt.Sprintf("The sandbox can send %s to %s, with %s.", what, r.Target, who),
 		fmt.Sprintf("The key is read from %s, and stays outside.", fspath.Abbreviate(cmp.Or(r.Key, r.Certificate), q.Home)),
 	}
+	summary = slices.Insert(summary, 1, found...)
 	if settings = append(settings, pair...); r.CA != "" {
 		if err := q.checkNotPlanted(r.CA); err != nil {
 			return Grant{}, err
@@ -95,10 +106,16 @@ func (q *ForgeRequest) readSecretFile(ctx context.Context, s policy.SecretSource
 	if err != nil {
 		return "", "", err
 	}
-	if call = draft.Quote(fspath.Abbreviate(s.File, q.Home)); s.Key != "" {
-		call += ", " + draft.Quote(s.Key)
+	return value.Reveal(), q.fileCall(s), nil
+}
+
+// fileCall returns a file's source as HCL.
+func (q *ForgeRequest) fileCall(s policy.SecretSource) string {
+	args := draft.Quote(fspath.Abbreviate(s.File, q.Home))
+	if s.Key != "" {
+		args += ", " + draft.Quote(s.Key)
 	}
-	return value.Reveal(), "file(" + call + ")", nil
+	return "file(" + args + ")"
 }
 
 // certificateSettings checks a certificate and its key. It returns the keys that present them, and says whose they are.

@@ -7,9 +7,12 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"net/netip"
 	"net/url"
+	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/postern/postern/internal/explain/draft"
@@ -56,7 +59,8 @@ func noSuchContext(config kubeconfig.Config, problem string) error {
 		names = append(names, e.Name)
 	}
 	if names == nil {
-		return errors.New("there is no context in KUBECONFIG or ~/.kube/config; get kubectl to work outside the sandbox first")
+		return errors.New("there is no context in KUBECONFIG or ~/.kube/config; get kubectl to work outside the sandbox first\n" +
+			"  for k3s, set KUBECONFIG=/etc/rancher/k3s/k3s.yaml")
 	}
 	return fmt.Errorf("%s; give --context with one of %s", problem, textfile.Printable(strings.Join(names, ", ")))
 }
@@ -117,8 +121,16 @@ func Kubernetes(ctx context.Context, q *ForgeRequest, r KubernetesRequest) (Gran
 		}
 		limits, where = append(limits, [2]string{"namespaces", draft.QuoteList(r.Namespaces)}), "the namespace "+strings.Join(r.Namespaces, " and ")
 	}
-	if l.serverPath != "" {
-		limits = append(limits, [2]string{"server_path", draft.Quote(l.serverPath)})
+	scope := func(limits ...[2]string) string {
+		if l.serverPath != "" {
+			limits = append(limits, [2]string{"server_path", draft.Quote(l.serverPath)})
+		}
+		return alignedBlock("kubernetes", limits, "")
+	}
+	scopes := []string{scope(limits...)}
+	if !r.AllNamespaces {
+		scopes = append(scopes, scope([2]string{"verbs", `["list"]`}, [2]string{"resources", `["namespaces"]`}))
+		l.summary = slices.Insert(l.summary, 0, "It can list the cluster's namespaces, but not look into the others. For those and the nodes, give --all-namespaces.")
 	}
 	inside := kubeconfig.Config{
 		CurrentContext: r.Context,
@@ -134,7 +146,7 @@ func Kubernetes(ctx context.Context, q *ForgeRequest, r KubernetesRequest) (Gran
 	if slices.ContainsFunc(LentContexts(q.Policy), func(name string) bool { return name != r.Context }) {
 		summary = append(summary, "Other contexts are lent too. Inside, kubectl --context chooses among them.")
 	}
-	inner := strings.Join(slices.Concat([]string{alignedBlock("kubernetes", limits, "")}, l.blocks, []string{files + "\n"}), "")
+	inner := strings.Join(slices.Concat(scopes, l.blocks, []string{files + "\n"}), "")
 	return Grant{Summary: printable(summary), HCL: alignedBlock("credential "+draft.Quote(kubernetesLabel+r.Context), l.settings, inner)}, nil
 }
 
@@ -178,7 +190,7 @@ func (l *kubernetesLoan) addCluster(ctx context.Context, e kubeconfig.Entry) err
 	if err != nil {
 		return fmt.Errorf("its server: %w", err)
 	}
-	if target.Host.Addr().IsUnspecified() { // k3d writes this for the loopback.
+	if l.standsForLoopback(ctx, target.Host) {
 		c.ServerName = cmp.Or(c.ServerName, target.Host.String())
 		target.Host, _ = policy.ParseHost("127.0.0.1")
 	}
@@ -204,6 +216,15 @@ func (l *kubernetesLoan) addCluster(ctx context.Context, e kubeconfig.Entry) err
 		return errors.New("its certificate-authority holds no certificate")
 	}
 	return nil
+}
+
+// standsForLoopback reports whether a host is another way to write the loopback: k3d's 0.0.0.0, or a name for it such as
+// Docker Desktop's kubernetes.docker.internal.
+func (l *kubernetesLoan) standsForLoopback(ctx context.Context, host policy.Host) bool {
+	if host.Addr().IsValid() || host.IsLocalhost() {
+		return host.Addr().IsUnspecified()
+	}
+	return slices.ContainsFunc(l.Resolve(ctx, host.String()), func(addr netip.Addr) bool { return addr.Unmap().String() == "127.0.0.1" })
 }
 
 func (l *kubernetesLoan) addUser(ctx context.Context, e kubeconfig.Entry, cluster kubeconfig.Cluster) error {
@@ -259,10 +280,30 @@ func (l *kubernetesLoan) addPlugin(e kubeconfig.Entry, cluster kubeconfig.Cluste
 	} else if plugin.InteractiveMode == "Always" {
 		return fmt.Errorf("its plugin %q always needs a terminal, and postern runs it without one", name)
 	}
-	command, words := append([]string{name}, plugin.Args...), slices.Clone(plugin.Args)
-	var variables []string
+	// What may be a secret stays in the kubeconfig, and the policy says where.
+	reference := func(path ...string) string {
+		pointer := secretkey.Pointer(append([]string{"users", "name=" + e.Name, "user", "exec"}, path...)...)
+		return l.fileCall(policy.SecretSource{File: e.File, Key: pointer})
+	}
+	whole, words := append([]string{name}, plugin.Args...), slices.Clone(plugin.Args)
+	command, shown := []string{name}, redact.Command(whole)
+	var args, variables []string
+	for i, arg := range plugin.Args {
+		switch {
+		case len(shown) != len(whole) || shown[i+1] != arg:
+			args = append(args, reference("args", strconv.Itoa(i)))
+		case args != nil:
+			args = append(args, draft.Quote(arg))
+		default:
+			command = append(command, arg)
+		}
+	}
 	for _, v := range plugin.Env {
-		variables, words = append(variables, key(draft.Quote(v.Name), draft.Quote(v.Value))), append(words, v.Value)
+		value := reference("env", "name="+v.Name, "value")
+		if isPublicSetting(v.Name, v.Value) {
+			value = draft.Quote(v.Value)
+		}
+		variables, words = append(variables, key(draft.Quote(v.Name), value)), append(words, v.Value)
 	}
 	for _, word := range append(words, program) {
 		for path := range strings.FieldsFuncSeq(word, func(r rune) bool { return r == '=' || r == filepath.ListSeparator }) {
@@ -274,6 +315,9 @@ func (l *kubernetesLoan) addPlugin(e kubeconfig.Entry, cluster kubeconfig.Cluste
 		}
 	}
 	settings := [][2]string{{"command", "command(" + draft.QuoteList(command) + ")"}, {"api_version", draft.Quote(plugin.APIVersion)}}
+	if args != nil {
+		settings = slices.Insert(settings, 1, [2]string{"args", "[" + strings.Join(args, ", ") + "]"})
+	}
 	if variables != nil {
 		settings = append(settings, [2]string{"env", "{ " + strings.Join(variables, ", ") + " }"})
 	}
@@ -285,6 +329,17 @@ func (l *kubernetesLoan) addPlugin(e kubeconfig.Entry, cluster kubeconfig.Cluste
 		settings = append(settings, [2]string{"cluster_info", draft.Quote(info)})
 	}
 	l.blocks = slices.Insert(l.blocks, 0, alignedBlock("exec_plugin", settings, ""))
-	l.summary = append(l.summary, "To log in, postern runs this outside, and keeps what it prints: "+strings.Join(redact.Command(command), " "))
+	l.summary = append(l.summary, "To log in, postern runs this outside, and keeps what it prints: "+strings.Join(shown, " "))
 	return nil
+}
+
+// isPublicSetting reports whether a plugin's variable is known to be no secret. Every run checks a path that the policy
+// has, in case a sandbox can now write there. A secret in base64 may begin with a slash too, so the path must exist.
+func isPublicSetting(name, value string) bool {
+	exists := func(path string) bool {
+		_, err := os.Stat(path)
+		return err == nil && filepath.IsAbs(path)
+	}
+	return textfile.Trim(value) == "" || slices.ContainsFunc(filepath.SplitList(value), exists) ||
+		slices.Contains([]string{"AWS_PROFILE", "AWS_REGION", "AWS_DEFAULT_REGION", "AWS_STS_REGIONAL_ENDPOINTS"}, name)
 }

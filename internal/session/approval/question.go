@@ -20,12 +20,15 @@ const Plan audit.Kind = "request"
 // maxContents is large enough that an event's refs and operations are never cut.
 const maxContents = 1 << 18
 
+// maxShownArgs is how many characters of a question's Args its Subject shows.
+const maxShownArgs = 200
+
 // SharedRun is how long an answer "for the run" lasts on a gateway with replicas, since they have no single
 // run.
 const SharedRun = 24 * time.Hour
 
 // A Question is what approvals --json prints, and what an approver is sent.
-// Host, Method, Path, Refs, Operations, Hosts, Purpose and Program come from the sandbox.
+// Host, Method, Path, Refs, Operations, Args, Hosts, Purpose and Program come from the sandbox.
 type Question struct {
 	ID        string     `json:"id"`
 	Run       string     `json:"run"`
@@ -45,6 +48,8 @@ type Question struct {
 	Refs       []string `json:"refs,omitempty"`
 	Operations []string `json:"operations,omitempty"`
 	WebSocket  bool     `json:"websocket,omitempty"`
+	// Args has, as kubectl's arguments, the command of an exec or what a deletion selects.
+	Args []string `json:"args,omitempty"`
 
 	Hosts   []string `json:"hosts,omitempty"`   // This is set for a Plan.
 	Purpose string   `json:"purpose,omitempty"` // This is set for a Plan.
@@ -66,7 +71,7 @@ func (q *Question) Subject() string {
 		return textfile.Printable(strings.Join(q.Hosts, ", "))
 	}
 	s := explain.Subject(&audit.Event{Host: q.Host, Port: q.Port, Method: q.Method, Path: q.Path, WebSocket: q.WebSocket, Refs: q.Refs, Operations: q.Operations})
-	if q.Method != "" && s != q.FullSubject() {
+	if s += textfile.Printable(explain.Shorten(q.arguments(), maxShownArgs)); q.Method != "" && s != q.FullSubject() {
 		s += " (cut short; see postern approvals)" // The hidden part could be /../ and another path.
 	}
 	return s
@@ -86,7 +91,14 @@ func (q *Question) Contents() string {
 	if q.WebSocket {
 		contents += " (WebSocket)"
 	}
-	return contents
+	return contents + q.arguments()
+}
+
+func (q *Question) arguments() string {
+	if q.Args == nil {
+		return ""
+	}
+	return " " + explain.CommandLine(append([]string{"with"}, q.Args...))
 }
 
 // Summary returns the Subject, followed by the client and the credentials that would be used.

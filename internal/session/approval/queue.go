@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/postern/postern/audit"
+	"github.com/postern/postern/internal/explain"
 	"github.com/postern/postern/internal/explain/draft"
 	"github.com/postern/postern/policy"
 )
@@ -68,12 +69,15 @@ func (o outcome) of(e audit.Event) audit.Event {
 // Ask logs e, waits for an answer, and returns e with the outcome. If the policy changes so that decide no
 // longer returns Ask, the event is returned with the decision Ask, and the caller must decide again.
 func (q *Queue) Ask(ctx context.Context, e audit.Event, decide func() policy.Decision) audit.Event {
-	if len(e.Method)+len(e.Path) > maxPath {
+	args := e.Args // They may hold a secret, so they are shown but not logged.
+	if e.Args = nil; len(e.Method)+len(e.Path) > maxPath {
 		return outcome{audit.Deny, audit.InvalidInput, "it needs approval, and its path is too long to show"}.of(e)
+	} else if len(explain.CommandLine(args)) > maxPath {
+		return outcome{audit.Deny, audit.InvalidInput, "it needs approval, and its command or selector is too long to show"}.of(e)
 	}
 	p := &pending{Question: Question{
 		Kind: e.Kind, Client: e.Client, Host: e.Host, Port: e.Port, Method: e.Method, Path: e.Path, WebSocket: e.WebSocket, Refs: e.Refs, Operations: e.Operations,
-		Program: e.Program, Message: e.Message, Rule: e.Rule, Source: e.Source,
+		Args: args, Program: e.Program, Message: e.Message, Rule: e.Rule, Source: e.Source,
 	}}
 	if e.Credential != "" {
 		p.Credentials = []string{e.Credential}
@@ -86,7 +90,7 @@ func (q *Queue) Ask(ctx context.Context, e audit.Event, decide func() policy.Dec
 		r.Approves = slices.Compact(asks)
 		p.grant = &r
 	}
-	p.key = fmt.Sprintf("%q %q %d %q %q %q %q %q %q %t", e.Client, e.Host, e.Port, e.Method, e.Path, e.Credential, asks, e.Refs, e.Operations, e.WebSocket)
+	p.key = fmt.Sprintf("%q %q %d %q %q %q %q %q %q %q %t", e.Client, e.Host, e.Port, e.Method, e.Path, e.Credential, asks, e.Refs, e.Operations, args, e.WebSocket)
 	p.stillNeeded = func() bool { return decide().Verdict == policy.Ask }
 	return q.wait(ctx, p, e)
 }

@@ -107,7 +107,8 @@ func (v Value) IsEmptyObject() bool {
 	return ok && len(object.Items) == 0
 }
 
-func (v Value) elements() []Value {
+// Elements returns the items of a list, which may be of any type. Any other value counts as a list of one.
+func (v Value) Elements() []Value {
 	list, ok := v.expr.(*hclsyntax.TupleConsExpr)
 	if !ok {
 		return []Value{v}
@@ -147,11 +148,11 @@ func (v Value) Texts(valid func(string) bool, complaint string) []string {
 func (v Value) RawList() []Item { return v.items(Value.Text) }
 
 // Scalars is List for texts and numbers, each spelled as text.
-func (v Value) Scalars() []Item { return v.items(Value.scalar) }
+func (v Value) Scalars() []Item { return v.items(Value.Scalar) }
 
 func (v Value) items(text func(Value) string) []Item {
 	var items []Item
-	for _, e := range v.elements() {
+	for _, e := range v.Elements() {
 		if s := text(e); s != "" {
 			items = append(items, Item{s, e.Line})
 		}
@@ -170,7 +171,7 @@ type Pair struct {
 func (v Value) Pairs() []Pair {
 	var pairs []Pair
 	for _, m := range v.Members() {
-		pairs = append(pairs, Pair{m.Name, Item{m.scalar(), m.Line}})
+		pairs = append(pairs, Pair{m.Name, Item{m.Scalar(), m.Line}})
 	}
 	return pairs
 }
@@ -205,7 +206,8 @@ func (v Value) Members() []Member {
 	return members
 }
 
-func (v Value) scalar() string {
+// Scalar returns a text, a number or a boolean, spelled as text.
+func (v Value) Scalar() string {
 	if l, ok := v.literal(); ok && l.Type() == cty.Bool {
 		return fmt.Sprint(l.True())
 	} else if ok {
@@ -234,7 +236,7 @@ func (v Value) Call() (Call, bool) {
 		if _, ok := arg.(*hclsyntax.TupleConsExpr); ok {
 			call.Listed = true
 		}
-		for _, e := range v.part(arg).elements() {
+		for _, e := range v.part(arg).Elements() {
 			s, _ := e.verbatim()
 			call.Args = append(call.Args, s)
 		}
@@ -250,7 +252,7 @@ func (v Value) Number() string {
 	if l, ok := v.literal(); !ok || l.Type() != cty.Number {
 		return ""
 	}
-	return v.scalar()
+	return v.Scalar()
 }
 
 // Whole returns the value as a whole number, if it is one.

@@ -50,4 +50,9 @@ func TestLendCertificate(t *testing.T) {
 	w.Outside("curl -sS --cacert ~/certs/ca.pem https://corp.test:9443").Fails()
 	w.Postern("lend", "certificate", "https://corp.test:9443/", "--remove").Succeeds()
 	w.Inside("curl -sS https://corp.test:9443").Fails()
+
+	w.Postern("lend", "certificate", "corp.test:9443").Fails().Says("give its file with --cert")
+	w.Write("~/.gitconfig", "[http \"https://corp.test:9443\"]\nsslCert = ~/certs/me.pem\nsslKey = ~/certs/me.key\nsslCAInfo = ~/certs/ca.pem\n")
+	w.Postern("lend", "certificate", "corp.test:9443").Succeeds().Says("the certificate that git uses")
+	w.Inside("curl -sS https://corp.test:9443").Prints("hello me")
 }

@@ -3,10 +3,12 @@
 package tokens
 
 import (
+	"bufio"
 	"crypto/tls"
 	"encoding/base64"
 	"encoding/json"
 	"fmt"
+	"io"
 	"net"
 	"net/http"
 	"net/http/httputil"
@@ -16,6 +18,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/moby/spdystream"
 
 	"github.com/postern/postern/audit"
 	"github.com/postern/postern/internal/format/payload"
@@ -30,7 +34,7 @@ func TestKubectl(t *testing.T) {
 	c := newCluster(host)
 	c.addShop()
 	for name, story := range map[string]func(*e2e.World, *cluster){
-		"reading": readsAndNothingElse, "logins": everyKindOfLogin, "rules": asksAndDenies, "verbs": readsAsTheServerDoes,
+		"reading": readsAndNothingElse, "logins": everyKindOfLogin, "rules": asksAndDenies, "streams": carriesStreams, "verbs": readsAsTheServerDoes,
 	} {
 		t.Run(name, func(t *testing.T) {
 			w := e2e.WorldOn(host.Net, t, false)
@@ -53,11 +57,58 @@ func (c *cluster) addShop() {
 		c.created(c.create("apiVersion: v1\n" + manifest))
 	}
 	c.serveTLS(c.w.Net.ListenNear("tcp", "127.0.0.1:10250"), "node", http.HandlerFunc(func(rw http.ResponseWriter, r *http.Request) {
-		if !strings.HasPrefix(r.URL.Path, "/containerLogs/") {
-			rw.WriteHeader(http.StatusBadRequest)
+		if r.Header.Get("Upgrade") != "" {
+			serveStreams(rw, r)
+			return
 		}
 		fmt.Fprintln(rw, "the kubelet got", r.URL.Path)
 	}))
+	if r := c.call(http.MethodPut, "/api/v1/namespaces/shop/pods/web/status",
+		"apiVersion: v1\nkind: Pod\nmetadata: {namespace: shop, name: web}\nspec: {containers: [{name: web, image: none}]}\nstatus: {phase: Running}\n"); r.status != http.StatusOK {
+		c.w.Fatalf("the API server answered %+v", r)
+	}
+}
+
+// serveStreams is a kubelet's side of an exec, which echoes its input and fails, or of a port-forward to a web server.
+func serveStreams(rw http.ResponseWriter, r *http.Request) {
+	conn, _, err := http.NewResponseController(rw).Hijack()
+	if err != nil {
+		return
+	}
+	defer conn.Close()
+	fmt.Fprintf(conn, "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: SPDY/3.1\r\nX-Stream-Protocol-Version: %s\r\n\r\n", r.Header.Get("X-Stream-Protocol-Version"))
+	session, err := spdystream.NewConnection(conn, true)
+	if err != nil {
+		return
+	}
+	opened := make(chan *spdystream.Stream, 4)
+	go session.Serve(func(s *spdystream.Stream) {
+		_ = s.SendReply(http.Header{}, false)
+		opened <- s
+	})
+	streams := map[string]*spdystream.Stream{}
+	for {
+		select {
+		case <-session.CloseChan():
+			return
+		case s := <-opened:
+			streams[s.Headers().Get("Streamtype")] = s
+		}
+		if data := streams["data"]; data != nil {
+			_, _ = http.ReadRequest(bufio.NewReader(data))
+			fmt.Fprintf(data, "HTTP/1.0 200 OK\r\n\r\nthe pod's port %s\n", data.Headers().Get("Port"))
+		} else if len(streams) == 4 {
+			_, _ = io.Copy(streams["stdout"], streams["stdin"])
+			fmt.Fprintln(streams["stderr"], "ran", r.URL.Query()["command"])
+			fmt.Fprint(streams["error"], `{"status": "Failure", "reason": "NonZeroExitCode", "details": {"causes": [{"reason": "ExitCode", "message": "7"}]}}`)
+		} else {
+			continue
+		}
+		for _, s := range streams {
+			s.Close()
+		}
+		clear(streams)
+	}
 }
 
 func (c *cluster) serveTLS(l net.Listener, name string, h http.Handler) {
@@ -151,6 +202,13 @@ func readsAndNothingElse(w *e2e.World, c *cluster) {
 	if log := w.Read(c.server.Path("audit.jsonl")); strings.Contains(log, "someone") {
 		w.Error("the server saw an impersonation")
 	}
+	for _, everyday := range [][2]string{
+		{"get ns", "kube-system"}, {"get all", "pod/web"}, {"describe pod web", "Events:"}, {"describe ns shop", "No resource quota"}, {"events", "No events"},
+		{"auth can-i list pods", "yes"}, {"version", "Server Version"}, {"api-resources", "deployments"}, {"explain pod.spec", "containers"},
+	} {
+		sh.Do("kubectl " + everyday[0]).Succeeds().Says(everyday[1]).Omits("blocked")
+	}
+	sh.Do("kubectl get nodes").Fails().Says("list nodes, which are in no namespace")
 	w.SearchInside(strings.Split(pair.Key, "\n")[1]+"\t"+inBase64(pair.Key), "grep -q token ~/.kube/config || exit").Omits("found in")
 
 	// The control: outside, the same context can do these, and the audit log shows them.
@@ -207,6 +265,8 @@ func everyKindOfLogin(w *e2e.World, c *cluster) {
 		script += "kubectl --context " + context[0] + " auth whoami -o 'jsonpath={.status.userInfo.username} '; kubectl --context " + context[0] + " get nodes -o name\n"
 		want = append(want, context[1]+" node/node")
 	}
+	// This has postern read every secret at the start, which must not run a plugin.
+	w.Policy("audit {\nrecord = [\"exec\"]\narguments = true\n}")
 	w.SearchInside(clusterAdminID+"\t"+strings.Split(pair.Key, "\n")[1], script).Says(strings.Join(want, "\n")).Omits("found in")
 	runs := strings.Split(strings.TrimSpace(w.Read("~/keys/runs")), "\n")
 	if len(runs) != 2 || !strings.Contains(runs[0], `v1beta1","kind":"ExecCredential","spec":{"cluster":{"server":"https://127.0.0.1:6443"`) {
@@ -228,7 +288,7 @@ func asksAndDenies(w *e2e.World, c *cluster) {
 			credentials = ["kubernetes dev"]
 			kubernetes {
 				verbs     = ["create", "delete"]
-				resources = ["configmaps", "pods/exec"]
+				resources = ["configmaps"]
 			}
 		}
 		ask "creating" {
@@ -242,7 +302,7 @@ func asksAndDenies(w *e2e.World, c *cluster) {
 			hosts = ["127.0.0.1:6443"]
 			kubernetes { verbs = ["delete"] }
 		}`)
-	p := w.Start(w.Sandboxed("kubectl create configmap settings; kubectl delete configmap settings; kubectl exec web -- id"))
+	p := w.Start(w.Sandboxed("kubectl create configmap settings; kubectl delete configmap settings"))
 	q := w.AwaitQuestion(1)
 	if !slices.Equal(q.Operations, []string{"create configmaps in shop"}) {
 		w.Errorf("the question is about %q", q.Operations)
@@ -254,9 +314,37 @@ func asksAndDenies(w *e2e.World, c *cluster) {
 	}) {
 		w.Error("the refusal is not in the log with its operation")
 	}
-	if seen := operations(c.audited()); !slices.Contains(seen, "get pods/exec in shop") || slices.Contains(seen, "delete configmaps in shop") {
-		w.Errorf("the server should have seen the exec, and no deletion: %q", seen)
+	if seen := operations(c.audited()); !slices.Contains(seen, "create configmaps in shop") || slices.Contains(seen, "delete configmaps in shop") {
+		w.Errorf("the server should have seen the creation, and no deletion: %q", seen)
 	}
+}
+
+func carriesStreams(w *e2e.World, c *cluster) {
+	w.Write("~/.kube/config", c.kindConfig("dev", "token: "+clusterAdminID))
+	w.Postern("lend", "kubernetes", "-n", "shop").Succeeds()
+	w.Policy(`allow "streams" {
+			hosts       = ["127.0.0.1:6443"]
+			credentials = ["kubernetes dev"]
+			kubernetes {
+				verbs     = ["create"]
+				resources = ["pods/exec", "pods/portforward"]
+			}
+		}
+		ask "commands" {
+			hosts = ["127.0.0.1:6443"]
+			kubernetes { resources = ["pods/exec"] }
+		}`)
+	p := w.Start(w.Sandboxed(`seq 100000 | { kubectl exec -i web -- cat "a b"; echo "status $?" >&2; } | tail -n 1
+		kubectl port-forward web 8080:80 | { read -r _; curl -sS http://127.0.0.1:8080; } & read -r _`))
+	q := w.AwaitQuestion(1)
+	if !strings.HasSuffix(q.Subject(), "with --container=web --stdin -- cat 'a b'") {
+		w.Errorf("the question is about %s", q.Subject())
+	}
+	w.Postern("approve", q.ID).Succeeds()
+	p.Expect("100000")
+	p.Expect("the pod's port 80")
+	p.Proceed()
+	p.Wait().Says("ran [cat a b]", "status 7")
 }
 
 func readsAsTheServerDoes(w *e2e.World, c *cluster) {
