@@ -6,6 +6,7 @@ import (
 	"regexp"
 	"strings"
 
+	"github.com/postern/postern/internal/run/provision"
 	"github.com/postern/postern/internal/util/fspath"
 	"github.com/postern/postern/internal/util/textfile"
 )
@@ -35,6 +36,16 @@ func hideUpstreamProxy(files map[string][]byte, maskPasswords func(string) strin
 					files[target] = []byte(maskPasswords(string(text)))
 				}
 			}
+		}
+	}
+}
+
+// hideAdminKubeconfigs hides the kubeconfigs that a cluster keeps in /etc. They have its admin's key and are often made
+// readable, and k3s's kubectl would prefer its own to the sandbox's.
+func hideAdminKubeconfigs(plan *provision.Plan) {
+	for _, path := range []string{"/etc/rancher/k3s/k3s.yaml", "/etc/rancher/rke2/rke2.yaml", "/etc/kubernetes/admin.conf", "/etc/kubernetes/super-admin.conf"} {
+		if _, err := os.Stat(path); err == nil {
+			plan.Hide = append(plan.Hide, path)
 		}
 	}
 }

@@ -45,6 +45,18 @@ func TestKubectl(t *testing.T) {
 	}
 }
 
+func TestK3sKeepsItsKubeconfigInEtc(t *testing.T) {
+	t.Parallel()
+	w := e2e.NewWorld(t, false)
+	const path = "/etc/rancher/k3s/k3s.yaml"
+	w.Net.LinkInEtc(map[string]string{"rancher": "/etc/profile.d"})
+	w.Net.ReplaceDir("/etc/profile.d", map[string]string{"k3s/k3s.yaml": (&cluster{w: w}).kindConfig("default", "token: "+clusterAdminID)})
+	w.Outside("cat " + path).Says(clusterAdminID)
+	w.Inside("test ! -e " + path).Succeeds()
+	w.Outside("KUBECONFIG=" + path + " " + e2e.Binary() + " lend kubernetes").Succeeds()
+	w.Inside("cat ~/.kube/config " + path).Says("token:").Omits(clusterAdminID)
+}
+
 // addShop adds a namespace with a secret and a pod, whose node is a mock that serves logs.
 func (c *cluster) addShop() {
 	for _, manifest := range []string{
@@ -203,8 +215,15 @@ func readsAndNothingElse(w *e2e.World, c *cluster) {
 		w.Error("the server saw an impersonation")
 	}
 	for _, everyday := range [][2]string{
-		{"get ns", "kube-system"}, {"get all", "pod/web"}, {"describe pod web", "Events:"}, {"describe ns shop", "No resource quota"}, {"events", "No events"},
-		{"auth can-i list pods", "yes"}, {"version", "Server Version"}, {"api-resources", "deployments"}, {"explain pod.spec", "containers"},
+		{"get ns", "kube-system"},
+		{"get all", "pod/web"},
+		{"describe pod web", "Events:"},
+		{"describe ns shop", "No resource quota"},
+		{"events", "No events"},
+		{"auth can-i list pods", "yes"},
+		{"version", "Server Version"},
+		{"api-resources", "deployments"},
+		{"explain pod.spec", "containers"},
 	} {
 		sh.Do("kubectl " + everyday[0]).Succeeds().Says(everyday[1]).Omits("blocked")
 	}
