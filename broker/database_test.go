@@ -30,7 +30,7 @@ func TestADatabasesURLGetsThePlaceholder(t *testing.T) {
 		if got := b.Placeholders()["DATABASE_URL"]; got != masked {
 			t.Errorf("with %s, the variable is %s", source, got)
 		}
-		cases := map[string]string{own: masked}
+		cases := map[string]string{own: masked, "--url=" + own: "--url=" + masked}
 		if strings.HasPrefix(source, "env") {
 			cases["psql '"+own+"'; ls"] = "psql '" + masked + "'; ls"
 		}

@@ -3,6 +3,7 @@ package broker
 import (
 	"cmp"
 	"context"
+	"net"
 	"net/url"
 	"strconv"
 	"strings"
@@ -43,12 +44,20 @@ func (c *credential) maskURL(text string) string {
 	if !ok || u.Protocol != string(login.Protocol) || u.User != login.User && (u.User != "" || login.Protocol != policy.Redis) {
 		return ""
 	}
-	host, err := policy.ParseHost(u.Host)
-	port, portErr := strconv.ParseUint(cmp.Or(u.Port, strconv.Itoa(int(login.Protocol.DefaultPort()))), 10, 16)
-	if err != nil || portErr != nil || !c.IsDatabaseAt(policy.Target{Host: host, Port: uint16(port)}) {
+	// A client that is given a socket's path would not reach postern.
+	if t, ok := urlTarget(u, login.Protocol); !ok || u.Host == "" || u.Host[0] == '/' || !c.IsDatabaseAt(t) {
 		return ""
 	}
 	return u.With(c.placeholder)
+}
+
+// urlTarget returns the host and port that a URL names. As in postern lend, a Unix socket stands for localhost.
+func urlTarget(u dburl.URL, protocol policy.DatabaseProtocol) (policy.Target, bool) {
+	if u.Host == "" || u.Host[0] == '/' {
+		u.Host = "localhost"
+	}
+	t, err := policy.ParseTarget(net.JoinHostPort(u.Host, cmp.Or(u.Port, strconv.Itoa(int(protocol.DefaultPort())))), 0)
+	return t, err == nil
 }
 
 // MaskDatabaseURL returns a database's URL with a placeholder as its password, if a credential is for that host and
@@ -66,8 +75,13 @@ func (b *Broker) MaskDatabaseURL(text string) string {
 
 // maskLogins is the part of Mask that is for databases, whose passwords are often inside URLs.
 func (b *Broker) maskLogins(text string) string {
-	if u, ok := dburl.Parse(text); ok && u.Password != "" && !strings.ContainsAny(text, " \n\x00") {
-		text = cmp.Or(b.MaskDatabaseURL(text), text)
+	// The URL may be the value of a flag, as in --url=postgres://….
+	address := text
+	if name, value, ok := strings.Cut(text, "="); ok && !strings.Contains(name, "://") {
+		address = value
+	}
+	if u, ok := dburl.Parse(address); ok && u.Password != "" && !strings.ContainsAny(text, " \n\x00") {
+		text = strings.TrimSuffix(text, address) + cmp.Or(b.MaskDatabaseURL(address), address)
 	}
 	for _, c := range b.all() {
 		if c.Database == nil || c.Secret.Env == "" && c.Secret.File == "" || !strings.Contains(text, "://") {

@@ -35,6 +35,8 @@ type DatabaseLogin struct {
 	Databases []string
 	// URLEnv is the variable that holds a URL with the placeholder in the sandbox, if any.
 	URLEnv string
+	// Options are start-up options for each log-in to PostgreSQL, as libpq's parameter of that name has them.
+	Options string
 }
 
 // Allows reports whether a client may ask for the database. The empty name asks for none.
@@ -71,7 +73,7 @@ func (f *fileLoader) readDatabaseLogin(c *Credential, outer *hclfile.Block) {
 		return
 	}
 	for _, key := range []string{
-		"methods", "paths", "encoded_slash", "websocket", "rate", "follow_redirects", "inject_only",
+		"methods", "paths", "match_query", "match_headers", "encoded_slash", "websocket", "rate", "follow_redirects", "inject_only",
 		"header", "basic", "query", "path_format", "format", "foreign", "foreign_headers", "foreign_query",
 	} {
 		if v := outer.Get(key); v.Present() {
@@ -96,6 +98,12 @@ func (f *fileLoader) readDatabaseBlock(c *Credential, protocol DatabaseProtocol,
 	l := &DatabaseLogin{Protocol: protocol, User: user.Text(), URLEnv: urlEnv.Text()}
 	if protocol == Redis {
 		l.User = cmp.Or(l.User, "default")
+	}
+	if protocol == Postgres {
+		options := b.Get("options")
+		if l.Options = options.Text(); strings.ContainsFunc(l.Options, unicode.IsControl) {
+			options.Fail("options has a control character")
+		}
 	}
 	if strings.ContainsFunc(l.User, unicode.IsControl) {
 		user.Fail("user has a control character")
@@ -123,6 +131,9 @@ func (f *fileLoader) readDatabaseBlock(c *Credential, protocol DatabaseProtocol,
 	c.Rule.summary += fmt.Sprintf("; %s as %s", protocol, l.User)
 	if c.Rule.describe("databases", items); items == nil {
 		c.Rule.summary += "; any database"
+	}
+	if l.Options != "" {
+		c.Rule.summary += "; options " + l.Options
 	}
 	return l
 }

@@ -33,6 +33,8 @@ func TestADatabaseBlockIsChecked(t *testing.T) {
 		{`postgres {`, `redis {`, "numbers its databases"},
 		{`postgres {`, "mysql { user = \"a\" }\npostgres {", "already has a postgres block"},
 		{`hosts`, "methods = [\"GET\"]\nhosts", "is for HTTP"},
+		{`hosts`, "match_query = { a = \"b\" }\nhosts", "is for HTTP"},
+		{`hosts`, "match_headers = { a = \"b\" }\nhosts", "is for HTTP"},
 		{`hosts`, "inject_only = true\nhosts", "is for HTTP"},
 	})
 }

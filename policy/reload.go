@@ -80,7 +80,7 @@ func (c *Credential) sameButForScope(other *Credential) bool {
 	settings := func(c Credential) Credential {
 		c.Rule, c.first, c.injectOnly, c.insecure, c.optional = nil, nil, false, false, false
 		if c.Database != nil {
-			c.Database = &DatabaseLogin{Protocol: c.Database.Protocol, URLEnv: c.Database.URLEnv}
+			c.Database = &DatabaseLogin{Protocol: c.Database.Protocol, URLEnv: c.Database.URLEnv, Options: c.Database.Options}
 		}
 		return c
 	}

@@ -18,6 +18,7 @@ import (
 	"github.com/postern/postern/internal/credential/database/redis"
 	"github.com/postern/postern/internal/explain"
 	"github.com/postern/postern/internal/network/netconn"
+	"github.com/postern/postern/internal/secret"
 	"github.com/postern/postern/policy"
 )
 
@@ -129,6 +130,10 @@ func (l *login) dial() (net.Conn, error) {
 		return nil, err
 	}
 	l.upstream = conn
+	// A server on the loopback is not verified, and may ask for the password in clear.
+	if exposed, at := l.client.proxy.config.Exposed, remoteAddress(conn); exposed != nil && at != nil && at.Addr().Unmap().IsLoopback() && exposed(at.Port()) {
+		return nil, &database.Failure{Reason: audit.Handshake, Message: "a sandbox has exposed that port, so the password was not sent; for a database in a sandbox, use an allow rule"}
+	}
 	context.AfterFunc(l.ctx, func() { netconn.Reset(conn) })
 	_ = conn.SetDeadline(time.Now().Add(greetingTimeout))
 	return conn, nil
@@ -152,7 +157,7 @@ func (l *login) authorize(ctx context.Context, a database.Attempt) (*database.Ac
 		return nil, err
 	}
 	b := l.client.proxy.config.Broker
-	c, refused := b.SelectLogin(a, logins)
+	c, refused := b.SelectLogin(broker.LoginAttempt{User: a.User, Database: a.Database, Forbidden: a.Forbidden, Routes: a.Routes, Proves: a.Proves}, logins)
 	if refused != nil {
 		return nil, loginRefusal{refused}
 	}
@@ -169,11 +174,14 @@ func (l *login) authorize(ctx context.Context, a database.Attempt) (*database.Ac
 	if err != nil {
 		return nil, err
 	}
-	account := &database.Account{Server: *server, MayUse: l.mayUse, Databases: c.Database.Databases}
-	if err := b.OpenAccount(ctx, c, account); err != nil {
+	password, rejected, err := b.LoginPassword(ctx, c)
+	if err != nil {
 		return nil, err
 	}
-	return account, nil
+	return &database.Account{
+		Server: *server, Password: secret.NewValue(password), Rejected: rejected,
+		MayUse: l.mayUse, Databases: c.Database.Databases, Options: c.Database.Options,
+	}, nil
 }
 
 func (l *login) authorizeCancel(ctx context.Context) (*database.Server, error) {

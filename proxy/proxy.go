@@ -75,6 +75,9 @@ type Config struct {
 	Program func(client net.Addr) string
 	// Reserved reports whether a port of this machine must never be dialled. It may be nil.
 	Reserved func(port uint16) bool
+	// Exposed reports whether a port of this machine's loopback leads into a sandbox. The proxy does not log in to a
+	// database there. It may be nil.
+	Exposed func(port uint16) bool
 	// Loopback is the clients' own. If it is nil, a loopback address means this machine's, and needs a rule.
 	Loopback *Loopback
 	// API serves the requests for http://postern.invalid, which never go upstream. It may be nil.

@@ -29,7 +29,7 @@ func (r *runner) newExposer() error {
 	if err != nil {
 		return fmt.Errorf("--expose-to: %w", err)
 	}
-	if r.exposer, err = expose.Listen(ports, users); err != nil {
+	if r.exposer, err = expose.Listen(ports, users, control.In(r.Project.StateDir).MarkExposed); err != nil {
 		return err
 	}
 	r.Defer("host ports", r.exposer.Close)

@@ -36,6 +36,7 @@ func (s *Session) NewProxy(client string, c proxy.Config) (*proxy.Proxy, *dnsfil
 	// No client may dial the page that answers questions.
 	callers, pages := c.Reserved, control.In(s.Project.StateDir).Reserved
 	c.Reserved = func(port uint16) bool { return callers != nil && callers(port) || pages(port) }
+	c.Exposed = control.In(s.Project.StateDir).Exposed
 	p, err := proxy.New(c)
 	return p, c.Names, err
 }

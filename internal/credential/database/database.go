@@ -51,6 +51,8 @@ type Attempt struct {
 	Database string
 	// Forbidden, if set, says why the log-in must be refused whatever the credential allows.
 	Forbidden string
+	// Routes are the client's options that choose among a hosting service's customers. The credential must have each.
+	Routes []string
 	// Proves reports whether the client has shown that its password is placeholder.
 	Proves func(placeholder string) bool
 }
@@ -74,6 +76,8 @@ type Account struct {
 	MayUse func(database string) error
 	// Databases is the credential's list at the time of the log-in. It is nil if any database may be used.
 	Databases []string
+	// Options is the credential's setting of that name, which only PostgreSQL has.
+	Options string
 }
 
 // A Refusal says why postern does not let a client do something.

@@ -25,7 +25,7 @@ type URL struct {
 // protocolOf knows SQLAlchemy's schemes too, such as postgresql+psycopg.
 func protocolOf(scheme string) string {
 	switch name, _, _ := strings.Cut(strings.ToLower(scheme), "+"); name {
-	case "postgres", "postgresql", "postgis":
+	case "postgres", "postgresql", "postgis", "cockroachdb":
 		return "postgres"
 	case "mysql", "mysql2", "mariadb":
 		return "mysql"

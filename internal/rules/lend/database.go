@@ -64,6 +64,7 @@ type databaseLogin struct {
 	host, port, user, database string
 	source                     *policy.SecretSource // source gives the password, or a URL with it. It is nil if there is none.
 	where                      string               // where names the place that the host came from.
+	options                    string               // options are PostgreSQL's start-up options.
 	caFile, certificate, key   string
 	plain                      bool // plain is true if the user's settings turn TLS off.
 }
@@ -96,8 +97,13 @@ func (k *DatabaseKind) findURL(q *DatabaseRequest) *databaseLogin {
 			u, ok := dburl.Parse(textfile.Trim(value))
 			if !ok || u.Protocol != string(k.Protocol) || q.Host != "" && q.Host != u.Host || q.User != "" && q.User != u.User {
 				continue
+			} else if q.Port != "" && q.Port != cmp.Or(u.Port, strconv.Itoa(int(k.Protocol.DefaultPort()))) {
+				continue // The broker sends a URL's password only to the port that it names.
 			}
 			l := &databaseLogin{host: u.Host, port: u.Port, user: u.User, database: u.Database, where: where, plain: u.TurnsOffTLS()}
+			if k.Protocol == policy.Postgres {
+				l.options = u.Params.Get("options")
+			}
 			if u.Password != "" {
 				l.source = &source
 			}
@@ -211,6 +217,9 @@ func (k *DatabaseKind) loginBlock(l *databaseLogin, databases []string) string {
 	keys := []string{key("user", draft.Quote(l.user))}
 	if databases != nil {
 		keys = append(keys, key("databases", draft.QuoteList(databases)))
+	}
+	if l.options != "" {
+		keys = append(keys, key("options", draft.Quote(l.options)))
 	}
 	switch s := l.source; {
 	case s != nil && slices.Contains(k.urlEnvs, s.Key):

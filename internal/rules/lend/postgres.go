@@ -23,6 +23,15 @@ func postgres() *DatabaseKind {
 		variables: func(l *databaseLogin) map[string]string {
 			return map[string]string{"PGHOST": l.host, "PGPORT": l.port, "PGUSER": l.user, "PGDATABASE": l.database}
 		},
+		notes: func(l *databaseLogin, _ []string) []string {
+			hasOwnCA := slices.ContainsFunc([]string{".rds.amazonaws.com", ".supabase.co", ".supabase.com"}, func(suffix string) bool {
+				return strings.HasSuffix(l.host, suffix) && !strings.Contains(l.host, ".proxy-") // RDS Proxy has a public CA.
+			})
+			if !hasOwnCA || l.caFile != "" {
+				return nil
+			}
+			return []string{"This service has a CA of its own. Unless your system trusts it, download it and run this again with --ca-file FILE."}
+		},
 	}
 }
 
@@ -34,7 +43,11 @@ func findPostgres(k *DatabaseKind, q *DatabaseRequest) (*databaseLogin, error) {
 	}
 	if l.host == "" && cmp.Or(q.Service, q.variable("PGSERVICE")) == "" {
 		if u := k.findURL(q); u != nil {
-			u.source = cmp.Or(u.source, l.source)
+			// As in libpq, the variables give what the URL leaves out.
+			u.source, u.options = cmp.Or(u.source, l.source), cmp.Or(u.options, l.options)
+			if host, err := policy.ParseHost(u.host); err == nil && !host.IsLocalhost() && !u.plain {
+				u.caFile = cmp.Or(u.caFile, l.caFile)
+			}
 			l = u
 		}
 	}
@@ -84,6 +97,7 @@ func (q *DatabaseRequest) libpqSettings() (*databaseLogin, error) {
 	l.host, l.port = cmp.Or(get("host", "PGHOST"), get("hostaddr", "PGHOSTADDR")), get("port", "PGPORT")
 	l.user, l.database, l.plain = get("user", "PGUSER"), get("dbname", "PGDATABASE"), get("sslmode", "PGSSLMODE") == "disable"
 	l.caFile, l.certificate, l.key = q.absolute(get("sslrootcert", "PGSSLROOTCERT")), q.absolute(get("sslcert", "PGSSLCERT")), q.absolute(get("sslkey", "PGSSLKEY"))
+	l.options = get("options", "PGOPTIONS")
 	if l.where == "" && (l.source != nil || l.host+l.user+l.database != "") {
 		l.where = "the PG variables"
 	}

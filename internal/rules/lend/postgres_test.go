@@ -24,6 +24,10 @@ func TestWhichPostgresLogInIsLent(t *testing.T) {
 		"a Unix socket":                  {env: "PGPASSWORD=pw PGHOST=/run/postgresql PGUSER=me", want: `["localhost:5432"]`},
 		"a private address":              {env: "PGPASSWORD=pw PGHOST=private.test PGUSER=me", want: `addresses = ["10.0.0.7"]`},
 		"the user's CA":                  {env: "PGPASSWORD=pw PGHOST=a.test PGUSER=me PGSSLROOTCERT=~/ca.pem", want: `ca_files = ["~/ca.pem"]`},
+		"a variable's CA for a URL":      {env: "PGSSLROOTCERT=~/ca.pem DATABASE_URL=postgres://me:pw@a.test/shop", want: `ca_files = ["~/ca.pem"]`},
+		"Neon's URL":                     {env: "DATABASE_URL=postgresql://me:pw@ep-a.neon.test/neondb?sslmode=require&channel_binding=require&options=endpoint%3Dep-a", want: `"endpoint=ep-a"`},
+		"CockroachDB's URL":              {dotenv: `DATABASE_URL="cockroachdb://me:pw@free.test:26257/defaultdb?sslmode=verify-full&options=--cluster%3Da-1"`, want: `"--cluster=a-1"`},
+		"Supabase's URL":                 {env: "DATABASE_URL=postgresql://postgres.abc:pw@a.pooler.supabase.com:6543/postgres", want: "with --ca-file"},
 		"no TLS":                         {env: "DATABASE_URL=postgres://me:pw@a.test/shop?sslmode=disable", want: "add --insecure"},
 		"no password":                    {env: "PGHOST=a.test PGUSER=me", want: "found no password for me at a.test:5432"},
 		"several hosts":                  {env: "PGPASSWORD=pw PGHOST=a.test,b.test PGUSER=me", want: "does not name one host"},
@@ -46,7 +50,7 @@ func TestWhichPostgresLogInIsLent(t *testing.T) {
 		if err != nil {
 			g.HCL = err.Error()
 		}
-		if !strings.Contains(g.HCL, c.want) {
+		if !strings.Contains(g.HCL+strings.Join(g.Summary, "\n"), c.want) {
 			t.Errorf("%s: want %s in\n%s", name, c.want, g.HCL)
 		}
 	}

@@ -74,7 +74,7 @@ type Relay struct {
 
 // Listen opens the callback's port on the host.
 func (c Callback) Listen() (*Relay, error) {
-	ports, err := Listen([]Port{{c.Port, c.Port}}, peer.Users{})
+	ports, err := Listen([]Port{{c.Port, c.Port}}, peer.Users{}, nil)
 	if err != nil {
 		return nil, fmt.Errorf("can't listen on the host's port %d: %w", c.Port, errors.Unwrap(err))
 	}

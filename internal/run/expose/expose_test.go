@@ -11,7 +11,7 @@ import (
 
 func TestConnectionsAreBoundedAndOutliveAnothersPanic(t *testing.T) {
 	anyone, _ := peer.ParseUsers([]string{peer.Everyone}) // a pipe has no user
-	s, err := Listen(nil, anyone)
+	s, err := Listen(nil, anyone, nil)
 	if err != nil {
 		t.Fatal(err)
 	}

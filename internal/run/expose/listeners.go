@@ -21,6 +21,7 @@ import (
 // A Server listens on the host's ports and relays connections into the sandbox.
 type Server struct {
 	users   peer.Users
+	mark    Mark
 	running context.Context
 	stop    context.CancelFunc
 	work    sync.WaitGroup
@@ -37,12 +38,16 @@ type hostPort struct {
 	listeners []net.Listener
 	published context.Context
 	withdraw  context.CancelFunc
+	unmark    func() // nil unless the port is marked
 }
 
+// A Mark tells other runs that a port of the host leads into a sandbox, until release is called.
+type Mark func(port uint16) (release func(), err error)
+
 // Listen opens the host's ports but serves nothing yet, so that a busy port stops a run before it starts.
-// Only the current user and the given users may connect.
-func Listen(ports []Port, users peer.Users) (*Server, error) {
-	s := &Server{users: users}
+// Only the current user and the given users may connect. mark may be nil.
+func Listen(ports []Port, users peer.Users, mark Mark) (*Server, error) {
+	s := &Server{users: users, mark: mark}
 	s.running, s.stop = context.WithCancel(context.Background())
 	if _, err := s.Add(ports, func([]Port) error { return nil }); err != nil {
 		return nil, err
@@ -80,6 +85,11 @@ func (s *Server) Add(ports []Port, admit func([]Port) error) (all []Port, err er
 			return nil, err
 		}
 		s.ports, all, added = append(s.ports, h), append(all, h.Port), append(added, h.Port)
+		if s.mark == nil {
+			continue
+		} else if h.unmark, err = s.mark(h.Host); err != nil {
+			return nil, fmt.Errorf("can't mark the host's port %d as exposed: %w", h.Host, err)
+		}
 	}
 	if err := admit(added); err != nil {
 		return nil, err
@@ -109,6 +119,11 @@ func listen(p Port) (*hostPort, error) {
 }
 
 func (h *hostPort) close() {
+	// The mark goes first, since another run may make its own as soon as the port is free.
+	if h.unmark != nil {
+		h.unmark()
+		h.unmark = nil
+	}
 	for _, l := range h.listeners {
 		l.Close()
 	}
@@ -122,8 +137,8 @@ func (s *Server) Remove(match func(Port) bool) (removed []Port) {
 		if !match(h.Port) {
 			return false
 		}
-		h.close()
 		h.withdraw()
+		h.close()
 		removed = append(removed, h.Port)
 		return true
 	})

@@ -44,7 +44,7 @@ func logIn(s *database.Session, c *client) (net.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	account, err := s.Authorize(database.Attempt{User: start.user, Database: start.database, Proves: proof.check, Forbidden: start.forbidden})
+	account, err := s.Authorize(database.Attempt{User: start.user, Database: start.database, Proves: proof.check, Forbidden: start.forbidden, Routes: routes(start.options)})
 	if err != nil {
 		return nil, err
 	}

@@ -63,6 +63,7 @@ func TestSCRAMGivesTheFiguresOfRFC7677(t *testing.T) {
 func TestPasswordsAreNormalizedAsPostgreSQLDoes(t *testing.T) {
 	for text, want := range map[string]string{
 		"I\u00adX": "IX", "\u2168": "IX", "a\u00a0b": "a b", "\u2168\a": "\u2168\a", "\u2168\xff": "\u2168\xff", "\u00ad": "\u00ad", "\u2168😀": "\u2168😀",
+		"\u2168₹": "\u2168₹", "\u2168\u05d0": "\u2168\u05d0", "\u05d0\u00a01": "\u05d0\u00a01", "\u05d0\u00a0\u05d1": "\u05d0 \u05d1",
 	} {
 		if got := saslPrep(text); got != want {
 			t.Errorf("%q became %q, want %q", text, got, want)
@@ -72,19 +73,17 @@ func TestPasswordsAreNormalizedAsPostgreSQLDoes(t *testing.T) {
 
 func TestStartupMessages(t *testing.T) {
 	for pairs, want := range map[string]string{
-		"user|me":                                  "me/me",
-		"user|me|database|":                        "me/me",
-		"user|me|DataBase|shop":                    "me/shop",
-		"user|me|replication|off":                  "me/me",
-		"user|me|options|-c search_path=project":   "me/me",
-		"user|me|User|admin":                       "twice",
-		"user|me|database|a|database|b":            "twice",
-		"user|me||x|user|admin":                    "only log-ins",
-		"user|me|database":                         "only log-ins",
-		"user|me|replication|y":                    "replication",
-		"user|me|replication|1|replication|0":      "replication",
-		"user|me|options|--cluster=theirs":         "another customer",
-		`user|me|options|-c x=1 -cEnd\point=other`: "another customer",
+		"user|me":                             "me/me",
+		"user|me|database|":                   "me/me",
+		"user|me|DataBase|shop":               "me/shop",
+		"user|me|replication|off":             "me/me",
+		"user|me|User|admin":                  "twice",
+		"user|me|database|a|database|b":       "twice",
+		"user|me||x|user|admin":               "only log-ins",
+		"user|me|database":                    "only log-ins",
+		"user|me|replication|y":               "replication",
+		"user|me|replication|1|replication|0": "replication",
+		"user|me|options|a|Options|b":         "twice",
 	} {
 		s, err := parseStartup(version3, startupBody(strings.Split(pairs, "|")...))
 		var got string
@@ -95,6 +94,32 @@ func TestStartupMessages(t *testing.T) {
 		}
 		if !strings.Contains(got, want) {
 			t.Errorf("%s: got %q, want %q", pairs, got, want)
+		}
+	}
+}
+
+func TestRoutesAreFoundAsAnyServiceReadsThem(t *testing.T) {
+	for options, want := range map[string]string{
+		"-c search_path=project -c app.project=1 -c app.my_cluster=50%": "",
+		"-c x=1 --cluster=a":    "--cluster=a",
+		"-c cluster=a":          "cluster=a",
+		`-cEnd\point=a`:         `-cEnd\point=a`,
+		"-c a.b=--cluster=a":    "a.b=--cluster=a",
+		"a=b&%72eference=a":     "a=b&%72eference=a",
+		"a=%&%72eference=a":     "a=%&%72eference=a",
+		"a.project=1&project=a": "a.project=1&project=a",
+	} {
+		if got := strings.Join(routes(options), " "); got != want {
+			t.Errorf("%s: got %q", options, got)
+		}
+	}
+}
+
+func TestTheCredentialsRouteIsSentOnce(t *testing.T) {
+	for client, want := range map[string]string{"": "--cluster=a", "-c x=1": "--cluster=a -c x=1", "-c x=1 --cluster=a": "-c x=1 --cluster=a"} {
+		var sent pgproto3.StartupMessage
+		if err := sent.Decode((&startup{options: client}).encode("--cluster=a")[4:]); err != nil || sent.Parameters["options"] != want {
+			t.Errorf("for %q: sent %q, %v", client, sent.Parameters, err)
 		}
 	}
 }
@@ -186,7 +211,7 @@ func FuzzStartup(f *testing.F) {
 			return
 		}
 		var theirs pgproto3.StartupMessage
-		if err := theirs.Decode(s.encode()[4:]); err != nil {
+		if err := theirs.Decode(s.encode("")[4:]); err != nil {
 			t.Fatal(err)
 		}
 		if p := theirs.Parameters; p["user"] != s.user || p["database"] != s.database || p["replication"] != "" {

@@ -9,11 +9,13 @@ import (
 	"crypto/x509"
 	"encoding/base64"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 	"unicode"
 	"unicode/utf8"
 
+	"golang.org/x/text/unicode/bidi"
 	"golang.org/x/text/unicode/norm"
 
 	"github.com/postern/postern/internal/credential/database"
@@ -71,14 +73,24 @@ func saslPrep(password string) string {
 		}
 		return r
 	}, password)
-	// The RFC's tables date from before emoji, and forbid what they do not know.
+	// The RFC's tables date from Unicode 3.2, and forbid what they do not know, such as emoji and newer currencies.
 	forbidden := func(r rune) bool {
-		return r == utf8.RuneError || unicode.In(r, unicode.C, unicode.Zl, unicode.Zp) || r >= 0x1f000 && r <= 0x1ffff
+		return unicode.In(r, unicode.C, unicode.Zl, unicode.Zp) || r == 0x340 || r == 0x341 || r >= 0x20b2 && r <= 0x20cf ||
+			r >= 0x2ff0 && r <= 0x2fff || r == 0xfffc || r == utf8.RuneError || r >= 0x1f000 && r <= 0x1ffff
 	}
-	if mapped == "" || strings.ContainsFunc(mapped, forbidden) {
+	if mapped == "" || strings.ContainsFunc(mapped, forbidden) || mixesDirections(mapped) {
 		return password
 	}
 	return norm.NFKC.String(mapped)
+}
+
+// mixesDirections reports whether text breaks the rule of RFC 3454 for right-to-left characters.
+func mixesDirections(text string) bool {
+	class := func(r rune) bidi.Class { p, _ := bidi.LookupRune(r); return p.Class() }
+	rightToLeft := func(r rune) bool { return class(r) == bidi.R || class(r) == bidi.AL }
+	all := []rune(text)
+	return slices.ContainsFunc(all, rightToLeft) &&
+		(!rightToLeft(all[0]) || !rightToLeft(all[len(all)-1]) || slices.ContainsFunc(all, func(r rune) bool { return class(r) == bidi.L }))
 }
 
 // channelBinding returns the tls-server-end-point data of RFC 5929, or "" if there is none for the certificate.

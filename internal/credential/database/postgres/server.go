@@ -56,7 +56,7 @@ type server struct {
 // authenticate logs in, up to and including the server's AuthenticationOk.
 func authenticate(conn net.Conn, start *startup, account *database.Account, keys *database.KeyCache) error {
 	s, password := &server{Conn: conn, account: account, keys: keys}, account.Password.Reveal()
-	code, data, err := s.exchange(start.encode())
+	code, data, err := s.exchange(start.encode(account.Options))
 	switch {
 	case err != nil, code == authOK:
 		return err

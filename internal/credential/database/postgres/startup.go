@@ -2,7 +2,7 @@ package postgres
 
 import (
 	"cmp"
-	"fmt"
+	"net/url"
 	"slices"
 	"strings"
 
@@ -13,6 +13,7 @@ import (
 // A startup is a client's StartupMessage.
 type startup struct {
 	user, database string
+	options        string
 	settings       []string // settings has the other names and values in turn.
 	// forbidden says what the message asks for that no credential allows, if anything.
 	forbidden string
@@ -35,12 +36,14 @@ func parseStartup(version uint32, body []byte) (*startup, error) {
 		switch {
 		case name == "":
 			return nil, errNotPostgres
-		case seen[name] && (name == "user" || name == "database"):
+		case seen[name] && (name == "user" || name == "database" || name == "options"):
 			return nil, &database.Refusal{Reason: audit.InvalidInput, Message: "it names its " + name + " twice"}
 		case name == "user":
 			s.user = value
 		case name == "database":
 			s.database = value
+		case name == "options":
+			s.options = value
 		case name == "replication":
 			if !slices.Contains([]string{"false", "off", "no", "0"}, strings.ToLower(value)) {
 				s.forbidden = "a replication connection would copy every database and password"
@@ -48,9 +51,6 @@ func parseStartup(version uint32, body []byte) (*startup, error) {
 		case strings.HasPrefix(name, "_pq_."):
 			s.extensions = append(s.extensions, pair[0])
 		default:
-			if option := tenantOption(value); name == "options" && option != "" {
-				s.forbidden = fmt.Sprintf("the option %s could lead the password to another customer's server", option)
-			}
 			s.settings = append(s.settings, pair...)
 		}
 		seen[name] = true
@@ -59,22 +59,39 @@ func parseStartup(version uint32, body []byte) (*startup, error) {
 	return s, nil
 }
 
-// tenantOption returns the name of an option by which a hosting service chooses among its customers' servers, or "".
-func tenantOption(options string) string {
-	for word := range strings.FieldsSeq(strings.ToLower(strings.ReplaceAll(options, `\`, ""))) {
-		name, _, _ := strings.Cut(word, "=")
-		for _, known := range []string{"cluster", "endpoint", "project", "reference"} {
-			if name = strings.TrimLeft(name, "-"); name == known || name == "c"+known {
-				return known
-			}
+// routes returns the words of options by which a hosting service may choose among its customers' servers. Each service
+// reads them in its own way: CockroachDB even within another word, and Supabase as a URL's query.
+func routes(options string) []string {
+	return slices.DeleteFunc(strings.Fields(options), func(word string) bool {
+		plain := strings.ReplaceAll(word, `\`, "")
+		if unescaped, err := url.PathUnescape(plain); err == nil {
+			plain = unescaped
+		} else if strings.Contains(plain, "&") {
+			return false
 		}
-	}
-	return ""
+		return !slices.ContainsFunc([]string{"cluster=", "endpoint=", "project=", "reference="}, func(name string) bool {
+			before := strings.Split(strings.ToLower(plain), name)
+			// A setting such as app.project or app.my_project is the application's own.
+			return slices.ContainsFunc(before[:len(before)-1], func(text string) bool {
+				return !strings.HasSuffix(text, ".") && !strings.HasSuffix(text, "_")
+			})
+		})
+	})
 }
 
-// encode returns the message for the server. It is built from what was checked, so the two can't differ.
-func (s *startup) encode() []byte {
-	return packet(version3, []byte(terminated(slices.Concat([]string{"user", s.user, "database", s.database}, s.settings, []string{""})...)))
+// encode returns the message for the server. It is built from what was checked, so the two can't differ. The
+// credential's options come first, unless the client has repeated their route, which a service accepts only once.
+func (s *startup) encode(options string) []byte {
+	fields := slices.Concat([]string{"user", s.user, "database", s.database}, s.settings)
+	if options == "" || len(routes(s.options)) > 0 {
+		options = s.options
+	} else if s.options != "" {
+		options += " " + s.options
+	}
+	if options != "" {
+		fields = append(fields, "options", options)
+	}
+	return packet(version3, []byte(terminated(append(fields, "")...)))
 }
 
 // negotiation returns the NegotiateProtocolVersion message that the client needs, or nil.

@@ -103,6 +103,16 @@ func TestPostgresClients(t *testing.T) {
 		w.Inside("for user in old clear wide; do PGUSER=$user " + pgWho + "; done").Prints("old\nclear\nwide")
 	})
 
+	pgStory(t, s, "a server at a private address works, by name and by address", func(w *e2e.World) {
+		w.Net.Name("db.test", "10.0.0.7")
+		defer w.Net.Name("db.test", testnet.OriginAddr.String())
+		w.Inside(pgWho).Fails().Says("private address")
+		w.Policy(pgCredential("db.test:5432", `addresses = ["10.0.0.7"]`) + pgSettings)
+		w.Inside(pgWho).Prints("reader")
+		w.Policy(pgCredential("10.0.0.7:5432", `tls_server_name = "db.test"`) + pgSettings)
+		w.Inside("PGHOST=10.0.0.7 " + pgWho).Prints("reader")
+	})
+
 	pgStory(t, s, "a client certificate logs in with no password", func(w *e2e.World) {
 		ca := testca.New()
 		pair := ca.Client("holder", e2e.Timeout*10)
@@ -208,6 +218,28 @@ func TestPostgresRefusals(t *testing.T) {
 			Prints("7\nALTER ROLE").Says("permission denied for table orders", "permission denied to set session authorization")
 	})
 
+	pgStory(t, s, "options give no other role, and only the credential's route", func(w *e2e.World) {
+		w.Inside(`for o in role=postgres session_authorization=postgres replication=database cluster=theirs; do PGOPTIONS="-c $o" `+pgWho+"; done").
+			Prints("").Says("permission denied to set role", `"cluster=theirs" could lead the password`)
+		// PostgreSQL has no routes, so its complaint shows that this one has reached it.
+		w.Policy("")
+		w.Env = append(w.Env, "DATABASE_URL=postgres://"+url.UserPassword("reader", pgPassword).String()+"@db.test/shop?options=--cluster%3Dmine")
+		w.Postern("lend", "postgres").Succeeds()
+		for _, script := range []string{pgWho, `psql -XAtw "$DATABASE_URL"`} {
+			w.Inside(script).Says(`unrecognized configuration parameter "cluster"`)
+		}
+		w.Inside("PGOPTIONS=--cluster=theirs " + pgWho).Says("could lead the password")
+	})
+
+	pgStory(t, s, "a URL that now names another server gives no password", func(w *e2e.World) {
+		for host, want := range map[string]string{"db.test": "reader", "production.test": ""} {
+			w.Write("~/password", "postgres://"+url.UserPassword("reader", pgPassword).String()+"@"+host+"/shop")
+			if result := w.Inside(pgWho).Prints(want); want == "" {
+				result.Says("is for a host or port that credential.reports does not name")
+			}
+		}
+	})
+
 	pgStory(t, s, "a wrong secret is reported", func(w *e2e.World) {
 		w.Write("~/password", "made-up-and-out-of-date")
 		w.Inside(pgWho).Fails().Says("it refused the credential's password").Omits("out-of-date")
@@ -229,6 +261,21 @@ func TestPostgresRefusals(t *testing.T) {
 		p.Wait().Prints("reader").Says("credential.reports is no longer for this log-in")
 	})
 
+	pgStory(t, s, "SCRAM works whatever signs the server's certificate", func(w *e2e.World) {
+		w.Need("openssl")
+		w.Policy(pgCredential("db.test:5432", "insecure = true") + pgSettings)
+		s.Prepare("openssl genrsa -out rsa 2048; openssl ecparam -genkey -name prime256v1 -out ec; openssl genpkey -algorithm ed25519 -out ed")
+		for _, how := range []string{"rsa -sha384", "rsa -sha512", "rsa -sha384 -sigopt rsa_padding_mode:pss -sigopt rsa_pss_saltlen:digest", "ec -sha384", "ec -sha512", "ed"} {
+			s.Prepare("openssl req -x509 -subj /CN=db.test -out cert.pem -key " + how + "; cp " + strings.Fields(how)[0] + " key.pem")
+			loaded := s.sql("select pg_conf_load_time()")
+			s.sql("select pg_reload_conf()")
+			w.Eventually("the server has reloaded", func() bool { return s.sql("select pg_conf_load_time()") != loaded })
+			if result := w.Inside(pgWho); result.Stdout != "reader\n" {
+				w.Errorf("with %s: %s", how, result.Stderr)
+			}
+		}
+	})
+
 	pgStory(t, s, "a server without TLS needs insecure", func(w *e2e.World) {
 		s.sql("alter system set ssl = off", "select pg_reload_conf()")
 		w.Eventually("TLS is off", func() bool { return s.sql("show ssl") == "off" })
@@ -236,6 +283,29 @@ func TestPostgresRefusals(t *testing.T) {
 		w.Policy(pgCredential("db.test:5432", "insecure = true") + pgSettings)
 		w.Inside(pgWho).Prints("reader")
 	})
+}
+
+func TestNoPasswordGoesToAnExposedPort(t *testing.T) {
+	t.Parallel()
+	w := e2e.NewWorld(t, false)
+	w.Need("psql", "python3")
+	w.Write("~/password", pgPassword)
+	// This server has no TLS, asks for the password in clear, and prints what it gets.
+	w.Write("server.py", `import socket, sys
+server = socket.create_server(("127.0.0.1", 3000))
+open("ready", "w").close()
+client, _ = server.accept()
+for reply in b"N", b"R\0\0\0\x08\0\0\0\x03":
+    if client.recv(1000):
+        client.send(reply)
+print("got", client.recv(1000))
+`)
+	other := w.Start(w.Sandboxed("python3 server.py", "--expose", "5432:3000"))
+	w.Eventually("the server listens", func() bool { _, err := os.Stat(w.Path("ready")); return err == nil })
+	w.Policy(pgCredential("localhost:5432", ""))
+	result := w.Inside(`psql -XAtw "$DATABASE_URL"`)
+	other.Wait().Says("got").Omits(pgPassword)
+	result.Fails().Says("a sandbox has exposed that port")
 }
 
 func TestPostgresOnTheHostsLoopback(t *testing.T) {
