@@ -58,6 +58,8 @@ var (
 		".aws/credentials": Settings, ".bundle/config": Settings, ".cargo/credentials.toml": Settings, ".streamlit/secrets.toml": Variables,
 		".docker/config.json": Whole, ".kube/config": Whole, ".gem/credentials": Whole,
 	}
+	// pathEnds are the base names in paths.
+	pathEnds = []string{"credentials", "config", "credentials.toml", "secrets.toml", "config.json"}
 	// templates are the words that mark an example file, which a project ships for its users to copy.
 	templates = []string{"example", "sample", "template", "dist", "defaults", "schema", "tpl"}
 )
@@ -65,7 +67,7 @@ var (
 // MayBeSecret cheaply rules out nearly every file of a large tree by its base name.
 func MayBeSecret(name string) bool {
 	name = strings.ToLower(name)
-	return kindOfName(name) != 0 || strings.HasPrefix(name, "config") || strings.HasPrefix(name, "credentials") || name == "secrets.toml"
+	return kindOfName(name) != 0 || slices.Contains(pathEnds, name)
 }
 
 func kindOfName(name string) Kind {

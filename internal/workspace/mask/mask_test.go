@@ -7,6 +7,14 @@ import (
 	"pgregory.net/rapid"
 )
 
+func TestEveryKnownPathPassesTheQuickTest(t *testing.T) {
+	for file := range paths {
+		if _, name, _ := strings.Cut(file, "/"); !MayBeSecret(name) {
+			t.Errorf("MayBeSecret rules out %s", file)
+		}
+	}
+}
+
 func TestKindOf(t *testing.T) {
 	for file, want := range map[string]Kind{
 		".env": Variables, "api/.env.local": Variables, "prod.env": Variables, ".ENV": Variables, ".env-prod": Variables, ".envrc.private": Script, ".npmrc.bak": Settings, "a.tfstate.backup": Whole, ".env-example": 0, ".env.dist.local": Variables, ".env.md.prod": Variables, ".dev.vars": Variables, "infra/terraform.tfvars": Variables,

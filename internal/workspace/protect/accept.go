@@ -118,7 +118,7 @@ func (g *Guard) isRedirected(k knownFile) bool {
 			seen = seen.Parent()
 		}
 		if d := g.dirs[seen]; d != nil {
-			_ = g.sweep(d.walkDir, false)
+			_ = g.sweep(visit{walkDir: d.walkDir})
 		}
 	}
 	return !within || route.Exists && !isGuarded()

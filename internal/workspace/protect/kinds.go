@@ -28,6 +28,14 @@ func mayMatch(rel string) bool {
 	return strings.HasPrefix(rel, ".") || strings.Contains(rel, "/.") || protected().starts(rel[strings.LastIndexByte(rel, '/')+1:])
 }
 
+// passesProtectedName reports whether a directory's path has a name in it that could protect the files below.
+func passesProtectedName(dir string) bool {
+	if !mayMatch(dir) {
+		return false
+	}
+	return slices.ContainsFunc(strings.Split(dir, "/"), func(name string) bool { return protected().starts(name) || strings.EqualFold(name, ".direnv") })
+}
+
 // inWorkTree says what kind of protected file a path outside any git directory is, or "" if it is none. tail
 // is the end of the path, from the protected name on.
 func inWorkTree(rel string, isLink bool) (what, tail string) {

@@ -89,10 +89,10 @@ func (g *Guard) checkAnchors() {
 			a.identity, a.Until, a.isRecent = now, time.Now().Add(privatecopy.QuietTime).UnixNano(), true
 			// Sweeps have passed over a read-only file so far. What fails here is tried again by End.
 			if parent := g.dirs[p.Parent()]; parent != nil {
-				_ = g.sweep(parent.walkDir, false)
+				_ = g.sweep(visit{walkDir: parent.walkDir})
 			}
 			if d := g.dirs[p]; d != nil {
-				_ = g.sweep(d.walkDir, true)
+				_ = g.sweep(visit{walkDir: d.walkDir, deep: true})
 			}
 		}
 	}

@@ -60,25 +60,27 @@ func (g *Guard) openSecrets() {
 	g.public = map[changeset.Place]bool{}
 	g.staged = map[changeset.Place]map[string]gitdir.Blob{}
 	g.reveals, g.hides = g.matchers(g.Secrets.Reveal), g.matchers(g.Secrets.Hide)
-	for path := range g.Secrets.Placeholders {
-		if p, ok := g.place(path); ok {
-			g.unjudged[p] = true
-		}
-	}
 }
 
 func (g *Guard) masksDir() string { return filepath.Join(privatecopy.Dir(g.State), "masks-"+g.Run) }
 
 // noteSecrets queues the names in a directory that may need a mask. Files that hide matched at the start are
 // already hidden by the sandbox's layout.
-func (g *Guard) noteSecrets(l listing, isNew bool) {
+func (g *Guard) noteSecrets(l *listing, isNew bool) {
 	if l.Root > 0 || l.inGit || g.phase > following {
 		return
 	}
-	mayBeHidden := g.phase == following && g.hides != nil && (isNew || g.dirs[l.Place].changed >= g.Started)
-	for _, e := range l.entries {
-		if !e.IsDir() && mask.MayBeSecret(e.Name()) || mayBeHidden && matches(g.hides, l.Child(e.Name()), e.IsDir()) {
-			g.unjudged[l.Child(e.Name())] = true
+	for _, name := range l.notable {
+		if mask.MayBeSecret(name) {
+			g.unjudged[l.Child(name)] = true
+		}
+	}
+	if g.phase != following || g.hides == nil || !isNew && l.changed < g.Started {
+		return
+	}
+	for name, e := range l.entries {
+		if matches(g.hides, l.Child(name), e.isDir) {
+			g.unjudged[l.Child(name)] = true
 		}
 	}
 }
@@ -97,6 +99,11 @@ func (g *Guard) isMasked(p changeset.Place) bool {
 func (g *Guard) judgeSecrets() (added []changeset.Place, err error) {
 	for p := range g.masks {
 		g.unjudged[p] = true
+	}
+	for path := range g.Secrets.Placeholders {
+		if p, ok := g.place(path); ok {
+			g.unjudged[p] = true
+		}
 	}
 	for _, p := range slices.SortedFunc(maps.Keys(g.unjudged), comparePlaces) {
 		kind := mask.KindOf(string(p.Path))

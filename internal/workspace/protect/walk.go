@@ -7,13 +7,14 @@ import (
 	"errors"
 	"io/fs"
 	"maps"
-	"os"
+	"runtime"
 	"slices"
 	"strings"
+	"sync"
+	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 
-	"github.com/postern/postern/audit"
 	"github.com/postern/postern/internal/format/gitignore"
 	"github.com/postern/postern/internal/util/fspath"
 	"github.com/postern/postern/internal/workspace/changeset"
@@ -27,98 +28,29 @@ type walkDir struct {
 	inGit bool           // it is below a .git, and so not in a work tree
 }
 
-// dotted reports whether a name in its path starts with a dot.
-func (v walkDir) dotted() bool {
-	return v.Path != "." && (v.Path[0] == '.' || strings.Contains(string(v.Path), "/."))
-}
-
 // A dirState is what the Guard last saw in a directory.
 type dirState struct {
 	walkDir
 	below             walkDir // the context that it passes to its entries
 	inode             uint64
 	changed           int64 // its ctime when it was listed
-	subdirs           []string
-	logged            map[string]bool // its files, if changes are recorded, and whether each has had its event
+	entries           map[string]entry
+	subdirs, notable  []string // as in contents; subdirs is out of date after a partial listing
 	watched           bool
+	isStale           bool // it could not be read, so some changes are not known
 	isGit, isCheckout bool
 }
 
-// A listing is an open directory and its entries.
-type listing struct {
+// A visit is a directory that a walk has yet to list.
+type visit struct {
 	walkDir
-	file     *os.File
-	entries  []fs.DirEntry
-	isDotted bool
+	deep    bool       // enter every subdirectory, and not only those that are new or have become part of a git directory
+	names   eventNames // if it is not nil, nothing else has changed
+	isRetry bool       // the directory has been given the rights that it lacked
 }
 
 // gitStorageDirs hold git's many data files, none of which is ever run.
 var gitStorageDirs = []string{"objects", "refs", "logs", "lfs", "reftable", "rr-cache"}
-
-func (g *Guard) list(v walkDir) (listing, error) {
-	// Modes are left alone while the sandbox runs, because one of its tests may depend on them.
-	mayChmod := g.phase != following && g.phase != inspecting
-	fd, err := g.openAt(v.Place, unix.O_RDONLY|unix.O_DIRECTORY)
-	if err == nil && mayChmod && unix.Faccessat(fd, ".", unix.X_OK, 0) != nil {
-		err = errors.Join(unix.EACCES, unix.Close(fd))
-	}
-	if errors.Is(err, unix.EACCES) && mayChmod {
-		g.modeRestorers = append(g.modeRestorers, g.grantOwner(v.Place, 0o500))
-		fd, err = g.openAt(v.Place, unix.O_RDONLY|unix.O_DIRECTORY)
-	}
-	if err != nil {
-		return listing{}, err
-	}
-	l := listing{walkDir: v, file: os.NewFile(uintptr(fd), g.abs(v.Place)), isDotted: v.dotted()}
-	var stat unix.Stat_t
-	_ = unix.Fstat(fd, &stat)
-	watched := g.watcher.add(fd, v.Place) // before the listing, so that no change falls between the two
-	if l.entries, err = l.file.ReadDir(-1); err != nil {
-		return listing{}, errors.Join(err, l.file.Close())
-	}
-	switch rest := strings.TrimPrefix(string(v.Path), string(v.git)+"/"); {
-	case v.git != "" && inGitDir(rest+"/any", false) == gitHook: // all in it is a hook, whatever it poses as
-	case strings.EqualFold(v.Base(), ".git") || v.Root > 0 && v.Path == ".":
-		l.git, l.inGit = v.Path, true
-	case l.looksLikeGit():
-		l.git = v.Path
-	}
-	d := g.dirs[v.Place]
-	if d == nil {
-		d = &dirState{}
-		g.dirs[v.Place] = d
-	}
-	d.walkDir, d.watched, d.isGit, d.inode, d.changed = v, watched, l.git == v.Path, stat.Ino, stat.Ctim.Nano()
-	d.below = l.walkDir
-	return l, nil
-}
-
-func (l listing) find(name string) fs.DirEntry {
-	if i := slices.IndexFunc(l.entries, func(e fs.DirEntry) bool { return len(e.Name()) == len(name) && strings.EqualFold(e.Name(), name) }); i >= 0 {
-		return l.entries[i]
-	}
-	return nil
-}
-
-// looksLikeGit is deliberately true for more directories than git accepts. Any directory that a later run
-// could complete into a repository has then been guarded since it first had a HEAD. The common directory of a
-// worktree needs no HEAD.
-func (l listing) looksLikeGit() bool {
-	has := func(name string) bool { return l.find(name) != nil }
-	if slices.ContainsFunc(l.entries, func(e fs.DirEntry) bool { return e.Name() == "HEAD" && !e.IsDir() }) {
-		return true
-	}
-	head := l.find("HEAD")
-	return head != nil && !head.IsDir() && (has("objects") || has("commondir")) || has("objects") && has("refs") && (l.inGit || has("worktrees"))
-}
-
-// enters reports whether the walk descends into an entry, and returns its walkDir.
-func (l listing) enters(e fs.DirEntry) (walkDir, bool) {
-	if !e.IsDir() || l.inGit && l.git == l.Path && slices.Contains(gitStorageDirs, e.Name()) {
-		return walkDir{}, false
-	}
-	return walkDir{Place: l.Child(e.Name()), git: l.git, inGit: l.inGit}, true
-}
 
 // kindOf says what kind of protected file p is, or "" if it is none. git is the innermost git directory that
 // holds it.
@@ -166,83 +98,151 @@ func (g *Guard) gitOf(p changeset.Place) changeset.Path {
 	return ""
 }
 
-func (g *Guard) sweepAll() (err error) {
+func (g *Guard) sweepAll() error {
 	g.sweptWith = len(g.Named)
+	var roots []visit
 	for i, fd := range g.roots {
 		if fd >= 0 {
-			err = errors.Join(err, g.sweep(walkDir{Place: changeset.Place{Root: i, Path: "."}}, true))
+			roots = append(roots, visit{walkDir: walkDir{Place: changeset.Place{Root: i, Path: "."}}, deep: true})
 		}
+	}
+	return g.sweep(roots...)
+}
+
+// sweep looks for protected names, secrets and changes in directories and below them, one level at a time.
+func (g *Guard) sweep(level ...visit) (err error) {
+	for len(level) > 0 {
+		var next []visit
+		for i, l := range g.listAll(level) {
+			v := level[i]
+			if errors.Is(l.err, unix.EACCES) && g.mayChmod() {
+				g.modeRestorers = append(g.modeRestorers, g.grantOwner(v.Place, 0o500))
+				v.isRetry = true
+				l = g.list(v, g.dirs[v.Place])
+			}
+			if l.err == nil {
+				next = g.absorb(v, &l, next)
+				continue
+			}
+			if d := g.dirs[v.Place]; d != nil {
+				d.isStale = true
+			}
+			if !fspath.IsGone(l.err) && !errors.Is(l.err, fs.ErrPermission) { // it is another user's, or waits for the end
+				err = errors.Join(err, &fs.PathError{Op: "read", Path: g.abs(v.Place), Err: l.err})
+			}
+		}
+		level = next
 	}
 	return err
 }
 
-// sweep looks for protected names in a directory and below it. Unless deep is set, it enters only the
-// subdirectories that are new or have become part of a git directory.
-func (g *Guard) sweep(v walkDir, deep bool) (err error) {
-	if d := g.dirs[v.Place]; g.phase == ending && !g.Record && g.isAsSurveyed(d, v) {
-		for _, name := range d.subdirs {
-			err = errors.Join(err, g.sweep(walkDir{Place: v.Child(name), git: d.below.git, inGit: d.below.inGit}, true))
-		}
-		return err
-	}
-	var before uint64
-	if d := g.dirs[v.Place]; d != nil {
-		before = d.inode
-	}
-	l, err := g.list(v)
-	if fspath.IsGone(err) || errors.Is(err, fs.ErrPermission) { // it is another user's, or waits for the end
-		return nil
-	} else if err != nil {
-		return &fs.PathError{Op: "read", Path: g.abs(v.Place), Err: err}
-	}
-	if dot, d := l.find(".git"), g.dirs[v.Place]; d.isCheckout != (dot != nil) {
-		if d.isCheckout = dot != nil; d.isCheckout {
-			deep = g.protectHooks(v.Place, !dot.IsDir()) || deep
+// mayChmod is false while the sandbox runs, because one of its tests may depend on a mode.
+func (g *Guard) mayChmod() bool { return g.phase != following && g.phase != inspecting }
+
+// dirsPerWorker is the fewest directories that are worth waking another thread for.
+const dirsPerWorker = 32
+
+// listAll uses every core while somebody waits for it, and leaves them to the sandbox while that runs.
+func (g *Guard) listAll(level []visit) []listing {
+	listings := make([]listing, len(level))
+	var taken atomic.Int64
+	work := func() {
+		for i := int(taken.Add(1)) - 1; i < len(level); i = int(taken.Add(1)) - 1 {
+			listings[i] = g.list(level[i], g.dirs[level[i].Place])
 		}
 	}
-	var below []walkDir
-	var names []string
-	for _, e := range l.entries {
-		if next, ok := l.enters(e); ok && (!g.IsShare || !slices.Contains(g.Hidden, g.abs(next.Place))) {
-			if names = append(names, e.Name()); deep || g.dirs[next.Place] == nil || g.dirs[next.Place].git != next.git || g.watcher.takeMoved(next.Place) {
-				below = append(below, next)
-			}
-		} else if !e.IsDir() && g.mayBeProtected(l, e.Name()) {
-			g.noteSuspect(v.Child(e.Name()), l.git, e.Type() == fs.ModeSymlink)
-		}
+	var others sync.WaitGroup
+	for n := 1; g.phase != following && n < min(runtime.GOMAXPROCS(0), len(level)/dirsPerWorker); n++ {
+		others.Go(work)
 	}
-	g.recordChanges(l)
-	g.noteSecrets(l, before != g.dirs[v.Place].inode)
-	l.file.Close()
+	work()
+	others.Wait()
+	return listings
+}
+
+// absorb acts on a listing, makes it the directory's state, and appends the subdirectories to enter to next.
+func (g *Guard) absorb(v visit, l *listing, next []visit) []visit {
+	d := g.dirs[v.Place]
+	if d == nil {
+		d = &dirState{}
+		g.dirs[v.Place] = d
+	}
+	g.recordChanges(l, d)
+	for _, name := range l.gone {
+		g.forget(v.Child(name))
+	}
+	isNew, wasCheckout := d.inode != l.inode, d.isCheckout
+	d.update(v.walkDir, l)
+	if d.isCheckout && !wasCheckout {
+		v.deep = g.protectHooks(v.Place, !d.entries[".git"].isDir) || v.deep
+	}
+	// At the end, the protected files of an unchanged directory are already known, and each is read again anyway.
+	if l.extent != unchanged || g.phase != ending {
+		g.noteSuspects(l)
+	}
+	g.noteSecrets(l, isNew)
 	if g.phase == following && !g.SecretsOnly {
 		g.noteActivity(l)
 	}
-	d := g.dirs[v.Place]
-	slices.Sort(names)
-	for _, name := range d.subdirs {
-		if _, stays := slices.BinarySearch(names, name); !stays {
-			g.forget(v.Child(name))
-		}
-	}
-	d.subdirs = names
-	for _, next := range below {
-		if g.phase == following && !g.polling && isUnwatched(next.Place) {
-			// A package install is probably under way, so this waits for the next poll.
-			g.dirs[next.Place] = cmp.Or(g.dirs[next.Place], &dirState{})
-			g.dirs[next.Place].walkDir, g.dirs[next.Place].inode = next, 0
+	for _, name := range l.subdirs {
+		sub := walkDir{Place: v.Child(name), git: l.git, inGit: l.inGit}
+		if l.inGit && l.git == l.Path && slices.Contains(gitStorageDirs, name) || g.IsShare && slices.Contains(g.Hidden, g.abs(sub.Place)) {
+			g.forget(sub.Place)
 			continue
 		}
-		err = errors.Join(err, g.sweep(next, true))
+		switch {
+		case !v.deep && g.dirs[sub.Place] != nil && g.dirs[sub.Place].git == sub.git && !g.watcher.takeMoved(sub.Place):
+		case g.phase == following && !g.polling && isUnwatched(sub.Place):
+			// A package install is probably under way, so this waits for the next poll.
+			g.dirs[sub.Place] = cmp.Or(g.dirs[sub.Place], &dirState{})
+			g.dirs[sub.Place].walkDir, g.dirs[sub.Place].inode = sub, 0
+		default:
+			next = append(next, visit{walkDir: sub, deep: true})
+		}
 	}
-	return err
+	return next
+}
+
+func (d *dirState) update(v walkDir, l *listing) {
+	d.walkDir, d.below, d.inode, d.changed, d.notable = v, l.walkDir, l.inode, l.changed, l.notable
+	d.watched, d.isStale, d.isGit, d.isCheckout = l.watched, false, l.git == v.Path, l.isCheckout
+	if l.extent != partial {
+		d.entries, d.subdirs = l.entries, l.subdirs
+		return
+	}
+	for _, name := range l.gone {
+		delete(d.entries, name)
+	}
+	maps.Copy(d.entries, l.entries)
+}
+
+// noteSuspects queues the protected names in a listing.
+func (g *Guard) noteSuspects(l *listing) {
+	names := l.notable
+	if g.mayProtectAny(l.walkDir) {
+		names = slices.Collect(maps.Keys(l.entries))
+	}
+	for _, name := range names {
+		if e := l.entries[name]; !e.isDir {
+			g.noteSuspect(l.Child(name), l.git, e.isLink)
+		}
+	}
+}
+
+// mayProtectAny reports whether a file in a directory could be protected whatever its own name is. That is so
+// for very few directories of a large tree.
+func (g *Guard) mayProtectAny(v walkDir) bool {
+	return v.git != "" || g.protects != nil || passesProtectedName(string(v.Path)) || slices.ContainsFunc(g.Named, func(n namedPlace) bool {
+		return n.Root == v.Root && (v.Path == "." || isWithin(v.Path, n.Path) || isWithin(n.Path, v.Path))
+	})
 }
 
 // noteActivity marks the private copies that a change in a directory may affect, and schedules a cover for a
 // new protected directory.
-func (g *Guard) noteActivity(l listing) {
+func (g *Guard) noteActivity(l *listing) {
 	if c := g.coverOf(l.Place); c != nil {
 		c.dirty = true
-	} else if (l.isDotted || g.Named != nil) && g.isCoveredWhole(l.Place) {
+	} else if g.mayProtectAny(l.walkDir) && g.isCoveredWhole(l.Place) {
 		g.scheduleCover(l.Place, false)
 	}
 	for _, c := range g.covers {
@@ -250,69 +250,16 @@ func (g *Guard) noteActivity(l listing) {
 	}
 }
 
-// isAsSurveyed reports whether a directory's entries are unchanged since before the run. Its protected files
-// are then already known, and each is read again anyway.
-func (g *Guard) isAsSurveyed(d *dirState, v walkDir) bool {
-	if d == nil || d.git != v.git || d.changed >= g.Started {
-		return false
-	}
-	fd, err := g.openAt(v.Place, unix.O_PATH|unix.O_DIRECTORY)
-	if err != nil {
-		return false
-	}
-	defer unix.Close(fd)
-	var stat unix.Stat_t
-	return unix.Fstat(fd, &stat) == nil && stat.Ino == d.inode && stat.Ctim.Nano() == d.changed && stat.Mode&0o500 == 0o500
-}
-
-// mayBeProtected rules out nearly every file of a large tree without building its path.
-func (g *Guard) mayBeProtected(l listing, name string) bool {
-	return l.git != "" || l.isDotted || g.Named != nil || g.protects != nil || mayMatch(name)
-}
-
 func (g *Guard) forget(p changeset.Place) {
 	d := g.dirs[p]
 	if d == nil {
 		return
 	}
-	for _, name := range d.subdirs {
-		g.forget(p.Child(name))
+	for name, e := range d.entries {
+		if e.isDir {
+			g.forget(p.Child(name))
+		}
 	}
-	g.recordDeleted(p, d.logged)
+	g.recordRemoval(d)
 	delete(g.dirs, p)
-}
-
-// recordChanges compares a directory's files with what it had. A file gets one event until it is deleted again.
-func (g *Guard) recordChanges(l listing) {
-	if !g.Record || l.inGit {
-		return
-	}
-	d, logged := g.dirs[l.Place], make(map[string]bool, len(l.entries))
-	for _, e := range l.entries {
-		if e.IsDir() || strings.HasSuffix(e.Name(), privatecopy.HeldSuffix) {
-			continue
-		}
-		var stat unix.Stat_t
-		var change audit.Change
-		done, had := d.logged[e.Name()]
-		delete(d.logged, e.Name()) // so that only the deleted files remain
-		switch {
-		case g.phase == surveying, done:
-		case !had:
-			change = audit.Created
-		case unix.Fstatat(int(l.file.Fd()), e.Name(), &stat, unix.AT_SYMLINK_NOFOLLOW) == nil && stat.Ctim.Nano() > g.Started:
-			change = audit.Modified
-		}
-		if logged[e.Name()] = done || change != ""; change != "" {
-			g.Log(audit.Event{Kind: audit.File, Path: string(l.Child(e.Name()).Path), Change: change})
-		}
-	}
-	g.recordDeleted(l.Place, d.logged)
-	d.logged = logged
-}
-
-func (g *Guard) recordDeleted(dir changeset.Place, names map[string]bool) {
-	for _, name := range slices.Sorted(maps.Keys(names)) {
-		g.Log(audit.Event{Kind: audit.File, Path: string(dir.Child(name).Path), Change: audit.Deleted})
-	}
 }

@@ -34,11 +34,21 @@ const (
 type watcher struct {
 	fd     int
 	places map[int32]changeset.Place
-	dirty  map[changeset.Place]bool
+	dirty  map[changeset.Place]eventNames
 	moved  map[changeset.Place]bool // another directory may have the name now
 	copies map[int32]*cover
 	lost   bool // the queue has overflowed
 }
+
+func newWatcher(fd int) *watcher {
+	return &watcher{fd: fd, places: map[int32]changeset.Place{}, dirty: map[changeset.Place]eventNames{}, moved: map[changeset.Place]bool{}, copies: map[int32]*cover{}}
+}
+
+// eventNames are the names in a directory that have had an event. Each is true if it was created or moved there.
+// The empty name is the directory's own.
+type eventNames map[string]bool
+
+func (n eventNames) add(name string, isNew bool) { n[name] = n[name] || isNew }
 
 // isUnwatched reports whether a directory is within node_modules, which would use up all the watches.
 func isUnwatched(p changeset.Place) bool {
@@ -88,7 +98,11 @@ func (w *watcher) take(events []byte) {
 		case w.copies[wd] != nil:
 			w.copies[wd].dirty = true
 		case ok:
-			if w.dirty[p] = true; mask&unix.IN_ISDIR != 0 && mask&(unix.IN_CREATE|unix.IN_MOVED_TO|unix.IN_ATTRIB) != 0 && name != "" {
+			if w.dirty[p] == nil {
+				w.dirty[p] = eventNames{}
+			}
+			w.dirty[p].add(name, mask&(unix.IN_CREATE|unix.IN_MOVED_TO) != 0)
+			if mask&unix.IN_ISDIR != 0 && mask&(unix.IN_CREATE|unix.IN_MOVED_TO|unix.IN_ATTRIB) != 0 && name != "" {
 				w.moved[p.Child(name)] = true
 			}
 		}
@@ -151,7 +165,7 @@ func (g *Guard) watch(events chan<- []byte) {
 		g.tell(fmt.Sprintf("can't watch the workspace (%v), so its files are looked at only every ten seconds", err), "raise fs.inotify.max_user_instances")
 		return
 	}
-	g.watcher = &watcher{fd: fd, places: map[int32]changeset.Place{}, dirty: map[changeset.Place]bool{}, moved: map[changeset.Place]bool{}, copies: map[int32]*cover{}}
+	g.watcher = newWatcher(fd)
 	// This notices the file that Refresh creates. Any event leads to a pass.
 	_, _ = unix.InotifyAddWatch(fd, journalDir(g.State), unix.IN_CREATE)
 	f := os.NewFile(uintptr(fd), "inotify")
@@ -230,9 +244,9 @@ func (g *Guard) sweepDirty() {
 		g.touchCovers()
 		_ = g.sweepAll()
 	}
-	for p := range g.watcher.dirty {
+	for p, names := range g.watcher.dirty {
 		if delete(g.watcher.dirty, p); g.dirs[p] != nil {
-			_ = g.sweep(g.dirs[p].walkDir, false)
+			_ = g.sweep(visit{walkDir: g.dirs[p].walkDir, names: names})
 		}
 	}
 	clear(g.watcher.moved)
@@ -259,7 +273,7 @@ func (g *Guard) sweepUnwatched() {
 		default:
 		}
 		if g.dirs[d.Place] == d {
-			_ = g.sweep(d.walkDir, false)
+			_ = g.sweep(visit{walkDir: d.walkDir})
 		}
 	}
 }
