@@ -70,7 +70,7 @@ func (t *thread) find(dir int, name string) (*found, unix.Errno) {
 		f.giveUp(err)
 		return f, 0
 	}
-	if name != "" {
+	if name != "" && !f.openPlain(name) {
 		err = t.walk(f, name)
 	}
 	if err == nil && (f.stat.Mode&unix.S_IFMT != unix.S_IFREG || f.stat.Mode&0o111 == 0) {
@@ -86,6 +86,12 @@ func (t *thread) find(dir int, name string) (*found, unix.Errno) {
 		return f, 0
 	}
 	return nil, errno
+}
+
+// openPlain follows in one call a path that has no symbolic link, and reports whether it could.
+func (f *found) openPlain(name string) bool {
+	fd, err := unix.Openat2(f.fd, strings.TrimLeft(name, "/"), &unix.OpenHow{Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_SYMLINKS | unix.RESOLVE_BENEATH})
+	return err == nil && f.moveTo(fd, nil) == nil
 }
 
 // walk follows the path one component at a time. Opening it in one call would resolve absolute
@@ -184,7 +190,7 @@ func (t *thread) ids() ids {
 	if t.known != nil {
 		return *t.known
 	}
-	status, err := os.ReadFile(t.proc("status"))
+	status, err := readProc(t.proc("status"))
 	t.known = &ids{err: err}
 	for line := range strings.Lines(string(status)) {
 		switch key, values, _ := strings.Cut(line, ":"); key {
@@ -198,6 +204,21 @@ func (t *thread) ids() ids {
 		}
 	}
 	return *t.known
+}
+
+// readProc is os.ReadFile in a third of the system calls.
+func readProc(path string) ([]byte, error) {
+	fd, err := unix.Open(path, unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return nil, err
+	}
+	defer unix.Close(fd)
+	for size := 2 << 10; ; size *= 4 {
+		text := make([]byte, size)
+		if n, err := unix.Pread(fd, text, 0); n < size {
+			return text[:max(n, 0)], err
+		}
+	}
 }
 
 // belowHost drops the host's ID from a list, unless the sandbox has no PID namespace and so no other.

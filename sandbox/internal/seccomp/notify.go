@@ -165,10 +165,11 @@ const receivers = 4
 // the kernel. The number of threads inside is no bound, since a killed thread's handler keeps running.
 const maxCalls = 1024
 
-// Serve calls answer on a new goroutine for each notification, until no process has the filter.
+// Serve calls answer for each notification, concurrently, until no process has the filter.
 //
 // Until a system call is received, any signal that its process handles makes it fail with
-// EINTR. To keep that window short, several threads do nothing but receive.
+// EINTR. To keep that window short, several threads do nothing but receive. One at a time may
+// answer too, on the caller's own CPU, which saves waking another and being woken from it.
 func (l Listener) Serve(answer func(*Notification)) { l.serve(maxCalls, answer) }
 
 func (l Listener) serve(atOnce int, answer func(*Notification)) {
@@ -177,6 +178,7 @@ func (l Listener) serve(atOnce int, answer func(*Notification)) {
 		threads = 1
 	}
 	var working sync.WaitGroup
+	var answering sync.Mutex
 	for range threads {
 		working.Go(func() {
 			// The thread is never unlocked, so it exits with this goroutine and its setting is not inherited.
@@ -188,6 +190,12 @@ func (l Listener) serve(atOnce int, answer func(*Notification)) {
 				if !ok {
 					<-slots
 					return
+				}
+				if threads > 1 && answering.TryLock() {
+					answer(c)
+					answering.Unlock()
+					<-slots
+					continue
 				}
 				working.Go(func() {
 					answer(c)
