@@ -227,7 +227,11 @@ commits are merged with yours. If apply is interrupted, run it again.`,
 			return usageError(cmd, errors.New("--force needs the paths to overwrite"))
 		}
 		plan := s.plan()
-		if conflicts := slices.DeleteFunc(s.Conflicts(plan.Files), func(c changeset.Change) bool { return force && slices.Contains(s.changes, c) }); len(conflicts) > 0 {
+		forced := map[changeset.Change]bool{}
+		for _, c := range s.changes {
+			forced[c] = force
+		}
+		if conflicts := slices.DeleteFunc(s.Conflicts(plan.Files), func(c changeset.Change) bool { return forced[c] }); len(conflicts) > 0 {
 			return fmt.Errorf("nothing was applied, as these were %s\n  to keep the host's: postern discard PATH; to overwrite it: postern apply --force PATH",
 				describeConflicts(s.Set, conflicts))
 		}
