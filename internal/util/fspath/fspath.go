@@ -7,6 +7,7 @@ import (
 	"errors"
 	"io"
 	"io/fs"
+	"iter"
 	"os"
 	"path/filepath"
 	"slices"
@@ -28,6 +29,15 @@ func Within(path, dir string) bool {
 func Below(path, dir string) (string, bool) {
 	rest, ok := cutDir(path, dir+string(filepath.Separator))
 	return filepath.ToSlash(rest), ok
+}
+
+// Ancestors yields a clean path, and then each directory above it.
+func Ancestors(path string) iter.Seq[string] {
+	return func(yield func(string) bool) {
+		for below := ""; path != below && yield(path); {
+			below, path = path, filepath.Dir(path)
+		}
+	}
 }
 
 // WithinAny reports whether path is within one of dirs.

@@ -188,20 +188,25 @@ func (a *applier) make(c Change) error {
 	if err := a.prepare(c.Parent()); err != nil {
 		return err
 	}
-	host, temp := a.hosts[c.Root], string(c.Parent().Child(tempName).Path)
-	_ = host.Remove(temp)
-	err := a.write(c, temp)
+	dir, err := a.hosts[c.Root].OpenRoot(string(c.Parent().Path))
 	if err == nil {
-		err = host.Rename(temp, string(c.Path))
+		defer dir.Close()
+		_ = dir.Remove(tempName)
+		if err = a.write(c, dir); err == nil {
+			err = dir.Rename(tempName, c.Base())
+		}
+		if err != nil {
+			_ = dir.Remove(tempName)
+		}
 	}
 	if err != nil {
-		_ = host.Remove(temp)
 		return fmt.Errorf("%s: %w", a.Show(c.Place), err)
 	}
 	return nil
 }
 
-func (a *applier) write(c Change, to string) error {
+// write creates a change's new file in dir, as tempName.
+func (a *applier) write(c Change, dir *os.Root) error {
 	content, err := a.OpenNew(c)
 	if err != nil {
 		return err
@@ -209,7 +214,7 @@ func (a *applier) write(c Change, to string) error {
 	defer content.Close()
 	if c.New.Type == Link {
 		target, _ := io.ReadAll(content)
-		return a.hosts[c.Root].Symlink(string(target), to)
+		return dir.Symlink(string(target), tempName)
 	}
-	return writeNew(a.hosts[c.Root].OpenFile, to, content, c.New.Mode)
+	return writeNew(dir.OpenFile, tempName, content, c.New.Mode)
 }

@@ -14,6 +14,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"syscall"
 
 	"github.com/postern/postern/internal/format/gitdir"
@@ -79,8 +80,19 @@ func (p Place) Base() string { return path.Base(string(p.Path)) }
 
 // compare orders places so that a directory comes just before its contents.
 func (p Place) compare(o Place) int {
-	key := func(p Path) string { return strings.ReplaceAll(string(p), "/", "\x00") }
-	return cmp.Or(cmp.Compare(p.Root, o.Root), strings.Compare(key(p.Path), key(o.Path)))
+	same := 0
+	for same < len(p.Path) && same < len(o.Path) && p.Path[same] == o.Path[same] {
+		same++
+	}
+	rank := func(p Path) int {
+		if same == len(p) {
+			return -1
+		} else if p[same] == '/' {
+			return 0
+		}
+		return int(p[same])
+	}
+	return cmp.Or(cmp.Compare(p.Root, o.Root), cmp.Compare(rank(p.Path), rank(o.Path)))
 }
 
 // A Change turns the entry at a place from Old into New.
@@ -125,7 +137,7 @@ func isAbsent(err error) bool {
 }
 
 // describe returns the entry at a place. The caller must have checked that no symbolic link leads to it.
-func describe(root *os.Root, p Place) (Entry, fs.FileInfo, error) {
+func describe(root tree, p Place) (Entry, fs.FileInfo, error) {
 	info, err := root.Lstat(string(p.Path))
 	if isAbsent(err) {
 		return Entry{}, nil, nil
@@ -156,9 +168,11 @@ func describe(root *os.Root, p Place) (Entry, fs.FileInfo, error) {
 }
 
 // openFile does not wait on a pipe that has taken a file's place.
-func openFile(root *os.Root, p Path) (*os.File, error) {
-	return root.OpenFile(string(p), os.O_RDONLY|syscall.O_NONBLOCK, 0)
+func openFile(root tree, p Path) (*os.File, error) {
+	return root.openToRead(p, syscall.O_NONBLOCK)
 }
+
+var sumBuffers = sync.Pool{New: func() any { return new([32 << 10]byte) }}
 
 // sum hashes a file. For git's index it hashes only what is staged, because every git status rewrites the
 // rest.
@@ -180,7 +194,9 @@ func sum(f *os.File, p Place) (string, error) {
 		}
 		h.Reset()
 	}
-	_, err := io.Copy(h, f)
+	buf, _ := sumBuffers.Get().(*[32 << 10]byte)
+	defer sumBuffers.Put(buf)
+	_, err := io.CopyBuffer(h, struct{ io.Reader }{f}, buf[:]) // the file's own WriteTo would allocate another
 	return fmt.Sprintf("%x", h.Sum(nil)), err
 }
 
@@ -194,8 +210,7 @@ func (s *Set) view() hostView { return hostView{s, map[Place]bool{}} }
 
 func (v hostView) isDir(p Place) bool {
 	if _, known := v.dirs[p]; !known && p.Path != "." {
-		v.dirs[p] = false
-		if v.isDir(p.Parent()) {
+		if v.dirs[p] = v.hosts[p.Root].isPlainDir(p.Path); !v.dirs[p] && v.isDir(p.Parent()) {
 			info, err := v.hosts[p.Root].Lstat(string(p.Path))
 			v.dirs[p] = err == nil && info.IsDir()
 		}
@@ -227,15 +242,33 @@ func (s *Set) StillPending(changes []Change) []Change {
 	})
 }
 
+// choose returns the changes at or below the paths, of which a shell's wildcard can give as many as there are changes.
 func (s *Set) choose(paths []string) ([]Change, error) {
-	for _, dir := range paths {
-		if !slices.ContainsFunc(s.Changes, func(c Change) bool { return fspath.Within(s.Abs(c.Place), dir) }) {
-			return nil, fmt.Errorf("run %s holds no change to %s", s.Run, dir)
+	if len(paths) == 0 {
+		return slices.Clone(s.Changes), nil
+	}
+	hasChange := map[string]bool{}
+	for _, path := range paths {
+		hasChange[path] = false
+	}
+	var chosen []Change
+	for _, c := range s.Changes {
+		isChosen := false
+		for path := range fspath.Ancestors(s.Abs(c.Place)) {
+			if _, isNamed := hasChange[path]; isNamed {
+				hasChange[path], isChosen = true, true
+			}
+		}
+		if isChosen {
+			chosen = append(chosen, c)
 		}
 	}
-	return slices.DeleteFunc(slices.Clone(s.Changes), func(c Change) bool {
-		return len(paths) > 0 && !fspath.WithinAny(s.Abs(c.Place), paths)
-	}), nil
+	for _, path := range paths {
+		if !hasChange[path] {
+			return nil, fmt.Errorf("run %s holds no change to %s", s.Run, path)
+		}
+	}
+	return chosen, nil
 }
 
 func byPlace(changes []Change) map[Place]Change {
@@ -251,8 +284,8 @@ func sortChanges(changes []Change) {
 }
 
 // readDir returns the names in a directory.
-func readDir(root *os.Root, p Path) ([]string, error) {
-	f, err := root.OpenFile(string(p), os.O_RDONLY|platform.Directory, 0)
+func readDir(root tree, p Path) ([]string, error) {
+	f, err := root.openToRead(p, platform.Directory)
 	if err != nil {
 		return nil, err
 	}

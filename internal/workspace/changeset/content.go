@@ -14,7 +14,7 @@ import (
 
 // OpenNew returns a change's new content, or its link's target.
 func (s *Set) OpenNew(c Change) (io.ReadCloser, error) {
-	upper, err := os.OpenRoot(s.Upper(c.Root))
+	upper, err := openTree(s.Upper(c.Root))
 	if err != nil {
 		return nil, err
 	}
@@ -32,7 +32,7 @@ func (s *Set) OpenHost(c Change) (Entry, io.ReadCloser, error) {
 	return now, content, err
 }
 
-func open(root *os.Root, p Path, t Type) (io.ReadCloser, error) {
+func open(root tree, p Path, t Type) (io.ReadCloser, error) {
 	switch t {
 	case File:
 		return openFile(root, p)
@@ -45,7 +45,7 @@ func open(root *os.Root, p Path, t Type) (io.ReadCloser, error) {
 }
 
 // Host returns a root as the host has it. It is closed with the set.
-func (s *Set) Host(root int) *os.Root { return s.hosts[root] }
+func (s *Set) Host(root int) *os.Root { return s.hosts[root].Root }
 
 // Locate returns the place of an absolute path, if it is within one of the roots.
 func (s *Set) Locate(path string) (Place, bool) {
@@ -111,7 +111,7 @@ func (s *Set) RunVersionWins(p Place) bool {
 
 // describeHeld is describe for a name in the set's own tree of new files.
 func (s *Set) describeHeld(p Place) (Entry, error) {
-	upper, err := os.OpenRoot(s.Upper(p.Root))
+	upper, err := openTree(s.Upper(p.Root))
 	if err != nil {
 		return Entry{}, err
 	}

@@ -7,7 +7,21 @@ import (
 	"syscall"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/postern/postern/internal/util/fspath"
 )
+
+// onlyPath is the flag that opens a file of any type, only to describe it.
+const onlyPath = unix.O_PATH
+
+// openBelow opens a path that has no symbolic link in it.
+func openBelow(dir *os.File, name string, flags int) (*os.File, error) {
+	fd, err := fspath.OpenBelow(int(dir.Fd()), name, flags)
+	if err != nil {
+		return nil, &fs.PathError{Op: "open", Path: name, Err: err}
+	}
+	return os.NewFile(uintptr(fd), filepath.Join(dir.Name(), name)), nil
+}
 
 func ctime(info fs.FileInfo) int64 {
 	if stat, ok := info.Sys().(*syscall.Stat_t); ok {

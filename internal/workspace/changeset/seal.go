@@ -13,7 +13,7 @@ import (
 type sealer struct {
 	*Set
 	root        int
-	upper       *os.Root
+	upper       tree
 	inherited   map[Place]Change
 	found       []Change
 	hasWhiteout func() bool
@@ -27,7 +27,7 @@ func (s *Set) Seal() error {
 		if err := os.Chmod(s.Upper(i), 0o700); err != nil {
 			return err
 		}
-		upper, err := os.OpenRoot(s.Upper(i))
+		upper, err := openTree(s.Upper(i))
 		if err != nil {
 			return err
 		}

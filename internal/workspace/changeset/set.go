@@ -50,7 +50,7 @@ type Set struct {
 	manifest
 	dir   string
 	lock  *os.File
-	hosts []*os.Root // for Roots, once opened
+	hosts []tree // for Roots, once opened
 	// opened are the held files that Seal made readable, with their original modes. Close restores those
 	// unless a manifest has recorded them.
 	opened    []Change
@@ -219,7 +219,7 @@ func (s *Set) read() error {
 
 func (s *Set) openHosts() error {
 	for _, path := range s.Roots {
-		root, err := os.OpenRoot(path)
+		root, err := openTree(path)
 		if err != nil {
 			return err
 		}

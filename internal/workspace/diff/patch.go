@@ -85,8 +85,11 @@ func New(set *changeset.Set, changes []changeset.Change, ws Workspace, named []s
 	p := &Patch{set: set, kinds: ws.Kinds}
 	p.history, p.historyErr = ws.Repo.History(changes)
 	ignores := &ignorer{set: set, global: ws.Excludes, committed: p.history.Files, dirs: map[string]*directory{}}
-	isNamed := func(dir string) bool {
-		return slices.ContainsFunc(named, func(path string) bool { return fspath.Within(path, dir) })
+	holdsNamed := map[string]bool{}
+	for _, path := range named {
+		for dir := range fspath.Ancestors(path) {
+			holdsNamed[dir] = true
+		}
 	}
 	groups := map[reason]int{}
 	for i, c := range changes {
@@ -96,7 +99,7 @@ func New(set *changeset.Set, changes []changeset.Change, ws Workspace, named []s
 			continue
 		}
 		item, abs := p.newItem(c), set.Abs(c.Place)
-		if rest, inGit := c.InGitDir(); inGit && item.Runs == "" && isBookkeeping(c, rest) && !isNamed(filepath.Clean(strings.TrimSuffix(abs, rest))) {
+		if rest, inGit := c.InGitDir(); inGit && item.Runs == "" && isBookkeeping(c, rest) && !holdsNamed[filepath.Clean(strings.TrimSuffix(abs, rest))] {
 			p.internal = append(p.internal, item)
 			continue
 		}
@@ -104,7 +107,7 @@ func New(set *changeset.Set, changes []changeset.Change, ws Workspace, named []s
 		if c.Root == 0 && !p.isProtected(item) {
 			why, isIgnored = ignores.reasonFor(c)
 		}
-		if !isIgnored || why.dir == "" && len(named) > 0 || why.dir != "" && isNamed(set.Abs(at(why.dir))) {
+		if !isIgnored || why.dir == "" && len(named) > 0 || why.dir != "" && holdsNamed[set.Abs(at(why.dir))] {
 			p.Items = append(p.Items, item)
 			continue
 		}
