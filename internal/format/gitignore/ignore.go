@@ -8,8 +8,10 @@ import (
 	"os"
 	"path"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/bmatcuk/doublestar/v4"
 
@@ -32,9 +34,8 @@ func Find(lines []string, dir, home string, granted []string) []string {
 	var found []string
 	bases, byBase := parseAll(lines, dir, home, granted)
 	for _, base := range bases {
-		w := walker{Matcher: Matcher{byBase[base]}, base: base}
-		w.walk("")
-		found = append(found, w.found...)
+		w := walker{Matcher: Matcher{byBase[base]}, base: base, helpers: make(chan struct{}, 4*runtime.GOMAXPROCS(0))}
+		found = append(found, w.walk("")...)
 	}
 	return found
 }
@@ -95,19 +96,19 @@ func parse(line, base, home string) (string, pattern) {
 
 type walker struct {
 	Matcher
-	base  string
-	found []string
+	base    string
+	helpers chan struct{} // limits the goroutines that walk subdirectories
 }
 
-func (w *walker) walk(rel string) {
+func (w *walker) walk(rel string) []string {
 	dir := filepath.Join(w.base, rel)
 	entries, err := w.list(dir, rel)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		w.found = append(w.found, dir)
-		return
+		return []string{dir}
 	}
-	before := len(w.found)
-	for _, entry := range entries {
+	var below sync.WaitGroup
+	byEntry := make([][]string, len(entries))
+	for i, entry := range entries {
 		child, isDir := path.Join(rel, entry.Name()), entry.IsDir()
 		isLink := entry.Type() == fs.ModeSymlink
 		if isLink {
@@ -115,17 +116,28 @@ func (w *walker) walk(rel string) {
 			isDir = err == nil && info.IsDir()
 		}
 		if w.matchesItself(child, isDir) {
-			w.found = append(w.found, filepath.Join(w.base, child))
+			byEntry[i] = []string{filepath.Join(w.base, child)}
 		} else if isDir && w.leadsInto(child, !isLink) {
-			w.walk(child)
+			select {
+			case w.helpers <- struct{}{}:
+				below.Go(func() {
+					byEntry[i] = w.walk(child)
+					<-w.helpers
+				})
+			default:
+				byEntry[i] = w.walk(child)
+			}
 		}
 	}
+	below.Wait()
+	found := slices.Concat(byEntry...)
 	// A directory can be listable and yet not enterable.
-	if len(w.found) > before {
+	if len(found) > 0 {
 		if _, err := os.Lstat(dir + "/."); err != nil {
-			w.found = append(w.found[:before], dir)
+			return []string{dir}
 		}
 	}
+	return found
 }
 
 // list returns the entries of dir that might match. Where the patterns have no wildcard, it looks the names
