@@ -9,6 +9,8 @@ import (
 	"path"
 	"strings"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/postern/postern/internal/test/testnet"
 )
 
@@ -43,18 +45,26 @@ func packageTree(files int, random *rand.Rand) (paths []string) {
 	return paths[:files]
 }
 
-// writeTree creates files that all have the same line of text, so that git stores little.
+// writeTree creates empty files, so that neither git nor the disk has content to store.
 func (a arena) writeTree(dir string, paths []string) {
 	made := map[string]bool{}
 	for _, name := range paths {
 		name = a.Path(path.Join(dir, name))
 		a.Must(os.MkdirAll(path.Dir(name), 0o755))
-		a.Must(os.WriteFile(name, []byte("text\n"), 0o644))
+		a.Must(os.WriteFile(name, nil, 0o644))
 		for ; name != a.Home && !made[name]; name = path.Dir(name) {
 			made[name] = true
 			a.Must(testnet.GiveToUser(name))
 		}
 	}
+}
+
+// inMemory puts the home on a tmpfs. A disk's delays would hide postern's cost in a job that writes many files.
+func (a arena) inMemory() {
+	a.Must(unix.Mount("tmpfs", a.Home, "tmpfs", 0, "mode=755"))
+	a.Cleanup(func() { _ = unix.Unmount(a.Home, unix.MNT_DETACH) })
+	a.Must(os.MkdirAll(a.Work, 0o755))
+	a.Chown(a.Work)
 }
 
 // newRepository makes a project in dir with so many tracked files and so many in node_modules, and with init's

@@ -61,11 +61,11 @@ func BenchmarkShortPrograms(b *testing.B) {
 	})
 }
 
-// BenchmarkRecordedCheckout has git delete a repository's files and bring them back, with each one recorded.
+// BenchmarkRecordedCheckout has git delete a repository's files and bring them back, under init's policy, which records them.
 func BenchmarkRecordedCheckout(b *testing.B) {
 	atTwoSizes(b, 20_000, func(b *testing.B, a arena, size int) {
+		a.inMemory()
 		a.newRepository(".", size, 0)
-		a.Policy(recordFiles)
 		a.Outside("git checkout -qb bare && git rm -rq src && git commit -qm bare").Succeeds()
 		compare(b, []contender{a.sandbox(), a.direct()}, func(c contender) map[string]float64 {
 			return map[string]float64{"ms": a.milliseconds(c, ".", "git", "checkout", "-q", "main") + a.milliseconds(c, ".", "git", "checkout", "-q", "bare")}
@@ -77,6 +77,7 @@ func BenchmarkRecordedCheckout(b *testing.B) {
 // file of a large directory.
 func BenchmarkAppendAmongSiblings(b *testing.B) {
 	atTwoSizes(b, 200_000, func(b *testing.B, a arena, size int) {
+		a.inMemory()
 		a.Write("data/log", "")
 		for n := range size {
 			// Links are far quicker to make than files, but a file can have only so many.
@@ -104,5 +105,23 @@ func BenchmarkAppendAmongSiblings(b *testing.B) {
 				})
 			})
 		}
+	})
+}
+
+// BenchmarkHeldChanges times the commands of a review of many new files, beside the copy that makes them.
+func BenchmarkHeldChanges(b *testing.B) {
+	atTwoSizes(b, 20_000, func(b *testing.B, a arena, size int) {
+		a.inMemory()
+		a.newRepository(".", size, 0)
+		compare(b, []contender{a.sandbox(), a.direct()}, func(c contender) map[string]float64 {
+			a.Outside("rm -rf copy").Succeeds()
+			if c.prefix == nil {
+				return map[string]float64{"run-ms": a.milliseconds(c, ".", "cp", "-r", "src", "copy")}
+			}
+			postern := func(args ...string) float64 { return a.milliseconds(contender{prefix: c.prefix[:1]}, ".", args...) }
+			review := []string{"run", "--review", "--", "cp", "-r", "src", "copy"}
+			postern(review...)
+			return map[string]float64{"discard-ms": postern("discard"), "run-ms": postern(review...), "diff-ms": postern("diff"), "apply-ms": postern("apply")}
+		})
 	})
 }
