@@ -71,7 +71,7 @@ func NewMatcher(lines []string, dir, home string) Matcher {
 
 // Matches reports whether a pattern matches rel, or a directory that it is in.
 func (m Matcher) Matches(rel string, isDir bool) bool {
-	return rel != "." && m.patterns != nil && (m.matchesItself(rel, isDir) || m.Matches(path.Dir(rel), true))
+	return rel != "." && m.patterns != nil && (m.MatchesItself(rel, isDir) || m.Matches(path.Dir(rel), true))
 }
 
 func parse(line, base, home string) (string, pattern) {
@@ -115,7 +115,7 @@ func (w *walker) walk(rel string) []string {
 			info, err := os.Stat(filepath.Join(w.base, child))
 			isDir = err == nil && info.IsDir()
 		}
-		if w.matchesItself(child, isDir) {
+		if w.MatchesItself(child, isDir) {
 			byEntry[i] = []string{filepath.Join(w.base, child)}
 		} else if isDir && w.leadsInto(child, !isLink) {
 			select {
@@ -165,8 +165,8 @@ func (w *walker) list(dir, rel string) ([]fs.DirEntry, error) {
 	return entries, nil
 }
 
-// matchesItself ignores the directories above rel. The last pattern that applies decides.
-func (m Matcher) matchesItself(rel string, isDir bool) bool {
+// MatchesItself ignores the directories above rel. The last pattern that applies decides.
+func (m Matcher) MatchesItself(rel string, isDir bool) bool {
 	for _, p := range slices.Backward(m.patterns) {
 		glob, name := p.glob, rel
 		if len(p.segments) == 2 && p.segments[0] == "**" {

@@ -113,7 +113,7 @@ func (g *Guard) coverAll(alone bool) error {
 	}
 	var places []changeset.Place
 	for p, d := range g.dirs {
-		if g.coverable[p] = true; g.mayProtectAny(d.walkDir) && g.isCoveredWhole(p) {
+		if g.coverable[p] = true; (d.dotted() || d.git != "" || g.Named != nil) && g.isCoveredWhole(p) {
 			places = append(places, p)
 		}
 	}

@@ -28,6 +28,11 @@ type walkDir struct {
 	inGit bool           // it is below a .git, and so not in a work tree
 }
 
+// dotted reports whether a name in its path starts with a dot.
+func (v walkDir) dotted() bool {
+	return v.Path != "." && (v.Path[0] == '.' || strings.Contains(string(v.Path), "/."))
+}
+
 // A dirState is what the Guard last saw in a directory.
 type dirState struct {
 	walkDir
@@ -176,10 +181,7 @@ func (g *Guard) absorb(v visit, l *listing, next []visit) []visit {
 	if d.isCheckout && !wasCheckout {
 		v.deep = g.protectHooks(v.Place, !d.entries[".git"].isDir) || v.deep
 	}
-	// At the end, the protected files of an unchanged directory are already known, and each is read again anyway.
-	if l.extent != unchanged || g.phase != ending {
-		g.noteSuspects(l)
-	}
+	g.noteSuspects(l)
 	g.noteSecrets(l, isNew)
 	if g.phase == following && !g.SecretsOnly {
 		g.noteActivity(l)
@@ -221,6 +223,13 @@ func (g *Guard) noteSuspects(l *listing) {
 	names := l.notable
 	if g.mayProtectAny(l.walkDir) {
 		names = slices.Collect(maps.Keys(l.entries))
+	} else if g.protects != nil {
+		names = slices.Clip(names)
+		for name, e := range l.entries {
+			if slices.ContainsFunc(g.protects, func(m gitignore.Matcher) bool { return m.MatchesItself(string(l.Child(name).Path), e.isLink) }) {
+				names = append(names, name)
+			}
+		}
 	}
 	for _, name := range names {
 		if e := l.entries[name]; !e.isDir {
@@ -232,7 +241,7 @@ func (g *Guard) noteSuspects(l *listing) {
 // mayProtectAny reports whether a file in a directory could be protected whatever its own name is. That is so
 // for very few directories of a large tree.
 func (g *Guard) mayProtectAny(v walkDir) bool {
-	return v.git != "" || g.protects != nil || passesProtectedName(string(v.Path)) || slices.ContainsFunc(g.Named, func(n namedPlace) bool {
+	return v.git != "" || matches(g.protects, v.Place, true) || passesProtectedName(string(v.Path)) || slices.ContainsFunc(g.Named, func(n namedPlace) bool {
 		return n.Root == v.Root && (v.Path == "." || isWithin(v.Path, n.Path) || isWithin(n.Path, v.Path))
 	})
 }
@@ -242,7 +251,7 @@ func (g *Guard) mayProtectAny(v walkDir) bool {
 func (g *Guard) noteActivity(l *listing) {
 	if c := g.coverOf(l.Place); c != nil {
 		c.dirty = true
-	} else if g.mayProtectAny(l.walkDir) && g.isCoveredWhole(l.Place) {
+	} else if (l.dotted() || g.Named != nil) && g.isCoveredWhole(l.Place) {
 		g.scheduleCover(l.Place, false)
 	}
 	for _, c := range g.covers {

@@ -116,6 +116,19 @@ func TestAnEventHasOnlyItsOwnNameRead(t *testing.T) {
 	w.wantEvents()
 }
 
+func TestThePolicysPatternsAreNoticedAtAnyDepth(t *testing.T) {
+	w := newWalker(t, "a/file")
+	w.protects = w.matchers([][]string{{"Makefile", "/scripts/"}})
+	for _, name := range []string{"a/b/Makefile", "scripts/deep/run", "a/scripts/run", "a/Makefile.txt"} {
+		w.write(name)
+	}
+	w.end()
+	want := []changeset.Place{{Path: "a/b/Makefile"}, {Path: "scripts/deep/run"}}
+	if got := slices.SortedFunc(maps.Keys(w.suspects), comparePlaces); !slices.Equal(got, want) {
+		t.Errorf("the suspects are %v, want %v", got, want)
+	}
+}
+
 func TestANewHeadMakesTheFilesBesideItGits(t *testing.T) {
 	w := newWalker(t, "bare/config", "bare/hooks/pre-push")
 	w.startWatching()
