@@ -188,7 +188,7 @@ func TestWhatTheHostMakesWhileTheSandboxSleepsStays(t *testing.T) {
 			}
 			time.Sleep(2 * privatecopy.QuietTime) // an edit in place counts only once the sandbox's own would have been seen
 			w.Outside(`set -e; mkdir .cursor; echo mine >.cursor/mcp.json; echo edited >>.vscode/settings.json; git config core.editor vim
-				git init -q other; git -C other config core.pager mine`).Succeeds()
+				git init -q ../other; git -C ../other config core.pager mine; mv ../other other`).Succeeds()
 			w.Eventually("postern has judged them", func() bool { return strings.Contains(lastJournalLine(w), "other/.git/config") })
 			r.Wait().Succeeds().Omits("core.editor")
 			w.Outside(`cat .cursor/mcp.json .vscode/settings.json; git config core.editor; git -C other config core.pager`).Prints("mine\nmine\nedited\nvim\nmine")
