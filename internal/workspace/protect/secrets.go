@@ -238,6 +238,9 @@ func (g *Guard) isPublic(p changeset.Place, data []byte) bool {
 		g.staged[dir] = repo.Staged(func(file string) bool { return mask.MayBeSecret(filepath.Base(file)) })
 	}
 	staged := g.staged[dir][rel]
+	if !mask.MayBeSecret(p.Base()) { // a link's target may have any name
+		staged = repo.Staged(func(file string) bool { return file == rel })[rel]
+	}
 	if g.staged[dir] != nil && staged.ID == "" {
 		return false
 	} else if isBlob(changeset.Version{Type: changeset.File, Data: data}, staged) {

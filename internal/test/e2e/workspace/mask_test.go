@@ -140,3 +140,10 @@ func TestTheHookHidesSecretFilesOutside(t *testing.T) {
 	w.Policy(`filesystem { reveal = [".env"] }`)
 	w.Postern("explain", "--path", ".env").Succeeds()
 }
+
+func TestALinksTargetIsMaskedUnlessGitHasIt(t *testing.T) {
+	w := newProjectWorld(t)
+	w.Outside(`mkdir a b; echo TOKEN=made-up-0123456789abcdef >a/config.dev; echo TOKEN=other-0123456789abcdef >b/config.dev
+		ln -s config.dev a/.env; ln -s config.dev b/.env; git add a/config.dev; git commit -qm shared`).Succeeds()
+	w.Inside("cat a/.env b/.env").Succeeds().Says("made-up-0123456789abcdef").Omits("other-0123456789abcdef")
+}
