@@ -76,6 +76,8 @@ bench: $(BINARY)
 	go test ./policy -run '^$$' -bench 'Decision|Check'
 	$(BENCH) Startup -benchtime 100x
 	$(BENCH) 'WorkspaceSize|Hook' -benchtime 50x
+	$(BENCH) 'LargeRepository|ShortPrograms|RecordedCheckout' -benchtime 5x
+	$(BENCH) 'AppendAmongSiblings|HeldChanges' -benchtime 1x
 	$(BENCH) 'Recorded(Execs|Connections)|Gateway|ReplicaRequests' -benchtime 5x
 	$(BENCH) 'TunnelBulk|TunnelCurl|InjectedBulk|NewConnections|InjectedRequests|NpmInstall|GoBuild' -benchtime 5x
 	$(BENCH) 'SandboxRuntimeStarts|Sandboxes|Refusal|EventDelay|Reload|Terminal' -benchtime 5x
