@@ -48,7 +48,7 @@ func (c *conversation) judge(cmd *command) error {
 		if err := cmd.readAll(); err != nil {
 			return err
 		}
-	case "acl", "slowlog", "commandlog", "sentinel":
+	case "acl", "slowlog", "commandlog", "sentinel", "script":
 		if err := cmd.read(2); err != nil {
 			return err
 		}
@@ -63,6 +63,9 @@ func (c *conversation) judge(cmd *command) error {
 		return refuse(audit.Protocol, "would change the connection's user; connect again")
 	case slices.Contains([]string{"sync", "psync", "replconf", "replicaof", "slaveof", "failover"}, name):
 		return refuse(audit.Protocol, "is for replication, which a credential can't be used for")
+	case name == "script" && cmd.word(1) == "debug":
+		// The debugger reads the socket by itself, and can start in the middle of a command.
+		return refuse(audit.Protocol, "DEBUG would let the server read commands that postern has not seen")
 	case name == "config" && cmd.word(1) == "get" && slices.ContainsFunc(cmd.args[2:], matchesPassword):
 		return refuse(audit.Leak, "GET could show a password; name the other settings that you need")
 	case c.showsPasswords(cmd):
@@ -82,14 +85,15 @@ func (c *conversation) judge(cmd *command) error {
 	return nil
 }
 
-// logInAgain lets a client repeat the log-in that it has, as pools do.
+// logInAgain lets a client repeat the log-in that it has, as pools do. The connection is already logged in, so the
+// password is never sent again, among commands that the client chooses.
 func (c *conversation) logInAgain(cmd *command) error {
 	isAuth := cmd.word(0) == "auth"
 	if again, ok := takeClaim(cmd); again != c.claim && (ok || isAuth) {
 		return &database.Refusal{Reason: audit.WrongUser, Message: fmt.Sprintf("a connection of the user %.64q can't change its user or password; connect again", c.claim.user)}
 	}
 	if isAuth {
-		cmd.args = slices.Clone(c.auth)
+		cmd.args = []string{repeatedLogIn}
 	}
 	return nil
 }
@@ -108,7 +112,11 @@ func (c *conversation) showsPasswords(cmd *command) bool {
 	case "slowlog":
 		return c.showsAuth && sub == "get"
 	}
-	return false
+	return c.showsAuth && runsScript(cmd)
+}
+
+func runsScript(cmd *command) bool {
+	return slices.Contains([]string{"eval", "eval_ro", "evalsha", "evalsha_ro", "fcall", "fcall_ro"}, cmd.word(0))
 }
 
 // matchesPassword reports whether a pattern of CONFIG GET could match a setting that holds a password. A pattern with
@@ -128,12 +136,12 @@ func matchesPassword(pattern string) bool {
 // A script can call SELECT.
 func reachesEveryDatabase(cmd *command) bool {
 	switch cmd.word(0) {
-	case "flushall", "migrate", "monitor", "eval", "eval_ro", "evalsha", "evalsha_ro", "fcall", "fcall_ro", "function":
+	case "flushall", "migrate", "monitor", "function":
 		return true
 	case "slowlog", "commandlog":
 		return cmd.word(1) == "get"
 	}
-	return false
+	return runsScript(cmd)
 }
 
 // namedDatabases returns the arguments that are the numbers of databases.

@@ -56,8 +56,8 @@ type conversation struct {
 
 	claim   claim // what the client has logged in with
 	account *database.Account
-	auth    []string // the command with which postern has logged in
 	// showsAuth is set for a server before Redis 6, which shows the arguments of AUTH to MONITOR and in its slow log.
+	// Its scripts can read that log, and before Redis 5 its settings too.
 	showsAuth bool
 
 	refusals refusals
@@ -184,13 +184,11 @@ func (c *conversation) connect(ctx context.Context) (err error) {
 
 // authenticate names the user if the server knows of users. Its refusal is never quoted, since it can repeat the password.
 func (c *conversation) authenticate() error {
-	if c.account.Password.Reveal() == "" {
-		// The credential has only a client certificate. A repeated log-in still needs the server's answer.
-		c.auth = []string{"AUTH", c.claim.user, ""}
-		return nil
+	password := c.account.Password.Reveal()
+	if password == "" {
+		return nil // The credential has only a client certificate.
 	}
-	c.auth = []string{"AUTH", c.claim.user, c.account.Password.Reveal()}
-	reply, err := c.ask(c.auth...)
+	reply, err := c.ask("AUTH", c.claim.user, password)
 	switch {
 	case err != nil || reply[0] == '+':
 		return err
@@ -199,8 +197,8 @@ func (c *conversation) authenticate() error {
 	case strings.HasPrefix(reply, "-ERR max number of clients"):
 		return &database.Failure{Reason: audit.Handshake, Message: "it has too many clients"}
 	case c.claim.user == defaultUser:
-		c.auth, c.showsAuth = slices.Delete(c.auth, 1, 2), true
-		if reply, err = c.ask(c.auth...); err == nil && reply[0] == '+' {
+		c.showsAuth = true
+		if reply, err = c.ask("AUTH", password); err == nil && reply[0] == '+' {
 			return nil
 		}
 	}

@@ -104,8 +104,9 @@ func TestLogIns(t *testing.T) {
 		{"*2\r\n$4\r\nAUTH\r\n$70000\r\n", "", "", "-ERR postern must read"},
 		{strings.Repeat("a", maxHeld+1), "", "", "-ERR postern must read"},
 		{"AUTH app ph\n", "-ERR unknown command 'AUTH', with args beginning with: '" + password + "'\r\n", "AUTH app " + password, "-ERR it does not accept"},
+		{"AUTH ph\nAUTH default ph\n", "+OK\r\n-ERR unknown command 'postern-logged-in'\r\n", auth + "|postern-logged-in", "+OK\r\n+OK\r\n"},
 		// Redis 5 knows no users, and shows AUTH to those who watch.
-		{"AUTH ph\nMONITOR\nSLOWLOG GET\n", "-ERR wrong number\r\n+OK\r\n", auth + "|AUTH " + password + "|postern-refused-0|postern-refused-1", "+OK\r\n"},
+		{"AUTH ph\nMONITOR\nSLOWLOG GET\nEVAL a 0\n", "-ERR wrong number\r\n+OK\r\n", auth + "|AUTH " + password + "|postern-refused-0|postern-refused-1|postern-refused-2", "+OK\r\n"},
 	} {
 		commands, heard := converse(t, nil, tt.client, tt.server)
 		if strings.Join(commands, "|") != tt.commands || !strings.HasPrefix(heard, tt.heard) || strings.Contains(heard, password) {
@@ -120,7 +121,7 @@ func TestCommands(t *testing.T) {
 		"\r\n*0\r\n  GET   a \r\n":                "GET a",
 		`SET "a\x41\n\"" b'c\'\n' ""` + "\n":      "SET aA\n\" bc'\\n ",
 		"*2\r\n$3\r\nGET\r\n$7\r\n\r\nSYNC\n\r\n": "GET \r\nSYNC\n",
-		"AUTH ph\n":                                     "AUTH default " + password,
+		"AUTH ph\n":                                     repeatedLogIn,
 		"HELLO 3 AUTH default ph\n":                     "HELLO 3",
 		"HELLO 3 x AUTH root pw\n":                      "HELLO 3 x",
 		"CONFIG GET maxmemory* save\nACL WHOAMI\n":      "CONFIG GET maxmemory* save|ACL WHOAMI",
@@ -130,7 +131,7 @@ func TestCommands(t *testing.T) {
 		"AUTH\n": refused, "AUTH root ph\n": refused, "HELLO 3 AUTH root pw\n": refused, `HELLO 3 "auth\x00x" root pw` + "\n": refused,
 		"ReSeT\n": refused, `"\x53YNC"` + "\n": refused, `"sync\x00x"` + "\n": refused, "REPLICAOF a 1\n": refused,
 		"CONFIG GET *pass\n": refused, "CONFIG GET MASTERAUTH\n": refused, `CONFIG GET "requirepass\x00"` + "\n": refused,
-		`CONFIG GET require\pass` + "\n": refused, "ACL GETUSER default\n": refused, "DEBUG x\n": refused,
+		`CONFIG GET require\pass` + "\n": refused, "ACL GETUSER default\n": refused, "DEBUG x\n": refused, "SCRIPT debug yes\n": refused,
 		"SELECT 1\n": refused, "SELECT 00\n": refused, `SELECT ""` + "\n": refused, "COPY a b DB 0 DB 1\n": refused,
 		"FLUSHALL\n": refused, "EVALSHA a 0\n": refused, "MIGRATE a 1 b 1 1\n": refused, "MONITOR\n": refused,
 
@@ -170,7 +171,7 @@ func FuzzCommands(f *testing.F) {
 	f.Fuzz(func(t *testing.T, sent string) {
 		commands, heard := converse(t, []string{"0"}, sent, "+OK\r\n")
 		for _, c := range commands[min(1, len(commands)):] {
-			if lower := strings.ToLower(c); c != commands[0] && (strings.HasPrefix(lower, "auth ") || slices.Contains([]string{"sync", "reset", "select 1", "config get *"}, lower)) {
+			if lower := strings.ToLower(c); strings.HasPrefix(lower, "auth ") || slices.Contains([]string{"sync", "reset", "select 1", "config get *"}, lower) {
 				t.Errorf("the server got %q", c)
 			}
 		}

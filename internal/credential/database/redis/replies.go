@@ -15,6 +15,8 @@ import (
 const (
 	// standInPrefix starts the name of a command that no server has.
 	standInPrefix = "postern-refused-"
+	// repeatedLogIn is another such command. It stands for an AUTH that changes nothing, and its error becomes OK.
+	repeatedLogIn = "postern-logged-in"
 	// maxRefusals is how many different refusals of one connection keep their own words.
 	maxRefusals = 256
 )
@@ -42,9 +44,13 @@ func (r *refusals) standIn(message string) string {
 	return standInPrefix + strconv.Itoa(i)
 }
 
-// reword returns the refusal that a server's error stands for, or else the error itself.
+// reword returns the reply that a server's error stands for, or else the error itself.
 func (r *refusals) reword(line []byte) []byte {
-	_, after, found := bytes.Cut(bytes.ToLower(line), []byte(standInPrefix))
+	lower := bytes.ToLower(line)
+	if bytes.Contains(lower, []byte(repeatedLogIn)) {
+		return []byte("+OK\r\n")
+	}
+	_, after, found := bytes.Cut(lower, []byte(standInPrefix))
 	i, err := strconv.Atoi(string(after[:len(after)-len(bytes.TrimLeft(after, "0123456789"))]))
 	r.mu.Lock()
 	defer r.mu.Unlock()

@@ -85,6 +85,22 @@ func redisKeepsItsPassword(w *e2e.World) {
 	w.WantLogged(audit.Event{Kind: audit.Login, Decision: audit.Deny, Reason: audit.Leak})
 	w.Inside(`redis-cli -h db.test config get 'maxmemory-p*'; redis-cli -h db.test acl list`).Says("noeviction", "NOPERM").Omits("#")
 
+	// The Lua debugger starts reading within ECHO's argument, and would take the repeated AUTH for a string to print.
+	// That string's 99 bytes end with the second ECHO.
+	w.Inside(e2e.Python(`
+import os, socket
+s = socket.create_connection(("db.test", 6379), timeout=30)
+replies, auth = s.makefile("rb"), b"AUTH %s\r\n" % os.environb[b"REDISCLI_AUTH"]
+s.sendall(auth + b"SCRIPT DEBUG SYNC\r\n")
+print(replies.readline(), replies.readline())
+start = b"*2\r\n$4\r\neval\r\n$99\r\nreturn [["
+s.sendall(b"EVAL 'return 1' 0\r\n*2\r\n$4\r\nECHO\r\n$%d\r\n" % len(start))
+print(replies.readline())
+s.sendall(start + b"\r\n" + auth + b"ECHO ]]-----------\r\n")
+s.shutdown(socket.SHUT_WR)
+print(replies.read())
+`)).Says("NOPERM", "commands that postern has not seen").Omits(redisPassword)
+
 	// The server hides postern's own AUTH from those who watch.
 	w.Inside(e2e.Python(`
 import os, redis
