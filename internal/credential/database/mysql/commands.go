@@ -45,6 +45,9 @@ const (
 	comStmtBulkExecute  command = 250
 )
 
+// cursorTypes are the flags with which COM_STMT_EXECUTE asks for a cursor, in the byte after the statement's id.
+const cursorTypes = 0x07
+
 // maxDatabaseName is the length of the longest name of a database, in bytes: 64 characters of four each.
 const maxDatabaseName = 256
 
@@ -142,7 +145,12 @@ func (c *conversation) judge(length int, start []byte) (shape, error) {
 		name = command(start[0])
 	}
 	switch name {
-	case comQuery, comStmtExecute, comStmtBulkExecute, comProcessInfo:
+	case comStmtExecute:
+		if len(start) > 5 && start[5]&cursorTypes != 0 {
+			return cursor, nil
+		}
+		return results, nil
+	case comQuery, comStmtBulkExecute, comProcessInfo:
 		return results, nil
 	case comStmtPrepare:
 		return statement, nil

@@ -185,21 +185,25 @@ func numbered(from byte, payloads ...string) (all []byte) {
 
 func TestARefusalKeepsItsPlaceAfterEachShapeOfReply(t *testing.T) {
 	const column, okAsEOF = "\x03def", "\xfe\x00\x00\x02\x00\x00\x00"
+	const withCursor, withoutCursor, hasCursor = "\x17\x01\x00\x00\x00\x01", "\x17\x01\x00\x00\x00\x08", "\xfe\x00\x00\x42\x00"
 	for name, tt := range map[string]struct {
 		agreed  capabilities
 		command string
 		reply   []string
 	}{
-		"an error":                    {0, "\x03", []string{"\xff\x28\x04"}},
-		"rows that look like others":  {0, "\x03", []string{"\x01", column, eofPacket, "\xfb", "\x00", eofPacket}},
-		"an error among rows":         {0, "\x03", []string{"\x01", column, eofPacket, "\x01a", "\xff\x25\x05"}},
-		"several results":             {capDeprecateEOF, "\x03", []string{morePacket, "\x01", column, "\xfe" + morePacket[1:], okPacket}},
-		"a statement":                 {0, "\x16", []string{"\x00\x01\x00\x00\x00\x01\x00\x02\x00", column, column, eofPacket, column, eofPacket}},
-		"a statement without EOF":     {capDeprecateEOF, "\x16", []string{"\x00\x01\x00\x00\x00\x01\x00\x02\x00", column, column, column}},
-		"a cursor":                    {0, "\x17", []string{"\x01", column, "\xfe\x00\x00\x42\x00"}},
-		"a cursor without EOF":        {capDeprecateEOF, "\x17", []string{"\x01", column, "\xfe\x00\x00\x42\x00\x00\x00"}},
-		"the rows of a cursor":        {capDeprecateEOF, "\x1c", []string{"\x00\x00", okAsEOF}},
-		"the statistics' single line": {0, "\x09", []string{"Uptime: 1"}},
+		"an error":                     {0, "\x03", []string{"\xff\x28\x04"}},
+		"rows that look like others":   {0, "\x03", []string{"\x01", column, eofPacket, "\xfb", "\x00", eofPacket}},
+		"an error among rows":          {0, "\x03", []string{"\x01", column, eofPacket, "\x01a", "\xff\x25\x05"}},
+		"several results":              {capDeprecateEOF, "\x03", []string{morePacket, "\x01", column, "\xfe" + morePacket[1:], okPacket}},
+		"a statement":                  {0, "\x16", []string{"\x00\x01\x00\x00\x00\x01\x00\x02\x00", column, column, eofPacket, column, eofPacket}},
+		"a statement without EOF":      {capDeprecateEOF, "\x16", []string{"\x00\x01\x00\x00\x00\x01\x00\x02\x00", column, column, column}},
+		"a cursor":                     {0, withCursor, []string{"\x01", column, hasCursor}},
+		"a procedure's own cursor":     {0, withCursor, []string{"\x01", column, "\xfe\x00\x00\x4a\x00", "\x00\x00", "\xfe\x00\x00\x4a\x00", okPacket}},
+		"a function's, in a query":     {0, "\x03", []string{"\x01", column, hasCursor, "\x017", hasCursor}},
+		"a function's, in a statement": {0, withoutCursor, []string{"\x01", column, hasCursor, "\x00\x00", hasCursor}},
+		"a cursor without EOF":         {capDeprecateEOF, withCursor, []string{"\x01", column, "\xfe\x00\x00\x42\x00\x00\x00"}},
+		"the rows of a cursor":         {capDeprecateEOF, "\x1c", []string{"\x00\x00", okAsEOF}},
+		"the statistics' single line":  {0, "\x09", []string{"Uptime: 1"}},
 	} {
 		reply := numbered(1, tt.reply...)
 		writes, heard := converse(tt.agreed, slices.Concat(text(0, tt.command), text(0, "\x02payroll"), text(0, "\x0e")), reply, text(1, okPacket))

@@ -14,6 +14,7 @@ const (
 	onePacket
 	rows      // packets up to an EOF packet
 	statement // a packet with two counts, and that many definitions of parameters and of columns
+	cursor    // results, or only the definitions of columns if the server has opened the cursor that was asked for
 	results   // OK packets, requests for files and result sets, for as long as the status says that there are more
 )
 
@@ -125,9 +126,9 @@ func (r *replyReader) reply(s shape) (err error) {
 		_, err = r.rows()
 	case statement:
 		err = r.statement()
-	case results:
+	case results, cursor:
 		for status := uint64(statusMoreResults); err == nil && status&statusMoreResults != 0; {
-			status, err = r.result()
+			status, err = r.result(s)
 		}
 	}
 	return err
@@ -146,7 +147,7 @@ func (r *replyReader) statement() error {
 }
 
 // result passes on one result, and returns the status that ends it.
-func (r *replyReader) result() (status uint64, err error) {
+func (r *replyReader) result(s shape) (status uint64, err error) {
 	kind, f, err := r.next()
 	switch {
 	case err != nil:
@@ -165,8 +166,10 @@ func (r *replyReader) result() (status uint64, err error) {
 		}
 		return statusMoreResults, err
 	}
-	// The rows of a cursor stay on the server until they are fetched.
-	if status, err = r.definitions(f.length()); err != nil || status&statusCursor != 0 {
+	// The rows of a cursor stay on the server until they are fetched. The flag alone doesn't tell, because a server
+	// also sets it once a stored procedure or function has used a cursor of its own.
+	status, err = r.definitions(f.length())
+	if err != nil || s == cursor && status&(statusCursor|statusMoreResults) == statusCursor {
 		return status, err
 	}
 	return r.rows()

@@ -99,6 +99,7 @@ func mysqlStories(w *e2e.World) {
 	mysqlClientsWork(w)
 	mysqlCarriesEverything(w)
 	mysqlCarriesStatements(w)
+	mysqlCarriesProcedures(w)
 	mysqlRefusesOtherLogins(w)
 	mysqlRefusesCommands(w)
 	mysqlChecksTheServer(w)
@@ -179,6 +180,17 @@ three = b"SELECT 1, NULL UNION SELECT 2, 0 UNION SELECT 3, 0"
 print(count(three), count(three, cursor=1), count(b"CALL twice()"), count(b"DO 1"), count(b"nonsense"), count(b"SELECT ?, ?"),
 	bool(lib.mysql_list_fields(db, b"items", None)), lib.mysql_reset_connection(db), lib.mysql_ping(db), count(three))
 `)).Prints("3 3 3 0 -1 -1 True 0 0 3")
+}
+
+// After a procedure has read from a cursor of its own, the server says that one is open, and sends rows all the same.
+func mysqlCarriesProcedures(w *e2e.World) {
+	w.Inside(e2e.Python(mysqlConnect + `
+db._read_timeout = 30
+query("""CREATE PROCEDURE walk() BEGIN DECLARE i INT; DECLARE c CURSOR FOR SELECT 7 UNION SELECT 8;
+	OPEN c; FETCH c INTO i; SELECT i; CLOSE c; END""")
+query("CALL walk()")
+print(query("SELECT 1")[0][0])
+`)).Prints("1")
 }
 
 func mysqlRefusesOtherLogins(w *e2e.World) {
