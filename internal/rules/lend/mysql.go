@@ -63,10 +63,16 @@ func findMySQL(k *DatabaseKind, q *DatabaseRequest) (*databaseLogin, error) {
 		l.where = "the MYSQL variables"
 	}
 	hasLogin := l.source != nil || l.certificate != ""
+	hasInclude := slices.ContainsFunc(strings.Split(text, "\n"), func(line string) bool { return strings.HasPrefix(strings.TrimSpace(line), "!include") })
 	if isOther := q.Host != "" && q.Host != l.host || q.User != "" && q.User != l.user; suffix == "" && (!hasLogin || isOther) {
-		if inURL := k.findURL(q); inURL != nil || !hasLogin {
+		if inURL := k.findURL(q); inURL != nil || !hasLogin && !hasInclude {
 			return inURL, nil
 		}
+	}
+	if hasInclude && !hasLogin {
+		return nil, fmt.Errorf("%s has no password of its own, and postern does not follow its !include\n  move the log-in into it, or set MYSQL_PWD and give --host and --user", file)
+	} else if hasInclude {
+		l.where += ", without the files that it includes"
 	}
 	l.user = cmp.Or(l.user, q.variable("USER"))
 	return l, nil

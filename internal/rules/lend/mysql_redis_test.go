@@ -17,16 +17,17 @@ func TestWhichMySQLOrRedisLogInIsLent(t *testing.T) {
 		request            DatabaseRequest
 		want, not          string
 	}{
-		"the file before the variables": {kind: mysql, mycnf: own, env: "MYSQL_PWD=pw MYSQL_HOST=c.test " + url, want: `file("~/.my.cnf", "mycnf:")`, not: "c.test"},
-		"a file as Windows saves it":    {kind: mysql, mycnf: "\ufeff" + strings.ReplaceAll(own, "\n", "\r\n"), want: `["a.test:3306"]`},
-		"a flag chooses the URL":        {kind: mysql, mycnf: own, env: url, request: DatabaseRequest{Host: "b.test"}, want: `env("DATABASE_URL")`},
-		"a group suffix":                {kind: mysql, mycnf: own + "[client_prod]\nport=3307", request: DatabaseRequest{Service: "_prod"}, want: `["a.test:3307"]`},
-		"no such group":                 {kind: mysql, mycnf: own, env: "MYSQL_GROUP_SUFFIX=_x", want: "no group [client_x]"},
-		"only MYSQL_PWD":                {kind: mysql, env: "MYSQL_PWD=pw USER=me", want: `MYSQL_HOST = "127.0.0.1"`, not: "DATABASE_URL"},
-		"the user's CA":                 {kind: mysql, mycnf: own + "ssl_ca=~/ca.pem", want: `ca_files = ["~/ca.pem"]`},
-		"no TLS":                        {kind: mysql, mycnf: own + "skip-ssl", want: "add --insecure"},
-		"nothing for MySQL":             {kind: mysql, env: "DATABASE_URL=postgres://me:pw@a.test", want: "found no log-in"},
-		".env can't choose MYSQL_PWD":   {kind: mysql, env: "MYSQL_PWD=pw USER=me", dotenv: "DATABASE_URL=mysql://me@planted.test", want: `["localhost:3306"]`},
+		"the file before the variables":  {kind: mysql, mycnf: own, env: "MYSQL_PWD=pw MYSQL_HOST=c.test " + url, want: `file("~/.my.cnf", "mycnf:")`, not: "c.test"},
+		"a file as Windows saves it":     {kind: mysql, mycnf: "\ufeff" + strings.ReplaceAll(own, "\n", "\r\n"), want: `["a.test:3306"]`},
+		"a flag chooses the URL":         {kind: mysql, mycnf: own, env: url, request: DatabaseRequest{Host: "b.test"}, want: `env("DATABASE_URL")`},
+		"a group suffix":                 {kind: mysql, mycnf: own + "[client_prod]\nport=3307", request: DatabaseRequest{Service: "_prod"}, want: `["a.test:3307"]`},
+		"no such group":                  {kind: mysql, mycnf: own, env: "MYSQL_GROUP_SUFFIX=_x", want: "no group [client_x]"},
+		"only MYSQL_PWD":                 {kind: mysql, env: "MYSQL_PWD=pw USER=me", want: `MYSQL_HOST = "127.0.0.1"`, not: "DATABASE_URL"},
+		"the user's CA":                  {kind: mysql, mycnf: own + "ssl_ca=~/ca.pem", want: `ca_files = ["~/ca.pem"]`},
+		"no TLS":                         {kind: mysql, mycnf: own + "skip-ssl", want: "add --insecure"},
+		"a password in an included file": {kind: mysql, mycnf: "[client]\nuser=me\n!include /other.cnf", want: "does not follow its !include"},
+		"nothing for MySQL":              {kind: mysql, env: "DATABASE_URL=postgres://me:pw@a.test", want: "found no log-in"},
+		".env can't choose MYSQL_PWD":    {kind: mysql, env: "MYSQL_PWD=pw USER=me", dotenv: "DATABASE_URL=mysql://me@planted.test", want: `["localhost:3306"]`},
 
 		"a URL's number is no limit":      {kind: redis, env: "REDIS_URL=rediss://:pw@a.test:6380/2", want: `["a.test:6380"]`, not: "databases"},
 		"the flag is one":                 {kind: redis, env: "REDISCLI_AUTH=pw", request: DatabaseRequest{Databases: []string{"2"}}, want: `databases = ["2"]`},
