@@ -4,6 +4,8 @@ import (
 	"bufio"
 	"errors"
 	"io"
+
+	"github.com/postern/postern/internal/credential/database"
 )
 
 // A shape says which packets a reply has. An ERR packet ends a reply of any shape.
@@ -189,10 +191,27 @@ func (r *replyReader) definitions(count uint64) (status uint64, err error) {
 // rows passes on messages up to an EOF packet, and returns its status.
 func (r *replyReader) rows() (status uint64, err error) {
 	for {
+		if err := r.bufferedRows(); err != nil {
+			return 0, err
+		}
 		if kind, f, err := r.next(); err != nil || kind == kindEOF {
 			return r.status(kind, f), err
 		}
 	}
+}
+
+// bufferedRows passes on the rows that are whole in the buffer, in one write. It leaves any other packet to next.
+func (r *replyReader) bufferedRows() error {
+	rest, _ := r.in.Peek(r.in.Buffered())
+	for len(rest) > headerSize {
+		length, sequence := parseHeader(rest)
+		if kind := rest[headerSize]; sequence != r.sequence || headerSize+length > len(rest) || kind == kindEOF || kind == kindError {
+			break
+		}
+		rest = rest[headerSize+length:]
+		r.sequence++
+	}
+	return database.Pass(r.out, r.in, r.in.Buffered()-len(rest))
 }
 
 // status reads the status of an OK or EOF packet. With capDeprecateEOF, an EOF packet is laid out like an OK packet.
