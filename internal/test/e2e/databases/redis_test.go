@@ -181,3 +181,16 @@ func redisChecksTheServer(w *e2e.World) {
 	stale.Env = append(stale.Env, "DB_PASSWORD=made-up-old-password")
 	w.Run(stale).Says("does not accept the credential's user and password").Omits("PONG", "made-up-old-password")
 }
+
+// A developer's own server has no TLS, and its URL is in the workspace's .env.
+func TestRedisOnTheHostsLoopback(t *testing.T) {
+	t.Parallel()
+	w := e2e.NewWorld(t, false)
+	w.Need("redis-server", "redis-cli")
+	s := w.NewServer("db.test")
+	s.Write("redis.conf", "bind 127.0.0.1\nsave \"\"\nrequirepass "+redisPassword+"\n")
+	s.Start(w.Net.Start, "Ready to accept connections", "redis-server", s.Path("redis.conf"))
+	w.Write(".env", "REDIS_URL=redis://default:"+redisPassword+"@localhost:6379/1\n")
+	w.Postern("lend", "redis").Succeeds().Says("at localhost:6379 as default")
+	w.SearchInside(redisPassword, `redis-cli ping; . ./.env; redis-cli -u "$REDIS_URL" client info`).Says("PONG", " db=1 ").Omits(redisPassword)
+}
