@@ -131,8 +131,8 @@ func (l *login) dial() (net.Conn, error) {
 	}
 	l.upstream = conn
 	// A server on the loopback is not verified, and may ask for the password in clear.
-	if exposed, at := l.client.proxy.config.Exposed, remoteAddress(conn); exposed != nil && at != nil && at.Addr().Unmap().IsLoopback() && exposed(at.Port()) {
-		return nil, &database.Failure{Reason: audit.Handshake, Message: "a sandbox has exposed that port, so the password was not sent; for a database in a sandbox, use an allow rule"}
+	if l.client.proxy.leadsIntoSandbox(conn) {
+		return nil, errExposed
 	}
 	context.AfterFunc(l.ctx, func() { netconn.Reset(conn) })
 	_ = conn.SetDeadline(time.Now().Add(greetingTimeout))

@@ -5,6 +5,7 @@ package proxy
 
 import (
 	"context"
+	"errors"
 	"net"
 	"net/http"
 	"sync"
@@ -22,7 +23,18 @@ const (
 	plainHTTP2              // HTTP/2 without TLS, because the client spoke that, as gRPC does
 	relayed                 // as a plain request to the corporate proxy
 	backInside              // to the client's own loopback
+
+	// secretInClear is a flag for a request that gets a secret and has no TLS. Such requests have pools of their own.
+	secretInClear route = 1 << 4
 )
+
+var errExposed = errors.New("a sandbox has exposed that port, so the secret was not sent; for a server in a sandbox, use an allow rule")
+
+// leadsIntoSandbox reports whether conn goes to a port of this machine's loopback that a sandbox has exposed.
+func (p *Proxy) leadsIntoSandbox(conn net.Conn) bool {
+	at := remoteAddress(conn)
+	return p.config.Exposed != nil && at != nil && at.Addr().Unmap().IsLoopback() && p.config.Exposed(at.Port())
+}
 
 // transportFor returns the connection pool that r may use.
 func (p *Proxy) transportFor(r *request) http.RoundTripper {
@@ -35,6 +47,9 @@ func (p *Proxy) transportFor(r *request) http.RoundTripper {
 		via = plainHTTP2
 	case p.dialer.Relays(r.subject.Target):
 		via = relayed
+	}
+	if r.use.Credential != nil && !r.subject.TLS {
+		via |= secretInClear
 	}
 	if !r.use.Scrubs() {
 		return p.pools.get(r.policy, r.grants, via, nil, p.newPool)
@@ -50,6 +65,8 @@ func (f roundTripFunc) RoundTrip(r *http.Request) (*http.Response, error) { retu
 
 // newPool returns a pool that dials only the addresses that grants admit.
 func (p *Proxy) newPool(grants []*policy.Rule, via route, handshake *broker.Handshake) pool {
+	inClear := via&secretInClear != 0
+	via &^= secretInClear
 	made := &upstream.Pool{TLS: handshake.Config(p.dialer.Upstream.TLS()), PlainHTTP2: via == plainHTTP2, Budget: &p.replays}
 	switch via {
 	case backInside:
@@ -60,7 +77,12 @@ func (p *Proxy) newPool(grants []*policy.Rule, via route, handshake *broker.Hand
 		return relay
 	default:
 		made.Dial = withQuota(func(ctx context.Context, address string) (net.Conn, error) {
-			return p.dialRequest(ctx, address, grants)
+			conn, err := p.dialRequest(ctx, address, grants)
+			if err == nil && inClear && p.leadsIntoSandbox(conn) {
+				conn.Close()
+				return nil, errExposed
+			}
+			return conn, err
 		})
 	}
 	return made

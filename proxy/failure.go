@@ -64,6 +64,9 @@ func diagnose(err error) *failure {
 	if e, ok := errors.AsType[panicError](err); ok {
 		return upstreamFailure("proxy_internal_error", audit.Panic, e.Error())
 	}
+	if errors.Is(err, errExposed) {
+		return upstreamFailure("proxy_configuration_error", audit.Handshake, errExposed.Error())
+	}
 	if errors.Is(err, errUpstreamFull) {
 		return upstreamFailure("connection_limit_reached", audit.TooMany, errUpstreamFull.Error())
 	} else if connlimit.Lacking(err) {

@@ -76,8 +76,8 @@ type Config struct {
 	Program func(client net.Addr) string
 	// Reserved reports whether a port of this machine must never be dialled. It may be nil.
 	Reserved func(port uint16) bool
-	// Exposed reports whether a port of this machine's loopback leads into a sandbox. The proxy does not log in to a
-	// database there. It may be nil.
+	// Exposed reports whether a port of this machine's loopback leads into a sandbox. The proxy sends no secret
+	// there, unless TLS has verified the server. It may be nil.
 	Exposed func(port uint16) bool
 	// Loopback is the clients' own. If it is nil, a loopback address means this machine's, and needs a rule.
 	Loopback *Loopback

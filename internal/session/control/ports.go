@@ -29,7 +29,7 @@ func (d Dir) Reserve(port uint16) (release func(), err error) { return d.mark(re
 // Reserved reports whether a port is marked by Reserve. It is true if it can't tell.
 func (d Dir) Reserved(port uint16) bool { return d.isMarked(reservedMark, port) }
 
-// MarkExposed marks a local port as one that leads into a sandbox, so that no run sends a database's password there.
+// MarkExposed marks a local port as one that leads into a sandbox, so that no run sends a secret there.
 // The mark ends with the process.
 func (d Dir) MarkExposed(port uint16) (release func(), err error) { return d.mark(exposedMark, port) }
 

@@ -27,6 +27,16 @@ func startServers(w *e2e.World, ports string, flags ...string) *e2e.Terminal {
 	return term
 }
 
+func TestNoKeyGoesToAnExposedPort(t *testing.T) {
+	t.Parallel()
+	w := e2e.NewWorld(t, false)
+	startServers(w, "3000", "--expose", "4000:3000")
+	w.Env = append(w.Env, "API_KEY="+e2e.Key)
+	w.Policy(e2e.Credential("api", "localhost:4000", "insecure = true\npaths = [\"/private\"]") + `allow "page" { hosts = ["localhost:4000"] }`)
+	w.Inside(`curl -sS localhost:4000; curl -sS -H "Authorization: Bearer $API_KEY" localhost:4000/private`).
+		Says("from inside", "a sandbox has exposed that port").Omits("File not found")
+}
+
 func TestExposingARunningServer(t *testing.T) {
 	t.Parallel()
 	w := e2e.NewWorld(t, false)
