@@ -198,6 +198,20 @@ func (g *gatewayBlocks) rules() map[*Rule]bool {
 	return all
 }
 
+// addBeside gives added to the client block that has r, if any does.
+func (g *gatewayBlocks) addBeside(r, added *Rule) {
+	for i, part := range g.parts {
+		if slices.Contains(part.rules, r) {
+			g.parts[i].rules = append(slices.Clip(part.rules), added)
+		}
+	}
+	for _, c := range g.clients {
+		if slices.Contains(c.own, r) {
+			c.own = append(c.own, added)
+		}
+	}
+}
+
 // deriveClients takes the clients' rules out of p, and gives each client a policy of its own.
 func (p *Policy) deriveClients(config Config) {
 	if p.gateway.parts == nil {

@@ -55,6 +55,21 @@ func TestClientsGetTheirOwnRulesAndTheTopLevels(t *testing.T) {
 	}
 }
 
+func TestAClientsKeyThatTheLimitForbidsStillKeepsOutAStrangers(t *testing.T) {
+	keyed := clientBlock("a", somePeer, `credential "api" {`, `hosts = ["api.test"]`, `secret = env("A")`, "optional = true", "}")
+	p, err := loadClients(nil, `limit { credentials = ["capture"] }`, "", keyed+clientBlock("b", somePeer), "")
+	if err != nil {
+		t.Fatal(err)
+	}
+	target, _ := ParseTarget("api.test", 443)
+	if at := p.client("a").Policy.CredentialsAt(target); len(at) != 1 || !at[0].Keyless || verdictsAt(p.client("a").Policy, "api.test") != "deny" {
+		t.Errorf("a has %v", at)
+	}
+	if at := append(p.CredentialsAt(target), p.client("b").Policy.CredentialsAt(target)...); at != nil {
+		t.Errorf("the others have %v", at)
+	}
+}
+
 func TestClientsCredentialsFollowAReload(t *testing.T) {
 	keyed := func(name, variable string) string {
 		return clientBlock(name, somePeer, `credential "api" {`, `hosts = ["api.test"]`, `secret = env("`+variable+`")`, "optional = true", "}")

@@ -138,7 +138,7 @@ func (c *Credential) tokenURLs() []string {
 }
 
 func (p *Policy) capCredentials() {
-	c, ofClients := &p.limits, p.gateway.rules()
+	c := &p.limits
 	var keyless []*Rule
 	for _, r := range c.credentials {
 		b, why := c.deniesUserRules(), takesNoRule
@@ -164,8 +164,10 @@ func (p *Policy) capCredentials() {
 		c.dropped = append(c.dropped, inactive(new(*r), b, why))
 		p.withhold(r.credential.Sources)
 		// A preset's allow rule stays, and must not carry a stranger's key in place of the user's.
-		if r.credential.optional && r.credential.Foreign != PassForeign && !ofClients[r] {
-			keyless = append(keyless, r.credential.keyless())
+		if r.credential.optional && r.credential.Foreign != PassForeign {
+			guard := r.credential.keyless()
+			keyless = append(keyless, guard)
+			p.gateway.addBeside(r, guard)
 		}
 		r.retired, r.hosts = true, hostSet{} // Client blocks hold the same pointer.
 	}
