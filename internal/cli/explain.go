@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -34,6 +35,8 @@ type explanation struct {
 	Credential  string         `json:"credential,omitempty"`
 	Credentials []string       `json:"credentials,omitempty"` // if a placeholder must choose
 	Fix         string         `json:"fix,omitempty"`
+
+	logins []*policy.Credential
 }
 
 func explainCommand() *cobra.Command {
@@ -114,7 +117,7 @@ func explainTarget(pol *policy.Policy, q policy.Request) (audit.Event, explanati
 	e := explain.Decided(audit.Event{Host: q.Target.Host.String(), Port: q.Target.Port, Method: q.Method, Path: q.Path, WebSocket: q.WebSocket}, d)
 	x := explanation{
 		Decision: e.Decision, Host: e.Host, Port: e.Port, Method: e.Method, Path: e.Path, WebSocket: e.WebSocket, Reason: e.Reason,
-		Message: e.Message, Rule: e.Rule, Layer: e.Layer, Source: e.Source, Inspect: e.Inspect,
+		Message: e.Message, Rule: e.Rule, Layer: e.Layer, Source: e.Source, Inspect: e.Inspect, logins: d.Logins,
 	}
 	for _, c := range slices.Concat(d.Credentials, d.Logins) {
 		x.Credentials = append(x.Credentials, c.Name)
@@ -147,7 +150,11 @@ func (x explanation) lines(e *audit.Event) []string {
 	if x.Inspect {
 		lines = append(lines, "inspected: each request is decided by itself")
 	}
-	if x.Credential != "" {
+	for _, c := range x.logins {
+		lines = append(lines, fmt.Sprintf("credential %q logs in to %s as %s, for %s", c.Name, c.Database.Protocol, c.Database.User,
+			cmp.Or(strings.Join(c.Database.Databases, ", "), "any database")))
+	}
+	if x.Credential != "" && x.logins == nil {
 		lines = append(lines, fmt.Sprintf("credential %q is added", x.Credential))
 	}
 	if x.Credentials != nil {

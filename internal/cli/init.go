@@ -70,6 +70,12 @@ func initialize(w io.Writer, p *project.Project) error {
 	for _, forge := range forgesOf(p) {
 		fmt.Fprintln(w, "to let the sandbox push branches and open pull requests: postern lend "+forge)
 	}
+	for _, k := range databasesOf(p) {
+		fmt.Fprintf(w, "to let the sandbox log in to %s without the password: postern lend %s\n", k.Title, k.Protocol)
+	}
+	if detect.UsesKubernetes(p.Root) {
+		fmt.Fprintln(w, "to let the sandbox read your cluster: postern lend kubernetes")
+	}
 	if lacksSigningKey(p) {
 		fmt.Fprintln(w, "your git settings sign commits; to let the sandbox commit: postern lend signing")
 	}

@@ -16,7 +16,7 @@ import (
 func lendCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "lend",
-		Short: "Lend this workspace your GitHub or GitLab account, registry login, signing key, MCP server or model key",
+		Short: "Lend this workspace an account, a database, a cluster, a cloud login or a key",
 		Long: `Show what a sandbox would be able to do, and write the rules for it into your personal
 policy for this workspace. The token or key stays outside. At a terminal, you are asked to confirm.`,
 		Args: cobra.ArbitraryArgs,

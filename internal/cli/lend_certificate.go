@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"path/filepath"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -19,20 +18,14 @@ func lendCertificateCommand() *cobra.Command {
 		Long: `Present a client certificate to one HTTPS server for the sandbox.
 
 The key stays outside. Inside, the server seems to need no certificate.`,
-		Example: "  postern lend certificate api.corp.example --cert ~/certs/me.pem --key ~/certs/me.key --cacert ~/certs/corp.pem",
+		Example: "  postern lend certificate api.corp.example --cert ~/certs/me.pem --key ~/certs/me.key --ca-file ~/certs/corp.pem",
 		Args:    takes(1, 1),
 		RunE: withProject(func(cmd *cobra.Command, p *project.Project, args []string) (err error) {
 			if r.Target, err = policy.ParseTarget(strings.TrimSuffix(strings.TrimPrefix(args[0], "https://"), "/"), 443); err != nil {
 				return err
 			}
 			return lendGrant(cmd, p, []string{"certificate", r.Target.String()}, func() (g lend.Grant, err error) {
-				for _, path := range []*string{&r.Certificate, &r.Key, &r.CA} {
-					if rest, inHome := strings.CutPrefix(*path, "~/"); inHome { // A shell leaves the ~ of --cert=~/FILE.
-						*path = filepath.Join(p.Home, rest)
-					} else if *path != "" && !filepath.IsAbs(*path) {
-						*path = filepath.Join(p.Dir, *path)
-					}
-				}
+				r.Certificate, r.Key, r.CA = p.ExpandPath(r.Certificate), p.ExpandPath(r.Key), p.ExpandPath(r.CA)
 				var q lend.ForgeRequest
 				if err := describeHost(p, &q); err != nil {
 					return g, err
@@ -43,8 +36,8 @@ The key stays outside. Inside, the server seems to need no certificate.`,
 	}
 	cmd.Flags().StringVar(&r.Certificate, "cert", "", "the certificate and its chain are in `FILE`, as PEM (default: the one that git, Docker, Podman or curl uses for the host)")
 	cmd.Flags().StringVar(&r.Key, "key", "", "the private key is in `FILE` (default: the certificate's file)")
-	cmd.Flags().StringVar(&r.CA, "cacert", "", "for this host, trust only the CAs in `FILE`")
+	cmd.Flags().StringVar(&r.CA, "ca-file", "", "for this host, trust only the CAs in `FILE`")
 	cmd.Flags().StringSliceVar(&r.Methods, "method", nil, "allow only these `METHODS`")
-	cmd.Flags().StringArrayVar(&r.Paths, "path", nil, "allow only the paths that match `PATTERN`; can be repeated")
+	cmd.Flags().StringArrayVar(&r.Paths, "path", nil, "allow only the paths that match `PATTERN`; repeatable")
 	return cmd
 }

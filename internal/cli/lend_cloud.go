@@ -20,8 +20,8 @@ which is calling its models. The keys stay outside. This replaces what was lent 
   postern lend aws bedrock logs s3://acme-builds --region eu-west-1`,
 		RunE: lendCloud(&want, lend.AWS),
 	}
-	cmd.Flags().StringVar(&want.Profile, "profile", "", "the profile's `name` (default: the one that the AWS CLI would use)")
-	cmd.Flags().StringVar(&want.Region, "region", "", "the `region` (default: AWS_REGION, or the profile's)")
+	cmd.Flags().StringVar(&want.Profile, "profile", "", "the profile's `NAME` (default: the one that the AWS CLI would use)")
+	cmd.Flags().StringVar(&want.Region, "region", "", "the `REGION` (default: AWS_REGION, or the profile's)")
 	return cmd
 }
 
@@ -36,10 +36,10 @@ which is calling its models. The login and its tokens stay outside. This replace
   postern lend google vertex bigquery gs://acme-builds --project acme-dev`,
 		RunE: lendCloud(&want, lend.Google),
 	}
-	cmd.Flags().StringVar(&want.Project, "project", "", "the project's `id` (default: that of your variables, or gcloud's)")
-	cmd.Flags().StringVar(&want.Region, "region", "", "Vertex AI's `region` (default: CLOUD_ML_REGION)")
-	cmd.Flags().StringVar(&want.Key, "key", "", "a service account's key `file` (default: your application default credentials)")
-	cmd.Flags().StringArrayVar(&want.Scopes, "scope", nil, "an OAuth `scope` in place of cloud-platform (repeatable)")
+	cmd.Flags().StringVar(&want.Project, "project", "", "the project's `ID` (default: that of your variables, or gcloud's)")
+	cmd.Flags().StringVar(&want.Region, "region", "", "Vertex AI's `REGION` (default: CLOUD_ML_REGION)")
+	cmd.Flags().StringVar(&want.Key, "key", "", "a service account's key `FILE` (default: your application default credentials)")
+	cmd.Flags().StringArrayVar(&want.Scopes, "scope", nil, "an OAuth `SCOPE` in place of cloud-platform; repeatable")
 	return cmd
 }
 
@@ -54,7 +54,7 @@ subscription. The login and its tokens stay outside. This replaces what was lent
   postern lend azure acme.openai.azure.com acme.blob.core.windows.net`,
 		RunE: lendCloud(&want, lend.Azure),
 	}
-	cmd.Flags().StringVar(&want.Subscription, "subscription", "", "the subscription's `id` (default: AZURE_SUBSCRIPTION_ID, or az's)")
+	cmd.Flags().StringVar(&want.Subscription, "subscription", "", "the subscription's `ID` (default: AZURE_SUBSCRIPTION_ID, or az's)")
 	cmd.Flags().BoolVar(&want.Write, "write", false, "also allow changes through Resource Manager and Microsoft Graph")
 	return cmd
 }
@@ -67,7 +67,7 @@ func lendCloud(want *lend.CloudRequest, grant func(context.Context, *lend.ForgeR
 			if err := describeHost(p, &q); err != nil {
 				return lend.Grant{}, err
 			}
-			want.Services = append(want.Services, args...)
+			want.Services, want.Key = append(want.Services, args...), p.ExpandPath(want.Key)
 			return grant(cmd.Context(), &q, *want)
 		})
 	})

@@ -1,6 +1,9 @@
 package cli
 
 import (
+	"os"
+	"slices"
+
 	"github.com/spf13/cobra"
 
 	"github.com/postern/postern/internal/rules/lend"
@@ -12,6 +15,13 @@ func lendDatabaseCommands() (commands []*cobra.Command) {
 		commands = append(commands, lendDatabaseCommand(k))
 	}
 	return commands
+}
+
+// databasesOf returns the kinds of database for which the user or the workspace has a URL, as advice only.
+func databasesOf(p *project.Project) []*lend.DatabaseKind {
+	q := lend.DatabaseRequest{Workspace: p.Root}
+	q.Environ, q.Home = os.Environ(), p.Home
+	return slices.DeleteFunc(lend.DatabaseKinds(), func(k *lend.DatabaseKind) bool { return !k.HasURL(&q) })
 }
 
 func lendDatabaseCommand(k *lend.DatabaseKind) *cobra.Command {

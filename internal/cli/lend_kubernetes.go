@@ -49,7 +49,7 @@ The context's token, certificate or exec plugin stays outside. Inside, ~/.kube/c
 		}),
 	}
 	cmd.Flags().StringVar(&r.Context, "context", "", "lend the context `NAME` (default: the current one)")
-	cmd.Flags().StringSliceVarP(&r.Namespaces, "namespace", "n", nil, "allow the namespace `NAME`; can be repeated (default: the context's)")
+	cmd.Flags().StringSliceVarP(&r.Namespaces, "namespace", "n", nil, "allow the namespace `NAME`; repeatable (default: the context's)")
 	cmd.Flags().BoolVarP(&r.AllNamespaces, "all-namespaces", "A", false, "allow every namespace, and what is in none, such as nodes")
 	cmd.MarkFlagsMutuallyExclusive("namespace", "all-namespaces")
 	return cmd

@@ -72,7 +72,7 @@ An event must fit every filter. Those that take a list also take commas, or may 
 	flags.StringVar(&o.since, "since", "", "show every run's events since `TIME`, as in 1h, 7d, 14:30 or 2026-01-02")
 	flags.StringSliceVar(&o.hosts, "host", nil, "show only these `HOSTS`, written as in a policy")
 	flags.StringSliceVar(&o.decisions, "decision", nil, "show only these `DECISIONS`: allow, deny, ask, monitor")
-	flags.StringSliceVar(&o.kinds, "kind", nil, "show only these `KINDS`: run, dns, connect, http, result, token, approval, policy, exec, file, ssh")
+	flags.StringSliceVar(&o.kinds, "kind", nil, "show only these `KINDS`: run, dns, connect, http, result, token, approval, policy, exec, file, ssh, sign, login")
 	flags.StringSliceVar(&o.credentials, "credential", nil, "show only the events of the credentials with these `NAMES`")
 	flags.StringSliceVar(&o.clients, "client", nil, "show only the events of a gateway's clients with these `NAMES`")
 	flags.BoolVarP(&o.follow, "follow", "f", false, "go on showing events, later runs' too; with --run, until that run ends")

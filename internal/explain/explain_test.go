@@ -26,6 +26,7 @@ func TestSubjectIsSafeOnATerminal(t *testing.T) {
 
 func TestFixNamesAChangeThatWorks(t *testing.T) {
 	const allow = "to allow it, outside the sandbox: postern allow "
+	const lend = "to use your login there, outside the sandbox: postern lend "
 	for _, c := range []struct {
 		event audit.Event
 		want  string
@@ -36,6 +37,9 @@ func TestFixNamesAChangeThatWorks(t *testing.T) {
 			audit.Event{Reason: audit.NoRule, Host: "a.test", Port: 443, Inspect: true, Method: "PUT", Path: "/x", Widens: "api"},
 			allow + "a.test --method PUT --path /x --credential api",
 		},
+		{audit.Event{Reason: audit.NoRule, Host: "a.test", Port: 6443}, lend + "kubernetes; or, " + allow + "a.test:6443"},
+		{audit.Event{Reason: audit.NoRule, Host: "a.test", Program: "psql"}, lend + "postgres; or, " + allow + "a.test"},
+		{audit.Event{Reason: audit.NoRule, Host: "eu-aiplatform.googleapis.com"}, lend + "google; or, " + allow + "eu-aiplatform.googleapis.com"},
 		// The sandbox chose these, and they must not become a wildcard or a flag.
 		{audit.Event{Reason: audit.NoRule, Host: "a.test", Port: 443, Inspect: true, Method: "PUT", Path: "/**"}, ""},
 		{audit.Event{Reason: audit.NoRule, Host: "--all", Port: 443}, ""},

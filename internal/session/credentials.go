@@ -3,6 +3,7 @@ package session
 import (
 	"errors"
 	"fmt"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
@@ -82,6 +83,8 @@ func (s *Session) checkNewSource(source policy.SecretSource) error {
 		return fmt.Errorf("%s was not set when the run started\n  to use it now: postern secret set %s, and write store(%[2]q) in place of %s", source.Env, name, source)
 	} else if isMasked(s.Initial, source) {
 		return nil
+	} else if source.InWorkspace {
+		return fmt.Errorf("%s gets its placeholder only when a run starts", filepath.Base(source.File))
 	}
 	for _, source := range append(secret.Prerequisites(source, s.Places.Environ), source) {
 		if err := s.Sandbox.Knows(source); err != nil {

@@ -79,9 +79,13 @@ func checkUses(pol *policy.Policy, uses []project.SecretUse, writable, env []str
 			}
 		}
 		for _, path := range sourcePaths(use.Source, env) {
-			if fspath.InReach(path, writable) {
-				return fmt.Errorf("%s: %s depends on %s, which the sandbox could change; keep it outside the workspace", use.At, use.Owner, path)
+			if !fspath.InReach(path, writable) {
+				continue
+			} else if _, err := os.Lstat(path); use.Source.InWorkspace && errors.Is(err, fs.ErrNotExist) {
+				return fmt.Errorf("%s: %s takes its secret from %s, which is missing; a sandbox could create it and choose the secret\n"+
+					"  put the file back, or remove that rule; postern rules shows how, if postern lend wrote it", use.At, use.Owner, path)
 			}
+			return fmt.Errorf("%s: %s depends on %s, which the sandbox could change; keep it outside the workspace", use.At, use.Owner, path)
 		}
 	}
 	return nil

@@ -25,10 +25,11 @@ type sample struct {
 	isLookup, inspect, webSocket bool
 }
 
-func sampledTexts(e *audit.Event) [18]*string {
+func sampledTexts(e *audit.Event) [19]*string {
 	return [...]*string{
 		&e.Message, (*string)(&e.Kind), (*string)(&e.Decision), &e.Host, &e.Type, &e.Method, &e.Path, (*string)(&e.Reason),
 		&e.Rule, &e.Layer, &e.Source, &e.Credential, &e.Address, &e.Client, (*string)(&e.Change), &e.User, &e.Object, &e.Widens,
+		&e.Program,
 	}
 }
 

@@ -26,7 +26,9 @@ func Describe(e *audit.Event) Row {
 		detail = join(fmt.Sprintf("%d times", e.Count), detail)
 	}
 	kind := string(e.Kind)
-	if e.Kind != audit.Sign {
+	if e.Kind == audit.Login {
+		target = textfile.Printable(e.Type) + " " + target
+	} else if e.Kind != audit.Sign {
 		kind = strings.TrimSpace(kind + " " + e.Type)
 	} else if !e.Blocked() {
 		target = textfile.Printable(e.Type) + " " + target

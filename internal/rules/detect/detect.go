@@ -76,6 +76,13 @@ func Presets(root string) []Choice {
 	return choices
 }
 
+// UsesKubernetes reports whether the project at root has a Helm chart, or the files of another tool that deploys to a cluster.
+func UsesKubernetes(root string) bool {
+	found := map[string]bool{}
+	collectNames(found, root, packageDepth)
+	return found["Chart.yaml"] || found["kustomization.yaml"] || found["skaffold.yaml"] || found["helmfile.yaml"] || found["Tiltfile"]
+}
+
 func collectNames(found map[string]bool, dir string, depth int) {
 	entries, _ := os.ReadDir(dir)
 	for _, entry := range entries {

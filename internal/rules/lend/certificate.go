@@ -62,13 +62,6 @@ func Certificate(ctx context.Context, q *ForgeRequest, r CertificateRequest) (Gr
 	return Grant{Summary: printable(summary), HCL: alignedBlock("credential "+draft.Quote("certificate "+r.Target.String()), settings, "")}, nil
 }
 
-func printable(lines []string) []string {
-	for i, line := range lines {
-		lines[i] = textfile.Printable(line)
-	}
-	return lines
-}
-
 func urlOf(t policy.Target) string { return "https://" + strings.TrimSuffix(t.String(), ":443") }
 
 // serverSettings returns the keys that let a credential reach an HTTPS server. serverName may be empty.
@@ -88,34 +81,6 @@ func (q *ForgeRequest) serverSettings(ctx context.Context, t policy.Target, serv
 		settings = append(settings, [2]string{"tls_server_name", draft.Quote(serverName)})
 	}
 	return settings
-}
-
-func (q *ForgeRequest) checkNotPlanted(path string) error {
-	if q.Planted(path) {
-		return fmt.Errorf("%s can't be used, because a sandbox can write to it; keep it outside every workspace", textfile.Printable(fspath.Abbreviate(path, q.Home)))
-	}
-	return nil
-}
-
-// readSecretFile returns the secret in a file, and the source as HCL.
-func (q *ForgeRequest) readSecretFile(ctx context.Context, s policy.SecretSource) (text, call string, _ error) {
-	if err := q.checkNotPlanted(s.File); err != nil {
-		return "", "", err
-	}
-	value, err := q.Source(&s, true).Get(ctx)
-	if err != nil {
-		return "", "", err
-	}
-	return value.Reveal(), q.fileCall(s), nil
-}
-
-// fileCall returns a file's source as HCL.
-func (q *ForgeRequest) fileCall(s policy.SecretSource) string {
-	args := draft.Quote(fspath.Abbreviate(s.File, q.Home))
-	if s.Key != "" {
-		args += ", " + draft.Quote(s.Key)
-	}
-	return "file(" + args + ")"
 }
 
 // certificateSettings checks a certificate and its key. It returns the keys that present them, and says whose they are.

@@ -45,11 +45,7 @@ func (g *cloudGrant) add(label, sentence string, hosts []string, items ...string
 }
 
 func (g *cloudGrant) finish(sentences ...string) Grant {
-	summary := slices.Concat(g.summary, sentences)
-	for i, line := range summary {
-		summary[i] = textfile.Printable(line)
-	}
-	return Grant{Summary: summary, HCL: strings.Join(g.rules, "\n\n")}
+	return Grant{Summary: printable(slices.Concat(g.summary, sentences)), HCL: strings.Join(g.rules, "\n\n")}
 }
 
 // hasProgram reports whether a program is installed where no sandbox could have planted it.

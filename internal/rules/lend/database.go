@@ -31,7 +31,7 @@ type DatabaseKind struct {
 	ServiceHelp string
 
 	passwordEnv string   // passwordEnv is the variable in which the usual client takes a password.
-	urlEnvs     []string // urlEnvs may hold a URL. The sandbox gets one in the first, unless the user's is in another.
+	urlEnvs     []string // urlEnvs may hold a URL. The sandbox gets one in the first that is free, unless the user's is in another.
 	// find returns the log-in in the settings of the usual client, or else the one from findURL. It returns nil if
 	// there is none.
 	find func(*DatabaseKind, *DatabaseRequest) (*databaseLogin, error)
@@ -77,17 +77,38 @@ func (q *DatabaseRequest) readFile(path string) (string, error) {
 		return "", nil
 	case err != nil:
 		return "", err
-	case q.Planted(path):
-		return "", fmt.Errorf("%s is not used, because a sandbox can write to it; move it, or name another file", fspath.Abbreviate(path, q.Home))
+	}
+	if err := q.checkNotPlanted(path); err != nil {
+		return "", err
 	}
 	return textfile.Decode(raw)
 }
 
+// dotenv returns the path and the text of the workspace's .env. The text is empty if it can't be read.
+func (q *DatabaseRequest) dotenv() (path, text string) {
+	path = filepath.Join(q.Workspace, ".env")
+	raw, _ := textfile.Read(path, secret.MaxSize)
+	text, _ = textfile.Decode(raw)
+	return path, text
+}
+
+// maySet reports whether a variable is unused, or already has a URL of this kind.
+func (k *DatabaseKind) maySet(q *DatabaseRequest, name string) bool {
+	dotenv, text := q.dotenv()
+	value := textfile.Trim(cmp.Or(q.variable(name), secretkey.Find(dotenv, text, name)))
+	u, ok := dburl.Parse(value)
+	return value == "" || ok && u.Protocol == string(k.Protocol)
+}
+
+// HasURL reports whether a variable or the workspace's .env has a URL of this kind, with a password.
+func (k *DatabaseKind) HasURL(q *DatabaseRequest) bool {
+	l := k.findURL(q)
+	return l != nil && l.source != nil
+}
+
 // findURL returns the log-in in one of the kind's variables, or else in the workspace's .env, or nil.
 func (k *DatabaseKind) findURL(q *DatabaseRequest) *databaseLogin {
-	dotenv := filepath.Join(q.Workspace, ".env")
-	raw, _ := textfile.Read(dotenv, secret.MaxSize)
-	text, _ := textfile.Decode(raw)
+	dotenv, text := q.dotenv()
 	for _, inFile := range []bool{false, true} {
 		for _, name := range k.urlEnvs {
 			value, source, where := q.variable(name), policy.SecretSource{Env: name}, name
@@ -148,7 +169,7 @@ func (k *DatabaseKind) Grant(ctx context.Context, q *DatabaseRequest) (Grant, er
 	} else if databases != nil {
 		l.database = databases[0]
 	}
-	rules := block("credential "+draft.Quote(string(k.Protocol)), append(k.credentialKeys(ctx, q, l, target), k.loginBlock(l, databases))...)
+	rules := block("credential "+draft.Quote(string(k.Protocol)), append(k.credentialKeys(ctx, q, l, target), k.loginBlock(q, l, databases))...)
 	var variables []string
 	if k.variables != nil {
 		set := k.variables(l)
@@ -188,7 +209,6 @@ func (k *DatabaseKind) complete(q *DatabaseRequest, l *databaseLogin) (policy.Ta
 }
 
 func (k *DatabaseKind) credentialKeys(ctx context.Context, q *DatabaseRequest, l *databaseLogin, target policy.Target) []string {
-	file := func(path string) string { return draft.Quote(fspath.Abbreviate(path, q.Home)) }
 	keys := []string{key("hosts", draft.QuoteList([]string{target.String()}))}
 	if addresses := q.privateAddresses(ctx, l.host); addresses != nil && !target.Host.Addr().IsValid() {
 		keys = append(keys, key("addresses", draft.QuoteList(addresses)))
@@ -197,14 +217,14 @@ func (k *DatabaseKind) credentialKeys(ctx context.Context, q *DatabaseRequest, l
 	if s := l.source; s != nil && s.Env != "" {
 		keys = append(keys, key("secret", "env("+draft.Quote(s.Env)+")"))
 	} else if s != nil {
-		keys = append(keys, key("secret", "file("+file(s.File)+", "+draft.Quote(s.Key)+")"))
+		keys = append(keys, key("secret", q.fileCall(*s)))
 	}
 	if l.caFile != "" {
-		keys = append(keys, key("ca_files", "["+file(l.caFile)+"]"))
+		keys = append(keys, key("ca_files", draft.QuoteList([]string{fspath.Abbreviate(l.caFile, q.Home)})))
 	}
 	for _, pair := range [][2]string{{"certificate", l.certificate}, {"key", l.key}} {
 		if l.certificate != "" && pair[1] != "" {
-			keys = append(keys, key(pair[0], "file("+file(pair[1])+")"))
+			keys = append(keys, key(pair[0], q.fileCall(policy.SecretSource{File: pair[1]})))
 		}
 	}
 	if q.Insecure {
@@ -213,7 +233,7 @@ func (k *DatabaseKind) credentialKeys(ctx context.Context, q *DatabaseRequest, l
 	return keys
 }
 
-func (k *DatabaseKind) loginBlock(l *databaseLogin, databases []string) string {
+func (k *DatabaseKind) loginBlock(q *DatabaseRequest, l *databaseLogin, databases []string) string {
 	keys := []string{key("user", draft.Quote(l.user))}
 	if databases != nil {
 		keys = append(keys, key("databases", draft.QuoteList(databases)))
@@ -227,7 +247,10 @@ func (k *DatabaseKind) loginBlock(l *databaseLogin, databases []string) string {
 	case s != nil && slices.Contains(k.urlEnvs, s.Env):
 		keys = append(keys, key("url_env", draft.Quote(s.Env)))
 	default:
-		keys = append(keys, key("url_env", draft.Quote(k.urlEnvs[0])))
+		// The project's DATABASE_URL may be for another kind of database, and must then keep its value.
+		if i := slices.IndexFunc(k.urlEnvs, func(name string) bool { return k.maySet(q, name) }); i >= 0 {
+			keys = append(keys, key("url_env", draft.Quote(k.urlEnvs[i])))
+		}
 	}
 	return block(string(k.Protocol), keys...)
 }
@@ -251,8 +274,5 @@ func (k *DatabaseKind) summary(q *DatabaseRequest, l *databaseLogin, target poli
 	if q.Insecure {
 		lines = append(lines, "postern may send the password without TLS, or to a server that it has not verified.")
 	}
-	for i, line := range lines {
-		lines[i] = textfile.Printable(line)
-	}
-	return lines
+	return printable(lines)
 }

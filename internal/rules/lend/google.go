@@ -12,6 +12,7 @@ import (
 
 	"github.com/postern/postern/internal/credential/google"
 	"github.com/postern/postern/internal/explain/draft"
+	"github.com/postern/postern/internal/secret"
 	"github.com/postern/postern/internal/util/fspath"
 	"github.com/postern/postern/policy"
 )
@@ -157,21 +158,18 @@ func (q *ForgeRequest) findGoogleLogin(ctx context.Context, want CloudRequest) (
 		return googleLogin{}, err
 	}
 	shown := fspath.Abbreviate(path, q.Home)
-	if q.Planted(path) {
-		return googleLogin{}, fmt.Errorf("%s is not used, because a sandbox can write to it; move it out of the workspace", shown)
-	}
-	text, err := q.Source(&policy.SecretSource{File: path}, true).Get(ctx)
+	text, call, err := q.readSecretFile(ctx, policy.SecretSource{File: path})
 	if err != nil {
 		return googleLogin{}, err
 	}
-	file, err := google.ParseFile(text)
+	file, err := google.ParseFile(secret.NewValue(text))
 	if errors.Is(err, google.ErrOtherType) && want.Key == "" {
 		return q.askGcloud(ctx, want, "the account in "+shown, "only gcloud can use "+shown+", and it gave no token"+advice, "auth", "application-default")
 	} else if err != nil {
 		return googleLogin{}, fmt.Errorf("%s %w", shown, err)
 	}
 	return googleLogin{
-		key("credentials", "file("+draft.Quote(shown)+")"), cmp.Or(file.Account, "you") + ", with " + shown, cmp.Or(file.Project, file.QuotaProject),
+		key("credentials", call), cmp.Or(file.Account, "you") + ", with " + shown, cmp.Or(file.Project, file.QuotaProject),
 	}, nil
 }
 

@@ -90,3 +90,11 @@ func Sections(text string) (found []Section) {
 	}
 	return found
 }
+
+// printable makes the lines of a summary safe for a terminal.
+func printable(lines []string) []string {
+	for i, line := range lines {
+		lines[i] = textfile.Printable(line)
+	}
+	return lines
+}

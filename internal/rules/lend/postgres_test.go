@@ -28,6 +28,7 @@ func TestWhichPostgresLogInIsLent(t *testing.T) {
 		"Neon's URL":                     {env: "DATABASE_URL=postgresql://me:pw@ep-a.neon.test/neondb?sslmode=require&channel_binding=require&options=endpoint%3Dep-a", want: `"endpoint=ep-a"`},
 		"CockroachDB's URL":              {dotenv: `DATABASE_URL="cockroachdb://me:pw@free.test:26257/defaultdb?sslmode=verify-full&options=--cluster%3Da-1"`, want: `"--cluster=a-1"`},
 		"Supabase's URL":                 {env: "DATABASE_URL=postgresql://postgres.abc:pw@a.pooler.supabase.com:6543/postgres", want: "with --ca-file"},
+		"another kind's DATABASE_URL":    {pgpass: "a.test:5432:shop:me:pw", dotenv: "DATABASE_URL=mysql://me:pw@b.test/shop", want: `url_env = "POSTGRES_URL"`},
 		"no TLS":                         {env: "DATABASE_URL=postgres://me:pw@a.test/shop?sslmode=disable", want: "add --insecure"},
 		"no password":                    {env: "PGHOST=a.test PGUSER=me", want: "found no password for me at a.test:5432"},
 		"several hosts":                  {env: "PGPASSWORD=pw PGHOST=a.test,b.test PGUSER=me", want: "does not name one host"},

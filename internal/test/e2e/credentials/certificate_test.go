@@ -36,7 +36,7 @@ func TestLendCertificate(t *testing.T) {
 	w.Write("~/certs/other.key", ca.Client("other", time.Hour).Key)
 	w.Write("planted.key", me.Key)
 	lend := func(key string) e2e.Result {
-		return w.Postern("lend", "certificate", "corp.test:9443", "--cert=~/certs/me.pem", "--key", w.Path(key), "--cacert", "../../certs/ca.pem", "--method", "GET")
+		return w.Postern("lend", "certificate", "corp.test:9443", "--cert=~/certs/me.pem", "--key", w.Path(key), "--ca-file", "../../certs/ca.pem", "--method", "GET")
 	}
 	lend("~/certs/other.key").Fails().Says("the key does not belong to the certificate")
 	lend("planted.key").Fails().Says("a sandbox can write to it")
@@ -47,7 +47,7 @@ func TestLendCertificate(t *testing.T) {
 	w.Policy(`filesystem { read = ["~/certs"] }`)
 	w.SearchInside(strings.Split(me.Key, "\n")[1], "ls ~/certs/ca.pem; curl -sS https://corp.test:9443; curl -sS -X PUT https://corp.test:9443").
 		Says("ca.pem", "hello me", "no rule allows PUT").Omits("found in")
-	w.Outside("curl -sS --cacert ~/certs/ca.pem https://corp.test:9443").Fails()
+	w.Outside("curl -sS --ca-file ~/certs/ca.pem https://corp.test:9443").Fails()
 	w.Postern("lend", "certificate", "https://corp.test:9443/", "--remove").Succeeds()
 	w.Inside("curl -sS https://corp.test:9443").Fails()
 

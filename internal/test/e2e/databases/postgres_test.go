@@ -43,7 +43,7 @@ func TestPostgresClients(t *testing.T) {
 		if e.User != "reader" || e.Database != "shop" || e.Type != "postgres" {
 			w.Errorf("the log-in was logged as %+v", e)
 		}
-		w.Postern("log").Says("login postgres", "reader@db.test:5432/shop").Omits(pgPassword)
+		w.Postern("log").Says("login", "postgres reader@db.test:5432/shop").Omits(pgPassword)
 		w.Postern("explain", "db.test:5432").Succeeds().Says(`credential "reports" is added`)
 		w.Postern("rules").Says("postgres as reader; databases shop")
 		w.Postern("check").Succeeds().Omits("HTTP")
@@ -306,6 +306,27 @@ print("got", client.recv(1000))
 	result := w.Inside(`psql -XAtw "$DATABASE_URL"`)
 	other.Wait().Says("got").Omits(pgPassword)
 	result.Fails().Says("a sandbox has exposed that port")
+}
+
+func TestTheWayToADatabaseInDotenvAndBack(t *testing.T) {
+	t.Parallel()
+	w := e2e.NewWorld(t, false)
+	w.Need("psql")
+	w.Write(".env", "DATABASE_URL=postgres://reader:made-up-5f2a9c71e3@db.test/shop\n")
+	w.Write("charts/shop/Chart.yaml", "")
+	w.Postern("init").Says("postern lend postgres", "postern lend kubernetes").Omits("mysql", "redis")
+	w.Inside("psql -w -h db.test").Says("postern lend postgres")
+	live := w.Start(w.Sandboxed("touch up; until [ -e stop ]; do sleep .1; done"))
+	w.Eventually("the run is up", func() bool { _, err := os.Stat(w.Path("up")); return err == nil })
+	w.Postern("lend", "postgres").Succeeds().Says(".env gets its placeholder only when a run starts")
+	w.Write("stop", "")
+	live.Wait().Succeeds()
+	w.Postern("explain", "db.test:5432").Says("logs in to postgres as reader, for shop")
+	w.Must(os.Remove(w.Path(".env")))
+	w.Inside("true").Exits(125).Says(".env, which is missing", "postern rules")
+	w.Postern("rules").Says("postern lend postgres")
+	w.Postern("lend", "postgres", "--remove").Succeeds()
+	w.Inside("true").Succeeds()
 }
 
 func TestPostgresOnTheHostsLoopback(t *testing.T) {
