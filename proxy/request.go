@@ -10,6 +10,8 @@ import (
 	"slices"
 	"strings"
 
+	"golang.org/x/net/http/httpguts"
+
 	"github.com/postern/postern/audit"
 	"github.com/postern/postern/broker"
 	"github.com/postern/postern/internal/explain"
@@ -77,6 +79,10 @@ func parseRequest(r *http.Request, h *httpConn) (policy.Request, error) {
 		for _, value := range r.Header[name] {
 			q.Overrides = append(q.Overrides, strings.Split(strings.ReplaceAll(value, " ", ""), ",")...)
 		}
+	}
+	// net/http lets these through in HTTP/2, and an HTTP/1 server could then read another path than the rules have.
+	if !httpguts.ValidHeaderFieldName(r.Method) || strings.Contains(r.RequestURI, " ") {
+		return q, errors.New("its method is not valid, or its URL has a space")
 	}
 	if r.URL.Opaque != "" {
 		return q, errors.New("its URL has no path")
