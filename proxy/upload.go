@@ -23,9 +23,9 @@ type upload struct {
 	ended   atomic.Bool
 	unasked atomic.Bool // the client is waiting for 100 Continue, which net/http sends at the first Read
 
-	reading   sync.Mutex // only one goroutine at a time may wait on an HTTP/2 body
-	continues *bool      // nil in HTTP/1
-	taken     atomic.Bool
+	reading sync.Mutex // only one goroutine at a time may wait on an HTTP/2 body
+	isHTTP2 bool
+	taken   atomic.Bool
 }
 
 // begin makes u the body of r, whose reply goes to w.
@@ -36,22 +36,23 @@ func (u *upload) begin(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	_ = u.client.EnableFullDuplex()
-	if r.ProtoMajor == 1 {
-		u.unasked.Store(r.Header["Expect"] != nil) // net/http has refused any other expectation
-	} else if u.continues = continueFlag(r.Body); u.continues != nil {
-		u.unasked.Store(*u.continues)
-	}
+	u.isHTTP2 = r.ProtoMajor == 2
+	u.unasked.Store(expectsContinue(r))
 }
 
-// continueFlag returns the flag that makes an HTTP/2 body send 100 Continue at its first Read, or nil. net/http removes
-// the Expect header from an HTTP/2 request, and this unexported field is all that is left of it.
-func continueFlag(body io.Reader) *bool {
-	if v := reflect.ValueOf(body); v.Kind() == reflect.Pointer && v.Elem().Kind() == reflect.Struct {
-		if field := v.Elem().FieldByName("needsContinue"); field.Kind() == reflect.Bool {
-			return (*bool)(field.Addr().UnsafePointer())
-		}
+// expectsContinue reports whether r, whose body has not been read, came with Expect: 100-continue. net/http removes that
+// header from an HTTP/2 request, and an unexported field is all that is left of it. Without that field, the client
+// would only be told to go on before the server has been asked.
+func expectsContinue(r *http.Request) bool {
+	if r.ProtoMajor == 1 {
+		return r.Header["Expect"] != nil // net/http has refused any other expectation
 	}
-	return nil
+	body := reflect.Indirect(reflect.ValueOf(r.Body))
+	if body.Kind() != reflect.Struct {
+		return false
+	}
+	field := body.FieldByName("needsContinue")
+	return field.Kind() == reflect.Bool && field.Bool()
 }
 
 func (u *upload) Read(p []byte) (int, error) {
@@ -78,14 +79,12 @@ func (u *upload) read(p []byte) (int, error) {
 func (u *upload) discardRest(patience time.Duration) {
 	u.taken.Store(true)
 	extend := func() bool { return !u.ended.Load() && u.client.SetReadDeadline(time.Now().Add(patience)) == nil }
-	if u.unasked.Load() && u.continues == nil || !extend() {
+	// Some clients send the body without being asked. In HTTP/2, reading it does not ask once the answer has gone out.
+	if u.unasked.Load() && !u.isHTTP2 || !extend() {
 		return
 	}
 	u.reading.Lock()
 	defer u.reading.Unlock()
-	if u.continues != nil {
-		*u.continues = false // some clients send the body without being asked, but none may be asked after the answer
-	}
 	buffer := smallBuffers{}.Get()
 	defer smallBuffers{}.Put(buffer)
 	for end := time.Now().Add(maxLingering); time.Now().Before(end) && patience > 0 && extend(); {
