@@ -7,14 +7,11 @@ import (
 	"time"
 )
 
-const (
-	handshakeTimeout = 30 * time.Second
-	// modernTimeout is shorter, because a server that can't read a long ClientHello may never answer it.
-	modernTimeout = 10 * time.Second
-)
+const handshakeTimeout = 30 * time.Second
 
-// open returns a new connection to o. If today's usual handshake fails, it tries one that old servers understand.
-func (p *Pool) open(ctx context.Context, o origin, oldTLS bool) (conn, error) {
+// open returns a new connection to o. It never follows a failed handshake with a weaker one, because anyone on the
+// path can make a handshake fail.
+func (p *Pool) open(ctx context.Context, o origin) (conn, error) {
 	raw, err := p.Dial(ctx, o.address)
 	if err != nil {
 		return nil, err
@@ -23,19 +20,10 @@ func (p *Pool) open(ctx context.Context, o origin, oldTLS bool) (conn, error) {
 	var stream stream = w
 	isHTTP2 := p.PlainHTTP2
 	if o.scheme == "https" {
-		secure, err := p.handshake(ctx, w, o, oldTLS)
+		secure, err := p.handshake(ctx, w, o)
 		if err != nil {
 			w.Close()
-			if is[*tls.CertificateVerificationError](err) || oldTLS || ctx.Err() != nil {
-				return nil, handshakeError{err}
-			}
-			c, again := p.open(ctx, o, true)
-			if again == nil {
-				p.update(o, func(s *server) { s.needsOldTLS = true })
-			} else if !is[handshakeError](again) {
-				again = handshakeError{err} // a failure to dial again says less than the first one
-			}
-			return c, again
+			return nil, handshakeError{err}
 		}
 		stream, isHTTP2 = secure, secure.ConnectionState().NegotiatedProtocol == "h2"
 	}
@@ -45,8 +33,8 @@ func (p *Pool) open(ctx context.Context, o origin, oldTLS bool) (conn, error) {
 	return newHTTP1Conn(p, o, w, stream), nil
 }
 
-func (p *Pool) handshake(ctx context.Context, w *wire, o origin, oldTLS bool) (*tls.Conn, error) {
-	config, timeout := p.TLS.Clone(), modernTimeout
+func (p *Pool) handshake(ctx context.Context, w *wire, o origin) (*tls.Conn, error) {
+	config := p.TLS.Clone()
 	if config.ServerName == "" {
 		config.ServerName, _, _ = net.SplitHostPort(o.address)
 	}
@@ -55,27 +43,22 @@ func (p *Pool) handshake(ctx context.Context, w *wire, o origin, oldTLS bool) (*
 	}
 	// IIS and Apache renegotiate to ask for a client certificate. crypto/tls insists that the server's stays the same.
 	config.Renegotiation = tls.RenegotiateFreelyAsClient
-	if oldTLS {
-		timeout = handshakeTimeout
-		offerOldTLS(config)
-	}
-	ctx, cancel := context.WithTimeout(ctx, timeout)
+	config.CipherSuites = cipherSuites()
+	ctx, cancel := context.WithTimeout(ctx, handshakeTimeout)
 	defer cancel()
 	secure := tls.Client(w, config)
 	return secure, secure.HandshakeContext(ctx)
 }
 
-// offerOldTLS adds the ciphers that OpenSSL offers by default and Go no longer does. It leaves out post-quantum keys,
-// which make the ClientHello longer than a packet, because some servers and firewalls can't take that.
-// The lowest version is still TLS 1.2, and the certificate is checked as always.
-func offerOldTLS(c *tls.Config) {
-	c.CurvePreferences = []tls.CurveID{tls.X25519, tls.CurveP256, tls.CurveP384, tls.CurveP521}
-	c.CipherSuites = []uint16{
-		tls.TLS_ECDHE_ECDSA_WITH_AES_128_CBC_SHA256, tls.TLS_ECDHE_RSA_WITH_AES_128_CBC_SHA256,
+// cipherSuites returns Go's ciphers for TLS 1.2, and those with RSA key exchange that browsers and curl still offer.
+// crypto/tls lists the latter last, and the handshake fails if someone on the path edits the list.
+func cipherSuites() []uint16 {
+	suites := []uint16{
 		tls.TLS_RSA_WITH_AES_128_GCM_SHA256, tls.TLS_RSA_WITH_AES_256_GCM_SHA384,
-		tls.TLS_RSA_WITH_AES_128_CBC_SHA, tls.TLS_RSA_WITH_AES_256_CBC_SHA, tls.TLS_RSA_WITH_AES_128_CBC_SHA256,
+		tls.TLS_RSA_WITH_AES_128_CBC_SHA, tls.TLS_RSA_WITH_AES_256_CBC_SHA,
 	}
 	for _, suite := range tls.CipherSuites() {
-		c.CipherSuites = append(c.CipherSuites, suite.ID)
+		suites = append(suites, suite.ID)
 	}
+	return suites
 }

@@ -68,6 +68,7 @@ func (c *http1Conn) roundTrip(r *http.Request) (*http.Response, error) {
 		b.Close()
 		return nil, b.cause(err)
 	}
+	resp.Close = resp.Close || c.in.inDoubt
 	b.reader, b.keepAlive, b.patient = resp.Body, !resp.Close && !r.Close, wantsRest(r, resp)
 	b.keepAliveHeader = resp.Header.Get("Keep-Alive")
 	switch {

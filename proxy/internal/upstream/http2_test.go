@@ -2,6 +2,7 @@ package upstream
 
 import (
 	"bytes"
+	"context"
 	"crypto/sha256"
 	"crypto/tls"
 	"fmt"
@@ -12,6 +13,7 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"testing"
 
 	"golang.org/x/net/http2"
@@ -191,6 +193,40 @@ func TestAServerOfOneRequestForEachConnectionAnswersAll(t *testing.T) {
 		})
 	}
 	clients.Wait()
+}
+
+func TestAFailedDialLeavesTheOpenConnectionsInUse(t *testing.T) {
+	f := newFixture(t, script(nil))
+	if _, err := f.send(http.MethodGet, "/", nil); err != nil {
+		t.Fatal(err)
+	}
+	f.pool.Dial = func(context.Context, string) (Socket, error) { return nil, syscall.ECONNREFUSED }
+	r, _ := http.NewRequestWithContext(t.Context(), http.MethodGet, f.url, nil)
+	if _, _, err := f.pool.connect(r, origin{scheme: "https", address: r.URL.Host}, true); err == nil {
+		t.Fatal("the dial succeeded")
+	}
+	if _, err := f.send(http.MethodGet, "/", nil); err != nil {
+		t.Error(err)
+	}
+}
+
+// This holds the text of net/http's errors for a connection that has ended before its first request, or after it.
+func TestARequestOnAClosedConnectionCountsAsUnprocessed(t *testing.T) {
+	for earlier := range 2 {
+		f := newFixture(t, script(nil))
+		for range earlier {
+			_, _ = f.send(http.MethodGet, "/", nil)
+		}
+		r, _ := http.NewRequestWithContext(t.Context(), http.MethodPost, f.url, nil)
+		c, _, err := f.pool.connect(r, origin{scheme: "https", address: r.URL.Host}, false)
+		if err != nil {
+			t.Fatal(err)
+		}
+		c.(*http2Conn).client.Close()
+		if _, err := c.roundTrip(r); err == nil || !isUnprocessed(err) { //nolint:bodyclose // there is none
+			t.Errorf("after %d requests: %v", earlier, err)
+		}
+	}
 }
 
 func TestAServerMayAskForHTTP1(t *testing.T) {

@@ -70,9 +70,9 @@ type server struct {
 	dialing chan struct{} // closed when the HTTP/2 connection that requests are waiting for is there
 	used    bool          // since the previous sweep
 
-	speaksHTTP2, needsOldTLS bool
-	needsHTTP1               bool // it has said so
-	faultyHTTP2              bool // it has broken the protocol, which a client of HTTP/1 would never have seen
+	speaksHTTP2 bool // the latest dial has found so
+	needsHTTP1  bool // it has said so
+	faultyHTTP2 bool // it has broken the protocol, which a client of HTTP/1 would never have seen
 }
 
 // An exchange is one request on its way through a Pool.
@@ -184,12 +184,14 @@ func (p *Pool) connect(r *http.Request, o origin, alone bool) (c conn, reused bo
 			o.onlyHTTP1 = true
 			s = p.server(o)
 		}
-		oldTLS := s.needsOldTLS
-		if s.speaksHTTP2 && !alone {
+		if !alone {
 			if c := s.takeShared(); c != nil {
 				p.mu.Unlock()
 				return c, true, nil
-			} else if dialing := s.dialing; dialing != nil {
+			}
+		}
+		if s.speaksHTTP2 && !alone {
+			if dialing := s.dialing; dialing != nil {
 				p.mu.Unlock()
 				select {
 				case <-dialing:
@@ -212,7 +214,7 @@ func (p *Pool) connect(r *http.Request, o origin, alone bool) (c conn, reused bo
 		}
 		p.mu.Unlock()
 
-		c, err := p.open(ctx, o, oldTLS)
+		c, err := p.open(ctx, o)
 		shared, isHTTP2 := c.(*http2Conn)
 		p.update(o, func(s *server) {
 			// After a failure, each waiting request dials by itself, so that they don't all time out in turn.

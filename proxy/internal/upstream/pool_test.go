@@ -13,6 +13,7 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 )
 
 const ok = "HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok"
@@ -72,10 +73,11 @@ func newFixture(t *testing.T, serveHTTP2 func(net.Conn)) *fixture {
 		for conn, err := l.Accept(); err == nil; conn, err = l.Accept() {
 			go func() {
 				defer conn.Close()
+				under := conn
 				if serveHTTP2 == nil {
-					conn = &batchedConn{Conn: conn}
+					under = &batchedConn{Conn: conn}
 				}
-				if secure := tls.Server(conn, donor.TLS); secure.Handshake() == nil && secure.ConnectionState().NegotiatedProtocol == "h2" {
+				if secure := tls.Server(under, donor.TLS); secure.Handshake() == nil && secure.ConnectionState().NegotiatedProtocol == "h2" {
 					serveHTTP2(secure)
 				} else {
 					f.answer(secure)
@@ -113,6 +115,10 @@ func (f *fixture) answer(conn net.Conn) {
 			_, _ = io.WriteString(conn, "HTTP/1.1 200 OK\r\nContent-Length: 4\r\n\r\njunk")
 		case "/mended":
 			_, _ = io.WriteString(conn, strings.Replace(ok, ": 2", ": 2, 2", 1))
+		case "/mended-interim":
+			_, _ = io.WriteString(conn, "HTTP/1.1 102Processing\r\n\r\n"+ok)
+		case "/no-content":
+			_, _ = io.WriteString(conn, "HTTP/1.1 204 No Content\r\n"+r.URL.RawQuery+"\r\n\r\n")
 		case "/brief":
 			_, _ = io.WriteString(conn, strings.Replace(ok, "OK", "OK\r\nKeep-Alive: timeout=0, max=9", 1))
 		default:
@@ -154,12 +160,50 @@ func (f *fixture) wantCause(err error, want string) {
 }
 
 func TestAConnectionInDoubtAnswersNoLaterRequest(t *testing.T) {
-	for path, want := range map[string]int64{"/": 1, "/then-junk": 2, "/mended": 2, "/brief": 2} {
+	for path, want := range map[string]int64{"/": 1, "/then-junk": 2, "/mended": 2, "/mended-interim": 2, "/brief": 2} {
 		f := newFixture(t, nil)
 		if f.get("/", path, "/", "/"); f.dials.Load() != want {
 			t.Errorf("%s: it took %d connections, want %d", path, f.dials.Load(), want)
 		}
 	}
+}
+
+// The body that such a reply announces may still come, and be taken for the next reply.
+func TestNoContentWithALengthEndsItsConnection(t *testing.T) {
+	for field, want := range map[string]int64{"Content-Length:0": 1, "Content-Length:40": 2, "Transfer-Encoding:chunked": 2} {
+		f := newFixture(t, nil)
+		if _, err := f.send(http.MethodGet, "/no-content?"+field, nil); err != nil {
+			t.Fatal(err)
+		}
+		if f.get("/"); f.dials.Load() != want {
+			t.Errorf("%s: it took %d connections, want %d", field, f.dials.Load(), want)
+		}
+	}
+}
+
+func TestARequestThatCannotBeWrittenDoesNotWaitForAReply(t *testing.T) {
+	f := newFixture(t, nil)
+	ctx, cancel := context.WithTimeout(t.Context(), 20*time.Second)
+	defer cancel()
+	r, _ := http.NewRequestWithContext(ctx, http.MethodPost, f.url, strings.NewReader("short"))
+	r.ContentLength = 100
+	_, err := f.pool.RoundTrip(r) //nolint:bodyclose // there is none
+	f.wantCause(err, "upload broke off")
+}
+
+// Anyone on the path can break a handshake, and must not get a weaker one by that.
+func TestAFailedHandshakeIsNotTriedAgain(t *testing.T) {
+	f := newFixture(t, nil)
+	dial := f.pool.Dial
+	f.pool.Dial = func(ctx context.Context, address string) (Socket, error) {
+		s, err := dial(ctx, address)
+		if err == nil && f.dials.Load() == 1 {
+			err = s.CloseWrite()
+		}
+		return s, err
+	}
+	_, err := f.send(http.MethodGet, "/", nil)
+	f.wantCause(err, "during the TLS handshake")
 }
 
 func TestOnlyASafeRequestIsRepeatedAfterAHangUp(t *testing.T) {

@@ -21,7 +21,8 @@ const maxHeader = 10 << 20
 // not used again, so the server and the client can't come to disagree with the proxy on where a reply ends.
 type replyReader struct {
 	*bufio.Reader
-	tape tape
+	tape    tape
+	inDoubt bool // the next reply may not begin where this one seems to end
 }
 
 // A tape can record what is read, and play it again.
@@ -75,8 +76,10 @@ func (r *replyReader) readReply(request *http.Request) (*http.Response, error) {
 	}()
 	resp, err := http.ReadResponse(r.Reader, request)
 	if err == nil && !misread(resp, t.recorded) {
+		r.inDoubt = r.inDoubt || announcesStrayBody(resp)
 		return resp, nil
 	}
+	r.inDoubt = true
 	if len(t.recorded) > maxHeader {
 		return nil, errLongHeader
 	}
@@ -86,10 +89,12 @@ func (r *replyReader) readReply(request *http.Request) (*http.Response, error) {
 		return nil, err
 	}
 	r.play(r.unread(header))
-	if resp, err = http.ReadResponse(r.Reader, request); err == nil {
-		resp.Close = true
-	}
-	return resp, err
+	return http.ReadResponse(r.Reader, request)
+}
+
+// announcesStrayBody reports whether a 204 says that it has a body, which net/http leaves unread.
+func announcesStrayBody(resp *http.Response) bool {
+	return resp.StatusCode == http.StatusNoContent && (resp.TransferEncoding != nil || strings.Trim(resp.Header.Get("Content-Length"), "0") != "")
 }
 
 // misread reports whether net/http has overlooked a field that says how the body is encoded, which would hide a secret

@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"errors"
 	"io"
+	"net"
 	"net/http"
 	"strings"
 	"sync/atomic"
@@ -66,7 +67,7 @@ type upload struct {
 	proceed chan bool // gets the server's word on Expect: 100-continue; nil if the request has none
 	waited  bool
 	refused atomic.Bool           // the server has answered with a redirect or an error
-	broken  atomic.Pointer[error] // why the body could not be read
+	broken  atomic.Pointer[error] // why the request could not be completed
 	err     error                 // set before done is closed
 }
 
@@ -80,7 +81,12 @@ func (c *http1Conn) startUpload(r *http.Request) *upload {
 	go func() {
 		defer close(u.done)
 		c.wire.Coalesce() // so that the header can share a system call with the body
-		u.err = errors.Join(write(&out, c.out), c.wire.Uncoalesce())
+		err, wireErr := write(&out, c.out), c.wire.Uncoalesce()
+		// If the connection has failed, its reader finds out. Otherwise the server would wait for the rest.
+		if err != nil && wireErr == nil && !is[*net.OpError](err) {
+			u.breakOff(err)
+		}
+		u.err = errors.Join(err, wireErr)
 	}()
 	return u
 }
@@ -117,12 +123,18 @@ func (u *upload) Read(p []byte) (int, error) {
 	}
 	n, err := u.ReadCloser.Read(p)
 	u.sent.Add(int64(n))
-	// A client may give its upload up when it is refused, and must still get the rest of the refusal.
-	if err != nil && !errors.Is(err, io.EOF) && !u.refused.Load() {
-		u.broken.Store(new(error(uploadError{err})))
-		u.conn.close()
+	if err != nil && !errors.Is(err, io.EOF) {
+		u.breakOff(err)
 	}
 	return n, err
+}
+
+// breakOff ends an exchange whose request can't be completed. But a client may give its upload up when it is
+// refused, and must still get the rest of the refusal.
+func (u *upload) breakOff(err error) {
+	if !u.refused.Load() && u.broken.CompareAndSwap(nil, new(error(uploadError{err}))) {
+		u.conn.close()
+	}
 }
 
 // A passingWriter lies under a bufio.Writer. Its ReadFrom makes that pass each part of a body on as it arrives.

@@ -171,7 +171,7 @@ func TestOldTLSServersAreReachedAsTheyAreDirectly(t *testing.T) {
 	}{
 		{"-cert rsa.pem -tls1_2 -cipher AES256-GCM-SHA384", true, served},
 		{"-cert rsa.pem -tls1_2 -cipher AES128-SHA", true, served},
-		{"-cert rsa.pem -tls1_2 -cipher ECDHE-RSA-AES128-SHA256", true, served},
+		{"-cert rsa.pem -tls1_2 -cipher ECDHE-RSA-AES128-SHA256", true, "no cipher in common"},
 		{"-cert rsa.pem -verify 1", true, served},
 		{"-cert rsa.pem -tls1_2 -servername other.test -cert2 rsa.pem -key2 rsa.key", true, served},
 		{"-cert negative.pem", true, served},
@@ -191,14 +191,16 @@ func TestOldTLSServersAreReachedAsTheyAreDirectly(t *testing.T) {
 		).listen(%d, () => console.log("ready"))`, port))
 	compare(true, "hello")
 
-	// This server gives up on a ClientHello that is longer than a packet.
+	// This server gives up on a ClientHello that is longer than a packet. Only the user may weaken the offer for it.
 	serveText(w, port, &tls.Config{GetConfigForClient: func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
 		if hello.SupportedCurves[0] == tls.X25519MLKEM768 {
 			hello.Conn.Close()
 		}
 		return nil, nil
 	}}, func(string, string) string { return okLine + plainBody })
-	compare(true, "hello")
+	w.Env = append(w.Env, "GODEBUG=tlsmlkem=0")
+	w.Inside(fmt.Sprintf("curl -sS https://api.test:%d/", port)).Prints("hello")
+	r.Do(fmt.Sprintf("curl -sS https://api.test:%d/", port)).Says("it closed the connection during the TLS handshake")
 
 	// A certificate that is not valid is refused, whatever the offer, and the names in it are not repeated.
 	for host, cause := range map[string]string{"wrong-name": "it is not for wrong-name.api.test", "expired": "it is only for the time", "self-signed": "unknown authority"} {
