@@ -56,7 +56,9 @@ func TestEveryLoopbackTargetStaysInside(t *testing.T) {
 		want := strings.TrimSpace(strings.Repeat("inside\n", len(hosts)*len(clients)))
 		for _, policy := range []string{"", `mode = "ask"`, `allow "other" { hosts = ["localhost:8124", "*.test.example"] }`} {
 			w.Policy(policy)
-			w.Inside(script).Prints(want).Omits("postern:")
+			r := w.Inside(script).Prints(want)
+			// A run that lasts for a second is told of its server.
+			r.Check(strings.Count(r.Stderr, "postern:") == strings.Count(r.Stderr, "postern: a server inside listens"), "no other notice")
 		}
 		w.WantLogged(audit.Event{Kind: audit.HTTP, Decision: audit.Allow, Reason: audit.Local, Host: "::1", Port: 8123})
 		w.Postern("suggest").Omits("8123")
