@@ -79,7 +79,7 @@ bench: $(BINARY)
 	$(BENCH) 'LargeRepository|ShortPrograms|RecordedCheckout' -benchtime 5x
 	$(BENCH) 'AppendAmongSiblings|HeldChanges' -benchtime 1x
 	$(BENCH) 'Recorded(Execs|Connections)|Gateway|ReplicaRequests' -benchtime 5x
-	$(BENCH) 'TunnelBulk|TunnelCurl|InjectedBulk|NewConnections|InjectedRequests|NpmInstall|GoBuild' -benchtime 5x
+	$(BENCH) 'Pgbench|TunnelBulk|TunnelCurl|InjectedBulk|NewConnections|InjectedRequests|NpmInstall|GoBuild' -benchtime 5x
 	$(BENCH) 'SandboxRuntimeStarts|Sandboxes|Refusal|EventDelay|Reload|Terminal' -benchtime 5x
 	$(BENCH) DockerRun -benchtime 50x
 	$(BENCH) 'Tenfold|IdleTunnels|LargeReply|LargePush|LogBlocked|Runs|UI' -benchtime 1x
