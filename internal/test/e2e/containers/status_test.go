@@ -30,7 +30,8 @@ func TestWorkThatIsCutShortWithTheEngineFails(t *testing.T) {
 	w := engineWorld(t)
 	w.Write("hidden", "")
 	w.Policy(allowRegistry + `filesystem { hide = ["hidden"] }`)
-	const options, work = `--network none -v "$PWD:/w" -w /w ` + baseImage, ` sh -c 'touch $0.began; sleep 600' `
+	// If the engine dies before it has answered a start, podman's client asks the next engine, so work can begin twice.
+	const options, work = `--network none -v "$PWD:/w" -w /w ` + baseImage, ` sh -c 'test ! -e $0.began && touch $0.began && sleep 600' `
 	shell := w.StartShell(withEngine)
 	shell.Do("docker run -dq --name idle " + options + " sleep 600").Succeeds()
 	shell.Do("docker run -q --name done " + options + " true").Succeeds()
