@@ -102,8 +102,10 @@ func (k *Keeper) coverAll() error {
 			return fmt.Errorf("cover %s: %w", filepath.Join(s.Root, s.Path), err)
 		}
 	}
+	// Covers share most of their parents. One that the host replaces meanwhile causes an event, and so another pass.
+	done := map[coverParent]bool{}
 	for _, c := range k.covers {
-		if err := retry(func() error { return k.cover(c) }); err != nil && c.Kind != replace {
+		if err := retry(func() error { return k.cover(c, done) }); err != nil && c.Kind != replace {
 			return fmt.Errorf("cover %s: %w", c.Path, err)
 		}
 	}
@@ -144,15 +146,25 @@ func (k *Keeper) open(root, rel string, wantDir bool) (int, error) {
 	return fd, nil
 }
 
-func (k *Keeper) cover(c Cover) error {
+// A coverParent is a directory on the way to a cover, with all that pinDirectory reads of that cover.
+type coverParent struct {
+	kind      coverKind
+	root, dir string
+}
+
+// cover mounts c, and pins those of its parents that are not yet in done.
+func (k *Keeper) cover(c Cover, done map[coverParent]bool) error {
 	if c.Path == c.Root {
 		return unix.MountSetattr(k.handles[c.Root], "", unix.AT_EMPTY_PATH|unix.AT_RECURSIVE, &unix.MountAttr{Attr_set: readOnly})
 	}
 	rel, _ := filepath.Rel(c.Root, c.Path)
 	dir := "."
 	for name := range strings.SplitSeq(rel, "/") {
-		if err := k.pinDirectory(c, dir); err != nil {
-			return err
+		if parent := (coverParent{c.Kind, c.Root, dir}); !done[parent] {
+			if err := k.pinDirectory(c, dir); err != nil {
+				return err
+			}
+			done[parent] = true
 		}
 		dir = filepath.Join(dir, name)
 	}
