@@ -215,7 +215,7 @@ func (b *Broker) Mask(text string) string {
 	text = b.maskLogins(text)
 	for _, c := range b.all() {
 		for _, source := range c.localSources {
-			if s, err := source.Get(context.Background()); err == nil && len(s.Reveal()) >= scrub.MinLength {
+			if s, err := source.Get(context.Background()); err == nil && len(s.Reveal()) >= scrub.MinLength && strings.Contains(text, s.Reveal()) {
 				replacement := secret.Redacted
 				if c.Env != "" && source.SecretSource.String() == c.Secret.String() {
 					replacement = c.placeholder
