@@ -6,7 +6,9 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"net/url"
 	"strconv"
+	"strings"
 	"syscall"
 	"time"
 
@@ -165,7 +167,7 @@ func (f *failure) fill(h http.Header) (body string) {
 // write replies to a request whose upload nothing else is reading.
 func (f *failure) write(w http.ResponseWriter, r *http.Request) {
 	f.answer(w, r)
-	if r.ProtoMajor == 2 {
+	if r.ProtoMajor == 2 && !isGRPC(r) {
 		var rest upload
 		rest.begin(w, r)
 		rest.linger()
@@ -188,8 +190,31 @@ func (f *failure) answer(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	body := f.fill(w.Header())
+	if isGRPC(r) {
+		f.fillGRPC(w.Header(), body)
+		return
+	}
 	w.WriteHeader(f.status)
 	_, _ = io.WriteString(w, body)
+}
+
+func isGRPC(r *http.Request) bool {
+	kind, _, _ := strings.Cut(r.Header.Get("Content-Type"), "+")
+	return r.ProtoMajor == 2 && kind == "application/grpc"
+}
+
+// fillGRPC makes h a whole gRPC reply, because gRPC's clients may drop the status and the text of any other. Nothing
+// may be flushed after it, since the header must end the stream.
+func (f *failure) fillGRPC(h http.Header, message string) {
+	const permissionDenied, unavailable = "7", "14"
+	status := unavailable
+	if f.status == http.StatusForbidden {
+		status = permissionDenied
+	}
+	h.Del("Content-Length")
+	h.Set("Content-Type", "application/grpc")
+	h.Set("Grpc-Status", status)
+	h.Set("Grpc-Message", url.PathEscape(strings.TrimSpace(message)))
 }
 
 // writeRaw writes the reply straight to an HTTP/1 connection, which the caller must then close.

@@ -114,6 +114,7 @@ func (f *forwarder) rewrite(pr *httputil.ProxyRequest) {
 func (f *forwarder) settleUpload() {
 	switch {
 	case f.failed && f.in.ProtoMajor == 1: // its connection is closed
+	case f.failed && isGRPC(f.in): // its client expects the stream to end at once
 	case f.in.ContentLength < 0 && !f.failed && f.status < http.StatusMultipleChoices:
 		// It may be waiting for the reply to end, as in gRPC.
 	default:

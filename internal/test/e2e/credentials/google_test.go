@@ -167,7 +167,9 @@ func TestGoogleOverGRPC(t *testing.T) {
 	w.Policy(text)
 	w.Inside(call + "Get").Succeeds().Says("pong")
 	w.Landlocked("cat ~/.config/gcloud/*.json; "+call+"Get").Succeeds().Says(`"refresh_token": "ya29.`, "pong")
-	w.Inside(call+"CreateServiceAccountKey").Fails().Says("PermissionDenied", "credential_calls")
+	w.Inside(call+"CreateServiceAccountKey").Fails().Says("Code: PermissionDenied\n  Message: postern: blocked", "credential_calls")
 	w.Policy(strings.Replace(text, "google {", "google {\ncredential_calls = [\"CreateServiceAccountKey\"]", 1))
 	w.Inside(call + "CreateServiceAccountKey").Succeeds().Says("pong")
+	w.Write("~/.config/gcloud/application_default_credentials.json", "{}")
+	w.Inside(call + "Get").Fails().Says("Code: Unavailable\n  Message: postern:")
 }
