@@ -26,12 +26,10 @@ func Describe(e *audit.Event) Row {
 		detail = join(fmt.Sprintf("%d times", e.Count), detail)
 	}
 	kind := string(e.Kind)
-	if e.Kind == audit.Login {
+	if e.Kind == audit.Login || e.Kind == audit.Sign && !e.Blocked() {
 		target = textfile.Printable(e.Type) + " " + target
 	} else if e.Kind != audit.Sign {
 		kind = strings.TrimSpace(kind + " " + e.Type)
-	} else if !e.Blocked() {
-		target = textfile.Printable(e.Type) + " " + target
 	}
 	return Row{kind, word, target, join(prefixed("client ", e.Client), detail)}
 }

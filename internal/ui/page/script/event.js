@@ -1,6 +1,6 @@
 // A row of the timeline opens to show the whole event, with the decision before it and the result after it.
 
-const headings = { dns: "Lookup", connect: "Connection", http: "Request", login: "Log-in", exec: "Program", ssh: "SSH signature", sign: "Signature" };
+const headings = { dns: "Lookup", connect: "Connection", http: "Request", login: "Login", exec: "Program", ssh: "SSH signature", sign: "Signature" };
 
 const isOpen = (row) => !row.parts.whole.hidden;
 
