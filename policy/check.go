@@ -79,6 +79,7 @@ func (p *Policy) Check() Report {
 		}
 	}
 	report.Warnings = append(report.Warnings, p.pointlessRules()...)
+	p.checkClients(&report)
 	return report
 }
 

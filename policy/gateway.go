@@ -77,6 +77,19 @@ func (c *Client) String() string {
 	return text
 }
 
+// checkClients adds what Check finds in each client's own rules. A top-level rule is not judged by one client's
+// policy, because the other clients may need it.
+func (p *Policy) checkClients(report *Report) {
+	for _, c := range p.gateway.clients {
+		isOthers := func(problem Problem) bool {
+			return !slices.ContainsFunc(c.own, func(r *Rule) bool { return r.position == problem.Position })
+		}
+		found := c.Policy.Check()
+		report.Faults = append(report.Faults, slices.DeleteFunc(found.Faults, isOthers)...)
+		report.Warnings = append(report.Warnings, slices.DeleteFunc(found.Warnings, isOthers)...)
+	}
+}
+
 // gatewayBlocks holds the client blocks. Their rules stay in the policy's own lists until deriveClients, so
 // that the admin's limit applies to them too.
 type gatewayBlocks struct {

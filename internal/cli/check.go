@@ -31,9 +31,27 @@ func loadPolicy(file string) (*project.Project, *policy.Policy, error) {
 	return p, pol, err
 }
 
-func noteTrust(w io.Writer, p *project.Project, pol *policy.Policy, file string) {
-	if err := p.WouldStop(pol, project.Flags{Policy: file}); err != nil {
-		fmt.Fprintf(w, "postern: note: run would stop: %v\n", err)
+// loadAsUsed loads the policy as postern serve would if it is a gateway's, and otherwise as postern run would.
+// It is a gateway's if flags.Serving is set, or if the named file or the project's identifies a client.
+// It returns the flags that it used.
+func loadAsUsed(p *project.Project, flags project.Flags) (*policy.Policy, project.Flags, error) {
+	pol, err := p.Load(flags)
+	if err == nil && !flags.Serving && slices.ContainsFunc(pol.Clients(), func(c *policy.Client) bool {
+		return c.At.Layer == policy.Project || flags.Policy != "" && c.At.Path == p.Abs(flags.Policy)
+	}) {
+		flags.Serving = true
+		pol, err = p.Load(flags)
+	}
+	return pol, flags, err
+}
+
+func noteTrust(w io.Writer, p *project.Project, pol *policy.Policy, flags project.Flags) {
+	command := "run"
+	if flags.Serving {
+		command = "serve"
+	}
+	if err := p.WouldStop(pol, flags); err != nil {
+		fmt.Fprintf(w, "postern: note: %s would stop: %v\n", command, err)
 	}
 }
 
@@ -56,16 +74,16 @@ of the project's postern.hcl. Nothing is sent over the network.`,
 			case admin && len(args) == 0:
 				return usageError(cmd, errors.New("--admin needs the FILE to check"))
 			}
-			file := ""
+			var flags project.Flags
 			if len(args) > 0 {
-				file = args[0]
+				flags.Policy = args[0]
 			}
 			var pol *policy.Policy
 			var err error
 			if admin {
-				pol, err = policy.Load(p.Config(policy.File{Layer: policy.Admin, Path: p.Abs(file)}))
+				pol, err = p.LoadAdminDraft(flags.Policy)
 			} else {
-				pol, err = p.Load(project.Flags{Policy: file})
+				pol, flags, err = loadAsUsed(p, flags)
 			}
 			if err != nil {
 				return err
@@ -83,9 +101,9 @@ of the project's postern.hcl. Nothing is sent over the network.`,
 			case len(pol.Documents()) == 0:
 				return errors.New("there is no policy here, so nothing is allowed; to write one: postern init")
 			}
-			tests, err := check(cmd.ErrOrStderr(), p, pol, file)
+			tests, err := check(cmd.ErrOrStderr(), p, pol, flags)
 			if err == nil && !effective && !replayRuns {
-				fmt.Fprintf(cmd.OutOrStdout(), "ok: %s, %s\n", explain.Count(len(pol.Rules()), "rule"), explain.Count(tests, "test"))
+				fmt.Fprintf(cmd.OutOrStdout(), "ok: %s, %s\n", countRules(pol), explain.Count(tests, "test"))
 			}
 			return err
 		}),
@@ -97,15 +115,45 @@ of the project's postern.hcl. Nothing is sent over the network.`,
 	return cmd
 }
 
-// check prints the warnings, and returns the number of tests, which have all passed.
-func check(stderr io.Writer, p *project.Project, pol *policy.Policy, file string) (int, error) {
+// countRules says how many rules the policy has, its clients' included, and how many clients if it has any.
+func countRules(pol *policy.Policy) string {
+	rules, clients := len(pol.Rules()), pol.Clients()
+	if len(clients) == 0 {
+		return explain.Count(rules, "rule")
+	}
+	for _, c := range clients {
+		rules += len(c.Rules())
+	}
+	return explain.Count(len(clients), "client") + ", " + explain.Count(rules, "rule")
+}
+
+// allowForMissingBundles warns of each bundle that the policy was loaded without. Its rules may be what a test
+// relies on, so the failures become warnings too.
+func allowForMissingBundles(pol *policy.Policy, result *policy.Report) {
+	for _, s := range pol.Settings().Subscriptions {
+		if s.Bundle != nil {
+			continue
+		}
+		message := fmt.Sprintf("this machine has no usable copy of bundle %q, so the file is checked without its rules and presets", s.Name)
+		result.Warnings = append(result.Warnings, policy.Problem{Position: s.At, Message: message})
+		for _, f := range result.Failures {
+			f.Message += "; the bundle may change that"
+			result.Warnings = append(result.Warnings, f)
+		}
+		result.Tests, result.Failures = result.Tests-len(result.Failures), nil
+	}
+}
+
+// check prints the warnings, and returns the number of tests that have passed.
+func check(stderr io.Writer, p *project.Project, pol *policy.Policy, flags project.Flags) (int, error) {
 	// A file that is only being checked may be meant for somewhere else.
-	if file == "" {
+	if flags.Policy == "" {
 		if _, err := checkTrustAndSources(p, pol, project.Flags{}, true); err != nil {
 			return 0, err
 		}
 	}
 	result := pol.Check()
+	allowForMissingBundles(pol, &result)
 	for _, w := range append(result.Warnings, missingSecrets(pol)...) {
 		fmt.Fprintf(stderr, "postern: warning: %s\n", w)
 	}
@@ -121,7 +169,7 @@ func check(stderr io.Writer, p *project.Project, pol *policy.Policy, file string
 	if len(result.Failures) > 0 {
 		return 0, fmt.Errorf("%d of %s failed", len(result.Failures), explain.Count(result.Tests, "test"))
 	}
-	noteTrust(stderr, p, pol, file)
+	noteTrust(stderr, p, pol, flags)
 	return result.Tests, nil
 }
 

@@ -14,12 +14,14 @@ import (
 	"github.com/postern/postern/internal/agent/hook"
 	"github.com/postern/postern/internal/agent/toolgate"
 	"github.com/postern/postern/internal/explain"
+	"github.com/postern/postern/internal/workspace/project"
 	"github.com/postern/postern/policy"
 )
 
 // An explanation is what explain --json prints. Its fields are named as in the log.
 type explanation struct {
 	Decision    audit.Decision `json:"decision"`
+	Client      string         `json:"client,omitempty"`
 	Host        string         `json:"host"`
 	Port        uint16         `json:"port"`
 	Method      string         `json:"method,omitempty"`
@@ -37,7 +39,7 @@ type explanation struct {
 }
 
 func explainCommand() *cobra.Command {
-	var file, line, path string
+	var file, client, line, path string
 	var refs, operations, headers []string
 	var asJSON bool
 	cmd := &cobra.Command{
@@ -55,6 +57,8 @@ The exit status is 0 for allow or monitor, 1 for deny or ask, and 2 for an error
 				return usageError(cmd, errors.New("give --command or --path, not both"))
 			case isPath && path == "":
 				return usageError(cmd, errors.New("--path is empty"))
+			case (isLine || isPath) && client != "":
+				return usageError(cmd, errors.New("a gateway decides only on requests and connections, so --client goes with a URL or HOST:PORT"))
 			case isLine || isPath:
 				return takes(0, 0)(cmd, args)
 			}
@@ -79,14 +83,13 @@ The exit status is 0 for allow or monitor, 1 for deny or ask, and 2 for an error
 				}
 				q.Header.Add(strings.TrimSpace(name), strings.TrimSpace(value))
 			}
-			p, pol, err := loadPolicy(file)
+			p, pol, err := policyToExplain(cmd, file, client)
 			if err != nil {
 				return err
 			}
-			noteTrust(cmd.ErrOrStderr(), p, pol, file)
 			w, gate := cmd.OutOrStdout(), toolgate.Gate{Policy: pol, Project: p}
 			if len(args) > 0 {
-				e, x := explainTarget(pol, q)
+				e, x := explainTarget(pol, client, q)
 				return printVerdict(w, asJSON, x, e.Blocked() || e.Decision == audit.Ask, x.lines(&e))
 			}
 			var x gateExplanation
@@ -100,6 +103,7 @@ The exit status is 0 for allow or monitor, 1 for deny or ask, and 2 for an error
 		},
 	}
 	cmd.Flags().StringVar(&file, "policy", "", policyFlagHelp)
+	cmd.Flags().StringVar(&client, "client", "", "decide as a gateway would for the client block with this `NAME`")
 	cmd.Flags().StringVar(&line, "command", "", "check the shell command `LINE` against the policy's commands block")
 	cmd.Flags().StringVar(&path, "path", "", "say whether `PATH` may be read and changed")
 	cmd.Flags().StringArrayVar(&refs, "ref", nil, "treat the request as a git push to `REF`; :REF is a push that deletes it")
@@ -109,11 +113,43 @@ The exit status is 0 for allow or monitor, 1 for deny or ask, and 2 for an error
 	return cmd
 }
 
-func explainTarget(pol *policy.Policy, q policy.Request) (audit.Event, explanation) {
+// policyToExplain returns the policy of a gateway's client, or with no client the top level's.
+func policyToExplain(cmd *cobra.Command, file, client string) (*project.Project, *policy.Policy, error) {
+	if err := notEmpty(cmd, "client"); err != nil {
+		return nil, nil, usageError(cmd, err)
+	}
+	p, err := project.Find()
+	if err != nil {
+		return nil, nil, err
+	}
+	pol, flags, err := loadAsUsed(p, project.Flags{Policy: file, Serving: client != ""})
+	if err != nil {
+		return nil, nil, err
+	}
+	noteTrust(cmd.ErrOrStderr(), p, pol, flags)
+	var names []string
+	for _, c := range pol.Clients() {
+		if c.Name == client {
+			return p, c.Policy, nil
+		}
+		names = append(names, c.Name)
+	}
+	switch {
+	case client != "" && names == nil:
+		return nil, nil, errors.New("the policy has no client block; name the gateway's file with --policy")
+	case client != "":
+		return nil, nil, fmt.Errorf("the policy has no client %q; it has %s", client, strings.Join(names, ", "))
+	case flags.Serving:
+		fmt.Fprintf(cmd.ErrOrStderr(), "postern: note: only the top-level rules count here; for a client's too, add --client with one of: %s\n", strings.Join(names, ", "))
+	}
+	return p, pol, nil
+}
+
+func explainTarget(pol *policy.Policy, client string, q policy.Request) (audit.Event, explanation) {
 	d := pol.Diagnose(q)
-	e := explain.Decided(audit.Event{Host: q.Target.Host.String(), Port: q.Target.Port, Method: q.Method, Path: q.Path, WebSocket: q.WebSocket}, d)
+	e := explain.Decided(audit.Event{Client: client, Host: q.Target.Host.String(), Port: q.Target.Port, Method: q.Method, Path: q.Path, WebSocket: q.WebSocket}, d)
 	x := explanation{
-		Decision: e.Decision, Host: e.Host, Port: e.Port, Method: e.Method, Path: e.Path, WebSocket: e.WebSocket, Reason: e.Reason,
+		Client: client, Decision: e.Decision, Host: e.Host, Port: e.Port, Method: e.Method, Path: e.Path, WebSocket: e.WebSocket, Reason: e.Reason,
 		Message: e.Message, Rule: e.Rule, Layer: e.Layer, Source: e.Source, Inspect: e.Inspect,
 	}
 	for _, c := range slices.Concat(d.Credentials, d.Logins) {

@@ -23,7 +23,6 @@ import (
 	"github.com/postern/postern/internal/serve/metrics"
 	"github.com/postern/postern/internal/session"
 	"github.com/postern/postern/internal/session/replica"
-	"github.com/postern/postern/policy"
 	"github.com/postern/postern/proxy"
 )
 
@@ -134,16 +133,10 @@ func (s *server) run() (err error) {
 	}
 }
 
-// trustPolicy treats a policy file that is named on the command line as the user's own
-// choice, unless a sandbox has run in its workspace. A postern.hcl that was merely found
-// could be anybody's, and always needs trust.
 func (s *server) trustPolicy() error {
-	if !s.Project.HasHadSandbox() {
-		s.Writable = nil
-	}
-	return s.CheckTrust(func(doc policy.Document) bool {
-		return doc.Layer == policy.Project && s.Policy == "" || s.Project.Exposed(doc, s.Writable)
-	})
+	writable, exposed := s.Project.ServingExposure(s.Flags, s.Writable)
+	s.Writable = writable
+	return s.CheckTrust(exposed)
 }
 
 func (s *server) hasPort() bool { return s.opts.Listen != "" || s.listeners.TLS != nil }

@@ -22,6 +22,21 @@ func (p *Project) currentBundle(s policy.Subscription) (*policy.Bundle, error) {
 	return current.ForPolicy(), nil
 }
 
+// LoadAdminDraft loads a file by itself as the admin's policy. Only an installed policy fetches bundles, so the draft
+// borrows the admin's or the user's copy if its own keys accept that, and otherwise goes without the bundle.
+func (p *Project) LoadAdminDraft(file string) (*policy.Policy, error) {
+	c := p.Config(policy.File{Layer: policy.Admin, Path: p.Abs(file)})
+	c.Bundle = func(s policy.Subscription) (b *policy.Bundle, _ error) {
+		for _, subscriber := range []string{adminPolicy, p.UserPolicy()} {
+			if s.At.Path = subscriber; b == nil {
+				b, _ = p.currentBundle(s)
+			}
+		}
+		return b, nil
+	}
+	return policy.Load(c)
+}
+
 // LoadBundle loads a bundle by itself in a layer, with some of its presets.
 func (p *Project) LoadBundle(layer policy.Layer, name string, b *policy.Bundle, presets ...string) (*policy.Policy, error) {
 	path := fspath.AtRoot("bundle")

@@ -132,13 +132,30 @@ func (p *Project) CheckTrust(pol *policy.Policy, flags Flags, exposed func(polic
 	return nil
 }
 
-// WouldStop returns the error with which postern run would refuse the policy as untrusted, or nil.
+// ServingExposure returns the paths that postern serve takes a sandbox to have been able to change, and the policy
+// files that it needs trust for. A file that is named on the command line is the user's own choice, unless a
+// sandbox has run in its workspace. A postern.hcl that was merely found could be anybody's, and always needs trust.
+func (p *Project) ServingExposure(flags Flags, writable []string) ([]string, func(policy.Document) bool) {
+	if !p.HasHadSandbox() {
+		writable = nil
+	}
+	return writable, func(doc policy.Document) bool {
+		return doc.Layer == policy.Project && flags.Policy == "" || p.Exposed(doc, writable)
+	}
+}
+
+// WouldStop returns the error with which postern run would refuse the policy as untrusted, or nil. With
+// flags.Serving it answers for postern serve.
 func (p *Project) WouldStop(pol *policy.Policy, flags Flags) error {
 	writable, err := p.Writable(pol)
 	if err != nil {
 		return err
 	}
-	return p.CheckTrust(pol, flags, func(doc policy.Document) bool { return p.Exposed(doc, writable) }, false)
+	exposed := func(doc policy.Document) bool { return p.Exposed(doc, writable) }
+	if flags.Serving {
+		_, exposed = p.ServingExposure(flags, writable)
+	}
+	return p.CheckTrust(pol, flags, exposed, false)
 }
 
 // checkDigest checks a file against its trust record. Once trusted, a file is checked even if it is not

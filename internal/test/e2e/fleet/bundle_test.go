@@ -305,3 +305,26 @@ func mountNamespace(w *e2e.World) string {
 	w.Must(err)
 	return name
 }
+
+func TestCheckPassesAnAdminsDraftWithABundle(t *testing.T) {
+	t.Parallel()
+	p := newPublisher(e2e.NewWorld(t, false))
+	p.Write("org/presets/extra.hcl", `allow "extra" { hosts = ["extra.test"] }`)
+	p.publish(p.signed(1, orgAllows))
+	block, draft := p.block(p.fileURL(), "", "first"), p.Path("~/draft.hcl")
+	expecting := func(verdict string) string {
+		return block + fmt.Sprintf("use = [\"org/extra\"]\ntest \"site\" {\nrequest = \"a.site.test:443\"\nexpect = %q\n}\n", verdict)
+	}
+	p.Write(draft, expecting("allow"))
+	p.Postern("check", "--admin", draft).Succeeds().Says(`no usable copy of bundle "org"`, "the bundle may change that", "ok: 0 rules, 0 tests")
+	p.Write(draft, p.block("http://policy.test/org.bundle", "", "first"))
+	p.Postern("check", "--admin", draft).Exits(1).Says("url must start with")
+
+	// Once the machine has a copy, the bundle's rules count and a test can fail.
+	p.Policy(block)
+	p.Postern("sync").Succeeds()
+	p.Write(draft, expecting("allow"))
+	p.Postern("check", "--admin", draft).Succeeds().Prints("ok: 2 rules, 1 test").Omits("warning")
+	p.Write(draft, expecting("deny"))
+	p.Postern("check", "--admin", draft).Exits(1).Says("1 of 1 test failed")
+}
