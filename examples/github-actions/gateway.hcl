@@ -3,9 +3,16 @@ client "actions" {
   oidc {
     issuer   = "https://token.actions.githubusercontent.com"
     audience = "postern"
-    subjects = ["repo:example-org/app:ref:refs/heads/main"]
+    # The form of sub differs from one repository to another, and these claims don't.
     # A name can pass to someone else, and an id can't.
-    claims = { repository_id = "123456789" }
+    # To see the ids: gh api repos/OWNER/REPO --jq '.id, .owner.id'
+    claims = {
+      repository_id       = "123456789"
+      repository_owner_id = "987654"
+      ref                 = "refs/heads/main"
+      # Other events have that ref too, such as pull_request_target, which a stranger can start.
+      event_name = "workflow_dispatch"
+    }
   }
 
   credential "tracker" {

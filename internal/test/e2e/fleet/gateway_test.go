@@ -384,3 +384,33 @@ func TestGatewayDrains(t *testing.T) {
 	g.stop().Succeeds().Says("still open after 100ms")
 	shell.Do("wait $download").Fails()
 }
+
+func TestTheGitHubActionsExampleTakesBothFormsOfSubject(t *testing.T) {
+	t.Parallel()
+	w := e2e.NewWorld(t, false)
+	makeCA(w)
+	issuer := newIssuer(w)
+	example, err := os.ReadFile("../../../../examples/github-actions/gateway.hcl")
+	w.Must(err)
+	w.Write("~/keys/jwks.json", issuer.keySet())
+	w.Policy(forEveryClient + strings.Replace(string(example), `"https://token.actions.githubusercontent.com"`,
+		fmt.Sprintf("%q\njwks_file = \"~/keys/jwks.json\"", tokenIssuerURL), 1))
+	g := newGateway(w)
+	for _, c := range []struct{ claim, value, want string }{
+		{"sub", "repo:example-org/app:ref:refs/heads/main", "200"},
+		{"sub", "repo:example-org@987654/app@123456789:ref:refs/heads/main", "200"},
+		{"repository_id", "1", "407"},
+		{"repository_owner_id", "1", "407"},
+		{"ref", "refs/heads/other", "407"},
+		{"event_name", "pull_request_target", "407"},
+	} {
+		claims := map[string]any{
+			"sub": "repo:example-org/app:ref:refs/heads/main", "repository_id": "123456789", "repository_owner_id": "987654",
+			"ref": "refs/heads/main", "event_name": "workflow_dispatch",
+		}
+		claims[c.claim] = c.value
+		if got := g.dial("").get("http://open.test/", issuer.token(claims)); !strings.HasPrefix(got, c.want) {
+			t.Errorf("with %s = %s: want %s, got %s", c.claim, c.value, c.want, got)
+		}
+	}
+}
