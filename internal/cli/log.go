@@ -44,6 +44,9 @@ An event must fit every filter. Those that take a list also take commas, or may 
 			// Nearly everything read becomes garbage at once, so collect less often, within a memory limit.
 			debug.SetGCPercent(400)
 			debug.SetMemoryLimit(64 << 20)
+			if o.follow && o.file != "" {
+				awaitFile(cmd.ErrOrStderr(), o.file, o.run != "")
+			}
 			source, err := findLogs(o.file, o.run, filter.Since, o.follow)
 			if err != nil {
 				return err

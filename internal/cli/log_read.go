@@ -91,6 +91,23 @@ func (r *logReader) warn(format string, args ...any) {
 // followPoll is the longest that a new event waits to be shown.
 const followPoll = 100 * time.Millisecond
 
+// awaitFile returns once a log exists, and if needsEvent is set, once it has a whole line. It leaves every other
+// error to whoever opens the log.
+func awaitFile(warnings io.Writer, path string, needsEvent bool) {
+	isAwaited := func() bool {
+		for _, err := range (&logdir.Tail{Path: path}).Read(false) {
+			return errors.Is(err, fs.ErrNotExist)
+		}
+		return needsEvent
+	}
+	if isAwaited() {
+		fmt.Fprintf(warnings, "postern: waiting for %s\n", path)
+	}
+	for isAwaited() {
+		time.Sleep(followPoll)
+	}
+}
+
 // A followed log is one that may still grow.
 type followed struct {
 	logdir.Log

@@ -75,3 +75,22 @@ func TestLogFollowWaitsForTheRestOfALine(t *testing.T) {
 	w.Must(err)
 	follower.Wait().Succeeds().Prints(strings.TrimSpace(rest)).Omits("warning")
 }
+
+func TestLogFollowWaitsForItsFile(t *testing.T) {
+	w := newReader(t)
+	log, whole := w.Path("~/later.jsonl"), w.Path("~/whole.jsonl")
+	w.Postern("log", "--file", log).Exits(1).Says("no such file")
+	w.Postern("log", "--follow", "--file", w.Home).Exits(1).Says("not a regular file")
+	follow := func(flags string) *e2e.Process {
+		p := w.Start(w.Command("sh", "-c", `exec "$0" log --follow --json --file "$1" `+flags+" 2>&1", e2e.Binary(), log))
+		skipTo(p, "waiting for")
+		return p
+	}
+	all := follow("")
+	w.Write(log, "")
+	one := follow("--run r")
+	storeRun(w, whole, "r", refusalOf("dns", "a.test", 0))
+	w.Write(log, w.Read(whole))
+	skipTo(all, "a.test")
+	one.Wait().Succeeds().Says("a.test")
+}
