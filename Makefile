@@ -6,6 +6,8 @@ FUZZ ?= .
 FUZZTIME ?= 5m
 GUESTS ?= amd64/6.1 amd64/6.12 arm64/6.1 arm64/6.12
 
+STAMP = -X github.com/postern/postern/internal/cli.stampedVersion=$(shell packaging/version.sh)
+
 E2E = ./internal/test/e2e
 # Each directory below it is an area. make test runs boundary, and make bench runs bench.
 # The area "external" is the unit tests named TestExternal..., which run programs such as python3.
@@ -29,10 +31,10 @@ export CGO_ENABLED = 0
 build: bin/postern
 
 bin/postern:
-	go build -trimpath -ldflags='-s -w' -o $@ ./cmd/postern
+	go build -trimpath -ldflags='-s -w $(STAMP)' -o $@ ./cmd/postern
 
 bin/race/postern:
-	CGO_ENABLED=1 go build -trimpath -race -o $@ ./cmd/postern
+	CGO_ENABLED=1 go build -trimpath -race -ldflags='$(STAMP)' -o $@ ./cmd/postern
 
 install: build
 	install -D -m 755 bin/postern "$(DESTDIR)$(PREFIX)/bin/postern"

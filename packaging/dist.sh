@@ -25,11 +25,11 @@ trap 'rm -rf "$stage"' EXIT
 SOURCE_DATE_EPOCH=${SOURCE_DATE_EPOCH:-$(git log -1 --format=%ct 2>/dev/null || date +%s)}
 export SOURCE_DATE_EPOCH
 
+version=$(packaging/version.sh)
 for target; do
-	GOOS=${target%/*} GOARCH=${target#*/} go build -trimpath -ldflags='-s -w' -o "$stage/$target/" ./cmd/postern
+	GOOS=${target%/*} GOARCH=${target#*/} go build -trimpath -ldflags="-s -w -X $(go list -m)/internal/cli.stampedVersion=$version" -o "$stage/$target/" ./cmd/postern
 done
-# It is what postern version prints: Go takes it from git's tags.
-version=$(go version -m "$stage/$1"/postern* | awk '$1 == "mod" { sub(/^v/, "", $3); print $3 }')
+version=${version#v}
 [[ $version = [0-9]* ]] || version=0.0.0
 go run -trimpath ./packaging/generate "$stage/shared" "$version"
 

@@ -3,6 +3,7 @@
 package cli
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -158,12 +159,17 @@ func diagnostics() hclog.Logger {
 	return hclog.New(&hclog.LoggerOptions{Name: "postern", Level: level, Output: os.Stderr})
 }
 
+// stampedVersion is set by the linker to what packaging/version.sh prints. go install leaves it empty.
+var stampedVersion string
+
 func version() string {
-	v := "(devel)"
-	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" {
-		v = info.Main.Version
+	v := stampedVersion
+	if v == "" {
+		if info, ok := debug.ReadBuildInfo(); ok {
+			v = info.Main.Version
+		}
 	}
-	return fmt.Sprintf("postern %s %s %s/%s", v, runtime.Version(), runtime.GOOS, runtime.GOARCH)
+	return fmt.Sprintf("postern %s %s %s/%s", cmp.Or(v, "(devel)"), runtime.Version(), runtime.GOOS, runtime.GOARCH)
 }
 
 func versionCommand() *cobra.Command {
