@@ -16,7 +16,7 @@ func addSessionFlags(cmd *cobra.Command, o *session.Options) {
 	cmd.Flags().StringSliceVar(&o.Use, "use", nil, "also use `PRESET`; may be repeated")
 	cmd.Flags().StringVar((*string)(&o.Mode), "mode", "", "what becomes of a request that no rule matches: `MODE` is enforce, ask or monitor")
 	cmd.Flags().StringVar(&o.Log, "log", "", "write the events to `FILE` instead of the state directory")
-	cmd.Flags().BoolVarP(&o.Quiet, "quiet", "q", false, "don't report blocks on stderr")
+	cmd.Flags().BoolVarP(&o.Quiet, "quiet", "q", false, "print only what stops the run, needs an answer, or warns of lost data or a weaker boundary")
 }
 
 func runCommand() *cobra.Command {

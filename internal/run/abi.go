@@ -20,7 +20,7 @@ func (r *runner) explainForeignABI(status int) {
 	const killedBySIGSYS, firstFromSignal = 128 + 31, 128
 	const maxWords = 8 // enough to get past sh -c, env or timeout
 	if status == killedBySIGSYS {
-		r.Tell("status 159 is from SIGSYS, which ends a program whose system calls postern can't filter\n" +
+		r.Inform("status 159 is from SIGSYS, which ends a program whose system calls postern can't filter\n" +
 			"  a 32-bit program runs only on x86-64 and not in the landlock posture; use a 64-bit build")
 	}
 	if status > firstFromSignal || runtime.GOARCH != "amd64" {
@@ -29,7 +29,7 @@ func (r *runner) explainForeignABI(status int) {
 	words := strings.Fields(strings.Join(r.args, " "))
 	words = words[:min(len(words), maxWords)]
 	if i := slices.IndexFunc(words, r.isI386); i >= 0 {
-		r.Tell(fmt.Sprintf("%s is a 32-bit program, and most of those can't create a socket inside (\"function not implemented\")\n"+
+		r.Inform(fmt.Sprintf("%s is a 32-bit program, and most of those can't create a socket inside (\"function not implemented\")\n"+
 			"  if it needs one, use a 64-bit build", textfile.Printable(words[i])))
 	}
 }

@@ -29,7 +29,7 @@ func (r *runner) addContainers(plan *provision.Plan) error {
 	r.layout.Engine, r.serveContainers = true, func(inside *sandbox.Inside, limits sandbox.Limits) { r.serveEngine(inside, limits, programs) }
 	plan.Add(provision.Plan{Env: containers.ClientVariables()})
 	if r.Initial.Recording().Exec || len(r.settings.Commands) > 0 {
-		plan.Notes = append(plan.Notes, "programs in containers are not recorded, and the policy's commands don't apply to them")
+		plan.Warnings = append(plan.Warnings, "programs in containers are not recorded, and the policy's commands don't apply to them")
 	}
 	return err
 }
@@ -37,7 +37,7 @@ func (r *runner) addContainers(plan *provision.Plan) error {
 func (r *runner) serveEngine(inside *sandbox.Inside, limits sandbox.Limits, programs containers.Programs) {
 	host := provision.Host{Writable: r.Writable, Environ: os.Environ()}.Own()
 	c := containers.Config{
-		Sandbox: r.box, Inside: inside, Programs: programs, Tasks: limits.Tasks, Mask: r.Mask, Tell: r.Tell, Logger: r.Logger,
+		Sandbox: r.box, Inside: inside, Programs: programs, Tasks: limits.Tasks, Mask: r.Mask, Tell: r.Tell, Inform: r.Inform, Logger: r.Logger,
 		Stores: filepath.Join(r.Project.State(), storage.ContainersName), Ephemeral: r.settings.Filesystem.EphemeralHome,
 		ServeNetwork: func(direct net.Listener, dns net.PacketConn) {
 			go func() { r.Logger.Debug("stopped listening", "for", "containers", "error", r.proxy.ServeDirect(direct)) }()

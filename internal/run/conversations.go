@@ -34,7 +34,7 @@ func (r *runner) importConversations() error {
 			MayRead: r.mayCopyIn, Secrets: r.secretsToBlank, Stamps: r.secretStamps,
 		}
 		notes, err := conversation.Import(c)
-		if printNow(notes...); conversation.CodexNeedsIndex(c) {
+		if r.informNow(notes...); conversation.CodexNeedsIndex(c) {
 			self := programInside
 			if r.opts.Posture == Landlock {
 				self, _ = os.Executable()

@@ -16,7 +16,7 @@ func (r *runner) addDevices() error {
 	}
 	r.layout.Devices = devices
 	note := func(text string) { r.plan.Notes = append(r.plan.Notes, text) }
-	if len(devices) == 0 && slices.Contains(r.settings.Presets, "gpu") && !r.Quiet {
+	if len(devices) == 0 && slices.Contains(r.settings.Presets, "gpu") {
 		note("the gpu preset grants no device here, so the command has no GPU")
 	}
 	if slices.Contains(devices, "/dev/nvidiactl") {

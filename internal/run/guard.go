@@ -73,6 +73,7 @@ func (r *runner) connectGuard() (err error) {
 	host := &r.guardHost
 	*host = r.GuardHost()
 	host.Tell, host.HasPushed, host.Masked = r.Tell, hasPushed.Load, r.tellGitOfMasks
+	host.Quiet = r.Quiet
 	host.Log = func(e audit.Event) { _, _ = r.Record(e) } // A failure of the log has its own notice.
 	host.Record = r.Initial.Recording().File && !r.opts.Review.On && !readOnly
 	host.Stop = func(err error) {

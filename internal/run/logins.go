@@ -64,6 +64,6 @@ func (r *runner) tellOfLogin(c *policy.Credential, since time.Time) {
 		return
 	}
 	if l := logins.LatestOwn(); l != nil && l.Made.After(since) {
-		r.Tell(fmt.Sprintf("the new log-in for %s serves only this workspace\n  to use it in all of them: postern login %s", c.Rule.ID(), format.Preset))
+		r.Inform(fmt.Sprintf("the new log-in for %s serves only this workspace\n  to use it in all of them: postern login %s", c.Rule.ID(), format.Preset))
 	}
 }

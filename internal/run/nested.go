@@ -33,7 +33,7 @@ func (r *runner) explainInnerSandbox() {
 	words := strings.Fields(strings.Join(r.args, " "))
 	for _, word := range words[:min(len(words), maxWords)] {
 		if name := filepath.Base(word); r.opts.Posture == Full && slices.Contains(innerSandboxes, name) {
-			r.Tell(name + " can't make a user namespace in the full posture\n  if it needs one: postern run --posture nested")
+			r.Inform(name + " can't make a user namespace in the full posture\n  if it needs one: postern run --posture nested")
 			return
 		}
 	}

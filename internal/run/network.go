@@ -137,7 +137,7 @@ func (r *runner) serveDirect(inside *sandbox.Inside, serve func(net.Listener)) {
 	}
 	if r.OnReload(update); !hasCatchAll {
 		for _, what := range update(r.Initial) {
-			printNow("only clients that use HTTP_PROXY can reach " + what)
+			r.informNow("only clients that use HTTP_PROXY can reach " + what)
 		}
 	}
 }

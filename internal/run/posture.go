@@ -188,8 +188,6 @@ func (r *runner) adaptToLandlock(plan *provision.Plan) error {
 		plan.Env["JAVA_TOOL_OPTIONS"] = "-Djava.io.tmpdir=" + temp + " -Duser.home=" + sandbox.OwnDir + "/home -Djavax.net.ssl.trustStore=" + truststore.JavaStorePath
 	}
 	settings.SetTempDir(plan.Env, r.settings.Presets, temp)
-	if !r.Quiet {
-		plan.Notes = append(plan.Notes, landlockNote)
-	}
+	plan.Notes = append(plan.Notes, landlockNote)
 	return nil
 }

@@ -110,7 +110,7 @@ func (r *runner) addAgentSettings(plan *provision.Plan) error {
 	result, err := settings.Prepare(c)
 	r.applyAgentLayout(result)
 	plan.Notes = append(plan.Notes, r.untold(result.Once)...)
-	plan.Add(provision.Plan{Read: result.Read, Hide: result.Hide, Files: r.home.Initial, Env: result.Env, Notes: result.Notes})
+	plan.Add(provision.Plan{Read: result.Read, Hide: result.Hide, Files: r.home.Initial, Env: result.Env, Notes: result.Notes, Warnings: result.Warnings})
 	return err
 }
 

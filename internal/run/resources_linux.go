@@ -117,7 +117,7 @@ func (l *limiter) reached(reason audit.Reason, message string) {
 func (l *limiter) removeGroup() {
 	// A cgroup can't be removed while the sandbox's init process is in it.
 	_ = l.run.box.Close()
-	if err := l.group.Close(); err != nil {
+	if err := l.group.Close(); err != nil && !l.run.Quiet {
 		fmt.Fprintf(os.Stderr, "postern: can't remove the run's cgroup, which the next run there will do: %v\n", err)
 	}
 }

@@ -62,7 +62,8 @@ func (r *runner) holdChanges() error {
 		r.layout.Overlays = append(r.layout.Overlays, sandbox.Overlay{Path: root, Upper: set.Upper(i), Work: set.Work(i)})
 	}
 	r.onStart = append(r.onStart, func(*sandbox.Command) error {
-		printNow(append(r.earlierWork(), r.directWrites()...)...)
+		r.informNow(r.earlierWork()...)
+		printNow(r.directWrites()...)
 		if err := set.Begin(); err != nil {
 			return err
 		}

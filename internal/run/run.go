@@ -167,7 +167,8 @@ func (r *runner) start() (command sandbox.Command, err error) {
 	}
 	// Without this, a closed stderr would end the run at its first notice.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
-	printNow(append(r.plan.Notes, r.warnings(inside)...)...)
+	r.informNow(append(r.plan.Notes, r.notes(inside)...)...)
+	printNow(r.warnings()...)
 	r.serveSignIns(inside)
 	r.serveNetwork(inside)
 	r.serveSSH(inside)
@@ -194,6 +195,13 @@ func printNow(lines ...string) {
 	}
 }
 
+// informNow is printNow for what --quiet silences: see Session.Inform.
+func (r *runner) informNow(lines ...string) {
+	if !r.Quiet {
+		printNow(lines...)
+	}
+}
+
 // firstEvent describes the run for the log, with all that the policy and the flags grant it on the host.
 func (r *runner) firstEvent(args []string, inside *sandbox.Inside) audit.Event {
 	if r.Initial.Recording().NoArguments {
@@ -210,12 +218,18 @@ func (r *runner) firstEvent(args []string, inside *sandbox.Inside) audit.Event {
 	return e
 }
 
-// warnings returns what would otherwise puzzle or endanger the user.
-func (r *runner) warnings(inside *sandbox.Inside) []string {
-	lines := slices.Concat(explain.Caps(r.settings.Dropped), explain.SocketWarnings(r.Initial), r.Warnings())
+// warnings returns the ways in which the boundary is weaker than the user may think.
+func (r *runner) warnings() []string {
+	lines := slices.Concat(r.plan.Warnings, explain.SocketWarnings(r.Initial), r.Warnings())
 	if unused := r.Project.UnusedPolicy(); unused != "" && r.Policy == "" {
 		lines = append(lines, fmt.Sprintf("%s is not used: the workspace is %s", r.Project.Show(unused), r.Project.Root))
 	}
+	return lines
+}
+
+// notes returns what would otherwise puzzle the user.
+func (r *runner) notes(inside *sandbox.Inside) []string {
+	lines := explain.Caps(r.settings.Dropped)
 	if owner := foreignOwner(r.Project.Root); owner != 0 {
 		lines = append(lines, fmt.Sprintf("the workspace belongs to user %d, and inside root has no power over others' files; run postern as that user", owner))
 	}

@@ -51,7 +51,7 @@ func (r *runner) watchServers(inside *sandbox.Inside) {
 				case r.exposes(port):
 				case len(seen) > maxServers:
 					r.listServers(nil, nil)
-					r.Tell(fmt.Sprintf("more than %d ports inside have had a server, and postern watches for no more; postern expose PORT still works", maxServers))
+					r.Inform(fmt.Sprintf("more than %d ports inside have had a server, and postern watches for no more; postern expose PORT still works", maxServers))
 					return
 				case auto:
 					r.Hint(r.publishFound(port))

@@ -67,11 +67,11 @@ func (r *runner) tellOfDocuments(l sandbox.Layout, names []string) {
 	if len(names) == 0 {
 		return
 	}
-	where := "dropped with the ephemeral home"
+	tell, where := r.Tell, "dropped with the ephemeral home"
 	if l.HomeStore != "" {
-		where = "written to the private home, which is " + fspath.Abbreviate(l.HomeStore, r.Project.Home) + " on the host"
+		tell, where = r.Inform, "written to the private home, which is "+fspath.Abbreviate(l.HomeStore, r.Project.Home)+" on the host"
 	}
-	r.Tell(textfile.Printable(where+": "+listStrays("~", names)) + "\n  to write to such a path in your own home, " + howToGrant)
+	tell(textfile.Printable(where+": "+listStrays("~", names)) + "\n  to write to such a path in your own home, " + howToGrant)
 }
 
 // tellOfRepositories is for a workspace directly in /tmp. Of all that is created beside it,
@@ -86,7 +86,7 @@ func (r *runner) tellOfRepositories(dir string, names []string) {
 func (r *runner) tellOfLeftovers(l sandbox.Layout, home *os.File, homeDir string) {
 	rel, ok := fspath.Below(l.Fence.Dir, homeDir)
 	marker := filepath.Join(r.Project.State(), "told-of-leftovers")
-	if !ok || l.HomeStore == "" || !r.opts.Posture.hasNamespaces() || unix.Access(marker, unix.F_OK) == nil || !stray.HoldsFiles(home, rel) {
+	if !ok || r.Quiet || l.HomeStore == "" || !r.opts.Posture.hasNamespaces() || unix.Access(marker, unix.F_OK) == nil || !stray.HoldsFiles(home, rel) {
 		return
 	}
 	r.Tell(textfile.Printable(fmt.Sprintf("earlier runs wrote files beside the workspace, to ~/%s in the private home, where the sandbox no longer sees them; they are in %s",

@@ -110,6 +110,14 @@ func (s *Session) Report(e audit.Event) {
 // back while a full-screen program has the terminal.
 func (s *Session) Tell(line string) { s.notices.tell(notice{text: line}) }
 
+// Inform is like Tell, but says nothing with --quiet. It is for all but what stops the run, needs an answer, or
+// warns of lost data or a weaker boundary.
+func (s *Session) Inform(line string) {
+	if !s.Quiet {
+		s.Tell(line)
+	}
+}
+
 // Hint is like Tell, for advice that is of no use once the run has ended. If it is held back until then, it is dropped.
 func (s *Session) Hint(line string) { s.notices.tell(notice{text: line, staleAtExit: true}) }
 

@@ -99,7 +99,7 @@ func (s *Session) reloadLocked(trigger string) (problems []string) {
 	r.problems = problems
 	if changed && s.Sandbox != nil {
 		for _, note := range s.Sandbox.Notes() {
-			s.Tell(note)
+			s.Inform(note)
 			problems = append(problems, note)
 		}
 	}

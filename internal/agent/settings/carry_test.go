@@ -50,7 +50,7 @@ func (u *user) run() Result {
 	u.Helper()
 	r, err := Prepare(u.Config)
 	u.must(err)
-	r.Notes = append(r.Notes, r.Once...)
+	r.Notes = slices.Concat(r.Notes, r.Warnings, r.Once)
 	return r
 }
 

@@ -33,7 +33,7 @@ func copyHooks(c Config, r *Result) error {
 			_ = removeHook(c.Home, agent) // A hook that stays behind can only restrict.
 		}
 		if errors.Is(err, errCodexReview) {
-			r.Notes = append(r.Notes, err.Error())
+			r.Warnings = append(r.Warnings, err.Error())
 		} else if err != nil {
 			return fmt.Errorf("can't give %s its hook in %s", agent, c.Home.obstacle(agent.Settings(), err))
 		}

@@ -53,6 +53,7 @@ type Result struct {
 	Files    map[string][]byte // Files cover the system's own.
 	Env      map[string]string
 	Notes    []string // Notes are shown to the user before the command starts.
+	Warnings []string // Warnings are notes of a weaker boundary.
 	Once     []string // Once are notes that the user needs to see only once.
 }
 

@@ -42,7 +42,7 @@ type Config struct {
 	// ServeNetwork starts to serve an engine's connections and DNS queries.
 	ServeNetwork func(net.Listener, net.PacketConn)
 	Mask         func(string) string // Mask removes secrets from text that is copied in.
-	Tell         func(string)
+	Tell, Inform func(string)        // These are the session's.
 	Logger       hclog.Logger
 }
 
@@ -192,7 +192,7 @@ func (s *Server) start() (*engine, error) {
 		return nil, err
 	}
 	s.ServeNetwork(started.CatchAll, started.DNSPackets)
-	e := &engine{Engine: started, began: time.Now(), health: newHealth(newAPI(started.DialSocket)), ports: &ports{engine: started, inside: s.Inside, tell: s.Tell, open: netconn.Ports[uint16]{}, told: map[uint16]bool{}}}
+	e := &engine{Engine: started, began: time.Now(), health: newHealth(newAPI(started.DialSocket)), ports: &ports{engine: started, inside: s.Inside, tell: s.Inform, open: netconn.Ports[uint16]{}, told: map[uint16]bool{}}}
 	e.stop = sync.OnceValue(func() error {
 		defer e.ports.close()
 		return started.Close()
@@ -211,7 +211,7 @@ func (s *Server) start() (*engine, error) {
 func (s *Server) prepare() (err error) {
 	if s.lock == nil {
 		if s.ids, err = subid.Own(); err != nil {
-			s.Tell(fmt.Sprintf("%v, so containers have only the user root: images that change user, such as PostgreSQL's, and apt-get will fail\n"+
+			s.Inform(fmt.Sprintf("%v, so containers have only the user root: images that change user, such as PostgreSQL's, and apt-get will fail\n"+
 				"  to mend that, install uidmap, and: sudo usermod --add-subuids 100000-165535 --add-subgids 100000-165535 $USER", err))
 		}
 		kind := "v1"

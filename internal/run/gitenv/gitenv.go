@@ -66,8 +66,9 @@ func Plan(c Config) provision.Plan {
 	}
 	// A CI checkout leaves a token in the repository's settings. That file can't be hidden, because git writes to it.
 	if i := slices.IndexFunc(b.local, gitconfig.Setting.HoldsSecret); i >= 0 {
-		b.note("the sandbox can read the password or token in %s (%s); remove it there, and use a credential block",
+		warning := fmt.Sprintf("the sandbox can read the password or token in %s (%s); remove it there, and use a credential block",
 			c.Project.Show(filepath.Join(c.Project.Git.Common, "config")), b.local[i].Key())
+		b.plan.Warnings = append(b.plan.Warnings, textfile.Printable(warning))
 	}
 	text := gitconfig.Format(b.settings)
 	for _, path := range append(b.replaced, filesDir+"/config") {

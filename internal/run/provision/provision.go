@@ -53,6 +53,7 @@ type Plan struct {
 	LazyFiles []sandbox.LazyFile // LazyFiles are generated while the sandbox is being built.
 	Env       map[string]string  // Env are variables. The policy's environment.set overrides them.
 	Notes     []string           // Notes are shown to the user before the command starts.
+	Warnings  []string           // Warnings are notes of a weaker boundary, which --quiet does not silence.
 
 	// Add does not merge the rest, which only toolchains need.
 
@@ -75,6 +76,7 @@ func New() Plan {
 func (p *Plan) Add(other Plan) {
 	p.Read, p.Hide, p.Protect = append(p.Read, other.Read...), append(p.Hide, other.Hide...), append(p.Protect, other.Protect...)
 	p.LazyFiles, p.Notes = append(p.LazyFiles, other.LazyFiles...), append(p.Notes, other.Notes...)
+	p.Warnings = append(p.Warnings, other.Warnings...)
 	maps.Copy(p.Files, other.Files)
 	maps.Copy(p.Env, other.Env)
 }

@@ -112,6 +112,8 @@ type Host struct {
 	// neither.
 	Tell func(string)
 	Log  func(audit.Event)
+	// Quiet puts off the notice of which files are masked until a run without it.
+	Quiet bool
 	// Record makes the Guard also Log every other change to the workspace's files.
 	Record bool
 }

@@ -300,7 +300,7 @@ func (g *Guard) maskAll() error {
 	for _, p := range added {
 		named = append(strconv.AppendQuote(named, g.show(p)), '\n')
 	}
-	if len(added) > 0 {
+	if len(added) > 0 && !g.Quiet {
 		g.tell("the sandbox sees "+g.nameSome(added)+" without the secrets, and read-only", howToReveal)
 		_ = atomicfile.Write(path, named, 0o600) // or they are named again
 	}

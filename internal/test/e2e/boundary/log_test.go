@@ -59,6 +59,21 @@ func TestAFullDiskStopsTheTraffic(t *testing.T) {
 	})
 }
 
+func TestQuietLeavesOnlyWarnings(t *testing.T) {
+	t.Parallel()
+	w := e2e.NewWorld(t, false)
+	w.Write(".env", "API_KEY=made-up-0123456789abcdefghij\n")
+	const script = "unshare --version >/dev/null 2>&1; echo text >~/report-$POSTERN_RUN.md; exit 1"
+	if r := w.Inside(script, "--quiet").Exits(1); r.Stderr != "" {
+		t.Errorf("with --quiet: %s", r.Stderr)
+	}
+	w.Inside(script).Says("without the secrets", "--posture nested", "written to the private home")
+
+	w.Outside("git init -q && git remote add origin https://me:made-up-password@git.test/app").Succeeds()
+	w.Policy(`filesystem { home = "ephemeral" }`)
+	w.Inside(script, "--quiet", "--mode", "monitor").Says("can read the password", "dropped with the ephemeral home", "monitor mode")
+}
+
 func TestTheSummaryGivesALineThatWorks(t *testing.T) {
 	e2e.EachUser(t, func(w *e2e.World) {
 		w.Policy("allow \"status\" {\nhosts = [\"status.test\"]\nmethods = [\"GET\"]\n}")
