@@ -127,12 +127,12 @@ func countRules(pol *policy.Policy) string {
 	return explain.Count(len(clients), "client") + ", " + explain.Count(rules, "rule")
 }
 
-// allowForMissingBundles warns of each bundle that the policy was loaded without. Its rules may be what a test
-// relies on, so the failures become warnings too.
+// allowForMissingBundles warns of each bundle that an admin's draft was loaded without. Its rules may be what a
+// test relies on, so the failures become warnings too.
 func allowForMissingBundles(pol *policy.Policy, result *policy.Report) {
 	for _, s := range pol.Settings().Subscriptions {
-		if s.Bundle != nil {
-			continue
+		if s.Bundle != nil || s.At.Layer != policy.Admin {
+			continue // A user's block has no bundle only if the admin's takes its place.
 		}
 		message := fmt.Sprintf("this machine has no usable copy of bundle %q, so the file is checked without its rules and presets", s.Name)
 		result.Warnings = append(result.Warnings, policy.Problem{Position: s.At, Message: message})

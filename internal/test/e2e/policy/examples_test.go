@@ -23,6 +23,7 @@ func TestExamplesAndDocsPassCheck(t *testing.T) {
 
 	w.Write("vendors.txt", "vendor.example\n")
 	w.Write("corp-root.pem", string(w.Net.CA()))
+	w.Write("~/certs/corp.pem", string(w.Net.CA()))
 	w.Write("~/notes/a", "")
 	w.Write("../shared-lib/a", "")
 	pages, _ := filepath.Glob("../../../../docs/*/*.md")
