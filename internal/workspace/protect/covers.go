@@ -304,23 +304,24 @@ func (g *Guard) wasMoved(dir changeset.Place) bool {
 	return anyOf(maps.Values(g.retired), func(c *cover) bool { return c.ParentInode == g.dirs[dir].inode })
 }
 
-// coverCandidates covers those that are due, or for which isUrgent is true.
-func (g *Guard) coverCandidates(isUrgent func(changeset.Place) bool) {
-	var added []changeset.Place
+// coverCandidates covers those that are due, or for which isUrgent is true. It returns the new covers, even if
+// they could not be mounted, as when the sandbox has just ended.
+func (g *Guard) coverCandidates(isUrgent func(changeset.Place) bool) (added []*cover) {
 	for _, p := range slices.SortedFunc(maps.Keys(g.candidates), comparePlaces) {
 		if !isUrgent(p) && (g.phase != following || time.Now().Before(g.candidates[p])) {
 			continue
 		}
 		delete(g.candidates, p)
 		if unit, ok := g.coverTarget(p); ok && unit == p && g.addCover(p, 0, privatecopy.Leave) == nil && g.covers[p] != nil {
-			added = append(added, p)
+			added = append(added, g.covers[p])
 		}
 	}
 	if added != nil && g.phase == following && g.mount() != nil {
-		for _, p := range added {
-			g.retireCover(g.covers[p])
+		for _, c := range added {
+			g.retireCover(c)
 		}
 	}
+	return added
 }
 
 // secureCovers sets Since for each new cover once the sandbox has no open file or hard link that bypasses it.

@@ -1,12 +1,18 @@
 package protect
 
 import (
+	"errors"
 	"os"
+	"path/filepath"
 	"testing"
+	"time"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/postern/postern/audit"
+	"github.com/postern/postern/internal/workspace/changeset"
 	"github.com/postern/postern/internal/workspace/privatecopy"
+	"github.com/postern/postern/sandbox"
 )
 
 func TestAFailedBeginLeavesStandardInputOpen(t *testing.T) {
@@ -20,5 +26,43 @@ func TestAFailedBeginLeavesStandardInputOpen(t *testing.T) {
 	}
 	if _, err := unix.FcntlInt(0, unix.F_GETFD, 0); err != nil {
 		t.Errorf("standard input: %v", err)
+	}
+}
+
+// An endedSandbox has lost its last process, which the Guard has yet to learn.
+type endedSandbox struct{ Sandbox }
+
+func (endedSandbox) SetShadows([]sandbox.Shadow) error { return unix.EPIPE }
+
+func (endedSandbox) Activity() (string, bool) { return "", false }
+
+func TestAFileMovedAsideAsTheSandboxEndsIsInTheNextRunsCopy(t *testing.T) {
+	scope, host := Scope{Run: "first", Roots: []string{t.TempDir()}, CanMount: true}, Host{
+		State: t.TempDir(), Ledger: t.TempDir(), Tell: func(string) {}, Log: func(audit.Event) {},
+	}
+	g, err := Begin(scope, host)
+	if err != nil {
+		t.Fatal(err)
+	}
+	w := &walker{Guard: g, t: t}
+	w.box, w.phase = endedSandbox{}, following
+	w.write(".cursor/mcp.json")
+	time.Sleep(privatecopy.QuietTime)
+	if err := errors.Join(w.sweepAll(), w.judgeAll()); err != nil || exists(w.path(".cursor/mcp.json")) {
+		t.Fatalf("the file was not moved aside: %v", err)
+	}
+	w.phase = ending
+	if err := w.finish(); err != nil {
+		t.Fatal(err)
+	}
+
+	scope.Run = "next"
+	if g, err = Begin(scope, host); err != nil {
+		t.Fatal(err)
+	}
+	defer g.Abandon()
+	source := g.covers[changeset.Place{Path: ".cursor"}].copy.Source()
+	if text, err := os.ReadFile(filepath.Join(privatecopy.Dir(host.State), source, "mcp.json")); string(text) != "text" {
+		t.Errorf("the copy has %q, %v", text, err)
 	}
 }

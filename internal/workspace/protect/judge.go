@@ -212,12 +212,12 @@ func (g *Guard) moveAll(moves []move) (err error) {
 	if len(moves) == 0 {
 		return nil
 	}
-	g.coverCandidates(func(unit changeset.Place) bool {
+	added := g.coverCandidates(func(unit changeset.Place) bool {
 		return slices.ContainsFunc(moves, func(m move) bool {
 			return g.coverable[unit.Parent()] && m.now.Root == unit.Root && strings.HasPrefix(string(m.now.Path), string(unit.Path)+"/")
 		})
 	})
-	isHeld := g.hold(moves) == nil
+	isHeld := g.hold(moves, added) == nil
 	for _, m := range moves {
 		if failure := g.moveAside(m, isHeld && m.now.Type != changeset.Other); errors.Is(failure, privatecopy.ErrChanged) {
 			g.suspects[m.now.Place] = suspect{what: m.now.What}
@@ -229,8 +229,9 @@ func (g *Guard) moveAll(moves []move) (err error) {
 }
 
 // hold saves the refused changes in the rolling set. It locks the set only briefly, so that the user can
-// apply it during the run.
-func (g *Guard) hold(moves []move) error {
+// apply it during the run. The changes also go into the copies around them. That includes the copy of a new
+// cover that could not be mounted, which the next run's sandbox will see.
+func (g *Guard) hold(moves []move, newCovers []*cover) error {
 	moves = slices.DeleteFunc(slices.Clone(moves), func(m move) bool { return m.now.Type == changeset.Other })
 	if len(moves) == 0 {
 		return nil
@@ -251,7 +252,13 @@ func (g *Guard) hold(moves []move) error {
 	set.Close()
 	byCopy := map[*privatecopy.Copy][]privatecopy.Adoption{}
 	for _, m := range moves {
-		if c := g.coverOf(m.now.Place); c != nil && c.copy != nil && m.now.Type != "" {
+		c := g.coverOf(m.now.Place)
+		if c == nil {
+			if unit, _ := g.coverTarget(m.now.Place); slices.Contains(newCovers, g.retired[unit]) {
+				c = g.retired[unit]
+			}
+		}
+		if c != nil && c.copy != nil && m.now.Type != "" {
 			byCopy[c.copy] = append(byCopy[c.copy], privatecopy.Adoption{Place: m.now.Place, Version: m.now.Version, Restored: m.restored})
 		}
 	}
