@@ -82,7 +82,7 @@ func (g *Guard) list(v visit, d *dirState) (l listing) {
 	switch {
 	case isKnown && v.names != nil && l.readNames(fd, d, v.names):
 		l.extent, l.walkDir, l.isCheckout = partial, d.below, d.isCheckout
-	case isKnown && d.changed == l.changed && d.changed < g.Started && hasExactCtime(fd, &stat):
+	case isKnown && d.surveyed == l.changed && d.surveyed < g.Started && hasExactCtime(fd, &stat):
 		l.extent, l.walkDir, l.isCheckout, l.contents = unchanged, d.below, d.isCheckout, contents{d.entries, d.subdirs, d.notable}
 	default:
 		l.err = l.readAll(fd, v.walkDir, d)

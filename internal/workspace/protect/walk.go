@@ -38,7 +38,7 @@ type dirState struct {
 	walkDir
 	below             walkDir // the context that it passes to its entries
 	inode             uint64
-	changed           int64 // its ctime when it was listed
+	surveyed          int64 // its ctime before the sandbox started, or 0 if it was not there
 	entries           map[string]entry
 	subdirs, notable  []string // as in contents; subdirs is out of date after a partial listing
 	watched           bool
@@ -177,7 +177,9 @@ func (g *Guard) absorb(v visit, l *listing, next []visit) []visit {
 		g.forget(v.Child(name))
 	}
 	isNew, wasCheckout := d.inode != l.inode, d.isCheckout
-	d.update(v.walkDir, l)
+	if d.update(v.walkDir, l); g.phase == surveying {
+		d.surveyed = l.changed
+	}
 	if d.isCheckout && !wasCheckout {
 		v.deep = g.protectHooks(v.Place, !d.entries[".git"].isDir) || v.deep
 	}
@@ -206,7 +208,7 @@ func (g *Guard) absorb(v visit, l *listing, next []visit) []visit {
 }
 
 func (d *dirState) update(v walkDir, l *listing) {
-	d.walkDir, d.below, d.inode, d.changed, d.notable = v, l.walkDir, l.inode, l.changed, l.notable
+	d.walkDir, d.below, d.inode, d.notable = v, l.walkDir, l.inode, l.notable
 	d.watched, d.isStale, d.isGit, d.isCheckout = l.watched, false, l.git == v.Path, l.isCheckout
 	if l.extent != partial {
 		d.entries, d.subdirs = l.entries, l.subdirs

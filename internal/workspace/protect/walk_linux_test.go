@@ -194,3 +194,32 @@ func TestPassesKeepUpWithRandomChanges(t *testing.T) {
 		}
 	}
 }
+
+// The start's time comes from the state directory, which may be on a server whose clock is ahead.
+func TestTheEndReadsADirectoryThatWasReadOnlyInPart(t *testing.T) {
+	w := newWalker(t, "dir/file")
+	w.Started += int64(time.Hour)
+	w.startWatching()
+	w.write("dir/new")
+	w.takeEvents()
+	w.write("dir/.mcp.json") // the run ends before this event is read
+	w.sweepDirty()
+	w.end()
+	if w.suspects[changeset.Place{Path: "dir/.mcp.json"}].what == "" {
+		t.Errorf("the suspects are %v", w.suspects)
+	}
+}
+
+func TestADirectoryThatIsMadeAgainIsReadInFull(t *testing.T) {
+	w := newWalker(t, "dir/file")
+	w.startWatching()
+	// The parent has no watch, as when the limit is reached, so nothing reports the new directory.
+	maps.DeleteFunc(w.watcher.places, func(_ int32, p changeset.Place) bool { return p.Path == "." })
+	os.RemoveAll(w.path("dir"))
+	w.write("dir/.env")
+	w.takeEvents()
+	w.sweepDirty()
+	if !w.unjudged[changeset.Place{Path: "dir/.env"}] {
+		t.Error("dir/.env has not been noticed")
+	}
+}

@@ -84,6 +84,13 @@ func (w *watcher) takeMoved(p changeset.Place) bool {
 	return moved
 }
 
+func (w *watcher) note(dir changeset.Place, name string, isNew bool) {
+	if w.dirty[dir] == nil {
+		w.dirty[dir] = eventNames{}
+	}
+	w.dirty[dir].add(name, isNew)
+}
+
 func (w *watcher) take(events []byte) {
 	for len(events) >= unix.SizeofInotifyEvent {
 		wd, mask := int32(binary.NativeEndian.Uint32(events)), binary.NativeEndian.Uint32(events[4:])
@@ -93,15 +100,15 @@ func (w *watcher) take(events []byte) {
 		case mask&unix.IN_Q_OVERFLOW != 0:
 			w.lost = true
 		case mask&unix.IN_IGNORED != 0:
+			if ok {
+				w.note(p, "", false) // a new directory may have its name and its inode
+			}
 			delete(w.places, wd)
 			delete(w.copies, wd)
 		case w.copies[wd] != nil:
 			w.copies[wd].dirty = true
 		case ok:
-			if w.dirty[p] == nil {
-				w.dirty[p] = eventNames{}
-			}
-			w.dirty[p].add(name, mask&(unix.IN_CREATE|unix.IN_MOVED_TO) != 0)
+			w.note(p, name, mask&(unix.IN_CREATE|unix.IN_MOVED_TO) != 0)
 			if mask&unix.IN_ISDIR != 0 && mask&(unix.IN_CREATE|unix.IN_MOVED_TO|unix.IN_ATTRIB) != 0 && name != "" {
 				w.moved[p.Child(name)] = true
 			}
