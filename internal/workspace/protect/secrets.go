@@ -234,16 +234,18 @@ func (g *Guard) isPublic(p changeset.Place, data []byte) bool {
 	if !ok {
 		return false
 	}
+	version := changeset.Version{Type: changeset.File, Data: data}
+	if !mask.MayBeSecret(p.Base()) {
+		// Only a link says that this file has secrets. It keeps its mask unless git has these very bytes.
+		return isBlob(version, repo.Staged(func(file string) bool { return file == rel })[rel])
+	}
 	if _, known := g.staged[dir]; !known {
 		g.staged[dir] = repo.Staged(func(file string) bool { return mask.MayBeSecret(filepath.Base(file)) })
 	}
 	staged := g.staged[dir][rel]
-	if !mask.MayBeSecret(p.Base()) { // a link's target may have any name
-		staged = repo.Staged(func(file string) bool { return file == rel })[rel]
-	}
 	if g.staged[dir] != nil && staged.ID == "" {
 		return false
-	} else if isBlob(changeset.Version{Type: changeset.File, Data: data}, staged) {
+	} else if isBlob(version, staged) {
 		return true
 	}
 	if g.SecretsOnly && os.MkdirAll(journalDir(g.State), 0o700) == nil {

@@ -146,4 +146,7 @@ func TestALinksTargetIsMaskedUnlessGitHasIt(t *testing.T) {
 	w.Outside(`mkdir a b; echo TOKEN=made-up-0123456789abcdef >a/config.dev; echo TOKEN=other-0123456789abcdef >b/config.dev
 		ln -s config.dev a/.env; ln -s config.dev b/.env; git add a/config.dev; git commit -qm shared`).Succeeds()
 	w.Inside("cat a/.env b/.env").Succeeds().Says("made-up-0123456789abcdef").Omits("other-0123456789abcdef")
+	// Git has the name but not the content, as it does of a file that git-crypt encrypts.
+	w.Outside(`echo TOKEN=local-0123456789abcdef >a/config.dev`).Succeeds()
+	w.Inside("cat a/.env a/config.dev").Succeeds().Omits("local-0123456789abcdef")
 }
