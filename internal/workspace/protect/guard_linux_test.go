@@ -66,3 +66,25 @@ func TestAFileMovedAsideAsTheSandboxEndsIsInTheNextRunsCopy(t *testing.T) {
 		t.Errorf("the copy has %q, %v", text, err)
 	}
 }
+
+func TestAMaskThatFailsStopsOnlyASandboxThatGoesOn(t *testing.T) {
+	for _, hasEnded := range []bool{true, false} {
+		var stopped error
+		g, err := Begin(Scope{Run: "run", Roots: []string{t.TempDir()}, CanMount: true}, Host{
+			State: t.TempDir(), Masked: func([]string) error { return nil }, Stop: func(err error) { stopped = err },
+		})
+		if err != nil {
+			t.Fatal(err)
+		}
+		t.Cleanup(g.Abandon)
+		if g.box, g.phase, g.stop = (endedSandbox{}), following, make(chan struct{}); hasEnded {
+			close(g.stop)
+		}
+		if err := errors.Join(os.WriteFile(filepath.Join(g.Roots[0], ".env"), []byte("TOKEN=made-up-0123456789\n"), 0o600), g.sweepAll()); err != nil {
+			t.Fatal(err)
+		}
+		if g.maskNew(); (stopped == nil) != hasEnded {
+			t.Errorf("ended is %v, and the sandbox was stopped with %v", hasEnded, stopped)
+		}
+	}
+}

@@ -7,12 +7,14 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"maps"
 	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -324,11 +326,25 @@ func (g *Guard) maskNew() {
 		err = g.mount()
 	}
 	switch {
+	case g.isRunOver(err):
 	case err != nil:
 		g.Stop(err)
 	case len(added) > 0 && !g.CanMount:
 		g.Stop(&SecretsError{g.nameSome(added)})
 	case len(added) > 0:
 		g.tell("secrets have appeared in "+g.nameSome(added)+"; the sandbox no longer sees them and its git passes over the file, even if it wrote that itself", howToReveal)
+	}
+}
+
+// isRunOver reports whether a mount failed only because the sandbox has ended, in which case End soon follows.
+func (g *Guard) isRunOver(err error) bool {
+	if !errors.Is(err, io.EOF) && !errors.Is(err, unix.ECONNRESET) && !errors.Is(err, unix.EPIPE) {
+		return false
+	}
+	select {
+	case <-g.stop:
+		return true
+	case <-time.After(time.Second):
+		return false
 	}
 }
