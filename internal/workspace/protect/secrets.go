@@ -7,12 +7,14 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"maps"
 	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -234,16 +236,18 @@ func (g *Guard) isPublic(p changeset.Place, data []byte) bool {
 	if !ok {
 		return false
 	}
+	version := changeset.Version{Type: changeset.File, Data: data}
+	if !mask.MayBeSecret(p.Base()) {
+		// Only a link says that this file has secrets. It keeps its mask unless git has these very bytes.
+		return isBlob(version, repo.Staged(func(file string) bool { return file == rel })[rel])
+	}
 	if _, known := g.staged[dir]; !known {
 		g.staged[dir] = repo.Staged(func(file string) bool { return mask.MayBeSecret(filepath.Base(file)) })
 	}
 	staged := g.staged[dir][rel]
-	if !mask.MayBeSecret(p.Base()) { // a link's target may have any name
-		staged = repo.Staged(func(file string) bool { return file == rel })[rel]
-	}
 	if g.staged[dir] != nil && staged.ID == "" {
 		return false
-	} else if isBlob(changeset.Version{Type: changeset.File, Data: data}, staged) {
+	} else if isBlob(version, staged) {
 		return true
 	}
 	if g.SecretsOnly && os.MkdirAll(journalDir(g.State), 0o700) == nil {
@@ -322,11 +326,25 @@ func (g *Guard) maskNew() {
 		err = g.mount()
 	}
 	switch {
+	case g.isRunOver(err):
 	case err != nil:
 		g.Stop(err)
 	case len(added) > 0 && !g.CanMount:
 		g.Stop(&SecretsError{g.nameSome(added)})
 	case len(added) > 0:
 		g.tell("secrets have appeared in "+g.nameSome(added)+"; the sandbox no longer sees them and its git passes over the file, even if it wrote that itself", howToReveal)
+	}
+}
+
+// isRunOver reports whether a mount failed only because the sandbox has ended, in which case End soon follows.
+func (g *Guard) isRunOver(err error) bool {
+	if !errors.Is(err, io.EOF) && !errors.Is(err, unix.ECONNRESET) && !errors.Is(err, unix.EPIPE) {
+		return false
+	}
+	select {
+	case <-g.stop:
+		return true
+	case <-time.After(time.Second):
+		return false
 	}
 }
