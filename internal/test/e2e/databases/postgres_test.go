@@ -44,7 +44,7 @@ func TestPostgresClients(t *testing.T) {
 			w.Errorf("the log-in was logged as %+v", e)
 		}
 		w.Postern("log").Says("login", "postgres reader@db.test:5432/shop").Omits(pgPassword)
-		w.Postern("explain", "db.test:5432").Succeeds().Says(`credential "reports" is added`)
+		w.Postern("explain", "db.test:5432").Succeeds().Says(`credential "reports" logs in to postgres as reader, for shop`)
 		w.Postern("rules").Says("postgres as reader; databases shop")
 		w.Postern("check").Succeeds().Omits("HTTP")
 	})
