@@ -6,8 +6,8 @@ import (
 	"context"
 	"io"
 	"log"
+	"net"
 	"net/http"
-	"net/http/httptrace"
 	"net/http/httputil"
 	"net/netip"
 	"net/url"
@@ -17,6 +17,7 @@ import (
 
 	"github.com/postern/postern/audit"
 	"github.com/postern/postern/broker"
+	"github.com/postern/postern/proxy/internal/upstream"
 )
 
 // headerPause is how long a reply's header waits so that it can share a packet with the body.
@@ -71,7 +72,7 @@ func (r *request) forward(entry logEntry) {
 	r.watch.start(f.revoke)
 	defer r.watch.stop()
 
-	out := r.in.WithContext(httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: f.gotConn}))
+	out := r.in.WithContext(upstream.WithGotConn(ctx, f.gotConn))
 	out.Header, out.Body = r.header, &f.upload
 	// If the reply's body is cut off, ReverseProxy panics so that the client sees an error too.
 	complete := false
@@ -142,8 +143,8 @@ func (t *brokerTransport) RoundTrip(r *http.Request) (*http.Response, error) {
 }
 
 // gotConn is called with the upstream connection, new or reused, before the request is written to it.
-func (f *forwarder) gotConn(info httptrace.GotConnInfo) {
-	conn := info.Conn.(*upstreamConn)
+func (f *forwarder) gotConn(socket net.Conn) {
+	conn := socket.(*upstreamConn)
 	f.address.Store(conn.address)
 	f.watch.recheckIfChanged()
 	f.dialled = conn.addressText

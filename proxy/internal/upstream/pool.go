@@ -11,7 +11,6 @@ import (
 	"crypto/tls"
 	"net"
 	"net/http"
-	"net/http/httptrace"
 	"slices"
 	"sync"
 	"time"
@@ -141,14 +140,22 @@ func (x *exchange) run() (*http.Response, error) {
 	}
 }
 
+type gotConnKey struct{}
+
+// WithGotConn has a Pool call gotConn with the connection that it has chosen for a request, before it writes to it.
+// A hook of httptrace would also be called for other requests under ctx, such as one for an OAuth token.
+func WithGotConn(ctx context.Context, gotConn func(net.Conn)) context.Context {
+	return context.WithValue(ctx, gotConnKey{}, gotConn)
+}
+
 // try sends r once. reused says whether its connection was opened for an earlier request.
 func (x *exchange) try(r *http.Request) (resp *http.Response, reused bool, err error) {
 	c, reused, err := x.pool.connect(r, x.origin, x.alone)
 	if err != nil {
 		return nil, false, err
 	}
-	if trace := httptrace.ContextClientTrace(r.Context()); trace != nil && trace.GotConn != nil {
-		trace.GotConn(httptrace.GotConnInfo{Conn: c.socket(), Reused: reused})
+	if gotConn, ok := r.Context().Value(gotConnKey{}).(func(net.Conn)); ok {
+		gotConn(c.socket())
 	}
 	shared, isHTTP2 := c.(*http2Conn)
 	if isHTTP2 && x.replay == nil && hasBody(r) {

@@ -9,7 +9,6 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptest"
-	"net/http/httptrace"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -223,7 +222,7 @@ func TestNoByteOfARequestThatWasTakenBackGoesOut(t *testing.T) {
 	for _, serve := range []func(net.Conn){nil, script(nil)} {
 		f := newFixture(t, serve)
 		ctx, cancel := context.WithCancel(t.Context())
-		ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: func(httptrace.GotConnInfo) { cancel() }})
+		ctx = WithGotConn(ctx, func(net.Conn) { cancel() })
 		r, _ := http.NewRequestWithContext(ctx, http.MethodGet, f.url, nil)
 		r.Header.Set("Cookie", strings.Repeat("x", 100_000))
 		if _, err := f.pool.RoundTrip(r); !errors.Is(err, context.Canceled) || f.written.Load() > 10_000 { //nolint:bodyclose // there is none
