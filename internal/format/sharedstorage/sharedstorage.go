@@ -30,7 +30,8 @@ var hosts = []string{
 func Is(name string) bool {
 	dots := strings.Count(name, ".")
 	return slices.ContainsFunc(hosts, func(pattern string) bool {
-		if strings.Count(pattern, ".") != dots {
+		// Every refusal comes here, and comparing the ends is far quicker than a match.
+		if !strings.HasSuffix(name, pattern[strings.LastIndexByte(pattern, '*')+1:]) || strings.Count(pattern, ".") != dots {
 			return false
 		}
 		matches, _ := path.Match(pattern, name)
