@@ -55,6 +55,7 @@ func (r *runner) provision() (err error) {
 	plan.Add(r.gitPlan)
 	plan.Add(trustPlan)
 	plan.Add(systemPlan)
+	hideAdminKubeconfigs(plan)
 	if r.HasUpstreamProxy() {
 		hideUpstreamProxy(plan.Files, r.MaskPasswords)
 	}
@@ -117,7 +118,6 @@ func (r *runner) addAgentSettings(plan *provision.Plan) error {
 // addPlaceholderFiles adds the files in which credentials have their placeholders. Runs share
 // a private home but not their placeholders, so each file is mounted on one that stays empty.
 func (r *runner) addPlaceholderFiles(plan *provision.Plan) error {
-	hideAdminKubeconfigs(plan)
 	for path, text := range r.Broker.Files() {
 		dir, err := fspath.Real(r.Project.Home)
 		if err != nil {
